@@ -1,0 +1,57 @@
+//! The service that lab jobs run.
+//!
+//! - `sample-service` answers HTTP on 127.0.0.1:`$PORT` with the status `$STATUS` (200 if unset).
+//!   `/status/N` changes that status and `/exit/N` ends the process.
+//! - `sample-service idle` runs without listening.
+//! - `sample-service exit N [LINE…]` prints the lines to stderr and exits with N.
+
+use std::{
+    env,
+    error::Error,
+    io::{BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    process, thread,
+    time::Duration,
+};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match &arguments[..] {
+        [] => serve(),
+        [verb] if verb == "idle" => loop {
+            thread::park();
+        },
+        [verb, code, lines @ ..] if verb == "exit" => {
+            lines.iter().for_each(|line| eprintln!("{line}"));
+            process::exit(code.parse()?)
+        }
+        _ => Err("usage: sample-service [idle | exit CODE [LINE...]]".into()),
+    }
+}
+
+fn serve() -> Result<(), Box<dyn Error>> {
+    let mut status: u16 = env::var("STATUS").map_or(Ok(200), |text| text.parse())?;
+    let listener = TcpListener::bind(("127.0.0.1", env::var("PORT")?.parse()?))?;
+    for client in listener.incoming().flatten() {
+        // TCP checks connect and hang up, which is not worth a log line.
+        let _ = answer(&client, &mut status);
+    }
+    Ok(())
+}
+
+fn answer(mut client: &TcpStream, status: &mut u16) -> Result<(), Box<dyn Error>> {
+    client.set_read_timeout(Some(Duration::from_secs(1)))?;
+    let lines = BufReader::new(client).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let path = head.first().and_then(|line| line.split(' ').nth(1)).ok_or("no request")?;
+    if let Some(new) = path.strip_prefix("/status/") {
+        *status = new.parse()?;
+    }
+    let body = format!("version {}\n", env::var("VERSION").unwrap_or_default());
+    let length = body.len();
+    write!(client, "HTTP/1.1 {status} Sample\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")?;
+    if let Some(code) = path.strip_prefix("/exit/") {
+        process::exit(code.parse()?);
+    }
+    Ok(())
+}

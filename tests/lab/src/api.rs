@@ -1,0 +1,76 @@
+//! Plain JSON calls to a lab server, and waiting for conditions.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use reqwest::{
+    Method,
+    blocking::{Client, ClientBuilder},
+};
+use serde_json::Value;
+
+/// Far longer than anything takes on a busy machine, so that only a real failure reaches it.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// The HTTP API of one Nomad or Consul agent.
+#[derive(Clone)]
+pub struct Api {
+    pub address: String,
+    client: Client,
+}
+
+impl Api {
+    pub fn new(port: u16) -> Result<Self> {
+        Ok(Self { address: format!("http://127.0.0.1:{port}"), client: client().no_proxy().build()? })
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.call(Method::GET, path, None)
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(self.get(path)?.as_array().cloned().unwrap_or_default())
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Result<Value> {
+        self.call(Method::PUT, path, Some(body))
+    }
+
+    pub fn delete(&self, path: &str) -> Result<Value> {
+        self.call(Method::DELETE, path, None)
+    }
+
+    fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
+        let mut request = self.client.request(method, format!("{}{path}", self.address));
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
+        let reply = request.send()?;
+        let (status, text) = (reply.status(), reply.text()?);
+        ensure!(status.is_success(), "{path}: {status} {text}");
+        Ok(serde_json::from_str(&text).unwrap_or(Value::String(text)))
+    }
+}
+
+pub(crate) fn client() -> ClientBuilder {
+    // Fails only when a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().timeout(PATIENCE)
+}
+
+/// Returns the first value that `probe` yields, retrying through its errors.
+pub fn until<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let (start, mut last) = (Instant::now(), String::new());
+    while start.elapsed() < PATIENCE {
+        match probe() {
+            Ok(Some(value)) => return Ok(value),
+            Ok(None) => {}
+            Err(error) => last = format!(" (last error: {error:#})"),
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    Err(anyhow!("gave up waiting for {what}{last}"))
+}

@@ -1,0 +1,17 @@
+//! Throwaway clusters of real Nomad and Consul on loopback, with the means to break them.
+
+mod api;
+mod cluster;
+mod config;
+pub mod install;
+mod ports;
+pub mod relay;
+mod sandbox;
+mod valve;
+mod witness;
+
+pub use api::{Api, until};
+pub use cluster::{Lab, Worker};
+pub use sandbox::Process;
+pub use valve::Valve;
+pub use witness::Witness;

@@ -1,0 +1,56 @@
+//! Blocks of free loopback ports that labs in other processes will not take.
+
+use std::{net::TcpListener, ops::Range};
+
+use anyhow::{Context, Result};
+
+/// Below the kernel's ephemeral range, so no outgoing connection takes a port before its server does.
+const RANGE: Range<u16> = 10_000..20_000;
+const BLOCK: u16 = 200;
+const FOR_AGENTS: u16 = 10;
+
+/// Listening on a block's first port is what claims it.
+pub(crate) struct Ports {
+    _claim: TcpListener,
+    first: u16,
+}
+
+impl Ports {
+    pub fn claim() -> Result<Self> {
+        let bind = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
+        let claim = |first: u16| {
+            let claim = bind(first)?;
+            let is_free = (first + 1..first + BLOCK).all(|port| bind(port).is_some());
+            is_free.then_some(Self { _claim: claim, first })
+        };
+        RANGE.step_by(BLOCK.into()).find_map(claim).context("no block of loopback ports is free")
+    }
+
+    pub fn consul_http(&self) -> u16 {
+        self.first + 1
+    }
+
+    pub fn consul_rpc(&self) -> u16 {
+        self.first + 2
+    }
+
+    pub fn consul_gossip(&self) -> u16 {
+        self.first + 3
+    }
+
+    pub fn nomad_http(&self) -> u16 {
+        self.first + 4
+    }
+
+    pub fn nomad_rpc(&self) -> u16 {
+        self.first + 5
+    }
+
+    pub fn nomad_gossip(&self) -> u16 {
+        self.first + 6
+    }
+
+    pub fn for_tasks(&self) -> Range<u16> {
+        self.first + FOR_AGENTS..self.first + BLOCK
+    }
+}
