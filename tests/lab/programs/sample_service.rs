@@ -49,7 +49,10 @@ fn answer(mut client: &TcpStream, status: &mut u16) -> Result<(), Box<dyn Error>
     }
     let body = format!("version {}\n", env::var("VERSION").unwrap_or_default());
     let length = body.len();
-    write!(client, "HTTP/1.1 {status} Sample\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")?;
+    write!(
+        client,
+        "HTTP/1.1 {status} Sample\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+    )?;
     if let Some(code) = path.strip_prefix("/exit/") {
         process::exit(code.parse()?);
     }

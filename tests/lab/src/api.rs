@@ -1,16 +1,19 @@
 //! Plain JSON calls to a lab server, and waiting for conditions.
 
 use std::{
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow, ensure};
 use reqwest::{
-    Method,
+    Certificate, Identity, Method,
     blocking::{Client, ClientBuilder},
+    header::{AUTHORIZATION, HeaderMap},
 };
 use serde_json::Value;
+
+use crate::Security;
 
 /// Far longer than anything takes on a busy machine, so that only a real failure reaches it.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -24,7 +27,20 @@ pub struct Api {
 
 impl Api {
     pub fn new(port: u16) -> Result<Self> {
-        Ok(Self { address: format!("http://127.0.0.1:{port}"), client: client().no_proxy().build()? })
+        let client = client().no_proxy().tls_certs_only([]).build()?;
+        Ok(Self { address: format!("http://127.0.0.1:{port}"), client })
+    }
+
+    /// With every right, and over mutual TLS if `tls`.
+    pub(crate) fn secured(port: u16, security: &Security, tls: bool) -> Result<Self> {
+        let token = format!("Bearer {}", Security::MANAGEMENT_TOKEN).parse()?;
+        let client = client()
+            .no_proxy()
+            .default_headers(HeaderMap::from_iter([(AUTHORIZATION, token)]))
+            .tls_certs_only([Certificate::from_pem(&fs::read(&security.ca)?)?])
+            .identity(Identity::from_pem(&[fs::read(&security.cert)?, fs::read(&security.key)?].concat())?);
+        let origin = if tls { "https://localhost" } else { "http://127.0.0.1" };
+        Ok(Self { address: format!("{origin}:{port}"), client: client.build()? })
     }
 
     pub fn get(&self, path: &str) -> Result<Value> {
@@ -56,8 +72,6 @@ impl Api {
 }
 
 pub(crate) fn client() -> ClientBuilder {
-    // Fails only when a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder().timeout(PATIENCE)
 }
 

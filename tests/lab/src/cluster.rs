@@ -3,15 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{
-    Api, Process, Valve, config,
-    install::Sources,
-    ports::Ports,
-    sandbox::Sandbox,
-    until,
-};
+use crate::{Api, Process, Security, Valve, config, install::Sources, ports::Ports, sandbox::Sandbox, until};
 
 /// A running cluster. It ends when this value is dropped or this process ends, in whatever way.
 pub struct Lab {
@@ -25,6 +19,7 @@ pub struct Lab {
     pub valve: Valve,
     /// `node-a` comes first, and is the Nomad server too.
     pub workers: Vec<Worker>,
+    pub security: Option<Security>,
 }
 
 pub struct Worker {
@@ -38,33 +33,63 @@ pub struct Worker {
 
 impl Lab {
     pub fn start() -> Result<Self> {
+        Self::launch(false)
+    }
+
+    /// With ACLs that deny by default, and mutual TLS.
+    pub fn start_secured() -> Result<Self> {
+        Self::launch(true)
+    }
+
+    fn launch(is_secured: bool) -> Result<Self> {
         let sources = Sources::default();
         let (consul, nomad) = (sources.consul()?, sources.nomad()?);
         let (sandbox, ports, first) = (Sandbox::new()?, Ports::claim()?, Ports::claim()?);
         sandbox.add_program("consul", &consul)?;
         sandbox.add_program("nomad", &nomad)?;
         let rpc = |host: &str| format!("{host}:{}", ports.consul_rpc()).parse();
+        let security = is_secured.then(|| Security::issue(&sandbox)).transpose()?;
         let mut lab = Self {
             valve: Valve::open(rpc(config::ADVERTISED)?, rpc("127.0.0.1")?)?,
-            catalog: Api::new(ports.consul_http())?,
-            nomad: Api::new(first.nomad_http())?,
+            catalog: api(ports.consul_http(), security.as_ref(), false)?,
+            nomad: api(first.nomad_http(), security.as_ref(), true)?,
+            security,
             workers: Vec::new(),
             sandbox,
             ports,
         };
-        lab.start_consul("server", &config::consul_server(lab.folder(), &lab.ports), &lab.catalog)?;
-        lab.start_worker(first)?;
+        lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?;
+        lab.start_worker(first, config::consul_client)?;
         Ok(lab)
     }
 
     /// Adds `node-b`, then `node-c`, and so on.
     pub fn add_worker(&mut self) -> Result<()> {
-        self.start_worker(Ports::claim()?)
+        self.start_worker(Ports::claim()?, config::consul_client)
     }
 
-    /// The variables that point `sluicegate`, `nomad` and `consul` at this cluster.
+    /// Adds a worker whose services go to the Consul datacenter `dc2`.
+    pub fn add_remote_worker(&mut self) -> Result<()> {
+        self.start_worker(Ports::claim()?, config::consul_remote)?;
+        until("dc2", || self.catalog.get("/v1/catalog/nodes?dc=dc2").map(|_| Some(())))
+    }
+
+    /// The variables that point `sluicegate`, `nomad` and `consul` at this cluster, without tokens.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
-        vec![("NOMAD_ADDR", self.nomad.address.clone()), ("CONSUL_HTTP_ADDR", self.catalog.address.clone())]
+        let nomad = ("NOMAD_ADDR", self.nomad.address.clone());
+        let Some(Security { ca, cert, key }) = &self.security else {
+            return vec![nomad, ("CONSUL_HTTP_ADDR", self.catalog.address.clone())];
+        };
+        let mut variables =
+            vec![nomad, ("CONSUL_HTTP_ADDR", format!("https://localhost:{}", self.ports.consul_https()))];
+        for (names, file) in [
+            (["NOMAD_CACERT", "CONSUL_CACERT"], ca),
+            (["NOMAD_CLIENT_CERT", "CONSUL_CLIENT_CERT"], cert),
+            (["NOMAD_CLIENT_KEY", "CONSUL_CLIENT_KEY"], key),
+        ] {
+            variables.extend(names.map(|name| (name, file.clone())));
+        }
+        variables
     }
 
     pub fn folder(&self) -> &Path {
@@ -76,26 +101,33 @@ impl Lab {
         self.folder().join("bin")
     }
 
-    fn start_consul(&self, name: &str, config: &Value, api: &Api) -> Result<Process> {
+    fn start_consul(&self, name: &str, mut config: Value, ports: &Ports) -> Result<(Process, Api)> {
+        self.security.iter().for_each(|security| security.secure_consul(&mut config, ports));
+        let api = api(ports.consul_http(), self.security.as_ref(), false)?;
         let name = format!("consul-{name}");
         let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
         let process = self.sandbox.spawn(&name, &["consul", "agent", "-config-file", &file])?;
         let is_listed = |nodes: Vec<Value>| nodes.iter().any(|node| node["Node"] == config["node_name"]);
         until(&name, || Ok(is_listed(api.list("/v1/catalog/nodes")?).then_some(())))
             .with_context(|| self.sandbox.log_tail(&name))?;
-        Ok(process)
+        Ok((process, api))
     }
 
-    fn start_worker(&mut self, ports: Ports) -> Result<()> {
+    fn start_worker(&mut self, ports: Ports, consul: fn(&str, &Path, &Ports, &Ports) -> Value) -> Result<()> {
         let node = format!("node-{}", char::from(b'a' + u8::try_from(self.workers.len())?));
-        let agent = Api::new(ports.consul_http())?;
-        let config = config::consul_client(&node, self.folder(), &ports, &self.ports);
-        let consul = self.start_consul(&node, &config, &agent)?;
+        let (consul, agent) =
+            self.start_consul(&node, consul(&node, self.folder(), &ports, &self.ports), &ports)?;
 
         let name = format!("nomad-{node}");
-        let config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
+        let mut config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
+        self.security.iter().for_each(|security| security.secure_nomad(&mut config));
         let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
         let nomad = self.sandbox.spawn(&name, &["nomad", "agent", "-config", &file])?;
+        if self.security.is_some() && self.workers.is_empty() {
+            let secret = json!({"BootstrapSecret": Security::MANAGEMENT_TOKEN});
+            until("Nomad's ACLs", || self.nomad.put("/v1/acl/bootstrap", secret.clone()).map(Some))
+                .with_context(|| self.sandbox.log_tail(&name))?;
+        }
         let node_id = until(&name, || {
             let nodes = self.nomad.list("/v1/nodes")?;
             let ready = nodes.iter().find(|n| n["Name"] == *node && n["Status"] == "ready");
@@ -105,4 +137,8 @@ impl Lab {
         self.workers.push(Worker { node_id, agent, consul, nomad, ports });
         Ok(())
     }
+}
+
+fn api(port: u16, security: Option<&Security>, tls: bool) -> Result<Api> {
+    security.map_or_else(|| Api::new(port), |security| Api::secured(port, security, tls))
 }

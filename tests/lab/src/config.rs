@@ -19,6 +19,8 @@ fn consul(name: &str, folder: &Path, ports: &Ports) -> Value {
             "dns": -1, "serf_wan": -1,
         },
         "performance": {"raft_multiplier": 1},
+        // By default, output that changes without the status reaches the catalog minutes later.
+        "check_update_interval": "0s",
     })
 }
 
@@ -28,6 +30,21 @@ pub(crate) fn consul_server(folder: &Path, ports: &Ports) -> Value {
     config["bootstrap_expect"] = json!(1);
     config["serf_lan"] = json!(ADVERTISED);
     config["advertise_addr"] = json!(ADVERTISED);
+    config["serf_wan"] = json!(ADVERTISED);
+    config["advertise_addr_wan"] = json!(ADVERTISED);
+    config["ports"]["serf_wan"] = json!(ports.consul_wan());
+    config["addresses"] = json!({"http": format!("127.0.0.1 unix://{}/consul.sock", folder.display())});
+    config
+}
+
+/// The only agent of a second datacenter, federated with the first.
+pub(crate) fn consul_remote(name: &str, folder: &Path, ports: &Ports, server: &Ports) -> Value {
+    let mut config = consul(name, folder, ports);
+    config["datacenter"] = json!("dc2");
+    config["server"] = json!(true);
+    config["bootstrap_expect"] = json!(1);
+    config["ports"]["serf_wan"] = json!(ports.consul_wan());
+    config["retry_join_wan"] = json!([format!("{ADVERTISED}:{}", server.consul_wan())]);
     config
 }
 

@@ -7,11 +7,13 @@ pub mod install;
 mod ports;
 pub mod relay;
 mod sandbox;
+mod security;
 mod valve;
 mod witness;
 
 pub use api::{Api, until};
 pub use cluster::{Lab, Worker};
 pub use sandbox::Process;
+pub use security::Security;
 pub use valve::Valve;
 pub use witness::Witness;

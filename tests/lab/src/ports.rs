@@ -50,6 +50,14 @@ impl Ports {
         self.first + 6
     }
 
+    pub fn consul_https(&self) -> u16 {
+        self.first + 7
+    }
+
+    pub fn consul_wan(&self) -> u16 {
+        self.first + 8
+    }
+
     pub fn for_tasks(&self) -> Range<u16> {
         self.first + FOR_AGENTS..self.first + BLOCK
     }

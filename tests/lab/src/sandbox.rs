@@ -110,7 +110,8 @@ fn hand_over(path: &Path) -> Result<()> {
 /// Writes through `cat`. A file that we held open while another thread forked could not be executed
 /// until that child had started ("text file busy").
 fn write_program(path: &Path, content: &[u8]) -> Result<()> {
-    let mut writer = Command::new("sh").args(["-c", "cat >\"$0\""]).arg(path).stdin(Stdio::piped()).spawn()?;
+    let mut writer =
+        Command::new("sh").args(["-c", "cat >\"$0\""]).arg(path).stdin(Stdio::piped()).spawn()?;
     writer.stdin.as_mut().context("no stdin")?.write_all(content)?;
     writer.wait()?;
     Ok(File::open(path)?.set_permissions(Permissions::from_mode(0o755))?)

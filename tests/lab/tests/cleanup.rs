@@ -30,7 +30,8 @@ fn assert_clean_after(end: impl FnOnce(&mut Child)) {
         let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": "sample-service", "args": ["idle"]}});
         let job = json!({"ID": "j", "Datacenters": ["dc1"], "TaskGroups": [{"Name": "g", "Tasks": [task]}]});
         lab.nomad.put("/v1/jobs", json!({"Job": job})).unwrap();
-        let is_running = || Ok((lab.nomad.get("/v1/allocations")?[0]["ClientStatus"] == "running").then_some(()));
+        let is_running =
+            || Ok((lab.nomad.get("/v1/allocations")?[0]["ClientStatus"] == "running").then_some(()));
         until("the task", is_running).unwrap();
         println!("\nfolder={}", lab.folder().display());
         io::stdin().lines().count();
@@ -54,7 +55,8 @@ fn assert_clean_after(end: impl FnOnce(&mut Child)) {
 
     end(&mut owner);
     assert!(!owner.wait().unwrap().success());
-    until("the clean-up", || Ok((!folder.exists() && processes_in(&folder).is_empty()).then_some(()))).unwrap();
+    until("the clean-up", || Ok((!folder.exists() && processes_in(&folder).is_empty()).then_some(())))
+        .unwrap();
 }
 
 #[test]

@@ -29,8 +29,11 @@ fn releases(tampered: bool) -> (Relay, TempDir, Sources) {
     })
     .unwrap();
     let home = tempdir().unwrap();
-    let sources =
-        Sources { path: home.path().into(), releases: server.address.clone(), folder: home.path().join("lab") };
+    let sources = Sources {
+        path: home.path().into(),
+        releases: server.address.clone(),
+        folder: home.path().join("lab"),
+    };
     (server, home, sources)
 }
 

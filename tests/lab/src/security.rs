@@ -1,0 +1,56 @@
+//! ACLs and mutual TLS for a lab.
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
+
+use crate::{ports::Ports, sandbox::Sandbox};
+
+/// The paths of a throwaway authority's certificate, and of one certificate that servers and clients
+/// share. That one names `localhost` and `server.global.nomad`, and no IP address.
+pub struct Security {
+    pub ca: String,
+    pub cert: String,
+    pub key: String,
+}
+
+impl Security {
+    /// Of Nomad and Consul alike.
+    pub const MANAGEMENT_TOKEN: &str = "11111111-2222-3333-4444-555555555555";
+
+    pub(crate) fn issue(sandbox: &Sandbox) -> Result<Self> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "lab authority");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let names = ["localhost", "server.global.nomad", "client.global.nomad"].map(String::from);
+        let key = KeyPair::generate()?;
+        let cert = CertificateParams::new(names)?.signed_by(&key, &authority)?;
+        Ok(Self {
+            ca: sandbox.write("ca.pem", &authority.pem())?,
+            cert: sandbox.write("cert.pem", &cert.pem())?,
+            key: sandbox.write("key.pem", &key.serialize_pem())?,
+        })
+    }
+
+    /// Plain HTTP stays open, for Nomad and for the lab itself.
+    pub(crate) fn secure_consul(&self, config: &mut Value, ports: &Ports) {
+        let tokens = json!({"master": Self::MANAGEMENT_TOKEN, "agent": Self::MANAGEMENT_TOKEN});
+        config["primary_datacenter"] = json!("dc1");
+        config["acl"] = json!({"enabled": true, "default_policy": "deny", "tokens": tokens});
+        config["ports"]["https"] = json!(ports.consul_https());
+        config["verify_incoming_https"] = json!(true);
+        config["ca_file"] = json!(self.ca);
+        config["cert_file"] = json!(self.cert);
+        config["key_file"] = json!(self.key);
+    }
+
+    pub(crate) fn secure_nomad(&self, config: &mut Value) {
+        config["acl"] = json!({"enabled": true});
+        config["consul"]["token"] = json!(Self::MANAGEMENT_TOKEN);
+        config["tls"] = json!({
+            "http": true, "rpc": true, "verify_https_client": true,
+            "ca_file": self.ca, "cert_file": self.cert, "key_file": self.key,
+        });
+    }
+}
