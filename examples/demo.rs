@@ -1,0 +1,131 @@
+//! `cargo demo`: the same rollout during the same outage, under Nomad alone and under sluicegate.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use console::style;
+use serde_json::Value;
+use sluicegate_lab::{Lab, Witness, until};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const JOB: &str = "fixtures/web.nomad.hcl";
+/// Long enough for Nomad alone to have replaced everything.
+const OUTAGE: Duration = Duration::from_secs(15);
+
+fn main() -> Result<()> {
+    let keep = match &env::args().skip(1).collect::<Vec<String>>()[..] {
+        [] => false,
+        [flag] if flag == "--keep" => true,
+        _ => bail!("usage: cargo demo [--keep]"),
+    };
+    let sluicegate = build()?;
+    say("Starting Consul and Nomad on loopback, and three instances of a web service");
+    let lab = Lab::start()?;
+    let roll_out = |program: &Path, verb: &[&str], version: &str| {
+        let mut command = Command::new(program);
+        command.args(verb).args(["-var", &format!("version={version}"), JOB]);
+        // A user's own cluster settings must not reach the lab.
+        for (name, _) in
+            env::vars().filter(|(name, _)| name.starts_with("NOMAD_") || name.starts_with("CONSUL_"))
+        {
+            command.env_remove(name);
+        }
+        command.current_dir(ROOT).envs(lab.variables());
+        command
+    };
+    ensure!(
+        roll_out(&sluicegate, &["run"], "1").stdout(Stdio::null()).status()?.success(),
+        "the first rollout failed"
+    );
+    all_reachable(&lab)?;
+
+    say("1. Nomad alone rolls out version 2 while the node's Consul agent is cut off from the catalog");
+    lab.valve.cut();
+    let alone = roll_out(&lab.programs().join("nomad"), &["job", "run"], "2").output()?.status;
+    let status = &lab.nomad.get("/v1/job/web/deployment")?["Status"];
+    let left = Witness::reachable(&lab.catalog, "web");
+    println!("Nomad calls the deployment {status} ({alone}), with {left} of 3 instances reachable.");
+    println!("Healing the cut; the agent takes up to a minute to sync.");
+    lab.valve.heal();
+    all_reachable(&lab)?;
+
+    say("2. sluicegate rolls out version 3 during the same cut");
+    lab.valve.cut();
+    let witness = Witness::watch(&lab.catalog, "web");
+    let mut gated = roll_out(&sluicegate, &["run"], "3").spawn()?;
+    thread::sleep(OUTAGE);
+    let (is_holding, during) = (gated.try_wait()?.is_none(), Witness::reachable(&lab.catalog, "web"));
+    lab.valve.heal();
+    let (status, fewest) = (gated.wait()?, witness.fewest());
+    ensure!(is_holding && status.success(), "sluicegate should have held and then finished ({status})");
+
+    say("Instances that a client could find and reach");
+    println!("  Nomad alone   {left} of 3, reported as a success");
+    println!(
+        "  sluicegate    {during} of 3 while it held through a cut of {OUTAGE:?}, never fewer than {fewest}, and {} of 3 at the end",
+        Witness::reachable(&lab.catalog, "web")
+    );
+    if keep {
+        stay(&lab, &sluicegate)?;
+    }
+    Ok(())
+}
+
+/// With `--examples`, the features are those that this program was built with, and nothing is rebuilt.
+fn build() -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var_os("CARGO").context("run this as `cargo demo`")?);
+    cargo.args(["build", "--quiet", "--bins", "--examples", "--message-format=json-render-diagnostics"]);
+    // Build scripts rerun when they see the variables that `cargo run` set for us.
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
+    let output = cargo.current_dir(ROOT).stderr(Stdio::inherit()).output()?;
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    let binary = messages.find(|message| message["target"]["kind"][0] == "bin");
+    Ok(binary
+        .as_ref()
+        .and_then(|message| message["executable"].as_str())
+        .context("sluicegate did not build")?
+        .into())
+}
+
+/// Waits for the hand-back too, so that each rollout starts from rest.
+fn all_reachable(lab: &Lab) -> Result<()> {
+    until("three reachable instances", || {
+        let is_stable = lab.nomad.get("/v1/job/web")?["Stable"] == true;
+        Ok((is_stable && Witness::reachable(&lab.catalog, "web") == 3).then_some(()))
+    })
+}
+
+fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
+    say("The cluster is still up. In another terminal, from this folder:");
+    for (name, value) in lab.variables() {
+        println!("  export {name}={value}");
+    }
+    let folders =
+        format!("{}:{}", sluicegate.parent().context("no folder")?.display(), lab.programs().display());
+    println!("  export PATH={}:$PATH\n  sluicegate run --var version=4 {JOB}", shell_words::quote(&folders));
+    println!("\nHere, type `cut` or `heal` to work the agent's link. Ctrl-C ends the cluster.");
+    for line in std::io::stdin().lines() {
+        match line?.trim() {
+            "cut" => lab.valve.cut(),
+            "heal" => lab.valve.heal(),
+            _ => println!("type `cut` or `heal`"),
+        }
+    }
+    loop {
+        thread::park();
+    }
+}
+
+fn say(heading: &str) {
+    println!("\n{}", style(heading).bold());
+}

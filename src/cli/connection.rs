@@ -1,0 +1,171 @@
+//! The variables that the official CLIs read, each with a flag. Nomad's own flag names are aliases.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{consul::Consul, error::Result, http::Connection, platform::nomad::Nomad, secrets::Secrets};
+
+#[derive(Args)]
+pub struct Connections {
+    #[command(flatten)]
+    nomad: NomadFlags,
+    #[command(flatten)]
+    consul: ConsulFlags,
+}
+
+/// Values are strings, because pipelines often set a variable to nothing, which means unset.
+#[derive(Args)]
+#[command(next_help_heading = "Nomad")]
+struct NomadFlags {
+    /// Nomad's address [default: http://127.0.0.1:4646]
+    #[arg(long, alias = "address", env = "NOMAD_ADDR", value_name = "URL")]
+    nomad_addr: Option<String>,
+    /// The namespace, unless the job file names one
+    #[arg(long, env = "NOMAD_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// The region, unless the job file names one
+    #[arg(long, env = "NOMAD_REGION", value_name = "NAME")]
+    region: Option<String>,
+    /// ACL token; prefer the variable, since other users can read a command line
+    #[arg(long, alias = "token", env = "NOMAD_TOKEN", value_name = "TOKEN")]
+    nomad_token: Option<String>,
+    /// File that holds the ACL token, and overrides it
+    #[arg(long, env = "NOMAD_TOKEN_FILE", value_name = "FILE")]
+    nomad_token_file: Option<String>,
+    /// Basic authentication
+    #[arg(long, env = "NOMAD_HTTP_AUTH", value_name = "USER:PASSWORD")]
+    nomad_http_auth: Option<String>,
+    /// CA certificate
+    #[arg(long, alias = "ca-cert", env = "NOMAD_CACERT", value_name = "FILE")]
+    nomad_ca_cert: Option<String>,
+    /// Folder of CA certificates
+    #[arg(long, alias = "ca-path", env = "NOMAD_CAPATH", value_name = "FOLDER")]
+    nomad_ca_path: Option<String>,
+    /// Client certificate
+    #[arg(long, alias = "client-cert", env = "NOMAD_CLIENT_CERT", value_name = "FILE")]
+    nomad_client_cert: Option<String>,
+    /// The client certificate's key
+    #[arg(long, alias = "client-key", env = "NOMAD_CLIENT_KEY", value_name = "FILE")]
+    nomad_client_key: Option<String>,
+    /// The name to expect in the server's certificate
+    #[arg(long, alias = "tls-server-name", env = "NOMAD_TLS_SERVER_NAME", value_name = "NAME")]
+    nomad_tls_server_name: Option<String>,
+    /// Accept any certificate
+    #[arg(long, alias = "tls-skip-verify", env = "NOMAD_SKIP_VERIFY", value_name = "BOOL", value_parser = switch::<false>,
+          action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    nomad_skip_verify: Option<bool>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Consul")]
+struct ConsulFlags {
+    /// Consul's address [default: 127.0.0.1:8500]
+    #[arg(long, env = "CONSUL_HTTP_ADDR", value_name = "URL")]
+    consul_addr: Option<String>,
+    /// ACL token; prefer the variable, since other users can read a command line
+    #[arg(long, env = "CONSUL_HTTP_TOKEN", value_name = "TOKEN")]
+    consul_token: Option<String>,
+    /// File that holds the ACL token, and overrides it
+    #[arg(long, env = "CONSUL_HTTP_TOKEN_FILE", value_name = "FILE")]
+    consul_token_file: Option<String>,
+    /// Basic authentication
+    #[arg(long, env = "CONSUL_HTTP_AUTH", value_name = "USER:PASSWORD")]
+    consul_http_auth: Option<String>,
+    /// Use HTTPS whatever the address says
+    #[arg(long, env = "CONSUL_HTTP_SSL", value_name = "BOOL", value_parser = switch::<false>,
+          action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    consul_ssl: Option<bool>,
+    /// Set to false to accept any certificate
+    #[arg(long, env = "CONSUL_HTTP_SSL_VERIFY", value_name = "BOOL", value_parser = switch::<true>, action = ArgAction::Set)]
+    consul_ssl_verify: Option<bool>,
+    /// CA certificate
+    #[arg(long, env = "CONSUL_CACERT", value_name = "FILE")]
+    consul_ca_cert: Option<String>,
+    /// Folder of CA certificates
+    #[arg(long, env = "CONSUL_CAPATH", value_name = "FOLDER")]
+    consul_ca_path: Option<String>,
+    /// Client certificate
+    #[arg(long, env = "CONSUL_CLIENT_CERT", value_name = "FILE")]
+    consul_client_cert: Option<String>,
+    /// The client certificate's key
+    #[arg(long, env = "CONSUL_CLIENT_KEY", value_name = "FILE")]
+    consul_client_key: Option<String>,
+    /// The name to expect in the server's certificate
+    #[arg(long, env = "CONSUL_TLS_SERVER_NAME", value_name = "NAME")]
+    consul_tls_server_name: Option<String>,
+    /// The namespace of services whose job names none (Consul Enterprise)
+    #[arg(long, env = "CONSUL_NAMESPACE", value_name = "NAME")]
+    consul_namespace: Option<String>,
+    /// The admin partition (Consul Enterprise)
+    #[arg(long, env = "CONSUL_PARTITION", value_name = "NAME")]
+    consul_partition: Option<String>,
+}
+
+impl Connections {
+    /// Adds the credentials to `secrets`, in case a server or proxy quotes them.
+    pub fn open(&self, secrets: &Secrets) -> Result<(Nomad, Consul)> {
+        let (nomad, consul) = (self.nomad.connection(), self.consul.connection());
+        for connection in [&nomad, &consul] {
+            connection.secret()?.inspect(|token| secrets.add(token.expose_secret()));
+            let credentials =
+                connection.basic_auth.as_ref().and_then(|both| both.expose_secret().split_once(':'));
+            credentials.inspect(|(_, password)| secrets.add(password));
+        }
+        Ok((
+            Nomad::new(&nomad, given(&self.nomad.namespace), given(&self.nomad.region))?,
+            Consul::new(&consul, given(&self.consul.consul_namespace), given(&self.consul.consul_partition))?,
+        ))
+    }
+}
+
+impl NomadFlags {
+    fn connection(&self) -> Connection {
+        Connection {
+            address: given(&self.nomad_addr),
+            tls: false,
+            token: given::<SecretString>(&self.nomad_token),
+            token_file: given::<PathBuf>(&self.nomad_token_file),
+            basic_auth: given(&self.nomad_http_auth),
+            ca_file: given(&self.nomad_ca_cert),
+            ca_folder: given(&self.nomad_ca_path),
+            client_cert: given(&self.nomad_client_cert),
+            client_key: given(&self.nomad_client_key),
+            server_name: given(&self.nomad_tls_server_name),
+            skip_verify: self.nomad_skip_verify == Some(true),
+        }
+    }
+}
+
+impl ConsulFlags {
+    fn connection(&self) -> Connection {
+        Connection {
+            address: given(&self.consul_addr),
+            tls: self.consul_ssl == Some(true),
+            token: given(&self.consul_token),
+            token_file: given(&self.consul_token_file),
+            basic_auth: given(&self.consul_http_auth),
+            ca_file: given(&self.consul_ca_cert),
+            ca_folder: given(&self.consul_ca_path),
+            client_cert: given(&self.consul_client_cert),
+            client_key: given(&self.consul_client_key),
+            server_name: given(&self.consul_tls_server_name),
+            skip_verify: self.consul_ssl_verify == Some(false),
+        }
+    }
+}
+
+fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
+    value.clone().filter(|value| !value.is_empty()).map(T::from)
+}
+
+/// Takes what Go's `ParseBool` takes. An empty value gives `UNSET`.
+fn switch<const UNSET: bool>(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "" => Ok(UNSET),
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}

@@ -1,0 +1,106 @@
+//! `sluicegate doctor`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Common, Context, run::Values};
+use crate::{
+    consul::Consul,
+    error::{Error, Kind, Result},
+    gate::{Query, Scope, Subject},
+    platform::nomad::Nomad,
+    report::Finding,
+    rollout::{Outcome, Summary},
+};
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Check the rights that this job needs, rather than those for any job
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    values: Values,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+impl Doctor {
+    pub async fn execute(&self, context: &Context) -> Result<Summary> {
+        let any_service = vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }];
+        let needs = match &self.file {
+            Some(path) => Some(context.nomad.needs_of(&self.values.read(path.clone(), context).await?).await),
+            None => None,
+        };
+        let (nomad, queries) = match needs {
+            Some(Ok(needs)) => needs,
+            Some(Err(error)) if error.kind == Kind::Usage => return Err(error),
+            // The checks below say what is wrong with the connection.
+            _ => (context.nomad.clone(), any_service),
+        };
+        let (mut findings, more) =
+            tokio::join!(check_nomad(&nomad), check_consul(&context.gatekeeper.consul, &queries));
+        findings.extend(more);
+        findings.iter().for_each(|finding| context.printer.finding(finding));
+        Ok(match findings.iter().filter(|finding| finding.required && !finding.ok).count() {
+            0 => Summary::new(Outcome::Succeeded, "ready to gate"),
+            failed => {
+                Summary::new(Outcome::Unavailable, format!("{failed} of {} checks failed", findings.len()))
+            }
+        })
+    }
+}
+
+async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {
+    let (address, namespace) = (nomad.address(), nomad.namespace());
+    let mut findings = vec![finding("nomad", nomad.ping().await, format!("Nomad answers at {address}"))];
+    if findings[0].ok {
+        let release = nomad.release().await;
+        let seen = format!(
+            "the Nomad token may read nodes; the servers run {}",
+            release.as_deref().unwrap_or_default()
+        );
+        findings.extend([
+            finding("nomad_nodes", release.map(drop), seen),
+            finding(
+                "nomad_read",
+                nomad.prove_may_read().await,
+                format!("the Nomad token may read jobs in namespace \"{namespace}\""),
+            ),
+            finding(
+                "nomad_submit",
+                nomad.prove_may_submit().await,
+                format!("the Nomad token may submit jobs in namespace \"{namespace}\""),
+            ),
+        ]);
+    }
+    findings
+}
+
+async fn check_consul(consul: &Consul, queries: &[Query]) -> Vec<Finding> {
+    let release = consul.release().await;
+    let version =
+        release.as_ref().ok().and_then(|release| Some(format!(" {}", release.as_ref()?))).unwrap_or_default();
+    let seen = format!("Consul{version} answers at {}", consul.address());
+    let mut findings = vec![finding("consul", release.map(drop).map_err(Error::from), seen)];
+    if findings[0].ok {
+        let recordable =
+            finding("consul_kv", consul.prove_recordable().await, "the Consul token may keep records".into());
+        findings.extend([
+            finding(
+                "consul_catalog",
+                consul.prove_readable(queries).await,
+                "the Consul token may read the catalog".into(),
+            ),
+            Finding { required: false, ..recordable },
+        ]);
+    }
+    findings
+}
+
+fn finding(check: &'static str, result: Result<()>, success: String) -> Finding {
+    let (ok, message, hint) = match result {
+        Ok(()) => (true, success, None),
+        Err(error) => (false, error.message, error.hint),
+    };
+    Finding { check, ok, required: true, message, hint }
+}

@@ -1,0 +1,48 @@
+//! `sluicegate completions` and `sluicegate man`.
+
+use std::{fs, path::PathBuf};
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::{Cli, without_env_values};
+use crate::{
+    report::{Format, Printer, print_raw},
+    rollout::{Outcome, Summary},
+    secrets::Secrets,
+};
+
+#[derive(Args)]
+pub struct Completions {
+    shell: Shell,
+}
+
+#[derive(Args)]
+pub struct Man {
+    /// The folder to write them to, such as /usr/local/share/man/man1
+    folder: PathBuf,
+}
+
+impl Completions {
+    pub fn execute(&self) -> Outcome {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "sluicegate", &mut script);
+        print_raw(&script);
+        Outcome::Succeeded
+    }
+}
+
+impl Man {
+    pub fn execute(&self) -> Outcome {
+        let (folder, command) = (self.folder.display(), without_env_values(Cli::command()));
+        let summary = match fs::create_dir_all(&self.folder)
+            .and_then(|()| clap_mangen::generate_to(command, &self.folder))
+        {
+            Ok(()) => Summary::new(Outcome::Succeeded, format!("wrote the man pages to {folder}")),
+            Err(error) => Summary::new(Outcome::Invalid, format!("cannot write to {folder}: {error}"))
+                .hint("name a folder that you may write to"),
+        };
+        Printer::new(Format::Plain, Secrets::default(), false).finish(&summary);
+        summary.outcome
+    }
+}

@@ -1,0 +1,105 @@
+//! Catalog entries, whole. `?passing` would drop warnings and accept an entry whose checks are missing.
+
+use std::{future::ready, sync::atomic::Ordering};
+
+use futures::{StreamExt, future::Either, stream};
+
+use super::{
+    Consul,
+    wire::{Check, HealthEntry, NodeServices},
+};
+use crate::{
+    gate::{Entry, Query, Scope, Subject},
+    http::{HttpError, Request, Watch},
+};
+
+type Latest<T> = Option<Result<T, HttpError>>;
+
+impl Consul {
+    /// An index-free, consistent read.
+    pub async fn entries(&self, query: &Query) -> Result<Vec<Entry>, HttpError> {
+        match self.read_entries(query).await {
+            Err(error) if self.learns_edition(&query.scope, &error) => self.read_entries(query).await,
+            result => result,
+        }
+    }
+
+    pub fn watch_entries(&self, query: &Query) -> Watch<Vec<Entry>> {
+        let (consul, query) = (self.clone(), query.clone());
+        let watch = async move {
+            if query.scope.namespace.is_some() {
+                // Learns whether this Consul has namespaces. Any other error shows in the watch.
+                let _ = consul.entries(&query).await;
+            }
+            match &query.subject {
+                Subject::Service(name) => consul.watch_service(name, &query.scope),
+                Subject::Node(name) => consul.watch_node(name, &query.scope),
+            }
+        };
+        stream::once(watch).flatten().boxed()
+    }
+
+    async fn read_entries(&self, query: &Query) -> Result<Vec<Entry>, HttpError> {
+        match &query.subject {
+            Subject::Service(name) => {
+                Ok(of_service(self.client.read(self.service(name, &query.scope)).await?))
+            }
+            Subject::Node(name) => {
+                // In this order, so that the checks are no older than the services they are joined to.
+                let (services, checks) = self.node(name, &query.scope);
+                let services: Option<NodeServices> = self.client.read(services).await?;
+                let checks: Vec<Check> = self.client.read(checks).await?;
+                Ok(of_node(services.as_ref(), &checks))
+            }
+        }
+    }
+
+    fn watch_service(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
+        self.client.watch(self.service(name, scope)).map(|reply| reply.map(of_service)).boxed()
+    }
+
+    fn watch_node(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
+        let (services, checks) = self.node(name, scope);
+        let replies = stream::select(
+            self.client.watch(services).map(Either::Left),
+            self.client.watch(checks).map(Either::Right),
+        );
+        let mut latest: (Latest<Option<NodeServices>>, Latest<Vec<Check>>) = (None, None);
+        let joined = replies.filter_map(move |reply| {
+            match reply {
+                Either::Left(services) => latest.0 = Some(services),
+                Either::Right(checks) => latest.1 = Some(checks),
+            }
+            ready(match &latest {
+                (Some(Ok(services)), Some(Ok(checks))) => Some(Ok(of_node(services.as_ref(), checks))),
+                (Some(Err(error)), _) | (_, Some(Err(error))) => Some(Err(error.clone())),
+                _ => None,
+            })
+        });
+        joined.boxed()
+    }
+
+    fn service(&self, name: &str, scope: &Scope) -> Request {
+        self.scoped(Request::get(&["health", "service", name]), scope)
+    }
+
+    fn node(&self, name: &str, scope: &Scope) -> (Request, Request) {
+        let request = |api: &str| self.scoped(Request::get(&[api, "node", name]), scope);
+        (request("catalog"), request("health"))
+    }
+
+    fn learns_edition(&self, scope: &Scope, error: &HttpError) -> bool {
+        let is_refused =
+            scope.namespace.is_some() && error.status() == Some(400) && error.body().contains("Enterprise");
+        self.lacks_namespaces.fetch_or(is_refused, Ordering::Relaxed);
+        is_refused
+    }
+}
+
+fn of_service(entries: Vec<HealthEntry>) -> Vec<Entry> {
+    entries.iter().map(HealthEntry::entry).collect()
+}
+
+fn of_node(services: Option<&NodeServices>, checks: &[Check]) -> Vec<Entry> {
+    services.map(|services| services.entries(checks)).unwrap_or_default()
+}

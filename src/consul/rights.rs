@@ -1,0 +1,89 @@
+//! Proof that the catalog can be read. Without the right, Consul answers with an empty list.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Consul, wire::Node};
+use crate::{
+    error::{Error, Result},
+    gate::{Query, Scope, Subject},
+    http::{HttpError, Request, patiently},
+};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Authorization {
+    allow: bool,
+}
+
+impl Consul {
+    pub async fn prove_readable(&self, queries: &[Query]) -> Result<()> {
+        let missing = self.missing_rules(queries).await?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::unavailable(
+            "the Consul token may not read this job's catalog entries, so it would see none",
+        )
+        .hint(format!("add to its policy: {}", missing.join(" "))))
+    }
+
+    pub async fn prove_recordable(&self) -> Result<()> {
+        if self.may("key", "sluicegate/", "write", &Scope::default()).await? {
+            return Ok(());
+        }
+        Err(Error::unavailable("the Consul token may not keep records, so `gate` cannot resume a `run`")
+            .hint(format!("add to its policy: {}", rule("key_prefix", "sluicegate/", "write"))))
+    }
+
+    /// The agent's version, which only a token that may read the agent is told.
+    pub async fn release(&self) -> Result<Option<String>, HttpError> {
+        self.client.call::<String>(Request::get(&["status", "leader"])).await?;
+        let agent = self.client.call::<serde_json::Value>(Request::get(&["agent", "self"])).await.ok();
+        Ok(agent.and_then(|agent| Some(agent["Config"]["Version"].as_str()?.into())))
+    }
+
+    /// The ACL rules that the token lacks for these reads. `Subject::Node` stands for any service.
+    async fn missing_rules(&self, queries: &[Query]) -> Result<Vec<String>, HttpError> {
+        let mut missing = Vec::new();
+        // The servers are always in the catalog, so an empty list can only mean missing rights.
+        let nodes = self.scoped(Request::get(&["catalog", "nodes"]), &Scope::default());
+        let nodes: Vec<Node> = patiently(|| self.client.read(nodes.clone())).await?;
+        if nodes.is_empty() {
+            missing.push(rule("node_prefix", "", "read"));
+        }
+        for query in queries {
+            let (name, needed) = match &query.subject {
+                Subject::Service(name) => (name.as_str(), rule("service", name, "read")),
+                Subject::Node(_) => ("", rule("service_prefix", "", "read")),
+            };
+            let is_proven = !name.is_empty() && !patiently(|| self.entries(query)).await?.is_empty();
+            if !is_proven
+                && !self.may("service", name, "read", &query.scope).await?
+                && !missing.contains(&needed)
+            {
+                missing.push(needed);
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Asks as Consul's own UI does. The endpoint is internal, so a server without it gets the benefit
+    /// of the doubt: an entry that we cannot see holds the rollout anyway.
+    async fn may(&self, resource: &str, name: &str, access: &str, scope: &Scope) -> Result<bool, HttpError> {
+        let mut question = json!({"Resource": resource, "Segment": name, "Access": access});
+        if let Some(namespace) = scope.namespace.as_ref().or(self.namespace.as_ref()) {
+            question["Namespace"] = json!(namespace);
+        }
+        let request = Request::post(&["internal", "acl", "authorize"], json!([question]));
+        match patiently(|| self.client.call::<Vec<Authorization>>(request.clone())).await {
+            Ok(answers) => Ok(answers.iter().all(|answer| answer.allow)),
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(true),
+        }
+    }
+}
+
+fn rule(resource: &str, name: &str, policy: &str) -> String {
+    format!("{resource} {name:?} {{ policy = \"{policy}\" }}")
+}

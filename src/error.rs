@@ -1,0 +1,40 @@
+//! Why a command could not do its job, and what to do about it.
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    /// The next step.
+    pub hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Bad usage or a bad job. Nothing was submitted.
+    Usage,
+    /// A server cannot be reached, or refuses the token.
+    Unavailable,
+    /// Someone else changed the target first.
+    Conflict,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Usage, message: message.into(), hint: None }
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Unavailable, message: message.into(), hint: None }
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self { kind: Kind::Conflict, message: message.into(), hint: None }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the gate asks for. A platform carries these out and decides nothing.
+
+use super::InstanceId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Approve these instances, all or none.
+    Release(Vec<InstanceId>),
+    /// Pause the rollout, then promote every canary.
+    Promote,
+    /// End the pause that `Promote` began.
+    Resume,
+    /// Fail the rollout.
+    Fail(Failure),
+    /// Stop gating. Nothing is left to tell the platform.
+    End(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    AwaitingPromotion,
+    Failed(Failure),
+    Superseded(String),
+    /// Nothing could be seen for the whole progress deadline. The rollout is still held.
+    Blind(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Failure {
+    pub cause: String,
+    /// The instances at fault, if any is.
+    pub instances: Vec<InstanceId>,
+    pub unplaced: bool,
+    /// The last stable version should be restored.
+    pub revert: bool,
+}
+
+/// Something to tell the user once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The platform started these without a verdict.
+    Slip(Vec<InstanceId>),
+    /// Someone else approved this instance.
+    ApprovedElsewhere(InstanceId),
+}
+
+impl Action {
+    /// Whether two reads lead to the same step. The wording of a failure may differ between them.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Fail(a), Self::Fail(b)) | (Self::End(Ending::Failed(a)), Self::End(Ending::Failed(b))) => {
+                a.instances == b.instances
+            }
+            _ => self == other,
+        }
+    }
+}

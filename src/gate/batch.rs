@@ -1,0 +1,86 @@
+//! One group's instances, sorted by the part they play in its next release.
+
+use std::time::Duration;
+
+use super::{
+    Group, InstanceId, Moment,
+    track::{Standing, Track},
+};
+
+/// The gate's memory of one group.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub releases: usize,
+    /// Time counted towards the progress deadline.
+    pub stalled: Duration,
+    pub stalling: bool,
+    /// Time for which an instance has had no place.
+    pub unplaced: Duration,
+    pub placing: bool,
+    pub serving: usize,
+    pub old_serving: usize,
+}
+
+pub struct Batch<'a> {
+    pub group: &'a Group,
+    pub progress: &'a Progress,
+    /// Live, and without a verdict.
+    pub pending: Vec<&'a Track>,
+    /// How many live instances have been approved, by anyone.
+    pub approved: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(group: &'a Group, progress: &'a Progress, tracks: impl Iterator<Item = &'a Track>) -> Self {
+        let live = tracks.filter(|track| track.instance.group == group.name && track.instance.is_live());
+        let (pending, approved): (Vec<&Track>, Vec<&Track>) = live.partition(|track| track.awaits_verdict());
+        Self { group, progress, pending, approved: approved.len() }
+    }
+
+    pub fn ready(&self, now: Moment) -> Vec<InstanceId> {
+        self.pending
+            .iter()
+            .filter(|track| track.is_ready(now))
+            .map(|track| track.instance.id.clone())
+            .collect()
+    }
+
+    /// Whether approving `more` instances leaves nothing to do.
+    pub fn is_done_after(&self, more: usize) -> bool {
+        self.pending.len() == more && self.approved + more >= self.group.desired
+    }
+
+    pub fn awaits_promotion(&self) -> bool {
+        self.group.needs_promotion() && self.pending.is_empty() && self.approved >= self.group.canaries
+    }
+
+    /// The most old instances that the platform may stop once `released` are approved.
+    pub fn stopped_by(&self, released: usize) -> usize {
+        if self.group.needs_promotion() {
+            return 0;
+        }
+        self.group.batch_size.saturating_sub(self.pending.len() - released).min(self.unstarted())
+    }
+
+    /// The current batch's number, and how many there will be.
+    pub fn position(&self) -> (usize, usize) {
+        let started = self.progress.releases + usize::from(!self.pending.is_empty());
+        let total = started + self.unstarted().div_ceil(self.group.batch_size.max(1));
+        (started.max(1), total.max(1))
+    }
+
+    fn unstarted(&self) -> usize {
+        self.group.desired.saturating_sub(self.approved + self.pending.len())
+    }
+}
+
+/// Whether a live instance, approved or not as `accept` chooses, has taken this one's place.
+pub fn is_replaced<'a>(
+    ended: &Track,
+    mut tracks: impl Iterator<Item = &'a Track>,
+    accept: impl Fn(Standing) -> bool,
+) -> bool {
+    tracks.any(|other| {
+        other.instance.is_live() && other.instance.slot == ended.instance.slot && accept(other.standing)
+    })
+}

@@ -1,0 +1,66 @@
+//! What the catalog holds, and how to ask for it.
+
+use std::{collections::BTreeMap, fmt};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Query {
+    pub subject: Subject,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    /// Every entry of one service.
+    Service(String),
+    /// Every entry on one node, for a service whose name cannot be predicted.
+    Node(String),
+}
+
+/// `None` leaves the choice to the connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Scope {
+    pub datacenter: Option<String>,
+    pub namespace: Option<String>,
+}
+
+/// One registered instance of a service.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    pub id: String,
+    pub name: String,
+    pub node: String,
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+    /// Its own checks and its node's.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Check {
+    pub id: String,
+    pub name: String,
+    pub status: CheckStatus,
+    pub output: String,
+    pub on_node: bool,
+    pub maintenance: bool,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CheckStatus {
+    Passing,
+    Warning,
+    #[default]
+    Critical,
+}
+
+impl fmt::Display for CheckStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Passing => "passing",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! What an instance should register.
+
+use std::time::Duration;
+
+use super::{CheckStatus, Entry, Pattern, Query, Sight};
+
+#[derive(Clone, Debug)]
+pub struct ExpectedService {
+    pub source: Source,
+    /// Must tie the entry to this instance, so that no other's entry can match.
+    pub id: Pattern,
+    pub name: Pattern,
+    /// Set when the same ID may still be registered in an earlier form.
+    pub form: Option<Form>,
+    pub checks: Vec<ExpectedCheck>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Catalog(Query),
+    /// The platform keeps these entries itself, or knows that they cannot be found.
+    Platform(Sight<Vec<Entry>>),
+}
+
+/// What tells a registration from the one it replaces. `None` accepts anything.
+#[derive(Clone, Debug, Default)]
+pub struct Form {
+    pub tags: Option<Vec<Pattern>>,
+    pub meta: Option<Vec<(Pattern, Pattern)>>,
+    /// IDs of checks that only earlier versions define.
+    pub outdated_checks: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ExpectedCheck {
+    pub name: Pattern,
+    /// The IDs it may have, where known. They tell checks of one name apart.
+    pub ids: Vec<String>,
+    pub tolerance: Tolerance,
+    /// The status it has before its first run.
+    pub initial: CheckStatus,
+    /// Zero if unknown.
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub failures_needed: u32,
+}
+
+/// The worst status that does not block, from strict to lax.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tolerance {
+    #[default]
+    Passing,
+    Warning,
+    Anything,
+}
+
+impl Tolerance {
+    pub fn accepts(self, status: CheckStatus) -> bool {
+        match status {
+            CheckStatus::Passing => true,
+            CheckStatus::Warning => self >= Self::Warning,
+            CheckStatus::Critical => self == Self::Anything,
+        }
+    }
+}
+
+impl ExpectedService {
+    pub fn query(&self) -> Option<&Query> {
+        match &self.source {
+            Source::Catalog(query) => Some(query),
+            Source::Platform(_) => None,
+        }
+    }
+}
+
+impl ExpectedCheck {
+    /// How long a check that starts out acceptable may take to report a dead service.
+    pub fn time_to_fail(&self, floor: Tolerance) -> Duration {
+        let tolerance = self.tolerance.max(floor);
+        if tolerance == Tolerance::Anything || !tolerance.accepts(self.initial) || self.interval.is_zero() {
+            return Duration::ZERO;
+        }
+        self.interval.saturating_mul(self.failures_needed.max(1)).saturating_add(self.timeout)
+    }
+}

@@ -1,0 +1,123 @@
+//! Whether one instance is good at this moment.
+
+use super::{
+    Check, Entry, ExpectedService, Form, Instance, Observation, Pattern, Policy, Reason, Run, Source,
+    Tolerance,
+    matching::{pair, pair_off},
+};
+
+/// For a good instance, the checks that its being good rests on.
+pub fn judge<'a>(
+    instance: &'a Instance,
+    seen: &'a Observation,
+    policy: &Policy,
+) -> Result<Vec<&'a Check>, Reason> {
+    match &instance.run {
+        Run::Running => {}
+        Run::Starting(words) | Run::Crashed(words) | Run::Stopping(words) | Run::Stopped(words) => {
+            return Err(Reason::NotRunning(words.clone()));
+        }
+    }
+    let (services, entries) = (&instance.services, own_entries(instance, seen)?);
+    let fits = |service: usize, entry: usize| misfit(&services[service], entries[entry]).is_none();
+    let pairs = pair(services.len(), entries.len(), fits);
+    if let Some(unpaired) = pairs.iter().position(Option::is_none) {
+        let service = &services[unpaired];
+        let mut spare = (0..entries.len()).filter(|entry| !pairs.contains(&Some(*entry))).map(|i| entries[i]);
+        let near_miss =
+            spare.find(|entry| service.id.matches(&entry.id)).and_then(|entry| misfit(service, entry));
+        return Err(near_miss.unwrap_or_else(|| Reason::NotRegistered { service: service.name.to_string() }));
+    }
+    let mut evidence = Vec::new();
+    for (service, entry) in services.iter().zip(pairs.into_iter().flatten()) {
+        evidence.extend(healthy(service, entries[entry], policy)?);
+    }
+    Ok(evidence)
+}
+
+pub fn is_serving(instance: &Instance, seen: &Observation, policy: &Policy) -> bool {
+    judge(instance, seen, policy).is_ok()
+}
+
+/// The entries that carry one of this instance's IDs, each once.
+pub fn own_entries<'a>(instance: &'a Instance, seen: &'a Observation) -> Result<Vec<&'a Entry>, Reason> {
+    let mut own: Vec<&Entry> = Vec::new();
+    for service in &instance.services {
+        let sight = match &service.source {
+            Source::Catalog(query) => seen.catalog.get(query).ok_or(Reason::Unseen(None))?,
+            Source::Platform(sight) => sight,
+        };
+        let entries = sight.as_ref().map_err(|blind| Reason::Unseen(Some(blind.0.clone())))?;
+        for entry in entries.iter().filter(|entry| service.id.matches(&entry.id)) {
+            if own.iter().all(|known| known.id != entry.id) {
+                own.push(entry);
+            }
+        }
+    }
+    Ok(own)
+}
+
+/// Why this entry is not the whole registration of this service.
+fn misfit(expected: &ExpectedService, entry: &Entry) -> Option<Reason> {
+    let service = || entry.name.clone();
+    if !expected.id.matches(&entry.id) || !expected.name.matches(&entry.name) {
+        return Some(Reason::NotRegistered { service: expected.name.to_string() });
+    }
+    if expected.form.as_ref().is_some_and(|form| !has_form(entry, form)) {
+        return Some(Reason::OldForm { service: service() });
+    }
+    let found: Vec<&Check> =
+        entry.checks.iter().filter(|check| !check.on_node && !check.maintenance).collect();
+    let pairs =
+        pair(expected.checks.len(), found.len(), |a, b| expected.checks[a].name.matches(&found[b].name));
+    let missing = &expected.checks[pairs.iter().position(Option::is_none)?];
+    Some(Reason::CheckMissing { service: service(), check: missing.name.to_string() })
+}
+
+fn has_form(entry: &Entry, form: &Form) -> bool {
+    let meta: Vec<(&String, &String)> = entry.meta.iter().collect();
+    let same_pair = |a: &(Pattern, Pattern), b: &(&String, &String)| a.0.matches(b.0) && a.1.matches(b.1);
+    form.tags.as_ref().is_none_or(|tags| pair_off(tags, &entry.tags, |a, b| a.matches(b)))
+        && form.meta.as_ref().is_none_or(|pairs| pair_off(pairs, &meta, same_pair))
+        && entry.checks.iter().all(|check| !form.outdated_checks.contains(&check.id))
+}
+
+/// Checks that nobody expected count too: they keep the entry from clients all the same.
+fn healthy<'a>(
+    expected: &ExpectedService,
+    entry: &'a Entry,
+    policy: &Policy,
+) -> Result<Vec<&'a Check>, Reason> {
+    let (service, node) = (|| entry.name.clone(), || entry.node.clone());
+    let mut checks: Vec<&Check> = entry.checks.iter().collect();
+    // The widest cause is the one to report.
+    checks.sort_by_key(|check| (!check.maintenance, !check.on_node));
+    let mut evidence = Vec::new();
+    for check in checks {
+        let tolerance = tolerance(expected, check).max(policy.tolerance());
+        if check.maintenance || !tolerance.accepts(check.status) {
+            let (name, status, output) = (check.name.clone(), check.status, check.output.clone());
+            return Err(match (check.maintenance, check.on_node) {
+                (true, true) => Reason::NodeMaintenance { node: node() },
+                (true, false) => Reason::ServiceMaintenance { service: service() },
+                (false, true) => Reason::NodeCheckFailing { node: node(), check: name, status, output },
+                (false, false) => Reason::CheckFailing { service: service(), check: name, status, output },
+            });
+        }
+        if tolerance != Tolerance::Anything {
+            evidence.push(check);
+        }
+    }
+    Ok(evidence)
+}
+
+/// When several expected checks could be this one, the strictest decides.
+fn tolerance(service: &ExpectedService, check: &Check) -> Tolerance {
+    let by_id = service.checks.iter().find(|expected| expected.ids.contains(&check.id));
+    let by_name =
+        service.checks.iter().filter(|expected| !check.on_node && expected.name.matches(&check.name));
+    by_id
+        .or(by_name.min_by_key(|expected| expected.tolerance))
+        .map(|found| found.tolerance)
+        .unwrap_or_default()
+}

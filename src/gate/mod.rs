@@ -1,0 +1,35 @@
+//! The rule: observations and the time go in, actions and the next wake-up come out.
+//!
+//! Nothing here reads a clock, does I/O or knows a platform. `clippy.toml` lists what is banned.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod action;
+mod batch;
+mod catalog;
+mod decide;
+mod expect;
+mod judge;
+mod matching;
+mod pattern;
+mod policy;
+mod reason;
+mod rule;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod track;
+mod view;
+
+pub use action::{Action, Ending, Failure, Notice};
+pub use catalog::{Check, CheckStatus, Entry, Query, Scope, Subject};
+pub use expect::{ExpectedCheck, ExpectedService, Form, Source, Tolerance};
+pub use judge::is_serving;
+pub use pattern::Pattern;
+pub use policy::{Advance, Policy, Promote};
+pub use reason::{Hold, Reason, span};
+pub use rule::{Confirmation, Gate};
+pub use snapshot::{
+    Blind, Group, Instance, InstanceId, Moment, Observation, Phase, Run, Sight, Snapshot, Timing, Verdict,
+};
+pub use view::{GroupView, InstanceView, State, View};

@@ -1,0 +1,154 @@
+//! Why an instance is not good and why a group is held, and the sentence for each.
+
+use std::{fmt, time::Duration};
+
+use super::{CheckStatus, InstanceId};
+
+const LONGEST_OUTPUT: usize = 240;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// The platform's own words for an instance that is not running.
+    NotRunning(String),
+    /// Nothing can be said, for this cause if one is known.
+    Unseen(Option<String>),
+    NotRegistered {
+        service: String,
+    },
+    OldForm {
+        service: String,
+    },
+    CheckMissing {
+        service: String,
+        check: String,
+    },
+    CheckFailing {
+        service: String,
+        check: String,
+        status: CheckStatus,
+        output: String,
+    },
+    NodeCheckFailing {
+        node: String,
+        check: String,
+        status: CheckStatus,
+        output: String,
+    },
+    ServiceMaintenance {
+        service: String,
+    },
+    NodeMaintenance {
+        node: String,
+    },
+    Flapped {
+        check: String,
+    },
+    Restarted(String),
+    Rejected,
+}
+
+/// What keeps a group from advancing, beyond the state of its own batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Paused,
+    /// An instance approved earlier is not good, or has not been for long enough.
+    Earlier(InstanceId),
+    /// An instance approved earlier has ended, and nothing has replaced it.
+    Vacancy(InstanceId),
+    MinAvailable {
+        floor: usize,
+        serving: usize,
+    },
+    Bake(Duration),
+    AwaitingPromotion,
+    /// The canaries are soaking in their promoted form.
+    Promoted,
+    Unplaced(String),
+}
+
+impl Reason {
+    /// What a person could look at next.
+    pub fn hint(&self, node: &str) -> Option<String> {
+        Some(match self {
+            Self::NotRegistered { .. } | Self::OldForm { .. } | Self::CheckMissing { .. } => {
+                format!(
+                    "check that the Consul agent on {node} can reach its servers and may register services"
+                )
+            }
+            Self::CheckFailing { status: CheckStatus::Warning, .. } => {
+                "if this check warns on purpose, pass --allow-warning".into()
+            }
+            Self::CheckFailing { output, .. } if output.is_empty() => format!(
+                "a check's output can take minutes to reach the catalog; /v1/agent/checks of the Consul agent on {node} has it now"
+            ),
+            Self::NodeMaintenance { node } => {
+                format!("`consul maint -disable` on {node} ends its maintenance")
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotRunning(words) | Self::Restarted(words) => f.write_str(words),
+            Self::Unseen(Some(cause)) => write!(f, "cannot see: {cause}"),
+            Self::Unseen(None) => f.write_str("waiting for a fresh read"),
+            Self::NotRegistered { service } => write!(f, "\"{service}\" is not in the catalog"),
+            Self::OldForm { service } => {
+                write!(f, "\"{service}\" is still in the catalog in its previous form")
+            }
+            Self::CheckMissing { service, check } => {
+                write!(f, "check \"{check}\" of \"{service}\" is not in the catalog")
+            }
+            Self::CheckFailing { service, check, status, output } => {
+                write!(f, "check \"{check}\" of \"{service}\" is {status}{}", excerpt(output))
+            }
+            Self::NodeCheckFailing { node, check, status, output } => {
+                write!(f, "check \"{check}\" of node {node} is {status}{}", excerpt(output))
+            }
+            Self::ServiceMaintenance { service } => write!(f, "\"{service}\" is in maintenance"),
+            Self::NodeMaintenance { node } => write!(f, "node {node} is in maintenance"),
+            Self::Flapped { check } => write!(f, "check \"{check}\" changed between two reads"),
+            Self::Rejected => f.write_str("it was marked unhealthy"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("the rollout is paused"),
+            Self::Earlier(id) => write!(f, "{id}, approved earlier, must be good for a whole soak again"),
+            Self::Vacancy(id) => write!(f, "{id}, approved earlier, has ended and needs a ready replacement"),
+            Self::MinAvailable { floor, serving } => {
+                write!(
+                    f,
+                    "{serving} serving, and the next step could leave fewer than {floor} (--min-available)"
+                )
+            }
+            Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
+            Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
+            Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
+            Self::Unplaced(why) => write!(f, "cannot place: {why}"),
+        }
+    }
+}
+
+/// A duration as people write it: whole seconds, or tenths below ten seconds.
+pub fn span(time: Duration) -> String {
+    match (time.as_secs(), time.subsec_millis() / 100) {
+        (seconds @ ..10, tenths @ 1..) => format!("{seconds}.{tenths}s"),
+        (seconds, _) => humantime::format_duration(Duration::from_secs(seconds)).to_string().replace(' ', ""),
+    }
+}
+
+fn excerpt(output: &str) -> String {
+    let words = output.split_whitespace().collect::<Vec<&str>>().join(" ");
+    match words.char_indices().nth(LONGEST_OUTPUT) {
+        _ if words.is_empty() => words,
+        Some((end, _)) => format!(": {}…", &words[..end]),
+        None => format!(": {words}"),
+    }
+}

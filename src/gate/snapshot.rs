@@ -1,0 +1,155 @@
+//! What a platform tells the gate about one rollout.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use super::{Entry, ExpectedService, Query};
+
+/// Time on a monotonic clock, counted from any fixed point.
+pub type Moment = Duration;
+
+/// Why something cannot be seen. Not seeing is an observation like any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blind(pub String);
+
+pub type Sight<T> = Result<T, Blind>;
+
+/// Everything the gate knows of the world. What has not been read yet is absent.
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    pub platform: Option<Sight<Snapshot>>,
+    pub catalog: BTreeMap<Query, Sight<Vec<Entry>>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub phase: Phase,
+    pub groups: Vec<Group>,
+    /// The instances that this rollout started or updated, ended ones included.
+    pub instances: Vec<Instance>,
+    /// The instances of earlier versions that still run, or that this rollout stopped.
+    pub old: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Running,
+    Paused,
+    Succeeded,
+    Failed(String),
+    /// Replaced by another rollout, or cancelled.
+    Superseded(String),
+}
+
+/// Instances of one kind, which advance together.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    pub name: String,
+    pub desired: usize,
+    pub batch_size: usize,
+    /// How many canaries come first, or 0.
+    pub canaries: usize,
+    pub promoted: bool,
+    /// The job wants promotion as soon as it is safe, and the platform leaves that to us.
+    pub auto_promote: bool,
+    /// The job wants a revert when this group fails.
+    pub auto_revert: bool,
+    pub timing: Timing,
+    /// Why an instance cannot be placed.
+    pub unplaced: Option<String>,
+    /// When the platform itself will fail a rollout that is still held, as it words it.
+    pub expires: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    pub min_healthy: Duration,
+    pub healthy_deadline: Duration,
+    /// Zero means none.
+    pub progress_deadline: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InstanceId(pub String);
+
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub group: String,
+    pub number: u32,
+    /// Shared by an instance and its replacement.
+    pub slot: String,
+    pub node: String,
+    pub run: Run,
+    /// Changes whenever a part of the instance restarts.
+    pub incarnation: u64,
+    /// Why a part of it last restarted.
+    pub last_restart: Option<String>,
+    pub verdict: Option<Verdict>,
+    pub canary: bool,
+    /// A working old instance was stopped to make room for it.
+    pub displaces_old: bool,
+    pub services: Vec<ExpectedService>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Run {
+    /// Not all of it runs yet, or a part is restarting.
+    Starting(String),
+    #[default]
+    Running,
+    /// It failed and will not be restarted.
+    Crashed(String),
+    /// The platform gave it up, and has no proof that it stopped.
+    Stopping(String),
+    /// It was stopped through no fault of its own.
+    Stopped(String),
+}
+
+/// What the platform has on record for an instance, whoever put it there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Healthy,
+    Unhealthy,
+}
+
+impl Observation {
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.platform.as_ref()?.as_ref().ok()
+    }
+}
+
+impl Snapshot {
+    /// The catalog reads that judging it takes. Repeats are possible.
+    pub fn queries(&self) -> impl Iterator<Item = &Query> {
+        self.instances
+            .iter()
+            .chain(&self.old)
+            .flat_map(|instance| &instance.services)
+            .filter_map(|s| s.query())
+    }
+}
+
+impl Group {
+    pub fn needs_promotion(&self) -> bool {
+        self.canaries > 0 && !self.promoted
+    }
+}
+
+impl Instance {
+    pub fn is_live(&self) -> bool {
+        matches!(self.run, Run::Starting(_) | Run::Running)
+    }
+}
+
+impl InstanceId {
+    pub fn short(&self) -> &str {
+        self.0.get(..8).unwrap_or(&self.0)
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.short())
+    }
+}

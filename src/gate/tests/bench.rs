@@ -1,0 +1,109 @@
+//! A gate, the world that it is shown, and a clock.
+
+use std::time::Duration;
+
+use crate::gate::*;
+
+pub const SOAK: Duration = Duration::from_secs(10);
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn id(number: usize) -> InstanceId {
+    InstanceId(format!("i{number}"))
+}
+
+pub fn query() -> Query {
+    Query { subject: Subject::Service("web".into()), scope: Scope::default() }
+}
+
+pub fn instance(number: usize) -> Instance {
+    let service = ExpectedService {
+        source: Source::Catalog(query()),
+        id: id(number).0.as_str().into(),
+        name: "web".into(),
+        form: None,
+        checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],
+    };
+    Instance {
+        id: id(number),
+        group: "g".into(),
+        slot: number.to_string(),
+        services: vec![service],
+        ..Instance::default()
+    }
+}
+
+pub fn entry(number: usize) -> Entry {
+    let passing = |name: &str, on_node| Check {
+        id: name.into(),
+        name: name.into(),
+        status: CheckStatus::Passing,
+        on_node,
+        ..Check::default()
+    };
+    Entry {
+        id: id(number).0,
+        name: "web".into(),
+        checks: vec![passing("alive", false), passing("serf", true)],
+        ..Entry::default()
+    }
+}
+
+pub struct Bench {
+    pub gate: Gate,
+    pub now: Moment,
+    pub snapshot: Snapshot,
+    pub entries: Vec<Entry>,
+    pub sees_platform: bool,
+    pub sees_catalog: bool,
+}
+
+impl Bench {
+    /// A group of `desired`, whose first `started` instances are good.
+    pub fn new(policy: Policy, desired: usize, started: usize) -> Self {
+        let timing =
+            Timing { min_healthy: SOAK, healthy_deadline: seconds(60), progress_deadline: seconds(100) };
+        let group = Group { name: "g".into(), desired, batch_size: started, timing, ..Group::default() };
+        Self {
+            gate: Gate::new(policy, Moment::ZERO),
+            now: Moment::ZERO,
+            snapshot: Snapshot {
+                groups: vec![group],
+                instances: (0..started).map(instance).collect(),
+                ..Snapshot::default()
+            },
+            entries: (0..desired).map(entry).collect(),
+            sees_platform: true,
+            sees_catalog: true,
+        }
+    }
+
+    pub fn seen(&self) -> Observation {
+        let blind = || Blind("cut".into());
+        let platform = self.sees_platform.then(|| self.snapshot.clone()).ok_or_else(blind);
+        let entries = self.sees_catalog.then(|| self.entries.clone()).ok_or_else(blind);
+        Observation { platform: Some(platform), catalog: [(query(), entries)].into() }
+    }
+
+    /// Steps whenever the gate asks, as the loop does, until it acts or the time is up.
+    pub fn run(&mut self, time: Duration) -> Option<Action> {
+        let (end, seen) = (self.now + time, self.seen());
+        loop {
+            let step = self.gate.step(&seen, self.now);
+            if step.intent.is_some() {
+                let Confirmation::Act(action) = self.gate.confirm(&seen, &seen, self.now, self.now) else {
+                    panic!("the same observation must confirm itself");
+                };
+                self.gate.applied(&action);
+                return Some(action);
+            }
+            if self.now == end {
+                return None;
+            }
+            assert!(step.wake > self.now, "the gate would spin");
+            self.now = step.wake.min(end);
+        }
+    }
+}

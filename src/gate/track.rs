@@ -1,0 +1,192 @@
+//! The gate's memory of one instance: its soak, its deadline and who approved it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Check, Instance, Moment, Reason, Run, State, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Pending,
+    /// Our approval was sent, and may or may not have arrived.
+    Posted,
+    /// Approved by a gatekeeper, so it must stay good.
+    Approved,
+    /// Approved by someone else, who has taken the responsibility.
+    Exempt,
+}
+
+/// How much of a check's history a read vouches for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    /// It follows the previous one without a gap.
+    Watched,
+    /// It is a second opinion, so anything new in it was missed by the watch.
+    Fresh,
+}
+
+#[derive(Clone, Debug)]
+struct Mark {
+    created: u64,
+    modified: u64,
+    output: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Track {
+    /// As last seen.
+    pub instance: Instance,
+    pub standing: Standing,
+    pub soak: Duration,
+    pub good_since: Option<Moment>,
+    /// Why it is not good now.
+    pub reason: Option<Reason>,
+    /// The last thing that was wrong with it.
+    pub error: Option<Reason>,
+    pub running_since: Option<Moment>,
+    /// Time counted towards its healthy deadline.
+    pub waited: Duration,
+    /// Its deadline is running.
+    pub ticking: bool,
+    pub failed: bool,
+    marks: BTreeMap<String, Mark>,
+}
+
+impl Track {
+    /// An approval that precedes our first look is taken for an earlier gatekeeper's, the stricter guess.
+    pub fn new(instance: &Instance) -> Self {
+        let approved = instance.verdict == Some(Verdict::Healthy);
+        Self {
+            instance: instance.clone(),
+            standing: if approved { Standing::Approved } else { Standing::Pending },
+            soak: Duration::ZERO,
+            good_since: None,
+            reason: Some(Reason::Unseen(None)),
+            error: None,
+            running_since: None,
+            waited: Duration::ZERO,
+            ticking: false,
+            failed: false,
+            marks: BTreeMap::new(),
+        }
+    }
+
+    pub fn observe(
+        &mut self,
+        instance: &Instance,
+        judged: Result<Vec<&Check>, Reason>,
+        read: Read,
+        now: Moment,
+    ) {
+        if instance.incarnation != self.instance.incarnation && self.running_since.is_some() {
+            self.running_since = None;
+            self.restart_soak(instance.last_restart.clone().map(Reason::Restarted));
+        }
+        // Promotion registers a canary anew, even when nothing about it differs.
+        if instance.canary != self.instance.canary {
+            self.restart_soak(None);
+        }
+        self.running_since = (instance.run == Run::Running).then(|| self.running_since.unwrap_or(now));
+        self.standing = match (self.standing, instance.verdict) {
+            (Standing::Posted, Some(Verdict::Healthy)) => Standing::Approved,
+            (Standing::Pending, Some(Verdict::Healthy)) => Standing::Exempt,
+            (standing, _) => standing,
+        };
+        self.instance = instance.clone();
+        match judged {
+            Ok(_) if instance.verdict == Some(Verdict::Unhealthy) => self.relapse(Reason::Rejected),
+            Ok(evidence) => self.pass(&evidence, read, now),
+            Err(Reason::Unseen(cause)) => self.lose_sight(cause, now),
+            Err(reason) => self.relapse(reason),
+        }
+    }
+
+    /// The soak is lost through no fault of the instance, so its deadline gets that time back.
+    pub fn lose_sight(&mut self, cause: Option<String>, since: Moment) {
+        self.waited = self.waited.saturating_sub(self.soaked(since).min(self.soak));
+        self.ticking = false;
+        self.restart_soak(None);
+        if self.instance.is_live() {
+            self.reason = Some(Reason::Unseen(cause));
+        }
+    }
+
+    fn relapse(&mut self, reason: Reason) {
+        // Starting up is no error, but stopping after having been good is.
+        let is_error = !matches!(self.instance.run, Run::Starting(_)) || self.good_since.is_some();
+        self.restart_soak(is_error.then(|| reason.clone()));
+        self.reason = Some(reason);
+    }
+
+    fn pass(&mut self, evidence: &[&Check], read: Read, now: Moment) {
+        if let Some(check) = evidence.iter().find(|check| self.has_flapped(check, read)) {
+            self.restart_soak(Some(Reason::Flapped { check: check.name.clone() }));
+        }
+        for check in evidence {
+            if self.marks.get(&check.id).is_none_or(|mark| mark.modified < check.modify_index) {
+                let (created, modified) = (check.create_index, check.modify_index);
+                self.marks.insert(check.id.clone(), Mark { created, modified, output: check.output.clone() });
+            }
+        }
+        self.reason = None;
+        self.good_since.get_or_insert(now);
+        if self.standing == Standing::Approved && self.is_ready(now) {
+            self.waited = Duration::ZERO;
+        }
+    }
+
+    /// A check's index moves with its status and with its output. If new output does not explain the
+    /// move, its status changed and changed back.
+    fn has_flapped(&self, check: &Check, read: Read) -> bool {
+        self.marks.get(&check.id).is_some_and(|mark| {
+            let unexplained = check.output == mark.output || check.create_index != mark.created;
+            check.modify_index > mark.modified && (unexplained || read == Read::Fresh)
+        })
+    }
+
+    fn restart_soak(&mut self, error: Option<Reason>) {
+        self.good_since = None;
+        self.marks.clear();
+        self.error = error.or(self.error.take());
+    }
+
+    pub fn soaked(&self, now: Moment) -> Duration {
+        self.good_since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+
+    pub fn ready_at(&self) -> Option<Moment> {
+        Some(self.good_since?.saturating_add(self.soak))
+    }
+
+    pub fn is_ready(&self, now: Moment) -> bool {
+        self.ready_at().is_some_and(|ready| ready <= now)
+    }
+
+    pub fn is_unseen(&self) -> bool {
+        matches!(self.reason, Some(Reason::Unseen(_)))
+    }
+
+    pub fn awaits_verdict(&self) -> bool {
+        matches!(self.standing, Standing::Pending | Standing::Posted)
+    }
+
+    pub fn state(&self, now: Moment) -> State {
+        let approved = !self.awaits_verdict();
+        match (&self.instance.run, &self.reason) {
+            _ if self.failed => State::Failed,
+            (Run::Crashed(_), _) => State::Failed,
+            (Run::Stopping(_) | Run::Stopped(_), _) => State::Gone,
+            _ if self.standing == Standing::Exempt => State::Approved,
+            (Run::Starting(_), _) => State::Starting,
+            (_, None) if self.is_ready(now) && approved => State::Approved,
+            (_, None) if self.is_ready(now) => State::Ready,
+            (_, None) => State::Soaking,
+            (_, Some(Reason::Unseen(_))) if approved => State::Approved,
+            (_, Some(Reason::Unseen(_))) => State::Starting,
+            (
+                _,
+                Some(Reason::NotRegistered { .. } | Reason::OldForm { .. } | Reason::CheckMissing { .. }),
+            ) => State::Unregistered,
+            (_, Some(_)) => State::Failing,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The state of a rollout as people are shown it.
+
+use std::{fmt, time::Duration};
+
+use super::{
+    Gate, Hold, InstanceId, Observation, Reason, Run,
+    judge::own_entries,
+    track::{Standing, Track},
+};
+
+/// A registration or a first check run takes a moment, and needs no advice until it is overdue.
+const HINT_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    pub groups: Vec<GroupView>,
+    pub instances: Vec<InstanceView>,
+    pub blind: Option<String>,
+    /// A first read has not come back yet, so the counts mean nothing.
+    pub is_reading: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupView {
+    pub name: String,
+    pub batch: usize,
+    pub batches: usize,
+    /// Good instances, old and new together.
+    pub serving: usize,
+    pub desired: usize,
+    pub hold: Option<Hold>,
+    pub expires: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InstanceView {
+    pub id: InstanceId,
+    pub group: String,
+    pub number: u32,
+    pub node: String,
+    pub state: State,
+    pub canary: bool,
+    /// Approved by someone other than a gatekeeper.
+    pub exempt: bool,
+    pub soaked: Duration,
+    pub soak: Duration,
+    pub running_for: Option<Duration>,
+    /// Why it is not good now.
+    pub reason: Option<Reason>,
+    /// The last thing that was wrong with it, even if it is good now.
+    pub error: Option<Reason>,
+    pub hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Starting,
+    Unregistered,
+    Failing,
+    Soaking,
+    Ready,
+    Approved,
+    Failed,
+    Gone,
+}
+
+impl Gate {
+    pub fn view(&self) -> View {
+        let groups = self.batches().map(|batch| {
+            let (group, (number, batches)) = (batch.group, batch.position());
+            GroupView {
+                name: group.name.clone(),
+                batch: number,
+                batches,
+                serving: batch.progress.serving,
+                desired: group.desired,
+                hold: self.holds.get(&group.name).cloned(),
+                expires: group.expires.clone(),
+            }
+        });
+        let mut instances: Vec<InstanceView> =
+            self.tracks.values().map(|track| self.instance_view(track)).collect();
+        instances.sort_by(|a, b| (&a.group, a.number).cmp(&(&b.group, b.number)));
+        View { groups: groups.collect(), instances, blind: self.blind.clone(), is_reading: self.is_reading }
+    }
+
+    fn instance_view(&self, track: &Track) -> InstanceView {
+        let instance = &track.instance;
+        let running_for = track.running_since.map(|since| self.now.saturating_sub(since));
+        let overdue = track.reason.as_ref().filter(|_| running_for >= Some(HINT_AFTER));
+        InstanceView {
+            id: instance.id.clone(),
+            group: instance.group.clone(),
+            number: instance.number,
+            node: instance.node.clone(),
+            state: track.state(self.now),
+            canary: instance.canary,
+            exempt: track.standing == Standing::Exempt,
+            soaked: track.soaked(self.now),
+            soak: track.soak,
+            running_for,
+            reason: track.reason.clone(),
+            error: track.error.clone(),
+            hint: overdue.and_then(|reason| reason.hint(&instance.node)),
+        }
+    }
+}
+
+impl Observation {
+    /// A sentence for each instance that was given up but may still run, or still be found by clients.
+    pub fn leftovers(&self) -> Vec<String> {
+        let instances =
+            self.snapshot().into_iter().flat_map(|snapshot| snapshot.old.iter().chain(&snapshot.instances));
+        let sentences = instances.filter(|instance| !instance.is_live()).filter_map(|instance| {
+            let (id, node) = (&instance.id, &instance.node);
+            if let Run::Stopping(why) = &instance.run {
+                return Some(format!("{id} on {node} may still be running: {why}"));
+            }
+            let service = &own_entries(instance, self).ok()?.first()?.name;
+            Some(format!("{id} on {node} has stopped, but is still in the catalog as \"{service}\""))
+        });
+        sentences.collect()
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Unregistered => "unregistered",
+            Self::Failing => "failing",
+            Self::Soaking => "soaking",
+            Self::Ready => "ready",
+            Self::Approved => "approved",
+            Self::Failed => "failed",
+            Self::Gone => "gone",
+        })
+    }
+}

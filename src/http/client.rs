@@ -1,0 +1,162 @@
+//! Single requests to a Nomad or Consul agent.
+
+use std::{sync::Arc, time::Duration};
+
+use reqwest::Method;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    Connection, HttpError, Product,
+    connection::Transport,
+    error::{Problem, root_cause},
+};
+use crate::error::Result;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const LARGEST_REPLY: usize = 256 << 20;
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) product: &'static Product,
+    transport: Arc<Transport>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    method: Method,
+    path: Vec<String>,
+    query: Vec<(&'static str, String)>,
+    body: Option<Value>,
+}
+
+pub struct Reply {
+    pub body: Vec<u8>,
+    pub index: u64,
+}
+
+impl Request {
+    /// A read of `/v1/` and these segments, each of which is escaped.
+    pub fn get(path: &[&str]) -> Self {
+        let path = path.iter().map(|segment| (*segment).to_owned()).collect();
+        Self { method: Method::GET, path, query: Vec::new(), body: None }
+    }
+
+    pub fn put(path: &[&str], body: Value) -> Self {
+        Self { method: Method::PUT, body: Some(body), ..Self::get(path) }
+    }
+
+    pub fn post(path: &[&str], body: Value) -> Self {
+        Self { method: Method::POST, ..Self::put(path, body) }
+    }
+
+    /// Adds a query parameter, unless it has no value.
+    pub fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+}
+
+impl Client {
+    pub fn new(product: &'static Product, connection: &Connection) -> Result<Self> {
+        Ok(Self { product, transport: Arc::new(connection.open(product)?) })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.transport.shown
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, HttpError> {
+        self.decode(&self.send(request).await?)
+    }
+
+    /// A read that only the leader may answer.
+    pub async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, HttpError> {
+        self.call(self.consistently(request)).await
+    }
+
+    /// Like `read`, with 404 as `None`.
+    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, HttpError> {
+        match self.read(request).await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            other => other,
+        }
+    }
+
+    pub async fn send(&self, request: Request) -> Result<Reply, HttpError> {
+        let (method, path) = (request.method.clone(), request.path.join("/"));
+        let reply = self.exchange(request).await.map_err(|problem| self.error(problem));
+        match &reply {
+            Ok(reply) => tracing::debug!("{} {method} /v1/{path}: index {}", self.product.name, reply.index),
+            // The error's text can quote a job, with the values of its variables.
+            Err(error) => {
+                tracing::debug!("{} {method} /v1/{path}: failed {:?}", self.product.name, error.status())
+            }
+        }
+        reply
+    }
+
+    async fn exchange(&self, request: Request) -> Result<Reply, Problem> {
+        let Transport { http, base, basic_auth, .. } = &*self.transport;
+        let mut url = base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(&request.path);
+        }
+        let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
+        if let Some(credentials) = basic_auth.as_ref().map(ExposeSecret::expose_secret) {
+            let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+            builder = builder.basic_auth(user, Some(password));
+        }
+        if let Some(body) = &request.body {
+            builder = builder.json(body);
+        }
+        let mut response = builder.send().await.map_err(|error| transport_problem(&error))?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| transport_problem(&error))? {
+            if body.len() + chunk.len() > LARGEST_REPLY {
+                return Err(Problem::Garbled(format!(
+                    "the reply is larger than {} MiB",
+                    LARGEST_REPLY >> 20
+                )));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        if !response.status().is_success() {
+            let body = String::from_utf8_lossy(&body).trim().to_owned();
+            return Err(Problem::Refused { status: response.status().as_u16(), body });
+        }
+        let index =
+            response.headers().get(self.product.index_header).and_then(|v| v.to_str().ok()?.parse().ok());
+        Ok(Reply { body, index: index.unwrap_or(0) })
+    }
+
+    pub(super) fn consistently(&self, request: Request) -> Request {
+        match self.product.consistent {
+            Some(parameter) => request.with(parameter, Some("")),
+            None => request,
+        }
+    }
+
+    /// The parser's own message is left out, because it can quote the reply.
+    pub(super) fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, HttpError> {
+        serde_json::from_slice(&reply.body).map_err(|error| {
+            let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
+            self.error(Problem::Garbled(format!("the reply {what} at column {}", error.column())))
+        })
+    }
+
+    pub(super) fn error(&self, problem: Problem) -> HttpError {
+        HttpError { product: self.product, address: self.address().to_owned(), problem }
+    }
+}
+
+fn transport_problem(error: &reqwest::Error) -> Problem {
+    let cause = if error.is_timeout() { "timed out".into() } else { root_cause(error) };
+    if error.is_connect() { Problem::Unreachable(cause) } else { Problem::Broken(cause) }
+}
+
+/// For `deserialize_with`: Go writes an empty list or map as `null`.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}

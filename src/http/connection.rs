@@ -1,0 +1,221 @@
+//! Turns an address and its credentials into an HTTP client.
+
+use std::{
+    fs,
+    net::{SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use reqwest::{
+    Certificate, ClientBuilder, Identity, Url,
+    header::{self, HeaderMap, HeaderValue},
+    redirect,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::error::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How Nomad's and Consul's APIs differ.
+#[derive(Debug)]
+pub struct Product {
+    pub name: &'static str,
+    pub default_address: &'static str,
+    pub address_variable: &'static str,
+    pub token_variable: &'static str,
+    pub token_header: &'static str,
+    pub index_header: &'static str,
+    /// What makes a read go through the leader, if that is not the default.
+    pub consistent: Option<&'static str>,
+}
+
+pub const NOMAD: Product = Product {
+    name: "Nomad",
+    default_address: "127.0.0.1:4646",
+    address_variable: "NOMAD_ADDR",
+    token_variable: "NOMAD_TOKEN",
+    token_header: "x-nomad-token",
+    index_header: "x-nomad-index",
+    consistent: None,
+};
+
+pub const CONSUL: Product = Product {
+    name: "Consul",
+    default_address: "127.0.0.1:8500",
+    address_variable: "CONSUL_HTTP_ADDR",
+    token_variable: "CONSUL_HTTP_TOKEN",
+    token_header: "x-consul-token",
+    index_header: "x-consul-index",
+    consistent: Some("consistent"),
+};
+
+#[derive(Debug, Default)]
+pub struct Connection {
+    /// `HOST:PORT`, or an `http`, `https` or `unix` URL.
+    pub address: Option<String>,
+    /// Use HTTPS whatever the address says.
+    pub tls: bool,
+    pub token: Option<SecretString>,
+    /// Takes precedence over `token`.
+    pub token_file: Option<PathBuf>,
+    /// `USER[:PASSWORD]`.
+    pub basic_auth: Option<SecretString>,
+    pub ca_file: Option<PathBuf>,
+    pub ca_folder: Option<PathBuf>,
+    pub client_cert: Option<PathBuf>,
+    pub client_key: Option<PathBuf>,
+    pub server_name: Option<String>,
+    pub skip_verify: bool,
+}
+
+pub(super) struct Transport {
+    pub http: reqwest::Client,
+    pub base: Url,
+    /// The address without credentials, for messages.
+    pub shown: String,
+    pub basic_auth: Option<SecretString>,
+}
+
+impl Connection {
+    pub(super) fn open(&self, product: &Product) -> Result<Transport> {
+        // A redirect would carry the token to a server that the user never named.
+        let mut builder = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("sluicegate/", env!("CARGO_PKG_VERSION")));
+        let address = self.address.as_deref().unwrap_or(product.default_address);
+        let socket = address.strip_prefix("unix://");
+        let (mut base, credentials) =
+            self.url(if socket.is_some() { "localhost" } else { address }, product)?;
+        let shown = socket.map_or(base.as_str().trim_end_matches('/'), |_| address).to_owned();
+        if let Some(socket) = socket {
+            builder = builder.unix_socket(socket);
+        }
+        if is_loopback(&base) {
+            builder = builder.no_proxy();
+        }
+        let mut headers = HeaderMap::new();
+        if let Some(token) = self.token(product)? {
+            headers.insert(product.token_header, token);
+        }
+        builder = if base.scheme() == "https" { self.secure(builder)? } else { builder.tls_certs_only([]) };
+        if let Some(name) = self.server_name.as_deref().filter(|_| base.scheme() == "https") {
+            headers.extend(HeaderValue::from_str(base.authority()).ok().map(|host| (header::HOST, host)));
+            builder = builder.no_proxy().resolve_to_addrs(name, &resolve(&base, product)?);
+            base.set_host(Some(name))
+                .map_err(|_| Error::usage(format!("\"{name}\" is not a TLS server name")))?;
+        }
+        let http = builder.default_headers(headers).build().map_err(|error| {
+            let cause = super::error::root_cause(&error);
+            Error::usage(format!("cannot set up the connection to {}: {cause}", product.name))
+                .hint("check that the certificate and key files are PEM, and belong together")
+        })?;
+        Ok(Transport { http, base, shown, basic_auth: self.basic_auth.clone().or(credentials) })
+    }
+
+    /// The token that will be sent, from wherever it is kept.
+    pub fn secret(&self) -> Result<Option<SecretString>> {
+        let Some(file) = &self.token_file else { return Ok(self.token.clone()) };
+        Ok(Some(String::from_utf8_lossy(&read(file, "token file")?).trim().into()))
+    }
+
+    fn token(&self, product: &Product) -> Result<Option<HeaderValue>> {
+        let Some(token) = self.secret()? else { return Ok(None) };
+        let mut value = HeaderValue::from_str(token.expose_secret().trim()).map_err(|_| {
+            Error::usage(format!("the {} token holds characters that no token has", product.name))
+                .hint(format!("set {} to the token's secret ID alone", product.token_variable))
+        })?;
+        value.set_sensitive(true);
+        Ok(Some(value))
+    }
+
+    /// The URL, and apart from it any credentials that were written into it.
+    fn url(&self, address: &str, product: &Product) -> Result<(Url, Option<SecretString>)> {
+        let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
+        let scheme = if self.tls && scheme == "http" { "https" } else { scheme };
+        let url =
+            Url::parse(&format!("{scheme}://{rest}")).ok().filter(|_| matches!(scheme, "http" | "https"));
+        // The address is left out of the message, since it may hold a password.
+        let mut url = url.ok_or_else(|| {
+            Error::usage(format!("the {} address is not valid", product.name)).hint(format!(
+                "set {} to HOST:PORT, or to an http://, https:// or unix:// address",
+                product.address_variable
+            ))
+        })?;
+        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let credentials = percent_encoding::percent_decode_str(&credentials).decode_utf8_lossy().into_owned();
+        // Both fail only for a URL without a host, which then has no credentials either.
+        let _ = (url.set_username(""), url.set_password(None));
+        Ok((url, (credentials != ":").then(|| credentials.into())))
+    }
+
+    fn secure(&self, mut builder: ClientBuilder) -> Result<ClientBuilder> {
+        let authorities: Vec<PathBuf> = match (&self.ca_file, &self.ca_folder) {
+            (Some(file), _) => vec![file.clone()],
+            (None, Some(folder)) => {
+                let entries =
+                    fs::read_dir(folder).map_err(|error| unreadable(folder, "CA folder", &error))?;
+                entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect()
+            }
+            (None, None) => Vec::new(),
+        };
+        let mut roots = Vec::new();
+        for file in &authorities {
+            roots.extend(Certificate::from_pem_bundle(&read(file, "CA certificate")?).unwrap_or_default());
+        }
+        if let Some(source) = self.ca_file.as_ref().or(self.ca_folder.as_ref()) {
+            if roots.is_empty() {
+                let message = format!("{} holds no certificate", source.display());
+                return Err(Error::usage(message).hint("give the CA's certificate in PEM form"));
+            }
+            builder = builder.tls_certs_only(roots);
+        }
+        match (&self.client_cert, &self.client_key) {
+            (Some(cert), Some(key)) => {
+                let pem = [read(cert, "client certificate")?, read(key, "client key")?].join(&b'\n');
+                builder = builder.identity(Identity::from_pem(&pem).map_err(|_| {
+                    Error::usage(format!(
+                        "{} and {} are not a certificate and its key",
+                        cert.display(),
+                        key.display()
+                    ))
+                    .hint("give both in PEM form, the key unencrypted")
+                })?);
+            }
+            (None, None) => {}
+            _ => {
+                return Err(
+                    Error::usage("a client certificate and its key go together").hint("give both or neither")
+                );
+            }
+        }
+        Ok(builder.tls_danger_accept_invalid_certs(self.skip_verify))
+    }
+}
+
+/// HashiCorp's own clients never send loopback traffic through a proxy.
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
+fn resolve(url: &Url, product: &Product) -> Result<Vec<SocketAddr>> {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let addresses =
+        (host, url.port_or_known_default().unwrap_or_default()).to_socket_addrs().map_err(|error| {
+            Error::unavailable(format!("cannot resolve {host}: {error}"))
+                .hint(format!("check {}", product.address_variable))
+        })?;
+    Ok(addresses.collect())
+}
+
+fn read(path: &Path, what: &str) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| unreadable(path, what, &error))
+}
+
+fn unreadable(path: &Path, what: &str, error: &std::io::Error) -> Error {
+    Error::usage(format!("cannot read the {what} {}: {error}", path.display()))
+        .hint("check the path and its permissions")
+}

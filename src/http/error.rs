@@ -1,0 +1,139 @@
+//! A failed request, and whether trying again could help.
+
+use std::fmt;
+
+use super::Product;
+use crate::{error::Error, gate::Blind};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct HttpError {
+    pub(super) product: &'static Product,
+    pub(super) address: String,
+    pub(super) problem: Problem,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Problem {
+    /// No connection was made, so nothing was sent.
+    Unreachable(String),
+    /// The request may have been carried out.
+    Broken(String),
+    Refused {
+        status: u16,
+        body: String,
+    },
+    Garbled(String),
+    IndexWentBack,
+}
+
+impl HttpError {
+    pub fn status(&self) -> Option<u16> {
+        match self.problem {
+            Problem::Refused { status, .. } => Some(status),
+            _ => None,
+        }
+    }
+
+    /// The server's own words for a refusal.
+    pub fn body(&self) -> &str {
+        match &self.problem {
+            Problem::Refused { body, .. } => body,
+            _ => "",
+        }
+    }
+
+    pub fn is_denied(&self) -> bool {
+        let words = ["Permission denied", "ACL not found", "ACL token not found", "ACL token expired"];
+        matches!(self.status(), Some(401 | 403)) || words.iter().any(|words| self.body().contains(words))
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self.problem, Problem::Unreachable(_))
+    }
+
+    /// Both servers answer 500 to a bad request and to a leader election alike, so the words decide.
+    pub fn is_transient(&self) -> bool {
+        let words = [
+            "leader",
+            "rpc error making call",
+            "EOF",
+            "connection",
+            "timed out",
+            "timeout",
+            "No path to datacenter",
+            "No known",
+            "no servers",
+            "not ready",
+        ];
+        match &self.problem {
+            Problem::Refused { status: 500, body } => {
+                !self.is_denied() && words.iter().any(|w| body.contains(w))
+            }
+            Problem::Refused { status, .. } => matches!(status, 429 | 502..=504),
+            Problem::Unreachable(cause) | Problem::Broken(cause) => !is_tls(cause),
+            Problem::Garbled(_) | Problem::IndexWentBack => true,
+        }
+    }
+
+    fn hint(&self) -> String {
+        let Product { name, address_variable, token_variable, .. } = self.product;
+        match &self.problem {
+            _ if self.is_denied() => {
+                format!("check {token_variable}; `sluicegate doctor` prints the policy it needs")
+            }
+            Problem::Unreachable(cause) | Problem::Broken(cause) if is_tls(cause) => {
+                format!("check that {name} speaks TLS there, and the CA, client certificate and server name")
+            }
+            Problem::Refused { status: 300..400, .. } => {
+                format!("redirects are not followed; set {address_variable} to the final address")
+            }
+            Problem::Refused { body, .. } if body.contains("No path to region") => {
+                "check --region, NOMAD_REGION and the job's region".into()
+            }
+            Problem::Refused { body, .. } if body.contains("HTTPS server") => {
+                format!("start {address_variable} with https://")
+            }
+            _ => format!("check {address_variable}, and that {name} is running and has a leader"),
+        }
+    }
+}
+
+impl fmt::Display for HttpError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, address) = (self.product.name, &self.address);
+        match &self.problem {
+            Problem::Unreachable(cause) => write!(f, "cannot reach {name} at {address}: {cause}"),
+            Problem::Broken(cause) => write!(f, "no answer from {name} at {address}: {cause}"),
+            Problem::Refused { status, body } => {
+                let words = body.split_whitespace().collect::<Vec<&str>>().join(" ");
+                write!(f, "{name} at {address} answered {status}: {words:.300}")
+            }
+            Problem::Garbled(cause) => write!(f, "{address} did not answer as {name} does: {cause}"),
+            Problem::IndexWentBack => write!(f, "{name}'s index went backwards, so it is being read again"),
+        }
+    }
+}
+
+impl From<HttpError> for Error {
+    fn from(error: HttpError) -> Self {
+        Self::unavailable(error.to_string()).hint(error.hint())
+    }
+}
+
+impl From<HttpError> for Blind {
+    fn from(error: HttpError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn is_tls(cause: &str) -> bool {
+    ["certificate", "fatal alert", "corrupt message"].iter().any(|words| cause.contains(words))
+}
+
+/// The innermost cause. The outer ones only repeat the URL.
+pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -1,0 +1,13 @@
+//! What the Nomad and Consul clients share: connections, requests, retries and blocking queries.
+
+mod client;
+mod connection;
+mod error;
+mod retry;
+mod watch;
+
+pub use client::{Client, Request, or_default};
+pub use connection::{CONSUL, Connection, NOMAD, Product};
+pub use error::HttpError;
+pub use retry::{Backoff, patiently};
+pub use watch::Watch;

@@ -1,0 +1,56 @@
+//! Delays between attempts. This is the only file that may use the unmaintained `backoff` crate.
+
+use std::time::Duration;
+
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
+use tokio::time::{Instant, sleep};
+
+use super::HttpError;
+
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
+/// Long enough for a leader election.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Nothing listening usually means a wrong address, which should be reported promptly.
+const PATIENCE_UNREACHABLE: Duration = Duration::from_secs(2);
+
+/// Growing delays with jitter, without end.
+pub struct Backoff(ExponentialBackoff);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        let mut builder = ExponentialBackoffBuilder::new();
+        builder.with_initial_interval(FIRST_DELAY).with_max_interval(LONGEST_DELAY).with_multiplier(2.0);
+        Self(builder.with_max_elapsed_time(None).build())
+    }
+}
+
+impl Backoff {
+    pub fn next_delay(&mut self) -> Duration {
+        self.0.next_backoff().unwrap_or(LONGEST_DELAY)
+    }
+
+    pub fn reset(&mut self) {
+        self.0.reset();
+    }
+}
+
+/// Repeats an attempt, for a while, as long as it fails in a way that may pass.
+pub async fn patiently<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, HttpError>
+where
+    F: Future<Output = Result<T, HttpError>>,
+{
+    let (start, mut backoff) = (Instant::now(), Backoff::default());
+    loop {
+        match attempt().await {
+            Err(error) if error.is_transient() && start.elapsed() < patience(&error) => {
+                sleep(backoff.next_delay()).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+fn patience(error: &HttpError) -> Duration {
+    if error.is_unreachable() { PATIENCE_UNREACHABLE } else { PATIENCE }
+}

@@ -1,0 +1,87 @@
+//! Blocking queries as an endless stream. An error is an item like any other.
+
+use std::time::Duration;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Backoff, Client, HttpError, Request, error::Problem};
+
+/// With the server's jitter this stays below the request timeout, which bounds how long a dead
+/// connection can pass for a quiet one.
+const WAIT: &str = "10s";
+/// The token bucket: each request takes this long to earn, and `BURST` of that time can be saved up.
+const COST: Duration = Duration::from_millis(100);
+const BURST: Duration = Duration::from_secs(2);
+/// A reply without news costs more, which slows us down against a server that does not block.
+const COST_WITHOUT_NEWS: Duration = Duration::from_millis(500);
+
+pub type Watch<T> = BoxStream<'static, Result<T, HttpError>>;
+
+struct Watcher {
+    client: Client,
+    request: Request,
+    /// `None` makes the next read a consistent one that does not block.
+    index: Option<u64>,
+    backoff: Backoff,
+    not_before: Instant,
+    /// When the requests made so far will have been paid for.
+    paid_at: Instant,
+}
+
+impl Client {
+    /// Yields the current value at once, and again whenever it may have changed.
+    pub fn watch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Watch<T> {
+        let (client, now) = (self.clone(), Instant::now());
+        let watcher = Watcher {
+            client,
+            request,
+            index: None,
+            backoff: Backoff::default(),
+            not_before: now,
+            paid_at: now,
+        };
+        stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) }).boxed()
+    }
+}
+
+impl Watcher {
+    async fn next<T: DeserializeOwned>(&mut self) -> Result<T, HttpError> {
+        if self.not_before > Instant::now() {
+            sleep_until(self.not_before).await;
+        }
+        let previous = self.index.take();
+        let result = self.read(previous).await;
+        let now = Instant::now();
+        self.paid_at = self.paid_at.max(now) + if self.index == previous { COST_WITHOUT_NEWS } else { COST };
+        self.not_before = self.paid_at.checked_sub(BURST).unwrap_or(now);
+        match &result {
+            // Only a blocking read proves that the whole cycle works.
+            Ok(_) if previous.is_some() => self.backoff.reset(),
+            Ok(_) => {}
+            Err(_) => self.not_before = self.not_before.max(now + self.backoff.next_delay()),
+        }
+        result
+    }
+
+    async fn read<T: DeserializeOwned>(&mut self, previous: Option<u64>) -> Result<T, HttpError> {
+        let request = match previous {
+            None => self.client.consistently(self.request.clone()),
+            index => self.request.clone().with("index", index).with("wait", Some(WAIT)),
+        };
+        let reply = self.client.send(request).await?;
+        // An index of 0 would never block.
+        let index = reply.index.max(1);
+        // A restored snapshot or a stale server: what happened in between is unknown.
+        if previous.is_some_and(|previous| index < previous) {
+            return Err(self.client.error(Problem::IndexWentBack));
+        }
+        let value = self.client.decode(&reply)?;
+        self.index = Some(index);
+        Ok(value)
+    }
+}

@@ -1,0 +1,21 @@
+//! sluicegate holds a rolling update until each new instance is passing in the Consul catalog.
+//!
+//! This crate is the `sluicegate` program. Its command line is the interface; see the README.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)
+)]
+
+mod cli;
+mod consul;
+mod error;
+mod gate;
+mod http;
+mod platform;
+mod report;
+mod rollout;
+mod secrets;
+
+pub use cli::main;

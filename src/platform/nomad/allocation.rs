@@ -1,0 +1,127 @@
+//! What an allocation's status and task events say about whether it runs.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::{
+    spec::{Group, Role},
+    wire::{Allocation, TaskEvent, TaskState},
+};
+use crate::gate::Run;
+
+const TROUBLE: [&str; 7] = [
+    "Driver Failure",
+    "Setup Failure",
+    "Failed Validation",
+    "Failed Artifact Download",
+    "Task hook failed",
+    "Restart Signaled",
+    "Terminated",
+];
+
+impl Allocation {
+    pub fn index(&self) -> u32 {
+        self.name.rsplit_once('[').and_then(|(_, index)| index.strip_suffix(']')?.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.desired_status == "run"
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.client_status.as_str(), "complete" | "failed" | "lost")
+    }
+
+    pub fn run(&self, group: &Group) -> Run {
+        let has_failed = self.client_status == "failed" || self.task_states.values().any(|task| task.failed);
+        // A task that fails while it is being stopped has not crashed.
+        let was_meant_to_run = self.is_wanted() || self.desired_description.contains("because it failed");
+        let why = || match self.desired_description.as_str() {
+            "" => "stopped".to_owned(),
+            words => words.replace("alloc ", "allocation "),
+        };
+        match self.client_status.as_str() {
+            "lost" | "unknown" => {
+                Run::Stopping(format!("its node is offline, and it is {}", self.client_status))
+            }
+            _ if has_failed && was_meant_to_run => Run::Crashed(self.crash()),
+            "complete" if self.is_wanted() => Run::Crashed(self.crash()),
+            "complete" | "failed" => Run::Stopped(why()),
+            _ if !self.is_wanted() => Run::Stopping(format!("its stop is not confirmed yet ({})", why())),
+            _ => self.unfinished_task(group).map_or(Run::Running, Run::Starting),
+        }
+    }
+
+    pub fn incarnation(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.task_states.values().for_each(|task| (task.restarts, &task.started_at).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    pub fn last_restart(&self) -> Option<String> {
+        let (name, task) =
+            self.task_states.iter().filter(|(_, t)| t.restarts > 0).max_by_key(|(_, t)| &t.started_at)?;
+        Some(format!("task \"{name}\" restarted{}", task.trouble()))
+    }
+
+    /// The task whose output is most likely to explain a failure.
+    pub fn suspect(&self, group: &Group) -> Option<&str> {
+        let is_main =
+            |name: &str| group.tasks.iter().any(|task| task.name == name && task.lifecycle.hook.is_empty());
+        let ranked =
+            self.task_states.iter().max_by_key(|(name, task)| (task.failed, task.restarts, is_main(name)));
+        ranked.map(|(name, _)| name.as_str())
+    }
+
+    fn crash(&self) -> String {
+        match self.task_states.iter().find(|(_, task)| task.failed) {
+            Some((name, task)) => format!("task \"{name}\" failed{}", task.trouble()),
+            None => format!("it ended by itself: {}", self.client_description),
+        }
+    }
+
+    fn unfinished_task(&self, group: &Group) -> Option<String> {
+        let mut tasks: Vec<_> = group.tasks.iter().collect();
+        // What the others wait for comes first.
+        tasks.sort_by_key(|task| task.lifecycle.hook != "prestart");
+        tasks.into_iter().find_map(|task| {
+            let (name, state) = (&task.name, self.task_states.get(&task.name));
+            match (task.role(), state.map(|state| state.state.as_str())) {
+                (Role::Poststop, _)
+                | (Role::OneShot, Some("dead"))
+                | (Role::LongRunning, Some("running")) => None,
+                (Role::OneShot, Some("running")) => Some(format!("task \"{name}\" has not finished")),
+                _ => Some(format!(
+                    "task \"{name}\" is not running{}",
+                    state.map(TaskState::delay).unwrap_or_default()
+                )),
+            }
+        })
+    }
+}
+
+impl TaskState {
+    /// The last event that tells of trouble. The exit that a restart causes says less than its reason.
+    fn trouble(&self) -> String {
+        let is_trouble = |event: &&TaskEvent| {
+            TROUBLE.contains(&event.kind.as_str()) || event.fails_task && event.kind != "Not Restarting"
+        };
+        let mut events = self.events.iter().rev().filter(is_trouble);
+        match (events.next(), events.next()) {
+            (Some(exit), Some(signal)) if exit.kind == "Terminated" && signal.kind == "Restart Signaled" => {
+                format!(": {}", signal.display_message)
+            }
+            (Some(event), _) => format!(": {}", event.display_message),
+            (None, _) => String::new(),
+        }
+    }
+
+    /// What a task that is not running is busy with, if that is more than the usual start.
+    fn delay(&self) -> String {
+        match self.events.last() {
+            Some(event) if matches!(event.kind.as_str(), "Driver" | "Template" | "Downloading Artifacts") => {
+                format!(": {}", event.display_message)
+            }
+            _ => self.trouble(),
+        }
+    }
+}

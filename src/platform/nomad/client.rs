@@ -1,0 +1,141 @@
+//! The calls to Nomad that more than one part of this module makes.
+
+use serde_json::{Value, json};
+
+use super::{
+    history::History,
+    spec::Job,
+    wire::{Deployment, Members, Plan, Versions},
+};
+use crate::{
+    error::{Error, Result},
+    http::{Client, Connection, HttpError, NOMAD, Request, patiently},
+};
+
+/// A connection to Nomad, in one region and namespace.
+#[derive(Clone)]
+pub struct Nomad {
+    pub(super) http: Client,
+    pub(super) namespace: Option<String>,
+    pub(super) region: Option<String>,
+}
+
+impl Nomad {
+    pub fn new(connection: &Connection, namespace: Option<String>, region: Option<String>) -> Result<Self> {
+        Ok(Self { http: Client::new(&NOMAD, connection)?, namespace, region })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    /// As with `nomad job run`, a namespace or region in the job wins. `global` stands for no region.
+    pub(super) fn for_job(&self, job: &Job) -> Self {
+        let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
+        Self {
+            http: self.http.clone(),
+            namespace: given(&job.spec.namespace).or(self.namespace.clone()),
+            region: given(&job.spec.region).filter(|region| region != "global").or(self.region.clone()),
+        }
+    }
+
+    pub(super) fn get(&self, path: &[&str]) -> Request {
+        self.scoped(Request::get(path))
+    }
+
+    pub(super) fn put(&self, path: &[&str], body: Value) -> Request {
+        self.scoped(Request::put(path, body))
+    }
+
+    fn scoped(&self, request: Request) -> Request {
+        request.with("namespace", self.namespace.as_ref()).with("region", self.region.as_ref())
+    }
+
+    /// Also proves that nodes may be read, which finding an allocation's Consul agent takes.
+    pub(super) async fn servers(&self) -> Result<Members> {
+        patiently(|| self.http.read(self.get(&["agent", "members"]))).await.map_err(|error| match error {
+            _ if error.body().contains("Permission denied") => {
+                Error::unavailable("the Nomad token may not read nodes")
+                    .hint("check NOMAD_TOKEN, and add to its policy: node { policy = \"read\" }")
+            }
+            _ => error.into(),
+        })
+    }
+
+    pub(super) async fn history(&self, job: &str) -> Result<History> {
+        let versions = patiently(|| self.http.find::<Versions>(self.get(&["job", job, "versions"])));
+        let deployments = patiently(|| self.deployments(job));
+        let (versions, deployments) =
+            tokio::try_join!(versions, deployments).map_err(|e| self.lacks(e, "read-job"))?;
+        let versions = versions.into_iter().flat_map(|found| found.versions).map(stored);
+        Ok(History { versions: versions.collect::<Result<_>>()?, deployments })
+    }
+
+    pub(super) async fn deployments(&self, job: &str) -> Result<Vec<Deployment>, HttpError> {
+        self.http.read(self.get(&["job", job, "deployments"])).await
+    }
+
+    /// Changes nothing, but takes the right to submit, and validates the job.
+    pub(super) async fn plan(&self, job: &Job) -> Result<Plan> {
+        let request = self.put(&["job", &job.spec.id, "plan"], json!({"Job": job.raw, "Diff": true}));
+        patiently(|| self.http.call(request.clone())).await.map_err(|error| self.refusal(error))
+    }
+
+    /// What a failed plan or submission means.
+    pub(super) fn refusal(&self, error: HttpError) -> Error {
+        let is_ours = error.is_denied() || error.is_transient() || error.body().contains("No path to");
+        if is_ours || !matches!(error.status(), Some(400 | 500)) {
+            return self.lacks(error, "submit-job");
+        }
+        Error::usage(format!("Nomad refuses the job: {}", tidy(error.body())))
+            .hint("correct the job; nothing was submitted")
+    }
+
+    pub(super) fn lacks(&self, error: HttpError, capability: &str) -> Error {
+        if !error.body().contains("Permission denied") {
+            return error.into();
+        }
+        let namespace = self.namespace();
+        Error::unavailable(format!("the Nomad token lacks {capability} in namespace \"{namespace}\"")).hint(format!(
+            "check NOMAD_TOKEN, and add to its policy: namespace \"{namespace}\" {{ capabilities = [\"{capability}\"] }}"
+        ))
+    }
+}
+
+pub fn stored(raw: Value) -> Result<Job> {
+    Job::new(raw)
+        .map_err(|cause| Error::unavailable(format!("Nomad returned a job that cannot be read: {cause}")))
+}
+
+/// Nomad's nested lists of errors or warnings, on one line.
+pub fn tidy(text: &str) -> String {
+    let lines =
+        text.lines().map(|line| line.trim().trim_start_matches("* ").trim_start_matches("rpc error: "));
+    let without_count = |line: &str| match line.strip_suffix(" occurred:") {
+        Some(heading) => heading.rsplitn(3, ' ').nth(2).unwrap_or_default().to_owned(),
+        None if line.ends_with(" warning:") || line.ends_with(" warnings:") => String::new(),
+        None => line.to_owned(),
+    };
+    let lines: Vec<String> = lines.map(without_count).filter(|line| !line.is_empty()).collect();
+    lines.join("; ").replace(":; ", ": ")
+}
+
+impl Members {
+    /// The oldest release among the live servers, as major and minor number.
+    pub fn oldest_release(&self) -> Option<(u32, u32)> {
+        let release = |build: &String| {
+            let mut numbers = build.split('.').map(str::parse);
+            Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+        };
+        self.members
+            .iter()
+            .filter(|member| member.status == "alive")
+            .filter_map(|m| release(m.tags.get("build")?))
+            .min()
+    }
+
+    /// The region of the agent that we talk to.
+    pub fn region(&self) -> &str {
+        if self.server_region.is_empty() { "global" } else { &self.server_region }
+    }
+}

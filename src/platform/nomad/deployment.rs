@@ -1,0 +1,205 @@
+//! One Nomad deployment as a rollout: its verdicts, its hand-back and its revert.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::stream::BoxStream;
+use serde_json::{Value, json};
+
+use super::{
+    Nomad,
+    borrow::Borrowed,
+    history::History,
+    observer::Observer,
+    spec::Job,
+    wire::{self, Allocation},
+};
+use crate::{
+    error::{Error, Result},
+    gate::{Action, InstanceId, Sight, Snapshot},
+    http::{Request, patiently},
+    platform::{Output, Revert, Rollout, Title},
+};
+
+/// Enough for that many long lines, read from the end of a log.
+const BYTES_PER_LINE: usize = 1024;
+
+pub struct Deployment(Arc<Observer>);
+
+impl Deployment {
+    pub(super) async fn attach(
+        nomad: &Nomad,
+        history: &History,
+        deployment: &wire::Deployment,
+        borrowed: Option<Borrowed>,
+    ) -> Result<Self> {
+        let job = history.version(deployment.job_version).ok_or_else(|| {
+            Error::conflict(format!("Nomad no longer has version {} of the job", deployment.job_version))
+        })?;
+        // In this order, so that an allocation that joins in between is not taken for an outsider.
+        let read = |request: Request| patiently(move || nomad.http.read::<Vec<Allocation>>(request.clone()));
+        let of_job = read(nomad.get(&["job", &job.spec.id, "allocations"])).await?;
+        let members = read(nomad.get(&["deployment", "allocations", &deployment.id])).await?;
+        let members: BTreeSet<String> = members.into_iter().map(|allocation| allocation.id).collect();
+        let outsiders =
+            of_job.into_iter().filter(|a| a.job_version == job.spec.version && !members.contains(&a.id));
+        let outsiders = outsiders.map(|allocation| allocation.id).collect();
+        Ok(Self(Arc::new(Observer {
+            borrowed,
+            outsiders,
+            ..Observer::new(nomad, history, job, deployment.clone())
+        })))
+    }
+
+    /// The job as it runs, to be watched and not steered.
+    pub(super) fn standing(nomad: &Nomad, history: &History, job: &Job) -> Self {
+        let state =
+            |count: usize| wire::DeploymentGroup { desired_total: count, ..wire::DeploymentGroup::default() };
+        let stand_in = wire::Deployment {
+            job_version: job.spec.version,
+            task_groups: job
+                .spec
+                .active_groups()
+                .map(|group| (group.name.clone(), state(group.count())))
+                .collect(),
+            create_index: job.spec.job_modify_index,
+            ..wire::Deployment::default()
+        };
+        Self(Arc::new(Observer::new(nomad, history, job, stand_in)))
+    }
+
+    /// Takes over what an earlier gatekeeper borrowed.
+    pub fn with_borrowed(mut self, borrowed: Option<&Value>) -> Self {
+        if let Some(observer) =
+            Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
+        {
+            observer.borrowed = borrowed.and_then(|value| serde_json::from_value(value.clone()).ok());
+        }
+        self
+    }
+
+    /// Whether a gatekeeper borrowed the job, and we do not know what to hand back.
+    pub fn is_orphaned(&self) -> bool {
+        self.0.job.spec.looks_borrowed() && self.0.borrowed.is_none()
+    }
+
+    async fn send(&self, verb: &str, mut body: Value) -> Result<()> {
+        let Observer { nomad, deployment, .. } = &*self.0;
+        body["DeploymentID"] = json!(deployment.id);
+        let reply = nomad.http.send(nomad.put(&["deployment", verb, &deployment.id], body)).await;
+        reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
+    }
+
+    async fn resubmit(&self, history: &History, stable: &Job) -> Result<Revert<Self>> {
+        let Observer { nomad, job, borrowed, .. } = &*self.0;
+        // A version that was never handed back has lost its own values. The failed one's are the best guess.
+        let originals = history.originals_of(stable).or_else(|| borrowed.clone());
+        let own = originals.map_or_else(|| stable.clone(), |originals| originals.restore(stable));
+        let borrowed = (!own.spec.is_manual()).then(|| Borrowed::of(&own.spec));
+        let held = if borrowed.is_some() { own.to_borrowed() } else { own };
+        let source = nomad.source_of(stable).await;
+        let rollout = nomad.deploy(&held, Some(job), source, borrowed).await?;
+        Ok(Revert::Begun { to_version: stable.spec.version, rollout })
+    }
+}
+
+impl Rollout for Deployment {
+    fn title(&self) -> Title {
+        let Observer { nomad, job, deployment, .. } = &*self.0;
+        Title { id: deployment.id.clone(), version: job.spec.version, ..nomad.title(job) }
+    }
+
+    fn job_settings(&self) -> BTreeMap<String, String> {
+        self.0.job.spec.settings()
+    }
+
+    fn borrowed(&self) -> Option<Value> {
+        self.0.borrowed.as_ref().map(|borrowed| json!(borrowed))
+    }
+
+    fn is_held(&self) -> bool {
+        self.0.job.spec.is_manual() && !self.0.is_standing()
+    }
+
+    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
+        self.0.watch()
+    }
+
+    async fn read(&self) -> Sight<Snapshot> {
+        self.0.read().await
+    }
+
+    async fn apply(&self, action: &Action) -> Result<()> {
+        let ids = |ids: &[InstanceId]| -> Vec<String> { ids.iter().map(|id| id.0.clone()).collect() };
+        match action {
+            Action::Release(batch) => {
+                self.send("allocation-health", json!({"HealthyAllocationIDs": ids(batch)})).await
+            }
+            Action::Promote => {
+                // Promotion starts the next batch at once, unless the deployment is paused.
+                self.send("pause", json!({"Pause": true})).await?;
+                self.send("promote", json!({"All": true})).await
+            }
+            Action::Resume => self.send("pause", json!({"Pause": false})).await,
+            Action::Fail(failure) if failure.instances.is_empty() => self.send("fail", json!({})).await,
+            Action::Fail(failure) => {
+                let unhealthy = json!({"UnhealthyAllocationIDs": ids(&failure.instances)});
+                match self.send("allocation-health", unhealthy).await {
+                    // The allocation has been collected since.
+                    Err(error) if error.message.contains("unknown alloc") => {
+                        self.send("fail", json!({})).await
+                    }
+                    result => result,
+                }
+            }
+            Action::End(_) => Ok(()),
+        }
+    }
+
+    async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
+        let Observer { nomad, job, .. } = &*self.0;
+        let allocations: Vec<Allocation> =
+            nomad.http.read(nomad.get(&["job", &job.spec.id, "allocations"])).await.ok()?;
+        let allocation = allocations.iter().find(|allocation| allocation.id == instance.0)?;
+        let task = allocation.suspect(job.spec.group(&allocation.task_group)?)?;
+        let request = nomad.get(&["client", "fs", "logs", &allocation.id]).with("task", Some(task));
+        let request =
+            request.with("type", Some("stderr")).with("plain", Some(true)).with("origin", Some("end"));
+        let reply =
+            nomad.http.send(request.with("offset", Some(lines.saturating_mul(BYTES_PER_LINE)))).await.ok()?;
+        let text = String::from_utf8_lossy(&reply.body);
+        let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
+        last.reverse();
+        (!last.is_empty()).then(|| Output { source: task.into(), lines: last })
+    }
+
+    async fn hand_back(&self) -> Result<()> {
+        let Observer { nomad, job, borrowed, .. } = &*self.0;
+        let Some(borrowed) = borrowed else { return Ok(()) };
+        nomad.hand_back(job, borrowed).await
+    }
+
+    async fn revert(&self, wanted: bool) -> Result<Revert<Self>> {
+        let Observer { nomad, job, deployment, .. } = &*self.0;
+        let history = nomad.history(&job.spec.id).await?;
+        let verdict =
+            history.deployments.iter().find(|d| d.id == deployment.id).map(|d| &d.status_description);
+        // The server reverts a job that we did not borrow, and says so only in these words.
+        let by_server =
+            verdict.and_then(|words| words.split_once("- rolling back to job version ")?.1.parse().ok());
+        if let Some(to_version) = by_server {
+            let rollout = nomad.await_deployment(&job.spec.id, job.spec.version + 1, None).await?;
+            return Ok(Revert::Begun { to_version, rollout });
+        }
+        match history.last_stable_before(job.spec.version) {
+            _ if !wanted => Ok(Revert::NotWanted),
+            None => Ok(Revert::Impossible("no earlier version was ever stable".into())),
+            Some(stable) if stable.is_twin_of(job) => {
+                Ok(Revert::Impossible("the last stable version is the same job".into()))
+            }
+            Some(stable) => self.resubmit(&history, stable).await,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Predicts what a Nomad client makes of `${…}` in a service block.
+
+use std::collections::BTreeMap;
+
+use super::{
+    spec::{Group, Spec, Task},
+    wire::{Allocation, Node},
+};
+use crate::gate::Pattern;
+
+/// Where an allocation runs. Before submission neither is known.
+#[derive(Clone, Copy, Default)]
+pub struct Place<'a> {
+    pub allocation: Option<&'a Allocation>,
+    pub node: Option<&'a Node>,
+}
+
+/// The variables that one service block sees. Any other is left unknown.
+pub struct Variables(BTreeMap<String, Pattern>);
+
+impl Variables {
+    pub fn new(job: &Spec, group: &Group, task: Option<&Task>, place: Place) -> Self {
+        let mut known = Self(BTreeMap::new());
+        known.add_job(job, group, task);
+        if let Some(allocation) = place.allocation {
+            known.set("NOMAD_ALLOC_ID", &allocation.id);
+            known.set("NOMAD_SHORT_ALLOC_ID", allocation.id.get(..8).unwrap_or_default());
+            known.set("NOMAD_ALLOC_NAME", &allocation.name);
+            known.set("NOMAD_ALLOC_INDEX", &allocation.index().to_string());
+        }
+        if let Some(node) = place.node {
+            known.add_node(node);
+        }
+        let meta = [Some(&job.meta), Some(&group.meta), task.map(|task| &task.meta)];
+        for (key, value) in meta.into_iter().flatten().flatten() {
+            let (key, value) =
+                (key.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_"), known.expand(value));
+            known.0.insert(format!("NOMAD_META_{}", key.to_uppercase()), value.clone());
+            known.0.insert(format!("NOMAD_META_{key}"), value);
+        }
+        if let Some(task) = task {
+            known.add_environment(task);
+        }
+        known
+    }
+
+    pub fn expand(&self, text: &str) -> Pattern {
+        let (mut pattern, mut rest) = (Pattern::default(), text);
+        while let Some((before, after)) = rest.split_once("${") {
+            let is_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+            (pattern, rest) =
+                match after.split_once('}').filter(|(name, _)| !name.is_empty() && name.chars().all(is_name))
+                {
+                    Some((name, after)) => (
+                        pattern.then(before).then(self.0.get(name).cloned().unwrap_or_else(Pattern::unknown)),
+                        after,
+                    ),
+                    None => (pattern.then(before).then("${"), after),
+                };
+        }
+        pattern.then(rest)
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    fn add_job(&mut self, job: &Spec, group: &Group, task: Option<&Task>) {
+        self.set("NOMAD_JOB_ID", &job.id);
+        self.set("NOMAD_JOB_NAME", job.name());
+        self.set("NOMAD_GROUP_NAME", &group.name);
+        // The server fills in JOB, TASKGROUP, TASK and BASE, so only a file still has them.
+        self.set("JOB", job.name());
+        self.set("TASKGROUP", &group.name);
+        self.set("BASE", &format!("{}-{}", job.name(), group.name));
+        if let Some(task) = task {
+            self.set("NOMAD_TASK_NAME", &task.name);
+            self.set("TASK", &task.name);
+            self.set("BASE", &format!("{}-{}-{}", job.name(), group.name, task.name));
+        }
+        for (name, value) in [("NOMAD_NAMESPACE", &job.namespace), ("NOMAD_REGION", &job.region)] {
+            value.iter().for_each(|value| self.set(name, value));
+        }
+        job.region.iter().for_each(|region| self.set("node.region", region));
+    }
+
+    fn add_node(&mut self, node: &Node) {
+        self.set("NOMAD_DC", &node.datacenter);
+        self.set("node.datacenter", &node.datacenter);
+        self.set("node.unique.id", &node.id);
+        self.set("node.unique.name", &node.name);
+        self.set("node.class", &node.node_class);
+        self.set("node.pool", &node.node_pool);
+        node.attributes.iter().for_each(|(key, value)| self.set(&format!("attr.{key}"), value));
+        node.meta.iter().for_each(|(key, value)| self.set(&format!("meta.{key}"), value));
+    }
+
+    fn add_environment(&mut self, task: &Task) {
+        // Nomad expands these in no fixed order, so one that uses another stays unknown.
+        let values: Vec<(String, Pattern)> =
+            task.env.iter().map(|(k, v)| (k.clone(), self.expand(v))).collect();
+        for (name, value) in values {
+            // A template can overwrite it, under a name that it spells out or computes.
+            let mut templates =
+                task.templates.iter().filter(|template| template.envvars).map(|t| &t.embedded_tmpl);
+            if !templates.any(|text| text.is_empty() || text.contains(&name) || text.contains("}}=")) {
+                self.0.insert(name, value);
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Nomad: a deployment whose `health_check` is `manual` waits for our verdicts.
+
+mod allocation;
+mod borrow;
+mod check_id;
+mod client;
+mod deployment;
+mod doctor;
+mod expect;
+mod history;
+mod interpolate;
+mod jobfile;
+mod observer;
+mod placement;
+mod preview;
+mod registry;
+mod review;
+mod spec;
+mod stored;
+mod submit;
+mod wire;
+
+pub use client::Nomad;
+pub use deployment::Deployment;
+pub use jobfile::{JobFile, JobInput};
+pub use preview::Preview;
+pub use submit::{Options, Prepared, Previous};

@@ -1,0 +1,365 @@
+//! Turns Nomad's deployments, allocations and evaluations into snapshots for the gate.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use serde_json::Value;
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{
+    Nomad,
+    borrow::Borrowed,
+    expect::Expectation,
+    history::History,
+    interpolate::Place,
+    placement::unplaced,
+    spec::{self, Job, Spec},
+    wire::{Allocation, Deployment, Evaluation, Node, is_set},
+};
+use crate::{
+    gate::{Blind, Entry, Group, Instance, InstanceId, Phase, Run, Sight, Snapshot, Verdict},
+    http::{Backoff, HttpError, Request},
+};
+
+/// Nomad has no blocking query for the results of its own checks.
+const CHECK_POLL: Duration = Duration::from_millis(500);
+const CONCURRENT_READS: usize = 8;
+
+pub struct Observer {
+    pub nomad: Nomad,
+    pub job: Job,
+    pub borrowed: Option<Borrowed>,
+    /// Without an ID, it stands for the job as it runs, whatever deployment made it so.
+    pub deployment: Deployment,
+    /// Allocations of this job version that belong to an earlier deployment of it.
+    pub outsiders: BTreeSet<String>,
+    pub known: Mutex<Known>,
+}
+
+/// What is read once and kept.
+#[derive(Default)]
+pub struct Known {
+    pub versions: BTreeMap<u64, Spec>,
+    pub nodes: BTreeMap<String, Node>,
+}
+
+enum List {
+    Deployments(Result<Vec<Deployment>, HttpError>),
+    Allocations(Result<Vec<Allocation>, HttpError>),
+    Evaluations(Result<Vec<Evaluation>, HttpError>),
+}
+
+struct Watching {
+    observer: Arc<Observer>,
+    lists: BoxStream<'static, List>,
+    deployments: Option<Result<Vec<Deployment>, HttpError>>,
+    allocations: Option<Result<Vec<Allocation>, HttpError>>,
+    evaluations: Option<Result<Vec<Evaluation>, HttpError>>,
+    backoff: Backoff,
+    /// When to look again without news.
+    again_after: Option<Duration>,
+}
+
+impl Watching {
+    async fn next(&mut self) -> Option<Sight<Snapshot>> {
+        loop {
+            match timeout(self.again_after.unwrap_or(Duration::MAX), self.lists.next()).await {
+                Ok(Some(List::Deployments(list))) => self.deployments = Some(list),
+                Ok(Some(List::Allocations(list))) => self.allocations = Some(list),
+                Ok(Some(List::Evaluations(list))) => self.evaluations = Some(list),
+                Ok(None) => return None,
+                Err(_) => {}
+            }
+            match (&self.deployments, &self.allocations, &self.evaluations) {
+                (Some(Ok(deployments)), Some(Ok(allocations)), Some(Ok(evaluations))) => {
+                    let sight = self.observer.snapshot(deployments, allocations, evaluations).await;
+                    self.again_after = match sight {
+                        Ok(_) => {
+                            self.backoff.reset();
+                            self.observer.job.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
+                        }
+                        Err(_) => Some(self.backoff.next_delay()),
+                    };
+                    return Some(sight);
+                }
+                (Some(Err(error)), _, _) | (_, Some(Err(error)), _) | (_, _, Some(Err(error))) => {
+                    self.again_after = None;
+                    return Some(Err(error.clone().into()));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Observer {
+    pub fn new(nomad: &Nomad, history: &History, job: &Job, deployment: Deployment) -> Self {
+        let versions = history.versions.iter().map(|job| (job.spec.version, job.spec.clone())).collect();
+        let known = Mutex::new(Known { versions, nodes: BTreeMap::new() });
+        Self {
+            nomad: nomad.clone(),
+            job: job.clone(),
+            borrowed: None,
+            deployment,
+            outsiders: BTreeSet::new(),
+            known,
+        }
+    }
+
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+        let http = &self.nomad.http;
+        let lists = stream::select_all([
+            http.watch(self.list("deployments")).map(List::Deployments).boxed(),
+            http.watch(self.list("allocations")).map(List::Allocations).boxed(),
+            http.watch(self.list("evaluations")).map(List::Evaluations).boxed(),
+        ]);
+        let watching = Watching {
+            observer: self.clone(),
+            lists: lists.boxed(),
+            deployments: None,
+            allocations: None,
+            evaluations: None,
+            backoff: Backoff::default(),
+            again_after: None,
+        };
+        stream::unfold(watching, |mut watching| async { Some((watching.next().await?, watching)) }).boxed()
+    }
+
+    pub async fn read(&self) -> Sight<Snapshot> {
+        let http = &self.nomad.http;
+        let (deployments, allocations, evaluations): (Vec<Deployment>, Vec<Allocation>, Vec<Evaluation>) = tokio::try_join!(
+            http.read(self.list("deployments")),
+            http.read(self.list("allocations")),
+            http.read(self.list("evaluations"))
+        )?;
+        self.snapshot(&deployments, &allocations, &evaluations).await
+    }
+
+    fn list(&self, of: &str) -> Request {
+        self.nomad.get(&["job", &self.job.spec.id, of])
+    }
+
+    async fn snapshot(
+        &self,
+        deployments: &[Deployment],
+        allocations: &[Allocation],
+        evaluations: &[Evaluation],
+    ) -> Sight<Snapshot> {
+        let (version, since) = (self.deployment.job_version, self.deployment.create_index);
+        let is_ours = |a: &Allocation| match self.is_standing() {
+            true => a.job_version >= version && a.is_wanted() && !a.has_ended(),
+            false => a.job_version == version && !self.outsiders.contains(&a.id),
+        };
+        let is_old = |a: &Allocation| a.job_version <= version && (!a.has_ended() || a.modify_index >= since);
+        let relevant: Vec<&Allocation> = allocations.iter().filter(|a| is_ours(a) || is_old(a)).collect();
+        let registries = self.registries(&relevant).await;
+        let mut known = self.known.lock().await;
+        self.learn(&mut known, &relevant).await?;
+
+        let displaced = relevant.iter().filter(|a| !is_ours(a) && !a.is_wanted());
+        let displaced = displaced.filter(|a| !matches!(a.client_status.as_str(), "failed" | "lost"));
+        let displaced: BTreeSet<String> = displaced.map(|allocation| self.slot(allocation)).collect();
+        let mut snapshot = Snapshot { phase: self.phase(deployments), ..Snapshot::default() };
+        for allocation in relevant {
+            let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
+            if is_ours(allocation) {
+                instance.displaces_old = allocation.create_index >= since
+                    && !instance.canary
+                    && displaced.contains(&instance.slot);
+                snapshot.instances.push(instance);
+            } else {
+                snapshot.old.push(instance);
+            }
+        }
+        let deployment = deployments.iter().find(|d| d.id == self.deployment.id).unwrap_or(&self.deployment);
+        let groups = self.job.spec.task_groups.iter();
+        snapshot.groups = groups
+            .filter_map(|group| self.group(group, deployment, evaluations, &snapshot.instances))
+            .collect();
+        if self.is_standing() {
+            self.recast_as_standing(&mut snapshot, deployments);
+        }
+        Ok(snapshot)
+    }
+
+    pub fn is_standing(&self) -> bool {
+        self.deployment.id.is_empty()
+    }
+
+    /// Verdicts say nothing of the present. The job is complete once this version fills every group.
+    fn recast_as_standing(&self, snapshot: &mut Snapshot, deployments: &[Deployment]) {
+        snapshot.instances.iter_mut().for_each(|instance| instance.verdict = None);
+        let is_full = |group: &Group| {
+            snapshot.instances.iter().filter(|i| i.group == group.name).count() >= group.desired
+        };
+        let latest = deployments
+            .iter()
+            .filter(|d| d.job_version == self.job.spec.version)
+            .max_by_key(|d| d.create_index);
+        snapshot.phase = match latest.filter(|deployment| deployment.status == "failed") {
+            _ if snapshot.groups.iter().all(is_full) && !snapshot.old.iter().any(Instance::is_live) => {
+                Phase::Succeeded
+            }
+            Some(failed) => Phase::Failed(format!("Nomad says: {}", failed.status_description)),
+            None => Phase::Running,
+        };
+    }
+
+    fn phase(&self, deployments: &[Deployment]) -> Phase {
+        let Some(ours) = deployments.iter().find(|d| d.id == self.deployment.id) else {
+            return Phase::Superseded("the job was purged".into());
+        };
+        let newer =
+            deployments.iter().filter(|d| d.create_index > ours.create_index).min_by_key(|d| d.create_index);
+        match (ours.status.as_str(), newer) {
+            ("successful", _) => Phase::Succeeded,
+            ("failed", _) => Phase::Failed(format!("Nomad says: {}", ours.status_description)),
+            (_, Some(newer)) => Phase::Superseded(format!(
+                "deployment {} of version {} has replaced it",
+                newer.short_id(),
+                newer.job_version
+            )),
+            ("cancelled", None) => Phase::Superseded(format!("Nomad says: {}", ours.status_description)),
+            ("paused", None) => Phase::Paused,
+            _ => Phase::Running,
+        }
+    }
+
+    fn group(
+        &self,
+        group: &spec::Group,
+        deployment: &Deployment,
+        evaluations: &[Evaluation],
+        instances: &[Instance],
+    ) -> Option<Group> {
+        let state = deployment.task_groups.get(&group.name)?;
+        let mut update = group.update.clone();
+        let original = self.borrowed.as_ref().and_then(|borrowed| borrowed.0.get(&group.name));
+        original.inspect(|original| original.restore(&mut update));
+        let placed = instances.iter().filter(|i| i.group == group.name && i.is_live()).count();
+        let expires = state
+            .require_progress_by
+            .as_deref()
+            .filter(|time| is_set(Some(time)) && !self.job.spec.looks_borrowed());
+        Some(Group {
+            name: group.name.clone(),
+            desired: state.desired_total,
+            batch_size: update.max_parallel,
+            canaries: state.desired_canaries,
+            promoted: state.promoted,
+            // The server promotes a job that we did not borrow.
+            auto_promote: update.auto_promote && original.is_some(),
+            auto_revert: update.auto_revert,
+            timing: update.timing(),
+            unplaced: unplaced(evaluations, deployment.create_index, &group.name)
+                .filter(|_| placed < state.desired_total.max(state.desired_canaries)),
+            expires: expires
+                .and_then(|time| time.parse().ok())
+                .map(|time: jiff::Timestamp| format!("{time:.0}")),
+        })
+    }
+
+    fn instance(
+        &self,
+        allocation: &Allocation,
+        known: &Known,
+        registry: Option<&Sight<Vec<Entry>>>,
+    ) -> Sight<Instance> {
+        let id = InstanceId(allocation.id.clone());
+        let job = known.versions.get(&allocation.job_version);
+        // Going on without the group would mean expecting nothing of the allocation.
+        let (job, group) =
+            job.and_then(|job| Some((job, job.group(&allocation.task_group)?))).ok_or_else(|| {
+                Blind(format!(
+                    "Nomad has no group \"{}\" in the job of allocation {id}",
+                    allocation.task_group
+                ))
+            })?;
+        let in_place =
+            job.version == self.job.spec.version && allocation.create_index < self.deployment.create_index;
+        let earlier: Vec<&Spec> =
+            known.versions.values().filter(|old| in_place && old.version < job.version).collect();
+        let place = Place { allocation: Some(allocation), node: known.nodes.get(&allocation.node_id) };
+        let run = allocation.run(group);
+        Ok(Instance {
+            id,
+            group: allocation.task_group.clone(),
+            number: allocation.index(),
+            slot: self.slot(allocation),
+            node: allocation.node_name.clone(),
+            incarnation: allocation.incarnation(),
+            last_restart: allocation.last_restart().filter(|_| !matches!(run, Run::Crashed(_))),
+            run,
+            verdict: allocation
+                .deployment_status
+                .healthy
+                .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
+            canary: allocation.deployment_status.canary,
+            displaces_old: false,
+            services: Expectation { job, group, place, earlier: &earlier, registry }.services(),
+        })
+    }
+
+    /// Every allocation of a system job's group has the same name.
+    fn slot(&self, allocation: &Allocation) -> String {
+        match self.job.spec.kind() {
+            "system" => format!("{} {}", allocation.name, allocation.node_id),
+            _ => allocation.name.clone(),
+        }
+    }
+
+    /// Reads the nodes and job versions that these allocations are the first to mention.
+    async fn learn(&self, known: &mut Known, allocations: &[&Allocation]) -> Sight<()> {
+        for allocation in allocations {
+            if !known.versions.contains_key(&allocation.job_version) {
+                // Nomad keeps only the last few versions, but each allocation keeps its own.
+                let mut whole: Value =
+                    self.nomad.http.read(self.nomad.get(&["allocation", &allocation.id])).await?;
+                let job = Job::new(whole["Job"].take()).map_err(Blind)?;
+                known.versions.insert(job.spec.version, job.spec);
+            }
+        }
+        let new: BTreeSet<String> = allocations
+            .iter()
+            .map(|a| &a.node_id)
+            .filter(|id| !known.nodes.contains_key(*id))
+            .cloned()
+            .collect();
+        let reads = stream::iter(new).map(|id| async move {
+            let node: Option<Node> = self.nomad.http.find(self.nomad.get(&["node", &id])).await?;
+            Ok::<(String, Node), HttpError>((id, node.unwrap_or_default()))
+        });
+        known
+            .nodes
+            .extend(reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Node)>>().await?);
+        Ok(())
+    }
+
+    async fn registries(&self, allocations: &[&Allocation]) -> BTreeMap<String, Sight<Vec<Entry>>> {
+        let mut reads = Vec::new();
+        for allocation in allocations.iter().filter(|a| a.is_wanted() && a.client_status == "running") {
+            if let Some(group) =
+                self.job.spec.group(&allocation.task_group).filter(|group| uses_registry(group))
+            {
+                reads.push(async {
+                    (
+                        allocation.id.clone(),
+                        self.nomad.registered(allocation, group).await.map_err(Blind::from),
+                    )
+                });
+            }
+        }
+        stream::iter(reads).buffer_unordered(CONCURRENT_READS).collect().await
+    }
+}
+
+fn uses_registry(group: &spec::Group) -> bool {
+    group.lasting_services().any(|(_, service)| !service.is_in_consul())
+}

@@ -1,0 +1,43 @@
+//! Why the scheduler found no node.
+
+use super::wire::{Evaluation, Metrics};
+
+/// Goes by the scheduler's latest attempt since the deployment was created.
+pub fn unplaced(evaluations: &[Evaluation], since: u64, group: &str) -> Option<String> {
+    let tried =
+        |e: &&Evaluation| e.status == "complete" || e.status == "blocked" && !e.failed_groups.is_empty();
+    let latest = evaluations
+        .iter()
+        .filter(|e| e.modify_index >= since)
+        .filter(tried)
+        .max_by_key(|e| e.modify_index)?;
+    latest.failed_groups.get(group).map(Metrics::explain)
+}
+
+impl Metrics {
+    pub fn explain(&self) -> String {
+        let nodes = |count: &u64| if *count == 1 { "1 node".into() } else { format!("{count} nodes") };
+        let mut causes: Vec<String> = Vec::new();
+        causes.extend(
+            self.constraint_filtered
+                .iter()
+                .map(|(rule, n)| format!("constraint \"{rule}\" excludes {}", nodes(n))),
+        );
+        causes.extend(
+            self.dimension_exhausted.iter().map(|(what, n)| format!("{what} is exhausted on {}", nodes(n))),
+        );
+        causes.extend(self.quota_exhausted.iter().map(|quota| format!("a quota is used up: {quota}")));
+        if causes.is_empty() {
+            causes.extend(
+                self.class_filtered
+                    .iter()
+                    .map(|(class, n)| format!("class \"{class}\" excludes {}", nodes(n))),
+            );
+        }
+        match (causes.is_empty(), self.nodes_evaluated) {
+            (true, 0) => "no node is eligible in its datacenters and node pool".into(),
+            (true, _) => "no node fits".into(),
+            (false, _) => causes.join("; "),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What a submission would do, without the values that came from outside the file.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{JobFile, Prepared, expect::Expectation, spec::Group};
+use crate::{
+    gate::{Policy, Source},
+    secrets::HIDDEN,
+};
+
+#[derive(Serialize)]
+pub struct Preview {
+    pub target: String,
+    /// For `--check-index`. 0 for a new job.
+    pub modify_index: u64,
+    pub changes: Vec<Change>,
+    pub groups: Vec<GroupPreview>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub field: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct GroupPreview {
+    pub name: String,
+    pub canaries: usize,
+    /// How many allocations each release approves, canaries first.
+    pub batches: Vec<usize>,
+    pub soak_seconds: f64,
+    pub services: Vec<ServicePreview>,
+}
+
+#[derive(Serialize)]
+pub struct ServicePreview {
+    /// A `*` stands for a part that is known only once the allocation runs.
+    pub name: String,
+    pub registry: &'static str,
+    pub checks: Vec<String>,
+}
+
+impl Prepared {
+    pub fn preview(&self, file: &JobFile, policy: &Policy) -> Preview {
+        let mut changes = Vec::new();
+        if self.own_diff["Type"] == "Edited" {
+            list_changes(&self.own_diff, "", file, &mut changes);
+        }
+        Preview {
+            target: self.own.spec.id.clone(),
+            modify_index: self.plan.job_modify_index,
+            changes,
+            groups: self.own.spec.active_groups().map(|group| self.group_preview(group, policy)).collect(),
+        }
+    }
+
+    /// The names that output cannot do without, even if a variable supplied them.
+    pub fn public_names(&self) -> Vec<String> {
+        let job = &self.own.spec;
+        let mut names = vec![job.id.clone(), self.nomad.namespace().into()];
+        for group in &job.task_groups {
+            names.push(group.name.clone());
+            names.extend(group.tasks.iter().map(|task| task.name.clone()));
+            names.extend(group.lasting_services().map(|(_, service)| service.name.clone()));
+        }
+        names
+    }
+
+    fn group_preview(&self, group: &Group, policy: &Policy) -> GroupPreview {
+        let (changes, services) =
+            (self.changes(group), Expectation::in_advance(&self.own.spec, group).services());
+        let first = changes.canary + changes.place + changes.in_place_update + changes.destructive_update;
+        let (mut batches, mut left) = (vec![first], changes.ignore.saturating_sub(changes.canary));
+        while left > 0 && first > 0 {
+            batches.push(left.min(group.update.max_parallel));
+            left = left.saturating_sub(group.update.max_parallel);
+        }
+        batches.retain(|size| *size > 0);
+        let previews = services.iter().map(|service| ServicePreview {
+            name: service.name.to_string(),
+            registry: if matches!(service.source, Source::Catalog(_)) { "consul" } else { "nomad" },
+            checks: service.checks.iter().map(|check| check.name.to_string()).collect(),
+        });
+        GroupPreview {
+            name: group.name.clone(),
+            canaries: changes.canary,
+            batches,
+            soak_seconds: policy.soak(group.update.timing(), &services).as_secs_f64(),
+            services: previews.collect(),
+        }
+    }
+}
+
+fn list_changes(diff: &Value, path: &str, file: &JobFile, changes: &mut Vec<Change>) {
+    let changed =
+        |key: &str| diff[key].as_array().into_iter().flatten().filter(|item| item["Type"] != "None");
+    let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
+    for field in changed("Fields") {
+        let (old, new) = (text(field, "Old"), text(field, "New"));
+        // The old value came by the same route as the new one. Of a removed one nothing is known.
+        let is_shown = !new.is_empty() && file.may_show(&new);
+        let show = |value: String| (!value.is_empty()).then(|| if is_shown { value } else { HIDDEN.into() });
+        changes.push(Change {
+            field: format!("{path}{}", text(field, "Name")),
+            old: show(old),
+            new: show(new),
+        });
+    }
+    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(changed) {
+        list_changes(item, &format!("{path}{}.", text(item, "Name")), file, changes);
+    }
+}
+
+impl JobFile {
+    /// A function can turn a value into anything, so text is safe only if the file spells it out. Nomad
+    /// writes durations and defaults as numbers.
+    fn may_show(&self, value: &str) -> bool {
+        let is_ours = |given: &String| given == value || given.len() > 3 && value.contains(given);
+        let is_spelled_out =
+            self.source.contains(value) || value.parse::<u64>().is_ok() || value.parse::<bool>().is_ok();
+        self.values.is_empty() || is_spelled_out && !self.values.iter().any(is_ours)
+    }
+}

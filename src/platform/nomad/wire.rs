@@ -1,0 +1,222 @@
+//! Nomad's JSON, as far as we read it. Jobs are in `spec`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::http::or_default;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Deployment {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub job_version: u64,
+    pub status: String,
+    pub status_description: String,
+    #[serde(deserialize_with = "or_default")]
+    pub task_groups: BTreeMap<String, DeploymentGroup>,
+    pub create_index: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct DeploymentGroup {
+    pub promoted: bool,
+    pub desired_canaries: usize,
+    pub desired_total: usize,
+    pub require_progress_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Allocation {
+    #[serde(rename = "ID")]
+    pub id: String,
+    /// `JOB.GROUP[INDEX]`.
+    pub name: String,
+    #[serde(rename = "NodeID")]
+    pub node_id: String,
+    pub node_name: String,
+    pub job_version: u64,
+    pub task_group: String,
+    pub desired_status: String,
+    pub desired_description: String,
+    pub client_status: String,
+    pub client_description: String,
+    #[serde(deserialize_with = "or_default")]
+    pub task_states: BTreeMap<String, TaskState>,
+    #[serde(deserialize_with = "or_default")]
+    pub deployment_status: Health,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Health {
+    pub healthy: Option<bool>,
+    pub canary: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TaskState {
+    pub state: String,
+    pub failed: bool,
+    pub restarts: u64,
+    pub started_at: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub events: Vec<TaskEvent>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TaskEvent {
+    #[serde(rename = "Type")]
+    pub kind: String,
+    pub display_message: String,
+    pub fails_task: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Evaluation {
+    pub status: String,
+    /// Set on one that is scheduled for later.
+    pub wait_until: Option<String>,
+    #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
+    pub failed_groups: BTreeMap<String, Metrics>,
+    pub modify_index: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Metrics {
+    pub nodes_evaluated: u64,
+    #[serde(deserialize_with = "or_default")]
+    pub class_filtered: BTreeMap<String, u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub constraint_filtered: BTreeMap<String, u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub dimension_exhausted: BTreeMap<String, u64>,
+    #[serde(deserialize_with = "or_default")]
+    pub quota_exhausted: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Node {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    pub datacenter: String,
+    pub node_class: String,
+    pub node_pool: String,
+    #[serde(deserialize_with = "or_default")]
+    pub attributes: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub meta: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Members {
+    #[serde(default)]
+    pub server_region: String,
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Member {
+    pub status: String,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Plan {
+    /// Of the job that the plan was compared with, or 0.
+    pub job_modify_index: u64,
+    pub diff: Value,
+    #[serde(default, deserialize_with = "or_default")]
+    pub annotations: Annotations,
+    #[serde(default, rename = "FailedTGAllocs", deserialize_with = "or_default")]
+    pub failed_groups: BTreeMap<String, Metrics>,
+    #[serde(default)]
+    pub warnings: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "DesiredTGUpdates", default, deserialize_with = "or_default")]
+    pub groups: BTreeMap<String, Changes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Changes {
+    pub place: usize,
+    pub stop: usize,
+    pub ignore: usize,
+    pub in_place_update: usize,
+    pub destructive_update: usize,
+    pub canary: usize,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Versions {
+    pub versions: Vec<Value>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Registration {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub service_name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct CheckResult {
+    pub status: String,
+    pub output: String,
+    pub task: String,
+    pub service: String,
+    pub check: String,
+}
+
+impl Deployment {
+    pub fn is_active(&self) -> bool {
+        !matches!(self.status.as_str(), "successful" | "failed" | "cancelled")
+    }
+
+    pub fn short_id(&self) -> &str {
+        self.id.get(..8).unwrap_or(&self.id)
+    }
+}
+
+impl Evaluation {
+    pub fn is_due(&self) -> bool {
+        self.status == "pending" && !is_set(self.wait_until.as_deref())
+    }
+}
+
+impl Plan {
+    /// Nomad's diff skips a few fields, but a change to any of them updates allocations in place.
+    pub fn changes_nothing(&self) -> bool {
+        self.diff["Type"] == "None"
+            && self.annotations.groups.values().all(|group| group.in_place_update == 0)
+    }
+}
+
+/// Go writes an unset time as year 1.
+pub fn is_set(time: Option<&str>) -> bool {
+    time.is_some_and(|time| !time.starts_with("0001-"))
+}

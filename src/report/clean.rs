@@ -1,0 +1,23 @@
+//! Makes text from jobs, checks and logs safe to show.
+
+use crate::secrets::Secrets;
+
+/// One line, without control sequences or anything that reorders text.
+pub fn plain(text: &str) -> String {
+    let stripped = anstream::adapter::strip_str(text).to_string();
+    let reorders =
+        |c: char| matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let spaced = stripped.chars().map(|c| if c.is_ascii_whitespace() { ' ' } else { c });
+    spaced.filter(|c| !c.is_control() && !reorders(*c)).collect()
+}
+
+/// For text that may quote a secret. It is hidden twice, since a control sequence can split one.
+pub fn prose(text: &str, secrets: &Secrets) -> String {
+    secrets.hide(&plain(&secrets.hide(text)))
+}
+
+#[test]
+fn control_sequences_are_removed() {
+    let hostile = "a\x1b[2J\x1b[31mb\x1b]0;title\x07c\r\n::error::d\u{9b}\u{202e}e\x08";
+    assert_eq!(plain(hostile), "abc  ::error::de");
+}

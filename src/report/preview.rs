@@ -1,0 +1,35 @@
+//! The lines of `--dry-run`.
+
+use std::time::Duration;
+
+use crate::{gate::span, platform::nomad::Preview};
+
+pub fn lines(preview: &Preview) -> Vec<String> {
+    let mut lines = vec![match preview.modify_index {
+        0 => format!("{} is a new job", preview.target),
+        index => format!("{} has modify index {index}", preview.target),
+    }];
+    lines.extend(preview.changes.iter().map(|change| match (&change.old, &change.new) {
+        (Some(old), Some(new)) => format!("  ~ {}: {old} => {new}", change.field),
+        (None, new) => format!("  + {}: {}", change.field, new.as_deref().unwrap_or_default()),
+        (Some(old), None) => format!("  - {}: {old}", change.field),
+    }));
+    for group in &preview.groups {
+        let mut sizes: Vec<String> = group.batches.iter().map(usize::to_string).collect();
+        if let Some(first) = sizes.first_mut().filter(|_| group.canaries > 0) {
+            *first += " (canaries)";
+        }
+        let batches =
+            if sizes.is_empty() { "no batches".into() } else { format!("batches of {}", sizes.join(", ")) };
+        lines.push(format!(
+            "group {}: {batches}; soak {}",
+            group.name,
+            span(Duration::from_secs_f64(group.soak_seconds))
+        ));
+        for service in &group.services {
+            lines.push(format!("  awaits service \"{}\" in {}", service.name, service.registry));
+            lines.extend(service.checks.iter().map(|check| format!("    and its check \"{check}\"")));
+        }
+    }
+    lines
+}

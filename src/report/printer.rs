@@ -1,0 +1,183 @@
+//! Decides which view of an event goes where: results to stdout, logs to stderr.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, IsTerminal, Write},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Finding,
+    changes::Chapter,
+    clean::{plain, prose},
+    json, markdown, preview,
+    screen::Screen,
+    text::{self, Line},
+};
+use crate::{
+    platform::nomad::Preview,
+    rollout::{Event, Summary},
+    secrets::Secrets,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Redrawn on a terminal, and one line for each change elsewhere
+    Text,
+    /// One line for each change, on a terminal too
+    Plain,
+    /// One JSON object a line
+    Json,
+}
+
+pub struct Printer {
+    format: Format,
+    secrets: Secrets,
+    start: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    chapters: Vec<Chapter>,
+    /// Present when the rollout is redrawn in place.
+    screen: Option<Screen>,
+    /// Warnings and logs, kept for the report.
+    remarks: Vec<String>,
+    report: Option<File>,
+}
+
+impl Printer {
+    pub fn new(format: Format, secrets: Secrets, no_color: bool) -> Self {
+        let is_terminal = io::stdout().is_terminal() && env::var("TERM").is_ok_and(|term| term != "dumb");
+        if no_color || env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        let screen = (format == Format::Text && is_terminal).then(Screen::default);
+        Self {
+            format,
+            secrets,
+            start: Instant::now(),
+            state: Mutex::new(State { screen, ..State::default() }),
+        }
+    }
+
+    /// `finish` will write the Markdown summary there.
+    pub fn report_to(&self, file: File) {
+        self.state().report = Some(file);
+    }
+
+    pub fn event(&self, event: Event) {
+        let mut state = self.state();
+        let lines = text::event(&event, &self.secrets);
+        let logs =
+            lines.iter().filter_map(|line| if let Line::Log(log) = line { Some(plain(log)) } else { None });
+        state.remarks.extend(logs);
+        if let Event::Started { title, is_revert } = &event {
+            state.screen.iter_mut().for_each(Screen::keep);
+            state.chapters.push(Chapter::new(title.clone(), *is_revert));
+        }
+        match event {
+            Event::Progress(view) => {
+                let State { chapters, screen, .. } = &mut *state;
+                let Some(chapter) = chapters.last_mut() else { return };
+                let changes = chapter.advance(view, self.start.elapsed());
+                match (screen, self.format) {
+                    (Some(screen), _) => print_raw(screen.draw(chapter, &self.secrets).as_bytes()),
+                    (None, Format::Json) => {
+                        changes.iter().for_each(|change| self.json(json::change(change, &self.secrets)))
+                    }
+                    (None, _) => changes
+                        .iter()
+                        .for_each(|change| self.timed(&text::change(chapter, change, &self.secrets))),
+                }
+            }
+            _ if self.format == Format::Json => {
+                json::event(&event, &self.secrets).into_iter().for_each(|value| self.json(value))
+            }
+            // The block shows it.
+            Event::Released(_) if state.screen.is_some() => {}
+            _ => self.above_screen(&mut state, lines),
+        }
+    }
+
+    pub fn preview(&self, preview: &Preview) {
+        match self.format {
+            Format::Json => self.json(json::with(json!(preview), json!({"event": "plan"}))),
+            _ => preview::lines(preview).iter().for_each(|line| result(&prose(line, &self.secrets))),
+        }
+    }
+
+    pub fn finding(&self, finding: &Finding) {
+        match self.format {
+            Format::Json => self.json(json::with(json!(finding), json!({"event": "check"}))),
+            _ => finding.lines(&self.secrets).iter().for_each(|line| result(line)),
+        }
+    }
+
+    pub fn finish(&self, summary: &Summary) {
+        let state = self.state();
+        if let Some(mut file) = state.report.as_ref() {
+            let page = markdown::report(summary, &state.chapters, &state.remarks, &self.secrets);
+            if let Err(error) = file.write_all(page.as_bytes()) {
+                log(&format!("warning: cannot write the report: {error}"));
+            }
+        }
+        for line in text::summary(summary, &self.secrets) {
+            match line {
+                Line::Result(_) if self.format == Format::Json => {}
+                Line::Result(line) => result(&line),
+                Line::Log(line) => log(&line),
+            }
+        }
+        if self.format == Format::Json {
+            self.json(json::finished(summary, &state.chapters, &self.secrets));
+        }
+    }
+
+    fn above_screen(&self, state: &mut State, lines: Vec<Line>) {
+        let State { chapters, screen, .. } = state;
+        screen.iter_mut().for_each(|screen| print_raw(screen.erase().as_bytes()));
+        for line in lines {
+            match line {
+                Line::Result(line) if screen.is_some() => result(&line),
+                Line::Result(line) => self.timed(&line),
+                Line::Log(line) => log(&line),
+            }
+        }
+        if let (Some(screen), Some(chapter)) = (screen, chapters.last()) {
+            print_raw(screen.draw(chapter, &self.secrets).as_bytes());
+        }
+    }
+
+    fn timed(&self, line: &str) {
+        result(&format!("{:6.1}s  {line}", self.start.elapsed().as_secs_f64()));
+    }
+
+    fn json(&self, event: Value) {
+        result(&json::with(event, json!({"time": format!("{:.3}", jiff::Timestamp::now())})).to_string());
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A closed pipe must not stop a rollout halfway, so errors are dropped.
+pub fn print_raw(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
+}
+
+fn result(line: &str) {
+    print_raw(format!("{line}\n").as_bytes());
+}
+
+fn log(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,67 @@
+//! A block of lines at the bottom of a terminal, redrawn in place.
+
+use console::{Term, measure_text_width, style};
+
+use super::{changes::Chapter, clean::prose, lines};
+use crate::{gate::State, secrets::Secrets};
+
+#[derive(Default)]
+pub struct Screen {
+    drawn: Vec<String>,
+}
+
+impl Screen {
+    /// The text that replaces the block with this rollout's state.
+    pub fn draw(&mut self, chapter: &Chapter, secrets: &Secrets) -> String {
+        let mut block = block(chapter, secrets, |_| true);
+        // What has scrolled out of the window cannot be redrawn, so settled instances make way.
+        let height = usize::from(Term::stdout().size().0).saturating_sub(1);
+        if rows(&block) > height {
+            block = self::block(chapter, secrets, |state| !matches!(state, State::Approved | State::Gone));
+        }
+        while rows(&block) > height && block.pop().is_some() {}
+        if block == self.drawn {
+            return String::new();
+        }
+        let text = self.erase() + &block.iter().map(|line| format!("{line}\n")).collect::<String>();
+        self.drawn = block;
+        text
+    }
+
+    /// The text that removes the block.
+    pub fn erase(&mut self) -> String {
+        match rows(&std::mem::take(&mut self.drawn)) {
+            0 => String::new(),
+            rows => format!("\r\x1b[{rows}A\x1b[J"),
+        }
+    }
+
+    /// Leaves the block where it is, for good.
+    pub fn keep(&mut self) {
+        self.drawn.clear();
+    }
+}
+
+fn rows(lines: &[String]) -> usize {
+    let width = usize::from(Term::stdout().size().1).max(1);
+    lines.iter().map(|line| measure_text_width(line).div_ceil(width).max(1)).sum()
+}
+
+pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(State) -> bool) -> Vec<String> {
+    let (view, mut block, mut hints) = (&chapter.view, Vec::new(), Vec::new());
+    for group in &view.groups {
+        block.push(lines::group(chapter, group));
+        for instance in view.instances.iter().filter(|i| i.group == group.name && shows(i.state)) {
+            block.push(lines::instance(chapter, instance, true, secrets));
+            hints.extend(instance.hint.iter().filter(|hint| !hints.contains(hint)).collect::<Vec<&String>>());
+        }
+        block.extend(lines::hold(group, secrets).map(|hold| format!("  {hold}")));
+    }
+    block.extend(hints.iter().map(|hint| format!("  {} {}", style("hint:").bold(), prose(hint, secrets))));
+    block.extend(
+        view.blind
+            .iter()
+            .map(|why| format!("  {} cannot see: {}", style("held:").yellow(), prose(why, secrets))),
+    );
+    block
+}

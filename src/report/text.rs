@@ -1,0 +1,81 @@
+//! Lines for people: one for each change or event, and the closing words.
+
+use console::style;
+
+use super::{
+    changes::{Change, Chapter},
+    clean::{plain, prose},
+    lines,
+};
+use crate::{
+    gate::InstanceId,
+    rollout::{Event, Summary},
+    secrets::Secrets,
+};
+
+pub enum Line {
+    Result(String),
+    /// For stderr.
+    Log(String),
+}
+
+pub fn change(chapter: &Chapter, change: &Change, secrets: &Secrets) -> String {
+    match change {
+        Change::Group(group) => {
+            lines::group(chapter, group)
+                + &lines::hold(group, secrets).map(|hold| format!("  {hold}")).unwrap_or_default()
+        }
+        Change::Instance(instance) => lines::instance(chapter, instance, false, secrets),
+        Change::Hint(hint) => format!("  hint: {}", prose(hint, secrets)),
+        Change::Sight(Some(why)) => format!("held: cannot see: {}", prose(why, secrets)),
+        Change::Sight(None) => "can see again; every soak starts over".into(),
+    }
+}
+
+pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
+    let warning = |text: &str| {
+        Line::Log(format!("{} {}", style("warning:").for_stderr().yellow().bold(), prose(text, secrets)))
+    };
+    match event {
+        Event::Started { title, .. } if title.id.is_empty() => {
+            vec![Line::Result(plain(&format!("watching {}", title.target)))]
+        }
+        Event::Started { title, is_revert } => {
+            let (what, id) = (if *is_revert { "revert" } else { "rollout" }, InstanceId(title.id.clone()));
+            vec![Line::Result(plain(&format!(
+                "gating {} version {} ({what} {id})",
+                title.target, title.version
+            )))]
+        }
+        Event::Progress(_) => Vec::new(),
+        Event::Released(batch) => vec![Line::Result(format!("released {}", list(batch)))],
+        Event::Slip(instances) => vec![warning(&slip(instances))],
+        Event::Output(instance, output) => {
+            let heading = plain(&format!("stderr of task \"{}\" in {instance} ends with:", output.source));
+            // The bar keeps a line from passing for ours, or for a command to a CI runner.
+            let quoted = output.lines.iter().map(|line| format!("  | {}", prose(line, secrets)));
+            [heading].into_iter().chain(quoted).map(Line::Log).collect()
+        }
+        Event::Note(note) => vec![Line::Result(prose(note, secrets))],
+        Event::Warning(text) => vec![warning(text)],
+    }
+}
+
+pub fn summary(summary: &Summary, secrets: &Secrets) -> Vec<Line> {
+    let (message, hint) =
+        (prose(&summary.message, secrets), summary.hint.as_ref().map(|hint| prose(hint, secrets)));
+    if summary.outcome.exit_code() == 0 {
+        return [Some(message), hint].into_iter().flatten().map(Line::Result).collect();
+    }
+    let error = format!("{} {message}", style("error:").for_stderr().red().bold());
+    let hint = hint.map(|hint| format!("{} {hint}", style("hint:").for_stderr().bold()));
+    [Some(error), hint].into_iter().flatten().map(Line::Log).collect()
+}
+
+pub fn slip(instances: &[InstanceId]) -> String {
+    format!("slip: the platform started {} without a verdict; gating what is there", list(instances))
+}
+
+fn list(instances: &[InstanceId]) -> String {
+    plain(&instances.iter().map(InstanceId::short).collect::<Vec<&str>>().join(", "))
+}

@@ -1,0 +1,142 @@
+//! The settings of a rollout. Flags, variables, job meta and records all spell them the same way.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::{Error, Result},
+    gate::{Advance, Policy, Promote},
+};
+
+pub struct Setting {
+    pub name: &'static str,
+    /// `None` for a switch.
+    pub value_name: Option<&'static str>,
+    pub help: &'static str,
+    apply: fn(&mut Resolved, &str) -> Result<(), String>,
+}
+
+pub const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "allow_warning",
+        value_name: None,
+        help: "Count a check that warns as passing",
+        apply: |to, text| switch(text).map(|on| to.policy.allow_warning = on),
+    },
+    Setting {
+        name: "require_checks",
+        value_name: None,
+        help: "Refuse to submit a job that has a service without checks or a group without services",
+        apply: |to, text| switch(text).map(|on| to.require_checks = on),
+    },
+    Setting {
+        name: "min_available",
+        value_name: Some("N|N%"),
+        help: "Hold a release that could leave fewer instances of a group passing, old and new together",
+        apply: |to, text| text.parse().map(|floor| to.policy.min_available = Some(floor)),
+    },
+    Setting {
+        name: "advance",
+        value_name: Some("batch|instance"),
+        help: "Release whole batches, or each instance as soon as it is ready [default: batch]",
+        apply: |to, text| {
+            choose(text, &[("batch", Advance::Batch), ("instance", Advance::Instance)])
+                .map(|how| to.policy.advance = how)
+        },
+    },
+    Setting {
+        name: "bake",
+        value_name: Some("DURATION"),
+        help: "Delay the last release until the whole new version has stayed good for this long",
+        apply: |to, text| duration(text).map(|time| to.policy.bake = time),
+    },
+    Setting {
+        name: "promote",
+        value_name: Some("auto|manual|wait"),
+        help: "Once the canaries are approved: promote them, exit 0, or wait for someone to promote \
+               [default: auto if the job says auto_promote, else wait]",
+        apply: |to, text| {
+            let choices = [("auto", Promote::Auto), ("manual", Promote::Manual), ("wait", Promote::Wait)];
+            choose(text, &choices).map(|how| to.policy.promote = Some(how))
+        },
+    },
+    Setting {
+        name: "log_lines",
+        value_name: Some("N"),
+        help: "How many lines of a failed task's stderr to show, 0 for none [default: 10]",
+        apply: |to, text| count(text).map(|lines| to.log_lines = lines),
+    },
+];
+
+/// Values by name, as they were written.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings(pub BTreeMap<String, String>);
+
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub policy: Policy,
+    pub require_checks: bool,
+    pub log_lines: usize,
+}
+
+impl Default for Resolved {
+    fn default() -> Self {
+        Self { policy: Policy::default(), require_checks: false, log_lines: 10 }
+    }
+}
+
+impl Setting {
+    pub fn check(&self, text: &str) -> Result<(), String> {
+        (self.apply)(&mut Resolved::default(), text)
+    }
+}
+
+impl Settings {
+    /// These settings, and those of `weaker` that these leave open.
+    pub fn over(&self, weaker: Self) -> Self {
+        Self(weaker.0.into_iter().chain(self.0.clone()).collect())
+    }
+
+    /// Flags are checked as they are parsed, so an error here is the job's.
+    pub fn resolve(&self) -> Result<Resolved> {
+        let mut resolved = Resolved::default();
+        for (name, text) in &self.0 {
+            let setting = SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
+                let names: Vec<&str> = SETTINGS.iter().map(|setting| setting.name).collect();
+                Error::usage(format!("the job sets sluicegate_{name}, which is not a setting"))
+                    .hint(format!("the settings are {}", names.join(", ")))
+            })?;
+            (setting.apply)(&mut resolved, text.trim()).map_err(|expected| {
+                Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}"))
+                    .hint(format!("correct it, or override it with --{}", name.replace('_', "-")))
+            })?;
+        }
+        Ok(resolved)
+    }
+
+    pub fn parse_duration(text: &str) -> Result<Duration, String> {
+        duration(text)
+    }
+}
+
+fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    choice.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names.join(", ")))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    choose(text, &[("true", true), ("false", false), ("1", true), ("0", false)])
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|_| "expected a whole number".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    // Beyond this, adding it to a clock or handing it to Nomad could overflow.
+    let is_sane = |time: &Duration| time.as_secs() <= 365 * 24 * 3600;
+    let time = humantime::parse_duration(text).ok().filter(is_sane);
+    time.ok_or_else(|| "expected a duration with its unit, such as 30s or 1m30s, of at most a year".into())
+}

@@ -1,0 +1,143 @@
+//! The flags, commands and machine-readable output that pipelines use.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn detach_leaves_the_rollout_held_for_gate() {
+    let case = Case::shared();
+    case.run(&case.job(1).count(1))
+        .args(&["-detach=true", "-verbose=false"])
+        .exits(0)
+        .said("still held")
+        .said("sluicegate gate");
+    assert_eq!((case.approved(), case.stored_update("HealthCheck")), (0, json!("manual")));
+    case.command("gate").exits(0);
+    assert_eq!(case.stored_update("HealthCheck"), "checks");
+}
+
+#[test]
+fn a_timeout_exits_4_and_leaves_the_rollout_held() {
+    let case = Case::shared();
+    case.run(&case.job(1).count(1).sick()).args(&["--detach"]).exits(0);
+    case.run(&case.job(1).count(1).sick()).args(&["--timeout", "5s"]).exits(4).said("timed out after 5s");
+    assert_eq!(case.deployment()["Status"], "running");
+}
+
+#[test]
+fn wait_changes_nothing_and_ends_once_every_allocation_is_good() {
+    let case = Case::shared();
+    case.submit(&case.job(1).count(2).sick().update("HealthCheck", "manual"));
+    let mut wait = case.command("wait").start();
+    case.nth(1).answer(200);
+    case.nth(2);
+    case.stays_held(wait.says("ready"), 0, 2);
+    case.command("wait").args(&["--timeout", "2s"]).exits(4).said("nothing was changed");
+    case.nth(2).answer(200);
+    wait.exits(0).said("every instance");
+    assert_eq!((case.approved(), case.version()), (0, 0));
+}
+
+#[test]
+fn wait_is_not_fooled_by_a_deployment_that_nomad_called_successful() {
+    let case = Case::shared();
+    case.submit(&case.job(1).count(1).sick().update("HealthCheck", "task_states").deadline(8));
+    eventually("success", || case.stored()["Stable"] == true);
+    case.command("wait").exits(1).said("is not healthy").said("503");
+    case.lab.nomad.delete(&format!("/v1/job/{}", case.name)).unwrap();
+    case.command("wait").exits(64).said("is stopped");
+}
+
+#[test]
+fn check_index_and_preserve_counts_work_as_in_nomad() {
+    let case = Case::shared();
+    case.run(&case.job(1).count(2)).args(&["-check-index", "0"]).exits(0);
+    let index = case.stored()["JobModifyIndex"].to_string();
+    case.run(&case.job(2))
+        .args(&["-check-index", "0"])
+        .exits(3)
+        .said(&format!("modify index {index}, not 0"));
+    case.run(&case.job(2).count(1)).args(&["--check-index", &index, "-preserve-counts"]).exits(0);
+    assert_eq!(case.stored()["TaskGroups"][0]["Count"], 2);
+}
+
+#[test]
+fn the_namespace_and_region_come_from_the_file_a_flag_or_a_variable() {
+    let case = Case::shared();
+    let namespace = case.name.as_str();
+    case.lab.nomad.put("/v1/namespace", json!({"Name": namespace})).unwrap();
+    let job = case.job(1).count(1);
+    let resume = format!("sluicegate gate {namespace} --namespace {namespace} --region global");
+    case.run(&job).args(&["-namespace", namespace, "-region=global", "--detach"]).exits(0).said(&resume);
+    assert!(!case.exists(), "not in the default namespace");
+    case.command("gate").env("NOMAD_NAMESPACE", namespace).exits(0).said("is rolled out");
+    case.run(&job.clone().set("Namespace", namespace))
+        .env("NOMAD_NAMESPACE", "other")
+        .exits(0)
+        .said("no change");
+    case.run(&job).args(&["--region", "mars"]).exits(69).said("No path to region").said("--region");
+    case.run(&job).args(&["--namespace", "absent"]).exits(64).said("absent");
+    case.lab.nomad.delete(&format!("/v1/job/{namespace}?namespace={namespace}&purge=true")).unwrap();
+}
+
+#[test]
+fn json_output_follows_its_schema_and_ends_with_the_outcome() {
+    let case = Case::shared();
+    let json = |job: &Job, code| case.run(job).args(&["--output", "json"]).exits(code);
+    let job = |version| case.job(version).count(1).update("AutoRevert", true);
+    let succeeded = json(&job(1), 0);
+    let id = case.nth(1).id;
+    let (reverted, invalid) = (json(&job(2).crashing(), 1), json(&job(2).set("Type", "batch"), 64));
+    let plan = case.run(&job(3)).env("SLUICEGATE_OUTPUT", "json").args(&["--dry-run"]).exits(0);
+    let doctor = case.sluicegate(&["doctor", "--output=json"]).exits(0);
+
+    let schema: Value = serde_json::from_str(include_str!("../../docs/events.schema.json")).unwrap();
+    let schema = jsonschema::validator_for(&schema).unwrap();
+    assert!(!schema.is_valid(&json!({"event": "finished", "time": "now"})));
+    for ended in [&succeeded, &reverted, &invalid, &plan, &doctor] {
+        let events: Vec<Value> =
+            ended.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        events.iter().for_each(|event| assert!(schema.is_valid(event), "{event}"));
+        assert_eq!(
+            [&events.last().unwrap()["event"], &events.last().unwrap()["exit_code"]],
+            [&json!("finished"), &json!(ended.code)]
+        );
+    }
+    let last = |ended: &Ended| ended.events("finished").remove(0);
+    let instance = last(&succeeded)["instances"][0].clone();
+    assert_eq!(
+        ["id", "number", "node", "state"].map(|key| instance[key].clone()),
+        [json!(id), json!(0), json!("node-a"), json!("approved")]
+    );
+    assert_eq!(
+        [&succeeded, &reverted, &invalid].map(|ended| last(ended)["outcome"].clone()),
+        ["succeeded", "reverted", "invalid"]
+    );
+    assert!(last(&reverted)["instances"][0]["error"].as_str().unwrap().contains("Exit Code: 3"));
+    assert_eq!(last(&reverted)["revert"]["instances"][0]["state"], "approved");
+}
+
+#[test]
+fn the_report_has_a_timeline_and_keeps_outside_text_as_text() {
+    let case = Case::shared();
+    let hostile = "<img src=x> | [a](b) ` @all";
+    let job = case.job(1).count(1).sick().check("Name", hostile);
+    case.run(&job).args(&["--report", "absent/report.md"]).exits(64).said("cannot write the report");
+    assert!(!case.exists());
+
+    case.write("report.md", "An earlier step.\n");
+    let mut run = case.run(&job).args(&["--report", "report.md"]).start();
+    run.says("failing");
+    case.nth(1).answer(200);
+    run.exits(0);
+    let report = fs::read_to_string(case.path("report.md")).unwrap();
+    assert!(report.starts_with("An earlier step.\n## sluicegate: succeeded\n"), "{report}");
+    let rows: Vec<Vec<&str>> =
+        report.lines().filter(|line| line.starts_with("| ")).map(|row| row.split('|').collect()).collect();
+    assert!(rows.iter().all(|cells| cells.len() == 8), "{report}");
+    let mut states: Vec<&str> = rows.iter().map(|cells| cells[5].trim()).collect();
+    states.dedup();
+    assert!(states.ends_with(&["failing", "soaking", "ready", "approved"]), "{report}");
+    assert!(report.contains("`` check \"<img src=x> ¦ [a](b) ` @all\" of"), "{report}");
+}

@@ -1,0 +1,86 @@
+//! Running the same file again goes by how its rollout ended.
+
+use crate::support::*;
+
+#[test]
+fn after_a_success_there_is_no_change_even_with_no_deployment_on_record() {
+    let case = Case::alone();
+    let job = case.job(1).count(1);
+    case.deploy(&job);
+    case.deploy(&job).said("no change");
+    eventually("the hand-back", || case.stored()["Stable"] == true);
+    case.deploy(&job).said("no change");
+    forget_deployments(&case);
+    case.deploy(&job).said("no change");
+    assert_eq!(case.version(), 1);
+
+    let broken = case.job(2).count(1).sick().deadline(3);
+    case.run(&broken).exits(1);
+    // Nomad keeps a deployment while its allocations are around, so a relay forgets it instead.
+    let nomad = case.lab.nomad.address.clone();
+    let forgetful = Relay::start(move |request| match request.target.contains("/deployments") {
+        true => Some(Reply::new(200, "[]")),
+        false => request.forward(&nomad),
+    })
+    .unwrap();
+    case.run(&broken).env("NOMAD_ADDR", &forgetful.address).exits(1).said("never became stable");
+}
+
+fn forget_deployments(case: &Case) {
+    eventually("Nomad to collect the deployments", || {
+        let allocation = case.nth(1);
+        if allocation.stub["DeploymentStatus"]["Healthy"] == true {
+            // The replacement belongs to no deployment.
+            case.lab.nomad.put(&format!("/v1/allocation/{}/stop", allocation.id), json!({})).unwrap();
+        }
+        case.lab.nomad.put("/v1/system/gc", json!({})).unwrap();
+        case.deployment().is_null()
+    });
+}
+
+#[test]
+fn after_a_failure_it_fails_again_until_it_is_redeployed() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).sick().deadline(8);
+    case.run(&job).exits(1);
+    case.run(&job).exits(1).said("which failed").said("--redeploy");
+    assert_eq!(case.version(), 0);
+
+    case.nth(1).answer(200);
+    case.run(&job).args(&["--redeploy"]).exits(0).said("is rolled out");
+    case.deploy(&job).said("no change");
+}
+
+#[test]
+fn after_being_killed_it_resumes() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).sick();
+    case.run(&job).start().says("failing").kill();
+    let mut again = case.run(&job).start();
+    again.says("resuming").says("failing");
+    assert_eq!(case.version(), 0);
+    case.nth(1).answer(200);
+    again.exits(0);
+    assert_eq!(case.stored_update("HealthCheck"), "checks");
+}
+
+#[test]
+fn after_being_killed_just_before_the_hand_back_it_hands_back() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).sick();
+    case.run(&job).start().says("failing").kill();
+    case.steer("allocation-health", json!({"HealthyAllocationIDs": [case.nth(1).id]}));
+    eventually("success", || case.deployment()["Status"] == "successful");
+    case.deploy(&job).said("no change");
+    assert_eq!(case.stored_update("HealthCheck"), "checks");
+}
+
+#[test]
+fn a_job_that_nomad_is_rolling_out_ungated_is_taken_over() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).sick();
+    case.submit(&job);
+    case.nth(1);
+    case.stays_held(case.run(&job).start().says("failing"), 0, 1);
+    assert_eq!(case.stored_update("HealthCheck"), "manual");
+}

@@ -1,0 +1,271 @@
+//! Clusters with ACLs and mutual TLS, and other ways to connect.
+
+use std::{
+    fs, io,
+    net::TcpStream,
+    os::unix::net::UnixListener,
+    sync::{Arc, LazyLock},
+    thread,
+};
+
+use crate::support::*;
+
+static SECURED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start_secured().unwrap()));
+
+/// The policies that the manual tells people to use.
+fn documented(heading: &str) -> String {
+    let section = include_str!("../../docs/security.md").split_once(heading).unwrap().1;
+    section.split_once("```hcl\n").unwrap().1.split_once("```").unwrap().0.into()
+}
+
+struct Secured {
+    case: Case,
+    nomad: String,
+    consul: String,
+}
+
+impl Secured {
+    fn new() -> Self {
+        let mut secured =
+            Self { case: Case::on(SECURED.clone()), nomad: String::new(), consul: String::new() };
+        secured.nomad = secured.nomad_token(&documented("### Nomad policy"));
+        secured.consul = secured.consul_token(&documented("### Consul policy"));
+        secured
+    }
+
+    fn policy_name(&self, rules: &str) -> String {
+        format!("{}-{}", self.case.name, rules.len())
+    }
+
+    fn nomad_token(&self, rules: &str) -> String {
+        let (nomad, name) = (&self.case.lab.nomad, self.policy_name(rules));
+        nomad.put(&format!("/v1/acl/policy/{name}"), json!({"Name": name, "Rules": rules})).unwrap();
+        nomad.put("/v1/acl/token", json!({"Type": "client", "Policies": [name]})).unwrap()["SecretID"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    fn consul_token(&self, rules: &str) -> String {
+        let (consul, name) = (&self.case.lab.catalog, self.policy_name(rules));
+        consul.put("/v1/acl/policy", json!({"Name": name, "Rules": rules})).unwrap();
+        consul.put("/v1/acl/token", json!({"Policies": [{"Name": name}]})).unwrap()["SecretID"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    fn signed(&self, command: Sluicegate) -> Sluicegate {
+        command.env("NOMAD_TOKEN", &self.nomad).env("CONSUL_HTTP_TOKEN", &self.consul)
+    }
+
+    fn doctor(&self) -> Sluicegate {
+        self.signed(self.case.sluicegate(&["doctor"]))
+    }
+}
+
+#[test]
+fn the_documented_policies_are_enough_and_no_secret_is_shown_or_stored() {
+    let secured = Secured::new();
+    let case = &secured.case;
+    secured.doctor().exits(0).never_said("warn").said("ready to gate");
+    let job = |version| case.job(version).count(1).update("AutoRevert", true);
+    let first = secured.signed(case.run(&job(1))).exits(0);
+    assert_eq!(first.stderr, "");
+
+    let leaky = job(2).group("Tasks/0/Config/args", json!(["exit", "1", "cannot log in with $PASSWORD"]));
+    let flags = ["--envsubst", "--verbose", "--report", "report.md"];
+    let second = secured.signed(case.run(&leaky)).env("PASSWORD", "correct horse").args(&flags).exits(1);
+    let second = second.said("cannot log in with [hidden]").said("it was reverted").said("GET /v1/");
+    secured.signed(case.command("wait")).exits(0);
+
+    let keys = case.lab.catalog.list("/v1/kv/sluicegate/?keys").unwrap();
+    let keys: Vec<&str> =
+        keys.iter().filter_map(Value::as_str).filter(|key| key.contains(&case.name)).collect();
+    assert!(!keys.is_empty());
+    let records: String = keys
+        .iter()
+        .map(|key| case.lab.catalog.get(&format!("/v1/kv/{key}?raw")).unwrap().to_string())
+        .collect();
+    let help = secured.signed(case.sluicegate(&["run", "--help"])).exits(0);
+    let everything = [
+        first.printed(),
+        second.printed(),
+        help.printed(),
+        records,
+        fs::read_to_string(case.path("report.md")).unwrap(),
+    ];
+    for secret in [&secured.nomad, &secured.consul, "correct horse"] {
+        assert!(!everything.concat().contains(secret), "{secret} in {everything:?}");
+    }
+}
+
+#[test]
+fn a_consul_token_that_would_see_an_empty_catalog_is_caught_before_submitting() {
+    let secured = Secured::new();
+    let (case, name) = (&secured.case, &secured.case.name);
+    let (nodes, service) =
+        ("node_prefix \"\" { policy = \"read\" }", format!("service \"{name}\" {{ policy = \"read\" }}"));
+    let with = |command, token: &str| secured.signed(command).env("CONSUL_HTTP_TOKEN", token);
+    let (no_nodes, no_service) = (secured.consul_token(&service), secured.consul_token(nodes));
+    with(case.run(&case.job(1)), &no_nodes).exits(69).said(nodes).never_said(&service);
+    with(case.run(&case.job(1)), &no_service).exits(69).said(&service).never_said(nodes);
+    with(case.run(&case.job(1)), "").exits(69).said(nodes);
+    with(case.run(&case.job(1)), "00000000-1111-0000-0000-000000000000")
+        .exits(69)
+        .said("ACL not found")
+        .said("CONSUL_HTTP_TOKEN");
+    assert!(!case.exists());
+    with(secured.doctor(), &no_nodes)
+        .exits(69)
+        .said(nodes)
+        .said("service_prefix \"\"")
+        .said("key_prefix \"sluicegate/\"");
+
+    let narrow = secured.consul_token(&format!("{nodes}\n{service}"));
+    let job = case.job(1).count(1);
+    with(secured.doctor(), &narrow).args(&[&case.write("job", job.0.to_string())]).exits(0).said("warn  ");
+    let unrecorded = with(case.run(&job), &narrow).exits(0);
+    assert_eq!(unrecorded.stderr.matches("not recorded").count(), 1, "{}", unrecorded.stderr);
+}
+
+#[test]
+fn a_nomad_token_that_lacks_a_right_is_told_which() {
+    let secured = Secured::new();
+    let case = &secured.case;
+    let namespace = |capabilities| format!("namespace \"default\" {{ capabilities = [{capabilities}] }}\n");
+    let node = "node { policy = \"read\" }";
+    for (rules, missing) in [
+        (namespace("\"read-job\"") + node, "[\"submit-job\"]"),
+        (namespace("\"submit-job\"") + node, "[\"read-job\"]"),
+        (namespace("\"read-job\", \"submit-job\""), node),
+    ] {
+        let token = secured.nomad_token(&rules);
+        secured.signed(case.run(&case.job(1))).env("NOMAD_TOKEN", &token).exits(69).said(missing);
+        secured.doctor().env("NOMAD_TOKEN", &token).exits(69).said(missing);
+    }
+    assert!(!case.exists());
+}
+
+#[test]
+fn a_token_for_the_files_own_namespace_can_parse_it() {
+    let secured = Secured::new();
+    let (case, name) = (&secured.case, &secured.case.name);
+    case.lab.nomad.put("/v1/namespace", json!({"Name": name})).unwrap();
+    let token =
+        secured.nomad_token(&documented("### Nomad policy").replace("\"default\"", &format!("\"{name}\"")));
+    let text = include_str!("../../fixtures/web.nomad.hcl")
+        .replace("job \"web\" {", &format!("job \"web\" {{\n  namespace = \"{name}\""));
+    let run = case.sluicegate(&["run", "--dry-run", &case.write("job", text)]);
+    secured.signed(run).env("NOMAD_TOKEN", token).exits(0).said("web is a new job");
+}
+
+#[test]
+fn tls_is_verified_and_every_way_to_set_it_up_works() {
+    let secured = Secured::new();
+    let (case, security) = (&secured.case, secured.case.lab.security.as_ref().unwrap());
+    let address = |index: usize| case.lab.variables()[index].1.replace("localhost", "127.0.0.1");
+    let by_ip = || secured.doctor().env("NOMAD_ADDR", address(0)).env("CONSUL_HTTP_ADDR", address(1));
+    let both_fail = |command: Sluicegate, cause: &str| {
+        let ended = command.exits(69);
+        assert_eq!(
+            ended.stdout.lines().filter(|line| line.starts_with("FAIL") && line.contains(cause)).count(),
+            2,
+            "{}",
+            ended.stdout
+        );
+    };
+    both_fail(by_ip(), "not valid for name");
+    by_ip()
+        .env("NOMAD_TLS_SERVER_NAME", "server.global.nomad")
+        .args(&["--consul-tls-server-name", "localhost"])
+        .exits(0);
+    by_ip().args(&["-tls-skip-verify"]).env("CONSUL_HTTP_SSL_VERIFY", "false").exits(0);
+
+    let without_ca = || secured.doctor().env("NOMAD_CACERT", "").env("CONSUL_CACERT", "");
+    without_ca().exits(69).said("certificate");
+    fs::create_dir(case.path("cas")).unwrap();
+    case.write("cas/lab.pem", fs::read(&security.ca).unwrap());
+    let schemeless = case.lab.variables()[1].1.replace("https://", "");
+    let by_folder = without_ca().env("NOMAD_CAPATH", "cas").env("CONSUL_CAPATH", "cas");
+    by_folder.env("CONSUL_HTTP_ADDR", schemeless).env("CONSUL_HTTP_SSL", "true").exits(0);
+
+    let names = ["NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"];
+    both_fail(names.iter().fold(secured.doctor(), |doctor, name| doctor.env(name, "")), "https://localhost");
+    secured.doctor().env("NOMAD_CLIENT_KEY", "").exits(64).said("go together");
+    secured.doctor().env("CONSUL_CACERT", &security.key).exits(64).said("holds no certificate");
+    secured.doctor().env("NOMAD_ADDR", address(0).replace("https", "http")).exits(69).said("https://");
+}
+
+#[test]
+fn token_files_beat_tokens() {
+    let secured = Secured::new();
+    let file = |name, token| secured.case.write(name, format!("{token}\r\n"));
+    let wrong = || secured.doctor().env("NOMAD_TOKEN", "wrong").env("CONSUL_HTTP_TOKEN", "wrong");
+    wrong().exits(69);
+    wrong()
+        .args(&["--nomad-token-file", &file("n", &secured.nomad)])
+        .env("CONSUL_HTTP_TOKEN_FILE", file("c", &secured.consul))
+        .exits(0);
+    wrong().env("CONSUL_HTTP_TOKEN_FILE", "absent").exits(64).said("cannot read the token file absent");
+}
+
+#[test]
+fn unix_sockets_work() {
+    let case = Case::shared();
+    // Consul listens on one itself. Nomad offers one only inside a task, so a pipe leads to its port.
+    let (listener, nomad) =
+        (UnixListener::bind(case.path("nomad.sock")).unwrap(), case.lab.nomad.address.replace("http://", ""));
+    thread::spawn(move || {
+        for mut near in listener.incoming().flatten() {
+            let mut far = TcpStream::connect(&nomad).unwrap();
+            let (mut from_near, mut to_far) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from_near, &mut to_far));
+            thread::spawn(move || io::copy(&mut far, &mut near));
+        }
+    });
+    let run =
+        case.run(&case.job(1).count(1)).env("NOMAD_ADDR", format!("unix://{}", case.path("nomad.sock")));
+    run.env("CONSUL_HTTP_ADDR", format!("unix://{}/consul.sock", case.lab.folder().display())).exits(0);
+}
+
+#[test]
+fn basic_auth_reaches_a_proxy_and_is_never_shown() {
+    let case = Case::shared();
+    let proxy = |address: String| {
+        // "ci:open sesame"
+        let script = move |request: &sluicegate_lab::relay::Request| match request.header("authorization") {
+            Some("Basic Y2k6b3BlbiBzZXNhbWU=") => request.forward(&address),
+            _ => Some(Reply::new(401, "who are you?")),
+        };
+        Relay::start(script).unwrap().address
+    };
+    let (nomad, consul) = (proxy(case.lab.nomad.address.clone()), proxy(case.lab.catalog.address.clone()));
+    let doctor = || case.sluicegate(&["doctor", "-address", &nomad, "--consul-addr", &consul]);
+    doctor().exits(69).said("401");
+    doctor()
+        .env("NOMAD_HTTP_AUTH", "ci:open sesame")
+        .env("CONSUL_HTTP_AUTH", "ci:open sesame")
+        .exits(0)
+        .never_said("sesame");
+    case.sluicegate(&["doctor"])
+        .env("NOMAD_ADDR", nomad.replace("//", "//ci:open%20sesame@"))
+        .exits(0)
+        .never_said("sesame");
+}
+
+#[test]
+fn a_redirect_is_not_followed() {
+    let elsewhere = Relay::start(|_| Some(Reply::new(200, "\"\""))).unwrap();
+    let location = elsewhere.address.clone();
+    let moved = Relay::start(move |_| Some(Reply::new(307, "").with_header("location", &location))).unwrap();
+    let doctor =
+        Sluicegate::new(&["doctor", "--nomad-addr", &moved.address, "--consul-addr", &moved.address]);
+    doctor
+        .env("NOMAD_TOKEN", "n-secret")
+        .env("CONSUL_HTTP_TOKEN", "c-secret")
+        .exits(69)
+        .said("redirects are not followed");
+    assert!(moved.requests().iter().any(|request| request.header("x-nomad-token") == Some("n-secret")));
+    assert!(elsewhere.requests().is_empty());
+}

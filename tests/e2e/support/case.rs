@@ -1,0 +1,204 @@
+use std::{
+    fs,
+    sync::{Arc, LazyLock},
+    thread,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use sluicegate_lab::{Api, Lab, until};
+use tempfile::{TempDir, tempdir};
+
+use super::{Ended, Job, Running, Sluicegate};
+
+static SHARED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start().unwrap()));
+
+/// One test's job, on a cluster. The job and its service are named after the test.
+pub struct Case {
+    pub lab: Arc<Lab>,
+    pub name: String,
+    folder: TempDir,
+}
+
+pub struct Allocation {
+    pub id: String,
+    pub stub: Value,
+    lab: Arc<Lab>,
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    until(what, || Ok(is_so().then_some(()))).unwrap();
+}
+
+impl Case {
+    pub fn shared() -> Self {
+        Self::on(SHARED.clone())
+    }
+
+    /// For a test that breaks the cluster.
+    pub fn alone() -> Self {
+        Self::on(Lab::start().unwrap())
+    }
+
+    pub fn with_two_nodes() -> Self {
+        let mut lab = Lab::start().unwrap();
+        lab.add_worker().unwrap();
+        Self::on(lab)
+    }
+
+    pub fn on(lab: impl Into<Arc<Lab>>) -> Self {
+        // Letters and digits that no expected message contains.
+        let hash = thread::current()
+            .name()
+            .unwrap()
+            .bytes()
+            .fold(7u32, |hash, byte| hash.wrapping_mul(31) ^ u32::from(byte));
+        Self { lab: lab.into(), name: format!("job{hash:08x}"), folder: tempdir().unwrap() }
+    }
+
+    pub fn job(&self, version: u32) -> Job {
+        Job::new(&self.name, version)
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    pub fn sluicegate(&self, arguments: &[&str]) -> Sluicegate {
+        let mut command = Sluicegate::new(arguments);
+        command.0.envs(self.lab.variables()).current_dir(self.folder.path());
+        command
+    }
+
+    /// A command whose target is this case's job.
+    pub fn command(&self, verb: &str) -> Sluicegate {
+        self.sluicegate(&[verb, &self.name])
+    }
+
+    pub fn run(&self, job: &Job) -> Sluicegate {
+        let (file, path) = tempfile::NamedTempFile::new_in(&self.folder).unwrap().keep().unwrap();
+        serde_json::to_writer(file, &json!({"Job": job.0})).unwrap();
+        self.sluicegate(&["run", path.to_str().unwrap()])
+    }
+
+    #[track_caller]
+    pub fn deploy(&self, job: &Job) -> Ended {
+        self.run(job).exits(0)
+    }
+
+    /// Submits the job as anyone else would.
+    pub fn submit(&self, job: &Job) {
+        self.lab.nomad.put("/v1/jobs", json!({"Job": job.0})).unwrap();
+    }
+
+    pub fn stored(&self) -> Value {
+        self.lab.nomad.get(&format!("/v1/job/{}", self.name)).unwrap()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.lab.nomad.get(&format!("/v1/job/{}", self.name)).is_ok()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.stored()["Version"].as_u64().unwrap()
+    }
+
+    pub fn stored_update(&self, field: &str) -> Value {
+        self.stored()["TaskGroups"][0]["Update"][field].clone()
+    }
+
+    pub fn deployment(&self) -> Value {
+        self.lab.nomad.get(&format!("/v1/job/{}/deployment", self.name)).unwrap()
+    }
+
+    /// Calls `/v1/deployment/VERB` on the latest deployment, as an operator with `nomad` would.
+    pub fn steer(&self, verb: &str, mut body: Value) {
+        body["DeploymentID"] = self.deployment()["ID"].clone();
+        self.lab
+            .nomad
+            .put(&format!("/v1/deployment/{verb}/{}", body["DeploymentID"].as_str().unwrap()), body)
+            .unwrap();
+    }
+
+    /// The allocations of the latest job version, oldest first.
+    pub fn allocations(&self) -> Vec<Allocation> {
+        let version = self.version();
+        let mut stubs = self.lab.nomad.list(&format!("/v1/job/{}/allocations", self.name)).unwrap();
+        stubs.retain(|stub| stub["JobVersion"] == version);
+        stubs.sort_by_key(|stub| (stub["CreateIndex"].as_u64(), stub["Name"].to_string()));
+        let allocation =
+            |stub: Value| Allocation { id: stub["ID"].as_str().unwrap().into(), stub, lab: self.lab.clone() };
+        stubs.into_iter().map(allocation).collect()
+    }
+
+    /// Waits until the latest version has that many allocations, and the last of them runs.
+    #[track_caller]
+    pub fn nth(&self, count: usize) -> Allocation {
+        let running = |allocation: &Allocation| allocation.stub["ClientStatus"] == "running";
+        until("an allocation", || Ok(self.allocations().into_iter().nth(count - 1).filter(running))).unwrap()
+    }
+
+    pub fn approved(&self) -> usize {
+        self.allocations().iter().filter(|a| a.stub["DeploymentStatus"]["Healthy"] == true).count()
+    }
+
+    /// Nothing more is approved or started for three soaks. A slow machine cannot fail this.
+    #[track_caller]
+    pub fn stays_held(&self, gatekeeper: &mut Running, approved: usize, started: usize) {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_secs(3) {
+            assert_eq!(
+                (self.approved(), self.allocations().len()),
+                (approved, started),
+                "approved and started"
+            );
+            assert!(gatekeeper.is_running(), "it ended");
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
+    pub fn entries(&self) -> Vec<Value> {
+        self.lab.catalog.list(&format!("/v1/health/service/{}", self.name)).unwrap()
+    }
+
+    pub fn node_maintenance(&self, enable: bool) {
+        self.lab.workers[0].agent.put(&format!("/v1/agent/maintenance?enable={enable}"), json!({})).unwrap();
+    }
+}
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.lab) > 1 {
+            let _ = self.lab.nomad.delete(&format!("/v1/job/{}?purge=true", self.name));
+        }
+    }
+}
+
+impl Allocation {
+    pub fn short(&self) -> &str {
+        &self.id[..8]
+    }
+
+    /// Makes its server answer with this status from now on.
+    pub fn answer(&self, status: u16) {
+        let server = self.server();
+        let says_it =
+            |reply: anyhow::Result<Value>| reply.map_or_else(|e| e.to_string().contains("version"), |_| true);
+        eventually("the server", || says_it(server.get(&format!("/status/{status}"))));
+    }
+
+    pub fn crash(&self) {
+        let _ = self.server().get("/exit/1");
+    }
+
+    fn server(&self) -> Api {
+        let whole = self.lab.nomad.get(&format!("/v1/allocation/{}", self.id)).unwrap();
+        Api::new(whole["AllocatedResources"]["Shared"]["Ports"][0]["Value"].as_u64().unwrap() as u16).unwrap()
+    }
+}
