@@ -8,14 +8,17 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)
 )]
 
+mod clean;
 mod cli;
 mod consul;
 mod error;
 mod gate;
+mod hooks;
 mod http;
 mod platform;
 mod report;
 mod rollout;
 mod secrets;
+mod store;
 
 pub use cli::main;

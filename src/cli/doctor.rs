@@ -4,14 +4,18 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Common, Context, run::Values};
+use super::{
+    context::{Context, Execute},
+    flags::Common,
+    run::Values,
+};
 use crate::{
-    consul::Consul,
     error::{Error, Kind, Result},
     gate::{Query, Scope, Subject},
     platform::nomad::Nomad,
     report::Finding,
-    rollout::{Outcome, Summary},
+    rollout::Summary,
+    store::{Outcome, Store},
 };
 
 #[derive(Args)]
@@ -21,11 +25,15 @@ pub struct Doctor {
     #[command(flatten)]
     values: Values,
     #[command(flatten)]
-    pub common: Common,
+    common: Common,
 }
 
-impl Doctor {
-    pub async fn execute(&self, context: &Context) -> Result<Summary> {
+impl Execute for Doctor {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    async fn execute(&self, context: &Context) -> Result<Summary> {
         let any_service = vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }];
         let needs = match &self.file {
             Some(path) => Some(context.nomad.needs_of(&self.values.read(path.clone(), context).await?).await),
@@ -38,7 +46,7 @@ impl Doctor {
             _ => (context.nomad.clone(), any_service),
         };
         let (mut findings, more) =
-            tokio::join!(check_nomad(&nomad), check_consul(&context.gatekeeper.consul, &queries));
+            tokio::join!(check_nomad(&nomad), check_consul(&context.gatekeeper.store, &queries));
         findings.extend(more);
         findings.iter().for_each(|finding| context.printer.finding(finding));
         Ok(match findings.iter().filter(|finding| finding.required && !finding.ok).count() {
@@ -76,15 +84,18 @@ async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {
     findings
 }
 
-async fn check_consul(consul: &Consul, queries: &[Query]) -> Vec<Finding> {
+async fn check_consul(Store { consul, prefix, .. }: &Store, queries: &[Query]) -> Vec<Finding> {
     let release = consul.release().await;
     let version =
         release.as_ref().ok().and_then(|release| Some(format!(" {}", release.as_ref()?))).unwrap_or_default();
     let seen = format!("Consul{version} answers at {}", consul.address());
     let mut findings = vec![finding("consul", release.map(drop).map_err(Error::from), seen)];
     if findings[0].ok {
-        let recordable =
-            finding("consul_kv", consul.prove_recordable().await, "the Consul token may keep records".into());
+        let recordable = finding(
+            "consul_kv",
+            consul.prove_recordable(prefix).await,
+            "the Consul token may keep locks and records".into(),
+        );
         findings.extend([
             finding(
                 "consul_catalog",

@@ -8,8 +8,9 @@ use clap_complete::Shell;
 use super::{Cli, without_env_values};
 use crate::{
     report::{Format, Printer, print_raw},
-    rollout::{Outcome, Summary},
+    rollout::Summary,
     secrets::Secrets,
+    store::Outcome,
 };
 
 #[derive(Args)]

@@ -4,11 +4,20 @@ use std::{env, path::PathBuf};
 
 use clap::Args;
 
-use super::{Common, Context, Following};
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, Gating},
+    settings::SUBMITTING,
+};
 use crate::{
     error::{Error, Result},
-    platform::nomad::{JobFile, JobInput, Options, Prepared, Previous},
-    rollout::{Outcome, Settings, Summary},
+    gate::Policy,
+    platform::{
+        Title,
+        nomad::{JobFile, JobInput, Options, Prepared, Previous},
+    },
+    rollout::{Aftermath, Gatekeeper, Settings, Summary},
+    store::{Claim, Outcome, Submission},
 };
 
 #[derive(Args)]
@@ -24,6 +33,9 @@ pub struct Run {
     /// Roll an unchanged job out again, as after a failure
     #[arg(long)]
     redeploy: bool,
+    /// Roll out without the gate, even while Consul is down
+    #[arg(long)]
+    force: bool,
     /// Submit only if the job's modify index is this; 0 means that the job must be new
     #[arg(long, value_name = "INDEX")]
     check_index: Option<u64>,
@@ -36,9 +48,9 @@ pub struct Run {
     #[arg(long, hide = true)]
     json: bool,
     #[command(flatten)]
-    pub following: Following,
+    gating: Gating<SUBMITTING>,
     #[command(flatten)]
-    pub common: Common,
+    common: Common,
 }
 
 /// The values that a job file takes from outside.
@@ -67,7 +79,7 @@ impl Values {
             environment: environment.collect(),
         };
         // On a thread of its own, so that Ctrl-C and --timeout work while stdin is silent.
-        let secrets = context.secrets.clone();
+        let secrets = context.gatekeeper.secrets.clone();
         let read = tokio::task::spawn_blocking(move || JobFile::read(&input, &secrets));
         read.await.map_err(|_| {
             Error::usage("the job file could not be read").hint("check that it is a Nomad job")
@@ -75,58 +87,88 @@ impl Values {
     }
 }
 
-impl Run {
-    pub async fn execute(&self, context: &Context) -> Result<Summary> {
-        let Context { nomad, gatekeeper, printer, secrets } = context;
+impl Execute for Run {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn choices(&self) -> Choices {
+        self.gating.choices()
+    }
+
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        let Context { nomad, gatekeeper, printer } = context;
         let file = self.values.read(self.file.clone(), context).await?;
         if !file.substituted.is_empty() {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));
         }
-        let options = Options { check_index: self.check_index, preserve_counts: self.preserve_counts };
-        let job = nomad.prepare(&file, &options).await?;
-        secrets.disclose(&job.public_names());
-        let resolved = gatekeeper.settings_over(Settings(job.job_settings())).resolve()?;
-        let warnings = job.review(&resolved.policy, resolved.require_checks)?;
-        gatekeeper.consul.prove_readable(&job.queries()).await?;
+        let parsed = file.parse(nomad).await?;
+        let settings = gatekeeper.settings.over(Settings(parsed.spec.settings()));
+        let resolved = settings.resolve()?;
+        let policy = Policy { ungated: self.force, ..resolved.policy };
+        let options = Options {
+            check_index: self.check_index,
+            preserve_counts: self.preserve_counts,
+            shape: resolved.shape,
+            force: self.force,
+        };
+        let job = nomad.prepare(&file, parsed, &options).await?;
+        gatekeeper.secrets.disclose(&job.public_names());
+        let warnings = job.review(&policy, resolved.require_checks)?;
+        if self.force {
+            gatekeeper
+                .warn("--force: THE GATE IS OFF. Nothing checks that clients can find the new instances");
+        } else {
+            gatekeeper.store.consul.prove_readable(&job.queries(&policy)).await?;
+        }
 
         let is_new = job.previous == Previous::None || self.redeploy && job.previous != Previous::Held;
         if is_new {
             warnings.into_iter().for_each(|warning| gatekeeper.warn(warning));
             if let Some(running) = job.standing() {
-                gatekeeper.refuse_below_floor(&running, &job.first_stops(), &resolved.policy).await?;
+                gatekeeper.refuse_below_floor(&running, &job.first_stops(), &policy).await?;
             }
         }
         if self.dry_run {
-            printer.preview(&job.preview(&file, &resolved.policy));
+            printer.preview(&job.preview(&file, &policy));
             return Ok(Summary::new(
                 Outcome::Unchanged,
                 format!("dry run: {}", intention(&job.previous, is_new)),
             ));
         }
+        if !is_new && job.previous != Previous::Held {
+            return repeat(&job, gatekeeper).await;
+        }
+        self.roll_out(&job, is_new.then_some(settings), gatekeeper).await
+    }
+}
 
+impl Run {
+    /// Submits the job with these settings, or without any resumes it.
+    async fn roll_out(
+        &self,
+        job: &Prepared,
+        settings: Option<Settings>,
+        gatekeeper: &Gatekeeper,
+    ) -> Result<Summary> {
         let title = job.title();
-        let recalled = gatekeeper.recall(&title).await;
-        let rollout = match &job.previous {
-            _ if is_new => {
-                gatekeeper.submitting();
-                job.submit().await?
-            }
-            Previous::Held => {
-                gatekeeper.submitting();
-                gatekeeper.note("this job is already submitted and held; resuming");
-                job.resume().await?
-            }
-            _ => {
-                return repeat(
-                    &job,
-                    recalled.is_some_and(|record| record.version == title.version && record.overridden),
-                )
-                .await;
-            }
+        let claim = if settings.is_some() { Claim::Submit(job.modify_index()) } else { Claim::OutwaitDead };
+        let mut post = match self.force {
+            true => gatekeeper.force_post(&title).await,
+            false => gatekeeper.take_post(&title, self.gating.claim(claim)).await?,
+        };
+        let rollout = if let Some(Settings(settings)) = settings {
+            let (version, borrowed) = job.next_version();
+            post.announce(Submission { version, settings, borrowed, had_hook: false }).await?;
+            job.submit().await?
+        } else {
+            gatekeeper.set_resume("run the same command again".into());
+            gatekeeper.note("this job is already submitted and held; resuming");
+            job.resume().await?
         };
         match rollout {
-            Some(rollout) if self.detach => Ok(gatekeeper.detach(&rollout, recalled).await),
-            Some(rollout) => gatekeeper.see_through(&rollout, recalled).await,
+            Some(rollout) if self.detach => Ok(post.detach(&rollout).await),
+            Some(rollout) => post.see_through(&rollout, Aftermath::AsAsked).await,
             None => Ok(Summary::new(
                 Outcome::Succeeded,
                 format!("submitted {}, which has nothing to roll out", title.target),
@@ -136,8 +178,8 @@ impl Run {
 }
 
 /// The same job again, after its rollout has ended. A retried pipeline must not turn green over a failure.
-async fn repeat(job: &Prepared, was_overridden: bool) -> Result<Summary> {
-    let target = job.title().target;
+async fn repeat(job: &Prepared, gatekeeper: &Gatekeeper) -> Result<Summary> {
+    let Title { target, key, version, .. } = job.title();
     if let Previous::Failed { version, cause } = &job.previous {
         return Ok(Summary::new(
             Outcome::Failed,
@@ -145,8 +187,30 @@ async fn repeat(job: &Prepared, was_overridden: bool) -> Result<Summary> {
         )
         .hint("fix the job, or pass --redeploy to roll it out again as it is"));
     }
-    if job.previous == Previous::NotHandedBack && !was_overridden {
-        job.hand_back().await?;
+    if job.previous == Previous::NotHandedBack {
+        let record = gatekeeper
+            .store
+            .shelf(&key)
+            .record()
+            .await
+            .ok()
+            .flatten()
+            .filter(|record| record.version == version);
+        match record {
+            // Only a gatekeeper can tell whether every approval was the gate's own.
+            Some(record) if record.outcome.is_none() => {
+                if let (Some(rollout), Ok(mut post)) =
+                    (job.resume().await?, gatekeeper.try_post(&job.title(), Claim::OutwaitDead).await?)
+                {
+                    let summary = post.see_through(&rollout, Aftermath::AsAsked).await?;
+                    if summary.outcome != Outcome::Succeeded {
+                        return Ok(summary);
+                    }
+                }
+            }
+            Some(record) if record.overridden => {}
+            _ => job.hand_back().await?,
+        }
     }
     Ok(Summary::new(Outcome::Unchanged, format!("no change to {target}")))
 }

@@ -1,14 +1,19 @@
 //! A flag and a `SLUICEGATE_*` variable for each setting.
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::rollout::{SETTINGS, Settings};
+use crate::rollout::{SETTINGS, Scope, Settings};
 
-pub struct SettingFlags(pub Settings);
+pub const WATCHING: u8 = Scope::Watching as u8;
+pub const GATING: u8 = Scope::Gating as u8;
+pub const SUBMITTING: u8 = Scope::Submitting as u8;
 
-impl Args for SettingFlags {
+/// The settings up to this scope.
+pub struct SettingFlags<const SCOPE: u8>(pub Settings);
+
+impl<const SCOPE: u8> Args for SettingFlags<SCOPE> {
     fn augment_args(command: Command) -> Command {
-        command.args(SETTINGS.iter().map(|setting| {
+        command.args(SETTINGS.iter().filter(|setting| setting.scope as u8 <= SCOPE).map(|setting| {
             // An empty variable counts as unset.
             let parser = |text: &str| {
                 if text.is_empty() { Ok(()) } else { setting.check(text) }.map(|()| text.to_owned())
@@ -20,6 +25,7 @@ impl Args for SettingFlags {
                 .help_heading("Gate")
                 .value_parser(parser);
             match setting.value_name {
+                Some(name) if setting.is_list() => flag.value_name(name).action(ArgAction::Append),
                 Some(name) => flag.value_name(name),
                 None => {
                     flag.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
@@ -33,11 +39,15 @@ impl Args for SettingFlags {
     }
 }
 
-impl FromArgMatches for SettingFlags {
+impl<const SCOPE: u8> FromArgMatches for SettingFlags<SCOPE> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = SETTINGS.iter().filter_map(|setting| {
-            let text = matches.get_one::<String>(setting.name).filter(|text| !text.is_empty())?;
-            Some((setting.name.into(), text.clone()))
+        let given = SETTINGS.iter().filter(|setting| setting.scope as u8 <= SCOPE).filter_map(|setting| {
+            let texts: Vec<&str> = matches
+                .get_many::<String>(setting.name)?
+                .map(String::as_str)
+                .filter(|text| !text.is_empty())
+                .collect();
+            (!texts.is_empty()).then(|| (setting.name.into(), texts.join(",")))
         });
         Ok(Self(Settings(given.collect())))
     }

@@ -2,7 +2,11 @@
 
 use clap::Args;
 
-use super::{Common, Context, Following};
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, Following},
+    settings::{SettingFlags, WATCHING},
+};
 use crate::{error::Result, rollout::Summary};
 
 #[derive(Args)]
@@ -10,16 +14,26 @@ pub struct Wait {
     /// A Nomad job's ID
     target: String,
     #[command(flatten)]
-    pub following: Following,
+    settings: SettingFlags<WATCHING>,
     #[command(flatten)]
-    pub common: Common,
+    following: Following,
+    #[command(flatten)]
+    common: Common,
 }
 
-impl Wait {
-    pub async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
+impl Execute for Wait {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn choices(&self) -> Choices {
+        Choices { following: self.following.clone(), settings: self.settings.0.clone(), before_release: None }
+    }
+
+    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
         let job = nomad.job(&self.target).await?;
         let standing = job.standing()?;
-        gatekeeper.consul.prove_readable(&job.queries()).await?;
-        gatekeeper.watch(&standing).await
+        gatekeeper.store.consul.prove_readable(&job.queries()).await?;
+        gatekeeper.unrecorded(&job.title()).watch(&standing).await
     }
 }

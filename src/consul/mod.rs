@@ -1,8 +1,9 @@
-//! The Consul client: catalog reads and watches, proof of rights, and KV.
+//! The Consul client: catalog reads and watches, proof of rights, sessions and KV.
 
 mod catalog;
 mod kv;
 mod rights;
+mod session;
 mod wire;
 
 use std::sync::{
@@ -10,6 +11,10 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+pub use self::{
+    kv::{Committed, Operation, Pair},
+    session::Session,
+};
 use crate::{
     error::Result,
     gate::Scope,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Consul, wire::Node};
+use super::{Consul, Session, wire::Node};
 use crate::{
     error::{Error, Result},
     gate::{Query, Scope, Subject},
@@ -28,12 +28,25 @@ impl Consul {
         .hint(format!("add to its policy: {}", missing.join(" "))))
     }
 
-    pub async fn prove_recordable(&self) -> Result<()> {
-        if self.may("key", "sluicegate/", "write", &Scope::default()).await? {
+    pub async fn prove_recordable(&self, prefix: &str) -> Result<()> {
+        let (prefix, scope) = (format!("{prefix}/"), Scope::default());
+        let mut missing = Vec::new();
+        if !self.may("key", &prefix, "write", &scope).await? {
+            missing.push(rule("key_prefix", &prefix, "write"));
+        }
+        let session = Session::new(self);
+        match session.id().await {
+            Ok(_) => session.close().await,
+            Err(error) if error.is_denied() => missing.push(rule("session_prefix", "", "write")),
+            Err(error) => return Err(error.into()),
+        }
+        if missing.is_empty() {
             return Ok(());
         }
-        Err(Error::unavailable("the Consul token may not keep records, so `gate` cannot resume a `run`")
-            .hint(format!("add to its policy: {}", rule("key_prefix", "sluicegate/", "write"))))
+        Err(Error::unavailable(
+            "the Consul token may not keep locks and records, so nobody can take over a rollout",
+        )
+        .hint(format!("add to its policy: {}", missing.join(" "))))
     }
 
     /// The agent's version, which only a token that may read the agent is told.

@@ -31,6 +31,8 @@ pub struct NodeServices {
 #[serde(rename_all = "PascalCase")]
 pub struct Node {
     node: String,
+    #[serde(default)]
+    address: String,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,10 @@ struct Service {
     #[serde(rename = "ID")]
     id: String,
     service: String,
+    #[serde(default)]
+    address: String,
+    #[serde(default)]
+    port: u16,
     #[serde(default, deserialize_with = "or_default")]
     tags: Vec<String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -78,6 +84,8 @@ impl Service {
             id: self.id.clone(),
             name: self.service.clone(),
             node: node.node.clone(),
+            address: if self.address.is_empty() { &node.address } else { &self.address }.clone(),
+            port: self.port,
             tags: self.tags.clone(),
             meta: self.meta.clone(),
             checks: checks.iter().filter(applies).map(Check::check).collect(),

@@ -10,6 +10,12 @@ pub enum Action {
     Promote,
     /// End the pause that `Promote` began.
     Resume,
+    /// Restart the instances at fault in place, and give them a new deadline.
+    Restart(Failure),
+    /// Let the instances at fault through, or await their replacements. The platform does nothing yet.
+    Waive(Failure),
+    /// Pause the rollout for a person.
+    Pause(Failure),
     /// Fail the rollout.
     Fail(Failure),
     /// Stop gating. Nothing is left to tell the platform.
@@ -49,9 +55,11 @@ impl Action {
     /// Whether two reads lead to the same step. The wording of a failure may differ between them.
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Fail(a), Self::Fail(b)) | (Self::End(Ending::Failed(a)), Self::End(Ending::Failed(b))) => {
-                a.instances == b.instances
-            }
+            (Self::Fail(a), Self::Fail(b))
+            | (Self::Restart(a), Self::Restart(b))
+            | (Self::Waive(a), Self::Waive(b))
+            | (Self::Pause(a), Self::Pause(b))
+            | (Self::End(Ending::Failed(a)), Self::End(Ending::Failed(b))) => a.instances == b.instances,
             _ => self == other,
         }
     }

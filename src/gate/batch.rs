@@ -40,7 +40,7 @@ impl<'a> Batch<'a> {
     pub fn ready(&self, now: Moment) -> Vec<InstanceId> {
         self.pending
             .iter()
-            .filter(|track| track.is_ready(now))
+            .filter(|track| track.is_releasable(now))
             .map(|track| track.instance.id.clone())
             .collect()
     }

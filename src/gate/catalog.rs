@@ -29,10 +29,20 @@ pub struct Entry {
     pub id: String,
     pub name: String,
     pub node: String,
+    pub address: String,
+    pub port: u16,
     pub tags: Vec<String>,
     pub meta: BTreeMap<String, String>,
     /// Its own checks and its node's.
     pub checks: Vec<Check>,
+}
+
+/// Where clients reach an entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub service: String,
+    pub address: String,
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, Default)]

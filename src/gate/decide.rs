@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Action, Advance, Ending, Failure, Gate, Hold, InstanceId, Moment, Phase, Promote, Reason, Run, Verdict,
+    Action, Advance, Ending, Gate, Hold, InstanceId, Moment, Phase, Promote,
     batch::{Batch, is_replaced},
     rule::Promotion,
     span,
@@ -42,7 +42,7 @@ impl Gate {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
             Phase::Succeeded => self.settle(as_of)?,
-            Phase::Running | Phase::Paused if self.policy.watch_only => return None,
+            Phase::Running | Phase::Paused if self.policy.watch_only || self.stands_by => return None,
             Phase::Running | Phase::Paused => return self.steer(as_of, holds),
         };
         Some(Action::End(ending))
@@ -64,7 +64,8 @@ impl Gate {
 
     fn steer(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
         if self.is_paused() {
-            holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), Hold::Paused)));
+            let paused = Hold::Paused(self.pause_cause.clone());
+            holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), paused.clone())));
             return None;
         }
         let advance = match self.promotion {
@@ -75,11 +76,8 @@ impl Gate {
             Promotion::Sent | Promotion::Done => self.resume(as_of, holds),
         };
         // A failure that was sent may have arrived, so nothing else may follow it.
-        let failure = self.failure.clone().or_else(|| self.instance_failure());
-        match failure {
-            Some(failure) => Some(Action::Fail(failure)),
-            None => advance.or_else(|| self.group_failure(holds).map(Action::Fail)),
-        }
+        let answer = self.failure.clone().map(Action::Fail).or_else(|| self.answer_instances());
+        answer.or(advance).or_else(|| Some(self.pause_or_fail(self.group_failure(holds)?)))
     }
 
     fn release(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
@@ -95,6 +93,7 @@ impl Gate {
                 self.earlier_hold(as_of, &ready)
                     .or_else(|| self.floor_hold(batch, batch.stopped_by(ready.len())))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
+                    .or_else(|| self.clearance_hold(&ready))
             } else if batch.awaits_promotion() {
                 Some(Hold::AwaitingPromotion)
             } else {
@@ -185,9 +184,21 @@ impl Gate {
         Some(Hold::MinAvailable { floor, serving })
     }
 
+    fn clearance_hold(&self, ready: &[InstanceId]) -> Option<Hold> {
+        let tracks = ready.iter().filter_map(|id| self.tracks.get(id));
+        let open: Vec<&Track> =
+            tracks.filter(|track| !track.waived && track.clearance != Some(Ok(()))).collect();
+        (self.policy.needs_clearance && !open.is_empty()).then(|| Hold::Clearance {
+            batch: open.iter().map(|track| track.instance.id.clone()).collect(),
+            refusal: open.iter().find_map(|track| track.veto().cloned()),
+        })
+    }
+
     fn bake_hold(&self, as_of: Moment) -> Option<Hold> {
-        let mut judged =
-            self.tracks.values().filter(|t| t.instance.is_live() && t.standing != Standing::Exempt);
+        let mut judged = self
+            .tracks
+            .values()
+            .filter(|t| t.instance.is_live() && t.standing != Standing::Exempt && !t.waived);
         let baked =
             |track: &Track| track.ready_at().is_some_and(|at| at.saturating_add(self.policy.bake) <= as_of);
         (!self.policy.bake.is_zero() && !judged.all(baked)).then_some(Hold::Bake(self.policy.bake))
@@ -201,98 +212,4 @@ impl Gate {
                 && !is_replaced(track, self.tracks.values(), |_| true)
         })
     }
-
-    fn instance_failure(&self) -> Option<Failure> {
-        let faults: Vec<(&Track, String)> =
-            self.tracks.values().filter_map(|t| Some((t, self.fault(t)?))).collect();
-        let (first, cause) = faults.first()?;
-        let others = match faults.len() - 1 {
-            0 => String::new(),
-            others => format!(" (and {others} more failed)"),
-        };
-        Some(Failure {
-            cause: format!("{} {cause}{others}", first.instance.id),
-            instances: faults.iter().map(|(track, _)| track.instance.id.clone()).collect(),
-            unplaced: false,
-            revert: faults.iter().any(|(t, _)| self.group(&t.instance.group).is_some_and(|g| g.auto_revert)),
-        })
-    }
-
-    /// What this instance has done to fail the rollout.
-    fn fault(&self, track: &Track) -> Option<String> {
-        let (instance, deadline) = (&track.instance, self.timing(&track.instance.group).healthy_deadline);
-        let is_late = track.waited >= deadline && !track.is_unseen() && !track.is_ready(self.now);
-        match (track.standing, &instance.run) {
-            (Standing::Exempt, _) => None,
-            (Standing::Approved, _) if instance.is_live() => (is_late && track.reason.is_some())
-                .then(|| format!("was approved, then bad for {}: {}", span(deadline), trouble(track))),
-            (Standing::Approved, _) => {
-                (is_late && !is_replaced(track, self.tracks.values(), |_| true)).then(|| {
-                    format!(
-                        "was approved, ended and was not replaced in {}: {}",
-                        span(deadline),
-                        trouble(track)
-                    )
-                })
-            }
-            // An earlier gatekeeper has dealt with a crash whose replacement is approved.
-            (_, Run::Crashed(words)) => {
-                let approved = |standing: Standing| matches!(standing, Standing::Approved | Standing::Exempt);
-                (!is_replaced(track, self.tracks.values(), approved)).then(|| format!("crashed: {words}"))
-            }
-            (_, Run::Stopping(_) | Run::Stopped(_)) => None,
-            _ if instance.verdict == Some(Verdict::Unhealthy) => {
-                Some(format!("failed: {}", Reason::Rejected))
-            }
-            _ => is_late
-                .then(|| format!("missed its healthy deadline of {}: {}", span(deadline), trouble(track))),
-        }
-    }
-
-    fn group_failure(&self, holds: &Holds) -> Option<Failure> {
-        self.groups.iter().find_map(|(group, progress)| {
-            let (name, timing) = (&group.name, group.timing);
-            let has_stalled =
-                !timing.progress_deadline.is_zero() && progress.stalled >= timing.progress_deadline;
-            let cause = match &group.unplaced {
-                Some(why) if has_stalled || progress.unplaced >= timing.healthy_deadline => {
-                    format!("group \"{name}\" could not be placed: {why}")
-                }
-                _ if has_stalled => {
-                    let mut held =
-                        self.tracks.values().filter(|t| t.instance.group == *name && t.instance.is_live());
-                    let instance = held.find_map(|track| Some(track.reason.as_ref()?.to_string()));
-                    let why = holds.get(name).map(Hold::to_string).or(instance).map(|why| format!(": {why}"));
-                    let deadline = span(timing.progress_deadline);
-                    format!("group \"{name}\" made no progress for {deadline}{}", why.unwrap_or_default())
-                }
-                _ => return None,
-            };
-            let (unplaced, revert) = (group.unplaced.is_some(), group.auto_revert);
-            Some(Failure { cause, instances: Vec::new(), unplaced, revert })
-        })
-    }
-
-    /// The platform or a person failed the rollout. A crash that we saw says more than their words.
-    fn failed_outside(&self, cause: &str) -> Failure {
-        self.instance_failure().unwrap_or_else(|| Failure {
-            cause: cause.into(),
-            instances: Vec::new(),
-            unplaced: self.groups.iter().any(|(group, _)| group.unplaced.is_some()),
-            revert: self.groups.iter().any(|(group, _)| group.auto_revert),
-        })
-    }
-}
-
-/// The most telling thing that is or was wrong, with the last restart if that adds to it.
-fn trouble(track: &Track) -> String {
-    let mut text = match (&track.reason, &track.error) {
-        (Some(reason), _) => reason.to_string(),
-        (None, Some(error)) => format!("its soak had not ended; before it, {error}"),
-        (None, None) => "its soak had not ended".into(),
-    };
-    if let Some(restart) = track.instance.last_restart.as_ref().filter(|restart| !text.contains(*restart)) {
-        text = format!("{text}; {restart}");
-    }
-    text
 }

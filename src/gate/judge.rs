@@ -1,8 +1,8 @@
 //! Whether one instance is good at this moment.
 
 use super::{
-    Check, Entry, ExpectedService, Form, Instance, Observation, Pattern, Policy, Reason, Run, Source,
-    Tolerance,
+    Check, Entry, ExpectedCheck, ExpectedService, Form, Instance, Observation, Pattern, Policy, Reason, Run,
+    Source, Tolerance,
     matching::{pair, pair_off},
 };
 
@@ -18,14 +18,16 @@ pub fn judge<'a>(
             return Err(Reason::NotRunning(words.clone()));
         }
     }
-    let (services, entries) = (&instance.services, own_entries(instance, seen)?);
-    let fits = |service: usize, entry: usize| misfit(&services[service], entries[entry]).is_none();
+    let services: Vec<&ExpectedService> = policy.awaited(&instance.services).collect();
+    let entries = own_entries(instance, seen, policy)?;
+    let fits = |service: usize, entry: usize| misfit(services[service], entries[entry], policy).is_none();
     let pairs = pair(services.len(), entries.len(), fits);
     if let Some(unpaired) = pairs.iter().position(Option::is_none) {
-        let service = &services[unpaired];
+        let service = services[unpaired];
         let mut spare = (0..entries.len()).filter(|entry| !pairs.contains(&Some(*entry))).map(|i| entries[i]);
-        let near_miss =
-            spare.find(|entry| service.id.matches(&entry.id)).and_then(|entry| misfit(service, entry));
+        let near_miss = spare
+            .find(|entry| service.id.matches(&entry.id))
+            .and_then(|entry| misfit(service, entry, policy));
         return Err(near_miss.unwrap_or_else(|| Reason::NotRegistered { service: service.name.to_string() }));
     }
     let mut evidence = Vec::new();
@@ -40,9 +42,13 @@ pub fn is_serving(instance: &Instance, seen: &Observation, policy: &Policy) -> b
 }
 
 /// The entries that carry one of this instance's IDs, each once.
-pub fn own_entries<'a>(instance: &'a Instance, seen: &'a Observation) -> Result<Vec<&'a Entry>, Reason> {
+pub fn own_entries<'a>(
+    instance: &'a Instance,
+    seen: &'a Observation,
+    policy: &Policy,
+) -> Result<Vec<&'a Entry>, Reason> {
     let mut own: Vec<&Entry> = Vec::new();
-    for service in &instance.services {
+    for service in policy.awaited(&instance.services) {
         let sight = match &service.source {
             Source::Catalog(query) => seen.catalog.get(query).ok_or(Reason::Unseen(None))?,
             Source::Platform(sight) => sight,
@@ -58,7 +64,7 @@ pub fn own_entries<'a>(instance: &'a Instance, seen: &'a Observation) -> Result<
 }
 
 /// Why this entry is not the whole registration of this service.
-fn misfit(expected: &ExpectedService, entry: &Entry) -> Option<Reason> {
+fn misfit(expected: &ExpectedService, entry: &Entry, policy: &Policy) -> Option<Reason> {
     let service = || entry.name.clone();
     if !expected.id.matches(&entry.id) || !expected.name.matches(&entry.name) {
         return Some(Reason::NotRegistered { service: expected.name.to_string() });
@@ -68,9 +74,9 @@ fn misfit(expected: &ExpectedService, entry: &Entry) -> Option<Reason> {
     }
     let found: Vec<&Check> =
         entry.checks.iter().filter(|check| !check.on_node && !check.maintenance).collect();
-    let pairs =
-        pair(expected.checks.len(), found.len(), |a, b| expected.checks[a].name.matches(&found[b].name));
-    let missing = &expected.checks[pairs.iter().position(Option::is_none)?];
+    let required: Vec<&ExpectedCheck> = policy.required(expected).collect();
+    let pairs = pair(required.len(), found.len(), |a, b| required[a].name.matches(&found[b].name));
+    let missing = required[pairs.iter().position(Option::is_none)?];
     Some(Reason::CheckMissing { service: service(), check: missing.name.to_string() })
 }
 
@@ -94,7 +100,11 @@ fn healthy<'a>(
     checks.sort_by_key(|check| (!check.maintenance, !check.on_node));
     let mut evidence = Vec::new();
     for check in checks {
-        let tolerance = tolerance(expected, check).max(policy.tolerance());
+        // A name that is known only at run time is ignored by what it turned out to be.
+        let is_ignored = policy.ignored_services.contains(&entry.name)
+            || [&check.name, &check.id].iter().any(|name| policy.ignored_checks.contains(name));
+        let tolerance = if is_ignored { Tolerance::Anything } else { tolerance(expected, check) };
+        let tolerance = tolerance.max(policy.tolerance());
         if check.maintenance || !tolerance.accepts(check.status) {
             let (name, status, output) = (check.name.clone(), check.status, check.output.clone());
             return Err(match (check.maintenance, check.on_node) {

@@ -7,10 +7,14 @@
 mod action;
 mod batch;
 mod catalog;
+mod clocks;
 mod decide;
 mod expect;
+mod fault;
 mod judge;
 mod matching;
+mod memory;
+mod observe;
 mod pattern;
 mod policy;
 mod reason;
@@ -22,11 +26,12 @@ mod track;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
-pub use catalog::{Check, CheckStatus, Entry, Query, Scope, Subject};
+pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Source, Tolerance};
 pub use judge::is_serving;
+pub use memory::Memory;
 pub use pattern::Pattern;
-pub use policy::{Advance, Policy, Promote};
+pub use policy::{Advance, Names, OnFailure, Policy, Promote, Quantity};
 pub use reason::{Hold, Reason, span};
 pub use rule::{Confirmation, Gate};
 pub use snapshot::{

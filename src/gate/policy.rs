@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{ExpectedService, Timing, Tolerance};
+use super::{ExpectedCheck, ExpectedService, Timing, Tolerance};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -14,6 +14,46 @@ pub struct Policy {
     pub promote: Option<Promote>,
     /// Someone else gives the verdicts, and we only report.
     pub watch_only: bool,
+    /// The catalog has no say: an instance is good once it runs.
+    pub ungated: bool,
+    /// These three replace the job's own values.
+    pub min_healthy: Option<Duration>,
+    pub healthy_deadline: Option<Duration>,
+    pub progress_deadline: Option<Duration>,
+    pub ignored_checks: Names,
+    pub ignored_services: Names,
+    /// `None` follows the job.
+    pub on_failure: Option<OnFailure>,
+    pub max_failures: Option<Quantity>,
+    pub retries: usize,
+    /// A ready batch also needs `Gate::clear`.
+    pub needs_clearance: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnFailure {
+    Fail,
+    Revert,
+    Pause,
+    Continue,
+}
+
+/// Names with commas between them. A name may hold commas itself.
+#[derive(Clone, Debug, Default)]
+pub struct Names(pub String);
+
+impl Names {
+    pub fn contains(&self, name: &str) -> bool {
+        if self.0.is_empty() || name.is_empty() {
+            return false;
+        }
+        let name: Vec<&str> = name.split(',').map(str::trim).collect();
+        self.pieces().collect::<Vec<&str>>().windows(name.len()).any(|window| window == name)
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &str> {
+        self.0.split(',').map(str::trim).filter(|piece| !piece.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,10 +85,38 @@ impl Policy {
         if self.allow_warning { Tolerance::Warning } else { Tolerance::Passing }
     }
 
+    pub fn timing(&self, job: Timing) -> Timing {
+        let healthy_deadline = self.healthy_deadline.unwrap_or(job.healthy_deadline);
+        // The job's progress deadline must not cut a raised healthy deadline short.
+        let is_outrun = !job.progress_deadline.is_zero() && job.progress_deadline <= healthy_deadline;
+        let progress = match self.healthy_deadline {
+            Some(raised) if is_outrun => raised.saturating_mul(2),
+            _ => job.progress_deadline,
+        };
+        Timing {
+            min_healthy: self.min_healthy.unwrap_or(job.min_healthy),
+            healthy_deadline,
+            progress_deadline: self.progress_deadline.unwrap_or(progress),
+        }
+    }
+
+    /// The services that are not ignored.
+    pub fn awaited<'a>(&self, services: &'a [ExpectedService]) -> impl Iterator<Item = &'a ExpectedService> {
+        services
+            .iter()
+            .filter(|service| !self.ungated && !self.ignored_services.contains(&service.name.to_string()))
+    }
+
+    /// The checks of this service that are not ignored.
+    pub fn required<'a>(&self, service: &'a ExpectedService) -> impl Iterator<Item = &'a ExpectedCheck> {
+        service.checks.iter().filter(|check| !self.ignored_checks.contains(&check.name.to_string()))
+    }
+
     /// The unbroken time for which an instance with these services must be good.
     pub fn soak(&self, timing: Timing, services: &[ExpectedService]) -> Duration {
-        let checks = services.iter().flat_map(|service| &service.checks);
-        checks.map(|check| check.time_to_fail(self.tolerance())).fold(timing.min_healthy, Duration::max)
+        let checks = self.awaited(services).flat_map(|service| self.required(service));
+        let least = self.timing(timing).min_healthy;
+        checks.map(|check| check.time_to_fail(self.tolerance())).fold(least, Duration::max)
     }
 
     /// The floor, if stopping `stopped` of the `old_serving` instances could go below it. Stopping
@@ -66,6 +134,13 @@ impl Policy {
 }
 
 impl Quantity {
+    pub fn at_most(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => total * usize::from(percent) / 100,
+        }
+    }
+
     pub fn at_least(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,

@@ -45,12 +45,19 @@ pub enum Reason {
     },
     Restarted(String),
     Rejected,
+    Vetoed(String),
 }
 
 /// What keeps a group from advancing, beyond the state of its own batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
-    Paused,
+    /// With its cause, if we know it.
+    Paused(Option<String>),
+    /// The batch is ready, and awaits clearance.
+    Clearance {
+        batch: Vec<InstanceId>,
+        refusal: Option<String>,
+    },
     /// An instance approved earlier is not good, or has not been for long enough.
     Earlier(InstanceId),
     /// An instance approved earlier has ended, and nothing has replaced it.
@@ -89,6 +96,17 @@ impl Reason {
     }
 }
 
+impl Hold {
+    /// The command that ends it, if it waits for a person.
+    pub fn remedy(&self) -> Option<&'static str> {
+        match self {
+            Self::Paused(_) => Some("resume"),
+            Self::AwaitingPromotion => Some("promote"),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -112,6 +130,7 @@ impl fmt::Display for Reason {
             Self::NodeMaintenance { node } => write!(f, "node {node} is in maintenance"),
             Self::Flapped { check } => write!(f, "check \"{check}\" changed between two reads"),
             Self::Rejected => f.write_str("it was marked unhealthy"),
+            Self::Vetoed(why) => write!(f, "the before-release hook failed{}", excerpt(why)),
         }
     }
 }
@@ -119,7 +138,10 @@ impl fmt::Display for Reason {
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Paused => f.write_str("the rollout is paused"),
+            Self::Paused(None) => f.write_str("the rollout is paused"),
+            Self::Paused(Some(cause)) => write!(f, "the rollout is paused: {cause}"),
+            Self::Clearance { refusal: None, .. } => f.write_str("waiting for the before-release hook"),
+            Self::Clearance { refusal: Some(why), .. } => write!(f, "{}", Reason::Vetoed(why.clone())),
             Self::Earlier(id) => write!(f, "{id}, approved earlier, must be good for a whole soak again"),
             Self::Vacancy(id) => write!(f, "{id}, approved earlier, has ended and needs a ready replacement"),
             Self::MinAvailable { floor, serving } => {

@@ -1,23 +1,16 @@
-//! The gate's state, and how observations and time change it.
+//! The gate's state, and the calls that drive it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Action, Ending, Failure, Group, Hold, InstanceId, Moment, Notice, Observation, Phase, Policy, Reason,
-    Run, Snapshot, Timing,
+    Action, Ending, Failure, Group, Hold, InstanceId, Memory, Moment, Notice, Observation, Phase, Policy,
+    Promote, Reason, Timing, Verdict,
     batch::{Batch, Progress},
-    is_serving,
-    judge::judge,
     track::{Read, Standing, Track},
 };
 
 /// The gate asks to be woken at least this often, to prove that its process is running.
 const HEARTBEAT: Duration = Duration::from_millis(500);
-/// A longer silence means that the process was frozen, and saw nothing.
-const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 pub struct Gate {
     pub(super) policy: Policy,
@@ -34,7 +27,12 @@ pub struct Gate {
     pub(super) blind_for: Duration,
     pub(super) is_reading: bool,
     pub(super) now: Moment,
-    notices: Vec<Notice>,
+    pub(super) notices: Vec<Notice>,
+    pub(super) memory: Memory,
+    /// `memory` knows of every release so far.
+    pub(super) has_record: bool,
+    pub(super) stands_by: bool,
+    pub(super) pause_cause: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,14 +61,16 @@ pub enum Confirmation {
 }
 
 impl Gate {
-    pub fn new(policy: Policy, now: Moment) -> Self {
+    /// `recalled` is `None` if nothing can be known of earlier gatekeepers.
+    pub fn new(policy: Policy, recalled: Option<Memory>, now: Moment) -> Self {
+        let (has_record, memory) = (recalled.is_some(), recalled.unwrap_or_default());
         Self {
             policy,
             phase: Phase::Running,
             groups: Vec::new(),
             tracks: BTreeMap::new(),
             holds: BTreeMap::new(),
-            promotion: Promotion::Idle,
+            promotion: if memory.promoting { Promotion::Sent } else { Promotion::Idle },
             failure: None,
             sees_platform: false,
             blind: None,
@@ -78,6 +78,10 @@ impl Gate {
             is_reading: true,
             now,
             notices: Vec::new(),
+            memory,
+            has_record,
+            stands_by: false,
+            pause_cause: None,
         }
     }
 
@@ -89,20 +93,20 @@ impl Gate {
         Step { intent, wake: ends.filter(|end| *end > now).fold(now + HEARTBEAT, Duration::min) }
     }
 
-    /// Compares the watches with a `fresh` read that began at `asked`. Only soaks that were over by then
-    /// count, since the read says nothing of later ones.
+    /// Compares the watches with a `fresh` read that began at `asked`, for the sake of `intent`. Only soaks
+    /// that were over by then count, since the read says nothing of later ones.
     pub fn confirm(
         &mut self,
+        intent: &Action,
         watched: &Observation,
         fresh: &Observation,
-        asked: Moment,
-        now: Moment,
+        (asked, now): (Moment, Moment),
     ) -> Confirmation {
-        let Some(intent) = self.consider(watched, Read::Watched, asked, now) else {
+        if !self.consider(watched, Read::Watched, asked, now).is_some_and(|still| still.agrees_with(intent)) {
             return Confirmation::Withdrawn;
-        };
+        }
         match self.consider(fresh, Read::Fresh, asked, now) {
-            Some(action) if action.agrees_with(&intent) => {
+            Some(action) if action.agrees_with(intent) => {
                 self.sending(&action);
                 Confirmation::Act(action)
             }
@@ -119,21 +123,93 @@ impl Gate {
                 self.each(&failure.instances, |track| track.failed = true);
                 self.failure = Some(failure.clone());
             }
-            Action::Resume | Action::End(_) => {}
+            // It is tried once, or a restart that the platform refuses would hold the rollout for good.
+            Action::Restart(failure) => self.start_afresh(failure),
+            // Until the pause is certain, the failure must stand.
+            Action::Pause(_) => return,
+            Action::Waive(_) | Action::Resume | Action::End(_) => {}
         }
+        self.memory = self.memory.after(action);
     }
 
     /// The platform accepted the action.
     pub fn applied(&mut self, action: &Action) {
         match action {
             Action::Release(ids) => {
-                self.each(ids, |track| track.standing = Standing::Approved);
+                self.each(ids, |track| track.standing = track.standing_once_released());
                 self.count_release(ids);
             }
             Action::Promote => self.promotion = Promotion::Done,
             Action::Resume => self.promotion = Promotion::Idle,
-            Action::Fail(_) | Action::End(_) => {}
+            Action::Waive(failure) => {
+                self.start_afresh(failure);
+                self.each(&failure.instances, |track| {
+                    track.waived =
+                        track.instance.is_live() && track.instance.verdict != Some(Verdict::Unhealthy);
+                    if track.standing == Standing::Approved {
+                        track.standing = Standing::Exempt;
+                    }
+                });
+            }
+            Action::Pause(failure) => {
+                self.memory = self.memory.after(action);
+                self.start_afresh(failure);
+                self.each(&failure.instances, |track| track.failed = true);
+                self.paused_by(failure.cause.clone());
+            }
+            Action::Restart(_) | Action::Fail(_) | Action::End(_) => {}
         }
+    }
+
+    /// Winds back the deadlines that this failure has used up.
+    fn start_afresh(&mut self, failure: &Failure) {
+        self.each(&failure.instances, |track| track.waited = Duration::ZERO);
+        for (_, progress) in &mut self.groups {
+            (progress.stalled, progress.unplaced) = (Duration::ZERO, Duration::ZERO);
+        }
+    }
+
+    /// The pause is for a person to end, even if we had paused for a promotion.
+    pub fn paused_by(&mut self, cause: String) {
+        (self.promotion, self.memory.promoting) = (Promotion::Idle, false);
+        self.pause_cause = Some(cause);
+    }
+
+    /// A person answers for these from now on, even if we had approved them.
+    pub fn vouched_for(&mut self, ids: &[InstanceId]) {
+        self.memory.released.retain(|id| !ids.contains(id));
+        self.each(ids, |track| match track.standing {
+            Standing::Approved => track.standing = Standing::Exempt,
+            Standing::Posted => track.standing = Standing::Pending,
+            Standing::Pending | Standing::Exempt => {}
+        });
+    }
+
+    /// Promotes the canaries once they are approved, whatever the policy said.
+    pub fn allow_promotion(&mut self) {
+        self.policy.promote = Some(Promote::Auto);
+    }
+
+    /// The batches that only lack clearance, by group.
+    pub fn awaiting_clearance(&self) -> impl Iterator<Item = (&String, &Vec<InstanceId>)> {
+        self.holds.iter().filter_map(|(group, hold)| match hold {
+            Hold::Clearance { batch, .. } => Some((group, batch)),
+            _ => None,
+        })
+    }
+
+    /// The answer to a request made at `asked`. It says nothing of an instance that has relapsed since.
+    pub fn clear(&mut self, batch: &[InstanceId], asked: Moment, answer: &Result<(), String>) {
+        self.each(batch, |track| {
+            if track.is_ready(asked) {
+                track.clearance = Some(answer.clone());
+                track.error = answer.clone().err().map(Reason::Vetoed).or(track.error.take());
+            }
+        });
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -142,15 +218,14 @@ impl Gate {
 
     /// Whether any instance was let through without passing the rule.
     pub fn was_overridden(&self) -> bool {
-        self.tracks.values().any(|track| track.standing == Standing::Exempt)
+        self.tracks.values().any(|track| track.standing == Standing::Exempt && track.instance.is_live())
     }
 
     fn consider(&mut self, seen: &Observation, read: Read, as_of: Moment, now: Moment) -> Option<Action> {
         self.advance_clocks(now);
         self.sees_platform = seen.snapshot().is_some();
-        self.is_reading = seen
-            .snapshot()
-            .is_none_or(|snapshot| snapshot.queries().any(|query| !seen.catalog.contains_key(query)));
+        self.stands_by = seen.standby.is_some();
+        self.is_reading = !seen.is_whole(&self.policy);
         if let Some(snapshot) = seen.snapshot() {
             self.observe(snapshot, seen, read);
             self.blind =
@@ -162,142 +237,11 @@ impl Gate {
             self.blind = seen.platform.as_ref().and_then(|sight| Some(sight.as_ref().err()?.0.clone()));
             self.tracks.values_mut().for_each(|track| track.lose_sight(self.blind.clone(), now));
         }
+        self.blind = self.blind.take().or_else(|| Some(seen.standby.clone()?.0));
         let (action, holds) = self.decide(as_of);
         self.holds = holds;
         self.set_clocks();
         action
-    }
-
-    fn advance_clocks(&mut self, now: Moment) {
-        let (before, passed) = (self.now, now.saturating_sub(self.now));
-        self.now = now;
-        if passed > LONGEST_SILENCE {
-            self.tracks.values_mut().for_each(|track| track.lose_sight(None, before));
-            return;
-        }
-        let counted = |running: bool| if running { passed } else { Duration::ZERO };
-        self.blind_for = if self.blind.is_some() { self.blind_for + passed } else { Duration::ZERO };
-        self.tracks.values_mut().for_each(|track| track.waited += counted(track.ticking));
-        for (_, progress) in &mut self.groups {
-            progress.stalled += counted(progress.stalling);
-            progress.unplaced += counted(progress.placing);
-        }
-    }
-
-    /// Chooses the deadlines that run until the next step.
-    fn set_clocks(&mut self) {
-        let running = self.sees_platform && !self.is_paused();
-        let waits_for_person = self.waits_for_promoter();
-        let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
-        for (id, track) in &mut self.tracks {
-            let unfinished = track.instance.is_live() && !track.is_unseen() && !track.is_ready(self.now);
-            let answerable =
-                track.awaits_verdict() || track.standing == Standing::Approved && !waits_for_person;
-            track.ticking = running && answerable && (unfinished || vacant.contains(id));
-        }
-        let done: Vec<bool> = self.batches().map(|batch| batch.is_done_after(0)).collect();
-        let all_done = done.iter().all(|done| *done);
-        for ((group, progress), done) in self.groups.iter_mut().zip(done) {
-            // Every other hold has a deadline of its own, or waits for a person.
-            let counts = matches!(
-                self.holds.get(&group.name),
-                None | Some(Hold::MinAvailable { .. } | Hold::Unplaced(_))
-            );
-            progress.stalling = running && self.blind.is_none() && counts && (!done || all_done);
-            progress.placing = running && group.unplaced.is_some();
-            if group.unplaced.is_none() {
-                progress.unplaced = Duration::ZERO;
-            }
-        }
-    }
-
-    fn observe(&mut self, snapshot: &Snapshot, seen: &Observation, read: Read) {
-        let is_first = self.groups.is_empty();
-        self.phase = snapshot.phase.clone();
-        self.observe_groups(snapshot, seen);
-        let (mut newcomers, mut approved) = (Vec::new(), Vec::new());
-        for instance in &snapshot.instances {
-            let soak = self.policy.soak(self.timing(&instance.group), &instance.services);
-            let track = self.tracks.entry(instance.id.clone()).or_insert_with(|| {
-                newcomers.push(instance.id.clone());
-                Track::new(instance)
-            });
-            let awaited = track.awaits_verdict();
-            track.soak = soak;
-            track.observe(instance, judge(instance, seen, &self.policy), read, self.now);
-            if awaited && !track.awaits_verdict() {
-                approved.push(instance.id.clone());
-                if track.standing == Standing::Exempt && !self.policy.watch_only {
-                    self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
-                }
-            }
-        }
-        let present: BTreeSet<&InstanceId> = snapshot.instances.iter().map(|instance| &instance.id).collect();
-        for (_, track) in
-            self.tracks.iter_mut().filter(|(id, t)| t.instance.is_live() && !present.contains(id))
-        {
-            let (mut instance, words) = (track.instance.clone(), "it is no longer part of this rollout");
-            instance.run = Run::Stopped(words.into());
-            track.observe(&instance, Err(Reason::NotRunning(words.into())), read, self.now);
-        }
-        self.count_release(&approved);
-        self.notice_slips(&newcomers);
-        if is_first {
-            self.estimate_releases();
-        }
-    }
-
-    fn observe_groups(&mut self, snapshot: &Snapshot, seen: &Observation) {
-        let mut known = std::mem::take(&mut self.groups);
-        for group in &snapshot.groups {
-            let position = known.iter().position(|(known, _)| known.name == group.name);
-            let mut progress = position.map(|position| known.swap_remove(position).1).unwrap_or_default();
-            let serving = |instances: &[super::Instance]| {
-                instances
-                    .iter()
-                    .filter(|i| i.group == group.name && is_serving(i, seen, &self.policy))
-                    .count()
-            };
-            progress.old_serving = serving(&snapshot.old);
-            progress.serving = progress.old_serving + serving(&snapshot.instances);
-            self.groups.push((group.clone(), progress));
-        }
-    }
-
-    /// More old instances were displaced than a batch may displace.
-    fn notice_slips(&mut self, newcomers: &[InstanceId]) {
-        let mut slips = Vec::new();
-        for batch in self.batches() {
-            let displacing = || batch.pending.iter().map(|track| &track.instance).filter(|i| i.displaces_old);
-            let slipped: Vec<InstanceId> = displacing()
-                .map(|instance| instance.id.clone())
-                .filter(|id| newcomers.contains(id))
-                .collect();
-            if displacing().count() > batch.group.batch_size && !slipped.is_empty() {
-                slips.push(Notice::Slip(slipped));
-            }
-        }
-        self.notices.extend(slips);
-    }
-
-    /// Whoever gated before us left only approvals to count.
-    fn estimate_releases(&mut self) {
-        let approved: Vec<usize> = self.batches().map(|batch| batch.approved).collect();
-        for ((group, progress), approved) in self.groups.iter_mut().zip(approved) {
-            let canaries = approved.min(group.canaries);
-            progress.releases =
-                usize::from(canaries > 0) + (approved - canaries).div_ceil(group.batch_size.max(1));
-        }
-    }
-
-    fn count_release(&mut self, ids: &[InstanceId]) {
-        for (group, progress) in &mut self.groups {
-            if ids.iter().filter_map(|id| self.tracks.get(id)).any(|track| track.instance.group == group.name)
-            {
-                progress.releases += 1;
-                progress.stalled = Duration::ZERO;
-            }
-        }
     }
 
     fn each(&mut self, ids: &[InstanceId], change: impl Fn(&mut Track)) {

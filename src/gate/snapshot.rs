@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use super::{Entry, ExpectedService, Query};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, ExpectedService, Policy, Query};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -18,6 +20,8 @@ pub type Sight<T> = Result<T, Blind>;
 pub struct Observation {
     pub platform: Option<Sight<Snapshot>>,
     pub catalog: BTreeMap<Query, Sight<Vec<Entry>>>,
+    /// Why we have no right to act for now. No soak counts meanwhile.
+    pub standby: Option<Blind>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,7 +73,7 @@ pub struct Timing {
     pub progress_deadline: Duration,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct InstanceId(pub String);
 
 #[derive(Clone, Debug, Default)]
@@ -114,6 +118,19 @@ pub enum Verdict {
 }
 
 impl Observation {
+    /// Whether every first read has come back, if only with an error.
+    pub fn is_whole(&self, policy: &Policy) -> bool {
+        let has_catalog =
+            |snapshot: &Snapshot| snapshot.queries(policy).all(|query| self.catalog.contains_key(query));
+        self.platform.is_some() && self.snapshot().is_none_or(has_catalog)
+    }
+
+    /// Why the platform or some part of the catalog could not be read.
+    pub fn blindness(&self) -> Option<&Blind> {
+        let platform = self.platform.as_ref().and_then(|sight| sight.as_ref().err());
+        platform.or_else(|| self.catalog.values().find_map(|sight| sight.as_ref().err()))
+    }
+
     pub fn snapshot(&self) -> Option<&Snapshot> {
         self.platform.as_ref()?.as_ref().ok()
     }
@@ -121,12 +138,9 @@ impl Observation {
 
 impl Snapshot {
     /// The catalog reads that judging it takes. Repeats are possible.
-    pub fn queries(&self) -> impl Iterator<Item = &Query> {
-        self.instances
-            .iter()
-            .chain(&self.old)
-            .flat_map(|instance| &instance.services)
-            .filter_map(|s| s.query())
+    pub fn queries<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Query> {
+        let instances = self.instances.iter().chain(&self.old);
+        instances.flat_map(|instance| policy.awaited(&instance.services)).filter_map(ExpectedService::query)
     }
 }
 

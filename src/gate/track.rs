@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Check, Instance, Moment, Reason, Run, State, Verdict};
+use super::{Check, Endpoint, Instance, Moment, Reason, Run, State, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -11,7 +11,7 @@ pub enum Standing {
     Posted,
     /// Approved by a gatekeeper, so it must stay good.
     Approved,
-    /// Approved by someone else, who has taken the responsibility.
+    /// Waived, or approved by someone else, who has taken the responsibility.
     Exempt,
 }
 
@@ -48,16 +48,19 @@ pub struct Track {
     /// Its deadline is running.
     pub ticking: bool,
     pub failed: bool,
+    /// It failed, and goes through with its batch all the same.
+    pub waived: bool,
+    /// The answer to a request for clearance, which lasts as long as the soak.
+    pub clearance: Option<Result<(), String>>,
+    pub endpoints: Vec<Endpoint>,
     marks: BTreeMap<String, Mark>,
 }
 
 impl Track {
-    /// An approval that precedes our first look is taken for an earlier gatekeeper's, the stricter guess.
-    pub fn new(instance: &Instance) -> Self {
-        let approved = instance.verdict == Some(Verdict::Healthy);
+    pub fn new(instance: &Instance, standing: Standing, waived: bool) -> Self {
         Self {
             instance: instance.clone(),
-            standing: if approved { Standing::Approved } else { Standing::Pending },
+            standing,
             soak: Duration::ZERO,
             good_since: None,
             reason: Some(Reason::Unseen(None)),
@@ -66,6 +69,9 @@ impl Track {
             waited: Duration::ZERO,
             ticking: false,
             failed: false,
+            waived,
+            clearance: None,
+            endpoints: Vec::new(),
             marks: BTreeMap::new(),
         }
     }
@@ -87,7 +93,7 @@ impl Track {
         }
         self.running_since = (instance.run == Run::Running).then(|| self.running_since.unwrap_or(now));
         self.standing = match (self.standing, instance.verdict) {
-            (Standing::Posted, Some(Verdict::Healthy)) => Standing::Approved,
+            (Standing::Posted, Some(Verdict::Healthy)) => self.standing_once_released(),
             (Standing::Pending, Some(Verdict::Healthy)) => Standing::Exempt,
             (standing, _) => standing,
         };
@@ -145,6 +151,7 @@ impl Track {
 
     fn restart_soak(&mut self, error: Option<Reason>) {
         self.good_since = None;
+        self.clearance = None;
         self.marks.clear();
         self.error = error.or(self.error.take());
     }
@@ -161,6 +168,19 @@ impl Track {
         self.ready_at().is_some_and(|ready| ready <= now)
     }
 
+    pub fn is_releasable(&self, now: Moment) -> bool {
+        self.is_ready(now) || self.waived && !self.is_unseen()
+    }
+
+    pub fn standing_once_released(&self) -> Standing {
+        if self.waived { Standing::Exempt } else { Standing::Approved }
+    }
+
+    /// Why it was refused clearance.
+    pub fn veto(&self) -> Option<&String> {
+        self.clearance.as_ref()?.as_ref().err()
+    }
+
     pub fn is_unseen(&self) -> bool {
         matches!(self.reason, Some(Reason::Unseen(_)))
     }
@@ -172,9 +192,10 @@ impl Track {
     pub fn state(&self, now: Moment) -> State {
         let approved = !self.awaits_verdict();
         match (&self.instance.run, &self.reason) {
-            _ if self.failed => State::Failed,
+            _ if self.failed && self.standing != Standing::Exempt => State::Failed,
             (Run::Crashed(_), _) => State::Failed,
             (Run::Stopping(_) | Run::Stopped(_), _) => State::Gone,
+            _ if self.waived => State::Waived,
             _ if self.standing == Standing::Exempt => State::Approved,
             (Run::Starting(_), _) => State::Starting,
             (_, None) if self.is_ready(now) && approved => State::Approved,

@@ -2,9 +2,11 @@
 
 use std::{fmt, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::{
-    Gate, Hold, InstanceId, Observation, Reason, Run,
-    judge::own_entries,
+    Endpoint, Gate, Hold, InstanceId, Observation, Policy, Reason, Run,
+    judge::{is_serving, own_entries},
     track::{Standing, Track},
 };
 
@@ -40,8 +42,13 @@ pub struct InstanceView {
     pub node: String,
     pub state: State,
     pub canary: bool,
+    /// Anyone has approved it, whatever has become of it since.
+    pub is_approved: bool,
+    /// Approved because it met the whole rule.
+    pub is_proven: bool,
     /// Approved by someone other than a gatekeeper.
-    pub exempt: bool,
+    pub by_hand: bool,
+    pub endpoints: Vec<Endpoint>,
     pub soaked: Duration,
     pub soak: Duration,
     pub running_for: Option<Duration>,
@@ -52,7 +59,8 @@ pub struct InstanceView {
     pub hint: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum State {
     Starting,
     Unregistered,
@@ -61,6 +69,7 @@ pub enum State {
     Ready,
     Approved,
     Failed,
+    Waived,
     Gone,
 }
 
@@ -95,7 +104,12 @@ impl Gate {
             node: instance.node.clone(),
             state: track.state(self.now),
             canary: instance.canary,
-            exempt: track.standing == Standing::Exempt,
+            is_approved: !track.awaits_verdict(),
+            is_proven: track.standing == Standing::Approved && !self.policy.ungated,
+            by_hand: track.standing == Standing::Exempt
+                && !self.memory.waived.contains(&instance.id)
+                && !self.policy.watch_only,
+            endpoints: track.endpoints.clone(),
             soaked: track.soaked(self.now),
             soak: track.soak,
             running_for,
@@ -107,6 +121,12 @@ impl Gate {
 }
 
 impl Observation {
+    /// Whether an instance is good only because this policy is more lenient than its job.
+    pub fn relies_on(&self, policy: &Policy) -> bool {
+        let mut instances = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.instances);
+        instances.any(|i| is_serving(i, self, policy) && !is_serving(i, self, &Policy::default()))
+    }
+
     /// A sentence for each instance that was given up but may still run, or still be found by clients.
     pub fn leftovers(&self) -> Vec<String> {
         let instances =
@@ -116,7 +136,7 @@ impl Observation {
             if let Run::Stopping(why) = &instance.run {
                 return Some(format!("{id} on {node} may still be running: {why}"));
             }
-            let service = &own_entries(instance, self).ok()?.first()?.name;
+            let service = &own_entries(instance, self, &Policy::default()).ok()?.first()?.name;
             Some(format!("{id} on {node} has stopped, but is still in the catalog as \"{service}\""))
         });
         sentences.collect()
@@ -133,6 +153,7 @@ impl fmt::Display for State {
             Self::Ready => "ready",
             Self::Approved => "approved",
             Self::Failed => "failed",
+            Self::Waived => "waived",
             Self::Gone => "gone",
         })
     }

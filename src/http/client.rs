@@ -29,6 +29,7 @@ pub struct Request {
     path: Vec<String>,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
+    may_be_absent: bool,
 }
 
 pub struct Reply {
@@ -40,7 +41,7 @@ impl Request {
     /// A read of `/v1/` and these segments, each of which is escaped.
     pub fn get(path: &[&str]) -> Self {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
-        Self { method: Method::GET, path, query: Vec::new(), body: None }
+        Self { method: Method::GET, path, query: Vec::new(), body: None, may_be_absent: false }
     }
 
     pub fn put(path: &[&str], body: Value) -> Self {
@@ -49,6 +50,11 @@ impl Request {
 
     pub fn post(path: &[&str], body: Value) -> Self {
         Self { method: Method::POST, ..Self::put(path, body) }
+    }
+
+    /// Makes a 404 a reply of `null`, which can be watched like any other.
+    pub fn or_null(self) -> Self {
+        Self { may_be_absent: true, ..self }
     }
 
     /// Adds a query parameter, unless it has no value.
@@ -78,10 +84,7 @@ impl Client {
 
     /// Like `read`, with 404 as `None`.
     pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, HttpError> {
-        match self.read(request).await {
-            Err(error) if error.status() == Some(404) => Ok(None),
-            other => other,
-        }
+        self.read(request.or_null()).await
     }
 
     pub async fn send(&self, request: Request) -> Result<Reply, HttpError> {
@@ -122,7 +125,9 @@ impl Client {
             }
             body.extend_from_slice(&chunk);
         }
-        if !response.status().is_success() {
+        if response.status() == 404 && request.may_be_absent {
+            body = b"null".into();
+        } else if !response.status().is_success() {
             let body = String::from_utf8_lossy(&body).trim().to_owned();
             return Err(Problem::Refused { status: response.status().as_u16(), body });
         }

@@ -196,7 +196,7 @@ impl Connection {
 }
 
 /// HashiCorp's own clients never send loopback traffic through a proxy.
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }

@@ -131,7 +131,7 @@ fn is_tls(cause: &str) -> bool {
 }
 
 /// The innermost cause. The outer ones only repeat the URL.
-pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

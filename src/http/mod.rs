@@ -7,7 +7,7 @@ mod retry;
 mod watch;
 
 pub use client::{Client, Request, or_default};
-pub use connection::{CONSUL, Connection, NOMAD, Product};
-pub use error::HttpError;
+pub use connection::{CONSUL, Connection, NOMAD, Product, is_loopback};
+pub use error::{HttpError, root_cause};
 pub use retry::{Backoff, patiently};
 pub use watch::Watch;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     error::Result,
-    gate::{Action, InstanceId, Sight, Snapshot},
+    gate::{Action, InstanceId, Policy, Quantity, Sight, Snapshot},
 };
 
 /// One rollout on one platform.
@@ -21,6 +21,15 @@ pub trait Rollout: Sized + Send + Sync {
 
     /// What we changed in order to hold the rollout, for whoever has to change it back.
     fn borrowed(&self) -> Option<Value>;
+
+    /// Takes over what an earlier gatekeeper borrowed.
+    fn with_borrowed(self, borrowed: Option<&Value>) -> Self;
+
+    /// Whether a gatekeeper borrowed something, and we do not know what to hand back.
+    fn is_orphaned(&self) -> bool;
+
+    /// Refuses a policy under which no instance could ever pass.
+    fn refuse_unfit(&self, policy: &Policy) -> Result<()>;
 
     /// Whether the platform waits for our verdicts.
     fn is_held(&self) -> bool;
@@ -55,6 +64,29 @@ pub struct Title {
     pub version: u64,
     /// The arguments that select this target in a later command.
     pub arguments: Vec<String>,
+}
+
+impl Title {
+    pub fn name(&self) -> String {
+        format!("{} version {}", self.target, self.version)
+    }
+
+    /// A command for a person to copy.
+    pub fn command(&self, verb: &str) -> String {
+        command(verb, &self.arguments)
+    }
+}
+
+pub fn command(verb: &str, arguments: &[String]) -> String {
+    format!("sluicegate {verb} {}", shell_words::join(arguments))
+}
+
+/// How the user wants a rollout shaped, where that differs from its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub max_parallel: Option<Quantity>,
+    pub canary: Option<usize>,
+    pub keep_gate: bool,
 }
 
 pub struct Output {

@@ -3,8 +3,7 @@
 use console::style;
 use serde::Serialize;
 
-use super::clean::prose;
-use crate::secrets::Secrets;
+use crate::{clean::prose, secrets::Secrets};
 
 #[derive(Serialize)]
 pub struct Finding {

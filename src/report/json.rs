@@ -1,15 +1,16 @@
 //! Events as JSON objects. docs/events.schema.json describes them, and keys are only ever added.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    changes::{Change, Chapter},
-    clean::prose,
-};
+use super::changes::{Change, Chapter};
 use crate::{
-    gate::{InstanceId, InstanceView},
+    clean::prose,
+    gate::{Endpoint, InstanceId, InstanceView},
+    platform::Title,
     rollout::{Event, Summary},
     secrets::Secrets,
+    store::Account,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -28,10 +29,8 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
 pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
     let ids = |instances: &[InstanceId]| -> Vec<String> { instances.iter().map(|id| id.0.clone()).collect() };
     Some(match event {
-        Event::Started { title, is_revert } => json!({
-            "event": "started", "target": title.target, "version": title.version,
-            "rollout": Some(&title.id).filter(|id| !id.is_empty()), "revert": is_revert,
-        }),
+        Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
+        Event::Override(done) => with(json!(done), json!({"event": "override"})),
         Event::Progress(_) => return None,
         Event::Released(batch) => json!({"event": "released", "ids": ids(batch)}),
         Event::Slip(instances) => json!({"event": "slip", "ids": ids(instances)}),
@@ -42,6 +41,26 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
         Event::Note(note) => json!({"event": "note", "message": prose(note, secrets)}),
         Event::Warning(warning) => json!({"event": "warning", "message": prose(warning, secrets)}),
     })
+}
+
+pub fn rollout(title: &Title, is_revert: bool) -> Value {
+    let id = Some(&title.id).filter(|id| !id.is_empty());
+    json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert})
+}
+
+pub fn stamped(event: Value) -> Value {
+    with(event, json!({"time": format!("{:.3}", Timestamp::now())}))
+}
+
+/// An account as `status` shows it. docs/status.schema.json describes it.
+pub fn account(account: &Account) -> Value {
+    let (mut value, now) = (json!(account), account.ended_at.unwrap_or_else(Timestamp::now));
+    for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&account.instances) {
+        shown["soaked_seconds"] = json!(instance.soaked(now).as_millis() as f64 / 1000.0);
+    }
+    let started_at = Some(account.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
+    let id = Some(&account.rollout).filter(|id| !id.is_empty());
+    with(value, json!({"rollout": id, "started_at": started_at}))
 }
 
 pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Value {
@@ -66,7 +85,9 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
 }
 
 pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
+    let service = |at: &Endpoint| json!({"name": at.service, "address": at.address, "port": at.port});
     json!({
+        "services": view.endpoints.iter().map(service).collect::<Vec<Value>>(), "by_hand": view.by_hand,
         "id": view.id.0, "group": view.group, "number": view.number, "node": view.node,
         "state": view.state.to_string(), "canary": view.canary,
         "reason": words(view.reason.as_ref(), secrets), "error": words(view.error.as_ref(), secrets),

@@ -4,58 +4,108 @@ use std::time::Duration;
 
 use console::{Style, style};
 
-use super::{
-    changes::Chapter,
-    clean::{plain, prose},
-};
+use super::changes::Chapter;
 use crate::{
-    gate::{GroupView, InstanceView, Reason, State, span},
+    clean::{plain, prose},
+    gate::{GroupView, InstanceId, InstanceView, Reason, State, span},
     secrets::Secrets,
 };
 
-pub fn group(chapter: &Chapter, group: &GroupView) -> String {
-    let name = match chapter.view.groups.len() {
-        ..=1 => plain(&chapter.title.target),
-        _ => plain(&format!("{}/{}", chapter.title.target, group.name)),
-    };
-    let batch = if chapter.title.id.is_empty() {
-        String::new()
-    } else {
-        format!("  batch {} of {}", group.batch, group.batches)
-    };
-    let expires = group.expires.as_ref().map(|time| format!("  hold expires {time}")).unwrap_or_default();
-    let (version, serving, desired) = (chapter.title.version, group.serving, group.desired);
-    format!("{}  version {version}{batch}  serving {serving} of {desired}{expires}", style(name).bold())
+/// The parts of a group's line.
+pub struct Heading<'a> {
+    pub target: &'a str,
+    /// Given if there are several.
+    pub group: Option<&'a str>,
+    pub version: u64,
+    pub batch: Option<(usize, usize)>,
+    pub serving: (usize, usize),
+    pub expires: Option<&'a str>,
 }
 
-pub fn hold(group: &GroupView, secrets: &Secrets) -> Option<String> {
-    Some(format!("{} {}", style("held:").yellow(), prose(&group.hold.as_ref()?.to_string(), secrets)))
+/// The parts of an instance's line. `detail` must be clean.
+pub struct Row<'a> {
+    pub state: State,
+    pub group: Option<&'a str>,
+    pub number: u32,
+    pub id: &'a InstanceId,
+    pub node: &'a str,
+    pub canary: bool,
+    pub detail: String,
+}
+
+impl Heading<'_> {
+    pub fn line(&self) -> String {
+        let name =
+            plain(&[Some(self.target), self.group].into_iter().flatten().collect::<Vec<&str>>().join("/"));
+        let batch =
+            self.batch.map(|(batch, batches)| format!("  batch {batch} of {batches}")).unwrap_or_default();
+        let expires = self.expires.map(|time| format!("  hold expires {}", plain(time))).unwrap_or_default();
+        let (version, (serving, desired)) = (self.version, self.serving);
+        format!("{}  version {version}{batch}  serving {serving} of {desired}{expires}", style(name).bold())
+    }
+}
+
+impl Row<'_> {
+    /// Lined up with the numbers and nodes of `all` instances.
+    pub fn line<'a>(&self, all: impl Iterator<Item = (u32, &'a str)>) -> String {
+        let (icon, colour) = match self.state {
+            State::Approved | State::Ready => ('✓', Style::new().green()),
+            State::Failed => ('✗', Style::new().red()),
+            State::Waived => ('!', Style::new().yellow()),
+            State::Gone => ('-', Style::new().dim()),
+            State::Soaking => ('…', Style::new().cyan()),
+            State::Starting | State::Unregistered | State::Failing => ('…', Style::new().yellow()),
+        };
+        let (digits, letters) = all.fold((0, 0), |(digits, letters), (number, node)| {
+            (number.to_string().len().max(digits), node.chars().count().max(letters))
+        });
+        format!(
+            "  {} {}{:>digits$}  {}  {:letters$}  {}  {}{}",
+            colour.apply_to(icon),
+            self.group.map(|group| plain(group) + " ").unwrap_or_default(),
+            self.number,
+            plain(self.id.short()),
+            plain(self.node),
+            colour.apply_to(format!("{:12}", self.state)),
+            if self.canary { "canary: " } else { "" },
+            self.detail,
+        )
+    }
+}
+
+pub fn group(chapter: &Chapter, group: &GroupView) -> String {
+    let heading = Heading {
+        target: &chapter.title.target,
+        group: (chapter.view.groups.len() > 1).then_some(&group.name),
+        version: chapter.title.version,
+        batch: (!chapter.title.id.is_empty()).then_some((group.batch, group.batches)),
+        serving: (group.serving, group.desired),
+        expires: group.expires.as_deref(),
+    };
+    heading.line()
+}
+
+pub fn hold(chapter: &Chapter, group: &GroupView, secrets: &Secrets) -> Option<String> {
+    let hold = group.hold.as_ref()?;
+    let next = hold
+        .remedy()
+        .map(|verb| format!("; to go on, run: {}", chapter.title.command(verb)))
+        .unwrap_or_default();
+    Some(format!("{} {}", style("held:").yellow(), prose(&format!("{hold}{next}"), secrets)))
 }
 
 /// `is_live` adds the figures that change by the second.
 pub fn instance(chapter: &Chapter, instance: &InstanceView, is_live: bool, secrets: &Secrets) -> String {
-    let (icon, colour) = match instance.state {
-        State::Approved | State::Ready => ('✓', Style::new().green()),
-        State::Failed => ('✗', Style::new().red()),
-        State::Gone => ('-', Style::new().dim()),
-        State::Soaking => ('…', Style::new().cyan()),
-        State::Starting | State::Unregistered | State::Failing => ('…', Style::new().yellow()),
+    let row = Row {
+        state: instance.state,
+        group: (chapter.view.groups.len() > 1 && !is_live).then_some(&instance.group),
+        number: instance.number,
+        id: &instance.id,
+        node: &instance.node,
+        canary: instance.canary,
+        detail: prose(&detail(instance, is_live), secrets),
     };
-    let widest =
-        |width: fn(&InstanceView) -> usize| chapter.view.instances.iter().map(width).max().unwrap_or(0);
-    let (digits, letters) = (widest(|i| i.number.to_string().len()), widest(|i| i.node.chars().count()));
-    let group =
-        if chapter.view.groups.len() > 1 && !is_live { plain(&instance.group) + " " } else { String::new() };
-    format!(
-        "  {} {group}{:>digits$}  {}  {:letters$}  {}  {}{}",
-        colour.apply_to(icon),
-        instance.number,
-        plain(instance.id.short()),
-        plain(&instance.node),
-        colour.apply_to(format!("{:12}", instance.state)),
-        if instance.canary { "canary: " } else { "" },
-        prose(&detail(instance, is_live), secrets),
-    )
+    row.line(chapter.view.instances.iter().map(|other| (other.number, other.node.as_str())))
 }
 
 pub fn detail(instance: &InstanceView, is_live: bool) -> String {
@@ -84,5 +134,5 @@ pub fn detail(instance: &InstanceView, is_live: bool) -> String {
             )
         }
     };
-    if instance.exempt { format!("not by the gate; {detail}") } else { detail }
+    if instance.by_hand { format!("by hand; {detail}") } else { detail }
 }

@@ -1,15 +1,16 @@
 //! A summary for a CI job page, with a timeline for each instance.
 
-use super::{
-    changes::Chapter,
+use super::{changes::Chapter, lines};
+use crate::{
     clean::{plain, prose},
-    lines,
+    gate::span,
+    rollout::Summary,
+    secrets::Secrets,
 };
-use crate::{gate::span, rollout::Summary, secrets::Secrets};
 
 pub fn report(summary: &Summary, chapters: &[Chapter], remarks: &[String], secrets: &Secrets) -> String {
     let words = |text: &str| code(&prose(text, secrets));
-    let outcome = serde_json::json!(summary.outcome).as_str().unwrap_or_default().replace('_', " ");
+    let outcome = summary.outcome;
     let mut page = vec![format!("## sluicegate: {outcome}\n\n{}\n", words(&summary.message))];
     page.extend(summary.hint.iter().map(|hint| format!("Next: {}\n", words(hint))));
     for chapter in chapters {

@@ -1,15 +1,16 @@
 //! Terminal, log, JSON and Markdown views of one stream of events. Nothing else prints.
 
 mod changes;
-mod clean;
 mod doctor;
-mod json;
+pub mod json;
 mod lines;
 mod markdown;
 mod preview;
 mod printer;
 mod screen;
+mod status;
 mod text;
 
+pub use changes::Chapter;
 pub use doctor::Finding;
 pub use printer::{Format, Printer, print_raw};

@@ -13,15 +13,17 @@ use serde_json::{Value, json};
 use super::{
     Finding,
     changes::Chapter,
-    clean::{plain, prose},
     json, markdown, preview,
     screen::Screen,
+    status,
     text::{self, Line},
 };
 use crate::{
+    clean::{plain, prose},
     platform::nomad::Preview,
-    rollout::{Event, Summary},
+    rollout::{Event, Status, Summary},
     secrets::Secrets,
+    store::Account,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -49,6 +51,8 @@ struct State {
     /// Warnings and logs, kept for the report.
     remarks: Vec<String>,
     report: Option<File>,
+    /// What `status` last printed. Its JSON is a document, not a stream that ends in `finished`.
+    document: Option<Value>,
 }
 
 impl Printer {
@@ -120,6 +124,42 @@ impl Printer {
         }
     }
 
+    /// `statuses` is one target's if `is_single`. `past` is given for `--history`.
+    pub fn status(&self, statuses: &[Status], is_single: bool, past: Option<&[Account]>) {
+        let mut documents = statuses.iter().map(|status| json::account(&status.account));
+        let mut document = match is_single {
+            true => documents.next().unwrap_or_else(|| json!({})),
+            false => json!({"rollouts": documents.collect::<Vec<Value>>()}),
+        };
+        past.inspect(|past| document["history"] = past.iter().map(json::account).collect());
+        if self.format == Format::Json {
+            result(&document.to_string());
+        } else {
+            let mut blocks: Vec<Vec<String>> = statuses.iter().map(status::current).collect();
+            blocks.extend((!is_single && blocks.is_empty()).then(|| vec!["no rollout is under way".into()]));
+            blocks.extend(
+                past.iter().filter(|past| past.is_empty()).map(|_| vec!["no rollout is on record".into()]),
+            );
+            blocks.extend(past.unwrap_or_default().iter().map(status::past));
+            blocks.join(&String::new()).iter().for_each(|line| result(line));
+        }
+        self.state().document = Some(document);
+    }
+
+    /// Redraws a status on a terminal, and elsewhere prints it whenever more than the time has changed.
+    pub fn watched(&self, status: &Status) {
+        let (mut state, account) = (self.state(), &status.account);
+        let document = json!(account);
+        let is_news = state.document.as_ref() != Some(&document);
+        state.document = Some(document);
+        match (&mut state.screen, self.format) {
+            (Some(screen), _) => print_raw(screen.show(status::current(status)).as_bytes()),
+            (None, _) if !is_news => {}
+            (None, Format::Json) => result(&json::account(account).to_string()),
+            (None, _) => result(&(status::current(status).join("\n") + "\n")),
+        }
+    }
+
     pub fn finish(&self, summary: &Summary) {
         let state = self.state();
         if let Some(mut file) = state.report.as_ref() {
@@ -135,7 +175,7 @@ impl Printer {
                 Line::Log(line) => log(&line),
             }
         }
-        if self.format == Format::Json {
+        if self.format == Format::Json && state.document.is_none() {
             self.json(json::finished(summary, &state.chapters, &self.secrets));
         }
     }
@@ -160,7 +200,7 @@ impl Printer {
     }
 
     fn json(&self, event: Value) {
-        result(&json::with(event, json!({"time": format!("{:.3}", jiff::Timestamp::now())})).to_string());
+        result(&json::stamped(event).to_string());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

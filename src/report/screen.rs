@@ -2,8 +2,8 @@
 
 use console::{Term, measure_text_width, style};
 
-use super::{changes::Chapter, clean::prose, lines};
-use crate::{gate::State, secrets::Secrets};
+use super::{changes::Chapter, lines};
+use crate::{clean::prose, gate::State, secrets::Secrets};
 
 #[derive(Default)]
 pub struct Screen {
@@ -13,13 +13,15 @@ pub struct Screen {
 impl Screen {
     /// The text that replaces the block with this rollout's state.
     pub fn draw(&mut self, chapter: &Chapter, secrets: &Secrets) -> String {
-        let mut block = block(chapter, secrets, |_| true);
+        let whole = block(chapter, secrets, |_| true);
         // What has scrolled out of the window cannot be redrawn, so settled instances make way.
-        let height = usize::from(Term::stdout().size().0).saturating_sub(1);
-        if rows(&block) > height {
-            block = self::block(chapter, secrets, |state| !matches!(state, State::Approved | State::Gone));
-        }
-        while rows(&block) > height && block.pop().is_some() {}
+        let unsettled = || block(chapter, secrets, |state| !matches!(state, State::Approved | State::Gone));
+        self.show(if rows(&whole) > height() { unsettled() } else { whole })
+    }
+
+    /// The text that replaces the block with these lines, or as many as fit.
+    pub fn show(&mut self, mut block: Vec<String>) -> String {
+        while rows(&block) > height() && block.pop().is_some() {}
         if block == self.drawn {
             return String::new();
         }
@@ -42,6 +44,10 @@ impl Screen {
     }
 }
 
+fn height() -> usize {
+    usize::from(Term::stdout().size().0).saturating_sub(1)
+}
+
 fn rows(lines: &[String]) -> usize {
     let width = usize::from(Term::stdout().size().1).max(1);
     lines.iter().map(|line| measure_text_width(line).div_ceil(width).max(1)).sum()
@@ -55,7 +61,7 @@ pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(State) -> bool) -> 
             block.push(lines::instance(chapter, instance, true, secrets));
             hints.extend(instance.hint.iter().filter(|hint| !hints.contains(hint)).collect::<Vec<&String>>());
         }
-        block.extend(lines::hold(group, secrets).map(|hold| format!("  {hold}")));
+        block.extend(lines::hold(chapter, group, secrets).map(|hold| format!("  {hold}")));
     }
     block.extend(hints.iter().map(|hint| format!("  {} {}", style("hint:").bold(), prose(hint, secrets))));
     block.extend(

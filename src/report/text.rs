@@ -4,10 +4,10 @@ use console::style;
 
 use super::{
     changes::{Change, Chapter},
-    clean::{plain, prose},
     lines,
 };
 use crate::{
+    clean::{plain, prose},
     gate::InstanceId,
     rollout::{Event, Summary},
     secrets::Secrets,
@@ -23,7 +23,7 @@ pub fn change(chapter: &Chapter, change: &Change, secrets: &Secrets) -> String {
     match change {
         Change::Group(group) => {
             lines::group(chapter, group)
-                + &lines::hold(group, secrets).map(|hold| format!("  {hold}")).unwrap_or_default()
+                + &lines::hold(chapter, group, secrets).map(|hold| format!("  {hold}")).unwrap_or_default()
         }
         Change::Instance(instance) => lines::instance(chapter, instance, false, secrets),
         Change::Hint(hint) => format!("  hint: {}", prose(hint, secrets)),
@@ -56,6 +56,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
             let quoted = output.lines.iter().map(|line| format!("  | {}", prose(line, secrets)));
             [heading].into_iter().chain(quoted).map(Line::Log).collect()
         }
+        Event::Override(done) => vec![Line::Result(prose(&done.to_string(), secrets))],
         Event::Note(note) => vec![Line::Result(prose(note, secrets))],
         Event::Warning(text) => vec![warning(text)],
     }
@@ -65,7 +66,12 @@ pub fn summary(summary: &Summary, secrets: &Secrets) -> Vec<Line> {
     let (message, hint) =
         (prose(&summary.message, secrets), summary.hint.as_ref().map(|hint| prose(hint, secrets)));
     if summary.outcome.exit_code() == 0 {
-        return [Some(message), hint].into_iter().flatten().map(Line::Result).collect();
+        return [Some(message), hint]
+            .into_iter()
+            .flatten()
+            .filter(|line| !line.is_empty())
+            .map(Line::Result)
+            .collect();
     }
     let error = format!("{} {message}", style("error:").for_stderr().red().bold());
     let hint = hint.map(|hint| format!("{} {hint}", style("hint:").for_stderr().bold()));

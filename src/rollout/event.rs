@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     gate::{InstanceId, View},
     platform::{Output, Title},
+    store::{Outcome, Override},
 };
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
@@ -21,6 +20,7 @@ pub enum Event {
     /// The platform started these without a verdict.
     Slip(Vec<InstanceId>),
     Output(InstanceId, Output),
+    Override(Override),
     Note(String),
     Warning(String),
 }
@@ -31,24 +31,6 @@ pub struct Summary {
     pub message: String,
     /// What the user can do next.
     pub hint: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Succeeded,
-    Unchanged,
-    Detached,
-    AwaitingPromotion,
-    Failed,
-    Reverted,
-    Unplaced,
-    Superseded,
-    TimedOut,
-    Invalid,
-    Unavailable,
-    Interrupted,
-    Terminated,
 }
 
 impl Summary {
@@ -70,21 +52,5 @@ impl From<crate::error::Error> for Summary {
             Kind::Conflict => Outcome::Superseded,
         };
         Self { outcome, message: error.message, hint: error.hint }
-    }
-}
-
-impl Outcome {
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Succeeded | Self::Unchanged | Self::Detached | Self::AwaitingPromotion => 0,
-            Self::Failed | Self::Reverted => 1,
-            Self::Unplaced => 2,
-            Self::Superseded => 3,
-            Self::TimedOut => 4,
-            Self::Invalid => 64,
-            Self::Unavailable => 69,
-            Self::Interrupted => 130,
-            Self::Terminated => 143,
-        }
     }
 }

@@ -1,11 +1,11 @@
 //! `--min-available` for the first batch, which starts on submission and waits for no verdict.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Gatekeeper, watches::read_fresh};
+use super::{Gatekeeper, watches::look};
 use crate::{
     error::{Error, Result},
-    gate::{Blind, Policy, Query, is_serving},
+    gate::{Blind, Policy, is_serving},
     platform::Rollout,
 };
 
@@ -17,19 +17,18 @@ impl Gatekeeper {
         stops: &BTreeMap<String, (usize, usize)>,
         policy: &Policy,
     ) -> Result<()> {
-        if policy.min_available.is_none() {
+        if policy.min_available.is_none() || policy.ungated {
             return Ok(());
         }
         let unseen = |blind: &Blind| {
             Error::unavailable(format!("cannot count what is serving: {}", blind.0))
                 .hint("try again; nothing was submitted")
         };
-        let snapshot = running.read().await.map_err(|blind| unseen(&blind))?;
-        let queries: BTreeSet<Query> = snapshot.queries().cloned().collect();
-        let seen = read_fresh(running, &self.consul, queries.into_iter().collect()).await;
-        if let Some(blind) = seen.catalog.values().find_map(|sight| sight.as_ref().err()) {
+        let seen = look(running, &self.store.consul, policy).await;
+        if let Some(blind) = seen.blindness() {
             return Err(unseen(blind));
         }
+        let Some(snapshot) = seen.snapshot() else { return Ok(()) };
         for (group, (stopped, desired)) in stops {
             let instances =
                 snapshot.instances.iter().chain(&snapshot.old).filter(|instance| instance.group == *group);

@@ -1,13 +1,22 @@
 //! The one loop for every platform and command: observe, decide, confirm, act.
 
+mod clearance;
+mod course;
 mod drive;
 mod event;
 mod floor;
 mod gatekeeper;
-mod record;
+mod post;
 mod settings;
+mod status;
+mod steer;
 mod watches;
 
-pub use event::{Event, Events, Outcome, Summary};
+pub use clearance::Clearance;
+pub use course::Aftermath;
+pub use event::{Event, Events, Summary};
 pub use gatekeeper::Gatekeeper;
-pub use settings::{SETTINGS, Settings};
+pub use post::Post;
+pub use settings::{Resolved, SETTINGS, Scope, Settings};
+pub use status::Status;
+pub use steer::{Order, Steered};

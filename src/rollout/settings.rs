@@ -2,42 +2,91 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     error::{Error, Result},
-    gate::{Advance, Policy, Promote},
+    gate::{Advance, Names, OnFailure, Policy, Promote, Quantity},
+    platform::Shape,
 };
+
+/// The commands that a setting matters to. Each also takes the settings of those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Watching,
+    Gating,
+    Submitting,
+}
 
 pub struct Setting {
     pub name: &'static str,
     /// `None` for a switch.
     pub value_name: Option<&'static str>,
     pub help: &'static str,
+    pub scope: Scope,
     apply: fn(&mut Resolved, &str) -> Result<(), String>,
 }
 
+const LIST: &str = "NAME,...";
+
 pub const SETTINGS: &[Setting] = &[
     Setting {
+        name: "min_healthy_time",
+        scope: Scope::Watching,
+        value_name: Some("DURATION"),
+        help: "How long an instance must be good, in place of the job's value",
+        apply: |to, text| duration(text).map(|time| to.policy.min_healthy = Some(time)),
+    },
+    Setting {
+        name: "healthy_deadline",
+        scope: Scope::Watching,
+        value_name: Some("DURATION"),
+        help: "How long an instance may take to be ready, in place of the job's value",
+        apply: |to, text| duration(text).map(|time| to.policy.healthy_deadline = Some(time)),
+    },
+    Setting {
+        name: "progress_deadline",
+        scope: Scope::Watching,
+        value_name: Some("DURATION"),
+        help: "How long a group may go without a release, in place of the job's value; 0s for no limit",
+        apply: |to, text| duration(text).map(|time| to.policy.progress_deadline = Some(time)),
+    },
+    Setting {
+        name: "ignore_check",
+        scope: Scope::Watching,
+        value_name: Some(LIST),
+        help: "Neither await nor judge the checks with these names or IDs",
+        apply: |to, text| names(text).map(|names| to.policy.ignored_checks = names),
+    },
+    Setting {
+        name: "ignore_service",
+        scope: Scope::Watching,
+        value_name: Some(LIST),
+        help: "Neither await nor judge these services",
+        apply: |to, text| names(text).map(|names| to.policy.ignored_services = names),
+    },
+    Setting {
         name: "allow_warning",
+        scope: Scope::Watching,
         value_name: None,
         help: "Count a check that warns as passing",
         apply: |to, text| switch(text).map(|on| to.policy.allow_warning = on),
     },
     Setting {
         name: "require_checks",
+        scope: Scope::Submitting,
         value_name: None,
         help: "Refuse to submit a job that has a service without checks or a group without services",
         apply: |to, text| switch(text).map(|on| to.require_checks = on),
     },
     Setting {
         name: "min_available",
+        scope: Scope::Gating,
         value_name: Some("N|N%"),
         help: "Hold a release that could leave fewer instances of a group passing, old and new together",
         apply: |to, text| text.parse().map(|floor| to.policy.min_available = Some(floor)),
     },
     Setting {
         name: "advance",
+        scope: Scope::Gating,
         value_name: Some("batch|instance"),
         help: "Release whole batches, or each instance as soon as it is ready [default: batch]",
         apply: |to, text| {
@@ -47,12 +96,14 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "bake",
+        scope: Scope::Gating,
         value_name: Some("DURATION"),
         help: "Delay the last release until the whole new version has stayed good for this long",
         apply: |to, text| duration(text).map(|time| to.policy.bake = time),
     },
     Setting {
         name: "promote",
+        scope: Scope::Gating,
         value_name: Some("auto|manual|wait"),
         help: "Once the canaries are approved: promote them, exit 0, or wait for someone to promote \
                [default: auto if the job says auto_promote, else wait]",
@@ -62,7 +113,58 @@ pub const SETTINGS: &[Setting] = &[
         },
     },
     Setting {
+        name: "on_failure",
+        scope: Scope::Gating,
+        value_name: Some("fail|revert|pause|continue"),
+        help: "What follows when an instance fails [default: revert if the job says auto_revert, else fail]",
+        apply: |to, text| {
+            let choices = [
+                ("fail", OnFailure::Fail),
+                ("revert", OnFailure::Revert),
+                ("pause", OnFailure::Pause),
+                ("continue", OnFailure::Continue),
+            ];
+            choose(text, &choices).map(|how| to.policy.on_failure = Some(how))
+        },
+    },
+    Setting {
+        name: "max_failures",
+        scope: Scope::Gating,
+        value_name: Some("N|N%"),
+        help: "How many failed instances --on-failure continue lets through",
+        apply: |to, text| text.parse().map(|most| to.policy.max_failures = Some(most)),
+    },
+    Setting {
+        name: "retries",
+        scope: Scope::Gating,
+        value_name: Some("N"),
+        help: "How often to restart an instance in place when it misses its deadline [default: 0]",
+        apply: |to, text| count(text).map(|times| to.policy.retries = times),
+    },
+    Setting {
+        name: "max_parallel",
+        scope: Scope::Submitting,
+        value_name: Some("N|N%"),
+        help: "The size of a batch, in place of the job's value",
+        apply: |to, text| batch_size(text).map(|size| to.shape.max_parallel = Some(size)),
+    },
+    Setting {
+        name: "canary",
+        scope: Scope::Submitting,
+        value_name: Some("N"),
+        help: "How many canaries each group gets, in place of the job's value",
+        apply: |to, text| count(text).map(|canaries| to.shape.canary = Some(canaries)),
+    },
+    Setting {
+        name: "keep_gate",
+        scope: Scope::Submitting,
+        value_name: None,
+        help: "Leave the job with health_check = \"manual\" for good, as a supervisor needs it",
+        apply: |to, text| switch(text).map(|on| to.shape.keep_gate = on),
+    },
+    Setting {
         name: "log_lines",
+        scope: Scope::Gating,
         value_name: Some("N"),
         help: "How many lines of a failed task's stderr to show, 0 for none [default: 10]",
         apply: |to, text| count(text).map(|lines| to.log_lines = lines),
@@ -70,23 +172,28 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 /// Values by name, as they were written.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings(pub BTreeMap<String, String>);
 
 #[derive(Clone, Debug)]
 pub struct Resolved {
     pub policy: Policy,
+    pub shape: Shape,
     pub require_checks: bool,
     pub log_lines: usize,
 }
 
 impl Default for Resolved {
     fn default() -> Self {
-        Self { policy: Policy::default(), require_checks: false, log_lines: 10 }
+        Self { policy: Policy::default(), shape: Shape::default(), require_checks: false, log_lines: 10 }
     }
 }
 
 impl Setting {
+    pub fn is_list(&self) -> bool {
+        self.value_name == Some(LIST)
+    }
+
     pub fn check(&self, text: &str) -> Result<(), String> {
         (self.apply)(&mut Resolved::default(), text)
     }
@@ -112,6 +219,10 @@ impl Settings {
                     .hint(format!("correct it, or override it with --{}", name.replace('_', "-")))
             })?;
         }
+        if resolved.policy.on_failure == Some(OnFailure::Continue) && resolved.policy.max_failures.is_none() {
+            return Err(Error::usage("--on-failure continue needs a limit")
+                .hint("add --max-failures N or N%, or sluicegate_max_failures to the job's meta"));
+        }
         Ok(resolved)
     }
 
@@ -128,6 +239,17 @@ fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
 
 fn switch(text: &str) -> Result<bool, String> {
     choose(text, &[("true", true), ("false", false), ("1", true), ("0", false)])
+}
+
+fn names(text: &str) -> Result<Names, String> {
+    Some(Names(text.into()))
+        .filter(|names| names.pieces().next().is_some())
+        .ok_or_else(|| "expected a name".into())
+}
+
+fn batch_size(text: &str) -> Result<Quantity, String> {
+    let size = text.parse().ok().filter(|size: &Quantity| size.at_least(1) > 0);
+    size.ok_or_else(|| "expected a count from 1, or a percentage from 1% to 100%".into())
 }
 
 fn count(text: &str) -> Result<usize, String> {

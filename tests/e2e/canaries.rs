@@ -12,7 +12,7 @@ fn promoted_canaries_soak_in_their_new_form_before_the_next_batch() {
     let case = Case::alone();
     case.deploy(&canaried(&case, 1));
     let manual = case.run(&canaried(&case, 2)).args(&["--promote", "manual"]).exits(0);
-    manual.said("are approved").said(&format!("sluicegate gate {} --promote auto", case.name));
+    manual.said("are approved").said(&format!("sluicegate promote {}", case.name));
     assert_eq!(case.deployment()["TaskGroups"]["g"]["Promoted"], false);
 
     case.lab.valve.cut();

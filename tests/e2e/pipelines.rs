@@ -92,13 +92,10 @@ fn json_output_follows_its_schema_and_ends_with_the_outcome() {
     let plan = case.run(&job(3)).env("SLUICEGATE_OUTPUT", "json").args(&["--dry-run"]).exits(0);
     let doctor = case.sluicegate(&["doctor", "--output=json"]).exits(0);
 
-    let schema: Value = serde_json::from_str(include_str!("../../docs/events.schema.json")).unwrap();
-    let schema = jsonschema::validator_for(&schema).unwrap();
-    assert!(!schema.is_valid(&json!({"event": "finished", "time": "now"})));
     for ended in [&succeeded, &reverted, &invalid, &plan, &doctor] {
         let events: Vec<Value> =
             ended.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        events.iter().for_each(|event| assert!(schema.is_valid(event), "{event}"));
+        events.iter().for_each(|event| assert_follows("events", event));
         assert_eq!(
             [&events.last().unwrap()["event"], &events.last().unwrap()["exit_code"]],
             [&json!("finished"), &json!(ended.code)]

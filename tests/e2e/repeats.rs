@@ -67,10 +67,16 @@ fn after_being_killed_it_resumes() {
 #[test]
 fn after_being_killed_just_before_the_hand_back_it_hands_back() {
     let case = Case::shared();
-    let job = case.job(1).count(1).sick();
-    case.run(&job).start().says("failing").kill();
-    case.steer("allocation-health", json!({"HealthyAllocationIDs": [case.nth(1).id]}));
-    eventually("success", || case.deployment()["Status"] == "successful");
+    let (job, nomad) = (case.job(1).count(1), case.lab.nomad.address.clone());
+    let is_hand_back = |request: &Request| {
+        request.target.starts_with("/v1/jobs") && !String::from_utf8_lossy(&request.body).contains("manual")
+    };
+    let relay =
+        Relay::start(move |request| (!is_hand_back(request)).then(|| request.forward(&nomad))?).unwrap();
+    let mut run = case.run(&job).env("NOMAD_ADDR", &relay.address).start();
+    eventually("the hand-back", || relay.requests().iter().any(is_hand_back));
+    run.kill();
+    assert_eq!(case.stored_update("HealthCheck"), "manual");
     case.deploy(&job).said("no change");
     assert_eq!(case.stored_update("HealthCheck"), "checks");
 }

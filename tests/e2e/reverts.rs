@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-fn running_version(case: &Case) -> Value {
-    case.stored()["TaskGroups"][0]["Tasks"][0]["Env"]["VERSION"].clone()
-}
-
 #[test]
 fn a_borrowed_job_is_reverted_gated_and_handed_back() {
     let case = Case::shared();
@@ -13,7 +9,7 @@ fn a_borrowed_job_is_reverted_gated_and_handed_back() {
     case.deploy(&job(1));
     let failed = case.run(&job(2).crashing()).exits(1).said("it was reverted to version").said("(revert ");
     assert_eq!(failed.releases().iter().sum::<usize>(), 2);
-    assert_eq!([running_version(&case), case.stored_update("HealthCheck")], ["1", "checks"]);
+    assert_eq!([case.running_version(), case.stored_update("HealthCheck")], ["1", "checks"]);
     assert_eq!(case.stored_update("AutoRevert"), true);
 
     let version = case.version();
@@ -32,7 +28,7 @@ fn a_revert_during_a_cut_is_gated_once_and_never_loops() {
     let failed = case.run(&job(2)).exits(1).said("did not finish either").said("is not in the catalog");
     assert!(failed.releases().is_empty());
     case.command("gate").exits(1);
-    assert_eq!((case.version(), running_version(&case)), (before + 2, json!("1")));
+    assert_eq!((case.version(), case.running_version()), (before + 2, json!("1")));
     assert_eq!(Witness::reachable(&case.lab.catalog, &case.name), 2);
 }
 

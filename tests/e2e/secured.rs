@@ -234,7 +234,7 @@ fn basic_auth_reaches_a_proxy_and_is_never_shown() {
     let case = Case::shared();
     let proxy = |address: String| {
         // "ci:open sesame"
-        let script = move |request: &sluicegate_lab::relay::Request| match request.header("authorization") {
+        let script = move |request: &Request| match request.header("authorization") {
             Some("Basic Y2k6b3BlbiBzZXNhbWU=") => request.forward(&address),
             _ => Some(Reply::new(401, "who are you?")),
         };

@@ -6,7 +6,6 @@ use std::sync::{
 };
 
 use rustix::process::Signal;
-use sluicegate_lab::relay::Request;
 
 use crate::support::*;
 

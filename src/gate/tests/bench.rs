@@ -58,6 +58,7 @@ pub struct Bench {
     pub entries: Vec<Entry>,
     pub sees_platform: bool,
     pub sees_catalog: bool,
+    pub standby: Option<Blind>,
 }
 
 impl Bench {
@@ -67,7 +68,7 @@ impl Bench {
             Timing { min_healthy: SOAK, healthy_deadline: seconds(60), progress_deadline: seconds(100) };
         let group = Group { name: "g".into(), desired, batch_size: started, timing, ..Group::default() };
         Self {
-            gate: Gate::new(policy, Moment::ZERO),
+            gate: Gate::new(policy, None, Moment::ZERO),
             now: Moment::ZERO,
             snapshot: Snapshot {
                 groups: vec![group],
@@ -77,6 +78,7 @@ impl Bench {
             entries: (0..desired).map(entry).collect(),
             sees_platform: true,
             sees_catalog: true,
+            standby: None,
         }
     }
 
@@ -84,7 +86,11 @@ impl Bench {
         let blind = || Blind("cut".into());
         let platform = self.sees_platform.then(|| self.snapshot.clone()).ok_or_else(blind);
         let entries = self.sees_catalog.then(|| self.entries.clone()).ok_or_else(blind);
-        Observation { platform: Some(platform), catalog: [(query(), entries)].into() }
+        Observation {
+            platform: Some(platform),
+            catalog: [(query(), entries)].into(),
+            standby: self.standby.clone(),
+        }
     }
 
     /// Steps whenever the gate asks, as the loop does, until it acts or the time is up.
@@ -92,8 +98,10 @@ impl Bench {
         let (end, seen) = (self.now + time, self.seen());
         loop {
             let step = self.gate.step(&seen, self.now);
-            if step.intent.is_some() {
-                let Confirmation::Act(action) = self.gate.confirm(&seen, &seen, self.now, self.now) else {
+            if let Some(intent) = step.intent {
+                let Confirmation::Act(action) =
+                    self.gate.confirm(&intent, &seen, &seen, (self.now, self.now))
+                else {
                     panic!("the same observation must confirm itself");
                 };
                 self.gate.applied(&action);
@@ -105,5 +113,16 @@ impl Bench {
             assert!(step.wake > self.now, "the gate would spin");
             self.now = step.wake.min(end);
         }
+    }
+}
+
+pub fn released(numbers: &[usize]) -> Option<Action> {
+    Some(Action::Release(numbers.iter().copied().map(id).collect()))
+}
+
+pub fn cause(action: Option<Action>) -> String {
+    match action {
+        Some(Action::Fail(failure) | Action::End(Ending::Failed(failure))) => failure.cause,
+        other => panic!("expected a failure, not {other:?}"),
     }
 }

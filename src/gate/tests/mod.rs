@@ -2,5 +2,6 @@
 
 mod bench;
 mod oracle;
+mod policies;
 mod properties;
 mod rule;

@@ -7,17 +7,6 @@ fn single() -> Bench {
     Bench::new(Policy::default(), 1, 1)
 }
 
-fn released(numbers: &[usize]) -> Option<Action> {
-    Some(Action::Release(numbers.iter().copied().map(id).collect()))
-}
-
-fn cause(action: Option<Action>) -> String {
-    match action {
-        Some(Action::Fail(failure) | Action::End(Ending::Failed(failure))) => failure.cause,
-        other => panic!("expected a failure, not {other:?}"),
-    }
-}
-
 #[test]
 fn new_output_alone_does_not_restart_the_soak() {
     let mut bench = single();
@@ -34,7 +23,10 @@ fn a_change_that_only_the_fresh_read_shows_blocks_the_release() {
     let watched = bench.seen();
     let check = &mut bench.entries[0].checks[0];
     (check.modify_index, check.output) = (9, "back again".into());
-    assert_eq!(bench.gate.confirm(&watched, &bench.seen(), SOAK, SOAK), Confirmation::Contradicted);
+    assert_eq!(
+        bench.gate.confirm(&released(&[0]).unwrap(), &watched, &bench.seen(), (SOAK, SOAK)),
+        Confirmation::Contradicted
+    );
 }
 
 #[test]
@@ -42,7 +34,10 @@ fn a_read_that_began_before_the_soak_ended_confirms_nothing() {
     let mut bench = single();
     bench.run(SOAK - seconds(1));
     let seen = bench.seen();
-    assert_eq!(bench.gate.confirm(&seen, &seen, bench.now, SOAK), Confirmation::Withdrawn);
+    assert_eq!(
+        bench.gate.confirm(&released(&[0]).unwrap(), &seen, &seen, (bench.now, SOAK)),
+        Confirmation::Withdrawn
+    );
 }
 
 #[test]

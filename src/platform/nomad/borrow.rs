@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::spec::{Job, Spec, Update, groups_mut};
+use super::spec::{Group, Job, Spec, Update, groups_mut};
+use crate::platform::Shape;
 
 const HOUR: u64 = 3_600_000_000_000;
 const WEEK: u64 = 7 * 24 * HOUR;
@@ -20,6 +21,8 @@ pub struct Original {
     pub auto_revert: bool,
     pub auto_promote: bool,
     pub progress_deadline_ns: u64,
+    pub max_parallel: usize,
+    pub canary: usize,
 }
 
 impl Borrowed {
@@ -44,6 +47,8 @@ impl Original {
             auto_revert: update.auto_revert,
             auto_promote: update.auto_promote,
             progress_deadline_ns: update.progress_deadline,
+            max_parallel: update.max_parallel,
+            canary: update.canary,
         }
     }
 
@@ -52,6 +57,8 @@ impl Original {
         update.auto_revert = self.auto_revert;
         update.auto_promote = self.auto_promote;
         update.progress_deadline = self.progress_deadline_ns;
+        update.max_parallel = self.max_parallel;
+        update.canary = self.canary;
     }
 }
 
@@ -63,6 +70,7 @@ fn held(update: &Update) -> Original {
         auto_promote: false,
         // Nomad wants it beyond the healthy deadline.
         progress_deadline_ns: WEEK.max(update.healthy_deadline.saturating_add(HOUR)),
+        ..Original::of(update)
     }
 }
 
@@ -78,6 +86,20 @@ impl Spec {
 impl Job {
     pub fn to_borrowed(&self) -> Self {
         self.with_updates(|_, update| held(update).restore(update))
+    }
+
+    pub fn shaped(&self, shape: Shape) -> Self {
+        self.with_updates(|name, update| {
+            let count = self.spec.group(name).map_or(1, Group::count);
+            update.max_parallel =
+                shape.max_parallel.map_or(update.max_parallel, |size| size.at_most(count).max(1));
+            update.canary = shape.canary.unwrap_or(update.canary);
+            // Nomad refuses auto_promote without canaries.
+            update.auto_promote &= shape.canary != Some(0);
+            if shape.keep_gate {
+                update.health_check = "manual".into();
+            }
+        })
     }
 
     /// Nomad makes no deployment for an unchanged job. One nanosecond more or less of `stagger`, which
@@ -101,8 +123,11 @@ impl Job {
     /// Whether two stored versions differ at most in what borrowing changes.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         let content = |job: &Self| {
-            let mut raw = job.to_borrowed().nudged_like(self).raw;
+            let unshaped = job.with_updates(|_, update| (update.max_parallel, update.canary) = (1, 0));
+            let mut raw = unshaped.to_borrowed().nudged_like(self).raw;
             if let Some(fields) = raw.as_object_mut() {
+                // The server derives it from the groups' own.
+                fields.remove("Update");
                 let bookkeeping = [
                     "Version",
                     "VersionTag",

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::stream::BoxStream;
+use futures::{future::join_all, stream::BoxStream};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    gate::{Action, InstanceId, Sight, Snapshot},
+    gate::{Action, InstanceId, Policy, Sight, Snapshot},
     http::{Request, patiently},
     platform::{Output, Revert, Rollout, Title},
 };
@@ -70,21 +70,6 @@ impl Deployment {
         Self(Arc::new(Observer::new(nomad, history, job, stand_in)))
     }
 
-    /// Takes over what an earlier gatekeeper borrowed.
-    pub fn with_borrowed(mut self, borrowed: Option<&Value>) -> Self {
-        if let Some(observer) =
-            Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
-        {
-            observer.borrowed = borrowed.and_then(|value| serde_json::from_value(value.clone()).ok());
-        }
-        self
-    }
-
-    /// Whether a gatekeeper borrowed the job, and we do not know what to hand back.
-    pub fn is_orphaned(&self) -> bool {
-        self.0.job.spec.looks_borrowed() && self.0.borrowed.is_none()
-    }
-
     async fn send(&self, verb: &str, mut body: Value) -> Result<()> {
         let Observer { nomad, deployment, .. } = &*self.0;
         body["DeploymentID"] = json!(deployment.id);
@@ -119,6 +104,28 @@ impl Rollout for Deployment {
         self.0.borrowed.as_ref().map(|borrowed| json!(borrowed))
     }
 
+    fn with_borrowed(mut self, borrowed: Option<&Value>) -> Self {
+        if let Some(observer) =
+            Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
+        {
+            observer.borrowed = borrowed.and_then(|value| serde_json::from_value(value.clone()).ok());
+        }
+        self
+    }
+
+    fn is_orphaned(&self) -> bool {
+        self.0.job.spec.looks_borrowed() && self.0.borrowed.is_none()
+    }
+
+    fn refuse_unfit(&self, policy: &Policy) -> Result<()> {
+        let Observer { job, borrowed, .. } = &*self.0;
+        borrowed
+            .as_ref()
+            .map_or_else(|| job.clone(), |borrowed| borrowed.restore(job))
+            .spec
+            .refuse_long_soaks(policy)
+    }
+
     fn is_held(&self) -> bool {
         self.0.job.spec.is_manual() && !self.0.is_standing()
     }
@@ -142,6 +149,17 @@ impl Rollout for Deployment {
                 self.send("pause", json!({"Pause": true})).await?;
                 self.send("promote", json!({"All": true})).await
             }
+            Action::Pause(_) => self.send("pause", json!({"Pause": true})).await,
+            Action::Restart(failure) => {
+                // Stopping an allocation instead would take one more old one down with it.
+                let nomad = &self.0.nomad;
+                let restart = |id: &InstanceId| {
+                    nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], json!({})))
+                };
+                let refusal =
+                    join_all(failure.instances.iter().map(restart)).await.into_iter().find_map(Result::err);
+                refusal.map_or(Ok(()), |error| Err(nomad.lacks(error, "alloc-lifecycle")))
+            }
             Action::Resume => self.send("pause", json!({"Pause": false})).await,
             Action::Fail(failure) if failure.instances.is_empty() => self.send("fail", json!({})).await,
             Action::Fail(failure) => {
@@ -154,7 +172,7 @@ impl Rollout for Deployment {
                     result => result,
                 }
             }
-            Action::End(_) => Ok(()),
+            Action::Waive(_) | Action::End(_) => Ok(()),
         }
     }
 

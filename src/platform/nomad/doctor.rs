@@ -3,7 +3,10 @@
 use serde_json::json;
 
 use super::{JobFile, Nomad, client::stored};
-use crate::{error::Result, gate::Query};
+use crate::{
+    error::Result,
+    gate::{Policy, Query},
+};
 
 const PROBE: &str = "sluicegate-doctor";
 
@@ -38,6 +41,6 @@ impl Nomad {
     /// The connection as this job would use it, and the catalog reads that gating it would take.
     pub async fn needs_of(&self, file: &JobFile) -> Result<(Self, Vec<Query>)> {
         let job = file.parse(self).await?;
-        Ok((self.for_job(&job), job.spec.queries()))
+        Ok((self.for_job(&job), job.spec.queries(&Policy::default())))
     }
 }

@@ -24,4 +24,5 @@ pub use client::Nomad;
 pub use deployment::Deployment;
 pub use jobfile::{JobFile, JobInput};
 pub use preview::Preview;
+pub use stored::StoredJob;
 pub use submit::{Options, Prepared, Previous};

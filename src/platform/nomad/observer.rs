@@ -251,7 +251,7 @@ impl Observer {
         Some(Group {
             name: group.name.clone(),
             desired: state.desired_total,
-            batch_size: update.max_parallel,
+            batch_size: group.update.max_parallel,
             canaries: state.desired_canaries,
             promoted: state.promoted,
             // The server promotes a job that we did not borrow.

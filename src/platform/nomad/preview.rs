@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{JobFile, Prepared, expect::Expectation, spec::Group};
+use super::{JobFile, Prepared, review::awaited, spec::Group};
 use crate::{
     gate::{Policy, Source},
     secrets::HIDDEN,
@@ -53,7 +53,7 @@ impl Prepared {
             target: self.own.spec.id.clone(),
             modify_index: self.plan.job_modify_index,
             changes,
-            groups: self.own.spec.active_groups().map(|group| self.group_preview(group, policy)).collect(),
+            groups: self.held.spec.active_groups().map(|group| self.group_preview(group, policy)).collect(),
         }
     }
 
@@ -70,8 +70,7 @@ impl Prepared {
     }
 
     fn group_preview(&self, group: &Group, policy: &Policy) -> GroupPreview {
-        let (changes, services) =
-            (self.changes(group), Expectation::in_advance(&self.own.spec, group).services());
+        let (changes, services) = (self.changes(group), awaited(&self.held.spec, group, policy));
         let first = changes.canary + changes.place + changes.in_place_update + changes.destructive_update;
         let (mut batches, mut left) = (vec![first], changes.ignore.saturating_sub(changes.canary));
         while left > 0 && first > 0 {

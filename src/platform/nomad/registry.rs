@@ -45,6 +45,8 @@ impl Nomad {
                 id: service.id,
                 name: service.service_name,
                 node: allocation.node_name.clone(),
+                address: service.address,
+                port: service.port,
                 tags: service.tags,
                 meta: BTreeMap::new(),
             }

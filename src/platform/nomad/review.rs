@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    gate::{ExpectedService, Policy, Query, Tolerance, span},
+    gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Query, Tolerance, span},
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
@@ -54,22 +54,38 @@ fn no_deployment(job: &Spec, why: &str) -> Error {
 
 impl Spec {
     /// The catalog reads that gating it will take, as far as they are known in advance.
-    pub fn queries(&self) -> Vec<Query> {
-        let services = self.active_groups().flat_map(|group| Expectation::in_advance(self, group).services());
-        let mut queries: Vec<Query> = services.filter_map(|service| service.query().cloned()).collect();
+    pub fn queries(&self, policy: &Policy) -> Vec<Query> {
+        let mut queries: Vec<Query> =
+            policy.awaited(&self.services()).filter_map(|s| s.query().cloned()).collect();
         queries.sort();
         queries.dedup();
         queries
     }
+
+    fn services(&self) -> Vec<ExpectedService> {
+        self.active_groups().flat_map(|group| Expectation::in_advance(self, group).services()).collect()
+    }
+
+    pub fn refuse_long_soaks(&self, policy: &Policy) -> Result<()> {
+        for group in self.active_groups() {
+            let soak = policy.soak(group.update.timing(), &Expectation::in_advance(self, group).services());
+            let timing = policy.timing(group.update.timing());
+            let (which, deadline) = match timing.progress_deadline {
+                _ if soak >= timing.healthy_deadline => ("healthy", timing.healthy_deadline),
+                progress if !progress.is_zero() && soak >= progress => ("progress", progress),
+                _ => continue,
+            };
+            let (name, soak, deadline) = (&group.name, span(soak), span(deadline));
+            return Err(Error::usage(format!("group \"{name}\" needs a soak of {soak}, which does not fit in its {which} deadline of {deadline}"))
+                .hint(format!("raise {which}_deadline or shorten the soak; a check that starts as passing adds its time to fail")));
+        }
+        Ok(())
+    }
 }
 
 impl Prepared {
-    pub fn queries(&self) -> Vec<Query> {
-        self.own.spec.queries()
-    }
-
-    pub fn job_settings(&self) -> BTreeMap<String, String> {
-        self.own.spec.settings()
+    pub fn queries(&self, policy: &Policy) -> Vec<Query> {
+        self.own.spec.queries(policy)
     }
 
     /// Refuses a job that could never pass, and returns warnings about what the gate cannot protect.
@@ -80,10 +96,14 @@ impl Prepared {
                 .filter(|text| !text.is_empty())
                 .map(|text| format!("Nomad says: {text}")),
         );
-        for group in self.own.spec.active_groups() {
-            let services = Expectation::in_advance(&self.own.spec, group).services();
+        if policy.ungated {
+            return Ok(warnings);
+        }
+        self.own.spec.refuse_long_soaks(policy)?;
+        warnings.extend(self.idle_settings(policy));
+        for group in self.held.spec.active_groups() {
+            let services = awaited(&self.held.spec, group, policy);
             let soak = policy.soak(group.update.timing(), &services);
-            refuse_long_soak(group, soak)?;
             for gap in unchecked(group, &services) {
                 if require_checks {
                     return Err(Error::usage(gap).hint("add a check, or leave out --require-checks"));
@@ -112,6 +132,44 @@ impl Prepared {
 
     pub(super) fn changes(&self, group: &Group) -> Changes {
         self.plan.annotations.groups.get(&group.name).copied().unwrap_or_default()
+    }
+
+    /// Settings that will not do what their user expects.
+    fn idle_settings(&self, policy: &Policy) -> Vec<String> {
+        let (services, mut warnings) = (self.own.spec.services(), Vec::new());
+        let checks = services.iter().flat_map(|service| &service.checks).map(|check| &check.name).collect();
+        let lists: [(&str, &Names, Vec<&Pattern>); 2] = [
+            ("service", &policy.ignored_services, services.iter().map(|service| &service.name).collect()),
+            ("check", &policy.ignored_checks, checks),
+        ];
+        for (what, ignored, known) in lists {
+            let is_known = |name: &&str| {
+                known.iter().any(|known| known.matches(name) || Names(known.to_string()).contains(name))
+            };
+            warnings.extend(
+                ignored
+                    .pieces()
+                    .filter(|name| !is_known(name))
+                    .map(|name| format!("the job has no {what} \"{name}\" to ignore")),
+            );
+        }
+        if policy.max_failures.is_some() && policy.on_failure != Some(OnFailure::Continue) {
+            warnings.push("--max-failures has no effect without --on-failure continue".into());
+        }
+        for group in self.own.spec.active_groups().filter(|_| self.borrowed().is_none()) {
+            let (name, timing) = (&group.name, group.update.timing());
+            if group.update.auto_revert && policy.on_failure == Some(OnFailure::Fail) {
+                warnings.push(format!(
+                    "Nomad reverts group \"{name}\" by itself (auto_revert), whatever --on-failure says"
+                ));
+            }
+            let ours = policy.timing(timing).progress_deadline;
+            if !timing.progress_deadline.is_zero() && (ours.is_zero() || ours > timing.progress_deadline) {
+                let theirs = span(timing.progress_deadline);
+                warnings.push(format!("Nomad still enforces the progress_deadline of group \"{name}\", {theirs}, since the job says manual"));
+            }
+        }
+        warnings
     }
 
     fn unprotected(&self, group: &Group) -> Vec<String> {
@@ -143,14 +201,13 @@ impl Prepared {
     }
 }
 
-fn refuse_long_soak(group: &Group, soak: Duration) -> Result<()> {
-    let timing = group.update.timing();
-    if soak < timing.healthy_deadline {
-        return Ok(());
-    }
-    let (name, soak, deadline) = (&group.name, span(soak), span(timing.healthy_deadline));
-    Err(Error::usage(format!("group \"{name}\" needs a soak of {soak}, which does not fit in its healthy deadline of {deadline}"))
-        .hint("raise healthy_deadline, or let its checks start as critical: one that starts as passing needs time to fail"))
+/// The services and checks of this group that the policy does not ignore.
+pub(super) fn awaited(job: &Spec, group: &Group, policy: &Policy) -> Vec<ExpectedService> {
+    let narrowed = |service: &ExpectedService| ExpectedService {
+        checks: policy.required(service).cloned().collect(),
+        ..service.clone()
+    };
+    policy.awaited(&Expectation::in_advance(job, group).services()).map(narrowed).collect()
 }
 
 fn unchecked(group: &Group, services: &[ExpectedService]) -> Vec<String> {

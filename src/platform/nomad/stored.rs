@@ -1,9 +1,12 @@
 //! A job that Nomad already has, for the commands that take its name.
 
-use super::{Deployment, Nomad, history::History, spec::Job};
+use std::collections::BTreeSet;
+
+use super::{Deployment, Nomad, history::History, spec::Job, wire};
 use crate::{
-    error::{Error, Result},
-    gate::Query,
+    error::{Error, Kind, Result},
+    gate::{Policy, Query},
+    http::patiently,
     platform::Title,
 };
 
@@ -19,7 +22,7 @@ impl StoredJob {
     }
 
     pub fn queries(&self) -> Vec<Query> {
-        self.current.spec.queries()
+        self.current.spec.queries(&Policy::default())
     }
 
     pub async fn prove_writable(&self) -> Result<()> {
@@ -43,6 +46,27 @@ impl StoredJob {
                 Ok(Some(Deployment::attach(&self.nomad, &self.history, deployment, None).await?))
             }
             None => self.nomad.await_deployment(&spec.id, spec.version, None).await,
+        }
+    }
+
+    /// The deployment that an override is for.
+    pub async fn under_way(&self) -> Result<Deployment> {
+        let title = self.title();
+        self.deployment().await?.ok_or_else(|| {
+            Error::usage(format!("{} has no rollout under way", title.target))
+                .hint(format!("see `{} --history`", title.command("status")))
+        })
+    }
+
+    /// Its rollout if that is under way or went wrong, else its allocations as they run.
+    pub async fn latest(&self) -> Result<Deployment> {
+        match self.history.deployment_of(self.current.spec.version) {
+            Some(deployment)
+                if deployment.status != "successful" && !self.history.is_hand_back(&self.current) =>
+            {
+                Deployment::attach(&self.nomad, &self.history, deployment, None).await
+            }
+            _ => Ok(Deployment::standing(&self.nomad, &self.history, &self.current)),
         }
     }
 
@@ -70,6 +94,39 @@ impl Nomad {
                 .hint("check the name and --namespace; `sluicegate run FILE` submits a job")
         })?;
         Ok(StoredJob { nomad: self.clone(), history, current })
+    }
+
+    /// The jobs in this namespace that have a deployment under way.
+    pub async fn jobs_rolling_out(&self) -> Result<Vec<StoredJob>> {
+        let all: Vec<wire::Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
+            .await
+            .map_err(|e| self.lacks(e, "read-job"))?;
+        let active = all.iter().filter(|deployment| deployment.is_active());
+        let mut jobs = Vec::new();
+        for (namespace, id) in
+            active.map(|d| (&d.namespace, &d.job_id)).collect::<BTreeSet<(&String, &String)>>()
+        {
+            match self.in_namespace(namespace).job(id).await {
+                Ok(job) if !job.history.is_hand_back(&job.current) => jobs.push(job),
+                Err(error) if error.kind != Kind::Usage => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// What the keys of this namespace's jobs begin with.
+    pub async fn key(&self) -> Result<Vec<String>> {
+        let region = match &self.region {
+            Some(region) => region.clone(),
+            None => self.servers().await?.region().into(),
+        };
+        let namespace = Some(self.namespace()).filter(|namespace| *namespace != "*");
+        Ok(["nomad", &region].into_iter().chain(namespace).map(String::from).collect())
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self.clone() }
     }
 
     /// Takes a stored job, which has its region and namespace filled in.

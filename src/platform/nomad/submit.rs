@@ -13,7 +13,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{HttpError, patiently},
-    platform::Title,
+    platform::{Shape, Title},
 };
 
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
@@ -38,6 +38,9 @@ pub struct Options {
     /// Submit only over this modify index. 0 means that the job must be new.
     pub check_index: Option<u64>,
     pub preserve_counts: bool,
+    pub shape: Shape,
+    /// Submit the job as it is, for Nomad to judge.
+    pub force: bool,
 }
 
 impl Options {
@@ -79,15 +82,17 @@ pub enum Previous {
 }
 
 impl Nomad {
-    pub async fn prepare(&self, file: &JobFile, options: &Options) -> Result<Prepared> {
-        let own = file.parse(self).await?;
+    pub async fn prepare(&self, file: &JobFile, own: Job, options: &Options) -> Result<Prepared> {
         let (nomad, source) = (self.for_job(&own), Some(file.submission()));
-        super::review::refuse_ungateable(&own.spec)?;
+        super::review::refuse_ungateable(&own.shaped(options.shape).spec)?;
         let (history, servers) = tokio::try_join!(nomad.history(&own.spec.id), nomad.servers())?;
         super::review::refuse_old_system_job(&own.spec, &servers)?;
         let own = options.apply(own, history.current())?;
-        let is_native = own.spec.active_groups().next().is_some() && own.spec.is_manual();
-        let held = if is_native { own.clone() } else { own.to_borrowed() };
+        let shaped = own.shaped(options.shape);
+        let is_native =
+            options.shape.keep_gate || own.spec.active_groups().next().is_some() && own.spec.is_manual();
+        let (own, held) =
+            if is_native || options.force { (shaped.clone(), shaped) } else { (own, shaped.to_borrowed()) };
         // Planning the job's own form also proves that it can be handed back.
         let (own_plan, plan) = tokio::try_join!(nomad.plan(&own), nomad.plan(&held))?;
         if plan.job_modify_index != history.current().map_or(0, |current| current.spec.job_modify_index) {
@@ -199,6 +204,17 @@ impl Prepared {
         job.spec.region = Some(self.region.clone());
         job.spec.version = self.history.current().map_or(0, |current| current.spec.version);
         self.nomad.title(&job)
+    }
+
+    /// Of the job that a submission would replace, or 0.
+    pub fn modify_index(&self) -> u64 {
+        self.plan.job_modify_index
+    }
+
+    /// The version that a submission would make, and what it would borrow.
+    pub fn next_version(&self) -> (u64, Option<Value>) {
+        let version = self.history.current().map_or(0, |current| current.spec.version + 1);
+        (version, self.borrowed().map(|borrowed| json!(borrowed)))
     }
 
     /// Submits the job, as a new version even if it is unchanged.

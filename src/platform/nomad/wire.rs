@@ -12,6 +12,10 @@ use crate::http::or_default;
 pub struct Deployment {
     #[serde(rename = "ID")]
     pub id: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
     pub job_version: u64,
     pub status: String,
     pub status_description: String,
@@ -178,6 +182,10 @@ pub struct Registration {
     #[serde(rename = "ID")]
     pub id: String,
     pub service_name: String,
+    #[serde(default)]
+    pub address: String,
+    #[serde(default)]
+    pub port: u16,
     #[serde(default, deserialize_with = "or_default")]
     pub tags: Vec<String>,
 }

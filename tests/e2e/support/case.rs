@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use sluicegate_lab::{Api, Lab, until};
+use sluicegate_lab::{Api, Lab, Valve, until};
 use tempfile::{TempDir, tempdir};
 
 use super::{Ended, Job, Running, Sluicegate};
@@ -163,6 +163,34 @@ impl Case {
         }
     }
 
+    /// `status --output json`, checked against its schema.
+    #[track_caller]
+    pub fn status(&self, flags: &[&str]) -> Value {
+        let document = self.command("status").args(flags).args(&["--output", "json"]).exits(0).document();
+        super::assert_follows("status", &document);
+        document
+    }
+
+    /// The path of this job's key of one kind, such as `record`.
+    pub fn key(&self, kind: &str) -> String {
+        format!("/v1/kv/sluicegate/{kind}/nomad/global/default/{}", self.name)
+    }
+
+    pub fn stored_key(&self, path: &str) -> Value {
+        self.lab.catalog.get(&format!("{path}?raw")).unwrap_or_default()
+    }
+
+    /// A way to Consul that the test can cut, for `CONSUL_HTTP_ADDR`.
+    pub fn link_to_consul(&self) -> Valve {
+        let target = self.lab.catalog.address.replace("http://", "").parse().unwrap();
+        Valve::open("127.0.0.1:0".parse().unwrap(), target).unwrap()
+    }
+
+    /// The `VERSION` in the stored job's environment.
+    pub fn running_version(&self) -> Value {
+        self.stored()["TaskGroups"][0]["Tasks"][0]["Env"]["VERSION"].clone()
+    }
+
     pub fn entries(&self) -> Vec<Value> {
         self.lab.catalog.list(&format!("/v1/health/service/{}", self.name)).unwrap()
     }
@@ -174,6 +202,9 @@ impl Case {
 
 impl Drop for Case {
     fn drop(&mut self) {
+        if thread::panicking() {
+            self.lab.crashes().iter().for_each(|crash| eprintln!("--- an agent of the lab crashed:{crash}"));
+        }
         if Arc::strong_count(&self.lab) > 1 {
             let _ = self.lab.nomad.delete(&format!("/v1/job/{}?purge=true", self.name));
         }

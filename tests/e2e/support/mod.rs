@@ -3,12 +3,19 @@
 mod case;
 mod job;
 mod process;
+mod schema;
 
 pub use case::{Case, eventually};
 pub use job::{Job, SECOND, check, task};
 pub use process::{Ended, Running, Sluicegate};
+pub use schema::assert_follows;
 pub use serde_json::{Value, json};
 pub use sluicegate_lab::{
     Lab, Witness,
-    relay::{Relay, Reply},
+    relay::{Relay, Reply, Request},
 };
+
+/// One field of each object in a list.
+pub fn each(list: &Value, field: &str) -> Vec<Value> {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}

@@ -45,6 +45,15 @@ impl Sluicegate {
         self
     }
 
+    /// Nothing listens there.
+    pub fn without_consul(self) -> Self {
+        self.env("CONSUL_HTTP_ADDR", "127.0.0.1:1")
+    }
+
+    pub fn by(self, actor: &str) -> Self {
+        self.env("SLUICEGATE_ACTOR", actor)
+    }
+
     pub fn stdin(mut self, path: impl AsRef<Path>) -> Self {
         self.0.stdin(File::open(path).unwrap());
         self
@@ -141,6 +150,10 @@ impl Ended {
     pub fn never_said(self, text: &str) -> Self {
         assert!(!self.printed().contains(text), "did not expect {text:?} in:\n{}", self.printed());
         self
+    }
+
+    pub fn document(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
     }
 
     /// The lines of `--output json` with this `event`.

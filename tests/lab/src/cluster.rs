@@ -92,6 +92,18 @@ impl Lab {
         variables
     }
 
+    /// Where an agent's log tells of a crash, what it says.
+    pub fn crashes(&self) -> Vec<String> {
+        let logs = std::fs::read_dir(self.folder()).into_iter().flatten().flatten();
+        let crash = |log: String| {
+            let start = log.find("\npanic: ").or_else(|| log.find("\nfatal error: "))?;
+            Some(log[start..].lines().take(30).collect::<Vec<&str>>().join("\n"))
+        };
+        logs.filter(|file| file.path().extension().is_some_and(|extension| extension == "log"))
+            .filter_map(|file| crash(std::fs::read_to_string(file.path()).ok()?))
+            .collect()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.sandbox.folder
     }

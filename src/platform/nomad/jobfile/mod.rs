@@ -66,7 +66,7 @@ impl JobFile {
         Ok(Self { name, source, text, json, variables, substituted, values })
     }
 
-    pub(super) async fn parse(&self, nomad: &Nomad) -> Result<Job> {
+    pub async fn parse(&self, nomad: &Nomad) -> Result<Job> {
         let raw = match &self.json {
             Some(job) => job.clone(),
             None => self

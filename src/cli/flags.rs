@@ -1,0 +1,169 @@
+//! The flags that several commands share.
+
+use std::{env, path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use super::{connection::Connections, settings::SettingFlags};
+use crate::{
+    error::Result,
+    hooks::{Hook, Hooks},
+    report::Format,
+    rollout::Settings,
+    store::Claim,
+};
+
+/// What every command that talks to a cluster takes.
+#[derive(Args)]
+pub struct Common {
+    /// How to print results
+    #[arg(
+        long,
+        env = "SLUICEGATE_OUTPUT",
+        value_enum,
+        default_value = "text",
+        hide_possible_values = true,
+        value_name = "text|plain|json",
+        help_heading = "Output"
+    )]
+    pub output: Format,
+    /// Print no colours, as NO_COLOR does
+    #[arg(long, help_heading = "Output")]
+    pub no_color: bool,
+    /// Log each request to stderr
+    #[arg(long, help_heading = "Output")]
+    pub verbose: bool,
+    /// Who is on record for locks and overrides [default: the CI's user, or USER@HOST]
+    #[arg(long, env = "SLUICEGATE_ACTOR", value_name = "NAME", help_heading = "Records")]
+    actor: Option<String>,
+    /// The folder in Consul KV; give each Nomad cluster that shares a Consul its own
+    #[arg(long, env = "SLUICEGATE_KV_PREFIX", value_name = "FOLDER", default_value = DEFAULT_PREFIX,
+          value_parser = folder, help_heading = "Records")]
+    pub kv_prefix: String,
+    #[command(flatten)]
+    pub connections: Connections,
+}
+
+const DEFAULT_PREFIX: &str = "sluicegate";
+const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What every command that follows a rollout takes.
+#[derive(Args, Clone, Default)]
+pub struct Following {
+    /// Exit 4 after this long, leaving the rollout held
+    #[arg(long, env = "SLUICEGATE_TIMEOUT", value_name = "DURATION", value_parser = limit)]
+    pub timeout: Option<Duration>,
+    /// Add a Markdown summary to this file
+    #[arg(long, env = "SLUICEGATE_REPORT", value_name = "FILE", help_heading = "Output")]
+    report: Option<String>,
+    #[command(flatten)]
+    pub hooks: FollowUps,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct FollowUps {
+    /// Run for each instance, once the gate has approved it
+    #[arg(long, env = "SLUICEGATE_ON_HEALTHY", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    pub on_healthy: Option<String>,
+    /// Run when the rollout has ended
+    #[arg(long, env = "SLUICEGATE_ON_FINISH", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    pub on_finish: Option<String>,
+    /// How long one run of a hook may take [default: 1m]
+    #[arg(long, env = "SLUICEGATE_HOOK_TIMEOUT", help_heading = "Hooks", value_name = "DURATION", value_parser = limit)]
+    pub hook_timeout: Option<Duration>,
+}
+
+/// What every command that may give verdicts takes. `SCOPE` is that of its settings.
+#[derive(Args)]
+pub struct Gating<const SCOPE: u8> {
+    /// Displace whoever is gating this rollout
+    #[arg(long)]
+    pub take_over: bool,
+    /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
+    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    before_release: Option<String>,
+    #[command(flatten)]
+    settings: SettingFlags<SCOPE>,
+    #[command(flatten)]
+    following: Following,
+}
+
+/// A command's choices about the rollout that it follows, if it follows one.
+#[derive(Default)]
+pub struct Choices {
+    pub following: Following,
+    pub settings: Settings,
+    pub before_release: Option<String>,
+}
+
+impl Common {
+    pub fn actor(&self) -> String {
+        let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+        let local = || {
+            let user = variable("USER").or_else(|| variable("LOGNAME"));
+            let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+            format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+        };
+        let given = self.actor.clone().filter(|name| !name.is_empty());
+        given
+            .or_else(|| variable("GITHUB_ACTOR"))
+            .or_else(|| variable("GITLAB_USER_LOGIN"))
+            .unwrap_or_else(local)
+    }
+}
+
+impl Following {
+    pub fn report(&self) -> Option<PathBuf> {
+        self.report.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+}
+
+impl<const SCOPE: u8> Gating<SCOPE> {
+    pub fn choices(&self) -> Choices {
+        Choices {
+            following: self.following.clone(),
+            settings: self.settings.0.clone(),
+            before_release: self.before_release.clone(),
+        }
+    }
+
+    pub fn claim(&self, otherwise: Claim) -> Claim {
+        if self.take_over { Claim::TakeOver } else { otherwise }
+    }
+}
+
+impl Choices {
+    pub fn hooks(&self) -> Result<Hooks> {
+        let FollowUps { on_healthy, on_finish, hook_timeout } = &self.following.hooks;
+        let parse = |text: &Option<String>, flag: &str| {
+            text.as_ref()
+                .filter(|text| !text.trim().is_empty())
+                .map(|text| Hook::parse(text, flag))
+                .transpose()
+        };
+        Ok(Hooks {
+            before_release: parse(&self.before_release, "--before-release")?,
+            on_healthy: parse(on_healthy, "--on-healthy")?,
+            on_finish: parse(on_finish, "--on-finish")?,
+            timeout: hook_timeout.filter(|limit| !limit.is_zero()).unwrap_or(HOOK_TIMEOUT),
+        })
+    }
+}
+
+/// An empty value gives zero, which stands for none given.
+fn limit(text: &str) -> Result<Duration, String> {
+    if text.is_empty() { Ok(Duration::ZERO) } else { Settings::parse_duration(text) }
+}
+
+fn folder(text: &str) -> Result<String, &'static str> {
+    let folder = Some(text.trim_matches('/')).filter(|folder| !folder.is_empty()).unwrap_or(DEFAULT_PREFIX);
+    let is_plain = |part: &str| {
+        !matches!(part, "" | "." | "..")
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    folder
+        .split('/')
+        .all(is_plain)
+        .then(|| folder.into())
+        .ok_or("expected a path of letters, digits, - and _, such as sluicegate/eu")
+}

@@ -1,0 +1,58 @@
+//! The deadlines' clocks, which stand still whenever the wait is nobody's fault.
+
+use std::time::Duration;
+
+use super::{Gate, Hold, InstanceId, Moment, track::Standing};
+
+/// A longer silence means that the process was frozen, and saw nothing.
+const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
+
+impl Gate {
+    pub(super) fn advance_clocks(&mut self, now: Moment) {
+        let (before, passed) = (self.now, now.saturating_sub(self.now));
+        self.now = now;
+        if passed > LONGEST_SILENCE {
+            self.tracks.values_mut().for_each(|track| track.lose_sight(None, before));
+            return;
+        }
+        let counted = |running: bool| if running { passed } else { Duration::ZERO };
+        self.blind_for = if self.blind.is_some() { self.blind_for + passed } else { Duration::ZERO };
+        self.tracks.values_mut().for_each(|track| track.waited += counted(track.ticking));
+        for (_, progress) in &mut self.groups {
+            progress.stalled += counted(progress.stalling);
+            progress.unplaced += counted(progress.placing);
+        }
+    }
+
+    /// Chooses the deadlines that run until the next step.
+    pub(super) fn set_clocks(&mut self) {
+        let running = self.sees_platform && !self.stands_by && !self.is_paused();
+        let waits_for_person = self.waits_for_promoter();
+        let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
+        for (id, track) in &mut self.tracks {
+            let is_vetoed = matches!(
+                self.holds.get(&track.instance.group),
+                Some(Hold::Clearance { batch, refusal: Some(_) }) if batch.contains(id)
+            );
+            let unfinished =
+                is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_ready(self.now);
+            let answerable =
+                track.awaits_verdict() || track.standing == Standing::Approved && !waits_for_person;
+            track.ticking = running && answerable && (unfinished || vacant.contains(id));
+        }
+        let done: Vec<bool> = self.batches().map(|batch| batch.is_done_after(0)).collect();
+        let all_done = done.iter().all(|done| *done);
+        for ((group, progress), done) in self.groups.iter_mut().zip(done) {
+            // Every other hold has a deadline of its own, or waits for a person.
+            let counts = matches!(
+                self.holds.get(&group.name),
+                None | Some(Hold::MinAvailable { .. } | Hold::Unplaced(_))
+            );
+            progress.stalling = running && self.blind.is_none() && counts && (!done || all_done);
+            progress.placing = running && group.unplaced.is_some();
+            if group.unplaced.is_none() {
+                progress.unplaced = Duration::ZERO;
+            }
+        }
+    }
+}

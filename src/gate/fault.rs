@@ -1,0 +1,160 @@
+//! What has failed, and what the policy makes of it.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Action, Failure, Gate, Hold, OnFailure, Reason, Run, Verdict,
+    batch::is_replaced,
+    span,
+    track::{Standing, Track},
+};
+
+impl Gate {
+    /// The answer to instances that have failed. A restart comes before the policy.
+    pub(super) fn answer_instances(&self) -> Option<Action> {
+        let can_restart = |track: &Track| {
+            let used = self.memory.restarts.get(&track.instance.id).copied().unwrap_or(0);
+            used < self.policy.retries
+                && track.instance.is_live()
+                && track.instance.verdict != Some(Verdict::Unhealthy)
+        };
+        let Some(mut failure) = self.failure_among(|track| !can_restart(track)) else {
+            return self.failure_among(can_restart).map(Action::Restart);
+        };
+        if self.policy.on_failure != Some(OnFailure::Continue) {
+            return Some(self.pause_or_fail(failure));
+        }
+        let total = self.groups.iter().map(|(group, _)| group.desired).sum();
+        let allowed = self.policy.max_failures.map_or(0, |most| most.at_most(total));
+        if self.memory.waived.len() + failure.instances.len() <= allowed {
+            return Some(Action::Waive(failure));
+        }
+        failure.cause += &format!("; --max-failures allows only {allowed}");
+        Some(Action::Fail(failure))
+    }
+
+    pub(super) fn pause_or_fail(&self, failure: Failure) -> Action {
+        if self.policy.on_failure == Some(OnFailure::Pause) {
+            Action::Pause(failure)
+        } else {
+            Action::Fail(failure)
+        }
+    }
+
+    fn wants_revert(&self, job_does: bool) -> bool {
+        match self.policy.on_failure {
+            Some(OnFailure::Fail) => false,
+            Some(OnFailure::Revert) => true,
+            _ => job_does,
+        }
+    }
+
+    pub(super) fn instance_failure(&self) -> Option<Failure> {
+        self.failure_among(|_| true)
+    }
+
+    fn failure_among(&self, counts: impl Fn(&Track) -> bool) -> Option<Failure> {
+        let faults: Vec<(&Track, String)> = self
+            .tracks
+            .values()
+            .filter(|track| counts(track))
+            .filter_map(|t| Some((t, self.fault(t)?)))
+            .collect();
+        let (first, cause) = faults.first()?;
+        let others = match faults.len() - 1 {
+            0 => String::new(),
+            others => format!(" (and {others} more failed)"),
+        };
+        Some(Failure {
+            cause: format!("{} {cause}{others}", first.instance.id),
+            instances: faults.iter().map(|(track, _)| track.instance.id.clone()).collect(),
+            unplaced: false,
+            revert: self.wants_revert(
+                faults.iter().any(|(t, _)| self.group(&t.instance.group).is_some_and(|g| g.auto_revert)),
+            ),
+        })
+    }
+
+    /// What this instance has done to fail the rollout.
+    fn fault(&self, track: &Track) -> Option<String> {
+        let (instance, deadline) = (&track.instance, self.timing(&track.instance.group).healthy_deadline);
+        let is_unproven = !track.is_ready(self.now) || track.veto().is_some();
+        let is_late = track.waited >= deadline && !track.is_unseen() && is_unproven;
+        let is_answered = self.memory.has_answered(&instance.id);
+        match (track.standing, &instance.run) {
+            (Standing::Exempt, _) => None,
+            _ if track.waived => None,
+            (Standing::Approved, _) if instance.is_live() => (is_late && track.reason.is_some())
+                .then(|| format!("was approved, then bad for {}: {}", span(deadline), trouble(track))),
+            (Standing::Approved, _) => {
+                (is_late && !is_replaced(track, self.tracks.values(), |_| true)).then(|| {
+                    format!(
+                        "was approved, ended and was not replaced in {}: {}",
+                        span(deadline),
+                        trouble(track)
+                    )
+                })
+            }
+            // An earlier gatekeeper has dealt with a crash whose replacement is approved.
+            (_, Run::Crashed(words)) => {
+                let approved = |standing: Standing| matches!(standing, Standing::Approved | Standing::Exempt);
+                (!is_answered && !is_replaced(track, self.tracks.values(), approved))
+                    .then(|| format!("crashed: {words}"))
+            }
+            (_, Run::Stopping(_) | Run::Stopped(_)) => None,
+            _ if instance.verdict == Some(Verdict::Unhealthy) => {
+                (!is_answered).then(|| format!("failed: {}", Reason::Rejected))
+            }
+            _ => is_late
+                .then(|| format!("missed its healthy deadline of {}: {}", span(deadline), trouble(track))),
+        }
+    }
+
+    pub(super) fn group_failure(&self, holds: &BTreeMap<String, Hold>) -> Option<Failure> {
+        self.groups.iter().find_map(|(group, progress)| {
+            let (name, timing) = (&group.name, group.timing);
+            let has_stalled =
+                !timing.progress_deadline.is_zero() && progress.stalled >= timing.progress_deadline;
+            let cause = match &group.unplaced {
+                Some(why) if has_stalled || progress.unplaced >= timing.healthy_deadline => {
+                    format!("group \"{name}\" could not be placed: {why}")
+                }
+                _ if has_stalled => {
+                    let mut held =
+                        self.tracks.values().filter(|t| t.instance.group == *name && t.instance.is_live());
+                    let instance = held.find_map(|track| Some(track.reason.as_ref()?.to_string()));
+                    let why = holds.get(name).map(Hold::to_string).or(instance).map(|why| format!(": {why}"));
+                    let deadline = span(timing.progress_deadline);
+                    format!("group \"{name}\" made no progress for {deadline}{}", why.unwrap_or_default())
+                }
+                _ => return None,
+            };
+            let (unplaced, revert) = (group.unplaced.is_some(), self.wants_revert(group.auto_revert));
+            Some(Failure { cause, instances: Vec::new(), unplaced, revert })
+        })
+    }
+
+    /// The platform or a person failed the rollout. A crash that we saw says more than their words.
+    pub(super) fn failed_outside(&self, cause: &str) -> Failure {
+        self.instance_failure().unwrap_or_else(|| Failure {
+            cause: cause.into(),
+            instances: Vec::new(),
+            unplaced: self.groups.iter().any(|(group, _)| group.unplaced.is_some()),
+            revert: self.wants_revert(self.groups.iter().any(|(group, _)| group.auto_revert)),
+        })
+    }
+}
+
+/// The most telling thing that is or was wrong, with the last restart if that adds to it.
+fn trouble(track: &Track) -> String {
+    let mut text = match (&track.reason, &track.error) {
+        (Some(reason), _) => reason.to_string(),
+        (None, Some(veto @ Reason::Vetoed(_))) => veto.to_string(),
+        (None, Some(error)) => format!("its soak had not ended; before it, {error}"),
+        (None, None) => "its soak had not ended".into(),
+    };
+    if let Some(restart) = track.instance.last_restart.as_ref().filter(|restart| !text.contains(*restart)) {
+        text = format!("{text}; {restart}");
+    }
+    text
+}

@@ -1,0 +1,140 @@
+//! How a snapshot changes what the gate remembers.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    Endpoint, Entry, Gate, Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot,
+    Verdict, is_serving,
+    judge::{judge, own_entries},
+    track::{Read, Standing, Track},
+};
+
+impl Gate {
+    pub(super) fn observe(&mut self, snapshot: &Snapshot, seen: &Observation, read: Read) {
+        let is_first = self.groups.is_empty();
+        if self.phase == Phase::Paused && snapshot.phase == Phase::Running {
+            // Whoever resumed has given the instances at fault another chance.
+            self.pause_cause = None;
+            self.tracks.values_mut().for_each(|track| track.failed = false);
+        }
+        self.phase = snapshot.phase.clone();
+        self.observe_groups(snapshot, seen);
+        let (mut newcomers, mut approved) = (Vec::new(), Vec::new());
+        for instance in &snapshot.instances {
+            if !self.tracks.contains_key(&instance.id) {
+                newcomers.push(instance.id.clone());
+                self.meet(instance);
+            }
+            if self.observe_instance(instance, seen, read) {
+                approved.push(instance.id.clone());
+            }
+        }
+        let present: BTreeSet<&InstanceId> = snapshot.instances.iter().map(|instance| &instance.id).collect();
+        for (_, track) in
+            self.tracks.iter_mut().filter(|(id, t)| t.instance.is_live() && !present.contains(id))
+        {
+            let (mut instance, words) = (track.instance.clone(), "it is no longer part of this rollout");
+            instance.run = Run::Stopped(words.into());
+            track.observe(&instance, Err(Reason::NotRunning(words.into())), read, self.now);
+        }
+        self.count_release(&approved);
+        self.notice_slips(&newcomers);
+        if is_first {
+            self.estimate_releases();
+        }
+    }
+
+    fn meet(&mut self, instance: &Instance) {
+        let waived = self.memory.waived.contains(&instance.id);
+        // Without a record, an earlier approval is taken for a gatekeeper's, which is the stricter guess.
+        let is_ours = !self.has_record || self.memory.released.contains(&instance.id);
+        let standing = match instance.verdict {
+            Some(Verdict::Healthy) if waived => Standing::Exempt,
+            Some(Verdict::Healthy) if is_ours => Standing::Approved,
+            // Our predecessor's verdict may still be on its way.
+            _ if self.memory.released.contains(&instance.id) => Standing::Posted,
+            _ => Standing::Pending,
+        };
+        self.tracks.insert(instance.id.clone(), Track::new(instance, standing, waived));
+    }
+
+    /// Returns whether this is the first sight of its approval.
+    fn observe_instance(&mut self, instance: &Instance, seen: &Observation, read: Read) -> bool {
+        let soak = self.policy.soak(self.timing(&instance.group), &instance.services);
+        let Some(track) = self.tracks.get_mut(&instance.id) else { return false };
+        let judged = match &seen.standby {
+            Some(why) if instance.run == Run::Running => Err(Reason::Unseen(Some(why.0.clone()))),
+            _ => judge(instance, seen, &self.policy),
+        };
+        let endpoint = |entry: &Entry| Endpoint {
+            service: entry.name.clone(),
+            address: entry.address.clone(),
+            port: entry.port,
+        };
+        track.endpoints =
+            own_entries(instance, seen, &self.policy).into_iter().flatten().map(endpoint).collect();
+        let awaited = track.awaits_verdict();
+        track.soak = soak;
+        track.observe(instance, judged, read, self.now);
+        // While the rollout waits for a person, an instance that has recovered should say so.
+        track.failed &= self.phase != Phase::Paused || track.reason.is_some() || track.veto().is_some();
+        let is_news = awaited && !track.awaits_verdict();
+        if is_news && track.standing == Standing::Exempt && !track.waived && !self.policy.watch_only {
+            self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
+        }
+        is_news
+    }
+
+    fn observe_groups(&mut self, snapshot: &Snapshot, seen: &Observation) {
+        let mut known = std::mem::take(&mut self.groups);
+        for group in &snapshot.groups {
+            let position = known.iter().position(|(known, _)| known.name == group.name);
+            let mut progress = position.map(|position| known.swap_remove(position).1).unwrap_or_default();
+            let serving = |instances: &[Instance]| {
+                instances
+                    .iter()
+                    .filter(|i| i.group == group.name && is_serving(i, seen, &self.policy))
+                    .count()
+            };
+            progress.old_serving = serving(&snapshot.old);
+            progress.serving = progress.old_serving + serving(&snapshot.instances);
+            self.groups.push((Group { timing: self.policy.timing(group.timing), ..group.clone() }, progress));
+        }
+    }
+
+    /// More old instances were displaced than a batch may displace.
+    fn notice_slips(&mut self, newcomers: &[InstanceId]) {
+        let mut slips = Vec::new();
+        for batch in self.batches() {
+            let displacing = || batch.pending.iter().map(|track| &track.instance).filter(|i| i.displaces_old);
+            let slipped: Vec<InstanceId> = displacing()
+                .map(|instance| instance.id.clone())
+                .filter(|id| newcomers.contains(id))
+                .collect();
+            if displacing().count() > batch.group.batch_size && !slipped.is_empty() {
+                slips.push(Notice::Slip(slipped));
+            }
+        }
+        self.notices.extend(slips);
+    }
+
+    /// Whoever gated before us left only approvals to count.
+    fn estimate_releases(&mut self) {
+        let approved: Vec<usize> = self.batches().map(|batch| batch.approved).collect();
+        for ((group, progress), approved) in self.groups.iter_mut().zip(approved) {
+            let canaries = approved.min(group.canaries);
+            progress.releases =
+                usize::from(canaries > 0) + (approved - canaries).div_ceil(group.batch_size.max(1));
+        }
+    }
+
+    pub(super) fn count_release(&mut self, ids: &[InstanceId]) {
+        for (group, progress) in &mut self.groups {
+            if ids.iter().filter_map(|id| self.tracks.get(id)).any(|track| track.instance.group == group.name)
+            {
+                progress.releases += 1;
+                progress.stalled = Duration::ZERO;
+            }
+        }
+    }
+}

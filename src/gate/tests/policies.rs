@@ -1,0 +1,96 @@
+//! Failure policies, clearance and taking over, in corners that a real cluster cannot be steered into.
+
+use super::bench::*;
+use crate::gate::*;
+
+fn continuing(most: &str) -> Policy {
+    Policy { on_failure: Some(OnFailure::Continue), max_failures: most.parse().ok(), ..Policy::default() }
+}
+
+#[test]
+fn a_waived_instance_waits_for_the_rest_of_its_batch() {
+    let mut bench = Bench::new(continuing("1"), 2, 2);
+    bench.entries.clear();
+    bench.run(seconds(30));
+    bench.sees_catalog = false;
+    bench.run(seconds(1));
+    (bench.sees_catalog, bench.entries) = (true, vec![entry(1)]);
+    assert!(matches!(bench.run(seconds(60)), Some(Action::Waive(failure)) if failure.instances == [id(0)]));
+    bench.entries.clear();
+    assert_eq!(bench.run(seconds(5)), None);
+    bench.entries.push(entry(1));
+    assert_eq!(bench.run(SOAK), released(&[0, 1]));
+    assert!(bench.gate.was_overridden());
+}
+
+#[test]
+fn a_share_of_failures_is_rounded_down() {
+    let mut bench = Bench::new(continuing("33%"), 3, 1);
+    bench.entries.clear();
+    assert!(cause(bench.run(seconds(90))).ends_with("--max-failures allows only 0"));
+}
+
+#[test]
+fn clearance_that_was_asked_for_before_a_relapse_does_not_count() {
+    let mut bench = Bench::new(Policy { needs_clearance: true, ..Policy::default() }, 1, 1);
+    assert_eq!(bench.run(SOAK), None);
+    let asked = bench.now;
+    bench.snapshot.instances[0].incarnation += 1;
+    bench.run(SOAK);
+    bench.gate.clear(&[id(0)], asked, &Ok(()));
+    assert_eq!(bench.run(seconds(200)), None, "and no deadline runs before a refusal");
+    bench.gate.clear(&[id(0)], bench.now, &Ok(()));
+    assert_eq!(bench.run(seconds(0)), released(&[0]));
+}
+
+#[test]
+fn a_gate_that_stands_by_does_nothing_and_earns_nothing() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.run(seconds(9));
+    bench.standby = Some(Blind("no lock".into()));
+    assert_eq!(bench.run(seconds(20)), None);
+    bench.snapshot.instances[0].run = Run::Crashed("exit 1".into());
+    assert_eq!(bench.run(seconds(1)), None);
+    (bench.snapshot.instances[0].run, bench.standby) = (Run::Running, None);
+    assert_eq!((bench.run(seconds(20)), bench.now), (released(&[0]), seconds(30) + SOAK));
+}
+
+#[test]
+fn a_successor_tells_a_gatekeepers_approvals_from_a_persons() {
+    for (recorded, expected) in [(vec![id(0)], None), (vec![], released(&[1]))] {
+        let mut bench = Bench::new(Policy::default(), 2, 2);
+        let memory = Memory::default().after(&Action::Release(recorded));
+        bench.gate = Gate::new(Policy::default(), Some(memory), Moment::ZERO);
+        bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
+        bench.entries.remove(0);
+        assert_eq!(bench.run(seconds(30)), expected);
+    }
+}
+
+#[test]
+fn a_successor_ends_a_promotions_pause_unless_a_person_has_paused_since() {
+    for (person, expected) in [(None, Some(Action::Resume)), (Some("by ana"), None)] {
+        let mut bench = Bench::new(Policy::default(), 2, 1);
+        let memory = Memory::default().after(&Action::Release(vec![id(0)])).after(&Action::Promote);
+        bench.gate = Gate::new(Policy::default(), Some(memory), Moment::ZERO);
+        person.inspect(|who| bench.gate.paused_by(who.to_string()));
+        (bench.snapshot.phase, bench.snapshot.instances[0].verdict) = (Phase::Paused, Some(Verdict::Healthy));
+        assert_eq!(bench.run(seconds(30)), expected);
+    }
+}
+
+#[test]
+fn a_raised_healthy_deadline_is_not_cut_short_by_the_jobs_progress_deadline() {
+    let mut bench = Bench::new(Policy { healthy_deadline: Some(seconds(300)), ..Policy::default() }, 1, 1);
+    bench.entries.clear();
+    assert!(cause(bench.run(seconds(900))).contains("healthy deadline of 5m"));
+}
+
+#[test]
+fn an_ignored_name_may_hold_a_comma() {
+    let names = Names("disk, up,fast".into());
+    assert_eq!(
+        ["disk", "up, fast", "disk,fast", "is", ""].map(|name| names.contains(name)),
+        [true, true, false, false, false]
+    );
+}

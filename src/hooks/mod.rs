@@ -1,0 +1,144 @@
+//! The user's hooks, driven by the events of one rollout.
+
+mod hook;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use serde_json::{Value, json};
+use tokio::{sync::Semaphore, task::JoinSet};
+
+pub use self::hook::Hook;
+use crate::{
+    gate::{InstanceId, InstanceView},
+    report::{Chapter, json},
+    rollout::{Clearance, Event, Events, Summary},
+    secrets::Secrets,
+    store::Outcome,
+};
+
+/// A large batch must not start a process for each of its instances at once.
+const CONCURRENT: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Hooks {
+    pub before_release: Option<Hook>,
+    pub on_healthy: Option<Hook>,
+    pub on_finish: Option<Hook>,
+    pub timeout: Duration,
+}
+
+pub struct Listener {
+    hooks: Hooks,
+    secrets: Secrets,
+    /// Where events go on to, and where a hook's failure is told.
+    sink: Events,
+    slots: Semaphore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    chapters: Vec<Chapter>,
+    /// Those that an earlier gatekeeper approved have had their hook.
+    unapproved: BTreeSet<InstanceId>,
+    running: JoinSet<()>,
+}
+
+impl Listener {
+    pub fn new(hooks: Hooks, secrets: Secrets, sink: Events) -> Arc<Self> {
+        Arc::new(Self { hooks, secrets, sink, slots: Semaphore::new(CONCURRENT), state: Mutex::default() })
+    }
+
+    /// For the gatekeeper to send its events to.
+    pub fn events(self: &Arc<Self>) -> Events {
+        let listener = self.clone();
+        Arc::new(move |event| {
+            listener.hear(&event);
+            (listener.sink)(event);
+        })
+    }
+
+    pub fn clearance(self: &Arc<Self>) -> Option<Clearance> {
+        let (listener, hook) = (self.clone(), self.hooks.before_release.clone()?);
+        Some(Arc::new(move |batch: Vec<InstanceView>| {
+            let instances: Vec<Value> =
+                batch.iter().map(|view| json::instance(view, &listener.secrets)).collect();
+            let event = listener.state().event("before_release", json!({"instances": instances}));
+            let (hook, limit) = (hook.clone(), listener.hooks.timeout);
+            async move { hook.call(&event, limit).await }.boxed()
+        }))
+    }
+
+    /// Waits for the hooks that still run, and then runs the last. Nothing runs unless a rollout began.
+    pub async fn finish(self: &Arc<Self>, summary: &Summary) {
+        let (running, finished) = {
+            let mut state = self.state();
+            let Some(chapter) = state.chapters.first().filter(|_| summary.outcome != Outcome::Detached)
+            else {
+                return;
+            };
+            // `wait` approves nothing, so its instances are healthy when it ends.
+            if chapter.title.id.is_empty() && summary.outcome == Outcome::Succeeded {
+                chapter.view.instances.clone().iter().for_each(|instance| self.healthy(&mut state, instance));
+            }
+            (
+                std::mem::take(&mut state.running),
+                json::stamped(json::finished(summary, &state.chapters, &self.secrets)),
+            )
+        };
+        running.join_all().await;
+        if let Some(hook) = &self.hooks.on_finish
+            && let Err(why) = hook.call(&finished, self.hooks.timeout).await
+        {
+            (self.sink)(Event::Warning(format!("the on-finish hook failed: {why}")));
+        }
+    }
+
+    fn hear(self: &Arc<Self>, event: &Event) {
+        let mut state = self.state();
+        match event {
+            Event::Started { title, is_revert } => {
+                state.chapters.push(Chapter::new(title.clone(), *is_revert))
+            }
+            Event::Progress(view) => {
+                for instance in &view.instances {
+                    if !instance.is_approved {
+                        state.unapproved.insert(instance.id.clone());
+                    } else if state.unapproved.remove(&instance.id) && instance.is_proven {
+                        self.healthy(&mut state, instance);
+                    }
+                }
+                state.chapters.last_mut().into_iter().for_each(|chapter| chapter.view = view.clone());
+            }
+            _ => {}
+        }
+    }
+
+    fn healthy(self: &Arc<Self>, state: &mut State, instance: &InstanceView) {
+        let Some(hook) = self.hooks.on_healthy.clone() else { return };
+        let event = state.event("healthy", json!({"instance": json::instance(instance, &self.secrets)}));
+        let (listener, id) = (self.clone(), instance.id.clone());
+        state.running.spawn(async move {
+            let _slot = listener.slots.acquire().await;
+            if let Err(why) = hook.call(&event, listener.hooks.timeout).await {
+                (listener.sink)(Event::Warning(format!("the on-healthy hook failed for {id}: {why}")));
+            }
+        });
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn event(&self, kind: &str, details: Value) -> Value {
+        let rollout = self.chapters.last().map(|chapter| json::rollout(&chapter.title, chapter.is_revert));
+        json::stamped(json::with(json::with(json!({"event": kind}), rollout.into()), details))
+    }
+}

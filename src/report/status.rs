@@ -1,0 +1,135 @@
+//! The lines of `status`. An account comes from Consul KV, so its text is cleaned like any other.
+
+use std::time::Duration;
+
+use console::style;
+use jiff::Timestamp;
+
+use super::lines::{Heading, Row};
+use crate::{
+    clean::plain,
+    gate::{State, span},
+    platform::command,
+    rollout::Status,
+    store::{Account, InstanceAccount},
+};
+
+pub fn current(status: &Status) -> Vec<String> {
+    let (account, mut lines) = (&status.account, Vec::new());
+    let is_under_way = !status.is_idle && account.outcome.is_none();
+    let run = |verb: &str| plain(&command(verb, &account.arguments));
+    for group in &account.groups {
+        let heading = Heading {
+            target: &account.target,
+            group: (account.groups.len() > 1).then_some(&group.group),
+            version: account.version,
+            batch: is_under_way.then_some((group.batch, group.batches)),
+            serving: (group.serving, group.desired),
+            expires: group.expires.as_deref().filter(|_| is_under_way),
+        };
+        lines.push(heading.line());
+        let members = account.instances.iter().filter(|instance| instance.group == group.group);
+        lines.extend(
+            members.map(|instance| {
+                row(account, instance, None, state_now(instance, account.gatekeeper.is_some()))
+            }),
+        );
+        let next =
+            group.remedy.as_ref().map(|verb| format!("; to go on, run: {}", run(verb))).unwrap_or_default();
+        lines.extend(
+            group
+                .held
+                .iter()
+                .filter(|_| is_under_way)
+                .map(|held| labelled("held:", &format!("{held}{next}"))),
+        );
+    }
+    let mut hints: Vec<&String> =
+        account.instances.iter().filter_map(|instance| instance.hint.as_ref()).collect();
+    hints.sort();
+    hints.dedup();
+    lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
+    lines.extend(overrides(account));
+    if !is_under_way {
+        let last = if status.is_idle { "no rollout is under way; the last one" } else { "this rollout" };
+        let reason = account.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
+        let when = account.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
+        let ended = account.outcome.map(|outcome| format!("{last} ended as {outcome}{when}{reason}"));
+        lines.push(ended.unwrap_or_else(|| "no rollout is under way".into()));
+        return lines;
+    }
+    lines.extend(account.reason.iter().map(|reason| labelled("held:", reason)));
+    lines.push(match &account.gatekeeper {
+        Some(holder) => format!("gated by {}", plain(holder)),
+        None if status.unread.is_some() => "it is not known who gates it".into(),
+        None if !status.is_held => "the platform judges this rollout by itself".into(),
+        None => format!("nobody is gating it; to go on, run: {}", run("gate")),
+    });
+    if status.is_held
+        && account
+            .instances
+            .iter()
+            .any(|i| i.reason.is_some() && !matches!(i.state, State::Approved | State::Waived | State::Gone))
+    {
+        lines.push(format!("to push it on: {} --reason TEXT", run("approve")));
+        lines.push(format!("to undo it:    {} --revert", run("abort")));
+    }
+    lines
+}
+
+pub fn past(account: &Account) -> Vec<String> {
+    let outcome = account.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
+    let took = account
+        .ended_at
+        .map(|end| format!("  took {}", between(account.started_at, end)))
+        .unwrap_or_default();
+    let reverts = account.reverts.map(|version| format!("  reverts version {version}")).unwrap_or_default();
+    let (name, version, start) = (style(plain(&account.target)).bold(), account.version, account.started_at);
+    let mut lines = vec![format!("{name}  version {version}  {outcome}  started {start:.0}{took}{reverts}")];
+    lines.extend(account.reason.iter().map(|reason| format!("  {}", plain(reason))));
+    for instance in &account.instances {
+        let phases =
+            instance.timeline.iter().map(|phase| format!("{} +{}", phase.state, between(start, phase.since)));
+        let group = (account.groups.len() > 1).then_some(instance.group.as_str());
+        lines.push(row(account, instance, group, phases.collect::<Vec<String>>().join(", ")));
+        lines.extend(instance.error.iter().map(|error| format!("      last error: {}", plain(error))));
+    }
+    lines.extend(overrides(account));
+    lines
+}
+
+fn row(account: &Account, instance: &InstanceAccount, group: Option<&str>, detail: String) -> String {
+    let InstanceAccount { state, number, id, node, canary, .. } = instance;
+    let row =
+        Row { state: *state, group, number: *number, id, node, canary: *canary, detail: plain(&detail) };
+    row.line(account.instances.iter().map(|other| (other.number, other.node.as_str())))
+}
+
+fn state_now(instance: &InstanceAccount, is_gated: bool) -> String {
+    let soaked = span(Duration::from_secs(instance.soaked(Timestamp::now()).as_secs()));
+    let soak = span(Duration::try_from_secs_f64(instance.soak_seconds).unwrap_or_default());
+    let now = match (&instance.reason, instance.good_since, instance.state) {
+        (Some(reason), ..) => reason.clone(),
+        (None, Some(_), State::Soaking) => format!("passing for {soaked} of {soak}"),
+        (None, Some(_), _) => format!("passing for {soaked}"),
+        (None, None, State::Soaking) if !is_gated => {
+            format!("passing; its soak of {soak} is not being counted")
+        }
+        (None, None, _) => "passing".into(),
+    };
+    let is_telling = instance.reason.is_none() && instance.state != State::Approved;
+    let error = instance.error.as_ref().filter(|_| is_telling).map(|error| format!(" (last error: {error})"));
+    format!("{}{now}{}", if instance.by_hand { "by hand; " } else { "" }, error.unwrap_or_default())
+}
+
+fn overrides(account: &Account) -> impl Iterator<Item = String> {
+    account.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string())))
+}
+
+fn labelled(label: &str, text: &str) -> String {
+    format!("  {} {}", style(label).yellow(), plain(text))
+}
+
+fn between(start: Timestamp, end: Timestamp) -> String {
+    span(end.duration_since(start).try_into().unwrap_or_default())
+}

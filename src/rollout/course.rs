@@ -1,0 +1,330 @@
+//! Sees a rollout through: gates it, then hands the job back or reverts it.
+
+use super::{
+    Event, Post, Resolved, Settings, Summary,
+    drive::{Driven, Driver},
+};
+use crate::{
+    error::Result,
+    gate::{Ending, Failure, Policy},
+    platform::{Revert, Rollout, Title},
+    store::{Outcome, Record, Verb},
+};
+
+/// More would bury the cause.
+const MOST_LOGS: usize = 3;
+
+/// What may follow a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aftermath {
+    /// What the settings or an abort ask for, once.
+    AsAsked,
+    /// A revert, even if the failure has been dealt with.
+    Revert,
+    /// Nothing. A revert that is due is left for a gatekeeper.
+    Nothing,
+}
+
+impl Post<'_> {
+    /// For a rollout that someone else submitted: takes over what they borrowed.
+    pub fn inherit<R: Rollout>(&self, rollout: R) -> R {
+        let title = rollout.title();
+        let rollout = rollout.with_borrowed(self.recalled.of(&title.id, title.version).borrowed.as_ref());
+        if rollout.is_orphaned() {
+            self.keeper.warn(
+                "the job's own update settings are not on record, so it will not be reverted, promoted or handed back; \
+                 `sluicegate run` with its file does all three",
+            );
+        }
+        rollout
+    }
+
+    /// Leaves a rollout held for another gatekeeper.
+    pub async fn detach(&mut self, rollout: &impl Rollout) -> Summary {
+        let (title, record) = (rollout.title(), self.record_for(rollout));
+        self.begin(&title, &record).await;
+        self.publish_once().await;
+        let submitted = format!("submitted {}", title.name());
+        if rollout.is_held() {
+            self.keeper.stopped(Outcome::Detached, &submitted)
+        } else {
+            Summary::new(Outcome::Detached, submitted)
+        }
+    }
+
+    /// Changes nothing, and ends once every instance has been good for its soak.
+    pub async fn watch(&mut self, rollout: &impl Rollout) -> Result<Summary> {
+        let (title, mut record) = (rollout.title(), self.record_for(rollout));
+        let policy = Policy { watch_only: true, ..self.resolve(rollout, &record)?.policy };
+        self.keeper.tell(Event::Started { title: title.clone(), is_revert: false });
+        Ok(match self.drive(rollout, &mut record, &policy).await.ending {
+            Ending::Failed(failure) => {
+                Summary::new(Outcome::Failed, format!("{} is not healthy: {}", title.target, failure.cause))
+            }
+            Ending::Blind(why) => Summary::new(Outcome::Unavailable, why),
+            _ => Summary::new(Outcome::Succeeded, format!("every instance of {} is good", title.target)),
+        })
+    }
+
+    pub async fn see_through<R: Rollout>(&mut self, rollout: &R, aftermath: Aftermath) -> Result<Summary> {
+        let mut record = self.record_for(rollout);
+        let (summary, failure) = self.gate(rollout, &mut record).await?;
+        let is_open = record.outcome.is_none();
+        let wanted = match (failure, record.reverts, aftermath) {
+            (Some(_), _, Aftermath::Revert) => true,
+            (failure, Some(failed), _) => {
+                self.settle(rollout, record, failure.is_some(), &summary).await;
+                return Ok(after_revert(
+                    Summary::new(Outcome::Failed, format!("version {failed} failed")),
+                    "",
+                    summary,
+                ));
+            }
+            (Some(failure), None, Aftermath::AsAsked) if is_open => failure.revert,
+            (Some(failure), None, Aftermath::Nothing) if is_open && failure.revert => {
+                return Ok(summary.hint(format!(
+                    "to revert it as its settings ask, run: {}",
+                    rollout.title().command("gate")
+                )));
+            }
+            (failure, ..) => {
+                self.settle(rollout, record, failure.is_some(), &summary).await;
+                return Ok(summary);
+            }
+        };
+        self.revert(rollout, record, wanted, summary).await
+    }
+
+    fn record_for(&self, rollout: &impl Rollout) -> Record {
+        let title = rollout.title();
+        let earlier = self.recalled.of(&title.id, title.version);
+        let settings = self
+            .keeper
+            .settings
+            .over(Settings(earlier.settings.clone()).over(Settings(rollout.job_settings())));
+        let has_hook = self.keeper.clearance.is_some();
+        if earlier.had_hook && !has_hook && earlier.outcome.is_none() {
+            self.keeper.warn(
+                "this rollout had a --before-release hook, which is never stored; it goes on without one",
+            );
+        }
+        Record { settings: settings.0, borrowed: rollout.borrowed(), had_hook: has_hook, ..earlier }
+    }
+
+    fn resolve(&self, rollout: &impl Rollout, record: &Record) -> Result<Resolved> {
+        let mut resolved = Settings(record.settings.clone()).resolve()?;
+        resolved.policy = Policy {
+            watch_only: !rollout.is_held(),
+            ungated: self.is_forced,
+            needs_clearance: self.keeper.clearance.is_some() && !self.is_forced,
+            ..resolved.policy
+        };
+        Ok(resolved)
+    }
+
+    async fn begin(&mut self, title: &Title, record: &Record) {
+        self.open(title, record).await;
+        // Without a record, only the job file knows the settings and what to hand back.
+        if self.is_recording() || record.borrowed.is_none() || record.reverts.is_some() {
+            let hook = if record.had_hook { ", with the same hooks" } else { "" };
+            self.keeper.set_resume(format!("run{hook}: {}", title.command("gate")));
+        }
+        self.keeper.tell(Event::Started { title: title.clone(), is_revert: record.reverts.is_some() });
+    }
+
+    async fn drive(&mut self, rollout: &impl Rollout, record: &mut Record, policy: &Policy) -> Driven {
+        loop {
+            let driven = tokio::select! {
+                driven = Driver::new(rollout, self, record, policy.clone()).run() => driven,
+                never = self.publish() => match never {},
+            };
+            if let Some(driven) = driven {
+                return driven;
+            }
+            self.keeper.note("took the lock again; every soak starts over");
+            let ending = match self.recall().await {
+                Err(error) => Ending::Blind(error.to_string()),
+                Ok(()) if self.recalled.version > record.version => {
+                    Ending::Superseded("a later rollout has been gated meanwhile".into())
+                }
+                Ok(()) => {
+                    if self.recalled.rollout == record.rollout {
+                        *record = self.recalled.clone();
+                    }
+                    continue;
+                }
+            };
+            self.stop_recording();
+            return Driven { ending, overridden: false, leftovers: Vec::new() };
+        }
+    }
+
+    /// A failure is left open, since a revert may follow it.
+    async fn gate(
+        &mut self,
+        rollout: &impl Rollout,
+        record: &mut Record,
+    ) -> Result<(Summary, Option<Failure>)> {
+        let (title, resolved) = (rollout.title(), self.resolve(rollout, record)?);
+        let name = title.name();
+        rollout.refuse_unfit(&resolved.policy)?;
+        self.begin(&title, record).await;
+        let earlier_outcome = record.outcome;
+        let Driven { ending, overridden, leftovers } = self.drive(rollout, record, &resolved.policy).await;
+        record.overridden |= overridden && rollout.is_held();
+        let summary = match ending {
+            Ending::Succeeded => {
+                leftovers.into_iter().for_each(|leftover| self.keeper.warn(leftover));
+                // Otherwise someone has seen to it while our lock was lost.
+                if record.outcome == earlier_outcome {
+                    self.hand_back(rollout, record).await;
+                }
+                let how = if self.is_forced { ", without the gate" } else { "" };
+                Summary::new(Outcome::Succeeded, format!("{name} is rolled out{how}"))
+            }
+            Ending::Superseded(by) => {
+                Summary::new(Outcome::Superseded, format!("stopped gating {name}: {by}"))
+                    .hint(format!("see who gates the job now with: {}", title.command("status")))
+            }
+            Ending::AwaitingPromotion => {
+                self.publish_once().await;
+                let summary =
+                    Summary::new(Outcome::AwaitingPromotion, format!("the canaries of {name} are approved"));
+                return Ok((
+                    summary.hint(format!("to promote them and go on, run: {}", title.command("promote"))),
+                    None,
+                ));
+            }
+            Ending::Blind(why) => return Ok((self.keeper.stopped(Outcome::Unavailable, &why), None)),
+            Ending::Failed(failure) => {
+                let (summary, failure) = self.explain(rollout, record, failure, resolved.log_lines).await;
+                return Ok((summary, Some(failure)));
+            }
+        };
+        record.outcome = Some(summary.outcome);
+        self.close(&title, record, &summary).await;
+        Ok((summary, None))
+    }
+
+    async fn explain(
+        &self,
+        rollout: &impl Rollout,
+        record: &Record,
+        mut failure: Failure,
+        lines: usize,
+    ) -> (Summary, Failure) {
+        let title = rollout.title();
+        let mut hint = record.borrowed.is_some().then(|| still_borrowed(&title));
+        match self.overrides(&title.id).await {
+            Some(overrides) => {
+                self.note_overrides(&overrides);
+                if let Some(stop) =
+                    overrides.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
+                {
+                    let revert = if stop.verb == Verb::Abort { stop.revert } else { failure.revert };
+                    failure = Failure { cause: stop.to_string(), unplaced: false, revert, ..failure };
+                }
+            }
+            // It may have been aborted without a revert, and none could be gated anyway.
+            None if failure.revert => {
+                failure.revert = false;
+                hint = Some(format!(
+                    "it is not reverted while Consul is down; to revert it, run: {} --revert",
+                    title.command("abort")
+                ));
+            }
+            None => {}
+        }
+        for instance in failure.instances.iter().take(if lines == 0 { 0 } else { MOST_LOGS }) {
+            if let Some(output) = rollout.last_words(instance, lines).await {
+                self.keeper.tell(Event::Output(instance.clone(), output));
+            }
+        }
+        let outcome = if failure.unplaced { Outcome::Unplaced } else { Outcome::Failed };
+        (Summary { outcome, message: format!("{} failed: {}", title.name(), failure.cause), hint }, failure)
+    }
+
+    async fn hand_back(&self, rollout: &impl Rollout, record: &Record) {
+        let title = rollout.title();
+        if record.overridden && record.borrowed.is_some() {
+            // The platform's own health tracking could fail the very instance that was let through.
+            self.keeper.warn(format!(
+                "an instance was approved by hand, waived or excused by a flag, so {}",
+                still_borrowed(&title)
+            ));
+        } else if let Err(error) = rollout.hand_back().await {
+            self.keeper.warn(format!("{error}; unless someone has replaced it, {}", still_borrowed(&title)));
+        }
+    }
+
+    /// Closes a failure that nothing follows.
+    async fn settle(&self, rollout: &impl Rollout, record: Record, has_failed: bool, summary: &Summary) {
+        if has_failed {
+            self.close(&rollout.title(), &Record { outcome: Some(summary.outcome), ..record }, summary).await;
+        }
+    }
+
+    /// A revert is gated like any rollout, and is never reverted itself.
+    async fn revert<R: Rollout>(
+        &mut self,
+        failed: &R,
+        record: Record,
+        wanted: bool,
+        mut summary: Summary,
+    ) -> Result<Summary> {
+        let title = failed.title();
+        let (to_version, rollout) = match failed.revert(wanted).await {
+            Ok(Revert::Begun { to_version, rollout }) => (to_version, rollout),
+            Ok(other) => {
+                if let Revert::Impossible(why) = other {
+                    summary.message += &format!("; it cannot be reverted: {why}");
+                }
+                self.settle(failed, record, true, &summary).await;
+                return Ok(summary);
+            }
+            Err(error) => {
+                self.close(&title, &record, &summary).await;
+                if wanted {
+                    summary.message += &format!("; it could not be reverted: {error}");
+                    summary.hint =
+                        Some(format!("to try the revert again, run: {} --revert", title.command("abort")));
+                }
+                return Ok(summary);
+            }
+        };
+        let to = format!(" to version {to_version}");
+        self.keeper.warn(format!("{}; reverting{to}", summary.message));
+        let (mut settings, version) = (Settings(record.settings.clone()), record.version);
+        self.settle(failed, record, true, &summary).await;
+        let Some(rollout) = rollout else {
+            return Ok(after_revert(summary, &to, Summary::new(Outcome::Succeeded, "")));
+        };
+        if !rollout.is_held() {
+            self.keeper.warn("the platform judges this revert by itself, so it can only be watched");
+        }
+        // Nobody is standing by to promote a revert.
+        settings.0.insert("promote".into(), "auto".into());
+        let mut record = Record { reverts: Some(version), ..self.record_for(&rollout) };
+        record.settings = settings.over(Settings(record.settings)).0;
+        let (reverted, failure) = self.gate(&rollout, &mut record).await?;
+        self.settle(&rollout, record, failure.is_some(), &reverted).await;
+        Ok(after_revert(summary, &to, reverted))
+    }
+}
+
+/// However the revert went, the rollout that called for it has failed.
+fn after_revert(failed: Summary, to: &str, revert: Summary) -> Summary {
+    if revert.outcome == Outcome::Succeeded {
+        let outcome = if failed.outcome == Outcome::Unplaced { failed.outcome } else { Outcome::Reverted };
+        return Summary::new(outcome, format!("{}; it was reverted{to}", failed.message));
+    }
+    let message = format!("{}; the revert{to} did not finish either: {}", failed.message, revert.message);
+    Summary { outcome: failed.outcome, message, hint: revert.hint }
+}
+
+fn still_borrowed(title: &Title) -> String {
+    format!(
+        "the job was not handed back: until a new version is submitted, a revert or scaling of it waits for `{}`",
+        title.command("gate")
+    )
+}

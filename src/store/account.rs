@@ -1,0 +1,209 @@
+//! The story of one rollout, for whoever asks later or from elsewhere. Its texts are clean of secrets.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Outcome, Override, Verb, encode};
+use crate::{
+    clean::prose,
+    gate::{Hold, InstanceId, InstanceView, Reason, State, View},
+    secrets::Secrets,
+};
+
+/// An instance that keeps flapping loses the middle of its timeline.
+const LONGEST_TIMELINE: usize = 16;
+/// In Base64 this stays below Consul's limit of 512 KB for a transaction.
+const LARGEST: usize = 360_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    pub target: String,
+    /// Tells this target from every other: its platform, and then that platform's own names.
+    pub key: Vec<String>,
+    /// The arguments that select the target in a command.
+    pub arguments: Vec<String>,
+    pub rollout: String,
+    pub version: u64,
+    /// The version whose failure it undoes.
+    pub reverts: Option<u64>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub outcome: Option<Outcome>,
+    /// How it ended, or what holds all of it.
+    pub reason: Option<String>,
+    pub paused: bool,
+    pub gatekeeper: Option<String>,
+    pub groups: Vec<GroupAccount>,
+    pub instances: Vec<InstanceAccount>,
+    pub overrides: Vec<Override>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupAccount {
+    pub group: String,
+    pub batch: usize,
+    pub batches: usize,
+    pub serving: usize,
+    pub desired: usize,
+    pub held: Option<String>,
+    /// The command that ends the hold, if it waits for a person.
+    pub remedy: Option<String>,
+    pub expires: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceAccount {
+    pub id: InstanceId,
+    pub group: String,
+    pub number: u32,
+    pub node: String,
+    pub state: State,
+    pub canary: bool,
+    pub by_hand: bool,
+    pub reason: Option<String>,
+    pub error: Option<String>,
+    pub hint: Option<String>,
+    pub soak_seconds: f64,
+    pub good_since: Option<Timestamp>,
+    pub timeline: Vec<Phase>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Phase {
+    pub state: State,
+    pub since: Timestamp,
+}
+
+impl Account {
+    pub fn instance(&self, id: &InstanceId) -> Option<&InstanceAccount> {
+        self.instances.iter().find(|instance| instance.id == *id)
+    }
+
+    /// Takes in a view. The mere passing of time changes nothing.
+    pub fn absorb(&mut self, view: &View, now: Timestamp, secrets: &Secrets) {
+        let words = |text: &dyn ToString| prose(&text.to_string(), secrets);
+        let groups = view.groups.iter().map(|group| GroupAccount {
+            group: group.name.clone(),
+            batch: group.batch,
+            batches: group.batches,
+            serving: group.serving,
+            desired: group.desired,
+            held: group.hold.as_ref().map(|hold| words(hold)),
+            remedy: group.hold.as_ref().and_then(Hold::remedy).map(String::from),
+            expires: group.expires.clone(),
+        });
+        self.groups = groups.collect();
+        self.paused = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Paused(_))));
+        self.reason = view.blind.as_ref().map(|why| words(&format!("cannot see: {why}")));
+        let instances =
+            view.instances.iter().map(|new| InstanceAccount::new(new, self.instance(&new.id), now, secrets));
+        self.instances = instances.collect();
+    }
+
+    /// Takes in the recorded overrides, and adds one for each approval by hand that none of them explains.
+    pub fn list_overrides(&mut self, recorded: &[Override]) {
+        let explains = |list: &[Override], id: &InstanceId| {
+            list.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
+        };
+        self.overrides.retain(|done| match done.number {
+            0 => !done.instances.iter().any(|id| explains(recorded, id)),
+            _ => recorded.is_empty(),
+        });
+        self.overrides.extend(recorded.iter().cloned());
+        let by_hand =
+            self.instances.iter().filter(|instance| instance.by_hand).map(|instance| instance.id.clone());
+        let instances: Vec<InstanceId> = by_hand.filter(|id| !explains(&self.overrides, id)).collect();
+        if !instances.is_empty() {
+            self.overrides.push(Override { instances, ..Override::new(Verb::Approve, None) });
+        }
+        self.overrides.sort_by_key(|done| done.at);
+    }
+
+    pub fn end(&mut self, outcome: Outcome, reason: String, now: Timestamp) {
+        (self.outcome, self.reason, self.ended_at) = (Some(outcome), Some(reason), Some(now));
+        (self.paused, self.gatekeeper) = (false, None);
+        self.groups
+            .iter_mut()
+            .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));
+    }
+
+    /// For a rollout whose gatekeeper did not see its end, once the next has begun.
+    pub fn end_unseen(&mut self, now: Timestamp) {
+        let through =
+            self.instances.iter().filter(|i| matches!(i.state, State::Approved | State::Waived)).count();
+        let (outcome, reason) =
+            match self.overrides.iter().find(|done| matches!(done.verb, Verb::Abort | Verb::Reject)) {
+                Some(stop) => (Outcome::Failed, stop.to_string()),
+                None if through > 0 && through >= self.groups.iter().map(|group| group.desired).sum() => {
+                    (Outcome::Succeeded, "every instance was approved".into())
+                }
+                None => {
+                    (Outcome::Superseded, "a later rollout began before a gatekeeper saw this one end".into())
+                }
+            };
+        self.end(outcome, reason, now);
+    }
+
+    /// A very large rollout keeps as many instances as fit, those in trouble first.
+    pub(super) fn stored(&self) -> Value {
+        let (mut fitted, mut value) = (None, encode(self));
+        while value.to_string().len() > LARGEST {
+            let account: &mut Self = fitted.get_or_insert_with(|| self.clone());
+            if account.instances.is_empty() && account.overrides.is_empty() {
+                break;
+            }
+            account.instances.sort_by_key(|instance| instance.state == State::Approved);
+            account.instances.truncate(account.instances.len() * 3 / 4);
+            if account.instances.is_empty() {
+                account.overrides.truncate(account.overrides.len() / 2);
+            }
+            value = encode(account);
+        }
+        value
+    }
+}
+
+impl InstanceAccount {
+    fn new(view: &InstanceView, old: Option<&Self>, now: Timestamp, secrets: &Secrets) -> Self {
+        let words = |reason: &Reason| prose(&reason.to_string(), secrets);
+        let mut timeline = old.map(|old| old.timeline.clone()).unwrap_or_default();
+        // Not seeing an instance says nothing of it.
+        let is_unseen = matches!(view.reason, Some(Reason::Unseen(_))) && !view.is_approved;
+        if timeline.last().is_none_or(|last| last.state != view.state && !is_unseen) {
+            timeline.push(Phase { state: view.state, since: now });
+        }
+        if timeline.len() > LONGEST_TIMELINE {
+            timeline.remove(LONGEST_TIMELINE / 2);
+        }
+        let since = now.checked_sub(view.soaked).unwrap_or(now);
+        let is_same_soak =
+            |old: &Timestamp| since.duration_since(*old).unsigned_abs() < Duration::from_millis(250);
+        Self {
+            id: view.id.clone(),
+            group: view.group.clone(),
+            number: view.number,
+            node: view.node.clone(),
+            state: view.state,
+            canary: view.canary,
+            by_hand: view.by_hand,
+            reason: view.reason.as_ref().map(words),
+            error: view.error.as_ref().map(words).or_else(|| old?.error.clone()),
+            hint: view.hint.as_ref().map(|hint| prose(hint, secrets)),
+            soak_seconds: view.soak.as_secs_f64(),
+            good_since: view
+                .reason
+                .is_none()
+                .then(|| old.and_then(|old| old.good_since).filter(is_same_soak).unwrap_or(since)),
+            timeline,
+        }
+    }
+
+    pub fn soaked(&self, now: Timestamp) -> Duration {
+        self.good_since.and_then(|since| now.duration_since(since).try_into().ok()).unwrap_or_default()
+    }
+}

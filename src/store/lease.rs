@@ -1,0 +1,96 @@
+//! Keeping a lock: answering knocks, taking it again when it is lost, and passing on overrides.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::{sync::watch, task::JoinHandle, time::sleep};
+
+use super::{Holder, Shelf, StoreError, lock::Control, overrides::Overrides};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Lease {
+    pub news: watch::Receiver<News>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct News {
+    pub grip: Grip,
+    /// The session that last held it.
+    pub session: String,
+    /// Counts the times it was taken again. Someone else may have gated in between.
+    pub term: u64,
+    pub overrides: Overrides,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grip {
+    Held,
+    /// It is lost or cannot be seen, for this cause.
+    Unsure(String),
+    Displaced(Holder),
+}
+
+impl Lease {
+    pub(super) fn keep(shelf: &Shelf, us: &Holder, session: String) -> Self {
+        let (sender, news) =
+            watch::channel(News { grip: Grip::Held, session, term: 0, overrides: Overrides::default() });
+        Self { news, task: tokio::spawn(keep(shelf.clone(), us.clone(), sender)) }
+    }
+
+    pub fn session(&self) -> String {
+        self.news.borrow().session.clone()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
+    let (mut watch, mut is_pending) = (shelf.watch_control(), false);
+    while !matches!(sender.borrow().grip, Grip::Displaced(_)) {
+        let sight = tokio::select! {
+            Some(sight) = watch.next() => sight,
+            () = sleep(RETRY), if is_pending => shelf.control().await,
+        };
+        let mut news = sender.borrow().clone();
+        is_pending = sight.as_ref().is_ok_and(|control| control.lock.is_none());
+        let result = match sight {
+            Ok(control) => tend(&shelf, &us, control, &mut news, &sender).await,
+            Err(error) => Err(error),
+        };
+        news.grip = result.unwrap_or_else(|error| Grip::Unsure(error.to_string()));
+        sender.send_if_modified(|old| std::mem::replace(old, news) != *old);
+    }
+}
+
+async fn tend(
+    shelf: &Shelf,
+    us: &Holder,
+    control: Control,
+    news: &mut News,
+    sender: &watch::Sender<News>,
+) -> Result<Grip, StoreError> {
+    news.overrides = control.overrides.unwrap_or_default();
+    match (control.lock, control.knock) {
+        (Some(lock), _) if lock.session != news.session && lock.holder.since != us.since => {
+            return Ok(Grip::Displaced(lock.holder));
+        }
+        // Taking it again worked, though its reply was lost.
+        (Some(lock), _) if lock.session != news.session => {
+            (news.session, news.term) = (lock.session, news.term + 1)
+        }
+        (Some(_), Some(answered)) => drop(shelf.try_lock(&Holder { answered, ..us.clone() }, None).await?),
+        (Some(_), None) => {}
+        (None, _) => {
+            sender.send_modify(|news| news.grip = Grip::Unsure(StoreError::LockLost.to_string()));
+            news.session = shelf.try_lock(us, None).await?.map_err(|_| StoreError::LockLost)?;
+            news.term += 1;
+        }
+    }
+    Ok(Grip::Held)
+}

@@ -1,0 +1,107 @@
+//! The keys of one target.
+
+use futures::{StreamExt, stream::BoxStream};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+
+use super::{Account, Record, Store, StoreError, decode, encode};
+use crate::consul::Operation;
+
+/// How many ended rollouts of a target are kept.
+const HISTORY: usize = 20;
+/// A slash in a job's ID must not make its keys another job's.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone)]
+pub struct Shelf {
+    pub(super) store: Store,
+    name: String,
+}
+
+impl Store {
+    pub fn shelf(&self, key: &[String]) -> Shelf {
+        let segments: Vec<String> =
+            key.iter().map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
+        Shelf { store: self.clone(), name: segments.join("/") }
+    }
+
+    /// Every account of one kind, of every target, with an error for each that cannot be read.
+    pub async fn accounts(&self, kind: &str) -> Result<Vec<Result<Account, StoreError>>, StoreError> {
+        Ok(self.consul.pairs(&format!("{}/{kind}/", self.prefix)).await?.iter().map(decode).collect())
+    }
+}
+
+impl Shelf {
+    pub(super) fn key(&self, kind: &str) -> String {
+        format!("{}/{kind}/{}", self.store.prefix, self.name)
+    }
+
+    /// The lock, the knock and the overrides are neighbours, so that one watch follows all three.
+    pub(super) fn control_key(&self, leaf: &str) -> String {
+        format!("{}/{leaf}", self.key("control"))
+    }
+
+    pub async fn record(&self) -> Result<Option<Record>, StoreError> {
+        self.read(&self.key("record")).await
+    }
+
+    /// The account of the latest rollout.
+    pub async fn account(&self) -> Result<Option<Account>, StoreError> {
+        self.read(&self.key("progress")).await
+    }
+
+    pub fn watch_account(&self) -> BoxStream<'static, Result<Option<Account>, StoreError>> {
+        let key = self.key("progress");
+        let watch = self.store.consul.watch_pairs(&key);
+        watch.map(move |reply| reply?.iter().find(|pair| pair.key == key).map(decode).transpose()).boxed()
+    }
+
+    pub async fn history(&self) -> Result<Vec<Result<Account, StoreError>>, StoreError> {
+        // The read of a prefix would come back empty for lack of rights.
+        self.store.consul.pair(&self.key("history")).await?;
+        self.store.accounts(&format!("history/{}", self.name)).await
+    }
+
+    /// Each write goes through only while `session`, if given, holds the lock.
+    pub async fn save_record(&self, record: &Record, session: Option<&str>) -> Result<(), StoreError> {
+        self.write(vec![Operation::new("set", &self.key("record")).value(&encode(record))], session).await
+    }
+
+    pub async fn save_account(&self, account: &Account, session: Option<&str>) -> Result<(), StoreError> {
+        self.write(vec![Operation::new("set", &self.key("progress")).value(&account.stored())], session).await
+    }
+
+    /// Adds an ended rollout to the history, and drops the oldest beyond its bound.
+    pub async fn archive(&self, account: &Account, session: Option<&str>) -> Result<(), StoreError> {
+        let folder = self.key("history") + "/";
+        let id = utf8_percent_encode(&account.rollout, ESCAPED);
+        let key = format!("{folder}{}-{id}", account.started_at.strftime("%Y%m%dT%H%M%S%.3fZ"));
+        let stored = self.store.consul.pairs(&folder).await?;
+        if let Some(same) = stored.iter().find(|pair| pair.key == key) {
+            decode::<Account>(same)?;
+        }
+        let others = stored.iter().rev().filter(|pair| pair.key != key && decode::<Account>(pair).is_ok());
+        let drops = others.skip(HISTORY - 1).take(HISTORY).map(|pair| Operation::new("delete", &pair.key));
+        self.write(drops.chain([Operation::new("set", &key).value(&account.stored())]).collect(), session)
+            .await
+    }
+
+    pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {
+        self.write(Vec::new(), Some(session)).await
+    }
+
+    pub(super) async fn write(
+        &self,
+        mut steps: Vec<Operation>,
+        session: Option<&str>,
+    ) -> Result<(), StoreError> {
+        let fence =
+            |session: &str| Operation::new("check-session", &self.control_key("lock")).session(session);
+        steps.splice(..0, session.map(fence));
+        self.store.consul.transact(&steps).await?.map_err(|_| StoreError::LockLost)
+    }
+
+    async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
+        self.store.consul.pair(key).await?.as_ref().map(decode).transpose()
+    }
+}

@@ -1,0 +1,41 @@
+//! What a released sluicegate has stored must open whole.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{overrides::Overrides, *};
+
+/// Whether `new` has everything that `old` has.
+fn covers(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| covers(new, old)))
+        }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| covers(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+#[test]
+fn every_value_of_format_1_is_read_and_written_back_whole() {
+    let sample: BTreeMap<String, Value> =
+        serde_json::from_str(include_str!("../../fixtures/format-1.json")).unwrap();
+    assert_eq!(sample.len(), 6);
+    for (key, stored) in sample {
+        let pair = json!({"Key": key, "Value": BASE64_STANDARD.encode(stored.to_string()), "ModifyIndex": 1});
+        let pair: Pair = serde_json::from_value(pair).unwrap();
+        let parts: Vec<&str> = key.split('/').collect();
+        let written = match (parts[1], parts[parts.len() - 1]) {
+            // Only its index is ever read.
+            ("control", "knock") => continue,
+            ("control", "lock") => encode(&decode::<Holder>(&pair).unwrap()),
+            ("control", _) => encode(&decode::<Overrides>(&pair).unwrap()),
+            ("record", _) => encode(&decode::<Record>(&pair).unwrap()),
+            _ => encode(&decode::<Account>(&pair).unwrap()),
+        };
+        assert!(covers(&written, &stored), "{key}: {written}");
+    }
+}

@@ -1,0 +1,126 @@
+//! `--before-release`, `--on-healthy` and `--on-finish`, as commands and as URLs.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use crate::support::*;
+
+/// A command that keeps its event, and then some of its variables, in the file `log`.
+const LOGGER: &str = r#"read -r event; printf '%s\n' "$event" >>log; echo "$SLUICEGATE_EVENT $SLUICEGATE_NODE$SLUICEGATE_OUTCOME $SLUICEGATE_TARGET" >>variables"#;
+
+fn logged(case: &Case) -> Value {
+    let log = fs::read_to_string(case.path("log")).unwrap_or_default();
+    log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect()
+}
+
+#[test]
+fn a_failing_smoke_test_holds_the_batch_and_is_tried_again() {
+    let case = Case::shared();
+    let hook = r#"echo "$SLUICEGATE_INSTANCES" >>tries; [ -e go ] || { echo "no smoke" >&2; exit 7; }"#;
+    let mut run = case.run(&case.job(1).count(1)).args(&["--before-release", hook]).start();
+    case.stays_held(run.says("the before-release hook failed: exit status 7: no smoke"), 0, 1);
+    let id = case.nth(1).id;
+    eventually("a second try", || fs::read_to_string(case.path("tries")).unwrap().matches(&id).count() > 1);
+    case.write("go", "");
+    run.exits(0);
+}
+
+#[test]
+fn a_smoke_test_that_hangs_is_ended_and_fails_the_instance_at_its_deadline() {
+    let case = Case::shared();
+    let flags = ["--before-release", "echo $$ >>pids; exec /bin/sleep 500", "--hook-timeout", "1s"];
+    case.run(&case.job(1).count(1).deadline(12))
+        .args(&flags)
+        .exits(1)
+        .said("healthy deadline")
+        .said("timed out after 1s");
+    assert_eq!(case.approved(), 0);
+    for pid in fs::read_to_string(case.path("pids")).unwrap().lines() {
+        let command = || fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        eventually("the hook to end", || !command().contains("sleep"));
+    }
+}
+
+#[test]
+fn on_healthy_follows_each_approval_and_on_finish_comes_last() {
+    let case = Case::shared();
+    let mut run =
+        case.run(&case.job(1).count(2).sick()).args(&["--on-healthy", LOGGER, "--on-finish", LOGGER]).start();
+    run.says("gating");
+    case.nth(1).answer(200);
+    case.stays_held(run.says("ready"), 0, 2);
+    assert_eq!(logged(&case), json!([]), "ready is not approved");
+    case.nth(2).answer(200);
+    run.exits(0);
+
+    let events = logged(&case);
+    assert_eq!(each(&events, "event"), ["healthy", "healthy", "finished"]);
+    events.as_array().unwrap().iter().for_each(|event| assert_follows("events", event));
+    assert_ne!(events[0]["instance"]["id"], events[1]["instance"]["id"]);
+    assert_eq!(events[0]["instance"]["services"][0]["address"], "127.0.0.1");
+    let (variables, name) = (fs::read_to_string(case.path("variables")).unwrap(), &case.name);
+    assert!(
+        variables.ends_with(&format!("healthy node-a {name}\nfinished succeeded {name}\n")),
+        "{variables}"
+    );
+}
+
+#[test]
+fn a_jobs_text_never_reaches_a_shell_and_a_failed_follow_up_only_warns() {
+    let case = Case::shared();
+    let id = format!("{};$(:>pwned)`:>pwned`", case.name);
+    let hook = format!("{LOGGER}; exit 1");
+    let run = case.run(&case.job(1).count(1).set("ID", id.clone())).args(&[
+        "--on-healthy",
+        &hook,
+        "--on-finish",
+        &hook,
+    ]);
+    run.exits(0).said("the on-healthy hook failed").said("the on-finish hook failed: exit status 1");
+    assert_eq!(each(&logged(&case), "target"), [json!(id), json!(id)]);
+    assert!(!fs::exists(case.path("pwned")).unwrap());
+}
+
+#[test]
+fn urls_are_posted_each_event_and_never_shown() {
+    let case = Case::shared();
+    let calls = AtomicUsize::new(0);
+    let server = Relay::start(move |request| {
+        Some(if calls.fetch_add(1, SeqCst) == 0 {
+            Reply::new(503, request.target.clone())
+        } else {
+            Reply::new(200, "")
+        })
+    })
+    .unwrap();
+    let url = format!("{}/hooks/s3cr3t", server.address);
+    let run = case.run(&case.job(1).count(1)).args(&[
+        "--before-release",
+        &url,
+        "--on-healthy",
+        &url,
+        "--on-finish",
+        &url,
+    ]);
+    run.exits(0).said("answered 503").never_said("s3cr3t");
+
+    let events: Value =
+        server.requests().iter().map(|r| serde_json::from_slice::<Value>(&r.body).unwrap()).collect();
+    assert_eq!(each(&events, "event"), ["before_release", "before_release", "healthy", "finished"]);
+    assert_follows("events", &events[0]);
+    assert!(!case.stored_key(&case.key("record")).to_string().contains("s3cr3t"));
+}
+
+#[test]
+fn on_finish_tells_of_a_failure_and_wait_runs_on_healthy() {
+    let case = Case::shared();
+    let hooks = ["--on-healthy", LOGGER, "--on-finish", LOGGER];
+    case.run(&case.job(1).count(1).crashing()).args(&hooks).exits(1);
+    case.deploy(&case.job(2).count(1));
+    case.command("wait").args(&hooks).exits(0);
+    let events = logged(&case);
+    assert_eq!(each(&events, "event"), ["finished", "healthy", "finished"]);
+    assert_eq!(events[0]["outcome"], "failed");
+}

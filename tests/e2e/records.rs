@@ -1,0 +1,53 @@
+//! What is kept in Consul KV, and for how long.
+
+use crate::support::*;
+
+#[test]
+fn a_record_of_an_unknown_format_is_reported_and_left_untouched() {
+    let case = Case::shared();
+    let future = json!({"format": 2, "rollout": ["anything"]});
+    let keys = [
+        case.key("record"),
+        case.key("progress"),
+        case.key("history") + "/later",
+        case.key("control") + "/overrides",
+    ];
+    keys.iter().for_each(|key| drop(case.lab.catalog.put(key, future.clone()).unwrap()));
+
+    let mut run = case.run(&case.job(1).count(1).sick()).start();
+    run.says("is not in format 1, and is left untouched").says("503");
+    case.command("status").args(&["--history"]).exits(0).said("/later is not in format 1");
+    case.command("approve").args(&["--reason", "x"]).exits(0).said("not recorded");
+    run.exits(0);
+    keys.iter().for_each(|key| assert_eq!(case.stored_key(key), future, "{key}"));
+}
+
+#[test]
+fn the_history_is_bounded_and_outlives_the_job() {
+    let case = Case::shared();
+    for day in 1..=25 {
+        let account = json!({"format": 1, "target": case.name, "rollout": "old", "version": 100 + day, "started_at": format!("2020-01-{day:02}T00:00:00Z")});
+        case.lab
+            .catalog
+            .put(&format!("{}/202001{day:02}T000000.000Z-old", case.key("history")), account)
+            .unwrap();
+    }
+    case.deploy(&case.job(1).count(1));
+    case.lab.nomad.delete(&format!("/v1/job/{}?purge=true", case.name)).unwrap();
+    let versions = each(&case.status(&["--history"])["history"], "version");
+    assert_eq!(
+        (versions.len(), &versions[0], &versions[1], &versions[19]),
+        (20, &json!(0), &json!(125), &json!(107))
+    );
+}
+
+#[test]
+fn a_prefix_keeps_records_apart() {
+    let case = Case::shared();
+    case.run(&case.job(1).count(1)).args(&["--kv-prefix", "teams/blue"]).exits(0);
+    assert_eq!(case.status(&["--history"])["history"], json!([]));
+    assert_eq!(
+        case.status(&["--history", "--kv-prefix", "teams/blue"])["history"][0]["outcome"],
+        "succeeded"
+    );
+}

@@ -1,0 +1,63 @@
+//! `status`, now and of the past.
+
+use crate::support::*;
+
+#[test]
+fn status_says_why_each_instance_is_held_and_who_gates_it() {
+    let case = Case::shared();
+    let mut run = case.run(&case.job(1).count(2).sick()).by("ci").start();
+    run.says("gating");
+    let (good, bad) = (case.nth(1), case.nth(2));
+    good.answer(200);
+    let line =
+        |ended: &Ended, id: &str| ended.stdout.lines().find(|line| line.contains(id)).unwrap().to_owned();
+    eventually("a ready instance", || line(&case.command("status").exits(0), good.short()).contains("ready"));
+
+    let status = case.command("status").exits(0).said("serving 1 of 2").said("gated by ci (sluicegate run");
+    assert!(
+        line(&status, bad.short()).contains("node-a  failing       check \"alive\""),
+        "{}",
+        status.stdout
+    );
+    status.said(&format!("sluicegate approve {} --reason", case.name));
+    let all = case.sluicegate(&["status", "--output", "json"]).exits(0).document();
+    assert_follows("status", &all);
+    assert!(each(&all["rollouts"], "target").contains(&json!(case.name)));
+
+    run.signal(rustix::process::Signal::TERM).exits(143);
+    case.command("status").exits(0).said("nobody is gating it").said("is not being counted");
+    case.command("status").without_consul().exits(69).said(bad.short()).said("cannot reach Consul");
+}
+
+#[test]
+fn watch_follows_a_rollout_to_its_end() {
+    let case = Case::shared();
+    let mut run = case.run(&case.job(1).count(1).sick()).start();
+    run.says("503");
+    let mut watch = case.command("status").args(&["--watch"]).start();
+    watch.says("failing");
+    case.nth(1).answer(200);
+    watch.exits(0).said("serving 1 of 1").said("ended as succeeded");
+    run.exits(0);
+}
+
+#[test]
+fn history_has_each_instances_state_error_and_times() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    case.run(&case.job(2).count(1).crashing().update("AutoRevert", true)).exits(1);
+
+    let history = case.status(&["--history"])["history"].clone();
+    assert_eq!(each(&history, "outcome"), ["succeeded", "failed", "succeeded"]);
+    assert_eq!(history[0]["reverts"], history[1]["version"]);
+    let (crashed, approved) = (&history[1]["instances"][0], &history[2]["instances"][0]);
+    assert_eq!(crashed["state"], "failed");
+    assert!(crashed["error"].as_str().unwrap().contains("Exit Code: 3"), "{crashed}");
+    assert!(each(&approved["timeline"], "state").contains(&json!("soaking")), "{approved}");
+    case.command("status")
+        .args(&["--history"])
+        .exits(0)
+        .said("no rollout is under way")
+        .said("approved +")
+        .said("last error: ");
+}
