@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
@@ -28,15 +29,8 @@ fn main() -> Result<()> {
     say("Starting Consul and Nomad on loopback, and three instances of a web service");
     let lab = Lab::start()?;
     let roll_out = |program: &Path, verb: &[&str], version: &str| {
-        let mut command = Command::new(program);
+        let mut command = in_lab(&lab, program);
         command.args(verb).args(["-var", &format!("version={version}"), JOB]);
-        // A user's own cluster settings must not reach the lab.
-        for (name, _) in
-            env::vars().filter(|(name, _)| name.starts_with("NOMAD_") || name.starts_with("CONSUL_"))
-        {
-            command.env_remove(name);
-        }
-        command.current_dir(ROOT).envs(lab.variables());
         command
     };
     ensure!(
@@ -77,6 +71,18 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+/// A user's own cluster settings and hooks must not reach the lab.
+fn in_lab(lab: &Lab, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars()
+        .filter(|(name, _)| ["NOMAD_", "CONSUL_", "SLUICEGATE_"].iter().any(|ours| name.starts_with(ours)))
+    {
+        command.env_remove(name);
+    }
+    command.current_dir(ROOT).envs(lab.variables());
+    command
+}
+
 /// With `--examples`, the features are those that this program was built with, and nothing is rebuilt.
 fn build() -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").context("run this as `cargo demo`")?);
@@ -106,13 +112,29 @@ fn all_reachable(lab: &Lab) -> Result<()> {
 }
 
 fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
+    // Ctrl-C reaches it too, since it shares our process group.
+    let mut supervisor = in_lab(lab, sluicegate)
+        .args(["supervise", "--listen", "127.0.0.1:0"])
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut log = BufReader::new(supervisor.stderr.take().context("no stderr")?).lines();
+    let greeting = log.next().context("the supervisor did not start")??;
+    thread::spawn(move || log.count());
+    say(&format!(
+        "A supervisor is running. Its status page: {}",
+        greeting.rsplit(' ').next().unwrap_or_default()
+    ));
+
     say("The cluster is still up. In another terminal, from this folder:");
     for (name, value) in lab.variables() {
         println!("  export {name}={value}");
     }
     let folders =
         format!("{}:{}", sluicegate.parent().context("no folder")?.display(), lab.programs().display());
-    println!("  export PATH={}:$PATH\n  sluicegate run --var version=4 {JOB}", shell_words::quote(&folders));
+    println!(
+        "  export PATH={}:$PATH\n  sluicegate run --detach --var version=4 {JOB}",
+        shell_words::quote(&folders)
+    );
     println!("\nHere, type `cut` or `heal` to work the agent's link. Ctrl-C ends the cluster.");
     for line in std::io::stdin().lines() {
         match line?.trim() {
@@ -121,9 +143,8 @@ fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
             _ => println!("type `cut` or `heal`"),
         }
     }
-    loop {
-        thread::park();
-    }
+    supervisor.wait()?;
+    Ok(())
 }
 
 fn say(heading: &str) {

@@ -34,6 +34,11 @@ impl Error {
         Self { kind: Kind::Conflict, message: message.into(), hint: None }
     }
 
+    /// The cause and the next step in one sentence.
+    pub fn with_hint(&self) -> String {
+        self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{self}; {hint}"))
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

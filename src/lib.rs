@@ -20,5 +20,6 @@ mod report;
 mod rollout;
 mod secrets;
 mod store;
+mod supervisor;
 
 pub use cli::main;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use crate::{consul::Consul, error::Result, http::Connection, platform::nomad::Nomad, secrets::Secrets};
 
@@ -24,7 +24,7 @@ struct NomadFlags {
     nomad_addr: Option<String>,
     /// The namespace, unless the job file names one
     #[arg(long, env = "NOMAD_NAMESPACE", value_name = "NAME")]
-    namespace: Option<String>,
+    namespace: Vec<String>,
     /// The region, unless the job file names one
     #[arg(long, env = "NOMAD_REGION", value_name = "NAME")]
     region: Option<String>,
@@ -104,25 +104,24 @@ struct ConsulFlags {
 }
 
 impl Connections {
-    /// Adds the credentials to `secrets`, in case a server or proxy quotes them.
+    /// Each value of `--namespace`.
+    pub fn namespaces(&self) -> &[String] {
+        &self.nomad.namespace
+    }
+
     pub fn open(&self, secrets: &Secrets) -> Result<(Nomad, Consul)> {
-        let (nomad, consul) = (self.nomad.connection(), self.consul.connection());
-        for connection in [&nomad, &consul] {
-            connection.secret()?.inspect(|token| secrets.add(token.expose_secret()));
-            let credentials =
-                connection.basic_auth.as_ref().and_then(|both| both.expose_secret().split_once(':'));
-            credentials.inspect(|(_, password)| secrets.add(password));
-        }
+        let (nomad, consul) = (self.nomad.connection(secrets), self.consul.connection(secrets));
         Ok((
-            Nomad::new(&nomad, given(&self.nomad.namespace), given(&self.nomad.region))?,
+            Nomad::new(&nomad, given(&self.nomad.namespace.last().cloned()), given(&self.nomad.region))?,
             Consul::new(&consul, given(&self.consul.consul_namespace), given(&self.consul.consul_partition))?,
         ))
     }
 }
 
 impl NomadFlags {
-    fn connection(&self) -> Connection {
+    fn connection(&self, secrets: &Secrets) -> Connection {
         Connection {
+            secrets: secrets.clone(),
             address: given(&self.nomad_addr),
             tls: false,
             token: given::<SecretString>(&self.nomad_token),
@@ -139,8 +138,9 @@ impl NomadFlags {
 }
 
 impl ConsulFlags {
-    fn connection(&self) -> Connection {
+    fn connection(&self, secrets: &Secrets) -> Connection {
         Connection {
+            secrets: secrets.clone(),
             address: given(&self.consul_addr),
             tls: self.consul_ssl == Some(true),
             token: given(&self.consul_token),

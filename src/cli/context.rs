@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     gate::span,
     hooks::Listener,
-    platform::nomad::Nomad,
+    platform::{Target, nomad::Nomad},
     report::{Format, Printer},
     rollout::{Gatekeeper, Summary},
     secrets::Secrets,
@@ -26,6 +26,9 @@ pub struct Context {
 
 /// A command that talks to a cluster.
 pub trait Execute {
+    /// It runs until it is stopped, so a signal is its proper end.
+    const IS_SERVICE: bool = false;
+
     fn common(&self) -> &Common;
 
     fn choices(&self) -> Choices {
@@ -34,6 +37,12 @@ pub trait Execute {
 
     /// Dropping it is safe at any point: each change it makes is one call that leaves the rollout held.
     async fn execute(&self, context: &Context) -> Result<Summary>;
+}
+
+impl Context {
+    pub async fn target(&self, name: &str) -> Result<Box<dyn Target>> {
+        Ok(Box::new(self.nomad.job(name).await?))
+    }
 }
 
 pub struct Signals {
@@ -65,9 +74,9 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-async fn attempt(
+async fn attempt<C: Execute>(
     name: &str,
-    command: &impl Execute,
+    command: &C,
     printer: &Arc<Printer>,
     secrets: &Secrets,
 ) -> Result<Summary> {
@@ -82,7 +91,6 @@ async fn attempt(
     let sink = printer.clone();
     let listener = Listener::new(choices.hooks()?, secrets.clone(), Arc::new(move |event| sink.event(event)));
     let gatekeeper = Gatekeeper {
-        store: Store::new(&consul, &common.kv_prefix),
         identity: Holder {
             who: plain(&common.actor()),
             command: name.into(),
@@ -92,15 +100,17 @@ async fn attempt(
         settings: choices.settings,
         clearance: listener.clearance(),
         events: listener.events(),
-        secrets: secrets.clone(),
-        resume: Arc::default(),
+        ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };
     let context = Context { nomad, gatekeeper, printer: printer.clone() };
     let gatekeeper = &context.gatekeeper;
     let limit = choices.following.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
     let summary = tokio::select! {
         result = command.execute(&context) => result.unwrap_or_else(Summary::from),
-        outcome = signals.next() => gatekeeper.stopped(outcome, &outcome.to_string()),
+        outcome = signals.next() => match C::IS_SERVICE {
+            true => Summary::new(Outcome::Succeeded, "stopped; its rollouts are held until another supervisor takes them"),
+            false => gatekeeper.stopped(outcome, &outcome.to_string()),
+        },
         () = tokio::time::sleep(limit) => gatekeeper.stopped(Outcome::TimedOut, &format!("timed out after {}", span(limit))),
     };
     gatekeeper.store.session.close().await;

@@ -113,6 +113,10 @@ impl Common {
 }
 
 impl Following {
+    pub fn only(hooks: &FollowUps) -> Self {
+        Self { hooks: hooks.clone(), ..Self::default() }
+    }
+
     pub fn report(&self) -> Option<PathBuf> {
         self.report.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
     }

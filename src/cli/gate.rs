@@ -32,14 +32,14 @@ impl Execute for Gate {
         self.gating.choices()
     }
 
-    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
-        let job = nomad.job(&self.target).await?;
-        let (title, queries) = (job.title(), job.queries());
-        let Some(rollout) = job.deployment().await? else {
+    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
+        let target = context.target(&self.target).await?;
+        let (title, queries) = (target.title(), target.queries());
+        let Some(rollout) = target.rollout().await? else {
             return Ok(Summary::new(Outcome::Unchanged, format!("{} has no rollout to gate", title.target)));
         };
-        tokio::try_join!(job.prove_writable(), gatekeeper.store.consul.prove_readable(&queries))?;
+        tokio::try_join!(target.prove_writable(), gatekeeper.store.consul.prove_readable(&queries))?;
         let mut post = gatekeeper.take_post(&title, self.gating.claim(Claim::OutwaitDead)).await?;
-        post.see_through(&post.inherit(rollout), Aftermath::AsAsked).await
+        post.see_through(&*post.inherit(rollout), Aftermath::AsAsked).await
     }
 }

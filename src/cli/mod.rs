@@ -1,5 +1,6 @@
 //! Arguments, one file for each command, and the exit code.
 
+mod config;
 mod connection;
 mod context;
 mod doctor;
@@ -11,6 +12,7 @@ mod run;
 mod settings;
 mod status;
 mod steer;
+mod supervise;
 mod wait;
 
 use std::{env, process::ExitCode};
@@ -18,7 +20,11 @@ use std::{env, process::ExitCode};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::run;
-use crate::store::{Outcome, Verb};
+use crate::{
+    report::{Format, Printer},
+    secrets::Secrets,
+    store::{Outcome, Verb},
+};
 
 /// Holds a rolling update until each new instance is passing in the Consul catalog
 #[derive(Parser)]
@@ -61,6 +67,8 @@ enum Command {
     Promote(steer::Onward),
     /// Fail a rollout, and perhaps go back to the last stable version
     Abort(steer::Abort),
+    /// Gate every rollout that has opted in, and serve an API, metrics and a status page
+    Supervise(supervise::Supervise),
     /// Check addresses, TLS, tokens and versions, and print any policy rule that is missing
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
@@ -71,17 +79,10 @@ enum Command {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let command = without_env_values(Cli::command());
-    let arguments = one_dash::respell(&command, env::args_os());
-    let cli =
-        match command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
-            Ok(cli) => cli,
-            Err(error) => {
-                let _ = error.print();
-                // clap's own code for bad usage, 2, means "could not be placed" here.
-                return ExitCode::from(if error.use_stderr() { Outcome::Invalid.exit_code() } else { 0 });
-            }
-        };
+    let cli = match parse() {
+        Ok(cli) => cli,
+        Err(outcome) => return ExitCode::from(outcome.exit_code()),
+    };
     let outcome = match &cli.command {
         Command::Run(command) => run("run", command),
         Command::Gate(command) => run("gate", command),
@@ -93,11 +94,29 @@ pub fn main() -> ExitCode {
         Command::Resume(command) => run("resume", &command.steer(Verb::Resume)),
         Command::Promote(command) => run("promote", &command.steer(Verb::Promote)),
         Command::Abort(command) => run("abort", &command.steer()),
+        Command::Supervise(command) => run("supervise", command),
         Command::Doctor(command) => run("doctor", command),
         Command::Completions(completions) => completions.execute(),
         Command::Man(man) => man.execute(),
     };
     ExitCode::from(outcome.exit_code())
+}
+
+/// Prints help, or what is wrong with the arguments, by itself.
+fn parse() -> Result<Cli, Outcome> {
+    let told = |error: clap::Error| {
+        let _ = error.print();
+        // clap's own code for bad usage, 2, means "could not be placed" here.
+        if error.use_stderr() { Outcome::Invalid } else { Outcome::Succeeded }
+    };
+    let mut command = without_env_values(Cli::command());
+    let mut arguments = one_dash::respell(&command, env::args_os());
+    let matches = command.try_get_matches_from_mut(&arguments).map_err(told)?;
+    arguments.extend(config::arguments(&command, &matches).map_err(|error| {
+        Printer::new(Format::Plain, Secrets::default(), false).finish(&error.into());
+        Outcome::Invalid
+    })?);
+    command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(told)
 }
 
 /// Help would otherwise print the tokens that are in the environment.

@@ -126,7 +126,7 @@ impl Execute for Run {
         if is_new {
             warnings.into_iter().for_each(|warning| gatekeeper.warn(warning));
             if let Some(running) = job.standing() {
-                gatekeeper.refuse_below_floor(&running, &job.first_stops(), &policy).await?;
+                gatekeeper.refuse_below_floor(&*running, &job.first_stops(), &policy).await?;
             }
         }
         if self.dry_run {
@@ -167,8 +167,8 @@ impl Run {
             job.resume().await?
         };
         match rollout {
-            Some(rollout) if self.detach => Ok(post.detach(&rollout).await),
-            Some(rollout) => post.see_through(&rollout, Aftermath::AsAsked).await,
+            Some(rollout) if self.detach => Ok(post.detach(&*rollout).await),
+            Some(rollout) => post.see_through(&*rollout, Aftermath::AsAsked).await,
             None => Ok(Summary::new(
                 Outcome::Succeeded,
                 format!("submitted {}, which has nothing to roll out", title.target),
@@ -202,7 +202,7 @@ async fn repeat(job: &Prepared, gatekeeper: &Gatekeeper) -> Result<Summary> {
                 if let (Some(rollout), Ok(mut post)) =
                     (job.resume().await?, gatekeeper.try_post(&job.title(), Claim::OutwaitDead).await?)
                 {
-                    let summary = post.see_through(&rollout, Aftermath::AsAsked).await?;
+                    let summary = post.see_through(&*rollout, Aftermath::AsAsked).await?;
                     if summary.outcome != Outcome::Succeeded {
                         return Ok(summary);
                     }

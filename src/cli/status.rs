@@ -9,7 +9,6 @@ use super::{
 };
 use crate::{
     error::{Error, Kind, Result},
-    platform::nomad::StoredJob,
     rollout::{self, Summary},
     store::{Account, Outcome, StoreError},
 };
@@ -36,7 +35,7 @@ impl Execute for Status {
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let Context { nomad, gatekeeper, printer } = context;
         let jobs = match &self.target {
-            Some(target) => match nomad.job(target).await {
+            Some(target) => match context.target(target).await {
                 // The history outlives a purged job.
                 Err(error) if self.history && error.kind == Kind::Usage => {
                     let past = self.past(context).await?;
@@ -51,13 +50,13 @@ impl Execute for Status {
             None => nomad.jobs_rolling_out().await?,
         };
         if let (true, [job]) = (self.watch, &jobs[..]) {
-            gatekeeper.follow(&job.latest().await?, |status| printer.watched(status)).await;
+            gatekeeper.follow(&*job.latest().await?, |status| printer.watched(status)).await;
             return Ok(done());
         }
-        let look = async |job: &StoredJob| {
-            Ok::<rollout::Status, Error>(gatekeeper.status(&job.latest().await?).await)
-        };
-        let statuses = try_join_all(jobs.iter().map(look)).await?;
+        let looks = jobs.iter().map(|job| async {
+            Ok::<rollout::Status, Error>(gatekeeper.status(&*job.latest().await?).await)
+        });
+        let statuses = try_join_all(looks).await?;
         let past = if self.history { Some(self.past(context).await?) } else { None };
         printer.status(&statuses, self.target.is_some(), past.as_deref());
         if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()) {

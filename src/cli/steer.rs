@@ -12,7 +12,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     platform::{Revert, Rollout, Title},
-    rollout::{Aftermath, Gatekeeper, Order, Steered, Summary},
+    rollout::{Aftermath, Gatekeeper, Order, Steered, Summary, under_way},
     store::{Claim, Outcome, Verb},
 };
 
@@ -110,10 +110,10 @@ impl Execute for Steer<'_> {
         self.gating.map(Gating::choices).unwrap_or_default()
     }
 
-    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
-        let job = nomad.job(self.target).await?;
-        let rollout = job.under_way().await?;
-        let Steered { summary, unrecorded } = gatekeeper.steer(&rollout, &self.order).await?;
+    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
+        let target = context.target(self.target).await?;
+        let rollout = under_way(&*target).await?;
+        let Steered { summary, unrecorded } = gatekeeper.steer(&*rollout, &self.order).await?;
         if let Some(error) = unrecorded.as_ref().filter(|_| self.order.verb != Verb::Promote) {
             let later = if self.order.verb == Verb::Approve {
                 "; a gatekeeper records the approval once it can"
@@ -124,7 +124,7 @@ impl Execute for Steer<'_> {
         }
         let is_down = unrecorded.is_some_and(|error| !error.is_lasting());
         match self.order.verb {
-            Verb::Abort if self.order.revert && is_down => revert_unseen(&rollout, summary).await,
+            Verb::Abort if self.order.revert && is_down => revert_unseen(&*rollout, summary).await,
             Verb::Abort if self.order.revert => self.go_on(rollout, summary, gatekeeper).await,
             Verb::Resume | Verb::Promote if !is_down => self.go_on(rollout, summary, gatekeeper).await,
             Verb::Promote => Err(Error::unavailable("nothing is promoted while Consul cannot be reached")
@@ -139,7 +139,7 @@ impl Steer<'_> {
     /// Gates the rollout, unless someone else does.
     async fn go_on(
         &self,
-        rollout: impl Rollout,
+        rollout: Box<dyn Rollout>,
         steered: Summary,
         gatekeeper: &Gatekeeper,
     ) -> Result<Summary> {
@@ -160,14 +160,14 @@ impl Steer<'_> {
         };
         gatekeeper.note(format!("nobody else is gating {}, so this command does", title.target));
         let aftermath = if self.order.revert { Aftermath::Revert } else { Aftermath::AsAsked };
-        let summary = post.see_through(&post.inherit(rollout), aftermath).await?;
+        let summary = post.see_through(&*post.inherit(rollout), aftermath).await?;
         // A revert is what was asked for.
         let is_undone = self.order.revert && summary.outcome == Outcome::Reverted;
         Ok(if is_undone { Summary { outcome: Outcome::Succeeded, ..summary } } else { summary })
     }
 
     /// With no gatekeeper about, a rollout that has ended is closed, and one that has not is pointed out.
-    async fn leave(&self, rollout: impl Rollout, steered: Summary, gatekeeper: &Gatekeeper) -> Summary {
+    async fn leave(&self, rollout: Box<dyn Rollout>, steered: Summary, gatekeeper: &Gatekeeper) -> Summary {
         let title = rollout.title();
         if !matches!(self.order.verb, Verb::Abort | Verb::Reject) {
             let control = gatekeeper.store.shelf(&title.key).control().await;
@@ -179,13 +179,13 @@ impl Steer<'_> {
         }
         let quiet = Gatekeeper { events: Arc::new(|_| {}), ..gatekeeper.clone() };
         let Ok(Ok(mut post)) = quiet.try_post(&title, Claim::IfFree).await else { return steered };
-        let closed = post.see_through(&post.inherit(rollout), Aftermath::Nothing).await;
+        let closed = post.see_through(&*post.inherit(rollout), Aftermath::Nothing).await;
         Summary { hint: closed.ok().and_then(|closed| closed.hint), ..steered }
     }
 }
 
 /// Submits a revert that nobody can gate yet. Its first batch only replaces what was aborted.
-async fn revert_unseen(rollout: &impl Rollout, steered: Summary) -> Result<Summary> {
+async fn revert_unseen(rollout: &dyn Rollout, steered: Summary) -> Result<Summary> {
     let (title, aborted): (Title, String) = (rollout.title(), steered.message);
     Ok(match rollout.revert(true).await? {
         Revert::Begun { to_version, .. } => Summary::new(

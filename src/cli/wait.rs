@@ -30,10 +30,10 @@ impl Execute for Wait {
         Choices { following: self.following.clone(), settings: self.settings.0.clone(), before_release: None }
     }
 
-    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
-        let job = nomad.job(&self.target).await?;
-        let standing = job.standing()?;
-        gatekeeper.store.consul.prove_readable(&job.queries()).await?;
-        gatekeeper.unrecorded(&job.title()).watch(&standing).await
+    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
+        let target = context.target(&self.target).await?;
+        let standing = target.standing()?;
+        gatekeeper.store.consul.prove_readable(&target.queries()).await?;
+        gatekeeper.unrecorded(&target.title()).watch(&*standing).await
     }
 }

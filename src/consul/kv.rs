@@ -69,6 +69,10 @@ impl Consul {
         self.client.read(self.kv(prefix).with("recurse", Some(""))).await.map(Option::unwrap_or_default)
     }
 
+    pub async fn keys(&self, prefix: &str) -> Result<Vec<String>, HttpError> {
+        self.client.read(self.kv(prefix).with("keys", Some(""))).await.map(Option::unwrap_or_default)
+    }
+
     pub fn watch_pairs(&self, prefix: &str) -> Watch<Vec<Pair>> {
         let watch = self.client.watch(self.kv(prefix).with("recurse", Some("")));
         watch.map(|reply| reply.map(Option::unwrap_or_default)).boxed()

@@ -54,6 +54,11 @@ impl Session {
         Ok(known.insert(id).clone())
     }
 
+    /// The session, if there is one.
+    pub async fn known(&self) -> Option<String> {
+        self.id.lock().await.clone()
+    }
+
     /// Consul has said that this session is gone.
     pub async fn forget(&self, id: &str) {
         self.id.lock().await.take_if(|known| known == id);

@@ -26,7 +26,8 @@ impl Gate {
 
     /// Chooses the deadlines that run until the next step.
     pub(super) fn set_clocks(&mut self) {
-        let running = self.sees_platform && !self.stands_by && !self.is_paused();
+        let running =
+            self.sees_platform && !self.stands_by && !self.is_paused() && self.policy.unfit.is_none();
         let waits_for_person = self.waits_for_promoter();
         let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
         for (id, track) in &mut self.tracks {

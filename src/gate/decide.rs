@@ -25,6 +25,9 @@ impl Gate {
 
     /// How long a command goes on while it can neither see nor act.
     pub fn patience(&self) -> Duration {
+        if self.policy.stays {
+            return Duration::MAX;
+        }
         let deadlines = self.groups.iter().map(|(group, _)| group.timing.progress_deadline);
         deadlines.max().filter(|deadline| !deadline.is_zero()).unwrap_or(DEFAULT_PATIENCE)
     }
@@ -63,9 +66,9 @@ impl Gate {
     }
 
     fn steer(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
-        if self.is_paused() {
-            let paused = Hold::Paused(self.pause_cause.clone());
-            holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), paused.clone())));
+        let paused = self.is_paused().then(|| Hold::Paused(self.pause_cause.clone()));
+        if let Some(hold) = self.policy.unfit.clone().map(Hold::Unfit).or(paused) {
+            holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), hold.clone())));
             return None;
         }
         let advance = match self.promotion {
@@ -117,6 +120,7 @@ impl Gate {
             self.batches().partition(|b| b.group.needs_promotion());
         match self.promotion_mode() {
             Promote::Wait => None,
+            Promote::Manual if self.policy.stays => None,
             Promote::Manual => others
                 .iter()
                 .all(|batch| batch.is_done_after(0))

@@ -28,6 +28,10 @@ pub struct Policy {
     pub retries: usize,
     /// A ready batch also needs `Gate::clear`.
     pub needs_clearance: bool,
+    /// Never give up for being blind, and never end for a promotion.
+    pub stays: bool,
+    /// Why the settings cannot be used. Nothing is released, and nothing fails.
+    pub unfit: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

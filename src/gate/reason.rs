@@ -71,6 +71,8 @@ pub enum Hold {
     /// The canaries are soaking in their promoted form.
     Promoted,
     Unplaced(String),
+    /// The settings cannot be used.
+    Unfit(String),
 }
 
 impl Reason {
@@ -153,6 +155,7 @@ impl fmt::Display for Hold {
             Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
             Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
+            Self::Unfit(why) => f.write_str(why),
             Self::Unplaced(why) => write!(f, "cannot place: {why}"),
         }
     }

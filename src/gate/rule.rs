@@ -208,6 +208,11 @@ impl Gate {
         });
     }
 
+    /// When the last of these became ready.
+    pub fn ready_at(&self, ids: &[InstanceId]) -> Option<Moment> {
+        ids.iter().filter_map(|id| self.tracks.get(id)?.ready_at()).max()
+    }
+
     pub fn memory(&self) -> &Memory {
         &self.memory
     }

@@ -2,14 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use reqwest::Method;
+use reqwest::{Method, header::HeaderValue};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use super::{
     Connection, HttpError, Product,
+    budget::{Budget, Lane},
     connection::Transport,
+    count_failure,
     error::{Problem, root_cause},
 };
 use crate::error::Result;
@@ -21,6 +24,7 @@ const LARGEST_REPLY: usize = 256 << 20;
 pub struct Client {
     pub(super) product: &'static Product,
     transport: Arc<Transport>,
+    pub(super) budget: Arc<Budget>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +70,7 @@ impl Request {
 
 impl Client {
     pub fn new(product: &'static Product, connection: &Connection) -> Result<Self> {
-        Ok(Self { product, transport: Arc::new(connection.open(product)?) })
+        Ok(Self { product, transport: Arc::new(connection.open(product)?), budget: Arc::default() })
     }
 
     pub fn address(&self) -> &str {
@@ -88,25 +92,52 @@ impl Client {
     }
 
     pub async fn send(&self, request: Request) -> Result<Reply, HttpError> {
+        self.send_in(Lane::Call, request).await
+    }
+
+    pub(super) async fn send_in(&self, lane: Lane, request: Request) -> Result<Reply, HttpError> {
         let (method, path) = (request.method.clone(), request.path.join("/"));
-        let reply = self.exchange(request).await.map_err(|problem| self.error(problem));
+        // In a task, so that a caller who is busy elsewhere does not sit on a connection. It ends with the set.
+        let (client, mut task) = (self.clone(), JoinSet::new());
+        task.spawn(async move {
+            let _permit = match lane {
+                Lane::Call => client.budget.calls.acquire().await.ok(),
+                Lane::Poll => client.budget.polling.acquire().await.ok(),
+                Lane::Blocking => None,
+            };
+            client.exchange(request).await
+        });
+        let reply = task.join_next().await.and_then(Result::ok);
+        let reply = reply
+            .unwrap_or_else(|| Err(Problem::Broken("the request was cut short".into())))
+            .map_err(|problem| self.error(problem));
         match &reply {
             Ok(reply) => tracing::debug!("{} {method} /v1/{path}: index {}", self.product.name, reply.index),
             // The error's text can quote a job, with the values of its variables.
             Err(error) => {
-                tracing::debug!("{} {method} /v1/{path}: failed {:?}", self.product.name, error.status())
+                tracing::debug!("{} {method} /v1/{path}: failed {:?}", self.product.name, error.status());
+                // These two are answers: it is not there, or someone else was first.
+                if !matches!(error.status(), Some(404 | 409)) {
+                    count_failure(self.product.name);
+                }
             }
         }
         reply
     }
 
     async fn exchange(&self, request: Request) -> Result<Reply, Problem> {
-        let Transport { http, base, basic_auth, .. } = &*self.transport;
+        let Transport { http, base, token, basic_auth, .. } = &*self.transport;
         let mut url = base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(&request.path);
         }
         let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
+        if let Some(Ok(mut value)) =
+            token.as_ref().map(|token| HeaderValue::from_str(token.current().expose_secret()))
+        {
+            value.set_sensitive(true);
+            builder = builder.header(self.product.token_header, value);
+        }
         if let Some(credentials) = basic_auth.as_ref().map(ExposeSecret::expose_secret) {
             let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
             builder = builder.basic_auth(user, Some(password));

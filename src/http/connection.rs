@@ -14,7 +14,11 @@ use reqwest::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::error::{Error, Result};
+use super::{Token, budget::CALLS};
+use crate::{
+    error::{Error, Result},
+    secrets::Secrets,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,7 +55,7 @@ pub const CONSUL: Product = Product {
     consistent: Some("consistent"),
 };
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Connection {
     /// `HOST:PORT`, or an `http`, `https` or `unix` URL.
     pub address: Option<String>,
@@ -68,6 +72,8 @@ pub struct Connection {
     pub client_key: Option<PathBuf>,
     pub server_name: Option<String>,
     pub skip_verify: bool,
+    /// The credentials are added to these.
+    pub secrets: Secrets,
 }
 
 pub(super) struct Transport {
@@ -75,6 +81,7 @@ pub(super) struct Transport {
     pub base: Url,
     /// The address without credentials, for messages.
     pub shown: String,
+    pub token: Option<Token>,
     pub basic_auth: Option<SecretString>,
 }
 
@@ -84,6 +91,7 @@ impl Connection {
         let mut builder = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(CALLS)
             .user_agent(concat!("sluicegate/", env!("CARGO_PKG_VERSION")));
         let address = self.address.as_deref().unwrap_or(product.default_address);
         let socket = address.strip_prefix("unix://");
@@ -97,9 +105,6 @@ impl Connection {
             builder = builder.no_proxy();
         }
         let mut headers = HeaderMap::new();
-        if let Some(token) = self.token(product)? {
-            headers.insert(product.token_header, token);
-        }
         builder = if base.scheme() == "https" { self.secure(builder)? } else { builder.tls_certs_only([]) };
         if let Some(name) = self.server_name.as_deref().filter(|_| base.scheme() == "https") {
             headers.extend(HeaderValue::from_str(base.authority()).ok().map(|host| (header::HOST, host)));
@@ -112,23 +117,23 @@ impl Connection {
             Error::usage(format!("cannot set up the connection to {}: {cause}", product.name))
                 .hint("check that the certificate and key files are PEM, and belong together")
         })?;
-        Ok(Transport { http, base, shown, basic_auth: self.basic_auth.clone().or(credentials) })
+        let basic_auth = self.basic_auth.clone().or(credentials);
+        let password = basic_auth.as_ref().and_then(|both| both.expose_secret().split_once(':'));
+        password.inspect(|(_, password)| self.secrets.add(password));
+        Ok(Transport { http, base, shown, token: self.token(product)?, basic_auth })
     }
 
-    /// The token that will be sent, from wherever it is kept.
-    pub fn secret(&self) -> Result<Option<SecretString>> {
-        let Some(file) = &self.token_file else { return Ok(self.token.clone()) };
-        Ok(Some(String::from_utf8_lossy(&read(file, "token file")?).trim().into()))
-    }
-
-    fn token(&self, product: &Product) -> Result<Option<HeaderValue>> {
-        let Some(token) = self.secret()? else { return Ok(None) };
-        let mut value = HeaderValue::from_str(token.expose_secret().trim()).map_err(|_| {
-            Error::usage(format!("the {} token holds characters that no token has", product.name))
-                .hint(format!("set {} to the token's secret ID alone", product.token_variable))
-        })?;
-        value.set_sensitive(true);
-        Ok(Some(value))
+    fn token(&self, product: &Product) -> Result<Option<Token>> {
+        let token = Token::new(self.token.as_ref(), self.token_file.as_deref(), &self.secrets)?;
+        if token.as_ref().is_some_and(|token| HeaderValue::from_str(token.current().expose_secret()).is_err())
+        {
+            return Err(Error::usage(format!(
+                "the {} token holds characters that no token has",
+                product.name
+            ))
+            .hint(format!("set {} to the token's secret ID alone", product.token_variable)));
+        }
+        Ok(token)
     }
 
     /// The URL, and apart from it any credentials that were written into it.

@@ -1,13 +1,18 @@
 //! What the Nomad and Consul clients share: connections, requests, retries and blocking queries.
 
+mod budget;
 mod client;
 mod connection;
 mod error;
 mod retry;
+mod tally;
+mod token;
 mod watch;
 
 pub use client::{Client, Request, or_default};
 pub use connection::{CONSUL, Connection, NOMAD, Product, is_loopback};
 pub use error::{HttpError, root_cause};
 pub use retry::{Backoff, patiently};
+pub use tally::{count_failure, failures};
+pub use token::Token;
 pub use watch::Watch;

@@ -7,9 +7,14 @@ use futures::{
     stream::{self, BoxStream},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Backoff, Client, HttpError, Request, error::Problem};
+use super::{
+    Backoff, Client, HttpError, Request,
+    budget::{Lane, Seat},
+    client::Reply,
+    error::Problem,
+};
 
 /// With the server's jitter this stays below the request timeout, which bounds how long a dead
 /// connection can pass for a quiet one.
@@ -25,6 +30,7 @@ pub type Watch<T> = BoxStream<'static, Result<T, HttpError>>;
 struct Watcher {
     client: Client,
     request: Request,
+    seat: Seat,
     /// `None` makes the next read a consistent one that does not block.
     index: Option<u64>,
     backoff: Backoff,
@@ -38,6 +44,7 @@ impl Client {
     pub fn watch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Watch<T> {
         let (client, now) = (self.clone(), Instant::now());
         let watcher = Watcher {
+            seat: Seat::new(&self.budget),
             client,
             request,
             index: None,
@@ -69,11 +76,10 @@ impl Watcher {
     }
 
     async fn read<T: DeserializeOwned>(&mut self, previous: Option<u64>) -> Result<T, HttpError> {
-        let request = match previous {
-            None => self.client.consistently(self.request.clone()),
-            index => self.request.clone().with("index", index).with("wait", Some(WAIT)),
+        let reply = match previous {
+            None => self.client.send_in(Lane::Poll, self.client.consistently(self.request.clone())).await?,
+            Some(index) => self.change_since(index).await?,
         };
-        let reply = self.client.send(request).await?;
         // An index of 0 would never block.
         let index = reply.index.max(1);
         // A restored snapshot or a stale server: what happened in between is unknown.
@@ -83,5 +89,18 @@ impl Watcher {
         let value = self.client.decode(&reply)?;
         self.index = Some(index);
         Ok(value)
+    }
+
+    /// Blocks if a connection can be spared for that, and else polls.
+    async fn change_since(&mut self, index: u64) -> Result<Reply, HttpError> {
+        while !self.seat.may_block() {
+            sleep(self.seat.poll_interval()).await;
+            let reply = self.client.send_in(Lane::Poll, self.request.clone()).await?;
+            if reply.index.max(1) != index {
+                return Ok(reply);
+            }
+        }
+        let request = self.request.clone().with("index", Some(index)).with("wait", Some(WAIT));
+        self.client.send_in(Lane::Blocking, request).await
     }
 }

@@ -7,6 +7,9 @@ use crate::{
     platform::Title,
 };
 
+/// An instance may flap for as long as a supervisor runs.
+const LONGEST_TIMELINE: usize = 64;
+
 /// One rollout. A command that reverts has two.
 #[derive(Default)]
 pub struct Chapter {
@@ -48,6 +51,9 @@ impl Chapter {
                     || instance.state == State::Soaking && self.view.blind.is_some() && view.blind.is_none()
             });
             if is_news {
+                if timeline.len() == LONGEST_TIMELINE {
+                    timeline.remove(LONGEST_TIMELINE / 2);
+                }
                 timeline.push((elapsed, instance.clone()));
                 changes.push(Change::Instance(instance.clone()));
             }

@@ -32,7 +32,9 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
         Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
         Event::Override(done) => with(json!(done), json!({"event": "override"})),
         Event::Progress(_) => return None,
-        Event::Released(batch) => json!({"event": "released", "ids": ids(batch)}),
+        Event::Released(batch, lag) => {
+            json!({"event": "released", "ids": ids(batch), "lag_seconds": lag.as_secs_f64()})
+        }
         Event::Slip(instances) => json!({"event": "slip", "ids": ids(instances)}),
         Event::Output(instance, output) => {
             let lines: Vec<String> = output.lines.iter().map(|line| prose(line, secrets)).collect();

@@ -4,6 +4,7 @@ mod changes;
 mod doctor;
 pub mod json;
 mod lines;
+mod log;
 mod markdown;
 mod preview;
 mod printer;
@@ -13,4 +14,5 @@ mod text;
 
 pub use changes::Chapter;
 pub use doctor::Finding;
+pub use log::{Journal, Log};
 pub use printer::{Format, Printer, print_raw};

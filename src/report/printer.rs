@@ -105,7 +105,7 @@ impl Printer {
                 json::event(&event, &self.secrets).into_iter().for_each(|value| self.json(value))
             }
             // The block shows it.
-            Event::Released(_) if state.screen.is_some() => {}
+            Event::Released(..) if state.screen.is_some() => {}
             _ => self.above_screen(&mut state, lines),
         }
     }
@@ -218,6 +218,6 @@ fn result(line: &str) {
     print_raw(format!("{line}\n").as_bytes());
 }
 
-fn log(line: &str) {
+pub(super) fn log(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }

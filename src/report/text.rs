@@ -48,7 +48,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
             )))]
         }
         Event::Progress(_) => Vec::new(),
-        Event::Released(batch) => vec![Line::Result(format!("released {}", list(batch)))],
+        Event::Released(batch, _) => vec![Line::Result(format!("released {}", list(batch)))],
         Event::Slip(instances) => vec![warning(&slip(instances))],
         Event::Output(instance, output) => {
             let heading = plain(&format!("stderr of task \"{}\" in {instance} ends with:", output.source));

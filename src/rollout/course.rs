@@ -27,10 +27,9 @@ pub enum Aftermath {
 
 impl Post<'_> {
     /// For a rollout that someone else submitted: takes over what they borrowed.
-    pub fn inherit<R: Rollout>(&self, rollout: R) -> R {
+    pub fn inherit(&self, mut rollout: Box<dyn Rollout>) -> Box<dyn Rollout> {
         let title = rollout.title();
-        let rollout = rollout.with_borrowed(self.recalled.of(&title.id, title.version).borrowed.as_ref());
-        if rollout.is_orphaned() {
+        if !rollout.inherit(self.recalled.of(&title.id, title.version).borrowed.as_ref()) {
             self.keeper.warn(
                 "the job's own update settings are not on record, so it will not be reverted, promoted or handed back; \
                  `sluicegate run` with its file does all three",
@@ -40,7 +39,7 @@ impl Post<'_> {
     }
 
     /// Leaves a rollout held for another gatekeeper.
-    pub async fn detach(&mut self, rollout: &impl Rollout) -> Summary {
+    pub async fn detach(&mut self, rollout: &dyn Rollout) -> Summary {
         let (title, record) = (rollout.title(), self.record_for(rollout));
         self.begin(&title, &record).await;
         self.publish_once().await;
@@ -53,7 +52,7 @@ impl Post<'_> {
     }
 
     /// Changes nothing, and ends once every instance has been good for its soak.
-    pub async fn watch(&mut self, rollout: &impl Rollout) -> Result<Summary> {
+    pub async fn watch(&mut self, rollout: &dyn Rollout) -> Result<Summary> {
         let (title, mut record) = (rollout.title(), self.record_for(rollout));
         let policy = Policy { watch_only: true, ..self.resolve(rollout, &record)?.policy };
         self.keeper.tell(Event::Started { title: title.clone(), is_revert: false });
@@ -66,7 +65,7 @@ impl Post<'_> {
         })
     }
 
-    pub async fn see_through<R: Rollout>(&mut self, rollout: &R, aftermath: Aftermath) -> Result<Summary> {
+    pub async fn see_through(&mut self, rollout: &dyn Rollout, aftermath: Aftermath) -> Result<Summary> {
         let mut record = self.record_for(rollout);
         let (summary, failure) = self.gate(rollout, &mut record).await?;
         let is_open = record.outcome.is_none();
@@ -95,13 +94,12 @@ impl Post<'_> {
         self.revert(rollout, record, wanted, summary).await
     }
 
-    fn record_for(&self, rollout: &impl Rollout) -> Record {
+    fn record_for(&self, rollout: &dyn Rollout) -> Record {
         let title = rollout.title();
         let earlier = self.recalled.of(&title.id, title.version);
-        let settings = self
-            .keeper
-            .settings
-            .over(Settings(earlier.settings.clone()).over(Settings(rollout.job_settings())));
+        let (ours, recorded) = (&self.keeper.settings, &Settings(earlier.settings.clone()));
+        let (stronger, weaker) = if self.keeper.is_supervisor { (recorded, ours) } else { (ours, recorded) };
+        let settings = stronger.over(weaker.over(Settings(rollout.job_settings())));
         let has_hook = self.keeper.clearance.is_some();
         if earlier.had_hook && !has_hook && earlier.outcome.is_none() {
             self.keeper.warn(
@@ -111,9 +109,17 @@ impl Post<'_> {
         Record { settings: settings.0, borrowed: rollout.borrowed(), had_hook: has_hook, ..earlier }
     }
 
-    fn resolve(&self, rollout: &impl Rollout, record: &Record) -> Result<Resolved> {
-        let mut resolved = Settings(record.settings.clone()).resolve()?;
+    fn resolve(&self, rollout: &dyn Rollout, record: &Record) -> Result<Resolved> {
+        let fit = |resolved: Resolved| rollout.refuse_unfit(&resolved.policy).map(|()| resolved);
+        let mut resolved = match Settings(record.settings.clone()).resolve().and_then(fit) {
+            Err(error) if self.keeper.is_supervisor => {
+                let policy = Policy { unfit: Some(error.with_hint()), ..Policy::default() };
+                Resolved { policy, ..Resolved::default() }
+            }
+            resolved => resolved?,
+        };
         resolved.policy = Policy {
+            stays: self.keeper.is_supervisor,
             watch_only: !rollout.is_held(),
             ungated: self.is_forced,
             needs_clearance: self.keeper.clearance.is_some() && !self.is_forced,
@@ -132,7 +138,7 @@ impl Post<'_> {
         self.keeper.tell(Event::Started { title: title.clone(), is_revert: record.reverts.is_some() });
     }
 
-    async fn drive(&mut self, rollout: &impl Rollout, record: &mut Record, policy: &Policy) -> Driven {
+    async fn drive(&mut self, rollout: &dyn Rollout, record: &mut Record, policy: &Policy) -> Driven {
         loop {
             let driven = tokio::select! {
                 driven = Driver::new(rollout, self, record, policy.clone()).run() => driven,
@@ -162,12 +168,11 @@ impl Post<'_> {
     /// A failure is left open, since a revert may follow it.
     async fn gate(
         &mut self,
-        rollout: &impl Rollout,
+        rollout: &dyn Rollout,
         record: &mut Record,
     ) -> Result<(Summary, Option<Failure>)> {
         let (title, resolved) = (rollout.title(), self.resolve(rollout, record)?);
         let name = title.name();
-        rollout.refuse_unfit(&resolved.policy)?;
         self.begin(&title, record).await;
         let earlier_outcome = record.outcome;
         let Driven { ending, overridden, leftovers } = self.drive(rollout, record, &resolved.policy).await;
@@ -208,7 +213,7 @@ impl Post<'_> {
 
     async fn explain(
         &self,
-        rollout: &impl Rollout,
+        rollout: &dyn Rollout,
         record: &Record,
         mut failure: Failure,
         lines: usize,
@@ -244,7 +249,7 @@ impl Post<'_> {
         (Summary { outcome, message: format!("{} failed: {}", title.name(), failure.cause), hint }, failure)
     }
 
-    async fn hand_back(&self, rollout: &impl Rollout, record: &Record) {
+    async fn hand_back(&self, rollout: &dyn Rollout, record: &Record) {
         let title = rollout.title();
         if record.overridden && record.borrowed.is_some() {
             // The platform's own health tracking could fail the very instance that was let through.
@@ -258,16 +263,16 @@ impl Post<'_> {
     }
 
     /// Closes a failure that nothing follows.
-    async fn settle(&self, rollout: &impl Rollout, record: Record, has_failed: bool, summary: &Summary) {
+    async fn settle(&self, rollout: &dyn Rollout, record: Record, has_failed: bool, summary: &Summary) {
         if has_failed {
             self.close(&rollout.title(), &Record { outcome: Some(summary.outcome), ..record }, summary).await;
         }
     }
 
     /// A revert is gated like any rollout, and is never reverted itself.
-    async fn revert<R: Rollout>(
+    async fn revert(
         &mut self,
-        failed: &R,
+        failed: &dyn Rollout,
         record: Record,
         wanted: bool,
         mut summary: Summary,
@@ -304,10 +309,10 @@ impl Post<'_> {
         }
         // Nobody is standing by to promote a revert.
         settings.0.insert("promote".into(), "auto".into());
-        let mut record = Record { reverts: Some(version), ..self.record_for(&rollout) };
+        let mut record = Record { reverts: Some(version), ..self.record_for(&*rollout) };
         record.settings = settings.over(Settings(record.settings)).0;
-        let (reverted, failure) = self.gate(&rollout, &mut record).await?;
-        self.settle(&rollout, record, failure.is_some(), &reverted).await;
+        let (reverted, failure) = self.gate(&*rollout, &mut record).await?;
+        self.settle(&*rollout, record, failure.is_some(), &reverted).await;
         Ok(after_revert(summary, &to, reverted))
     }
 }

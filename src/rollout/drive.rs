@@ -36,8 +36,8 @@ pub struct Driven {
 /// A fresh read, with the intent that it was made for and the time it began.
 type Confirming<'a> = BoxFuture<'a, (Action, Moment, Observation)>;
 
-pub struct Driver<'a, R> {
-    rollout: &'a R,
+pub struct Driver<'a> {
+    rollout: &'a dyn Rollout,
     title: Title,
     post: &'a Post<'a>,
     record: &'a mut Record,
@@ -50,14 +50,16 @@ pub struct Driver<'a, R> {
     overrides: Vec<Override>,
     displaced_at: Option<Moment>,
     shown: View,
+    /// When a group was last held by more than its own batch.
+    held_until: Moment,
     /// Spaces out attempts that were contradicted or refused.
     backoff: Backoff,
     not_before: Moment,
     refused_since: Option<Moment>,
 }
 
-impl<'a, R: Rollout> Driver<'a, R> {
-    pub fn new(rollout: &'a R, post: &'a Post<'a>, record: &'a mut Record, policy: Policy) -> Self {
+impl<'a> Driver<'a> {
+    pub fn new(rollout: &'a dyn Rollout, post: &'a Post<'a>, record: &'a mut Record, policy: Policy) -> Self {
         let recalled = post.knows_releases(record).then(|| record.memory.clone());
         Self {
             rollout,
@@ -73,6 +75,7 @@ impl<'a, R: Rollout> Driver<'a, R> {
             overrides: Vec::new(),
             displaced_at: None,
             shown: View::default(),
+            held_until: Moment::ZERO,
             backoff: Backoff::default(),
             not_before: Moment::ZERO,
             refused_since: None,
@@ -224,7 +227,10 @@ impl<'a, R: Rollout> Driver<'a, R> {
         self.gate.applied(&action);
         self.report();
         match action {
-            Action::Release(batch) => keeper.tell(Event::Released(batch)),
+            Action::Release(batch) => {
+                let due = self.gate.ready_at(&batch).unwrap_or(Moment::MAX).max(self.held_until);
+                keeper.tell(Event::Released(batch, self.origin.elapsed().saturating_sub(due)));
+            }
             Action::Promote => keeper.note("promoted the canaries; paused while they soak again"),
             Action::Resume => keeper.note("the promoted canaries are good; resumed"),
             Action::Restart(failure) => {
@@ -251,6 +257,10 @@ impl<'a, R: Rollout> Driver<'a, R> {
 
     fn report(&mut self) {
         let (view, keeper) = (self.gate.view(), self.post.keeper);
+        let holds = |view: &View| view.groups.iter().filter(|group| group.hold.is_some()).count();
+        if holds(&view) < holds(&self.shown) {
+            self.held_until = self.origin.elapsed();
+        }
         if view != self.shown {
             self.post.note_view(&view, &self.overrides);
             self.shown = view.clone();

@@ -1,6 +1,6 @@
 //! What happens during a rollout. Every kind of output is a view of these.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     gate::{InstanceId, View},
@@ -16,7 +16,8 @@ pub enum Event {
         is_revert: bool,
     },
     Progress(View),
-    Released(Vec<InstanceId>),
+    /// With the time from when the batch was due until the platform accepted the verdict.
+    Released(Vec<InstanceId>, Duration),
     /// The platform started these without a verdict.
     Slip(Vec<InstanceId>),
     Output(InstanceId, Output),

@@ -13,7 +13,7 @@ impl Gatekeeper {
     /// `stops` holds, for each group, how many instances the submission stops and how many it wants.
     pub async fn refuse_below_floor(
         &self,
-        running: &impl Rollout,
+        running: &dyn Rollout,
         stops: &BTreeMap<String, (usize, usize)>,
         policy: &Policy,
     ) -> Result<()> {

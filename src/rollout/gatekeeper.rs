@@ -13,8 +13,10 @@ pub struct Gatekeeper {
     pub store: Store,
     /// What others are told of us.
     pub identity: Holder,
-    /// From flags and variables. They beat the job's and the recorded ones.
+    /// From flags and variables. They beat the job's, and a command's beat the recorded ones too.
     pub settings: Settings,
+    /// It waits out any outage, holds a job whose settings are bad, and never gates without the lock.
+    pub is_supervisor: bool,
     pub clearance: Option<Clearance>,
     pub events: Events,
     pub secrets: Secrets,
@@ -23,6 +25,20 @@ pub struct Gatekeeper {
 }
 
 impl Gatekeeper {
+    /// One that has no name, settings, hooks or audience yet.
+    pub fn new(store: Store, secrets: Secrets) -> Self {
+        Self {
+            store,
+            identity: Holder::default(),
+            settings: Settings::default(),
+            is_supervisor: false,
+            clearance: None,
+            events: Arc::new(|_| {}),
+            secrets,
+            resume: Arc::default(),
+        }
+    }
+
     pub fn tell(&self, event: Event) {
         (self.events)(event);
     }

@@ -19,4 +19,4 @@ pub use gatekeeper::Gatekeeper;
 pub use post::Post;
 pub use settings::{Resolved, SETTINGS, Scope, Settings};
 pub use status::Status;
-pub use steer::{Order, Steered};
+pub use steer::{Order, Steered, under_way};

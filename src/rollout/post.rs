@@ -96,7 +96,7 @@ impl Gatekeeper {
                 post.lease = Some(lease);
             }
             Ok(Err(holder)) => return Ok(Err(holder)),
-            Err(error) if error.is_lasting() => self.warn(format!(
+            Err(error) if error.is_lasting() && !self.is_supervisor => self.warn(format!(
                 "this rollout is gated but not recorded or locked, so only the same command can resume it, and overrides cannot reach it: {error}"
             )),
             Err(error) => return Err(error.into()),
@@ -163,27 +163,24 @@ impl Post<'_> {
     /// Proves that the lock is ours, and stores the record if it can be kept.
     pub(super) async fn fence(&self, record: &Record) -> Result<(), Blind> {
         let Some(session) = self.lease.as_ref().map(Lease::session) else { return Ok(()) };
-        let write = async || match self.keeps_record {
-            true => self.shelf.save_record(record, Some(&session)).await,
-            false => self.shelf.prove_locked(&session).await,
+        let write = async {
+            match self.keeps_record {
+                true => self.shelf.save_record(record, Some(&session)).await,
+                false => self.shelf.prove_locked(&session).await,
+            }
         };
         if self.is_forced {
-            let _ = timeout(BRIEFLY, write()).await;
+            let _ = timeout(BRIEFLY, write).await;
             return Ok(());
         }
-        write().await.map_err(|error| Blind(error.to_string()))
+        write.await.map_err(|error| Blind(error.to_string()))
     }
 
     /// Starts this rollout's account, or goes on with it. One that was left open goes into the history.
     pub(super) async fn open(&mut self, title: &Title, record: &Record) {
-        let (now, mut earlier) = (Timestamp::now(), self.account.borrow().clone());
-        if earlier.rollout != title.id {
-            if self.keeps_account && !earlier.rollout.is_empty() && earlier.outcome.is_none() {
-                earlier.list_overrides(&self.overrides(&earlier.rollout).await.unwrap_or_default());
-                earlier.end_unseen(now);
-                let session = self.lease.as_ref().map(Lease::session);
-                let _ = timeout(BRIEFLY, self.shelf.archive(&earlier, session.as_deref())).await;
-            }
+        let now = Timestamp::now();
+        if self.account.borrow().rollout != title.id {
+            self.close_unseen().await;
             self.account.send_replace(Account {
                 reverts: record.reverts,
                 started_at: now,
@@ -199,6 +196,24 @@ impl Post<'_> {
         }
         // If it fails, the first verdict's fence stores it.
         let _ = timeout(BRIEFLY, self.fence(record)).await;
+    }
+
+    /// Puts an account that was left open into the history, once its rollout is out of reach.
+    pub async fn close_unseen(&self) {
+        let mut account = self.account.borrow().clone();
+        if self.keeps_account && !account.rollout.is_empty() && account.outcome.is_none() {
+            account.list_overrides(&self.overrides(&account.rollout).await.unwrap_or_default());
+            account.end_unseen(Timestamp::now());
+            let session = self.lease.as_ref().map(Lease::session);
+            let _ = timeout(BRIEFLY, self.shelf.archive(&account, session.as_deref())).await;
+            self.account.send_replace(account);
+            self.publish_once().await;
+        }
+    }
+
+    /// Whether a gatekeeper has seen this rollout to its end, and dealt with that.
+    pub fn has_closed(&self, title: &Title) -> bool {
+        self.recalled.rollout == title.id && self.recalled.outcome.is_some()
     }
 
     pub(super) fn note_view(&self, view: &View, overrides: &[Override]) {

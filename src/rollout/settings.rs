@@ -14,6 +14,8 @@ pub enum Scope {
     Watching,
     Gating,
     Submitting,
+    /// Only a job can set it.
+    Job,
 }
 
 pub struct Setting {
@@ -169,6 +171,13 @@ pub const SETTINGS: &[Setting] = &[
         help: "How many lines of a failed task's stderr to show, 0 for none [default: 10]",
         apply: |to, text| count(text).map(|lines| to.log_lines = lines),
     },
+    Setting {
+        name: "supervise",
+        scope: Scope::Job,
+        value_name: None,
+        help: "Whether supervisors gate it",
+        apply: |_, text| switch(text).map(drop),
+    },
 ];
 
 /// Values by name, as they were written.
@@ -215,8 +224,12 @@ impl Settings {
                     .hint(format!("the settings are {}", names.join(", ")))
             })?;
             (setting.apply)(&mut resolved, text.trim()).map_err(|expected| {
-                Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}"))
-                    .hint(format!("correct it, or override it with --{}", name.replace('_', "-")))
+                Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}")).hint(
+                    match setting.scope {
+                        Scope::Job => "correct it".into(),
+                        _ => format!("correct it, or override it with --{}", name.replace('_', "-")),
+                    },
+                )
             })?;
         }
         if resolved.policy.on_failure == Some(OnFailure::Continue) && resolved.policy.max_failures.is_none() {
@@ -224,6 +237,11 @@ impl Settings {
                 .hint("add --max-failures N or N%, or sluicegate_max_failures to the job's meta"));
         }
         Ok(resolved)
+    }
+
+    /// A value that cannot be read is no opting out: the job is held, with the reason.
+    pub fn opts_out(&self) -> bool {
+        self.0.get("supervise").is_some_and(|text| switch(text.trim()) == Ok(false))
     }
 
     pub fn parse_duration(text: &str) -> Result<Duration, String> {

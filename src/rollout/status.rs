@@ -39,13 +39,13 @@ struct Sources {
 }
 
 impl Gatekeeper {
-    pub async fn status(&self, rollout: &impl Rollout) -> Status {
+    pub async fn status(&self, rollout: &dyn Rollout) -> Status {
         let sources = self.sources(rollout).await;
         self.compose(&sources, &look(rollout, &self.store.consul, &sources.policy).await)
     }
 
     /// Calls `show` on every change and every second, until the rollout has ended.
-    pub async fn follow(&self, rollout: &impl Rollout, mut show: impl FnMut(&Status)) {
+    pub async fn follow(&self, rollout: &dyn Rollout, mut show: impl FnMut(&Status)) {
         let mut sources = self.sources(rollout).await;
         let shelf = self.store.shelf(&sources.title.key);
         let (mut accounts, mut controls) = (shelf.watch_account(), shelf.watch_control());
@@ -67,7 +67,7 @@ impl Gatekeeper {
         }
     }
 
-    async fn sources(&self, rollout: &impl Rollout) -> Sources {
+    async fn sources(&self, rollout: &dyn Rollout) -> Sources {
         let title = rollout.title();
         let shelf = self.store.shelf(&title.key);
         let (record, account, control) = tokio::join!(shelf.record(), shelf.account(), shelf.control());

@@ -9,7 +9,7 @@ use crate::{
     clean::prose,
     error::{Error, Result},
     gate::{Action, Failure, Instance, InstanceId, Phase, Snapshot, Verdict},
-    platform::{Rollout, Title},
+    platform::{Rollout, Target, Title},
     store::{Outcome, Override, Shelf, StoreError, Verb},
 };
 
@@ -35,7 +35,7 @@ pub struct Steered {
 }
 
 impl Gatekeeper {
-    pub async fn steer(&self, rollout: &impl Rollout, order: &Order) -> Result<Steered> {
+    pub async fn steer(&self, rollout: &dyn Rollout, order: &Order) -> Result<Steered> {
         let title = rollout.title();
         let snapshot = rollout
             .read()
@@ -73,6 +73,15 @@ impl Gatekeeper {
         }
         Ok(Steered { summary, unrecorded: recorded.err() })
     }
+}
+
+/// The rollout that an override is for.
+pub async fn under_way(target: &dyn Target) -> Result<Box<dyn Rollout>> {
+    let title = target.title();
+    target.rollout().await?.ok_or_else(|| {
+        Error::usage(format!("{} has no rollout under way", title.target))
+            .hint(format!("see `{} --history`", title.command("status")))
+    })
 }
 
 async fn record(shelf: &Shelf, title: &Title, done: &Override, limit: Duration) -> Result<(), StoreError> {

@@ -21,7 +21,7 @@ pub struct Watches<'a> {
 }
 
 impl<'a> Watches<'a> {
-    pub fn start(rollout: &impl Rollout, consul: &'a Consul, policy: &Policy) -> Self {
+    pub fn start(rollout: &dyn Rollout, consul: &'a Consul, policy: &Policy) -> Self {
         Self {
             consul,
             policy: policy.clone(),
@@ -65,7 +65,7 @@ impl<'a> Watches<'a> {
 }
 
 /// Reads the platform and the catalog from their leaders, side by side.
-pub async fn read_fresh(rollout: &impl Rollout, consul: &Consul, queries: Vec<Query>) -> Observation {
+pub async fn read_fresh(rollout: &dyn Rollout, consul: &Consul, queries: Vec<Query>) -> Observation {
     let entries = join_all(queries.iter().map(|query| consul.entries(query)));
     let (platform, entries) = tokio::join!(rollout.read(), entries);
     let entries = entries.into_iter().map(|reply| reply.map_err(Blind::from));
@@ -77,7 +77,7 @@ pub async fn read_fresh(rollout: &impl Rollout, consul: &Consul, queries: Vec<Qu
 }
 
 /// One look at the platform, and at the entries that its instances call for.
-pub async fn look(rollout: &impl Rollout, consul: &Consul, policy: &Policy) -> Observation {
+pub async fn look(rollout: &dyn Rollout, consul: &Consul, policy: &Policy) -> Observation {
     let snapshot = match rollout.read().await {
         Ok(snapshot) => snapshot,
         blind => return Observation { platform: Some(blind), ..Observation::default() },

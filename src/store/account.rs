@@ -10,6 +10,7 @@ use super::{Outcome, Override, Verb, encode};
 use crate::{
     clean::prose,
     gate::{Hold, InstanceId, InstanceView, Reason, State, View},
+    platform::Key,
     secrets::Secrets,
 };
 
@@ -22,8 +23,7 @@ const LARGEST: usize = 360_000;
 #[serde(default)]
 pub struct Account {
     pub target: String,
-    /// Tells this target from every other: its platform, and then that platform's own names.
-    pub key: Vec<String>,
+    pub key: Key,
     /// The arguments that select the target in a command.
     pub arguments: Vec<String>,
     pub rollout: String,
@@ -82,6 +82,16 @@ pub struct Phase {
 impl Account {
     pub fn instance(&self, id: &InstanceId) -> Option<&InstanceAccount> {
         self.instances.iter().find(|instance| instance.id == *id)
+    }
+
+    /// How it ended, or the widest thing that holds it.
+    pub fn why(&self) -> Option<String> {
+        let held = || self.groups.iter().find_map(|group| group.held.clone());
+        let mut waiting =
+            self.instances.iter().filter(|i| !i.by_hand && !matches!(i.state, State::Waived | State::Gone));
+        let instance =
+            || waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)));
+        self.reason.clone().or_else(held).or_else(instance)
     }
 
     /// Takes in a view. The mere passing of time changes nothing.
@@ -143,7 +153,7 @@ impl Account {
                     (Outcome::Succeeded, "every instance was approved".into())
                 }
                 None => {
-                    (Outcome::Superseded, "a later rollout began before a gatekeeper saw this one end".into())
+                    (Outcome::Superseded, "it was replaced or removed before a gatekeeper saw it end".into())
                 }
             };
         self.end(outcome, reason, now);

@@ -58,7 +58,10 @@ async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
             () = sleep(RETRY), if is_pending => shelf.control().await,
         };
         let mut news = sender.borrow().clone();
-        is_pending = sight.as_ref().is_ok_and(|control| control.lock.is_none());
+        // A shared watch does not repeat a look that failed.
+        let looks_again =
+            shelf.store.lookout.as_ref().is_some_and(|lookout| matches!(*lookout.borrow(), Some(Ok(_))));
+        is_pending = sight.as_ref().map_or(looks_again, |control| control.lock.is_none());
         let result = match sight {
             Ok(control) => tend(&shelf, &us, control, &mut news, &sender).await,
             Err(error) => Err(error),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{Lease, Shelf, StoreError, decode, encode, overrides::Overrides};
+use super::{Lease, Shelf, StoreError, decode, encode, lookout::changes, overrides::Overrides};
 use crate::consul::{Committed, Operation, Pair};
 
 /// A holder that has not answered by then is probably dead.
@@ -80,7 +80,19 @@ impl Shelf {
     }
 
     pub fn watch_control(&self) -> BoxStream<'static, Result<Control, StoreError>> {
-        let (shelf, watch) = (self.clone(), self.store.consul.watch_pairs(&self.control_key("")));
+        let shelf = self.clone();
+        if let Some(lookout) = &self.store.lookout {
+            // The shared watch can be older than our own last write, so it only tells us when to look.
+            let look = move |change: Result<(), StoreError>| {
+                let shelf = shelf.clone();
+                async move {
+                    change?;
+                    shelf.control().await
+                }
+            };
+            return changes(lookout, self.name.clone()).then(look).boxed();
+        }
+        let watch = self.store.consul.watch_pairs(&self.control_key(""));
         watch.map(move |reply| Ok(shelf.control_from(&reply?))).boxed()
     }
 
@@ -150,6 +162,15 @@ impl Shelf {
             if let Ok(Some(Ok(control))) = timeout(ANSWER_TIME, watch.next()).await {
                 found = control.lock;
             }
+        }
+    }
+
+    /// For a process whose session goes on. Does nothing unless that session holds the lock.
+    pub async fn unlock(&self) -> Result<(), StoreError> {
+        let Some(session) = self.store.session.known().await else { return Ok(()) };
+        match self.write(vec![Operation::new("delete", &self.control_key("lock"))], Some(&session)).await {
+            Err(StoreError::LockLost) => Ok(()),
+            result => result,
         }
     }
 

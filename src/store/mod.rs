@@ -3,6 +3,7 @@
 mod account;
 mod lease;
 mod lock;
+mod lookout;
 mod overrides;
 mod record;
 mod shelf;
@@ -16,6 +17,7 @@ pub use self::{
     account::{Account, InstanceAccount},
     lease::{Grip, Lease, News},
     lock::{Claim, Control, Holder},
+    lookout::{Lookout, Marks, key_of},
     overrides::{Override, Verb},
     record::{Outcome, Record, Submission},
     shelf::Shelf,
@@ -34,6 +36,7 @@ pub struct Store {
     pub consul: Consul,
     pub prefix: String,
     pub session: Session,
+    lookout: Option<Lookout>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -50,7 +53,7 @@ pub enum StoreError {
 
 impl Store {
     pub fn new(consul: &Consul, prefix: &str) -> Self {
-        Self { consul: consul.clone(), prefix: prefix.into(), session: Session::new(consul) }
+        Self { consul: consul.clone(), prefix: prefix.into(), session: Session::new(consul), lookout: None }
     }
 }
 

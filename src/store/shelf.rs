@@ -15,7 +15,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 #[derive(Clone)]
 pub struct Shelf {
     pub(super) store: Store,
-    name: String,
+    pub name: String,
 }
 
 impl Store {
@@ -28,6 +28,23 @@ impl Store {
     /// Every account of one kind, of every target, with an error for each that cannot be read.
     pub async fn accounts(&self, kind: &str) -> Result<Vec<Result<Account, StoreError>>, StoreError> {
         Ok(self.consul.pairs(&format!("{}/{kind}/", self.prefix)).await?.iter().map(decode).collect())
+    }
+
+    /// The keys of every target's history, newest first. Each ends with its rollout's ID.
+    pub async fn history_keys(&self) -> Result<Vec<String>, StoreError> {
+        let mut keys = self.consul.keys(&format!("{}/history/", self.prefix)).await?;
+        keys.sort_by(|a, b| b.rsplit('/').next().cmp(&a.rsplit('/').next()));
+        Ok(keys)
+    }
+
+    /// Every target's latest account that can be read.
+    pub fn watch_accounts(&self) -> BoxStream<'static, Result<Vec<Account>, StoreError>> {
+        let watch = self.consul.watch_pairs(&format!("{}/progress/", self.prefix));
+        watch.map(|reply| Ok(reply?.iter().flat_map(decode).collect())).boxed()
+    }
+
+    pub async fn account_at(&self, key: &str) -> Result<Option<Account>, StoreError> {
+        self.consul.pair(key).await?.as_ref().map(decode).transpose()
     }
 }
 

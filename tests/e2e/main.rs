@@ -1,5 +1,6 @@
 //! The `sluicegate` program against real Nomad and Consul. One binary, so that tests share a cluster.
 
+mod api;
 mod batches;
 mod canaries;
 mod checks;
@@ -8,9 +9,11 @@ mod flags;
 mod hooks;
 mod job_files;
 mod locks;
+mod notifications;
 mod outages;
 mod output;
 mod overrides;
+mod page;
 mod pipelines;
 mod policies;
 mod records;
@@ -21,6 +24,8 @@ mod secured;
 mod services;
 mod shapes;
 mod status;
+mod supervisor;
 mod support;
+mod takeover;
 mod upstream_faults;
 mod usage;

@@ -269,3 +269,23 @@ fn a_redirect_is_not_followed() {
     assert!(moved.requests().iter().any(|request| request.header("x-nomad-token") == Some("n-secret")));
     assert!(elsewhere.requests().is_empty());
 }
+
+#[test]
+fn a_supervisor_needs_only_the_documented_policies_and_picks_up_rotated_token_files() {
+    let secured = Secured::new();
+    let case = &secured.case;
+    let files = [
+        "--nomad-token-file",
+        &case.write("n", "00000000-1111-0000-0000-000000000000"),
+        "--consul-token-file",
+        &case.write("c", ""),
+    ];
+    let mut supervisor = case.supervise().args(&files).serving();
+    case.submit(&case.job(1).count(1).manual());
+    supervisor.says("every rollout that needs nomad is held");
+    case.write("n", &secured.nomad);
+    case.stays_held(supervisor.says("check CONSUL_HTTP_TOKEN"), 0, 1);
+    case.write("c", &secured.consul);
+    let printed = supervisor.says("is rolled out").printed();
+    assert!(!printed.contains(&secured.nomad) && !printed.contains(&secured.consul));
+}

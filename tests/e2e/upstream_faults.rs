@@ -93,7 +93,8 @@ fn an_index_that_goes_100_40_0_causes_no_spin_and_no_missed_change() {
         Some(request.forward(&catalog)?.with_header("x-consul-index", served.load(SeqCst)))
     })
     .unwrap();
-    let sent = |index| relay.requests().iter().filter(|r| r.parameter("index") == Some(index)).count();
+    let reads = || relay.requests().into_iter().filter(|request| request.target.starts_with("/v1/health/"));
+    let sent = |index| reads().filter(|request| request.parameter("index") == Some(index)).count();
     let start = std::time::Instant::now();
     let mut run = case.run(&case.job(1).count(1).sick()).env("CONSUL_HTTP_ADDR", &relay.address).start();
     for (expected, next) in [("100", 40), ("40", 0), ("1", 0)] {
@@ -104,11 +105,7 @@ fn an_index_that_goes_100_40_0_causes_no_spin_and_no_missed_change() {
     case.nth(1).answer(200);
     run.exits(0);
     assert_eq!(sent("0"), 0);
-    assert!(
-        relay.requests().len() < 30 + 3 * start.elapsed().as_secs() as usize,
-        "{} requests",
-        relay.requests().len()
-    );
+    assert!(reads().count() < 30 + 3 * start.elapsed().as_secs() as usize, "{} reads", reads().count());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use async_trait::async_trait;
 use futures::{future::join_all, stream::BoxStream};
 use serde_json::{Value, json};
 
@@ -34,7 +35,7 @@ impl Deployment {
         history: &History,
         deployment: &wire::Deployment,
         borrowed: Option<Borrowed>,
-    ) -> Result<Self> {
+    ) -> Result<Box<dyn Rollout>> {
         let job = history.version(deployment.job_version).ok_or_else(|| {
             Error::conflict(format!("Nomad no longer has version {} of the job", deployment.job_version))
         })?;
@@ -46,15 +47,13 @@ impl Deployment {
         let outsiders =
             of_job.into_iter().filter(|a| a.job_version == job.spec.version && !members.contains(&a.id));
         let outsiders = outsiders.map(|allocation| allocation.id).collect();
-        Ok(Self(Arc::new(Observer {
-            borrowed,
-            outsiders,
-            ..Observer::new(nomad, history, job, deployment.clone())
-        })))
+        let observer =
+            Observer { borrowed, outsiders, ..Observer::new(nomad, history, job, deployment.clone()) };
+        Ok(Box::new(Self(Arc::new(observer))))
     }
 
     /// The job as it runs, to be watched and not steered.
-    pub(super) fn standing(nomad: &Nomad, history: &History, job: &Job) -> Self {
+    pub(super) fn standing(nomad: &Nomad, history: &History, job: &Job) -> Box<dyn Rollout> {
         let state =
             |count: usize| wire::DeploymentGroup { desired_total: count, ..wire::DeploymentGroup::default() };
         let stand_in = wire::Deployment {
@@ -67,7 +66,7 @@ impl Deployment {
             create_index: job.spec.job_modify_index,
             ..wire::Deployment::default()
         };
-        Self(Arc::new(Observer::new(nomad, history, job, stand_in)))
+        Box::new(Self(Arc::new(Observer::new(nomad, history, job, stand_in))))
     }
 
     async fn send(&self, verb: &str, mut body: Value) -> Result<()> {
@@ -77,7 +76,7 @@ impl Deployment {
         reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
     }
 
-    async fn resubmit(&self, history: &History, stable: &Job) -> Result<Revert<Self>> {
+    async fn resubmit(&self, history: &History, stable: &Job) -> Result<Revert> {
         let Observer { nomad, job, borrowed, .. } = &*self.0;
         // A version that was never handed back has lost its own values. The failed one's are the best guess.
         let originals = history.originals_of(stable).or_else(|| borrowed.clone());
@@ -90,6 +89,7 @@ impl Deployment {
     }
 }
 
+#[async_trait]
 impl Rollout for Deployment {
     fn title(&self) -> Title {
         let Observer { nomad, job, deployment, .. } = &*self.0;
@@ -104,17 +104,13 @@ impl Rollout for Deployment {
         self.0.borrowed.as_ref().map(|borrowed| json!(borrowed))
     }
 
-    fn with_borrowed(mut self, borrowed: Option<&Value>) -> Self {
-        if let Some(observer) =
-            Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
-        {
-            observer.borrowed = borrowed.and_then(|value| serde_json::from_value(value.clone()).ok());
-        }
-        self
-    }
-
-    fn is_orphaned(&self) -> bool {
-        self.0.job.spec.looks_borrowed() && self.0.borrowed.is_none()
+    fn inherit(&mut self, borrowed: Option<&Value>) -> bool {
+        let Some(observer) = Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
+        else {
+            return true;
+        };
+        observer.borrowed = borrowed.and_then(|value| serde_json::from_value(value.clone()).ok());
+        observer.borrowed.is_some()
     }
 
     fn refuse_unfit(&self, policy: &Policy) -> Result<()> {
@@ -127,7 +123,7 @@ impl Rollout for Deployment {
     }
 
     fn is_held(&self) -> bool {
-        self.0.job.spec.is_manual() && !self.0.is_standing()
+        self.0.job.spec.awaits_verdicts() && !self.0.is_standing()
     }
 
     fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
@@ -187,10 +183,7 @@ impl Rollout for Deployment {
             request.with("type", Some("stderr")).with("plain", Some(true)).with("origin", Some("end"));
         let reply =
             nomad.http.send(request.with("offset", Some(lines.saturating_mul(BYTES_PER_LINE)))).await.ok()?;
-        let text = String::from_utf8_lossy(&reply.body);
-        let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
-        last.reverse();
-        (!last.is_empty()).then(|| Output { source: task.into(), lines: last })
+        Output::tail(task, &String::from_utf8_lossy(&reply.body), lines)
     }
 
     async fn hand_back(&self) -> Result<()> {
@@ -199,7 +192,7 @@ impl Rollout for Deployment {
         nomad.hand_back(job, borrowed).await
     }
 
-    async fn revert(&self, wanted: bool) -> Result<Revert<Self>> {
+    async fn revert(&self, wanted: bool) -> Result<Revert> {
         let Observer { nomad, job, deployment, .. } = &*self.0;
         let history = nomad.history(&job.spec.id).await?;
         let verdict =

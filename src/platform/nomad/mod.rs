@@ -7,6 +7,7 @@ mod client;
 mod deployment;
 mod doctor;
 mod expect;
+mod fleet;
 mod history;
 mod interpolate;
 mod jobfile;
@@ -21,8 +22,7 @@ mod submit;
 mod wire;
 
 pub use client::Nomad;
-pub use deployment::Deployment;
+use deployment::Deployment;
 pub use jobfile::{JobFile, JobInput};
 pub use preview::Preview;
-pub use stored::StoredJob;
 pub use submit::{Options, Prepared, Previous};

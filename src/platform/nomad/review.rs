@@ -14,6 +14,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Query, Tolerance, span},
+    platform::Rollout,
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
@@ -126,7 +127,7 @@ impl Prepared {
     }
 
     /// The job as it runs now, to count what is serving.
-    pub fn standing(&self) -> Option<Deployment> {
+    pub fn standing(&self) -> Option<Box<dyn Rollout>> {
         Some(Deployment::standing(&self.nomad, &self.history, self.history.current()?))
     }
 

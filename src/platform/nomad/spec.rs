@@ -226,7 +226,12 @@ impl Spec {
         self.task_groups.iter().filter(|group| group.count() > 0)
     }
 
-    /// Whether Nomad waits for someone's verdicts.
+    /// Whether Nomad waits for someone's verdicts on any group.
+    pub fn awaits_verdicts(&self) -> bool {
+        self.is_manual() || self.active_groups().any(|group| group.update.health_check == "manual")
+    }
+
+    /// Whether it does on every group.
     pub fn is_manual(&self) -> bool {
         self.active_groups().all(|group| group.update.health_check == "manual")
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use async_trait::async_trait;
+
 use super::{Deployment, Nomad, history::History, spec::Job, wire};
 use crate::{
     error::{Error, Kind, Result},
     gate::{Policy, Query},
     http::patiently,
-    platform::Title,
+    platform::{Rollout, Target, Title},
 };
 
 pub struct StoredJob {
@@ -16,29 +18,28 @@ pub struct StoredJob {
     current: Job,
 }
 
-impl StoredJob {
-    pub fn title(&self) -> Title {
+#[async_trait]
+impl Target for StoredJob {
+    fn title(&self) -> Title {
         self.nomad.title(&self.current)
     }
 
-    pub fn queries(&self) -> Vec<Query> {
+    fn queries(&self) -> Vec<Query> {
         self.current.spec.queries(&Policy::default())
     }
 
-    pub async fn prove_writable(&self) -> Result<()> {
+    async fn prove_writable(&self) -> Result<()> {
         self.nomad.plan(&self.current).await.map(drop)
     }
 
-    /// The current version's deployment, which may have ended. The one that follows a hand-back does not
-    /// count: it restarts nothing.
-    pub async fn deployment(&self) -> Result<Option<Deployment>> {
+    /// The deployment that follows a hand-back does not count: it restarts nothing.
+    async fn rollout(&self) -> Result<Option<Box<dyn Rollout>>> {
         let spec = &self.current.spec;
         match self.history.deployment_of(spec.version) {
             _ if self.history.is_hand_back(&self.current) => Ok(None),
-            Some(deployment) if deployment.is_active() && !spec.is_manual() => Err(Error::usage(format!(
-                "Nomad judges the deployment of \"{}\" by itself, so it cannot be held",
-                spec.id
-            ))
+            Some(deployment) if deployment.is_active() && !spec.awaits_verdicts() => Err(Error::usage(
+                format!("Nomad judges the deployment of \"{}\" by itself, so it cannot be held", spec.id),
+            )
             .hint(
                 "submit the job with `sluicegate run`, or set health_check = \"manual\" in its update block",
             )),
@@ -49,17 +50,7 @@ impl StoredJob {
         }
     }
 
-    /// The deployment that an override is for.
-    pub async fn under_way(&self) -> Result<Deployment> {
-        let title = self.title();
-        self.deployment().await?.ok_or_else(|| {
-            Error::usage(format!("{} has no rollout under way", title.target))
-                .hint(format!("see `{} --history`", title.command("status")))
-        })
-    }
-
-    /// Its rollout if that is under way or went wrong, else its allocations as they run.
-    pub async fn latest(&self) -> Result<Deployment> {
+    async fn latest(&self) -> Result<Box<dyn Rollout>> {
         match self.history.deployment_of(self.current.spec.version) {
             Some(deployment)
                 if deployment.status != "successful" && !self.history.is_hand_back(&self.current) =>
@@ -70,8 +61,7 @@ impl StoredJob {
         }
     }
 
-    /// The job's allocations as they run, whatever deployment started them.
-    pub fn standing(&self) -> Result<Deployment> {
+    fn standing(&self) -> Result<Box<dyn Rollout>> {
         let spec = &self.current.spec;
         if spec.stop || !matches!(spec.kind(), "service" | "system") {
             let what = if spec.stop { "stopped".into() } else { format!("a {} job", spec.kind()) };
@@ -97,17 +87,17 @@ impl Nomad {
     }
 
     /// The jobs in this namespace that have a deployment under way.
-    pub async fn jobs_rolling_out(&self) -> Result<Vec<StoredJob>> {
+    pub async fn jobs_rolling_out(&self) -> Result<Vec<Box<dyn Target>>> {
         let all: Vec<wire::Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
             .await
             .map_err(|e| self.lacks(e, "read-job"))?;
         let active = all.iter().filter(|deployment| deployment.is_active());
-        let mut jobs = Vec::new();
+        let mut jobs: Vec<Box<dyn Target>> = Vec::new();
         for (namespace, id) in
             active.map(|d| (&d.namespace, &d.job_id)).collect::<BTreeSet<(&String, &String)>>()
         {
             match self.in_namespace(namespace).job(id).await {
-                Ok(job) if !job.history.is_hand_back(&job.current) => jobs.push(job),
+                Ok(job) if !job.history.is_hand_back(&job.current) => jobs.push(Box::new(job)),
                 Err(error) if error.kind != Kind::Usage => return Err(error),
                 _ => {}
             }
@@ -117,12 +107,16 @@ impl Nomad {
 
     /// What the keys of this namespace's jobs begin with.
     pub async fn key(&self) -> Result<Vec<String>> {
-        let region = match &self.region {
-            Some(region) => region.clone(),
-            None => self.servers().await?.region().into(),
-        };
+        let region = self.region_name().await?;
         let namespace = Some(self.namespace()).filter(|namespace| *namespace != "*");
         Ok(["nomad", &region].into_iter().chain(namespace).map(String::from).collect())
+    }
+
+    pub(super) async fn region_name(&self) -> Result<String> {
+        match &self.region {
+            Some(region) => Ok(region.clone()),
+            None => Ok(self.servers().await?.region().into()),
+        }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Self {
@@ -141,7 +135,7 @@ impl Nomad {
         }
         Title {
             target: job.spec.id.clone(),
-            key: ["nomad", region, self.namespace(), &job.spec.id].map(String::from).into(),
+            key: ["nomad", region, self.namespace(), &job.spec.id].map(String::from),
             id: String::new(),
             version: job.spec.version,
             arguments,

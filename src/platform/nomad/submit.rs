@@ -13,7 +13,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{HttpError, patiently},
-    platform::{Shape, Title},
+    platform::{Rollout, Shape, Title},
 };
 
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
@@ -121,7 +121,7 @@ impl Nomad {
         current: Option<&Job>,
         source: Option<Value>,
         borrowed: Option<Borrowed>,
-    ) -> Result<Option<Deployment>> {
+    ) -> Result<Option<Box<dyn Rollout>>> {
         self.register(job, current, source).await?;
         self.await_deployment(&job.spec.id, current.map_or(0, |current| current.spec.version + 1), borrowed)
             .await
@@ -166,7 +166,7 @@ impl Nomad {
         job: &str,
         version: u64,
         borrowed: Option<Borrowed>,
-    ) -> Result<Option<Deployment>> {
+    ) -> Result<Option<Box<dyn Rollout>>> {
         let mut evaluations = self.http.watch::<Vec<Evaluation>>(self.get(&["job", job, "evaluations"]));
         while let Some(reply) = evaluations.next().await {
             let is_busy = reply.map_or(true, |evaluations| evaluations.iter().any(Evaluation::is_due));
@@ -218,13 +218,13 @@ impl Prepared {
     }
 
     /// Submits the job, as a new version even if it is unchanged.
-    pub async fn submit(&self) -> Result<Option<Deployment>> {
+    pub async fn submit(&self) -> Result<Option<Box<dyn Rollout>>> {
         let job = if self.plan.changes_nothing() { self.held.nudged() } else { self.held.clone() };
         self.nomad.deploy(&job, self.history.current(), self.source.clone(), self.borrowed()).await
     }
 
     /// For `Previous::Held`.
-    pub async fn resume(&self) -> Result<Option<Deployment>> {
+    pub async fn resume(&self) -> Result<Option<Box<dyn Rollout>>> {
         self.nomad.await_deployment(&self.own.spec.id, self.title().version, self.borrowed()).await
     }
 

@@ -117,6 +117,14 @@ impl Case {
         self.lab.nomad.get(&format!("/v1/job/{}/deployment", self.name)).unwrap()
     }
 
+    /// Waits until the deployment of the latest version has this status.
+    #[track_caller]
+    pub fn becomes(&self, status: &str) {
+        let is_so =
+            |deployment: Value| deployment["Status"] == status && deployment["JobVersion"] == self.version();
+        eventually(status, || is_so(self.deployment()));
+    }
+
     /// Calls `/v1/deployment/VERB` on the latest deployment, as an operator with `nomad` would.
     pub fn steer(&self, verb: &str, mut body: Value) {
         body["DeploymentID"] = self.deployment()["ID"].clone();

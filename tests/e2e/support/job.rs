@@ -74,6 +74,10 @@ impl Job {
         self.group(&format!("Tasks/0/Env/{name}"), value)
     }
 
+    pub fn manual(self) -> Self {
+        self.update("HealthCheck", "manual")
+    }
+
     /// Its check is critical until the test says otherwise.
     pub fn sick(self) -> Self {
         self.env("STATUS", "503")

@@ -4,6 +4,7 @@ mod case;
 mod job;
 mod process;
 mod schema;
+mod supervisor;
 
 pub use case::{Case, eventually};
 pub use job::{Job, SECOND, check, task};
@@ -14,6 +15,7 @@ pub use sluicegate_lab::{
     Lab, Witness,
     relay::{Relay, Reply, Request},
 };
+pub use supervisor::{Supervisor, TOKEN};
 
 /// One field of each object in a list.
 pub fn each(list: &Value, field: &str) -> Vec<Value> {

@@ -78,7 +78,9 @@ pub(crate) fn client() -> ClientBuilder {
 /// Returns the first value that `probe` yields, retrying through its errors.
 pub fn until<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let (start, mut last) = (Instant::now(), String::new());
-    while start.elapsed() < PATIENCE {
+    let patience = std::env::var("LAB_PATIENCE")
+        .map_or(Ok(PATIENCE), |seconds| seconds.parse().map(Duration::from_secs))?;
+    while start.elapsed() < patience {
         match probe() {
             Ok(Some(value)) => return Ok(value),
             Ok(None) => {}

@@ -15,6 +15,8 @@ pub struct Lab {
     /// The Consul server.
     pub catalog: Api,
     pub nomad: Api,
+    /// The process behind `catalog`.
+    pub server: Option<Process>,
     /// Sits between every worker's Consul agent and the server.
     pub valve: Valve,
     /// `node-a` comes first, and is the Nomad server too.
@@ -55,10 +57,12 @@ impl Lab {
             nomad: api(first.nomad_http(), security.as_ref(), true)?,
             security,
             workers: Vec::new(),
+            server: None,
             sandbox,
             ports,
         };
-        lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?;
+        lab.server =
+            Some(lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?.0);
         lab.start_worker(first, config::consul_client)?;
         Ok(lab)
     }
@@ -90,6 +94,14 @@ impl Lab {
             variables.extend(names.map(|name| (name, file.clone())));
         }
         variables
+    }
+
+    /// Starts an agent again once it has been killed: `consul-server`, `consul-node-a` or `nomad-node-a`.
+    pub fn revive(&self, name: &str) -> Result<Process> {
+        let file = self.folder().join(format!("{name}.json")).display().to_string();
+        let (program, flag) =
+            if name.starts_with("consul") { ("consul", "-config-file") } else { ("nomad", "-config") };
+        self.sandbox.spawn(name, &[program, "agent", flag, &file])
     }
 
     /// Where an agent's log tells of a crash, what it says.

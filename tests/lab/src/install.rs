@@ -57,7 +57,7 @@ impl Sources {
         self.on_path(name).map_or_else(|| self.installed(name, version), Ok)
     }
 
-    fn on_path(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn on_path(&self, name: &str) -> Option<PathBuf> {
         env::split_paths(&self.path).map(|folder| folder.join(name)).find(|file| file.is_file())
     }
 
@@ -118,4 +118,12 @@ fn from_conda_forge(client: &Path, prefix: &Path, package: &str) -> Result<()> {
         .output()?;
     ensure!(output.status.success(), "{}: {}", client.display(), String::from_utf8_lossy(&output.stderr));
     Ok(())
+}
+
+/// For a test that needs a program that cannot be had: says so past the test harness, or with
+/// `LAB_REQUIRE_ALL` set, fails.
+pub fn did_not_run(why: &anyhow::Error) {
+    assert!(env::var_os("LAB_REQUIRE_ALL").is_none(), "{why:#}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _ = io::Write::write_all(&mut io::stderr(), format!("DID NOT RUN: {test}: {why:#}\n").as_bytes());
 }

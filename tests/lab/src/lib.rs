@@ -1,6 +1,7 @@
 //! Throwaway clusters of real Nomad and Consul on loopback, with the means to break them.
 
 mod api;
+mod browser;
 mod cluster;
 mod config;
 pub mod install;
@@ -12,6 +13,7 @@ mod valve;
 mod witness;
 
 pub use api::{Api, until};
+pub use browser::Browser;
 pub use cluster::{Lab, Worker};
 pub use sandbox::Process;
 pub use security::Security;

@@ -29,8 +29,11 @@ pub(crate) struct Sandbox {
 pub struct Process(Pid);
 
 impl Process {
+    /// Returns once its ports and files are free.
     pub fn kill(&self) -> Result<()> {
-        Ok(kill_process(self.0, Signal::KILL)?)
+        kill_process(self.0, Signal::KILL)?;
+        let threads = format!("/proc/{}/task", self.0.as_raw_nonzero());
+        crate::until("the process to end", || Ok((fs::read_dir(&threads)?.count() <= 1).then_some(())))
     }
 }
 

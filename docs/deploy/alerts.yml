@@ -1,0 +1,23 @@
+# Prometheus rules, for a scrape job named sluicegate.
+groups:
+  - name: sluicegate
+    rules:
+      - alert: SluicegateDown
+        expr: absent(up{job="sluicegate"} == 1)
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "No supervisor is running, so every rollout that has opted in is held."}
+      - alert: SluicegateBlind
+        expr: max by (upstream) (sluicegate_upstream_up) == 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "No supervisor can see {{ $labels.upstream }}, so rollouts are held."}
+      - alert: SluicegateRolloutFailed
+        expr: sum(increase(sluicegate_rollouts_total{outcome=~"failed|reverted|unplaced"}[10m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A rollout failed. `sluicegate status --history` says why."}
+      - alert: SluicegateInstancesUnregistered
+        expr: sum(sluicegate_instances{state="unregistered"}) > 0
+        for: 3m
+        labels: {severity: ticket}
+        annotations: {summary: Running instances are not reaching the Consul catalog.}

@@ -1,0 +1,141 @@
+//! `sluicegate supervise`.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use clap::Args;
+use secrecy::SecretString;
+
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, FollowUps, Following},
+    settings::{GATING, SettingFlags},
+};
+use crate::{
+    error::{Error, Result},
+    hooks::Hook,
+    http::Token,
+    platform::Platform,
+    report::{Format, Log},
+    rollout::{Event, Gatekeeper, Settings, Summary},
+    supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
+};
+
+#[derive(Args)]
+#[command(mut_arg("namespace", |flag| flag
+    // Nomad sets NOMAD_NAMESPACE in every task, which would narrow a supervisor that it runs.
+    .env(None)
+    .value_name("GLOB")
+    .help_heading(None::<&str>)
+    .help("Gate only in these namespaces [default: all]")))]
+pub struct Supervise {
+    /// A TOML file whose keys are these flags' names; flags and variables beat it
+    #[arg(long, env = "SLUICEGATE_CONFIG", value_name = "FILE")]
+    config: Option<String>,
+    /// Gate only the jobs with these names [default: all]
+    #[arg(long, value_name = "GLOB")]
+    job: Vec<String>,
+    #[command(flatten)]
+    http: HttpFlags,
+    /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
+    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    before_release: Option<String>,
+    #[command(flatten)]
+    hooks: FollowUps,
+    /// Post starts, holds, overrides and ends to this webhook, as JSON
+    #[arg(long, env = "SLUICEGATE_NOTIFY", value_name = "URL", help_heading = "Hooks")]
+    notify: Vec<String>,
+    /// The same, in the form that Slack takes
+    #[arg(long, env = "SLUICEGATE_NOTIFY_SLACK", value_name = "URL", help_heading = "Hooks")]
+    notify_slack: Vec<String>,
+    /// How long a rollout must be in trouble before that is posted
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = Settings::parse_duration, help_heading = "Hooks")]
+    notify_after: Duration,
+    #[command(flatten)]
+    settings: SettingFlags<GATING>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct HttpFlags {
+    /// Where to serve the API, the metrics and the status page
+    #[arg(
+        long,
+        env = "SLUICEGATE_LISTEN",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:4650",
+        help_heading = "HTTP"
+    )]
+    listen: String,
+    /// The bearer token; prefer the variable or the file, since other users can read a command line
+    #[arg(long, env = "SLUICEGATE_API_TOKEN", value_name = "TOKEN", help_heading = "HTTP")]
+    api_token: Option<String>,
+    /// File that holds the bearer token, and overrides it
+    #[arg(long, env = "SLUICEGATE_API_TOKEN_FILE", value_name = "FILE", help_heading = "HTTP")]
+    api_token_file: Option<String>,
+    /// Make reads need the token on loopback too, as behind a proxy
+    #[arg(long, help_heading = "HTTP")]
+    api_private: bool,
+    /// Serve HTTPS with this certificate
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "HTTP")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "HTTP")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Execute for Supervise {
+    const IS_SERVICE: bool = true;
+
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn choices(&self) -> Choices {
+        let (settings, before_release) = (self.settings.0.clone(), self.before_release.clone());
+        Choices { following: Following::only(&self.hooks), settings, before_release }
+    }
+
+    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
+        let secrets = &gatekeeper.secrets;
+        let (hooks, channels) = (self.choices().hooks()?, self.channels()?);
+        let HttpFlags { listen, api_token, api_token_file, api_private, tls_cert, tls_key } = &self.http;
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let (value, file) =
+            (given(api_token).map(SecretString::from), given(api_token_file).map(PathBuf::from));
+        let token = Token::new(value.as_ref(), file.as_deref(), secrets)?;
+        let server =
+            Server::bind(listen, token, *api_private, tls_cert.as_deref().zip(tls_key.as_deref())).await?;
+
+        let log = Log::new(self.common.output == Format::Json, secrets.clone());
+        log.note(format!("supervising; the status page is at {}", server.url));
+        if server.sends_token_in_clear() {
+            log.warn("the API token crosses the network in the clear; pass --tls-cert and --tls-key");
+        }
+        let platforms: Vec<Arc<dyn Platform>> = vec![Arc::new(nomad.clone())];
+        let names = platforms.iter().map(|platform| platform.name()).collect();
+        let selection = Selection::new(names, self.common.connections.namespaces(), &self.job);
+        let (notifier, sink) = (Notifier::start(channels, self.notify_after, secrets, &log), log.clone());
+        let keeper =
+            Gatekeeper { events: Arc::new(move |event: Event| sink.tell(&event)), ..gatekeeper.clone() };
+        let supervisor = Supervisor::new(keeper, Setup { platforms, selection, hooks, notifier, log });
+        tokio::select! {
+            never = supervisor.clone().run() => match never {},
+            never = server.serve(supervisor) => match never {},
+        }
+    }
+}
+
+impl Supervise {
+    fn channels(&self) -> Result<Vec<Channel>> {
+        let plain = self.notify.iter().map(|url| (url, "--notify", false));
+        let all = plain.chain(self.notify_slack.iter().map(|url| (url, "--notify-slack", true)));
+        let channel = |(url, flag, is_slack): (&String, &str, bool)| match Hook::parse(url, flag)? {
+            Hook::Command(_) => {
+                Err(Error::usage(format!("{flag} takes a URL")).hint("start it with https://"))
+            }
+            hook => Ok(Channel { hook, is_slack }),
+        };
+        all.filter(|(url, ..)| !url.is_empty()).map(channel).collect()
+    }
+}

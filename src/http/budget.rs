@@ -1,0 +1,74 @@
+//! How many connections one client may use. Nomad allows an address 100 by default, and Consul 200.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const BLOCKING: usize = 24;
+const POLLING: usize = 4;
+pub const CALLS: usize = 12;
+const SHORTEST_POLL: Duration = Duration::from_millis(250);
+/// Each watch that must poll slows all of them by this much, which caps their rate.
+const POLL_COST: Duration = Duration::from_millis(4);
+
+pub struct Budget {
+    blocking: Arc<Semaphore>,
+    /// Apart from `calls`, so that a verdict never queues behind a watch.
+    pub polling: Semaphore,
+    pub calls: Semaphore,
+    watches: AtomicU32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Call,
+    Poll,
+    /// The watch has a connection of its own.
+    Blocking,
+}
+
+/// A watch's place in the budget.
+pub struct Seat {
+    budget: Arc<Budget>,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            blocking: Arc::new(Semaphore::new(BLOCKING)),
+            polling: Semaphore::new(POLLING),
+            calls: Semaphore::new(CALLS),
+            watches: AtomicU32::new(0),
+        }
+    }
+}
+
+impl Seat {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        budget.watches.fetch_add(1, Ordering::Relaxed);
+        Self { budget: budget.clone(), permit: budget.blocking.clone().try_acquire_owned().ok() }
+    }
+
+    /// A watch that has once been allowed to block keeps that right.
+    pub fn may_block(&mut self) -> bool {
+        self.permit = self.permit.take().or_else(|| self.budget.blocking.clone().try_acquire_owned().ok());
+        self.permit.is_some()
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        SHORTEST_POLL.max(POLL_COST * self.budget.watches.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.budget.watches.fetch_sub(1, Ordering::Relaxed);
+    }
+}

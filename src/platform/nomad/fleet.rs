@@ -1,0 +1,74 @@
+//! Every job of a region that has a deployment under way.
+
+use std::future::ready;
+
+use async_trait::async_trait;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::sleep;
+
+use super::{Nomad, wire::Deployment};
+use crate::{
+    error::{Error, Result},
+    gate::{Blind, Sight},
+    http::Backoff,
+    platform::{Candidate, Key, Platform, Target},
+};
+
+/// Only spares the server some work: what comes back is filtered again.
+const ACTIVE: &str = r#"Status != "successful" and Status != "failed" and Status != "cancelled""#;
+
+#[async_trait]
+impl Platform for Nomad {
+    fn name(&self) -> &'static str {
+        "nomad"
+    }
+
+    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+        // Each failure to learn the region is an item. The watch that follows never ends.
+        let attempts =
+            stream::unfold((self.in_namespace("*"), Backoff::default()), |(nomad, mut backoff)| async {
+                let attempt = match nomad.region_name().await {
+                    Ok(region) => nomad.watch_deployments(region),
+                    Err(error) => {
+                        let pause = stream::once(sleep(backoff.next_delay())).filter_map(|()| ready(None));
+                        stream::once(ready(Err(Blind(error.message)))).chain(pause).boxed()
+                    }
+                };
+                Some((attempt, (nomad, backoff)))
+            });
+        attempts.flatten().boxed()
+    }
+
+    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
+        let [_, region, namespace, id] = key;
+        let job = self.in_namespace(namespace).job(id).await?;
+        if job.title().key != *key {
+            return Err(Error::conflict(format!(
+                "\"{id}\" is in region \"{region}\", which is not this one"
+            )));
+        }
+        Ok(Box::new(job))
+    }
+}
+
+impl Nomad {
+    fn watch_deployments(&self, region: String) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+        let candidate = move |deployment: Deployment| Candidate {
+            key: ["nomad".into(), region.clone(), deployment.namespace, deployment.job_id],
+            rollout: deployment.id.clone(),
+            token: deployment.id,
+        };
+        let watch =
+            self.http.watch::<Vec<Deployment>>(self.get(&["deployments"]).with("filter", Some(ACTIVE)));
+        let candidates = watch.map(move |reply| {
+            let mut deployments = reply?;
+            // A job's newest comes last, and so wins.
+            deployments.sort_by_key(|deployment| deployment.create_index);
+            Ok(deployments.into_iter().filter(Deployment::is_active).map(&candidate).collect())
+        });
+        candidates.boxed()
+    }
+}

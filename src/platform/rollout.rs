@@ -1,0 +1,88 @@
+//! What the loop needs of one rollout, on any platform.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use serde_json::Value;
+
+use super::Title;
+use crate::{
+    error::Result,
+    gate::{Action, InstanceId, Policy, Quantity, Sight, Snapshot},
+};
+
+#[async_trait]
+pub trait Rollout: Send + Sync {
+    fn title(&self) -> Title;
+
+    /// The settings that the job itself carries, by their names in `Settings`.
+    fn job_settings(&self) -> BTreeMap<String, String>;
+
+    /// What we changed in order to hold the rollout, for whoever has to change it back.
+    fn borrowed(&self) -> Option<Value> {
+        None
+    }
+
+    /// Takes over what an earlier gatekeeper borrowed. False if something was, and this does not say what.
+    fn inherit(&mut self, _borrowed: Option<&Value>) -> bool {
+        true
+    }
+
+    /// Refuses a policy that cannot be carried out, or under which no instance could ever pass.
+    fn refuse_unfit(&self, policy: &Policy) -> Result<()>;
+
+    /// Whether the platform waits for our verdicts.
+    fn is_held(&self) -> bool;
+
+    /// Yields the current state at once, and again after every change or error, without end.
+    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>>;
+
+    /// The state as of now, from the platform's leader.
+    async fn read(&self) -> Sight<Snapshot>;
+
+    /// Doing an action twice must be harmless, since a reply can be lost.
+    async fn apply(&self, action: &Action) -> Result<()>;
+
+    /// The end of a failed instance's error output, if it can be had.
+    async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output>;
+
+    /// Follows a success, and undoes `borrowed`.
+    async fn hand_back(&self) -> Result<()>;
+
+    /// After a failure: follows a revert that the platform began, or begins one if it is `wanted`.
+    async fn revert(&self, wanted: bool) -> Result<Revert>;
+}
+
+/// How the user wants a rollout shaped, where that differs from its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub max_parallel: Option<Quantity>,
+    pub canary: Option<usize>,
+    pub keep_gate: bool,
+}
+
+pub struct Output {
+    /// The task or container that wrote it.
+    pub source: String,
+    pub lines: Vec<String>,
+}
+
+impl Output {
+    /// The last lines of `text`, unless there are none.
+    pub fn tail(source: &str, text: &str, lines: usize) -> Option<Self> {
+        let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
+        last.reverse();
+        (!last.is_empty()).then(|| Self { source: source.into(), lines: last })
+    }
+}
+
+pub enum Revert {
+    NotWanted,
+    Impossible(String),
+    /// `rollout` is `None` when going back took no rollout.
+    Begun {
+        to_version: u64,
+        rollout: Option<Box<dyn Rollout>>,
+    },
+}

@@ -1,0 +1,31 @@
+//! What a target and its rollout are called.
+
+/// Tells a target from every other that shares a Consul: its platform, region or kind, namespace and name.
+pub type Key = [String; 4];
+
+#[derive(Clone, Debug, Default)]
+pub struct Title {
+    /// As the user names it on the command line.
+    pub target: String,
+    pub key: Key,
+    /// The rollout's. Empty for a target as it runs.
+    pub id: String,
+    pub version: u64,
+    /// The arguments that select this target in a later command.
+    pub arguments: Vec<String>,
+}
+
+impl Title {
+    pub fn name(&self) -> String {
+        format!("{} version {}", self.target, self.version)
+    }
+
+    /// A command for a person to copy.
+    pub fn command(&self, verb: &str) -> String {
+        command(verb, &self.arguments)
+    }
+}
+
+pub fn command(verb: &str, arguments: &[String]) -> String {
+    format!("sluicegate {verb} {}", shell_words::join(arguments))
+}

@@ -1,0 +1,100 @@
+//! A supervisor's log: the events of many rollouts on stderr, a line each.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    Chapter, json, printer,
+    text::{self, Line},
+};
+use crate::{
+    clean::plain,
+    platform::Title,
+    rollout::{Event, Summary},
+    secrets::Secrets,
+};
+
+#[derive(Clone)]
+pub struct Log {
+    is_json: bool,
+    secrets: Secrets,
+}
+
+/// The part of the log that is about one target.
+pub struct Journal {
+    log: Log,
+    title: Title,
+    pub chapters: Vec<Chapter>,
+}
+
+impl Log {
+    pub fn new(is_json: bool, secrets: Secrets) -> Self {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+        Self { is_json, secrets }
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        self.event(None, &Event::Note(note.into()));
+    }
+
+    pub fn warn(&self, warning: impl Into<String>) {
+        self.event(None, &Event::Warning(warning.into()));
+    }
+
+    pub fn tell(&self, event: &Event) {
+        self.event(None, event);
+    }
+
+    pub fn journal(&self, title: Title) -> Journal {
+        Journal { log: self.clone(), title, chapters: Vec::new() }
+    }
+
+    fn event(&self, about: Option<&Title>, event: &Event) {
+        self.write(about, || json::event(event, &self.secrets), || text::event(event, &self.secrets));
+    }
+
+    fn write(
+        &self,
+        about: Option<&Title>,
+        value: impl FnOnce() -> Option<Value>,
+        lines: impl FnOnce() -> Vec<Line>,
+    ) {
+        if self.is_json {
+            let about = about.map(|title| json!({"target": title.target, "key": title.key}));
+            let line = value().map(|value| json::stamped(json::with(value, about.into())));
+            line.inspect(|line| printer::log(&line.to_string()));
+            return;
+        }
+        let about =
+            about.map(|title| format!("[{}]  ", plain(&title.arguments.join(" ")))).unwrap_or_default();
+        for Line::Result(line) | Line::Log(line) in lines() {
+            printer::log(&format!("{:.3}  {about}{}", Timestamp::now(), line.trim_start()));
+        }
+    }
+}
+
+impl Journal {
+    pub fn event(&mut self, event: Event) {
+        let (log, about) = (&self.log, Some(&self.title));
+        if let Event::Started { title, is_revert } = &event {
+            self.chapters.push(Chapter::new(title.clone(), *is_revert));
+        }
+        match (event, self.chapters.last_mut()) {
+            (Event::Progress(view), Some(chapter)) => {
+                for change in chapter.advance(view, Duration::ZERO) {
+                    let line = || vec![Line::Log(text::change(chapter, &change, &log.secrets))];
+                    log.write(about, || Some(json::change(&change, &log.secrets)), line);
+                }
+            }
+            (event, _) => log.event(about, &event),
+        }
+    }
+
+    pub fn finish(&self, summary: &Summary) {
+        let finished = || Some(json::finished(summary, &self.chapters, &self.log.secrets));
+        self.log.write(Some(&self.title), finished, || text::summary(summary, &self.log.secrets));
+    }
+}

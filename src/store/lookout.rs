@@ -1,0 +1,76 @@
+//! One watch on every target's lock and overrides, for a process that gates many.
+
+use std::{collections::BTreeMap, future::ready, sync::Arc};
+
+use futures::{StreamExt, stream::BoxStream};
+use percent_encoding::percent_decode_str;
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
+
+use super::{Store, StoreError};
+use crate::{consul::Pair, platform::Key};
+
+/// By the name of each target's shelf.
+pub type Marks = Arc<BTreeMap<String, Mark>>;
+/// `None` until the first read is back.
+pub type Lookout = watch::Receiver<Option<Result<Marks, StoreError>>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    /// The session that holds the lock.
+    pub session: Option<String>,
+    /// Of each key, so that any change shows.
+    indexes: Vec<u64>,
+}
+
+impl Store {
+    /// From here on, leases share one watch. It lasts as long as the runtime.
+    pub fn post_lookout(&mut self) -> Lookout {
+        let (sender, lookout) = watch::channel(None);
+        let folder = format!("{}/control/", self.prefix);
+        let mut watch = self.consul.watch_pairs(&folder);
+        tokio::spawn(async move {
+            while let Some(reply) = watch.next().await {
+                sender.send_replace(Some(reply.map(|pairs| marks(&folder, pairs)).map_err(StoreError::from)));
+            }
+        });
+        self.lookout.insert(lookout).clone()
+    }
+}
+
+/// The key that a shelf's name stands for.
+pub fn key_of(name: &str) -> Option<Key> {
+    let parts = name.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+    parts.collect::<Vec<String>>().try_into().ok()
+}
+
+/// Yields at once, and whenever this shelf's keys have changed or cannot be seen.
+pub(super) fn changes(lookout: &Lookout, name: String) -> BoxStream<'static, Result<(), StoreError>> {
+    let mut last: Option<Option<Mark>> = None;
+    let changes = WatchStream::new(lookout.clone()).filter_map(move |sight| {
+        ready(match sight {
+            Some(Ok(marks)) => {
+                let mark = marks.get(&name).cloned();
+                (last.replace(mark.clone()) != Some(mark)).then_some(Ok(()))
+            }
+            Some(Err(error)) => {
+                last = None;
+                Some(Err(error))
+            }
+            None => None,
+        })
+    });
+    changes.boxed()
+}
+
+fn marks(folder: &str, pairs: Vec<Pair>) -> Marks {
+    let mut marks: BTreeMap<String, Mark> = BTreeMap::new();
+    for pair in pairs {
+        if let Some((name, leaf)) = pair.key.strip_prefix(folder).and_then(|rest| rest.rsplit_once('/')) {
+            let mark = marks.entry(name.into()).or_default();
+            mark.indexes.push(pair.modify_index);
+            mark.session = pair.session.filter(|_| leaf == "lock").or(mark.session.take());
+        }
+    }
+    Arc::new(marks)
+}

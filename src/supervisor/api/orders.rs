@@ -1,0 +1,97 @@
+//! The routes that steer a rollout. They do what the commands of the same names do.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{Path, State, rejection::BytesRejection},
+    http::StatusCode,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Refusal, Supervisor};
+use crate::{
+    clean::prose,
+    error::Error,
+    platform::Key,
+    rollout::{Order, Steered, under_way},
+    store::Verb,
+};
+
+/// A misspelt `instances` must not approve the whole batch.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Body {
+    reason: Option<String>,
+    instances: Vec<String>,
+    revert: bool,
+    actor: Option<String>,
+}
+
+pub async fn steer(
+    verb: Verb,
+    State(supervisor): State<Arc<Supervisor>>,
+    Path(id): Path<String>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Value>, Refusal> {
+    let body = body.map_err(|rejection| {
+        Refusal::new(rejection.status(), rejection.body_text(), "send at most 64 KiB")
+    })?;
+    let order = order(verb, &body).map_err(|why| {
+        Refusal::new(StatusCode::BAD_REQUEST, why, "nothing was changed; see /openapi.json")
+    })?;
+    let active = supervisor.roster().key_of_rollout(&id);
+    let (key, id) = match active {
+        Some(key) => (key, id),
+        None => {
+            let account = supervisor.board.find(&id).await.map_err(|error| supervisor.refusal(error))?;
+            account.map(|account| (account.key, account.rollout)).ok_or_else(Refusal::no_rollout)?
+        }
+    };
+    // In a task, so that a client that hangs up cannot leave it recorded and not done.
+    let ours = supervisor.clone();
+    let steered = tokio::spawn(async move { ours.carry_out(key, id, order).await }).await;
+    let Steered { summary, unrecorded } = steered
+        .unwrap_or_else(|_| Err(Error::unavailable("the override was cut short")))
+        .map_err(|error| supervisor.refusal(error))?;
+    let message = prose(&summary.message, &supervisor.keeper.secrets);
+    Ok(Json(json!({"message": message, "recorded": unrecorded.is_none()})))
+}
+
+impl Supervisor {
+    async fn carry_out(&self, key: Key, id: String, order: Order) -> Result<Steered, Error> {
+        let rollout = under_way(&*self.target(&key).await?).await?;
+        if rollout.title().id != id {
+            return Err(Error::conflict("a later rollout has replaced this one")
+                .hint("nothing was changed; GET /v1/rollouts has its ID"));
+        }
+        let mut steered = self.keeper.steer(&*rollout, &order).await?;
+        if let Some(error) = steered.unrecorded.take_if(|_| order.verb == Verb::Promote) {
+            return Err(Error::unavailable(format!("nothing is promoted without a record: {error}"))
+                .hint("try again once Consul is back"));
+        }
+        self.roster().look_at(key, order.revert.then_some(id));
+        self.wake.notify_one();
+        Ok(steered)
+    }
+}
+
+fn order(verb: Verb, body: &[u8]) -> Result<Order, String> {
+    let Body { reason, instances, revert, actor } = match body.trim_ascii() {
+        [] => Body::default(),
+        body => serde_json::from_slice(body).map_err(|error| format!("the body cannot be read: {error}"))?,
+    };
+    let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+    let (reason, is_verdict) = (given(reason), matches!(verb, Verb::Approve | Verb::Reject));
+    match () {
+        () if is_verdict && reason.is_none() => Err("approve and reject need a reason".into()),
+        () if !is_verdict && !instances.is_empty() => Err("only approve and reject take instances".into()),
+        () if revert && verb != Verb::Abort => Err("only abort takes revert".into()),
+        () => {
+            let by = given(actor).map_or_else(|| "the API".into(), |actor| format!("{actor} (API)"));
+            Ok(Order { verb, instances, revert, by, reason })
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The routes that change nothing.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures::StreamExt;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::{Refusal, Supervisor};
+use crate::{clean::prose, store::Account};
+
+/// Each stream is a watch on Consul.
+static STREAMS: Semaphore = Semaphore::const_new(16);
+
+type Ours = State<Arc<Supervisor>>;
+
+/// Says which server is out of sight, and not why: this route needs no token.
+pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
+    let roster = supervisor.roster();
+    match roster.sights.iter().find(|(_, trouble)| trouble.is_some()) {
+        Some((server, _)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("cannot see {server}; the log says why\n"))
+        }
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
+    let text = supervisor.metrics.render(&supervisor.roster().sights);
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}
+
+pub async fn rollouts(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
+    Ok(list(&supervisor, &supervisor.board.latest().await.map_err(|error| supervisor.refusal(error))?))
+}
+
+pub async fn history(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
+    Ok(list(&supervisor, &supervisor.board.history().await.map_err(|error| supervisor.refusal(error))?))
+}
+
+pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
+    let account = supervisor.board.find(&id).await.map_err(|error| supervisor.refusal(error))?;
+    Ok(Json(supervisor.board.document(&account.ok_or_else(Refusal::no_rollout)?)))
+}
+
+pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusal> {
+    let permit = STREAMS.try_acquire().map_err(|_| {
+        Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many event streams are open",
+            "close one, or poll /v1/rollouts",
+        )
+    })?;
+    let events = supervisor.board.changes().map(move |change| {
+        let _kept = &permit;
+        let (kind, data) = match change {
+            Ok(account) => ("rollout", supervisor.board.document(&account)),
+            Err(error) => ("blind", json!({"error": prose(&error.to_string(), &supervisor.keeper.secrets)})),
+        };
+        Ok::<Event, Infallible>(Event::default().event(kind).data(data.to_string()))
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+fn list(supervisor: &Supervisor, accounts: &[Account]) -> Json<Value> {
+    let rollouts: Vec<Value> = accounts.iter().map(|account| supervisor.board.document(account)).collect();
+    Json(json!({"time": Timestamp::now(), "rollouts": rollouts}))
+}

@@ -1,0 +1,137 @@
+//! Every gatekeeper's accounts, as the API shows them. They come from Consul KV, so any replica can answer.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    future::try_join_all,
+    stream::{self, BoxStream},
+};
+use serde_json::{Value, json};
+use tokio::{sync::Mutex, time::Instant};
+
+use super::Selection;
+use crate::{
+    clean::plain,
+    platform::{Key, command},
+    report::json,
+    store::{Account, Lookout, Store, StoreError, key_of},
+};
+
+/// Readers within this time share a read.
+const FRESH: Duration = Duration::from_millis(250);
+const HISTORY: usize = 50;
+/// The length of an ID as it is printed.
+const SHORTEST_PREFIX: usize = 8;
+
+pub struct Board {
+    store: Store,
+    lookout: Lookout,
+    selection: Selection,
+    latest: Mutex<Option<(Instant, Arc<[Account]>)>>,
+}
+
+impl Board {
+    pub fn new(store: &Store, lookout: &Lookout, selection: Selection) -> Self {
+        Self { store: store.clone(), lookout: lookout.clone(), selection, latest: Mutex::default() }
+    }
+
+    /// Each target's latest rollout: those under way first, then the newest.
+    pub async fn latest(&self) -> Result<Arc<[Account]>, StoreError> {
+        let mut cache = self.latest.lock().await;
+        if let Some((_, accounts)) = cache.as_ref().filter(|(read_at, _)| read_at.elapsed() < FRESH) {
+            return Ok(accounts.clone());
+        }
+        let stored = self.store.accounts("progress").await?.into_iter().flatten();
+        let mut accounts: Vec<Account> = stored.filter(|account| self.selection.has(&account.key)).collect();
+        accounts.sort_by_key(|account| (account.outcome.is_some(), std::cmp::Reverse(account.started_at)));
+        Ok(cache.insert((Instant::now(), accounts.into())).1.clone())
+    }
+
+    pub async fn history(&self) -> Result<Vec<Account>, StoreError> {
+        let keys = self.history_keys().await?;
+        let accounts =
+            try_join_all(keys.iter().take(HISTORY).map(|key| self.store.account_at(key)).map(skip_unknown))
+                .await?;
+        Ok(accounts.into_iter().flatten().collect())
+    }
+
+    /// By its ID, or the first 8 characters or more of it.
+    pub async fn find(&self, id: &str) -> Result<Option<Account>, StoreError> {
+        let fits = |whole: &str| whole == id || id.len() >= SHORTEST_PREFIX && whole.starts_with(id);
+        if let Some(account) = self.latest().await?.iter().find(|account| fits(&account.rollout)) {
+            return Ok(Some(account.clone()));
+        }
+        let has_id = |key: &&String| {
+            key.rsplit('/').next().and_then(|leaf| leaf.split_once('-')).is_some_and(|(_, whole)| fits(whole))
+        };
+        match self.history_keys().await?.iter().find(has_id) {
+            Some(key) => skip_unknown(self.store.account_at(key)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The accounts of the rollouts under way, and then each account again whenever it changes.
+    pub fn changes(&self) -> BoxStream<'static, Result<Account, StoreError>> {
+        let (selection, mut known): (Selection, Option<BTreeMap<Key, Account>>) =
+            (self.selection.clone(), None);
+        let changes = self.store.watch_accounts().flat_map(move |sight| {
+            let news = sight.map(|accounts| {
+                let selected = accounts.into_iter().filter(|account| selection.has(&account.key));
+                let now: BTreeMap<Key, Account> =
+                    selected.map(|account| (account.key.clone(), account)).collect();
+                let is_news = |account: &&Account| {
+                    known
+                        .as_ref()
+                        .map_or(account.outcome.is_none(), |known| known.get(&account.key) != Some(account))
+                };
+                let news: Vec<Result<Account, StoreError>> =
+                    now.values().filter(is_news).cloned().map(Ok).collect();
+                known = Some(now);
+                news
+            });
+            stream::iter(news.unwrap_or_else(|error| vec![Err(error)]))
+        });
+        changes.boxed()
+    }
+
+    pub fn document(&self, account: &Account) -> Value {
+        let name = self.store.shelf(&account.key).name;
+        let is_free = matches!(&*self.lookout.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
+        let is_orphan = is_free && account.outcome.is_none();
+        let more = json!({
+            "id": account.rollout,
+            "instance_count": account.instances.len(),
+            "gatekeeper": account.gatekeeper.as_ref().filter(|_| !is_free),
+            "reason": if is_orphan { Some("nobody is gating it".into()) } else { account.why() },
+            "commands": commands(account),
+        });
+        json::with(json::account(account), more)
+    }
+
+    async fn history_keys(&self) -> Result<Vec<String>, StoreError> {
+        let (mut keys, folder) =
+            (self.store.history_keys().await?, format!("{}/history/", self.store.prefix));
+        let target = |key: &str| key_of(key.strip_prefix(&folder)?.rsplit_once('/')?.0);
+        keys.retain(|key| target(key).is_some_and(|target| self.selection.has(&target)));
+        Ok(keys)
+    }
+}
+
+/// The overrides that make sense now, for a person to copy.
+fn commands(account: &Account) -> Vec<String> {
+    let run = |verb: &str, flags: &str| plain(&(command(verb, &account.arguments) + flags));
+    let promotes = account.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
+    let next = if promotes { run("promote", "") } else { run("approve", " --reason TEXT") };
+    let all = vec![next, run(if account.paused { "resume" } else { "pause" }, ""), run("abort", " --revert")];
+    if account.outcome.is_none() { all } else { Vec::new() }
+}
+
+async fn skip_unknown(
+    read: impl Future<Output = Result<Option<Account>, StoreError>>,
+) -> Result<Option<Account>, StoreError> {
+    match read.await {
+        Err(StoreError::Format(_)) => Ok(None),
+        result => result,
+    }
+}

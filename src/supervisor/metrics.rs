@@ -1,0 +1,197 @@
+//! Prometheus metrics. Names and labels are only ever added, and no label is per job or instance.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Metric, Registry},
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    gate::{InstanceId, State, View},
+    http::failures,
+    rollout::{Event, Summary},
+};
+
+const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
+const LAGS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+
+type By<M> = Family<[(&'static str, String); 1], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    series: Arc<Series>,
+}
+
+struct Series {
+    rollouts: By<Counter>,
+    gating: Gauge,
+    instances: By<Gauge>,
+    time_to_register: Histogram,
+    time_to_pass: Histogram,
+    release_lag: Histogram,
+    overrides: By<Counter>,
+    upstream_errors: By<Counter>,
+    upstream_up: By<Gauge>,
+}
+
+/// One gatekeeper's share. It is taken back when this is dropped.
+pub struct Meter {
+    series: Arc<Series>,
+    is_gating: bool,
+    /// As each instance is counted, and the furthest that it has been seen to come.
+    instances: BTreeMap<InstanceId, (State, Stage)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Started,
+    Registered,
+    Passed,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("sluicegate");
+        let to = &mut registry;
+        let series = Series {
+            rollouts: add(
+                to,
+                "rollouts",
+                "Rollouts that this supervisor saw to an end, by outcome",
+                By::default(),
+            ),
+            gating: add(to, "rollouts_gating", "Rollouts that it is gating", Gauge::default()),
+            instances: add(to, "instances", "Their instances, by state", By::default()),
+            time_to_register: add(
+                to,
+                "time_to_register_seconds",
+                "From running until whole in the catalog",
+                Histogram::new(WAITS),
+            ),
+            time_to_pass: add(
+                to,
+                "time_to_pass_seconds",
+                "From running until first good",
+                Histogram::new(WAITS),
+            ),
+            release_lag: add(
+                to,
+                "release_lag_seconds",
+                "From when a batch was due until its verdict was accepted",
+                Histogram::new(LAGS),
+            ),
+            overrides: add(to, "overrides", "Overrides of its rollouts, by verb", By::default()),
+            upstream_errors: add(to, "upstream_errors", "Requests that failed, by server", By::default()),
+            upstream_up: add(to, "upstream_up", "Whether each server can be seen", By::default()),
+        };
+        // A counter that first appears as 1 shows no increase.
+        let zero = |family: &By<Counter>, label: &'static str, values: &str| {
+            values.split(' ').for_each(|value| drop(family.get_or_create(&[(label, value.into())])));
+        };
+        zero(&series.rollouts, "outcome", "succeeded failed reverted unplaced superseded");
+        zero(&series.overrides, "verb", "approve reject pause resume promote abort");
+        Self { registry, series: Arc::new(series) }
+    }
+
+    pub fn meter(&self) -> Meter {
+        Meter { series: self.series.clone(), is_gating: false, instances: BTreeMap::new() }
+    }
+
+    /// `sights` has each server's trouble, if it has any.
+    pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>) -> String {
+        let failures = failures();
+        for (server, trouble) in sights {
+            let label = [("upstream", (*server).to_owned())];
+            let failed = failures
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(server))
+                .map_or(0, |(_, count)| *count);
+            self.series.upstream_errors.get_or_create(&label).inner().store(failed, Ordering::Relaxed);
+            self.series.upstream_up.get_or_create(&label).set(trouble.is_none().into());
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+}
+
+impl Meter {
+    pub fn hear(&mut self, event: &Event) {
+        match event {
+            Event::Started { .. } => {
+                self.clear();
+                self.is_gating = true;
+                self.series.gating.inc();
+            }
+            Event::Progress(view) => self.count(view),
+            Event::Released(_, lag) => self.series.release_lag.observe(lag.as_secs_f64()),
+            Event::Override(done) => {
+                self.series.overrides.get_or_create(&label("verb", done.verb)).inc();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(&mut self, summary: &Summary) {
+        self.series.rollouts.get_or_create(&label("outcome", summary.outcome)).inc();
+        self.clear();
+    }
+
+    fn count(&mut self, view: &View) {
+        for instance in &view.instances {
+            let stage = match instance.state {
+                State::Soaking | State::Ready => Stage::Passed,
+                State::Failing => Stage::Registered,
+                _ => Stage::Started,
+            };
+            let known = self.instances.get(&instance.id).copied();
+            let reached = known.map_or(Stage::Started, |(_, reached)| reached);
+            let running = instance.running_for.filter(|_| !instance.is_approved);
+            for (step, histogram) in [
+                (Stage::Registered, &self.series.time_to_register),
+                (Stage::Passed, &self.series.time_to_pass),
+            ] {
+                running
+                    .filter(|_| reached < step && step <= stage)
+                    .inspect(|time| histogram.observe(time.as_secs_f64()));
+            }
+            if known.is_none_or(|(state, _)| state != instance.state) {
+                known.inspect(|(state, _)| self.adjust(*state, -1));
+                self.adjust(instance.state, 1);
+                self.instances.insert(instance.id.clone(), (instance.state, reached.max(stage)));
+            }
+        }
+    }
+
+    fn adjust(&self, state: State, change: i64) {
+        self.series.instances.get_or_create(&label("state", state)).inc_by(change);
+    }
+
+    fn clear(&mut self) {
+        std::mem::take(&mut self.instances).into_values().for_each(|(state, _)| self.adjust(state, -1));
+        self.series.gating.dec_by(std::mem::take(&mut self.is_gating).into());
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// A value as JSON spells it.
+fn label(name: &'static str, value: impl Serialize) -> [(&'static str, String); 1] {
+    [(name, json!(value).as_str().unwrap_or_default().into())]
+}

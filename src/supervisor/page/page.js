@@ -1,0 +1,191 @@
+// Shows what the API tells. Text only ever becomes text nodes, and nothing here changes a rollout.
+
+const STATES = ["starting", "unregistered", "failing", "soaking", "ready", "approved"];
+const POLL_MS = 1000;
+const POLLS_PER_HISTORY = 10;
+// An instance's last state gets at least this share of the bar, once it is final.
+const TAIL = 0.04;
+
+const byId = (id) => document.getElementById(id);
+// Kept in memory only, so a reload asks again.
+let token = "";
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.filter((child) => child !== null && child !== false));
+  return node;
+}
+
+function span(milliseconds) {
+  const seconds = Math.max(0, milliseconds) / 1000;
+  if (seconds < 10) return `${seconds.toFixed(1)}s`;
+  if (seconds < 120) return `${Math.floor(seconds)}s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
+  return `${Math.floor(seconds / 3600)}h`;
+}
+
+const clock = (time) => new Date(time).toLocaleString();
+const badge = (name) => element("span", `badge ${name}`, name.replaceAll("_", " "));
+
+// Every bar of a rollout has the same scale, so that one slow registration stands out.
+function timeline(instance, start, end) {
+  const bar = element("div", "bar");
+  const scale = (100 * (1 - TAIL)) / Math.max(1, end - start);
+  const words = instance.timeline.map((phase, index) => {
+    const next = instance.timeline[index + 1];
+    const since = Date.parse(phase.since);
+    const length = (next ? Date.parse(next.since) : end) - since;
+    const width = length * scale + (next ? 0 : 100 * TAIL);
+    const isFinal = !next && ["approved", "failed", "waived", "gone"].includes(phase.state);
+    const label = isFinal ? phase.state : `${phase.state} ${span(length)}`;
+    const part = element("span", `part ${phase.state}`, width > 14 && label);
+    part.style.left = `${(since - start) * scale}%`;
+    part.style.width = `${width}%`;
+    part.title = label;
+    bar.append(part);
+    return label;
+  });
+  bar.setAttribute("role", "img");
+  bar.setAttribute("aria-label", words.join(", "));
+  return bar;
+}
+
+function detail(instance, hasEnded) {
+  const soaked = `passing for ${span(instance.soaked_seconds * 1000)}`;
+  const progress = instance.state === "soaking" ? `${soaked} of ${span(instance.soak_seconds * 1000)}` : soaked;
+  const past = instance.error ? `last error: ${instance.error}` : "";
+  const text = instance.reason ?? (hasEnded ? past : progress);
+  return [instance.canary && "canary", instance.by_hand && "by hand", text].filter(Boolean).join("; ");
+}
+
+function instances(rollout, now) {
+  const start = Date.parse(rollout.started_at);
+  const end = rollout.ended_at ? Date.parse(rollout.ended_at) : now;
+  const row = (instance) => [
+    `${rollout.groups.length > 1 ? `${instance.group} ` : ""}${instance.number}`,
+    element("code", "", instance.id.slice(0, 8)),
+    instance.node,
+    badge(instance.state),
+    timeline(instance, start, end),
+    detail(instance, Boolean(rollout.outcome)),
+  ];
+  const head = ["No.", "ID", "Node", "State", `Timeline (${span(end - start)})`, "Detail"];
+  const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+  const body = rollout.instances.map((instance) => line("td", row(instance)));
+  return element("table", "", element("thead", "", line("th", head)), element("tbody", "", ...body));
+}
+
+function facts(rollout, now) {
+  const groups = rollout.groups.map((group) => {
+    const left = group.expires && span(Date.parse(group.expires) - now);
+    const expires = group.expires ? ` · the hold expires in ${left}, at ${clock(group.expires)}` : "";
+    const figures = `batch ${group.batch} of ${group.batches} · serving ${group.serving} of ${group.desired}`;
+    return element("p", "quiet", `${group.group}: ${figures}${expires}`);
+  });
+  const hints = new Set(rollout.instances.map((instance) => instance.hint).filter(Boolean));
+  const override = (done) => {
+    const ids = done.instances.map((id) => ` ${id.slice(0, 8)}`).join("");
+    const why = done.reason ? `: ${done.reason}` : "";
+    return `${clock(done.at)}: ${done.verb.replace("_", " ")}${ids} by ${done.by ?? "someone else"}${why}`;
+  };
+  const isLive = !rollout.outcome;
+  return [
+    rollout.reason && element("p", isLive ? "held" : "", isLive && element("b", "", "Held: "), rollout.reason),
+    ...(isLive ? groups : []),
+    instances(rollout, now),
+    ...[...hints].filter(() => isLive).map((hint) => element("p", "", element("b", "", "Hint: "), hint)),
+    ...rollout.overrides.map((done) => element("p", "quiet", override(done))),
+    rollout.gatekeeper && element("p", "quiet", `Gated by ${rollout.gatekeeper}`),
+  ].filter(Boolean);
+}
+
+function command(text) {
+  const code = element("code", "", text);
+  const button = element("button", "", "Copy");
+  button.type = "button";
+  button.setAttribute("aria-label", `Copy ${text}`);
+  button.addEventListener("click", async () => {
+    // Without HTTPS there is no clipboard, and the selection is ready for Ctrl-C.
+    getSelection().selectAllChildren(code);
+    const copied = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
+    button.textContent = copied ? "Copied" : "Selected";
+  });
+  button.addEventListener("blur", () => button.replaceChildren("Copy"));
+  return element("li", "", button, code);
+}
+
+function heading(rollout) {
+  const [platform, , namespace] = rollout.key;
+  const reverts = rollout.reverts === null ? "" : ` · reverts version ${rollout.reverts}`;
+  const about = `version ${rollout.version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}`;
+  return [element("b", "", rollout.target), " ", element("span", "quiet", about)];
+}
+
+function liveCard(rollout, now, known) {
+  const card = known ?? element("article", "", element("h3", "", ...heading(rollout)), element("div"), element("ul"));
+  const [, body, commands] = card.children;
+  body.replaceChildren(...facts(rollout, now));
+  // Buttons are kept while they say the same, or the keyboard would lose its place.
+  if (commands.dataset.shown !== rollout.commands.join()) {
+    commands.dataset.shown = rollout.commands.join();
+    commands.replaceChildren(...rollout.commands.map(command));
+  }
+  return card;
+}
+
+function pastCard(rollout, now, known) {
+  const summary = () => element("summary", "", badge(rollout.outcome ?? "gone"), " ", ...heading(rollout));
+  return known ?? element("details", "", summary(), ...facts(rollout, now));
+}
+
+function show(name, rollouts, time, build) {
+  const list = byId(name);
+  const known = new Map([...list.children].map((card) => [card.dataset.id, card]));
+  for (const [id, card] of known) if (!rollouts.some((rollout) => rollout.id === id)) card.remove();
+  rollouts.forEach((rollout, index) => {
+    const card = build(rollout, Date.parse(time), known.get(rollout.id));
+    card.dataset.id = rollout.id;
+    if (!known.has(rollout.id)) list.insertBefore(card, list.children[index] ?? null);
+  });
+  byId(`${name}-empty`).hidden = rollouts.length > 0;
+}
+
+async function read(path) {
+  const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
+  byId("sign-in").hidden = reply.status !== 401;
+  const body = await reply.json();
+  if (!reply.ok) throw new Error(reply.status === 401 && !token ? "" : body.error);
+  return body;
+}
+
+async function poll(count, lastEnded) {
+  let ended = lastEnded;
+  try {
+    const { time, rollouts } = await read("v1/rollouts");
+    const live = rollouts.filter((rollout) => !rollout.outcome);
+    show("live", live, time, liveCard);
+    const latest = rollouts.map((rollout) => rollout.ended_at).join();
+    if (latest !== ended || count % POLLS_PER_HISTORY === 0) {
+      show("past", (await read("v1/history")).rollouts, time, pastCard);
+      ended = latest;
+    }
+    byId("trouble").hidden = true;
+  } catch (error) {
+    const text = `This page is out of date: ${error.message}`;
+    if (byId("trouble").textContent !== text) byId("trouble").textContent = text;
+    byId("trouble").hidden = !error.message;
+  }
+  setTimeout(poll, POLL_MS, count + 1, ended);
+}
+
+byId("legend").append(...STATES.map((state) => element("li", "", badge(state))));
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  token = byId("token").value.trim();
+  byId("token").value = "";
+});
+poll(0, null);

@@ -1,0 +1,174 @@
+//! Which targets need a gatekeeper, which have one, and which are due next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+use wildmatch::WildMatch;
+
+use crate::{
+    http::Backoff,
+    platform::{Candidate, Key},
+};
+
+/// The targets that a supervisor answers for. An empty list selects everything.
+#[derive(Clone)]
+pub struct Selection {
+    platforms: Vec<&'static str>,
+    namespaces: Vec<WildMatch>,
+    names: Vec<WildMatch>,
+}
+
+pub struct Roster {
+    selection: Selection,
+    /// Why each server cannot be seen, if it cannot.
+    pub sights: BTreeMap<&'static str, Option<String>>,
+    active: BTreeMap<Key, Candidate>,
+    /// A gatekeeper may have left something undone. With the rollout to revert, if that was asked for.
+    loose: BTreeMap<Key, Option<String>>,
+    /// By someone else.
+    locked: BTreeSet<Key>,
+    busy: BTreeSet<Key>,
+    /// The tokens of active targets that need nothing more.
+    settled: BTreeMap<Key, String>,
+    resting: BTreeMap<Key, Rest>,
+}
+
+#[derive(Default)]
+struct Rest {
+    until: Option<Instant>,
+    backoff: Backoff,
+    trouble: Option<String>,
+}
+
+pub struct Task {
+    pub key: Key,
+    /// `None` if the platform shows nothing new under way.
+    pub token: Option<String>,
+    /// The ID of a rollout that is to be reverted, even if its failure has been dealt with.
+    pub revert: Option<String>,
+}
+
+impl Selection {
+    /// Each glob may be several, with commas between them.
+    pub fn new(platforms: Vec<&'static str>, namespaces: &[String], names: &[String]) -> Self {
+        let globs = |lists: &[String]| {
+            let globs = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
+            globs.filter(|glob| !glob.is_empty()).map(WildMatch::new).collect()
+        };
+        Self { platforms, namespaces: globs(namespaces), names: globs(names) }
+    }
+
+    pub fn has(&self, [platform, _, namespace, name]: &Key) -> bool {
+        let fits =
+            |globs: &[WildMatch], text: &str| globs.is_empty() || globs.iter().any(|glob| glob.matches(text));
+        self.platforms.contains(&platform.as_str())
+            && fits(&self.namespaces, namespace)
+            && fits(&self.names, name)
+    }
+}
+
+impl Roster {
+    pub fn new(selection: Selection, servers: impl Iterator<Item = &'static str>) -> Self {
+        Self {
+            selection,
+            sights: servers.map(|server| (server, Some("no answer yet".into()))).collect(),
+            active: BTreeMap::new(),
+            loose: BTreeMap::new(),
+            locked: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            settled: BTreeMap::new(),
+            resting: BTreeMap::new(),
+        }
+    }
+
+    /// Returns what was wrong before.
+    pub fn set_sight(&mut self, server: &'static str, trouble: Option<String>) -> Option<String> {
+        self.sights.insert(server, trouble).flatten()
+    }
+
+    pub fn set_active(&mut self, platform: &str, candidates: Vec<Candidate>) {
+        let selected = candidates.into_iter().filter(|candidate| self.selection.has(&candidate.key));
+        let mut active: BTreeMap<Key, Candidate> =
+            selected.map(|candidate| (candidate.key.clone(), candidate)).collect();
+        for (key, earlier) in std::mem::take(&mut self.active) {
+            if key[0] != platform {
+                active.insert(key, earlier);
+            } else if !active.contains_key(&key) {
+                self.settled.remove(&key);
+                self.look_at(key, None);
+            }
+        }
+        self.active = active;
+    }
+
+    /// Each lock comes with whether it is ours. One of ours that no task keeps must be given up.
+    pub fn set_locks(&mut self, locks: BTreeMap<Key, bool>) {
+        let theirs: BTreeSet<Key> =
+            locks.iter().filter(|(_, is_ours)| !**is_ours).map(|(key, _)| key.clone()).collect();
+        let stray = locks.into_keys().filter(|key| !theirs.contains(key) && !self.busy.contains(key));
+        let freed: Vec<Key> = self.locked.difference(&theirs).cloned().chain(stray).collect();
+        self.locked = theirs;
+        for key in freed {
+            self.resting.remove(&key);
+            self.look_at(key, None);
+        }
+    }
+
+    pub fn look_at(&mut self, key: Key, revert: Option<String>) {
+        if self.selection.has(&key) {
+            let wanted = self.loose.entry(key).or_default();
+            *wanted = revert.or(wanted.take());
+        }
+    }
+
+    /// The tasks to start now, and when to ask again.
+    pub fn take_due(&mut self, now: Instant) -> (Vec<Task>, Option<Instant>) {
+        let unsettled =
+            self.active.values().filter(|active| self.settled.get(&active.key) != Some(&active.token));
+        let wanted = unsettled.map(|active| &active.key).chain(self.loose.keys());
+        let sees = |server: &str| self.sights.get(server).is_some_and(Option::is_none);
+        let free = wanted.filter(|key| {
+            !self.busy.contains(*key) && !self.locked.contains(*key) && sees(&key[0]) && sees(super::CONSUL)
+        });
+        let until =
+            |key: &Key| self.resting.get(key).and_then(|rest| rest.until).filter(|until| *until > now);
+        let (due, later): (BTreeSet<Key>, BTreeSet<Key>) =
+            free.cloned().partition(|key| until(key).is_none());
+        let next = later.iter().filter_map(until).min();
+        let tasks = due.into_iter().map(|key| {
+            self.busy.insert(key.clone());
+            let token = self.active.get(&key).map(|active| active.token.clone());
+            let token = token.filter(|token| self.settled.get(&key) != Some(token));
+            Task { token, revert: self.loose.remove(&key).flatten(), key }
+        });
+        (tasks.collect(), next)
+    }
+
+    pub fn settle(&mut self, Task { key, token, .. }: Task) {
+        self.busy.remove(&key);
+        self.resting.remove(&key);
+        if let Some(token) = token.filter(|_| self.active.contains_key(&key)) {
+            self.settled.insert(key, token);
+        }
+    }
+
+    /// Has the task tried again after a while. Returns whether its trouble is news.
+    pub fn put_back(
+        &mut self,
+        Task { key, revert, .. }: Task,
+        trouble: Option<String>,
+        now: Instant,
+    ) -> bool {
+        self.busy.remove(&key);
+        let rest = self.resting.entry(key.clone()).or_default();
+        rest.until = Some(now + rest.backoff.next_delay());
+        let is_news = std::mem::replace(&mut rest.trouble, trouble) != rest.trouble;
+        self.look_at(key, revert);
+        is_news
+    }
+
+    /// Works while Consul is down.
+    pub fn key_of_rollout(&self, id: &str) -> Option<Key> {
+        self.active.values().find(|active| active.rollout == id).map(|active| active.key.clone())
+    }
+}

@@ -1,0 +1,167 @@
+//! Looks after one target. Whatever goes wrong here, a panic included, stays here.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
+
+use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task};
+use crate::{
+    error::{Error, Kind, Result},
+    hooks::Listener,
+    platform::{Key, Rollout, Target, Title},
+    report::Journal,
+    rollout::{Aftermath, Event, Gatekeeper, Settings, Summary},
+    store::{Claim, Outcome, StoreError},
+};
+
+enum Tended {
+    /// It needs nothing more until it changes.
+    Settled,
+    /// Someone else has it, or has changed it.
+    Yielded,
+}
+
+/// Everything that follows one gatekeeper's events.
+struct Audience {
+    journal: Journal,
+    meter: Meter,
+    herald: Herald,
+}
+
+impl Supervisor {
+    pub(super) async fn tend(self: Arc<Self>, task: Task) {
+        let result = AssertUnwindSafe(self.attempt(&task)).catch_unwind().await;
+        let result =
+            result.unwrap_or_else(|_| Err(Error::unavailable("a bug in sluicegate stopped its gatekeeper")));
+        let (shelf, name) = (self.keeper.store.shelf(&task.key), task.key.join("/"));
+        while shelf.unlock().await.is_err() {
+            sleep(RETRY).await;
+        }
+        match result {
+            Ok(Tended::Settled) => self.roster().settle(task),
+            Ok(Tended::Yielded) => drop(self.roster().put_back(task, None, Instant::now())),
+            Err(error) => {
+                if self.roster().put_back(task, Some(error.to_string()), Instant::now()) {
+                    self.log.warn(format!("{name} is held, and will be tried again: {}", error.with_hint()));
+                }
+            }
+        }
+    }
+
+    async fn attempt(&self, task: &Task) -> Result<Tended> {
+        let open = self.open_rollout(task).await?;
+        if task.token.is_none() && task.revert.is_none() && open.is_none() {
+            return Ok(Tended::Settled);
+        }
+        let target = match self.target(&task.key).await {
+            Err(error) if error.kind == Kind::Conflict => return Ok(Tended::Settled),
+            target => unless_absent(target)?,
+        };
+        let rollout = match &target {
+            Some(target) => unless_absent(target.rollout().await)?.flatten(),
+            None => None,
+        };
+        let id = rollout.as_ref().map(|rollout| rollout.title().id);
+        let is_wanted = task.token.is_some() || id == open || id == task.revert;
+        let is_ours =
+            |rollout: &dyn Rollout| rollout.is_held() && !Settings(rollout.job_settings()).opts_out();
+        match (target, rollout) {
+            (Some(target), Some(rollout)) if is_wanted && is_ours(&*rollout) => {
+                let aftermath = if id == task.revert { Aftermath::Revert } else { Aftermath::AsAsked };
+                self.gate(&*target, rollout, aftermath).await
+            }
+            _ if open.is_some() && open != id => self.close(task, open).await,
+            _ => Ok(Tended::Settled),
+        }
+    }
+
+    pub(super) async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
+        let platform = self.platforms.iter().find(|platform| platform.name() == key[0]);
+        platform
+            .ok_or_else(|| Error::conflict(format!("this supervisor does not gate {}", key[0])))?
+            .target(key)
+            .await
+    }
+
+    /// The rollout whose account nobody has closed.
+    async fn open_rollout(&self, task: &Task) -> Result<Option<String>> {
+        match self.keeper.store.shelf(&task.key).account().await {
+            Err(StoreError::Format(_)) => Ok(None),
+            account => {
+                Ok(account?.filter(|account| account.outcome.is_none()).map(|account| account.rollout))
+            }
+        }
+    }
+
+    async fn close(&self, task: &Task, open: Option<String>) -> Result<Tended> {
+        let title = Title { key: task.key.clone(), ..Title::default() };
+        match self.keeper.try_post(&title, Claim::IfFree).await? {
+            Ok(post) if self.open_rollout(task).await? == open => post.close_unseen().await,
+            _ => return Ok(Tended::Yielded),
+        }
+        Ok(Tended::Settled)
+    }
+
+    async fn gate(
+        &self,
+        target: &dyn Target,
+        rollout: Box<dyn Rollout>,
+        aftermath: Aftermath,
+    ) -> Result<Tended> {
+        let title = rollout.title();
+        self.keeper.store.consul.prove_readable(&target.queries()).await?;
+        let audience = Arc::new(Mutex::new(Audience {
+            journal: self.log.journal(title.clone()),
+            meter: self.metrics.meter(),
+            herald: self.notifier.herald(),
+        }));
+        let sink = audience.clone();
+        let sink = move |event: Event| sink.lock().unwrap_or_else(PoisonError::into_inner).hear(event);
+        let listener = Listener::new(self.hooks.clone(), self.keeper.secrets.clone(), Arc::new(sink));
+        let keeper = Gatekeeper {
+            clearance: listener.clearance(),
+            events: listener.events(),
+            resume: Arc::default(),
+            ..self.keeper.clone()
+        };
+
+        let Ok(mut post) = keeper.try_post(&title, Claim::IfFree).await? else { return Ok(Tended::Yielded) };
+        if post.has_closed(&title) && aftermath == Aftermath::AsAsked {
+            return Ok(Tended::Settled);
+        }
+        let summary = post.see_through(&*post.inherit(rollout), aftermath).await?;
+        audience.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary);
+        let tended = match summary.outcome {
+            Outcome::Superseded | Outcome::Unavailable => Tended::Yielded,
+            _ => Tended::Settled,
+        };
+        // The next rollout of this target does not wait for this one's hooks.
+        tokio::spawn(async move { listener.finish(&summary).await });
+        Ok(tended)
+    }
+}
+
+impl Audience {
+    fn hear(&mut self, event: Event) {
+        self.meter.hear(&event);
+        self.herald.hear(&event);
+        self.journal.event(event);
+    }
+
+    fn finish(&mut self, summary: &Summary) {
+        self.meter.finish(summary);
+        self.herald.finish(summary, &self.journal.chapters);
+        self.journal.finish(summary);
+    }
+}
+
+fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind == Kind::Usage => Ok(None),
+        result => result.map(Some),
+    }
+}

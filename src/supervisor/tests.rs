@@ -1,0 +1,65 @@
+//! What no real platform can be made to do, on a real Consul.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use sluicegate_lab::Lab;
+use tokio::sync::mpsc;
+
+use super::*;
+use crate::{
+    consul::Consul,
+    error::{Error, Result},
+    gate::Sight,
+    http::Connection,
+    platform::{Candidate, Key, Target},
+    secrets::Secrets,
+    store::Store,
+};
+
+/// Tells of each target that is asked for.
+struct Buggy(mpsc::UnboundedSender<String>);
+
+#[async_trait]
+impl Platform for Buggy {
+    fn name(&self) -> &'static str {
+        "buggy"
+    }
+
+    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+        let candidate = |name: &str| Candidate {
+            key: ["buggy", "r", "n", name].map(String::from),
+            rollout: name.into(),
+            token: name.into(),
+        };
+        stream::iter([Ok(vec![candidate("panics"), candidate("sound")])]).chain(stream::pending()).boxed()
+    }
+
+    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
+        self.0.send(key[3].clone()).unwrap();
+        assert_ne!(key[3], "panics", "on purpose");
+        Err(Error::unavailable("not yet"))
+    }
+}
+
+#[test]
+fn a_panic_stops_neither_other_targets_nor_the_next_try() {
+    let lab = Lab::start().unwrap();
+    let connection = Connection { address: Some(lab.catalog.address.clone()), ..Connection::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let store = Store::new(&Consul::new(&connection, None, None).unwrap(), "sluicegate");
+        let (log, (sender, mut asked)) = (Log::new(false, Secrets::default()), mpsc::unbounded_channel());
+        let setup = Setup {
+            platforms: vec![Arc::new(Buggy(sender))],
+            selection: Selection::new(vec!["buggy"], &[], &[]),
+            hooks: Hooks::default(),
+            notifier: Notifier::start(Vec::new(), Duration::MAX, &Secrets::default(), &log),
+            log,
+        };
+        tokio::spawn(Supervisor::new(Gatekeeper::new(store, Secrets::default()), setup).run());
+        let mut seen: Vec<String> = Vec::new();
+        while ["panics", "sound"].iter().any(|name| seen.iter().filter(|seen| seen == name).count() < 3) {
+            seen.push(tokio::time::timeout(Duration::from_secs(100), asked.recv()).await.unwrap().unwrap());
+        }
+    });
+}
