@@ -21,3 +21,8 @@ groups:
         for: 3m
         labels: {severity: ticket}
         annotations: {summary: Running instances are not reaching the Consul catalog.}
+      - alert: SluicegateAuditFindings
+        expr: sum by (class) (sluicegate_audit_findings) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "The catalog and the platform disagree ({{ $labels.class }}). Run `sluicegate audit`."}

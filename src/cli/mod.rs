@@ -1,5 +1,6 @@
 //! Arguments, one file for each command, and the exit code.
 
+mod audit;
 mod config;
 mod connection;
 mod context;
@@ -8,6 +9,7 @@ mod flags;
 mod gate;
 mod manual;
 mod one_dash;
+mod platforms;
 mod run;
 mod settings;
 mod status;
@@ -37,7 +39,7 @@ struct Cli {
 const EXIT_CODES: &str = "\
 Exit codes:
   0         Succeeded, or nothing to change
-  1         The rollout failed, reverted or not
+  1         The rollout failed, reverted or not; audit has findings
   2         Instances could not be placed
   3         Superseded, cancelled, or being gated by someone else
   4         --timeout passed; the rollout is still held
@@ -69,6 +71,8 @@ enum Command {
     Abort(steer::Abort),
     /// Gate every rollout that has opted in, and serve an API, metrics and a status page
     Supervise(supervise::Supervise),
+    /// Compare the platform, the catalog and node membership; --fix removes what is proven stale
+    Audit(audit::Audit),
     /// Check addresses, TLS, tokens and versions, and print any policy rule that is missing
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
@@ -95,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Promote(command) => run("promote", &command.steer(Verb::Promote)),
         Command::Abort(command) => run("abort", &command.steer()),
         Command::Supervise(command) => run("supervise", command),
+        Command::Audit(command) => run("audit", command),
         Command::Doctor(command) => run("doctor", command),
         Command::Completions(completions) => completions.execute(),
         Command::Man(man) => man.execute(),

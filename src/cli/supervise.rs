@@ -6,15 +6,16 @@ use clap::Args;
 use secrecy::SecretString;
 
 use super::{
+    audit::AuditFlags,
     context::{Context, Execute},
     flags::{Choices, Common, FollowUps, Following},
+    platforms::PlatformFlags,
     settings::{GATING, SettingFlags},
 };
 use crate::{
     error::{Error, Result},
     hooks::Hook,
     http::Token,
-    platform::Platform,
     report::{Format, Log},
     rollout::{Event, Gatekeeper, Settings, Summary},
     supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
@@ -35,7 +36,14 @@ pub struct Supervise {
     #[arg(long, value_name = "GLOB")]
     job: Vec<String>,
     #[command(flatten)]
+    platforms: PlatformFlags,
+    #[command(flatten)]
     http: HttpFlags,
+    /// Also audit the catalog, on one replica
+    #[arg(long, value_name = "report|fix", value_parser = ["report", "fix"], hide_possible_values = true, help_heading = "Audit")]
+    audit: Option<String>,
+    #[command(flatten)]
+    audit_flags: AuditFlags,
     /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
     #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
     before_release: Option<String>,
@@ -96,9 +104,11 @@ impl Execute for Supervise {
         Choices { following: Following::only(&self.hooks), settings, before_release }
     }
 
-    async fn execute(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Summary> {
+    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
         let secrets = &gatekeeper.secrets;
         let (hooks, channels) = (self.choices().hooks()?, self.channels()?);
+        let platforms = self.platforms.open(context).await?;
+        let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));
         let HttpFlags { listen, api_token, api_token_file, api_private, tls_cert, tls_key } = &self.http;
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         let (value, file) =
@@ -112,13 +122,12 @@ impl Execute for Supervise {
         if server.sends_token_in_clear() {
             log.warn("the API token crosses the network in the clear; pass --tls-cert and --tls-key");
         }
-        let platforms: Vec<Arc<dyn Platform>> = vec![Arc::new(nomad.clone())];
         let names = platforms.iter().map(|platform| platform.name()).collect();
         let selection = Selection::new(names, self.common.connections.namespaces(), &self.job);
         let (notifier, sink) = (Notifier::start(channels, self.notify_after, secrets, &log), log.clone());
         let keeper =
             Gatekeeper { events: Arc::new(move |event: Event| sink.tell(&event)), ..gatekeeper.clone() };
-        let supervisor = Supervisor::new(keeper, Setup { platforms, selection, hooks, notifier, log });
+        let supervisor = Supervisor::new(keeper, Setup { platforms, selection, hooks, audit, notifier, log });
         tokio::select! {
             never = supervisor.clone().run() => match never {},
             never = server.serve(supervisor) => match never {},

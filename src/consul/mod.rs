@@ -1,7 +1,9 @@
 //! The Consul client: catalog reads and watches, proof of rights, sessions and KV.
 
 mod catalog;
+mod census;
 mod kv;
+mod removal;
 mod rights;
 mod session;
 mod wire;
@@ -12,6 +14,7 @@ use std::sync::{
 };
 
 pub use self::{
+    census::{Agent, Census, Presence},
     kv::{Committed, Operation, Pair},
     session::Session,
 };
@@ -24,6 +27,9 @@ use crate::{
 #[derive(Clone)]
 pub struct Consul {
     client: Client,
+    /// For reaching other agents in the same way.
+    connection: Arc<Connection>,
+    refuses_partial: bool,
     namespace: Option<String>,
     partition: Option<String>,
     /// Consul's community edition refuses a namespace that Nomad's accepts in a job, and ignores.
@@ -38,6 +44,8 @@ impl Consul {
     ) -> Result<Self> {
         Ok(Self {
             client: Client::new(&CONSUL, connection)?,
+            connection: Arc::new(connection.clone()),
+            refuses_partial: false,
             namespace,
             partition,
             lacks_namespaces: Arc::default(),
@@ -48,8 +56,14 @@ impl Consul {
         self.client.address()
     }
 
+    /// A client for which a reply that ACLs have filtered is an error. Consul says so from 1.11.
+    pub fn strict(&self) -> Self {
+        Self { refuses_partial: true, ..self.clone() }
+    }
+
     fn scoped(&self, request: Request, scope: &Scope) -> Request {
         let from_job = scope.namespace.as_ref().filter(|_| !self.lacks_namespaces.load(Ordering::Relaxed));
+        let request = if self.refuses_partial { request.whole() } else { request };
         request
             .with("dc", scope.datacenter.as_ref())
             .with("ns", from_job.or(self.namespace.as_ref()))

@@ -28,6 +28,20 @@ impl Consul {
         .hint(format!("add to its policy: {}", missing.join(" "))))
     }
 
+    pub(super) async fn prove_all_readable(&self) -> Result<()> {
+        let (mut missing, scope) = (Vec::new(), Scope::default());
+        for resource in ["node", "service"] {
+            if !self.may(resource, "", "read", &scope).await? {
+                missing.push(rule(&format!("{resource}_prefix"), "", "read"));
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::unavailable("the Consul token may not read the whole catalog")
+            .hint(format!("add to its policy: {}", missing.join(" "))))
+    }
+
     pub async fn prove_recordable(&self, prefix: &str) -> Result<()> {
         let (prefix, scope) = (format!("{prefix}/"), Scope::default());
         let mut missing = Vec::new();

@@ -22,7 +22,7 @@ pub struct HealthEntry {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct NodeServices {
-    node: Node,
+    pub node: Node,
     #[serde(deserialize_with = "or_default")]
     services: BTreeMap<String, Service>,
 }
@@ -30,9 +30,13 @@ pub struct NodeServices {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Node {
-    node: String,
+    pub node: String,
     #[serde(default)]
     address: String,
+    #[serde(default)]
+    pub datacenter: String,
+    #[serde(default)]
+    pub modify_index: u64,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +53,8 @@ struct Service {
     tags: Vec<String>,
     #[serde(default, deserialize_with = "or_default")]
     meta: BTreeMap<String, String>,
+    #[serde(default)]
+    modify_index: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +69,16 @@ pub struct Check {
     service_id: String,
     create_index: u64,
     modify_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Member {
+    pub name: String,
+    pub addr: String,
+    pub status: u8,
+    #[serde(default, deserialize_with = "or_default")]
+    pub tags: BTreeMap<String, String>,
 }
 
 impl HealthEntry {
@@ -88,6 +104,7 @@ impl Service {
             port: self.port,
             tags: self.tags.clone(),
             meta: self.meta.clone(),
+            modify_index: self.modify_index,
             checks: checks.iter().filter(applies).map(Check::check).collect(),
         }
     }

@@ -35,6 +35,8 @@ pub struct Entry {
     pub meta: BTreeMap<String, String>,
     /// Its own checks and its node's.
     pub checks: Vec<Check>,
+    /// Moves whenever the registration changes, and not with its checks.
+    pub modify_index: u64,
 }
 
 /// Where clients reach an entry.

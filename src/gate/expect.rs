@@ -7,12 +7,20 @@ use super::{CheckStatus, Entry, Pattern, Query, Sight};
 #[derive(Clone, Debug)]
 pub struct ExpectedService {
     pub source: Source,
-    /// Must tie the entry to this instance, so that no other's entry can match.
-    pub id: Pattern,
+    /// An entry is this instance's if it bears one of these. No other instance's entry may.
+    pub marks: Vec<Mark>,
     pub name: Pattern,
     /// Set when the same ID may still be registered in an earlier form.
     pub form: Option<Form>,
     pub checks: Vec<ExpectedCheck>,
+}
+
+/// Every part must fit.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub id: Pattern,
+    pub meta: Vec<(&'static str, String)>,
+    pub address: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +72,21 @@ impl Tolerance {
     }
 }
 
+impl Mark {
+    pub fn id(id: impl Into<Pattern>) -> Self {
+        Self { id: id.into(), meta: Vec::new(), address: None }
+    }
+}
+
 impl ExpectedService {
+    pub fn owns(&self, entry: &Entry) -> bool {
+        self.marks.iter().any(|mark| {
+            mark.id.matches(&entry.id)
+                && mark.meta.iter().all(|(key, value)| entry.meta.get(*key) == Some(value))
+                && mark.address.as_ref().is_none_or(|address| *address == entry.address)
+        })
+    }
+
     pub fn query(&self) -> Option<&Query> {
         match &self.source {
             Source::Catalog(query) => Some(query),

@@ -25,9 +25,8 @@ pub fn judge<'a>(
     if let Some(unpaired) = pairs.iter().position(Option::is_none) {
         let service = services[unpaired];
         let mut spare = (0..entries.len()).filter(|entry| !pairs.contains(&Some(*entry))).map(|i| entries[i]);
-        let near_miss = spare
-            .find(|entry| service.id.matches(&entry.id))
-            .and_then(|entry| misfit(service, entry, policy));
+        let near_miss =
+            spare.find(|entry| service.owns(entry)).and_then(|entry| misfit(service, entry, policy));
         return Err(near_miss.unwrap_or_else(|| Reason::NotRegistered { service: service.name.to_string() }));
     }
     let mut evidence = Vec::new();
@@ -54,8 +53,8 @@ pub fn own_entries<'a>(
             Source::Platform(sight) => sight,
         };
         let entries = sight.as_ref().map_err(|blind| Reason::Unseen(Some(blind.0.clone())))?;
-        for entry in entries.iter().filter(|entry| service.id.matches(&entry.id)) {
-            if own.iter().all(|known| known.id != entry.id) {
+        for entry in entries.iter().filter(|entry| service.owns(entry)) {
+            if own.iter().all(|known| (&known.node, &known.id) != (&entry.node, &entry.id)) {
                 own.push(entry);
             }
         }
@@ -66,7 +65,7 @@ pub fn own_entries<'a>(
 /// Why this entry is not the whole registration of this service.
 fn misfit(expected: &ExpectedService, entry: &Entry, policy: &Policy) -> Option<Reason> {
     let service = || entry.name.clone();
-    if !expected.id.matches(&entry.id) || !expected.name.matches(&entry.name) {
+    if !expected.owns(entry) || !expected.name.matches(&entry.name) {
         return Some(Reason::NotRegistered { service: expected.name.to_string() });
     }
     if expected.form.as_ref().is_some_and(|form| !has_form(entry, form)) {

@@ -27,7 +27,7 @@ mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
-pub use expect::{ExpectedCheck, ExpectedService, Form, Source, Tolerance};
+pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use judge::is_serving;
 pub use memory::Memory;
 pub use pattern::Pattern;

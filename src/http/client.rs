@@ -34,6 +34,7 @@ pub struct Request {
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
     may_be_absent: bool,
+    must_be_whole: bool,
 }
 
 pub struct Reply {
@@ -45,7 +46,14 @@ impl Request {
     /// A read of `/v1/` and these segments, each of which is escaped.
     pub fn get(path: &[&str]) -> Self {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
-        Self { method: Method::GET, path, query: Vec::new(), body: None, may_be_absent: false }
+        Self {
+            method: Method::GET,
+            path,
+            query: Vec::new(),
+            body: None,
+            may_be_absent: false,
+            must_be_whole: false,
+        }
     }
 
     pub fn put(path: &[&str], body: Value) -> Self {
@@ -59,6 +67,11 @@ impl Request {
     /// Makes a 404 a reply of `null`, which can be watched like any other.
     pub fn or_null(self) -> Self {
         Self { may_be_absent: true, ..self }
+    }
+
+    /// Makes it an error if the server says that it left something out for lack of rights.
+    pub fn whole(self) -> Self {
+        Self { must_be_whole: true, ..self }
     }
 
     /// Adds a query parameter, unless it has no value.
@@ -84,6 +97,12 @@ impl Client {
     /// A read that only the leader may answer.
     pub async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, HttpError> {
         self.call(self.consistently(request)).await
+    }
+
+    /// Like `read`, with the index that the reply stands for.
+    pub async fn read_indexed<T: DeserializeOwned>(&self, request: Request) -> Result<(T, u64), HttpError> {
+        let reply = self.send(self.consistently(request)).await?;
+        Ok((self.decode(&reply)?, reply.index))
     }
 
     /// Like `read`, with 404 as `None`.
@@ -161,6 +180,17 @@ impl Client {
         } else if !response.status().is_success() {
             let body = String::from_utf8_lossy(&body).trim().to_owned();
             return Err(Problem::Refused { status: response.status().as_u16(), body });
+        }
+        if request.must_be_whole
+            && response
+                .headers()
+                .get("x-consul-results-filtered-by-acls")
+                .is_some_and(|value| value == "true")
+        {
+            return Err(Problem::Refused {
+                status: 403,
+                body: "the token may not read all of the results".into(),
+            });
         }
         let index =
             response.headers().get(self.product.index_header).and_then(|v| v.to_str().ok()?.parse().ok());

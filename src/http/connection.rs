@@ -55,7 +55,7 @@ pub const CONSUL: Product = Product {
     consistent: Some("consistent"),
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Connection {
     /// `HOST:PORT`, or an `http`, `https` or `unix` URL.
     pub address: Option<String>,

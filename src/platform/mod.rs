@@ -1,5 +1,6 @@
 //! Orchestrators, behind small traits: find targets, watch instances, apply verdicts.
 
+mod inventory;
 pub mod nomad;
 mod rollout;
 mod title;
@@ -8,6 +9,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use self::{
+    inventory::{Host, Inventory, Life, Member},
     rollout::{Output, Revert, Rollout, Shape},
     title::{Key, Title, command},
 };
@@ -16,7 +18,7 @@ use crate::{
     gate::{Query, Sight},
 };
 
-/// A whole cluster, as a supervisor sees it.
+/// A whole cluster, as a supervisor or an audit sees it.
 #[async_trait]
 pub trait Platform: Send + Sync {
     /// The first part of its targets' keys.
@@ -27,6 +29,11 @@ pub trait Platform: Send + Sync {
 
     /// A usage error means that there is no such target, and a conflict that the key is another cluster's.
     async fn target(&self, key: &Key) -> Result<Box<dyn Target>>;
+
+    /// As of now, from the platform's leader. A read that fails in part fails as a whole.
+    async fn inventory(&self) -> Result<Inventory>;
+
+    async fn remove_host(&self, host: &Host) -> Result<()>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

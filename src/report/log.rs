@@ -31,8 +31,6 @@ pub struct Journal {
 
 impl Log {
     pub fn new(is_json: bool, secrets: Secrets) -> Self {
-        console::set_colors_enabled(false);
-        console::set_colors_enabled_stderr(false);
         Self { is_json, secrets }
     }
 
@@ -71,7 +69,7 @@ impl Log {
         let about =
             about.map(|title| format!("[{}]  ", plain(&title.arguments.join(" ")))).unwrap_or_default();
         for Line::Result(line) | Line::Log(line) in lines() {
-            printer::log(&format!("{:.3}  {about}{}", Timestamp::now(), line.trim_start()));
+            printer::log(&format!("{:.3}  {about}{}", Timestamp::now(), plain(&line).trim_start()));
         }
     }
 }

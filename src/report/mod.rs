@@ -1,5 +1,6 @@
 //! Terminal, log, JSON and Markdown views of one stream of events. Nothing else prints.
 
+mod audit;
 mod changes;
 mod doctor;
 pub mod json;

@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Finding,
+    Finding, audit,
     changes::Chapter,
     json, markdown, preview,
     screen::Screen,
@@ -19,6 +19,7 @@ use super::{
     text::{self, Line},
 };
 use crate::{
+    audit::Report,
     clean::{plain, prose},
     platform::nomad::Preview,
     rollout::{Event, Status, Summary},
@@ -51,7 +52,7 @@ struct State {
     /// Warnings and logs, kept for the report.
     remarks: Vec<String>,
     report: Option<File>,
-    /// What `status` last printed. Its JSON is a document, not a stream that ends in `finished`.
+    /// What `status` or `audit` last printed. Its JSON is a document, not a stream that ends in `finished`.
     document: Option<Value>,
 }
 
@@ -142,6 +143,15 @@ impl Printer {
             );
             blocks.extend(past.unwrap_or_default().iter().map(status::past));
             blocks.join(&String::new()).iter().for_each(|line| result(line));
+        }
+        self.state().document = Some(document);
+    }
+
+    pub fn audit(&self, report: &Report) {
+        let document = json!(report);
+        match self.format {
+            Format::Json => result(&self.secrets.hide(&document.to_string())),
+            _ => audit::lines(report).iter().for_each(|line| result(line)),
         }
         self.state().document = Some(document);
     }

@@ -65,7 +65,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
 pub fn summary(summary: &Summary, secrets: &Secrets) -> Vec<Line> {
     let (message, hint) =
         (prose(&summary.message, secrets), summary.hint.as_ref().map(|hint| prose(hint, secrets)));
-    if summary.outcome.exit_code() == 0 {
+    if summary.outcome.exit_code() == 0 || message.is_empty() {
         return [Some(message), hint]
             .into_iter()
             .flatten()

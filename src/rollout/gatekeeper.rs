@@ -20,8 +20,8 @@ pub struct Gatekeeper {
     pub clearance: Option<Clearance>,
     pub events: Events,
     pub secrets: Secrets,
-    /// How to go on, once there is a held rollout to go on with.
-    pub resume: Arc<Mutex<Option<String>>>,
+    /// What being stopped would leave behind, and how to go on from there.
+    pub resume: Arc<Mutex<Option<(String, Option<String>)>>>,
 }
 
 impl Gatekeeper {
@@ -53,14 +53,19 @@ impl Gatekeeper {
 
     /// From here on, being stopped may leave a rollout held.
     pub fn set_resume(&self, how: String) {
-        *self.resume.lock().unwrap_or_else(PoisonError::into_inner) = Some(how);
+        *self.resume.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(("the rollout is still held".into(), Some(format!("to resume, {how}"))));
+    }
+
+    /// For a command that changes something other than a rollout.
+    pub fn set_aftermath(&self, what: &str) {
+        *self.resume.lock().unwrap_or_else(PoisonError::into_inner) = Some((what.into(), None));
     }
 
     /// The summary for a command that stops before its rollout has ended.
     pub fn stopped(&self, outcome: Outcome, why: &str) -> Summary {
         match &*self.resume.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(resume) => Summary::new(outcome, format!("{why}; the rollout is still held"))
-                .hint(format!("to resume, {resume}")),
+            Some((what, hint)) => Summary { outcome, message: format!("{why}; {what}"), hint: hint.clone() },
             None => Summary::new(outcome, format!("{why}; nothing was changed")),
         }
     }

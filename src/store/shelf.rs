@@ -2,7 +2,10 @@
 
 use futures::{StreamExt, stream::BoxStream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{Account, Record, Store, StoreError, decode, encode};
 use crate::consul::Operation;
@@ -101,6 +104,17 @@ impl Shelf {
         let drops = others.skip(HISTORY - 1).take(HISTORY).map(|pair| Operation::new("delete", &pair.key));
         self.write(drops.chain([Operation::new("set", &key).value(&account.stored())]).collect(), session)
             .await
+    }
+
+    pub async fn save_report(&self, report: &impl Serialize, session: &str) -> Result<(), StoreError> {
+        // A report in an unknown format is a later release's, and stays.
+        self.report::<IgnoredAny>().await?;
+        self.write(vec![Operation::new("set", &self.key("report")).value(&encode(report))], Some(session))
+            .await
+    }
+
+    pub async fn report<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
+        self.read(&self.key("report")).await
     }
 
     pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
+    audit::{Class, Report},
     gate::{InstanceId, State, View},
     http::failures,
     rollout::{Event, Summary},
@@ -39,6 +40,9 @@ struct Series {
     overrides: By<Counter>,
     upstream_errors: By<Counter>,
     upstream_up: By<Gauge>,
+    audit_findings: By<Gauge>,
+    audit_removals: Counter,
+    audit_time: Gauge,
 }
 
 /// One gatekeeper's share. It is taken back when this is dropped.
@@ -94,6 +98,24 @@ impl Metrics {
             overrides: add(to, "overrides", "Overrides of its rollouts, by verb", By::default()),
             upstream_errors: add(to, "upstream_errors", "Requests that failed, by server", By::default()),
             upstream_up: add(to, "upstream_up", "Whether each server can be seen", By::default()),
+            audit_findings: add(
+                to,
+                "audit_findings",
+                "Findings of its latest audit, by class",
+                By::default(),
+            ),
+            audit_removals: add(
+                to,
+                "audit_removals",
+                "Entries and nodes that it removed",
+                Counter::default(),
+            ),
+            audit_time: add(
+                to,
+                "audit_timestamp_seconds",
+                "When its audit last saw everything",
+                Gauge::default(),
+            ),
         };
         // A counter that first appears as 1 shows no increase.
         let zero = |family: &By<Counter>, label: &'static str, values: &str| {
@@ -106,6 +128,19 @@ impl Metrics {
 
     pub fn meter(&self) -> Meter {
         Meter { series: self.series.clone(), is_gating: false, instances: BTreeMap::new() }
+    }
+
+    /// `None` once another replica audits.
+    pub fn audited(&self, report: Option<&Report>, removed: u64) {
+        for class in Class::FINDINGS {
+            let count =
+                report.iter().flat_map(|report| &report.findings).filter(|item| item.class == class).count();
+            self.series.audit_findings.get_or_create(&label("class", class)).set(count as i64);
+        }
+        self.series.audit_removals.inc_by(removed);
+        if let Some(report) = report {
+            self.series.audit_time.set(report.time.as_second());
+        }
     }
 
     /// `sights` has each server's trouble, if it has any.

@@ -1,6 +1,7 @@
 //! Gates every rollout that has opted in, for as long as it runs, beside any number of others.
 
 mod api;
+mod audit;
 mod board;
 mod metrics;
 mod notify;
@@ -29,6 +30,7 @@ pub use self::{
 };
 use self::{board::Board, metrics::Metrics, roster::Roster};
 use crate::{
+    audit::Rules,
     hooks::Hooks,
     platform::Platform,
     report::Log,
@@ -44,6 +46,7 @@ pub struct Supervisor {
     keeper: Gatekeeper,
     platforms: Vec<Arc<dyn Platform>>,
     hooks: Hooks,
+    audit: Option<Rules>,
     notifier: Notifier,
     log: Log,
     metrics: Metrics,
@@ -58,6 +61,7 @@ pub struct Setup {
     pub platforms: Vec<Arc<dyn Platform>>,
     pub selection: Selection,
     pub hooks: Hooks,
+    pub audit: Option<Rules>,
     pub notifier: Notifier,
     pub log: Log,
 }
@@ -65,7 +69,7 @@ pub struct Setup {
 impl Supervisor {
     pub fn new(
         mut keeper: Gatekeeper,
-        Setup { platforms, selection, hooks, notifier, log }: Setup,
+        Setup { platforms, selection, hooks, audit, notifier, log }: Setup,
     ) -> Arc<Self> {
         keeper.is_supervisor = true;
         let lookout = keeper.store.post_lookout();
@@ -79,6 +83,7 @@ impl Supervisor {
             keeper,
             platforms,
             hooks,
+            audit,
             notifier,
             log,
             lookout,
@@ -93,6 +98,7 @@ impl Supervisor {
         });
         let (mut sights, mut lookout) = (stream::select_all(watches), self.lookout.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
+        tasks.spawn(self.clone().keep_auditing());
         loop {
             let (due, next) = self.roster().take_due(Instant::now());
             due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().tend(task))));

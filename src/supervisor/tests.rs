@@ -11,7 +11,7 @@ use crate::{
     error::{Error, Result},
     gate::Sight,
     http::Connection,
-    platform::{Candidate, Key, Target},
+    platform::{Candidate, Host, Inventory, Key, Target},
     secrets::Secrets,
     store::Store,
 };
@@ -39,6 +39,14 @@ impl Platform for Buggy {
         assert_ne!(key[3], "panics", "on purpose");
         Err(Error::unavailable("not yet"))
     }
+
+    async fn inventory(&self) -> Result<Inventory> {
+        unreachable!()
+    }
+
+    async fn remove_host(&self, _: &Host) -> Result<()> {
+        unreachable!()
+    }
 }
 
 #[test]
@@ -53,6 +61,7 @@ fn a_panic_stops_neither_other_targets_nor_the_next_try() {
             platforms: vec![Arc::new(Buggy(sender))],
             selection: Selection::new(vec!["buggy"], &[], &[]),
             hooks: Hooks::default(),
+            audit: None,
             notifier: Notifier::start(Vec::new(), Duration::MAX, &Secrets::default(), &log),
             log,
         };

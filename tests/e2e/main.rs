@@ -1,6 +1,8 @@
 //! The `sluicegate` program against real Nomad and Consul. One binary, so that tests share a cluster.
 
 mod api;
+mod audit;
+mod audit_nodes;
 mod batches;
 mod canaries;
 mod checks;

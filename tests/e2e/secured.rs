@@ -26,8 +26,11 @@ struct Secured {
 
 impl Secured {
     fn new() -> Self {
-        let mut secured =
-            Self { case: Case::on(SECURED.clone()), nomad: String::new(), consul: String::new() };
+        Self::on(Case::on(SECURED.clone()))
+    }
+
+    fn on(case: Case) -> Self {
+        let mut secured = Self { case, nomad: String::new(), consul: String::new() };
         secured.nomad = secured.nomad_token(&documented("### Nomad policy"));
         secured.consul = secured.consul_token(&documented("### Consul policy"));
         secured
@@ -288,4 +291,32 @@ fn a_supervisor_needs_only_the_documented_policies_and_picks_up_rotated_token_fi
     case.write("c", &secured.consul);
     let printed = supervisor.says("is rolled out").printed();
     assert!(!printed.contains(&secured.nomad) && !printed.contains(&secured.consul));
+}
+
+#[test]
+fn an_unknown_instance_is_an_orphan_only_to_a_token_that_reads_every_namespace() {
+    let secured = Secured::on(Case::on(Lab::start_secured().unwrap()));
+    let case = &secured.case;
+    let id = case.plant("00000000-0000-4000-8000-000000000001", &case.name);
+    let (wide, fixing) = (
+        documented("### Nomad policy for audits"),
+        secured.consul_token(&documented("### Consul policy for audits")),
+    );
+    let class = |rules: &str| {
+        let audit =
+            case.audit(&["--strangers", "--output", "json"]).env("NOMAD_TOKEN", secured.nomad_token(rules));
+        let report = audit.env("CONSUL_HTTP_TOKEN", &secured.consul).start().ends().document();
+        let items =
+            ["findings", "strangers"].into_iter().flat_map(|list| report[list].as_array().unwrap().clone());
+        items.into_iter().find(|item| item["id"] == id).unwrap()["class"].clone()
+    };
+    assert_eq!(class(&(documented("### Nomad policy") + " ")), "stranger");
+    assert_eq!(class(&format!("{wide}namespace \"secret\" {{ policy = \"deny\" }}")), "stranger");
+    assert_eq!(class(&wide), "orphan");
+
+    let no_services = secured.consul_token("node_prefix \"\" { policy = \"read\" }");
+    secured.signed(case.audit(&[])).env("CONSUL_HTTP_TOKEN", no_services).exits(69).said("service_prefix");
+    let fix = case.audit(&["--fix", "--remove-last"]).env("NOMAD_TOKEN", secured.nomad_token(&(wide + " ")));
+    fix.env("CONSUL_HTTP_TOKEN", fixing).start().ends().said("through its agent");
+    assert!(!case.has_entry(&case.name, &id));
 }

@@ -21,7 +21,7 @@ pub fn query() -> Query {
 pub fn instance(number: usize) -> Instance {
     let service = ExpectedService {
         source: Source::Catalog(query()),
-        id: id(number).0.as_str().into(),
+        marks: vec![Mark::id(id(number).0.as_str())],
         name: "web".into(),
         form: None,
         checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],

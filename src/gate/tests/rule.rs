@@ -73,7 +73,8 @@ fn a_crash_is_acted_on_while_the_catalog_is_unseen() {
 fn one_entry_does_not_satisfy_two_services_of_unknown_name() {
     let mut bench = single();
     let mut service = bench.snapshot.instances[0].services.remove(0);
-    (service.id, service.name) = (Pattern::from("i0").then(Pattern::unknown()), Pattern::unknown());
+    (service.marks, service.name) =
+        (vec![Mark::id(Pattern::from("i0").then(Pattern::unknown()))], Pattern::unknown());
     bench.snapshot.instances[0].services = vec![service.clone(), service];
     assert_eq!(bench.run(seconds(20)), None);
     bench.entries.push(Entry { id: "i0-b".into(), ..entry(0) });

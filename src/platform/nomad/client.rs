@@ -1,9 +1,13 @@
 //! The calls to Nomad that more than one part of this module makes.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::{
     history::History,
+    inventory::Cache,
     spec::Job,
     wire::{Deployment, Members, Plan, Versions},
 };
@@ -18,11 +22,12 @@ pub struct Nomad {
     pub(super) http: Client,
     pub(super) namespace: Option<String>,
     pub(super) region: Option<String>,
+    pub(super) cache: Arc<Mutex<Cache>>,
 }
 
 impl Nomad {
     pub fn new(connection: &Connection, namespace: Option<String>, region: Option<String>) -> Result<Self> {
-        Ok(Self { http: Client::new(&NOMAD, connection)?, namespace, region })
+        Ok(Self { http: Client::new(&NOMAD, connection)?, namespace, region, cache: Arc::default() })
     }
 
     pub fn namespace(&self) -> &str {
@@ -33,9 +38,9 @@ impl Nomad {
     pub(super) fn for_job(&self, job: &Job) -> Self {
         let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
         Self {
-            http: self.http.clone(),
             namespace: given(&job.spec.namespace).or(self.namespace.clone()),
             region: given(&job.spec.region).filter(|region| region != "global").or(self.region.clone()),
+            ..self.clone()
         }
     }
 

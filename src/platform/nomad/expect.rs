@@ -8,8 +8,8 @@ use super::{
     spec::{Check, Group, Service, Spec, Task},
 };
 use crate::gate::{
-    Blind, CheckStatus, Entry, ExpectedCheck, ExpectedService, Form, Pattern, Query, Scope, Sight, Source,
-    Subject, Tolerance,
+    Blind, CheckStatus, Entry, ExpectedCheck, ExpectedService, Form, Mark, Pattern, Query, Scope, Sight,
+    Source, Subject, Tolerance,
 };
 
 const PROXY_SUFFIX: &str = "-sidecar-proxy";
@@ -59,16 +59,23 @@ impl<'a> Expectation<'a> {
         };
         let checks =
             service.checks.iter().map(|check| expected_check(check, service, (&id, &name), &variables));
-        ExpectedService { source, form: self.form(service, &variables), checks: checks.collect(), id, name }
+        ExpectedService {
+            source,
+            form: self.form(service, &variables),
+            checks: checks.collect(),
+            marks: vec![Mark::id(id)],
+            name,
+        }
     }
 
     fn proxy(&self, task: Option<&Task>, of: &ExpectedService, listens: bool) -> ExpectedService {
         let name = of.name.clone().then(PROXY_SUFFIX);
-        let aliasing = Some(Pattern::from("Connect Sidecar Aliasing ").then(of.id.clone()));
+        let id = of.marks.first().map(|mark| mark.id.clone()).unwrap_or_default();
+        let aliasing = Some(Pattern::from("Connect Sidecar Aliasing ").then(id.clone()));
         let checks = [aliasing, listens.then(|| "Connect Sidecar Listening".into())].into_iter().flatten();
         ExpectedService {
             source: self.catalog(task, &name),
-            id: of.id.clone().then(PROXY_SUFFIX),
+            marks: vec![Mark::id(id.then(PROXY_SUFFIX))],
             name,
             form: None,
             checks: checks.map(|name| ExpectedCheck { name, ..ExpectedCheck::default() }).collect(),

@@ -1,4 +1,4 @@
-//! Every job of a region that has a deployment under way.
+//! A Nomad region as a whole.
 
 use std::future::ready;
 
@@ -7,6 +7,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{Nomad, wire::Deployment};
@@ -14,7 +15,7 @@ use crate::{
     error::{Error, Result},
     gate::{Blind, Sight},
     http::Backoff,
-    platform::{Candidate, Key, Platform, Target},
+    platform::{Candidate, Host, Inventory, Key, Platform, Target},
 };
 
 /// Only spares the server some work: what comes back is filtered again.
@@ -51,6 +52,20 @@ impl Platform for Nomad {
             )));
         }
         Ok(Box::new(job))
+    }
+
+    async fn inventory(&self) -> Result<Inventory> {
+        self.in_namespace("*").take_inventory().await
+    }
+
+    async fn remove_host(&self, host: &Host) -> Result<()> {
+        match self.http.send(self.put(&["node", &host.id, "purge"], Value::Null)).await {
+            Err(error) if error.is_denied() => {
+                Err(Error::unavailable("the Nomad token may not remove nodes")
+                    .hint("add to its policy: node { policy = \"write\" }"))
+            }
+            result => Ok(result.map(drop)?),
+        }
     }
 }
 

@@ -48,7 +48,7 @@ impl Nomad {
                 address: service.address,
                 port: service.port,
                 tags: service.tags,
-                meta: BTreeMap::new(),
+                ..Entry::default()
             }
         };
         Ok(services.unwrap_or_default().into_iter().map(entry).collect())

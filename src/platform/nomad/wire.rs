@@ -38,6 +38,9 @@ pub struct DeploymentGroup {
 pub struct Allocation {
     #[serde(rename = "ID")]
     pub id: String,
+    pub namespace: String,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
     /// `JOB.GROUP[INDEX]`.
     pub name: String,
     #[serde(rename = "NodeID")]
@@ -55,6 +58,8 @@ pub struct Allocation {
     pub deployment_status: Health,
     pub create_index: u64,
     pub modify_index: u64,
+    /// In nanoseconds.
+    pub modify_time: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -118,10 +123,22 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: String,
+    pub status: String,
+    /// In seconds.
+    pub status_updated_at: i64,
+    #[serde(deserialize_with = "or_default")]
+    pub events: Vec<NodeEvent>,
+    pub modify_index: u64,
     #[serde(deserialize_with = "or_default")]
     pub attributes: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     pub meta: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct NodeEvent {
+    pub timestamp: Option<jiff::Timestamp>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -135,6 +152,9 @@ pub struct Members {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Member {
+    /// `NODE.REGION`.
+    #[serde(default)]
+    pub name: String,
     pub status: String,
     pub tags: BTreeMap<String, String>,
 }

@@ -48,6 +48,7 @@ fn guarded_routes() -> Vec<Route> {
         ("/v1/rollouts", get(reads::rollouts)),
         ("/v1/rollouts/{id}", get(reads::rollout)),
         ("/v1/history", get(reads::history)),
+        ("/v1/audit", get(reads::audit)),
         ("/v1/events", get(reads::events)),
         ("/v1/rollouts/{id}/approve", order(Verb::Approve)),
         ("/v1/rollouts/{id}/reject", order(Verb::Reject)),

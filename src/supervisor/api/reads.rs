@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Refusal, Supervisor};
-use crate::{clean::prose, store::Account};
+use crate::{audit::Report, clean::prose, store::Account};
 
 /// Each stream is a watch on Consul.
 static STREAMS: Semaphore = Semaphore::const_new(16);
@@ -51,6 +51,12 @@ pub async fn history(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
     let account = supervisor.board.find(&id).await.map_err(|error| supervisor.refusal(error))?;
     Ok(Json(supervisor.board.document(&account.ok_or_else(Refusal::no_rollout)?)))
+}
+
+pub async fn audit(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
+    let report =
+        supervisor.audit_shelf().report::<Report>().await.map_err(|error| supervisor.refusal(error))?;
+    Ok(Json(json!({"audit": report})))
 }
 
 pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusal> {

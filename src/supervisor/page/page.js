@@ -28,6 +28,12 @@ function span(milliseconds) {
 const clock = (time) => new Date(time).toLocaleString();
 const badge = (name) => element("span", `badge ${name}`, name.replaceAll("_", " "));
 
+function table(head, rows) {
+  const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+  const body = rows.map((cells) => line("td", cells));
+  return element("table", "", element("thead", "", line("th", head)), element("tbody", "", ...body));
+}
+
 // Every bar of a rollout has the same scale, so that one slow registration stands out.
 function timeline(instance, start, end) {
   const bar = element("div", "bar");
@@ -71,9 +77,7 @@ function instances(rollout, now) {
     detail(instance, Boolean(rollout.outcome)),
   ];
   const head = ["No.", "ID", "Node", "State", `Timeline (${span(end - start)})`, "Detail"];
-  const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-  const body = rollout.instances.map((instance) => line("td", row(instance)));
-  return element("table", "", element("thead", "", line("th", head)), element("tbody", "", ...body));
+  return table(head, rollout.instances.map(row));
 }
 
 function facts(rollout, now) {
@@ -154,6 +158,22 @@ function show(name, rollouts, time, build) {
   byId(`${name}-empty`).hidden = rollouts.length > 0;
 }
 
+function showAudit(audit, time) {
+  byId("audit-section").hidden = !audit;
+  if (!audit) return;
+  const age = span(Date.parse(time) - Date.parse(audit.time));
+  const counts = `findings: ${audit.findings.length} · within their grace period: ${audit.pending.length}`;
+  const row = (item) => [badge(item.class), item.node, item.service ?? "", span(item.age_seconds * 1000), item.evidence, item.next_step];
+  const removal = (done) => `${done.action.replace("_", " ")}: ${done.id ?? "the node"} on ${done.node}, ${done.detail}`;
+  const parts = [
+    element("p", "quiet", `Entries: ${audit.entries} · ${counts} · as of ${age} ago`),
+    audit.refusal && element("p", "held", audit.refusal),
+    audit.findings.length > 0 && table(["Class", "Node", "Service", "Age", "Evidence", "Next step"], audit.findings.map(row)),
+    ...audit.removals.map((done) => element("p", "quiet", removal(done))),
+  ];
+  byId("audit").replaceChildren(...parts.filter(Boolean));
+}
+
 async function read(path) {
   const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
   byId("sign-in").hidden = reply.status !== 401;
@@ -171,6 +191,7 @@ async function poll(count, lastEnded) {
     const latest = rollouts.map((rollout) => rollout.ended_at).join();
     if (latest !== ended || count % POLLS_PER_HISTORY === 0) {
       show("past", (await read("v1/history")).rollouts, time, pastCard);
+      showAudit((await read("v1/audit")).audit, time);
       ended = latest;
     }
     byId("trouble").hidden = true;

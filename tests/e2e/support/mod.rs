@@ -1,5 +1,6 @@
 //! What the tests are written in: a case, its job and a running command.
 
+mod audit;
 mod case;
 mod job;
 mod process;

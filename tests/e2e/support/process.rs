@@ -118,6 +118,12 @@ impl Running {
         self.child.wait().unwrap();
     }
 
+    /// With whatever code.
+    pub fn ends(&mut self) -> Ended {
+        let status = until("the command to end", || Ok(self.child.try_wait()?)).unwrap();
+        self.exits(status.code().unwrap())
+    }
+
     #[track_caller]
     pub fn exits(&mut self, code: i32) -> Ended {
         let status = until("the command to end", || Ok(self.child.try_wait()?)).ok();

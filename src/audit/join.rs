@@ -1,0 +1,239 @@
+//! The three-way join. The catalog must have been read before the platforms: only then does an instance
+//! that is missing from them no longer exist.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::mismatch::{Class, Mismatch, Remedy};
+use crate::{
+    consul::{Agent, Census, Presence},
+    gate::{Entry, InstanceId},
+    platform::{Host, Inventory, Life, Member},
+};
+
+/// One platform's inventory, indexed.
+struct Side<'a> {
+    inventory: &'a Inventory,
+    census: &'a Census,
+    members: HashMap<&'a str, &'a Member>,
+    /// By Consul node. A machine that joined again under a new ID is there once, as it is now.
+    hosts: BTreeMap<&'a str, &'a Host>,
+}
+
+pub struct Joined {
+    pub mismatches: Vec<Mismatch>,
+    /// How many entries are provably ours.
+    pub ours: usize,
+}
+
+pub fn join(census: &Census, inventories: &[Inventory]) -> Joined {
+    let sides: Vec<Side> = inventories.iter().map(|inventory| Side::new(inventory, census)).collect();
+    let mut mismatches = Vec::new();
+    let mut owned: HashMap<&str, Vec<&Entry>> = HashMap::new();
+    for entry in census.entries.iter().filter(|entry| entry.name != "consul") {
+        let claims = sides.iter().filter_map(|side| {
+            let alias = (side.inventory.claim)(entry)?;
+            Some((side.members.get(alias.as_str()).copied(), side, alias))
+        });
+        mismatches.extend(match claims.max_by_key(|(member, ..)| member.is_some()) {
+            Some((Some(member), side, _)) => {
+                owned.entry(&member.aliases[0]).or_default().push(entry);
+                side.of_known(entry, member)
+            }
+            Some((None, side, alias)) => Some(side.of_unknown(entry, alias)),
+            None => Some(stranger(entry, "it does not have the platform's form of ID")),
+        });
+    }
+    let strangers = mismatches.iter().filter(|mismatch| mismatch.class == Class::Stranger).count();
+    for side in &sides {
+        mismatches.extend(side.unregistered(&owned));
+        mismatches.extend(side.of_hosts());
+    }
+    mismatches.sort_by_key(Mismatch::identity);
+    Joined {
+        mismatches,
+        ours: census.entries.iter().filter(|entry| entry.name != "consul").count() - strangers,
+    }
+}
+
+impl<'a> Side<'a> {
+    fn new(inventory: &'a Inventory, census: &'a Census) -> Self {
+        let aliases = |member: &'a Member| member.aliases.iter().map(move |alias| (alias.as_str(), member));
+        // Where names collide, the later wins, and that is the one that may be alive.
+        let mut members: Vec<&Member> = inventory.members.iter().collect();
+        members.sort_by_key(|member| (!matches!(member.life, Life::Ended(_)), member.life == Life::Live));
+        let mut hosts: Vec<&Host> = inventory.hosts.iter().filter(|host| is_here(host, census)).collect();
+        hosts.sort_by_key(|host| (!host.is_down, host.since));
+        let nodes = |host: &'a Host| host.consul_nodes.iter().map(move |node| (node.as_str(), host));
+        Self {
+            inventory,
+            census,
+            members: members.into_iter().flat_map(aliases).collect(),
+            hosts: hosts.into_iter().flat_map(nodes).collect(),
+        }
+    }
+
+    fn presence(&self, node: &str) -> Option<Presence> {
+        self.census.agents.get(node).map(|agent: &Agent| agent.presence)
+    }
+
+    fn of_known(&self, entry: &Entry, member: &Member) -> Option<Mismatch> {
+        let about = |class: Class, evidence: String| Mismatch {
+            instance: Some(member.aliases[0].clone()),
+            ..of_entry(class, entry, evidence)
+        };
+        let name = describe(member);
+        if let Life::Ended(how) = &member.life {
+            return Some(Mismatch {
+                since: member.since,
+                ..about(Class::Orphan, format!("{name} is {how}"))
+            });
+        }
+        let host = self.hosts.get(entry.node.as_str()).filter(|host| host.is_down)?;
+        match (&member.life, self.presence(&entry.node)) {
+            (Life::Lost(how), Some(Presence::Failed | Presence::Left)) if host.id == member.host => {
+                let evidence = format!(
+                    "{} and Consul both call its node dead, and {name} is {how}",
+                    self.inventory.platform
+                );
+                Some(Mismatch { since: host.since, ..about(Class::NodeDown, evidence) })
+            }
+            // The node's own mismatch tells of it.
+            (_, Some(Presence::Alive)) => None,
+            _ => Some(Mismatch {
+                since: host.since,
+                remedy: Remedy::None,
+                next_step: "find out whether it still serves; nothing proves that it has stopped".into(),
+                ..about(
+                    Class::NodeDown,
+                    format!(
+                        "{} calls its node down, and {name} is still in the catalog",
+                        self.inventory.platform
+                    ),
+                )
+            }),
+        }
+    }
+
+    fn of_unknown(&self, entry: &Entry, alias: String) -> Mismatch {
+        let platform = self.inventory.platform;
+        let mismatch = match &self.inventory.doubt {
+            _ if !self.hosts.contains_key(entry.node.as_str()) => {
+                stranger(entry, &format!("{platform} knows neither its instance nor its node"))
+            }
+            Some(doubt) => stranger(entry, &format!("its instance was not found, but {doubt}")),
+            None => of_entry(
+                Class::Orphan,
+                entry,
+                format!("it is on one of our nodes, and {platform} no longer has its instance"),
+            ),
+        };
+        Mismatch { instance: Some(alias), ..mismatch }
+    }
+
+    fn unregistered(&self, owned: &HashMap<&str, Vec<&Entry>>) -> Vec<Mismatch> {
+        let hosts: HashMap<&str, &Host> =
+            self.hosts.values().filter(|host| !host.is_down).map(|host| (host.id.as_str(), *host)).collect();
+        let mut mismatches = Vec::new();
+        for member in self.inventory.members.iter().filter(|member| member.life == Life::Live) {
+            let Some(host) = hosts.get(member.host.as_str()) else { continue };
+            let entries = owned.get(member.aliases[0].as_str()).map_or(&[][..], Vec::as_slice);
+            // Other Consul namespaces are not in the census.
+            let in_sight = member
+                .services
+                .iter()
+                .filter(|service| service.query().is_some_and(|query| query.scope.namespace.is_none()));
+            let missing = in_sight.filter(|service| {
+                !entries.iter().any(|entry| service.owns(entry) && service.name.matches(&entry.name))
+            });
+            mismatches.extend(missing.map(|service| Mismatch {
+                service: Some(service.name.to_string()),
+                instance: Some(member.aliases[0].clone()),
+                since: member.since,
+                ..of_host(
+                    Class::JoinFailure,
+                    host,
+                    format!("{} is running, and is not in the catalog", describe(member)),
+                    format!("check that what registers services on {} can reach Consul's servers, and may register this one", host.name),
+                )
+            }));
+        }
+        mismatches
+    }
+
+    fn of_hosts(&self) -> Vec<Mismatch> {
+        let platform = self.inventory.platform;
+        let primary = || self.hosts.iter().filter(|(node, host)| host.consul_nodes[0] == **node);
+        let runs_agents = primary().any(|(node, _)| self.presence(node).is_some());
+        let mismatches = primary().filter_map(|(node, host)| {
+            let found = |class: Class, evidence: String, next_step: String| of_host(class, host, evidence, next_step);
+            Some(match (host.is_down, self.presence(node)) {
+                (false, None) if host.needs_agent || runs_agents => found(
+                    Class::JoinFailure,
+                    format!("it is up in {platform}, and its Consul agent is not a member"),
+                    "start its Consul agent, and check that agent's retry_join and gossip key".into(),
+                ),
+                // Consul does not say since when.
+                (false, Some(Presence::Failed | Presence::Left)) => Mismatch {
+                    since: None,
+                    ..found(Class::NodeDown, format!("it is up in {platform}, and its Consul agent is dead"), "start its Consul agent again".into())
+                },
+                (true, Some(Presence::Alive)) => found(
+                    Class::NodeDown,
+                    format!("it is down in {platform}, and its Consul agent is alive, so its instances may still serve"),
+                    format!("bring its {platform} agent back, or shut the machine down"),
+                ),
+                (true, Some(_)) if !host.is_server && !self.census.agents[*node].is_server => Mismatch {
+                    remedy: Remedy::RemoveHost(platform, (*host).clone()),
+                    ..found(Class::NodeDown, format!("{platform} and Consul both call it dead"), "--fix --remove-nodes removes it".into())
+                },
+                _ => return None,
+            })
+        });
+        mismatches.collect()
+    }
+}
+
+fn is_here(host: &Host, census: &Census) -> bool {
+    host.datacenter.as_ref().is_none_or(|datacenter| *datacenter == census.datacenter)
+}
+
+fn describe(member: &Member) -> String {
+    format!("instance {} of {}", InstanceId(member.aliases[0].clone()), member.target)
+}
+
+fn of_entry(class: Class, entry: &Entry, evidence: String) -> Mismatch {
+    Mismatch {
+        class,
+        node: entry.node.clone(),
+        service: Some(entry.name.clone()),
+        instance: None,
+        entry: Some(entry.clone()),
+        evidence,
+        next_step: "--fix removes it".into(),
+        since: None,
+        remedy: Remedy::RemoveEntry,
+    }
+}
+
+fn stranger(entry: &Entry, evidence: &str) -> Mismatch {
+    let next_step = format!(
+        "if it is stale: --fix --remove-stranger {}",
+        shell_words::quote(&format!("{}/{}", entry.node, entry.id))
+    );
+    Mismatch { next_step, ..of_entry(Class::Stranger, entry, evidence.into()) }
+}
+
+fn of_host(class: Class, host: &Host, evidence: String, next_step: String) -> Mismatch {
+    let node = host.consul_nodes[0].clone();
+    Mismatch {
+        class,
+        node,
+        service: None,
+        instance: None,
+        entry: None,
+        evidence,
+        next_step,
+        since: host.since,
+        remedy: Remedy::None,
+    }
+}

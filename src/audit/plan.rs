@@ -1,0 +1,83 @@
+//! The user's rules, and which removals they allow.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    ledger::Case,
+    mismatch::{Class, Remedy},
+};
+use crate::gate::{CheckStatus, Entry};
+
+const LEAST_LIMIT: usize = 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub orphan_after: Duration,
+    pub join_timeout: Duration,
+    pub node_down_after: Duration,
+    pub confirmations: u32,
+    pub interval: Duration,
+    pub fix: bool,
+    pub dry_run: bool,
+    pub max_removals: Option<usize>,
+    pub remove_nodes: bool,
+    pub remove_last: bool,
+    /// Each as `ID` or `NODE/ID`.
+    pub strangers: Vec<String>,
+    /// The addresses of agents, by node.
+    pub agents: BTreeMap<String, String>,
+}
+
+impl Rules {
+    pub fn grace(&self, class: Class) -> Duration {
+        match class {
+            Class::Orphan => self.orphan_after,
+            Class::JoinFailure => self.join_timeout,
+            Class::NodeDown => self.node_down_after,
+            Class::Stranger => Duration::ZERO,
+        }
+    }
+
+    /// Whether it is to be removed, once it is confirmed.
+    pub fn wants(&self, Case { mismatch, .. }: &Case) -> bool {
+        self.fix
+            && match (&mismatch.remedy, &mismatch.entry) {
+                (Remedy::RemoveEntry, Some(entry)) => {
+                    mismatch.class != Class::Stranger || self.strangers.iter().any(|name| names(name, entry))
+                }
+                (Remedy::RemoveHost(..), _) => self.remove_nodes,
+                _ => false,
+            }
+    }
+
+    /// The removals that are due, entries before nodes, or why there are none. Those that are not due yet count
+    /// against the limit too, or a flood could pass in slices.
+    pub fn plan<'a>(&self, cases: &'a [Case], ours: usize) -> Result<Vec<&'a Case>, String> {
+        let mut wanted: Vec<&Case> = cases.iter().filter(|case| self.wants(case)).collect();
+        let limit = self.max_removals.unwrap_or(LEAST_LIMIT.max(ours / 10));
+        if wanted.len() > limit {
+            return Err(format!(
+                "nothing is removed: {} removals are more than the limit of {limit}; if the evidence is right, raise --max-removals",
+                wanted.len()
+            ));
+        }
+        wanted.retain(|case| case.is_confirmed || self.dry_run && case.grace_left.is_zero());
+        wanted.sort_by_key(|case| case.mismatch.entry.is_none());
+        Ok(wanted)
+    }
+
+    /// Whether `entry` must stay, because none of its service's `others` passes.
+    pub fn protects<'a>(&self, entry: &Entry, mut others: impl Iterator<Item = &'a Entry>) -> bool {
+        // Clients that look up a service get the entries that warn, too.
+        let is_found = |entry: &Entry| entry.checks.iter().all(|check| check.status != CheckStatus::Critical);
+        let passes = |entry: &Entry| entry.checks.iter().all(|check| check.status == CheckStatus::Passing);
+        !self.remove_last
+            && is_found(entry)
+            && !others.any(|other| passes(other) || is_found(other) && !passes(entry))
+    }
+}
+
+pub fn names(name: &str, entry: &Entry) -> bool {
+    name == entry.id
+        || name.strip_prefix(&entry.node).and_then(|rest| rest.strip_prefix('/')) == Some(&entry.id)
+}

@@ -1,0 +1,89 @@
+//! The whole catalog and the agents' membership, in a number of requests that does not grow with the entries.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::future::try_join_all;
+use serde::de::IgnoredAny;
+
+use super::{Consul, wire};
+use crate::{
+    error::{Error, Result},
+    gate::{Entry, Query, Scope, Subject},
+    http::Request,
+};
+
+#[derive(Clone, Default)]
+pub struct Census {
+    pub datacenter: String,
+    /// The checks in these may be older than the census.
+    pub entries: Arc<Vec<Entry>>,
+    /// Of the services in the catalog, so that it moves with any registration.
+    pub index: u64,
+    pub agents: BTreeMap<String, Agent>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub address: String,
+    pub presence: Presence,
+    pub is_server: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Alive,
+    Failed,
+    Left,
+}
+
+impl Consul {
+    /// Takes the entries from `earlier` if no registration has changed since.
+    pub async fn census(&self, earlier: Option<&Census>) -> Result<Census> {
+        self.prove_all_readable().await?;
+        let request = |path: &[&str]| self.scoped(Request::get(path), &Scope::default());
+        let (nodes, (services, index), members) = tokio::try_join!(
+            self.client.read::<Vec<wire::Node>>(request(&["catalog", "nodes"])),
+            self.client.read_indexed::<BTreeMap<String, IgnoredAny>>(request(&["catalog", "services"])),
+            self.client.call::<Vec<wire::Member>>(request(&["agent", "members"])),
+        )?;
+        // The servers are always there, so an empty list can only mean missing rights.
+        let datacenter =
+            nodes.first().filter(|_| !members.is_empty()).map(|node| node.datacenter.clone()).ok_or_else(
+                || {
+                    Error::unavailable("Consul shows no node to this token")
+                        .hint("add to its policy: node_prefix \"\" { policy = \"read\" }")
+                },
+            )?;
+        let entries = match earlier.filter(|earlier| earlier.index == index && index > 0) {
+            Some(earlier) => earlier.entries.clone(),
+            None => {
+                // A node takes two requests, and a service one.
+                let subjects: Vec<Subject> = match services.len() <= 2 * nodes.len() {
+                    true => services.into_keys().map(Subject::Service).collect(),
+                    false => nodes.into_iter().map(|node| Subject::Node(node.node)).collect(),
+                };
+                let queries: Vec<Query> =
+                    subjects.into_iter().map(|subject| Query { subject, scope: Scope::default() }).collect();
+                Arc::new(
+                    try_join_all(queries.iter().map(|query| self.entries(query)))
+                        .await?
+                        .into_iter()
+                        .flatten()
+                        .collect(),
+                )
+            }
+        };
+        Ok(Census { datacenter, entries, index, agents: members.into_iter().map(agent).collect() })
+    }
+}
+
+fn agent(member: wire::Member) -> (String, Agent) {
+    // One that is only leaving, or in a state that we do not know, is not called dead.
+    let presence = match member.status {
+        3 => Presence::Left,
+        4 => Presence::Failed,
+        _ => Presence::Alive,
+    };
+    let is_server = member.tags.get("role").is_none_or(|role| role != "node");
+    (member.name, Agent { address: member.addr, presence, is_server })
+}

@@ -1,0 +1,119 @@
+//! Taking entries and nodes out of Consul.
+
+use reqwest::Url;
+use serde_json::{Value, json};
+
+use super::{
+    Consul,
+    wire::{HealthEntry, NodeServices},
+};
+use crate::{
+    error::{Error, Result},
+    gate::{Entry, Scope},
+    http::{Connection, Request},
+};
+
+impl Consul {
+    /// A service's entries as of now, each with the body that would register it again.
+    pub async fn restorable(&self, service: &str) -> Result<Vec<(Entry, Value)>> {
+        let raw: Vec<Value> =
+            self.client.read(self.plain(Request::get(&["health", "service", service]))).await?;
+        let restorable = |raw: Value| {
+            let entry = serde_json::from_value::<HealthEntry>(raw.clone()).ok()?.entry();
+            let own: Vec<&Value> = raw["Checks"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|check| check["ServiceID"] == entry.id)
+                .collect();
+            let body = json!({"Node": entry.node, "Address": raw["Node"]["Address"], "SkipNodeUpdate": true, "Service": raw["Service"], "Checks": own});
+            Some((entry, body))
+        };
+        let all: Option<Vec<(Entry, Value)>> = raw.into_iter().map(restorable).collect();
+        all.ok_or_else(|| Error::unavailable(format!("Consul's entries of \"{service}\" cannot be read")))
+    }
+
+    /// The agent of this node: at `address` if given, else this one if it is that, else at `ip` with this one's port.
+    pub async fn agent_of(&self, node: &str, ip: &str, address: Option<&String>) -> Result<Self> {
+        if address.is_none() && self.node_name().await? == node {
+            return Ok(self.clone());
+        }
+        let ours = Url::parse(self.address()).ok().filter(|url| url.scheme() != "unix");
+        let (scheme, port) = ours.map_or(("http".into(), 8500), |url| {
+            (url.scheme().to_owned(), url.port_or_known_default().unwrap_or(8500))
+        });
+        let host = if ip.contains(':') { format!("[{ip}]") } else { ip.into() };
+        let address = address.cloned().unwrap_or_else(|| format!("{scheme}://{host}:{port}"));
+        // Basic authentication is for a proxy in front of the address that the user named.
+        let connection =
+            Connection { address: Some(address), basic_auth: None, ..Connection::clone(&self.connection) };
+        let agent = Self::new(&connection, self.namespace.clone(), self.partition.clone())?;
+        match agent.node_name().await? {
+            name if name == node => Ok(agent),
+            name => Err(Error::unavailable(format!("the agent at {} is {name}'s", agent.address()))),
+        }
+    }
+
+    /// Has this agent deregister the entry. False if it does not have it.
+    pub async fn deregister(&self, entry: &Entry) -> Result<bool> {
+        let services: Value = self.client.call(self.plain(Request::get(&["agent", "services"]))).await?;
+        if services[&entry.id].is_null() {
+            return Ok(false);
+        }
+        self.client
+            .send(self.plain(Request::put(&["agent", "service", "deregister", &entry.id], Value::Null)))
+            .await?;
+        Ok(true)
+    }
+
+    /// Removes the entry from the catalog, unless it has changed.
+    pub async fn delete_entry(&self, entry: &Entry) -> Result<()> {
+        let service = json!({"ID": entry.id, "Service": entry.name, "ModifyIndex": entry.modify_index});
+        self.change_catalog(
+            json!({"Service": {"Verb": "delete-cas", "Node": entry.node, "Service": service}}),
+        )
+        .await
+    }
+
+    /// The node's index, or `None` if the catalog does not have it. An error if it still has entries.
+    pub async fn empty_node(&self, node: &str) -> Result<Option<u64>> {
+        let found: Option<NodeServices> =
+            self.client.read(self.plain(Request::get(&["catalog", "node", node]))).await?;
+        match found.as_ref().map_or(0, |found| found.entries(&[]).len()) {
+            0 => Ok(found.map(|found| found.node.modify_index)),
+            count => Err(Error::conflict(format!(
+                "removing it would take {count} entries with it that are not proven stale"
+            ))),
+        }
+    }
+
+    /// A member that has only failed would be put back in the catalog, so it is made to leave too.
+    pub async fn delete_node(&self, node: &str, index: Option<u64>) -> Result<()> {
+        if let Some(index) = index {
+            self.change_catalog(
+                json!({"Node": {"Verb": "delete-cas", "Node": {"Node": node, "ModifyIndex": index}}}),
+            )
+            .await?;
+        }
+        let leave = Request::put(&["agent", "force-leave", node], Value::Null).with("prune", Some("1"));
+        Ok(self.client.send(leave).await.map(drop)?)
+    }
+
+    async fn change_catalog(&self, operation: Value) -> Result<()> {
+        match self.client.send(self.plain(Request::put(&["txn"], json!([operation])))).await {
+            Err(error) if error.status() == Some(409) && !error.is_denied() => {
+                Err(Error::conflict("it has changed since it was read"))
+            }
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    async fn node_name(&self) -> Result<String> {
+        let agent: Value = self.client.call(Request::get(&["agent", "self"])).await?;
+        Ok(agent["Config"]["NodeName"].as_str().unwrap_or_default().into())
+    }
+
+    fn plain(&self, request: Request) -> Request {
+        self.scoped(request, &Scope::default())
+    }
+}

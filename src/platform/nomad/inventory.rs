@@ -1,0 +1,149 @@
+//! Every allocation and node. Two lists say what has changed, and only that is read again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    Nomad,
+    client::stored,
+    expect::Expectation,
+    interpolate::Place,
+    spec::Spec,
+    wire::{Allocation, Members, Node},
+};
+use crate::{
+    error::{Error, Result},
+    gate::{Entry, ExpectedService, Run},
+    platform::{Host, Inventory, Life, Member},
+};
+
+const ID_PREFIX: &str = "_nomad-task-";
+const UUID_LENGTH: usize = 36;
+
+/// A namespace, a job and its version.
+type Version = (String, String, u64);
+
+#[derive(Default)]
+pub struct Cache {
+    nodes: BTreeMap<String, Node>,
+    /// Each with the allocation that it was read from. While that runs, the job has not been purged and made anew.
+    jobs: BTreeMap<Version, (String, Spec)>,
+}
+
+impl Nomad {
+    pub(super) async fn take_inventory(&self) -> Result<Inventory> {
+        let servers = self.servers().await?;
+        let doubt = self.blind_spot().await?;
+        let allocations: Vec<Allocation> = self
+            .http
+            .read(self.get(&["allocations"]))
+            .await
+            .map_err(|error| self.lacks(error, "read-job"))?;
+        let listed: Vec<Node> = self.http.read(self.get(&["nodes"])).await?;
+        let mut cache = self.cache.lock().await;
+        self.refresh_nodes(&mut cache, listed).await?;
+        self.refresh_jobs(&mut cache, &allocations).await?;
+        Ok(Inventory {
+            platform: "nomad",
+            members: allocations.iter().map(|allocation| member(allocation, &cache)).collect(),
+            hosts: cache.nodes.values().map(|node| host(node, &servers)).collect(),
+            doubt,
+            claim,
+        })
+    }
+
+    async fn refresh_nodes(&self, cache: &mut Cache, listed: Vec<Node>) -> Result<()> {
+        let indexes: BTreeMap<String, u64> =
+            listed.into_iter().map(|node| (node.id, node.modify_index)).collect();
+        cache.nodes.retain(|id, node| indexes.get(id) == Some(&node.modify_index));
+        let missing = indexes.keys().filter(|id| !cache.nodes.contains_key(*id));
+        let reads: Vec<_> = missing.map(|id| self.http.find::<Node>(self.get(&["node", id]))).collect();
+        cache
+            .nodes
+            .extend(try_join_all(reads).await?.into_iter().flatten().map(|node| (node.id.clone(), node)));
+        Ok(())
+    }
+
+    async fn refresh_jobs(&self, cache: &mut Cache, allocations: &[Allocation]) -> Result<()> {
+        let running = || allocations.iter().filter(|allocation| is_running(allocation));
+        let current: BTreeSet<(Version, &String)> =
+            running().map(|allocation| (version(allocation), &allocation.id)).collect();
+        cache.jobs.retain(|version, (id, _)| current.contains(&(version.clone(), id)));
+        let missing: BTreeMap<&Version, &String> = current
+            .iter()
+            .filter(|(version, _)| !cache.jobs.contains_key(version))
+            .map(|(version, id)| (version, *id))
+            .collect();
+        let mut reads = Vec::new();
+        for (version, id) in missing {
+            reads.push(async move {
+                let mut whole: Value =
+                    self.http.read(self.in_namespace(&version.0).get(&["allocation", id])).await?;
+                Ok::<_, Error>((version.clone(), (id.clone(), stored(whole["Job"].take())?.spec)))
+            });
+        }
+        cache.jobs.extend(try_join_all(reads).await?);
+        Ok(())
+    }
+}
+
+fn is_running(allocation: &Allocation) -> bool {
+    allocation.is_wanted() && allocation.client_status == "running"
+}
+
+fn version(allocation: &Allocation) -> Version {
+    (allocation.namespace.clone(), allocation.job_id.clone(), allocation.job_version)
+}
+
+fn member(allocation: &Allocation, cache: &Cache) -> Member {
+    let status = allocation.client_status.clone();
+    Member {
+        aliases: vec![allocation.id.clone()],
+        target: allocation.job_id.clone(),
+        host: allocation.node_id.clone(),
+        life: match status.as_str() {
+            "complete" | "failed" => Life::Ended(status),
+            "lost" | "unknown" => Life::Lost(status),
+            _ => Life::Live,
+        },
+        since: Timestamp::from_nanosecond(allocation.modify_time.into()).ok(),
+        services: services(allocation, cache).unwrap_or_default(),
+    }
+}
+
+fn services(allocation: &Allocation, cache: &Cache) -> Option<Vec<ExpectedService>> {
+    let (_, job) = cache.jobs.get(&version(allocation)).filter(|_| is_running(allocation))?;
+    let group = job.group(&allocation.task_group).filter(|group| allocation.run(group) == Run::Running)?;
+    let place = Place { allocation: Some(allocation), node: cache.nodes.get(&allocation.node_id) };
+    Some(Expectation { job, group, place, earlier: &[], registry: None }.services())
+}
+
+fn host(node: &Node, servers: &Members) -> Host {
+    let is_down = matches!(node.status.as_str(), "down" | "disconnected");
+    let joined = node.events.first().and_then(|event| event.timestamp);
+    Host {
+        id: node.id.clone(),
+        name: node.name.clone(),
+        // Nomad may drop the attribute while the agent is away.
+        consul_nodes: vec![node.attributes.get("unique.consul.name").unwrap_or(&node.name).clone()],
+        datacenter: node.attributes.get("consul.datacenter").cloned(),
+        is_down,
+        since: if is_down { Timestamp::from_second(node.status_updated_at).ok() } else { joined },
+        is_server: servers.members.iter().any(|server| {
+            server.name
+                == format!("{}.{}", node.name, server.tags.get("region").map_or("global", String::as_str))
+        }),
+        needs_agent: true,
+    }
+}
+
+fn claim(entry: &Entry) -> Option<String> {
+    let (id, rest) = entry.id.strip_prefix(ID_PREFIX)?.split_at_checked(UUID_LENGTH)?;
+    let fits = |(place, c): (usize, char)| {
+        if matches!(place, 8 | 13 | 18 | 23) { c == '-' } else { c.is_ascii_hexdigit() }
+    };
+    (rest.starts_with('-') && id.char_indices().all(fits)).then(|| id.into())
+}

@@ -1,0 +1,115 @@
+//! The continuous audit. One replica holds its lock, and stores each report for all of them to show.
+
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::{RETRY, Supervisor};
+use crate::{
+    audit::{Action, Auditor, Report, Rules},
+    error::Result,
+    store::{Claim, Grip, Holder, Marks, Shelf},
+};
+
+/// Of each list in a stored report.
+const STORED: usize = 100;
+
+impl Supervisor {
+    pub(super) fn audit_shelf(&self) -> Shelf {
+        let platforms: Vec<&str> = self.platforms.iter().map(|platform| platform.name()).collect();
+        self.keeper.store.shelf(&["audit".into(), platforms.join("-")])
+    }
+
+    pub(super) async fn keep_auditing(self: Arc<Self>) {
+        let Some(rules) = &self.audit else { return };
+        let mut trouble = None;
+        loop {
+            let turn = AssertUnwindSafe(self.take_turn(rules)).catch_unwind().await;
+            self.metrics.audited(None, 0);
+            let now = turn
+                .map_or(Some("a bug in sluicegate stopped it".into()), |turn| Some(turn.err()?.with_hint()));
+            if let Some(why) = now.as_ref().filter(|_| now != trouble) {
+                self.log.warn(format!("the audit cannot run: {why}"));
+            }
+            trouble = now;
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Audits for as long as the lock is ours. Whoever has it next counts every confirmation again.
+    async fn take_turn(&self, rules: &Rules) -> Result<()> {
+        let (shelf, mut lookout) = (self.audit_shelf(), self.lookout.clone());
+        let ours = self.keeper.store.session.known().await;
+        let is_free = |marks: &Marks| {
+            marks.get(&shelf.name).is_none_or(|mark| mark.session.is_none() || mark.session == ours)
+        };
+        drop(
+            lookout
+                .wait_for(|sight| sight.as_ref().is_some_and(|sight| sight.as_ref().is_ok_and(is_free)))
+                .await,
+        );
+        let us = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
+        let Ok((lease, _)) = shelf.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
+        self.log.note("this supervisor audits the catalog");
+        let mut auditor = Auditor::new(&self.keeper, self.platforms.clone(), rules.clone());
+        auditor.lock = Some(shelf.clone());
+        let (mut last, mut trouble) = (Report::default(), None);
+        while matches!(&*lease.news.borrow(), news if news.term == 0 && !matches!(news.grip, Grip::Displaced(_)))
+        {
+            match auditor.round().await {
+                Ok(report) => {
+                    self.tell_audit(&last, &report);
+                    // If this fails, the next round stores its own.
+                    let _ = shelf.save_report(&abridged(&report), &lease.session()).await;
+                    (last, trouble) = (report, None);
+                }
+                Err(error) if trouble.replace(error.to_string()) != Some(error.to_string()) => {
+                    self.log.warn(format!(
+                        "a look of the audit failed, so it confirms nothing: {}",
+                        error.with_hint()
+                    ));
+                }
+                Err(_) => {}
+            }
+            sleep(rules.interval).await;
+        }
+        Ok(())
+    }
+
+    fn tell_audit(&self, last: &Report, report: &Report) {
+        for item in report.findings.iter().filter(|item| !last.findings.iter().any(|old| old.is_about(item)))
+        {
+            self.log.warn(format!(
+                "audit: {}, {}: {}; next: {}",
+                item.class,
+                item.name(),
+                item.evidence,
+                item.next_step
+            ));
+        }
+        if let Some(refusal) = report.refusal.as_ref().filter(|_| last.refusal.is_none()) {
+            self.log.warn(format!("audit: {refusal}"));
+        }
+        let new = report.removals.iter().filter(|new| {
+            !last.removals.iter().any(|old| old.item.is_about(&new.item) && old.action == new.action)
+        });
+        let mut removed = 0;
+        for removal in new {
+            removed += u64::from(removal.action == Action::Removed);
+            let action = if removal.action == Action::Removed { "removed" } else { "did not remove" };
+            self.log.note(format!("audit: {action} {}: {}", removal.item.name(), removal.detail));
+        }
+        self.metrics.audited(Some(report), removed);
+    }
+}
+
+fn abridged(report: &Report) -> Report {
+    let mut report = Report { strangers: Vec::new(), ..report.clone() };
+    report.findings.truncate(STORED);
+    report.pending.truncate(STORED);
+    report.removals.truncate(STORED);
+    report.removals.iter_mut().for_each(|removal| removal.entry = None);
+    report
+}
