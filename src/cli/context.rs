@@ -5,13 +5,16 @@ use std::{fs::File, io, sync::Arc, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::flags::{Choices, Common};
+use super::{
+    flags::{Choices, Common},
+    platforms::KubernetesFlags,
+};
 use crate::{
     clean::plain,
     error::{Error, Result},
     gate::span,
     hooks::Listener,
-    platform::{Target, nomad::Nomad},
+    platform::nomad::Nomad,
     report::{Format, Printer},
     rollout::{Gatekeeper, Summary},
     secrets::Secrets,
@@ -20,6 +23,7 @@ use crate::{
 
 pub struct Context {
     pub nomad: Nomad,
+    pub kubernetes: KubernetesFlags,
     pub gatekeeper: Gatekeeper,
     pub printer: Arc<Printer>,
 }
@@ -37,12 +41,6 @@ pub trait Execute {
 
     /// Dropping it is safe at any point: each change it makes is one call that leaves the rollout held.
     async fn execute(&self, context: &Context) -> Result<Summary>;
-}
-
-impl Context {
-    pub async fn target(&self, name: &str) -> Result<Box<dyn Target>> {
-        Ok(Box::new(self.nomad.job(name).await?))
-    }
 }
 
 pub struct Signals {
@@ -102,7 +100,8 @@ async fn attempt<C: Execute>(
         events: listener.events(),
         ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };
-    let context = Context { nomad, gatekeeper, printer: printer.clone() };
+    let context =
+        Context { nomad, kubernetes: common.kubernetes.clone(), gatekeeper, printer: printer.clone() };
     let gatekeeper = &context.gatekeeper;
     let limit = choices.following.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
     let summary = tokio::select! {

@@ -4,7 +4,7 @@ use std::{env, path::PathBuf, time::Duration};
 
 use clap::Args;
 
-use super::{connection::Connections, settings::SettingFlags};
+use super::{connection::Connections, platforms::KubernetesFlags, settings::SettingFlags};
 use crate::{
     error::Result,
     hooks::{Hook, Hooks},
@@ -42,6 +42,8 @@ pub struct Common {
     pub kv_prefix: String,
     #[command(flatten)]
     pub connections: Connections,
+    #[command(flatten)]
+    pub kubernetes: KubernetesFlags,
 }
 
 const DEFAULT_PREFIX: &str = "sluicegate";

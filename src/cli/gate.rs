@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Gate {
-    /// A Nomad job's ID
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
     #[command(flatten)]
     gating: Gating<GATING>,
@@ -39,7 +39,7 @@ impl Execute for Gate {
             return Ok(Summary::new(Outcome::Unchanged, format!("{} has no rollout to gate", title.target)));
         };
         tokio::try_join!(target.prove_writable(), gatekeeper.store.consul.prove_readable(&queries))?;
-        let mut post = gatekeeper.take_post(&title, self.gating.claim(Claim::OutwaitDead)).await?;
+        let mut post = gatekeeper.take_post(&rollout.title(), self.gating.claim(Claim::OutwaitDead)).await?;
         post.see_through(&*post.inherit(rollout), Aftermath::AsAsked).await
     }
 }

@@ -44,7 +44,7 @@ Exit codes:
   3         Superseded, cancelled, or being gated by someone else
   4         --timeout passed; the rollout is still held
   64        Bad usage or a bad job file; nothing was submitted
-  69        Nomad or Consul is unreachable, or refuses the token
+  69        The platform or Consul is unreachable, or refuses the token
   130, 143  Interrupted; the rollout is still held";
 
 #[derive(Subcommand)]

@@ -1,11 +1,18 @@
-//! `--platform`, for the commands that look at whole clusters.
+//! Which platform a target or `--platform` names, and the connection to it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use clap::{Args, ValueEnum};
 
 use super::context::Context;
-use crate::{error::Result, platform::Platform};
+#[cfg(feature = "kubernetes")]
+use crate::platform::kubernetes::Kubernetes;
+use crate::{
+    error::Result,
+    platform::{Platform, Target},
+};
+
+pub const KUBERNETES: &str = "k8s:";
 
 #[derive(Args)]
 pub struct PlatformFlags {
@@ -17,6 +24,18 @@ pub struct PlatformFlags {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Name {
     Nomad,
+    #[value(alias = "k8s")]
+    Kubernetes,
+}
+
+#[derive(Args, Clone)]
+pub struct KubernetesFlags {
+    /// In place of KUBECONFIG, ~/.kube/config or the pod's own service account
+    #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME", help_heading = "Kubernetes")]
+    context: Option<String>,
 }
 
 impl PlatformFlags {
@@ -25,8 +44,55 @@ impl PlatformFlags {
         for name in self.platform.iter().collect::<BTreeSet<&Name>>() {
             platforms.push(match name {
                 Name::Nomad => Arc::new(context.nomad.clone()),
+                Name::Kubernetes => context.kubernetes.platform().await?,
             });
         }
         Ok(platforms)
+    }
+}
+
+impl Context {
+    pub async fn target(&self, name: &str) -> Result<Box<dyn Target>> {
+        match name.strip_prefix(KUBERNETES) {
+            Some(workload) => self.kubernetes.target(workload).await,
+            None => Ok(Box::new(self.nomad.job(name).await?)),
+        }
+    }
+
+    /// The key of a target that need not exist any more. Without one: what the keys of Nomad's jobs begin with.
+    pub async fn key(&self, name: Option<&str>) -> Result<Vec<String>> {
+        #[cfg(feature = "kubernetes")]
+        if let Some(workload) = name.and_then(|name| name.strip_prefix(KUBERNETES)) {
+            return Ok(Kubernetes::key_of(workload)?.into());
+        }
+        Ok(self.nomad.key().await?.into_iter().chain(name.map(String::from)).collect())
+    }
+}
+
+#[cfg(feature = "kubernetes")]
+impl KubernetesFlags {
+    async fn connect(&self) -> Result<Kubernetes> {
+        Kubernetes::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    async fn platform(&self) -> Result<Arc<dyn Platform>> {
+        Ok(Arc::new(self.connect().await?))
+    }
+
+    async fn target(&self, workload: &str) -> Result<Box<dyn Target>> {
+        Kubernetes::key_of(workload)?;
+        self.connect().await?.open(workload).await
+    }
+}
+
+#[cfg(not(feature = "kubernetes"))]
+impl KubernetesFlags {
+    async fn platform<T>(&self) -> Result<T> {
+        Err(crate::error::Error::usage("this build has no Kubernetes support")
+            .hint("build it with the `kubernetes` feature"))
+    }
+
+    async fn target(&self, _: &str) -> Result<Box<dyn Target>> {
+        self.platform().await
     }
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use super::{
     context::{Context, Execute},
     flags::{Choices, Common, Gating},
+    platforms::KUBERNETES,
     settings::SUBMITTING,
 };
 use crate::{
@@ -97,7 +98,11 @@ impl Execute for Run {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let Context { nomad, gatekeeper, printer } = context;
+        let Context { nomad, gatekeeper, printer, .. } = context;
+        if self.file.to_string_lossy().starts_with(KUBERNETES) {
+            return Err(Error::usage("sluicegate does not submit Kubernetes workloads")
+                .hint("apply it with kubectl or Helm, then run `sluicegate gate` with this target"));
+        }
         let file = self.values.read(self.file.clone(), context).await?;
         if !file.substituted.is_empty() {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Status {
-    /// A Nomad job's ID [default: every job in the namespace that is rolling out]
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE [default: every Nomad job in the namespace that is rolling out]
     target: Option<String>,
     /// Keep showing it until the rollout has ended
     #[arg(long, requires = "target", conflicts_with = "history")]
@@ -33,7 +33,7 @@ impl Execute for Status {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let Context { nomad, gatekeeper, printer } = context;
+        let Context { nomad, gatekeeper, printer, .. } = context;
         let jobs = match &self.target {
             Some(target) => match context.target(target).await {
                 // The history outlives a purged job.
@@ -73,9 +73,8 @@ impl Execute for Status {
 }
 
 impl Status {
-    async fn past(&self, Context { nomad, gatekeeper, .. }: &Context) -> Result<Vec<Account>> {
-        let mut key = nomad.key().await?;
-        key.extend(self.target.clone());
+    async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Account>> {
+        let key = context.key(self.target.as_deref()).await?;
         let mut accounts = Vec::new();
         for account in gatekeeper.store.shelf(&key).history().await? {
             accounts.extend(account.inspect_err(|error| gatekeeper.warn(unread(error))));

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Verdict {
-    /// A Nomad job's ID
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
     /// IDs, or their beginnings [default: the current batch]
     #[arg(value_name = "INSTANCE")]
@@ -32,7 +32,7 @@ pub struct Verdict {
 
 #[derive(Args)]
 pub struct Pause {
-    /// A Nomad job's ID
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
     /// Why, for the record
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]

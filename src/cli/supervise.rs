@@ -32,7 +32,7 @@ pub struct Supervise {
     /// A TOML file whose keys are these flags' names; flags and variables beat it
     #[arg(long, env = "SLUICEGATE_CONFIG", value_name = "FILE")]
     config: Option<String>,
-    /// Gate only the jobs with these names [default: all]
+    /// Gate only the jobs or workloads with these names [default: all]
     #[arg(long, value_name = "GLOB")]
     job: Vec<String>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use crate::{error::Result, rollout::Summary};
 
 #[derive(Args)]
 pub struct Wait {
-    /// A Nomad job's ID
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
     #[command(flatten)]
     settings: SettingFlags<WATCHING>,

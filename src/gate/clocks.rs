@@ -26,8 +26,11 @@ impl Gate {
 
     /// Chooses the deadlines that run until the next step.
     pub(super) fn set_clocks(&mut self) {
-        let running =
-            self.sees_platform && !self.stands_by && !self.is_paused() && self.policy.unfit.is_none();
+        let running = self.sees_platform
+            && !self.stands_by
+            && !self.is_paused()
+            && self.policy.unfit.is_none()
+            && !self.policy.is_upkeep;
         let waits_for_person = self.waits_for_promoter();
         let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
         for (id, track) in &mut self.tracks {
@@ -36,7 +39,7 @@ impl Gate {
                 Some(Hold::Clearance { batch, refusal: Some(_) }) if batch.contains(id)
             );
             let unfinished =
-                is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_ready(self.now);
+                is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_sound(self.now);
             let answerable =
                 track.awaits_verdict() || track.standing == Standing::Approved && !waits_for_person;
             track.ticking = running && answerable && (unfinished || vacant.contains(id));

@@ -59,7 +59,13 @@ impl Gate {
             .values()
             .filter(|track| track.instance.is_live())
             .filter(|track| track.awaits_verdict() || promoted && track.standing == Standing::Approved);
-        if unproven.all(|track| track.is_ready(as_of) && !track.instance.canary) {
+        let mut live = self
+            .tracks
+            .values()
+            .filter(|track| track.instance.is_live() && !track.instance.echoes.is_empty());
+        let is_confirmed = self.policy.is_upkeep
+            || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
+        if is_confirmed && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary) {
             return Some(Ending::Succeeded);
         }
         self.instance_failure().map(Ending::Failed)
@@ -69,7 +75,9 @@ impl Gate {
         let paused = self.is_paused().then(|| Hold::Paused(self.pause_cause.clone()));
         if let Some(hold) = self.policy.unfit.clone().map(Hold::Unfit).or(paused) {
             holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), hold.clone())));
-            return None;
+            let is_free =
+                self.policy.unfit.is_none() && self.groups.iter().all(|(group, _)| group.replaces_nothing);
+            return is_free.then(|| self.release(as_of, holds)).flatten();
         }
         let advance = match self.promotion {
             Promotion::Idle => self.release(as_of, holds).or_else(|| self.promote(as_of, holds)),
@@ -94,6 +102,7 @@ impl Gate {
             let finishes = batch.is_done_after(ready.len());
             let hold = if is_due {
                 self.earlier_hold(as_of, &ready)
+                    .filter(|_| !batch.group.replaces_nothing)
                     .or_else(|| self.floor_hold(batch, batch.stopped_by(ready.len())))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
                     .or_else(|| self.clearance_hold(&ready))
@@ -173,7 +182,7 @@ impl Gate {
         approved.find_map(|track| {
             let id = track.instance.id.clone();
             if track.instance.is_live() {
-                return (!track.is_ready(as_of)).then_some(Hold::Earlier(id));
+                return (!track.is_sound(as_of)).then_some(Hold::Earlier(id));
             }
             let fit = self.tracks.values().filter(|other| {
                 !other.awaits_verdict() || other.is_ready(as_of) || releasing.contains(&other.instance.id)

@@ -21,6 +21,8 @@ pub struct Mark {
     pub id: Pattern,
     pub meta: Vec<(&'static str, String)>,
     pub address: Option<String>,
+    /// A meta key that, if the entry has it, says better whose it is.
+    pub unless: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +76,7 @@ impl Tolerance {
 
 impl Mark {
     pub fn id(id: impl Into<Pattern>) -> Self {
-        Self { id: id.into(), meta: Vec::new(), address: None }
+        Self { id: id.into(), meta: Vec::new(), address: None, unless: None }
     }
 }
 
@@ -84,6 +86,7 @@ impl ExpectedService {
             mark.id.matches(&entry.id)
                 && mark.meta.iter().all(|(key, value)| entry.meta.get(*key) == Some(value))
                 && mark.address.as_ref().is_none_or(|address| *address == entry.address)
+                && mark.unless.is_none_or(|key| !entry.meta.contains_key(key))
         })
     }
 

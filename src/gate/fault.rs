@@ -68,7 +68,8 @@ impl Gate {
         Some(Failure {
             cause: format!("{} {cause}{others}", first.instance.id),
             instances: faults.iter().map(|(track, _)| track.instance.id.clone()).collect(),
-            unplaced: false,
+            unplaced: first.instance.node.is_empty()
+                && self.group(&first.instance.group).is_some_and(|group| group.unplaced.is_some()),
             revert: self.wants_revert(
                 faults.iter().any(|(t, _)| self.group(&t.instance.group).is_some_and(|g| g.auto_revert)),
             ),
@@ -78,13 +79,13 @@ impl Gate {
     /// What this instance has done to fail the rollout.
     fn fault(&self, track: &Track) -> Option<String> {
         let (instance, deadline) = (&track.instance, self.timing(&track.instance.group).healthy_deadline);
-        let is_unproven = !track.is_ready(self.now) || track.veto().is_some();
+        let is_unproven = !track.is_sound(self.now) || track.veto().is_some();
         let is_late = track.waited >= deadline && !track.is_unseen() && is_unproven;
         let is_answered = self.memory.has_answered(&instance.id);
         match (track.standing, &instance.run) {
             (Standing::Exempt, _) => None,
-            _ if track.waived => None,
-            (Standing::Approved, _) if instance.is_live() => (is_late && track.reason.is_some())
+            _ if track.waived || self.policy.is_upkeep => None,
+            (Standing::Approved, _) if instance.is_live() => (is_late && track.complaint().is_some())
                 .then(|| format!("was approved, then bad for {}: {}", span(deadline), trouble(track))),
             (Standing::Approved, _) => {
                 (is_late && !is_replaced(track, self.tracks.values(), |_| true)).then(|| {
@@ -147,7 +148,7 @@ impl Gate {
 
 /// The most telling thing that is or was wrong, with the last restart if that adds to it.
 fn trouble(track: &Track) -> String {
-    let mut text = match (&track.reason, &track.error) {
+    let mut text = match (track.complaint(), &track.error) {
         (Some(reason), _) => reason.to_string(),
         (None, Some(veto @ Reason::Vetoed(_))) => veto.to_string(),
         (None, Some(error)) => format!("its soak had not ended; before it, {error}"),

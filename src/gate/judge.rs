@@ -31,13 +31,32 @@ pub fn judge<'a>(
     }
     let mut evidence = Vec::new();
     for (service, entry) in services.iter().zip(pairs.into_iter().flatten()) {
-        evidence.extend(healthy(service, entries[entry], policy)?);
+        evidence.extend(healthy(service, entries[entry], instance.echoes, policy)?);
     }
     Ok(evidence)
 }
 
 pub fn is_serving(instance: &Instance, seen: &Observation, policy: &Policy) -> bool {
-    judge(instance, seen, policy).is_ok()
+    !instance.is_withheld
+        && judge(instance, seen, policy).is_ok()
+        && unconfirmed(instance, seen, policy).is_none()
+}
+
+/// Why the catalog does not show yet that this instance has been approved.
+pub fn unconfirmed(instance: &Instance, seen: &Observation, policy: &Policy) -> Option<Reason> {
+    own_entries(instance, seen, policy).ok()?.into_iter().find_map(|entry| {
+        let mut echoes = entry
+            .checks
+            .iter()
+            .filter(|check| instance.echoes.contains(&check.name.as_str()) && !policy.ignores(entry, check));
+        let check = echoes.find(|check| !policy.tolerance().accepts(check.status))?;
+        Some(Reason::CheckFailing {
+            service: entry.name.clone(),
+            check: check.name.clone(),
+            status: check.status,
+            output: check.output.clone(),
+        })
+    })
 }
 
 /// The entries that carry one of this instance's IDs, each once.
@@ -91,6 +110,7 @@ fn has_form(entry: &Entry, form: &Form) -> bool {
 fn healthy<'a>(
     expected: &ExpectedService,
     entry: &'a Entry,
+    echoes: &[&str],
     policy: &Policy,
 ) -> Result<Vec<&'a Check>, Reason> {
     let (service, node) = (|| entry.name.clone(), || entry.node.clone());
@@ -99,9 +119,7 @@ fn healthy<'a>(
     checks.sort_by_key(|check| (!check.maintenance, !check.on_node));
     let mut evidence = Vec::new();
     for check in checks {
-        // A name that is known only at run time is ignored by what it turned out to be.
-        let is_ignored = policy.ignored_services.contains(&entry.name)
-            || [&check.name, &check.id].iter().any(|name| policy.ignored_checks.contains(name));
+        let is_ignored = policy.ignores(entry, check) || echoes.contains(&check.name.as_str());
         let tolerance = if is_ignored { Tolerance::Anything } else { tolerance(expected, check) };
         let tolerance = tolerance.max(policy.tolerance());
         if check.maintenance || !tolerance.accepts(check.status) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Endpoint, Entry, Gate, Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot,
     Verdict, is_serving,
-    judge::{judge, own_entries},
+    judge::{judge, own_entries, unconfirmed},
     track::{Read, Standing, Track},
 };
 
@@ -75,6 +75,7 @@ impl Gate {
             own_entries(instance, seen, &self.policy).into_iter().flatten().map(endpoint).collect();
         let awaited = track.awaits_verdict();
         track.soak = soak;
+        track.unconfirmed = unconfirmed(instance, seen, &self.policy);
         track.observe(instance, judged, read, self.now);
         // While the rollout waits for a person, an instance that has recovered should say so.
         track.failed &= self.phase != Phase::Paused || track.reason.is_some() || track.veto().is_some();

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{ExpectedCheck, ExpectedService, Timing, Tolerance};
+use super::{Check, Entry, ExpectedCheck, ExpectedService, Timing, Tolerance};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -32,6 +32,8 @@ pub struct Policy {
     pub stays: bool,
     /// Why the settings cannot be used. Nothing is released, and nothing fails.
     pub unfit: Option<String>,
+    /// These instances are no rollout: each is judged on its own, and nothing fails.
+    pub is_upkeep: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,11 +118,26 @@ impl Policy {
         service.checks.iter().filter(|check| !self.ignored_checks.contains(&check.name.to_string()))
     }
 
+    /// A name that is known only at run time is ignored by what it turned out to be.
+    pub fn ignores(&self, entry: &Entry, check: &Check) -> bool {
+        self.ignored_services.contains(&entry.name)
+            || [&check.name, &check.id].iter().any(|name| self.ignored_checks.contains(name))
+    }
+
     /// The unbroken time for which an instance with these services must be good.
     pub fn soak(&self, timing: Timing, services: &[ExpectedService]) -> Duration {
         let checks = self.awaited(services).flat_map(|service| self.required(service));
         let least = self.timing(timing).min_healthy;
         checks.map(|check| check.time_to_fail(self.tolerance())).fold(least, Duration::max)
+    }
+
+    /// The deadline that this soak does not fit in, with its name.
+    pub fn outrun_deadline(&self, timing: Timing, soak: Duration) -> Option<(&'static str, Duration)> {
+        let Timing { healthy_deadline, progress_deadline, .. } = self.timing(timing);
+        let deadlines = [("healthy", healthy_deadline), ("progress", progress_deadline)];
+        deadlines
+            .into_iter()
+            .find(|(which, deadline)| soak >= *deadline && (*which == "healthy" || !deadline.is_zero()))
     }
 
     /// The floor, if stopping `stopped` of the `old_serving` instances could go below it. Stopping

@@ -263,8 +263,11 @@ impl Gate {
 
     /// An instance of a group that the platform has not shown yet can neither pass nor fail.
     pub(super) fn timing(&self, group: &str) -> Timing {
-        let never =
-            Timing { min_healthy: Duration::MAX, healthy_deadline: Duration::MAX, ..Timing::default() };
+        let never = Timing {
+            min_healthy: Duration::MAX,
+            healthy_deadline: Duration::MAX,
+            progress_deadline: Duration::ZERO,
+        };
         self.group(group).map_or(never, |group| group.timing)
     }
 

@@ -59,13 +59,15 @@ pub struct Group {
     /// The job wants a revert when this group fails.
     pub auto_revert: bool,
     pub timing: Timing,
+    /// No old instance is left for a release to remove, so only an instance's own state can hold it.
+    pub replaces_nothing: bool,
     /// Why an instance cannot be placed.
     pub unplaced: Option<String>,
     /// When the platform itself will fail a rollout that is still held, as it words it.
     pub expires: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     pub min_healthy: Duration,
     pub healthy_deadline: Duration,
@@ -94,6 +96,12 @@ pub struct Instance {
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
     pub services: Vec<ExpectedService>,
+    /// It gets no traffic until it is approved.
+    pub is_withheld: bool,
+    /// The names of checks that only follow our own verdict. They count once it is given, and never for the soak.
+    pub echoes: &'static [&'static str],
+    /// What to look at if it does not register, where the usual advice does not apply.
+    pub advice: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -108,6 +116,17 @@ pub enum Run {
     Stopping(String),
     /// It was stopped through no fault of its own.
     Stopped(String),
+}
+
+impl Default for Timing {
+    /// Nomad's, which serve wherever a platform has none.
+    fn default() -> Self {
+        Self {
+            min_healthy: Duration::from_secs(10),
+            healthy_deadline: Duration::from_secs(300),
+            progress_deadline: Duration::from_secs(600),
+        }
+    }
 }
 
 /// What the platform has on record for an instance, whoever put it there.
@@ -157,8 +176,9 @@ impl Instance {
 }
 
 impl InstanceId {
+    /// The name in `NAME/UID`, else the first 8 characters.
     pub fn short(&self) -> &str {
-        self.0.get(..8).unwrap_or(&self.0)
+        self.0.split_once('/').map_or_else(|| self.0.get(..8).unwrap_or(&self.0), |(name, _)| name)
     }
 }
 

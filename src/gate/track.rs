@@ -40,6 +40,8 @@ pub struct Track {
     pub good_since: Option<Moment>,
     /// Why it is not good now.
     pub reason: Option<Reason>,
+    /// Why the catalog does not show its approval yet.
+    pub unconfirmed: Option<Reason>,
     /// The last thing that was wrong with it.
     pub error: Option<Reason>,
     pub running_since: Option<Moment>,
@@ -64,6 +66,7 @@ impl Track {
             soak: Duration::ZERO,
             good_since: None,
             reason: Some(Reason::Unseen(None)),
+            unconfirmed: None,
             error: None,
             running_since: None,
             waited: Duration::ZERO,
@@ -135,7 +138,7 @@ impl Track {
         }
         self.reason = None;
         self.good_since.get_or_insert(now);
-        if self.standing == Standing::Approved && self.is_ready(now) {
+        if self.standing == Standing::Approved && self.is_sound(now) {
             self.waited = Duration::ZERO;
         }
     }
@@ -166,6 +169,16 @@ impl Track {
 
     pub fn is_ready(&self, now: Moment) -> bool {
         self.ready_at().is_some_and(|ready| ready <= now)
+    }
+
+    /// Ready, and if it has been approved, confirmed.
+    pub fn is_sound(&self, now: Moment) -> bool {
+        self.is_ready(now) && (self.unconfirmed.is_none() || self.standing != Standing::Approved)
+    }
+
+    /// What is wrong with it now.
+    pub fn complaint(&self) -> Option<&Reason> {
+        self.reason.as_ref().or(self.unconfirmed.as_ref().filter(|_| self.standing == Standing::Approved))
     }
 
     pub fn is_releasable(&self, now: Moment) -> bool {

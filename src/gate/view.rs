@@ -56,6 +56,9 @@ pub struct InstanceView {
     pub reason: Option<Reason>,
     /// The last thing that was wrong with it, even if it is good now.
     pub error: Option<Reason>,
+    /// What a person could look at.
+    pub advice: Option<String>,
+    /// The same, once the instance is overdue.
     pub hint: Option<String>,
 }
 
@@ -96,7 +99,10 @@ impl Gate {
     fn instance_view(&self, track: &Track) -> InstanceView {
         let instance = &track.instance;
         let running_for = track.running_since.map(|since| self.now.saturating_sub(since));
-        let overdue = track.reason.as_ref().filter(|_| running_for >= Some(HINT_AFTER));
+        let advice = track.reason.as_ref().and_then(|reason| match (reason, instance.advice) {
+            (Reason::NotRegistered { .. }, Some(advice)) => Some(advice.into()),
+            _ => reason.hint(&instance.node),
+        });
         InstanceView {
             id: instance.id.clone(),
             group: instance.group.clone(),
@@ -113,9 +119,10 @@ impl Gate {
             soaked: track.soaked(self.now),
             soak: track.soak,
             running_for,
-            reason: track.reason.clone(),
+            reason: track.complaint().cloned(),
             error: track.error.clone(),
-            hint: overdue.and_then(|reason| reason.hint(&instance.node)),
+            hint: advice.clone().filter(|_| running_for >= Some(HINT_AFTER)),
+            advice,
         }
     }
 }

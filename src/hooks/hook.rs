@@ -156,6 +156,7 @@ fn variables(event: &Value) -> Vec<(String, String)> {
         ("ROLLOUT", &event["rollout"]),
         ("OUTCOME", &event["outcome"]),
         ("INSTANCE", &instance["id"]),
+        ("INSTANCE_NAME", &instance["name"]),
         ("NODE", &instance["node"]),
         ("ADDRESS", &service["address"]),
         ("PORT", &service["port"]),

@@ -1,8 +1,11 @@
 //! Orchestrators, behind small traits: find targets, watch instances, apply verdicts.
 
 mod inventory;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 pub mod nomad;
 mod rollout;
+mod tags;
 mod title;
 
 use async_trait::async_trait;
@@ -10,7 +13,7 @@ use futures::stream::BoxStream;
 
 pub use self::{
     inventory::{Host, Inventory, Life, Member},
-    rollout::{Output, Revert, Rollout, Shape},
+    rollout::{Output, Revert, Rollout, Shape, refuse_long_soak},
     title::{Key, Title, command},
 };
 use crate::{
@@ -39,7 +42,7 @@ pub trait Platform: Send + Sync {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidate {
     pub key: Key,
-    /// The ID of its latest rollout.
+    /// The ID of its latest rollout, or empty if a list does not tell.
     pub rollout: String,
     /// Changes whenever there is something new to gate.
     pub token: String,

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::Title;
 use crate::{
-    error::Result,
-    gate::{Action, InstanceId, Policy, Quantity, Sight, Snapshot},
+    error::{Error, Result},
+    gate::{Action, ExpectedService, InstanceId, Policy, Quantity, Sight, Snapshot, Timing, span},
 };
 
 #[async_trait]
@@ -31,6 +31,21 @@ pub trait Rollout: Send + Sync {
 
     /// Refuses a policy that cannot be carried out, or under which no instance could ever pass.
     fn refuse_unfit(&self, policy: &Policy) -> Result<()>;
+
+    /// What the gate cannot protect here, where nothing could say so before submitting.
+    fn cautions(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether this is no rollout, but instances that need a verdict outside of one, as after scaling.
+    fn is_upkeep(&self) -> bool {
+        false
+    }
+
+    /// Such instances as may appear during this rollout. It never ends by itself.
+    fn upkeep(&self) -> Option<Box<dyn Rollout>> {
+        None
+    }
 
     /// Whether the platform waits for our verdicts.
     fn is_held(&self) -> bool;
@@ -85,4 +100,22 @@ pub enum Revert {
         to_version: u64,
         rollout: Option<Box<dyn Rollout>>,
     },
+}
+
+pub fn refuse_long_soak(
+    group: &str,
+    policy: &Policy,
+    timing: Timing,
+    services: &[ExpectedService],
+) -> Result<()> {
+    let soak = policy.soak(timing, services);
+    let Some((which, deadline)) = policy.outrun_deadline(timing, soak) else { return Ok(()) };
+    Err(Error::usage(format!(
+        "group \"{group}\" needs a soak of {}, which does not fit in its {which} deadline of {}",
+        span(soak),
+        span(deadline)
+    ))
+    .hint(format!(
+        "raise {which}_deadline or shorten the soak; a check that starts as passing adds its time to fail"
+    )))
 }

@@ -90,7 +90,8 @@ pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
     let service = |at: &Endpoint| json!({"name": at.service, "address": at.address, "port": at.port});
     json!({
         "services": view.endpoints.iter().map(service).collect::<Vec<Value>>(), "by_hand": view.by_hand,
-        "id": view.id.0, "group": view.group, "number": view.number, "node": view.node,
+        "id": view.id.0,
+        "name": view.id.short(), "group": view.group, "number": view.number, "node": view.node,
         "state": view.state.to_string(), "canary": view.canary,
         "reason": words(view.reason.as_ref(), secrets), "error": words(view.error.as_ref(), secrets),
         "soaked_seconds": view.soaked.as_millis() as f64 / 1000.0, "soak_seconds": view.soak.as_secs_f64(),

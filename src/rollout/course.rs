@@ -66,6 +66,9 @@ impl Post<'_> {
     }
 
     pub async fn see_through(&mut self, rollout: &dyn Rollout, aftermath: Aftermath) -> Result<Summary> {
+        if rollout.is_upkeep() {
+            return self.keep_up(rollout).await;
+        }
         let mut record = self.record_for(rollout);
         let (summary, failure) = self.gate(rollout, &mut record).await?;
         let is_open = record.outcome.is_none();
@@ -94,7 +97,7 @@ impl Post<'_> {
         self.revert(rollout, record, wanted, summary).await
     }
 
-    fn record_for(&self, rollout: &dyn Rollout) -> Record {
+    pub(super) fn record_for(&self, rollout: &dyn Rollout) -> Record {
         let title = rollout.title();
         let earlier = self.recalled.of(&title.id, title.version);
         let (ours, recorded) = (&self.keeper.settings, &Settings(earlier.settings.clone()));
@@ -109,7 +112,7 @@ impl Post<'_> {
         Record { settings: settings.0, borrowed: rollout.borrowed(), had_hook: has_hook, ..earlier }
     }
 
-    fn resolve(&self, rollout: &dyn Rollout, record: &Record) -> Result<Resolved> {
+    pub(super) fn resolve(&self, rollout: &dyn Rollout, record: &Record) -> Result<Resolved> {
         let fit = |resolved: Resolved| rollout.refuse_unfit(&resolved.policy).map(|()| resolved);
         let mut resolved = match Settings(record.settings.clone()).resolve().and_then(fit) {
             Err(error) if self.keeper.is_supervisor => {
@@ -138,11 +141,18 @@ impl Post<'_> {
         self.keeper.tell(Event::Started { title: title.clone(), is_revert: record.reverts.is_some() });
     }
 
-    async fn drive(&mut self, rollout: &dyn Rollout, record: &mut Record, policy: &Policy) -> Driven {
+    pub(super) async fn drive(
+        &mut self,
+        rollout: &dyn Rollout,
+        record: &mut Record,
+        policy: &Policy,
+    ) -> Driven {
+        let record_settings = Settings(record.settings.clone());
         loop {
             let driven = tokio::select! {
                 driven = Driver::new(rollout, self, record, policy.clone()).run() => driven,
                 never = self.publish() => match never {},
+                never = self.keeper.keep_up_beside(rollout, record_settings.clone()) => match never {},
             };
             if let Some(driven) = driven {
                 return driven;
@@ -174,6 +184,7 @@ impl Post<'_> {
         let (title, resolved) = (rollout.title(), self.resolve(rollout, record)?);
         let name = title.name();
         self.begin(&title, record).await;
+        rollout.cautions().into_iter().for_each(|caution| self.keeper.warn(caution));
         let earlier_outcome = record.outcome;
         let Driven { ending, overridden, leftovers } = self.drive(rollout, record, &resolved.policy).await;
         record.overridden |= overridden && rollout.is_held();

@@ -129,7 +129,7 @@ impl<'a> Driver<'a> {
 
     /// Takes in the state of the lock, and what people have ordered.
     fn hear(&mut self, news: &News, now: Moment) -> Option<Ending> {
-        let all = news.overrides.of(&self.title.id);
+        let all = if self.policy.is_upkeep { &[] } else { news.overrides.of(&self.title.id) };
         let last_word = all.iter().rfind(|done| matches!(done.verb, Verb::Pause | Verb::Resume));
         for done in all.iter().filter(|done| !self.overrides.contains(done)) {
             let is_new = done.number > self.record.overrides_seen;

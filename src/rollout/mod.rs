@@ -10,6 +10,7 @@ mod post;
 mod settings;
 mod status;
 mod steer;
+mod upkeep;
 mod watches;
 
 pub use clearance::Clearance;

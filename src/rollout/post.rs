@@ -34,6 +34,7 @@ pub struct Post<'a> {
     /// The lease's term when `recalled` was read.
     pub(super) term: u64,
     pub(super) recalled: Record,
+    is_lock_only: bool,
     keeps_record: bool,
     keeps_account: bool,
     account: watch::Sender<Account>,
@@ -51,6 +52,7 @@ impl Gatekeeper {
             lease: None,
             term: 0,
             recalled: Record::default(),
+            is_lock_only: false,
             keeps_record: false,
             keeps_account: false,
             account: watch::Sender::default(),
@@ -121,8 +123,8 @@ impl Post<'_> {
                 _ => {}
             }
         }
-        (self.keeps_record, self.keeps_account) =
-            (self.lease.is_some() && record.is_ok(), self.lease.is_some() && account.is_ok());
+        let may_write = self.lease.is_some() && !self.is_lock_only;
+        (self.keeps_record, self.keeps_account) = (may_write && record.is_ok(), may_write && account.is_ok());
         self.recalled = record.ok().flatten().unwrap_or_default();
         if let Ok(Some(stored)) = account {
             self.account.send_if_modified(|ours| {
@@ -135,6 +137,10 @@ impl Post<'_> {
 
     pub(super) fn stop_recording(&mut self) {
         (self.lease, self.keeps_record, self.keeps_account) = (None, false, false);
+    }
+
+    pub(super) fn keep_only_the_lock(&mut self) {
+        (self.is_lock_only, self.keeps_record, self.keeps_account) = (true, false, false);
     }
 
     pub(super) fn is_recording(&self) -> bool {

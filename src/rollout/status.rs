@@ -164,7 +164,7 @@ fn join(
     let is_good = view.reason.is_none();
     instance.timeline = stored.map(|stored| stored.timeline.clone()).unwrap_or_default();
     instance.good_since = stored.and_then(|stored| stored.good_since).filter(|_| is_good && is_gated);
-    instance.hint = view.reason.as_ref().and_then(|reason| reason.hint(&view.node));
+    instance.hint = view.advice.clone();
     instance.state = match stored.map(|stored| stored.state) {
         Some(State::Failed) if !view.is_approved && !is_idle => State::Failed,
         _ if matches!(view.state, State::Failed | State::Gone) => view.state,

@@ -123,10 +123,17 @@ impl Order {
         }
         let mut chosen: Vec<&Instance> = Vec::new();
         for prefix in &self.instances {
-            let fits = |instance: &&Instance| {
-                !prefix.is_empty() && instance.id.0.starts_with(&prefix.to_lowercase())
+            let wanted = prefix.to_lowercase();
+            let begins = |instance: &&Instance| {
+                !wanted.is_empty()
+                    && (instance.id.0.starts_with(&wanted) || instance.id.0.contains(&format!("/{wanted}")))
             };
-            let what = match snapshot.instances.iter().filter(fits).collect::<Vec<&Instance>>()[..] {
+            let mut found: Vec<&Instance> = snapshot.instances.iter().filter(begins).collect();
+            // A whole name is not the beginning of a longer one.
+            if found.iter().any(|instance| instance.id.0.starts_with(&format!("{wanted}/"))) {
+                found.retain(|instance| instance.id.short() == wanted);
+            }
+            let what = match found[..] {
                 [one] => {
                     chosen.retain(|other| other.id != one.id);
                     chosen.push(one);

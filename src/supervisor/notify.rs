@@ -85,7 +85,9 @@ impl Herald {
         if !matches!(event, Event::Override(_)) {
             (self.advanced_at, self.has_told_hold) = (Instant::now(), false);
         }
-        if let Some(value) = json::event(event, &self.notifier.secrets).filter(|_| !sentence.is_empty()) {
+        if let Some(value) = json::event(event, &self.notifier.secrets)
+            .filter(|_| !sentence.is_empty() && !self.title.id.is_empty())
+        {
             self.send(json::with(json::rollout(&self.title, self.is_revert), value), &sentence);
         }
     }

@@ -30,6 +30,8 @@ struct Audience {
     journal: Journal,
     meter: Meter,
     herald: Herald,
+    /// Its start and end are no rollout's, so they are only logged.
+    is_upkeep: bool,
 }
 
 impl Supervisor {
@@ -65,6 +67,7 @@ impl Supervisor {
             Some(target) => unless_absent(target.rollout().await)?.flatten(),
             None => None,
         };
+        let rollout = rollout.filter(|rollout| rollout.title().key == task.key);
         let id = rollout.as_ref().map(|rollout| rollout.title().id);
         let is_wanted = task.token.is_some() || id == open || id == task.revert;
         let is_ours =
@@ -112,12 +115,13 @@ impl Supervisor {
         rollout: Box<dyn Rollout>,
         aftermath: Aftermath,
     ) -> Result<Tended> {
-        let title = rollout.title();
+        let (title, is_upkeep) = (rollout.title(), rollout.is_upkeep());
         self.keeper.store.consul.prove_readable(&target.queries()).await?;
         let audience = Arc::new(Mutex::new(Audience {
             journal: self.log.journal(title.clone()),
             meter: self.metrics.meter(),
             herald: self.notifier.herald(),
+            is_upkeep,
         }));
         let sink = audience.clone();
         let sink = move |event: Event| sink.lock().unwrap_or_else(PoisonError::into_inner).hear(event);
@@ -140,7 +144,9 @@ impl Supervisor {
             _ => Tended::Settled,
         };
         // The next rollout of this target does not wait for this one's hooks.
-        tokio::spawn(async move { listener.finish(&summary).await });
+        if !is_upkeep {
+            tokio::spawn(async move { listener.finish(&summary).await });
+        }
         Ok(tended)
     }
 }
@@ -153,8 +159,10 @@ impl Audience {
     }
 
     fn finish(&mut self, summary: &Summary) {
-        self.meter.finish(summary);
-        self.herald.finish(summary, &self.journal.chapters);
+        if !self.is_upkeep {
+            self.meter.finish(summary);
+            self.herald.finish(summary, &self.journal.chapters);
+        }
         self.journal.finish(summary);
     }
 }

@@ -10,6 +10,8 @@ mod failures;
 mod flags;
 mod hooks;
 mod job_files;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod locks;
 mod notifications;
 mod outages;

@@ -53,6 +53,7 @@ fn error_texts() {
         ("run fixtures/web.nomad.hcl --nomad-addr ftp://user:password@host", 64),
         ("run fixtures/web.nomad.hcl", 69),
         ("doctor", 69),
+        ("gate k8s:web", 64),
     ]));
 }
 

@@ -258,6 +258,7 @@ impl Observer {
             auto_promote: update.auto_promote && original.is_some(),
             auto_revert: update.auto_revert,
             timing: update.timing(),
+            replaces_nothing: false,
             unplaced: unplaced(evaluations, deployment.create_index, &group.name)
                 .filter(|_| placed < state.desired_total.max(state.desired_canaries)),
             expires: expires
@@ -302,8 +303,8 @@ impl Observer {
                 .healthy
                 .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
             canary: allocation.deployment_status.canary,
-            displaces_old: false,
             services: Expectation { job, group, place, earlier: &earlier, registry }.services(),
+            ..Instance::default()
         })
     }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Query, Tolerance, span},
-    platform::Rollout,
+    platform::{Rollout, refuse_long_soak},
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
@@ -69,16 +69,12 @@ impl Spec {
 
     pub fn refuse_long_soaks(&self, policy: &Policy) -> Result<()> {
         for group in self.active_groups() {
-            let soak = policy.soak(group.update.timing(), &Expectation::in_advance(self, group).services());
-            let timing = policy.timing(group.update.timing());
-            let (which, deadline) = match timing.progress_deadline {
-                _ if soak >= timing.healthy_deadline => ("healthy", timing.healthy_deadline),
-                progress if !progress.is_zero() && soak >= progress => ("progress", progress),
-                _ => continue,
-            };
-            let (name, soak, deadline) = (&group.name, span(soak), span(deadline));
-            return Err(Error::usage(format!("group \"{name}\" needs a soak of {soak}, which does not fit in its {which} deadline of {deadline}"))
-                .hint(format!("raise {which}_deadline or shorten the soak; a check that starts as passing adds its time to fail")));
+            refuse_long_soak(
+                &group.name,
+                policy,
+                group.update.timing(),
+                &Expectation::in_advance(self, group).services(),
+            )?;
         }
         Ok(())
     }

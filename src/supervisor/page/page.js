@@ -25,6 +25,7 @@ function span(milliseconds) {
   return `${Math.floor(seconds / 3600)}h`;
 }
 
+const short = (id) => (id.includes("/") ? id.split("/")[0] : id.slice(0, 8));
 const clock = (time) => new Date(time).toLocaleString();
 const badge = (name) => element("span", `badge ${name}`, name.replaceAll("_", " "));
 
@@ -70,7 +71,7 @@ function instances(rollout, now) {
   const end = rollout.ended_at ? Date.parse(rollout.ended_at) : now;
   const row = (instance) => [
     `${rollout.groups.length > 1 ? `${instance.group} ` : ""}${instance.number}`,
-    element("code", "", instance.id.slice(0, 8)),
+    element("code", "", short(instance.id)),
     instance.node,
     badge(instance.state),
     timeline(instance, start, end),
@@ -89,7 +90,7 @@ function facts(rollout, now) {
   });
   const hints = new Set(rollout.instances.map((instance) => instance.hint).filter(Boolean));
   const override = (done) => {
-    const ids = done.instances.map((id) => ` ${id.slice(0, 8)}`).join("");
+    const ids = done.instances.map((id) => ` ${short(id)}`).join("");
     const why = done.reason ? `: ${done.reason}` : "";
     return `${clock(done.at)}: ${done.verb.replace("_", " ")}${ids} by ${done.by ?? "someone else"}${why}`;
   };

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use reqwest::{
     Certificate, Identity, Method,
     blocking::{Client, ClientBuilder},
-    header::{AUTHORIZATION, HeaderMap},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap},
 };
 use serde_json::Value;
 
@@ -55,12 +55,27 @@ impl Api {
         self.call(Method::PUT, path, Some(body))
     }
 
+    pub fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.call(Method::POST, path, Some(body))
+    }
+
+    /// A Kubernetes strategic merge patch.
+    pub fn patch(&self, path: &str, body: Value) -> Result<Value> {
+        self.call(Method::PATCH, path, Some(body))
+    }
+
     pub fn delete(&self, path: &str) -> Result<Value> {
         self.call(Method::DELETE, path, None)
     }
 
     fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
-        let mut request = self.client.request(method, format!("{}{path}", self.address));
+        let kind = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let mut request =
+            self.client.request(method, format!("{}{path}", self.address)).header(CONTENT_TYPE, kind);
         if let Some(body) = body {
             request = request.json(&body);
         }

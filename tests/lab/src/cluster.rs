@@ -10,7 +10,7 @@ use crate::{Api, Process, Security, Valve, config, install::Sources, ports::Port
 /// A running cluster. It ends when this value is dropped or this process ends, in whatever way.
 pub struct Lab {
     // First, so that the processes have ended before their ports are given up.
-    sandbox: Sandbox,
+    pub(crate) sandbox: Sandbox,
     ports: Ports,
     /// The Consul server.
     pub catalog: Api,
@@ -35,15 +35,20 @@ pub struct Worker {
 
 impl Lab {
     pub fn start() -> Result<Self> {
-        Self::launch(false)
+        Self::launch(false, true)
+    }
+
+    /// A Consul server alone. Nothing answers at `nomad`.
+    pub fn without_nomad() -> Result<Self> {
+        Self::launch(false, false)
     }
 
     /// With ACLs that deny by default, and mutual TLS.
     pub fn start_secured() -> Result<Self> {
-        Self::launch(true)
+        Self::launch(true, true)
     }
 
-    fn launch(is_secured: bool) -> Result<Self> {
+    fn launch(is_secured: bool, has_nomad: bool) -> Result<Self> {
         let sources = Sources::default();
         let (consul, nomad) = (sources.consul()?, sources.nomad()?);
         let (sandbox, ports, first) = (Sandbox::new()?, Ports::claim()?, Ports::claim()?);
@@ -63,7 +68,11 @@ impl Lab {
         };
         lab.server =
             Some(lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?.0);
-        lab.start_worker(first, config::consul_client)?;
+        if has_nomad {
+            lab.start_worker(first, config::consul_client)?;
+        } else {
+            lab.nomad = Api::new(1)?;
+        }
         Ok(lab)
     }
 

@@ -18,6 +18,8 @@ use crate::api::client;
 const NOMAD: &str = "1.11.3";
 /// The only version on conda-forge.
 const CONSUL: &str = "1.7.3";
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.4.16";
 
 /// Where programs come from, in the order of the fields.
 pub struct Sources {
@@ -52,6 +54,24 @@ impl Sources {
         self.find("consul", CONSUL)
     }
 
+    /// One of Kubernetes' programs or etcd, which only PATH or conda-forge can supply.
+    pub fn kubernetes(&self, name: &str) -> Result<PathBuf> {
+        let (package, version) = match name {
+            "etcd" => ("etcd", ETCD),
+            "kubectl" => ("kubernetes-client", KUBERNETES),
+            _ => ("kubernetes-server", KUBERNETES),
+        };
+        if let Some(program) = self.on_path(name) {
+            return Ok(program);
+        }
+        ensure!(self.conda().is_some(), "{name} is not on PATH, and neither is micromamba, mamba or conda");
+        Ok(self.installed(package, version)?.with_file_name(name))
+    }
+
+    fn conda(&self) -> Option<PathBuf> {
+        ["micromamba", "mamba", "conda"].iter().find_map(|client| self.on_path(client))
+    }
+
     /// The program on PATH in any version, else `version` of it.
     pub fn find(&self, name: &str, version: &str) -> Result<PathBuf> {
         self.on_path(name).map_or_else(|| self.installed(name, version), Ok)
@@ -72,7 +92,7 @@ impl Sources {
             if prefix.exists() {
                 fs::remove_dir_all(&prefix)?;
             }
-            match ["micromamba", "mamba", "conda"].iter().find_map(|client| self.on_path(client)) {
+            match self.conda() {
                 Some(client) => from_conda_forge(&client, &prefix, &format!("{name}={version}")),
                 None => self.download(name, version, &program),
             }

@@ -58,6 +58,11 @@ impl Ports {
         self.first + 8
     }
 
+    /// For a block that no Nomad or Consul uses: etcd's two, and the API server's.
+    pub fn kubernetes(&self) -> [u16; 3] {
+        [self.first + 1, self.first + 2, self.first + 3]
+    }
+
     pub fn for_tasks(&self) -> Range<u16> {
         self.first + FOR_AGENTS..self.first + BLOCK
     }

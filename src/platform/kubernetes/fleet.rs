@@ -1,0 +1,123 @@
+//! A cluster as a whole: every workload that has opted in, and every pod that waits.
+
+use std::{collections::BTreeMap, future::ready};
+
+use async_trait::async_trait;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::api::core::v1::{Node, Pod as RawPod};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, DynamicObject, Preconditions},
+    runtime::watcher::Config,
+};
+
+use super::{
+    Kubernetes, PLATFORM,
+    kind::{Kind, Name},
+    mirror::Mirrored,
+    pod::Pod,
+    workload::{FINISHED, Workload, has_gate},
+};
+use crate::{
+    error::Result,
+    gate::Sight,
+    platform::{Candidate, Host, Inventory, Key, Platform, Target, tags},
+};
+
+/// A workload's namespace and name, and what changes when it needs another look.
+type Opted = (String, String, String);
+
+enum News {
+    Workloads(Kind, Sight<Mirrored<Opted>>),
+    /// The owner of each pod that awaits a verdict.
+    Pods(Sight<Mirrored<Name>>),
+}
+
+#[async_trait]
+impl Platform for Kubernetes {
+    fn name(&self) -> &'static str {
+        PLATFORM
+    }
+
+    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+        let of_kind = |kind: Kind| {
+            let mirror =
+                self.mirror(Api::all_with(self.client.clone(), &kind.resource()), Config::default(), opted);
+            mirror.map(move |sight| News::Workloads(kind, sight)).boxed()
+        };
+        let waiting = |raw: RawPod| Some(Pod::new(raw)).filter(Pod::awaits_verdict)?.owner;
+        let pods =
+            self.mirror(Api::all(self.client.clone()), Config::default(), waiting).map(News::Pods).boxed();
+        let (mut workloads, mut waiting) = (BTreeMap::new(), None);
+        let joined =
+            stream::select_all(Kind::ALL.map(of_kind).into_iter().chain([pods])).filter_map(move |news| {
+                match news {
+                    News::Workloads(kind, sight) => drop(workloads.insert(kind, sight)),
+                    News::Pods(sight) => waiting = Some(sight),
+                }
+                ready(
+                    waiting
+                        .as_ref()
+                        .filter(|_| workloads.len() == Kind::ALL.len())
+                        .map(|waiting| candidates(&workloads, waiting)),
+                )
+            });
+        joined.boxed()
+    }
+
+    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
+        let (name, is_upkeep) = Name::of_key(key)?;
+        self.named(&name, is_upkeep).await
+    }
+
+    async fn inventory(&self) -> Result<Inventory> {
+        self.take_inventory().await
+    }
+
+    async fn remove_host(&self, host: &Host) -> Result<()> {
+        let only_this = DeleteParams::default()
+            .preconditions(Preconditions { uid: Some(host.id.clone()), resource_version: None });
+        self.find(Api::<Node>::all(self.client.clone()).delete(&host.name, &only_this)).await.map(drop)
+    }
+}
+
+fn opted(object: DynamicObject) -> Option<Opted> {
+    let workload = Some(Workload(object)).filter(|workload| has_gate(workload.template()))?;
+    let (object, settings) = (&workload.0, tags::settings(workload.0.annotations()));
+    let token = format!(
+        "{:?} {:?} {} {} {settings:?}",
+        object.uid(),
+        object.metadata.generation,
+        workload.note(FINISHED),
+        workload.failure().0
+    );
+    Some((object.namespace()?, object.name_any(), token))
+}
+
+fn candidates(
+    workloads: &BTreeMap<Kind, Sight<Mirrored<Opted>>>,
+    waiting: &Sight<Mirrored<Name>>,
+) -> Sight<Vec<Candidate>> {
+    let mut tokens: BTreeMap<Name, String> = BTreeMap::new();
+    for (kind, sight) in workloads {
+        for (namespace, name, token) in sight.clone()?.values().cloned() {
+            tokens.insert(Name { namespace, kind: *kind, name }, token);
+        }
+    }
+    let mut upkeeps: BTreeMap<Name, String> = BTreeMap::new();
+    for (uid, owner) in waiting.clone()?.iter() {
+        *upkeeps.entry(owner.clone()).or_insert_with(|| tokens.get(owner).cloned().unwrap_or_default()) +=
+            uid;
+    }
+    let candidate = |is_upkeep: bool| {
+        move |(name, token): (Name, String)| Candidate {
+            key: name.key(is_upkeep),
+            rollout: String::new(),
+            token,
+        }
+    };
+    Ok(tokens.into_iter().map(candidate(false)).chain(upkeeps.into_iter().map(candidate(true))).collect())
+}

@@ -1,0 +1,88 @@
+//! Every pod and node.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Node, Pod as RawPod};
+use kube::{Api, ResourceExt, api::ListParams};
+
+use super::{
+    Kubernetes, PLATFORM,
+    pod::{Pod, SYNC_NAME_KEY, SYNC_NAMESPACE_KEY, UID_KEY, timestamp},
+};
+use crate::{
+    error::Result,
+    gate::{Entry, Run, Verdict},
+    platform::{Host, Inventory, Life, Member},
+};
+
+const PAGE: u32 = 500;
+
+impl Kubernetes {
+    /// A list of all namespaces is refused outright, never filtered, so it leaves no doubt.
+    pub(super) async fn take_inventory(&self) -> Result<Inventory> {
+        let nodes = self.call(Api::<Node>::all(self.client.clone()).list(&ListParams::default())).await?;
+        let hosts: BTreeMap<String, Host> = nodes.iter().map(|node| (node.name_any(), host(node))).collect();
+        let (mut members, mut page) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let pods = self.call(Api::<RawPod>::all(self.client.clone()).list(&page)).await?;
+            page.continue_token = pods.metadata.continue_.clone().filter(|token| !token.is_empty());
+            members.extend(pods.into_iter().map(Pod::new).map(|pod| member(&pod, hosts.get(&pod.node))));
+            if page.continue_token.is_none() {
+                return Ok(Inventory {
+                    platform: PLATFORM,
+                    members,
+                    hosts: hosts.into_values().collect(),
+                    doubt: None,
+                    claim,
+                });
+            }
+        }
+    }
+}
+
+fn member(pod: &Pod, host: Option<&Host>) -> Member {
+    let synced = pod.address.as_ref().map(|address| format!("{}/{}/{address}", pod.namespace, pod.name));
+    // Nothing says that other pods should be in Consul, and a held one is its rollout's business.
+    let should_register = if pod.has_gate { pod.verdict == Some(Verdict::Healthy) } else { pod.is_declared };
+    Member {
+        aliases: [pod.id().0, pod.uid.clone()].into_iter().chain(synced).collect(),
+        target: pod.owner.as_ref().map_or_else(|| pod.namespace.clone(), |owner| owner.target()),
+        host: host.map(|host| host.id.clone()).unwrap_or_default(),
+        life: match &pod.end {
+            Some(phase) => Life::Ended(phase.to_lowercase()),
+            None if host.is_some_and(|host| host.is_down) => Life::Lost("out of reach".into()),
+            None => Life::Live,
+        },
+        since: pod.changed,
+        services: if should_register && pod.run == Run::Running { pod.expected(true) } else { Vec::new() },
+    }
+}
+
+fn host(node: &Node) -> Host {
+    let conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+    // `False` comes from a kubelet that is alive to say so.
+    let silent =
+        conditions.into_iter().find(|condition| condition.type_ == "Ready" && condition.status == "Unknown");
+    let name = node.name_any();
+    Host {
+        id: node.uid().unwrap_or_default(),
+        // Without client agents, consul-k8s makes up a node for each of the cluster's.
+        consul_nodes: vec![name.clone(), format!("{name}-virtual")],
+        is_down: silent.is_some(),
+        since: silent
+            .map_or(node.metadata.creation_timestamp.as_ref(), |silent| silent.last_transition_time.as_ref())
+            .and_then(timestamp),
+        is_server: ["control-plane", "master"]
+            .iter()
+            .any(|role| node.labels().contains_key(&format!("node-role.kubernetes.io/{role}"))),
+        name,
+        ..Host::default()
+    }
+}
+
+fn claim(entry: &Entry) -> Option<String> {
+    let meta = |key: &str| entry.meta.get(key).filter(|value| !value.is_empty());
+    meta(UID_KEY)
+        .cloned()
+        .or_else(|| Some(format!("{}/{}/{}", meta(SYNC_NAMESPACE_KEY)?, meta(SYNC_NAME_KEY)?, entry.address)))
+}

@@ -1,0 +1,121 @@
+//! The three kinds of workload, and their names in a target.
+
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject},
+};
+
+use super::{Kubernetes, PLATFORM};
+use crate::{
+    error::{Error, Result},
+    platform::Key,
+};
+
+/// Marks the key of a workload's pods that are judged outside its rollouts.
+const UPKEEP: &str = ".pods";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub namespace: String,
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
+
+    /// Takes what kubectl takes.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.to_lowercase().trim_end_matches(".apps") {
+            "deployment" | "deployments" | "deploy" => Some(Self::Deployment),
+            "statefulset" | "statefulsets" | "sts" => Some(Self::StatefulSet),
+            "daemonset" | "daemonsets" | "ds" => Some(Self::DaemonSet),
+            _ => None,
+        }
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Deployment => "deployment",
+            Self::StatefulSet => "statefulset",
+            Self::DaemonSet => "daemonset",
+        }
+    }
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Deployment => ApiResource::erase::<Deployment>(&()),
+            Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
+            Self::DaemonSet => ApiResource::erase::<DaemonSet>(&()),
+        }
+    }
+
+    /// What keeps its earlier templates.
+    pub fn revisions(self) -> ApiResource {
+        match self {
+            Self::Deployment => ApiResource::erase::<ReplicaSet>(&()),
+            _ => ApiResource::erase::<ControllerRevision>(&()),
+        }
+    }
+
+    /// The label that ties a pod to its revision.
+    pub fn hash_label(self) -> &'static str {
+        if self == Self::Deployment { "pod-template-hash" } else { "controller-revision-hash" }
+    }
+}
+
+impl Name {
+    /// From `NAMESPACE/KIND/NAME`. The names go into URLs, so they must be such as Kubernetes allows.
+    pub fn parse(text: &str) -> Result<Self> {
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
+        };
+        let name = match text.split('/').collect::<Vec<&str>>()[..] {
+            [namespace, kind, name] if is_name(namespace) && is_name(name) => {
+                Kind::parse(kind).map(|kind| Self { namespace: namespace.into(), kind, name: name.into() })
+            }
+            _ => None,
+        };
+        name.ok_or_else(|| {
+            Error::usage(format!("\"k8s:{text}\" is not a workload"))
+                .hint("write k8s:NAMESPACE/KIND/NAME, where KIND is deployment, statefulset or daemonset")
+        })
+    }
+
+    /// With whether it is the key of the upkeep.
+    pub fn of_key([_, kind, namespace, name]: &Key) -> Result<(Self, bool)> {
+        Ok((
+            Self::parse(&format!("{namespace}/{}/{name}", kind.trim_end_matches(UPKEEP)))?,
+            kind.ends_with(UPKEEP),
+        ))
+    }
+
+    pub fn key(&self, is_upkeep: bool) -> Key {
+        let kind = format!("{}{}", self.kind.word(), if is_upkeep { UPKEEP } else { "" });
+        [PLATFORM.into(), kind, self.namespace.clone(), self.name.clone()]
+    }
+
+    pub fn target(&self) -> String {
+        format!("{PLATFORM}:{}/{}/{}", self.namespace, self.kind.word(), self.name)
+    }
+}
+
+impl Kubernetes {
+    pub(super) fn api(&self, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, resource)
+    }
+
+    /// The key of `NAMESPACE/KIND/NAME`, whether or not it exists.
+    pub fn key_of(target: &str) -> Result<Key> {
+        Ok(Name::parse(target)?.key(false))
+    }
+}

@@ -1,0 +1,229 @@
+//! Turns a workload and its pods into snapshots for the gate.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use futures::{
+    StreamExt,
+    future::Either,
+    stream::{self, BoxStream},
+};
+use k8s_openapi::api::core::v1::Pod as RawPod;
+use kube::{Api, api::ListParams, runtime::watcher::Config};
+
+use super::{
+    mirror::Mirrored,
+    pod::Pod,
+    workload::{FINISHED, PAUSED, Stored, Workload},
+};
+use crate::{
+    error::Result,
+    gate::{Blind, Group, Instance, Phase, Run, Sight, Snapshot, Verdict},
+};
+
+/// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
+const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
+const DEADLOCK: &str = "an entry must carry the pod's UID, or come from catalog sync; if only ready pods are registered, the pod and \
+    the gate wait for each other: set publishNotReadyAddresses on its Service";
+const REUSED: &str =
+    "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The current revision's pods, as they replace the others.
+    Rollout,
+    /// Pods whose readiness would remove no other. `true` goes on when there are none.
+    Upkeep(bool),
+    /// The pods as they run, to be watched only.
+    Standing,
+}
+
+pub struct Observer {
+    pub stored: Stored,
+    pub mode: Mode,
+    id: String,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// The first pod that had each name and address.
+    addresses: BTreeMap<(String, String), String>,
+    /// Pods keep the number that they were first shown with.
+    numbers: BTreeMap<String, u32>,
+    /// A pod stays in the upkeep once its gate is open.
+    adopted: BTreeSet<String>,
+}
+
+type Latest<T> = Option<Sight<Mirrored<T>>>;
+
+impl Observer {
+    pub fn new(stored: &Stored, mode: Mode) -> Arc<Self> {
+        Arc::new(Self { id: stored.id(), stored: stored.clone(), mode, seen: Mutex::default() })
+    }
+
+    pub fn pods(&self) -> Api<RawPod> {
+        Api::namespaced(self.stored.cluster.client.clone(), &self.stored.name.namespace)
+    }
+
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+        let Stored { cluster, name, workload, .. } = &self.stored;
+        let (workloads, only_ours) =
+            (cluster.api(&name.namespace, &name.kind.resource()), format!("metadata.name={}", name.name));
+        let workloads =
+            cluster.mirror(workloads, Config::default().fields(&only_ours), |object| Some(Workload(object)));
+        let pods = cluster.mirror(self.pods(), Config::default().labels(&workload.selector()), |raw| {
+            Some(Arc::new(Pod::new(raw)))
+        });
+        let (observer, mut latest): (Arc<Self>, (Latest<Workload>, Latest<Arc<Pod>>)) =
+            (self.clone(), (None, None));
+        let joined =
+            stream::select(workloads.map(Either::Left), pods.map(Either::Right)).filter_map(move |news| {
+                match news {
+                    Either::Left(workloads) => latest.0 = Some(workloads),
+                    Either::Right(pods) => latest.1 = Some(pods),
+                }
+                ready(match &latest {
+                    (Some(Ok(workloads)), Some(Ok(pods))) => Some(Ok(
+                        observer.snapshot(workloads.values().next(), pods.values().map(|pod| &**pod))
+                    )),
+                    (Some(Err(blind)), _) | (_, Some(Err(blind))) => Some(Err(blind.clone())),
+                    _ => None,
+                })
+            });
+        joined.boxed()
+    }
+
+    pub async fn read(&self) -> Sight<Snapshot> {
+        // In this order, so that a pod of a later revision never comes without the workload that explains it.
+        let pods = self.list_pods().await.map_err(|error| Blind(error.message))?;
+        let workload =
+            self.stored.cluster.workload(&self.stored.name).await.map_err(|error| Blind(error.message))?;
+        Ok(self.snapshot(workload.as_ref(), pods.iter()))
+    }
+
+    pub async fn list_pods(&self) -> Result<Vec<Pod>> {
+        let Stored { cluster, name, workload, .. } = &self.stored;
+        let list =
+            cluster.call(self.pods().list(&ListParams::default().labels(&workload.selector()))).await?;
+        Ok(list.into_iter().map(Pod::new).filter(|pod| pod.owner.as_ref() == Some(name)).collect())
+    }
+
+    fn snapshot<'a>(&self, now: Option<&Workload>, pods: impl Iterator<Item = &'a Pod>) -> Snapshot {
+        let Stored { name, workload: then, current, .. } = &self.stored;
+        let workload = now.unwrap_or(then);
+        let mut pods: Vec<&Pod> = pods.filter(|pod| pod.owner.as_ref() == Some(name)).collect();
+        pods.sort_by_key(|pod| (pod.created, &pod.name));
+        let is_to_go = |pod: &&Pod| {
+            pod.hash != current.hash
+                && pod.is_live()
+                && pod.ordinal().is_none_or(|ordinal| ordinal >= workload.partition())
+        };
+        let replaces_nothing = workload.unheld_strategy().is_some() || !pods.iter().any(is_to_go);
+        let (failed_rollout, failed_hash, cause) = workload.failure();
+
+        let mut seen = self.seen();
+        seen.adopted.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
+        let mut snapshot = Snapshot::default();
+        for pod in &pods {
+            let is_on_its_own = match pod.hash == current.hash {
+                true => workload.note(FINISHED) == self.id || failed_rollout == self.id && replaces_nothing,
+                false => pod.hash != failed_hash,
+            };
+            if is_on_its_own && pod.awaits_verdict() {
+                seen.adopted.insert(pod.uid.clone());
+            }
+            let is_ours = match self.mode {
+                Mode::Rollout => pod.hash == current.hash,
+                Mode::Upkeep(_) => {
+                    seen.adopted.contains(&pod.uid) && (is_on_its_own || !pod.awaits_verdict())
+                }
+                Mode::Standing => pod.hash == current.hash && pod.is_live(),
+            };
+            let instance = self.instance(pod, is_ours, &mut seen);
+            if is_ours { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
+        }
+
+        let ours: Vec<&&Pod> = pods.iter().filter(|pod| pod.hash == current.hash && pod.is_live()).collect();
+        // Under OnDelete nothing replaces the old pods, so the rollout is the new ones that there are.
+        let desired =
+            if workload.unheld_strategy() == Some("OnDelete") { ours.len() } else { workload.desired() };
+        let is_through = ours.iter().all(|pod| !pod.has_gate || pod.verdict == Some(Verdict::Healthy));
+        let is_complete = replaces_nothing && ours.len() >= desired && is_through;
+        snapshot.phase = match self.mode {
+            _ if now.is_none() => Phase::Superseded("the workload was deleted".into()),
+            _ if !then.is_same_rollout(workload) => {
+                Phase::Superseded("a later change to the workload has replaced it".into())
+            }
+            Mode::Upkeep(lasts)
+                if lasts || snapshot.instances.iter().any(|i| i.is_live() && i.verdict.is_none()) =>
+            {
+                Phase::Running
+            }
+            Mode::Upkeep(_) => Phase::Succeeded,
+            Mode::Standing if is_complete => Phase::Succeeded,
+            _ if failed_rollout == self.id => {
+                Phase::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into())
+            }
+            Mode::Rollout if is_complete => Phase::Succeeded,
+            _ if workload.note(PAUSED) == self.id || workload.spec()["paused"] == true => Phase::Paused,
+            _ => Phase::Running,
+        };
+        let is_upkeep = matches!(self.mode, Mode::Upkeep(_));
+        snapshot.groups.push(Group {
+            name: name.name.clone(),
+            desired,
+            batch_size: workload.window(),
+            timing: workload.timing(),
+            replaces_nothing: replaces_nothing || is_upkeep,
+            unplaced: ours
+                .iter()
+                .find_map(|pod| pod.unschedulable.clone())
+                .or_else(|| workload.replica_failure()),
+            ..Group::default()
+        });
+        snapshot
+    }
+
+    fn instance(&self, pod: &Pod, is_ours: bool, seen: &mut Seen) -> Instance {
+        let first_there = pod.address.as_ref().map(|address| {
+            seen.addresses.entry((pod.name.clone(), address.clone())).or_insert_with(|| pod.uid.clone())
+        });
+        let is_address_new = first_there.is_none_or(|uid| *uid == pod.uid)
+            && !(pod.uses_host_network && pod.ordinal().is_some());
+        let next = seen.numbers.len() as u32;
+        let number = pod.ordinal().unwrap_or_else(|| {
+            if is_ours { *seen.numbers.entry(pod.uid.clone()).or_insert(next) } else { 0 }
+        });
+        let (is_withheld, is_standing) =
+            (pod.has_gate && pod.verdict != Some(Verdict::Healthy), self.mode == Mode::Standing);
+        Instance {
+            id: pod.id(),
+            group: self.stored.name.name.clone(),
+            number,
+            // Any pod stands in for any other: the controller itself removes none while too few are ready.
+            slot: String::new(),
+            node: pod.node.clone(),
+            run: if is_standing && is_withheld && pod.run == Run::Running {
+                Run::Starting("its readiness gate is not open".into())
+            } else {
+                pod.run.clone()
+            },
+            incarnation: pod.incarnation,
+            last_restart: pod.last_restart.clone(),
+            verdict: pod.verdict.filter(|_| !is_standing),
+            services: pod.expected(is_address_new),
+            is_withheld,
+            echoes: if is_standing { &[] } else { ECHOES },
+            advice: Some(if is_address_new { DEADLOCK } else { REUSED }),
+            ..Instance::default()
+        }
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

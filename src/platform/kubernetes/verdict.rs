@@ -1,0 +1,105 @@
+//! Verdicts: a condition on each pod, and annotations on the workload.
+
+use k8s_openapi::api::core::v1::Event;
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    GATE,
+    observer::Observer,
+    pod::{Pod, REJECTED},
+    workload::{FAILED, Stored},
+};
+use crate::{
+    clean::plain,
+    error::{Kind, Result},
+    gate::{Failure, InstanceId, Verdict},
+};
+
+const LONGEST_CAUSE: usize = 800;
+const ATTEMPTS: usize = 5;
+
+impl Observer {
+    pub async fn open_gate(&self, id: &InstanceId) -> Result<()> {
+        self.set_condition(id, "True", "GateOpened", "sluicegate has approved this pod").await
+    }
+
+    /// A failure without a cause is a person's. Only that keeps a pod out for good.
+    pub async fn fail(&self, failure: &Failure) -> Result<()> {
+        let cause: String = plain(&failure.cause).chars().take(LONGEST_CAUSE).collect();
+        self.annotate(json!({FAILED: format!("{} {} {cause}", self.stored.id(), self.stored.current.hash)}))
+            .await?;
+        let (reason, message) = if cause.is_empty() {
+            (REJECTED, "a person has rejected this pod")
+        } else {
+            ("RolloutFailed", cause.as_str())
+        };
+        for id in &failure.instances {
+            self.set_condition(id, "False", reason, message).await?;
+        }
+        Ok(())
+    }
+
+    /// `null` removes an annotation.
+    pub async fn annotate(&self, annotations: Value) -> Result<()> {
+        let Stored { cluster, name, workload, .. } = &self.stored;
+        // With the UID, it cannot reach a workload that was made anew under the same name.
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": workload.0.metadata.uid, "annotations": annotations}}));
+        cluster
+            .call(cluster.api(&name.namespace, &name.kind.resource()).patch(
+                &name.name,
+                &PatchParams::default(),
+                &patch,
+            ))
+            .await
+            .map(drop)
+    }
+
+    /// Guarded by the pod's version, so that it neither reaches a later pod of that name nor closes an open gate.
+    async fn set_condition(&self, id: &InstanceId, status: &str, reason: &str, message: &str) -> Result<()> {
+        let (cluster, pods, mut attempts) = (&self.stored.cluster, self.pods(), 0);
+        loop {
+            let Some(raw) = cluster.find(pods.get(id.short())).await? else { return Ok(()) };
+            let (version, pod) = (raw.metadata.resource_version.clone(), Pod::new(raw));
+            if pod.id() != *id || pod.verdict == Some(Verdict::Healthy) {
+                return Ok(());
+            }
+            let now = format!("{:.0}", jiff::Timestamp::now());
+            let condition = json!({"type": GATE, "status": status, "reason": reason, "message": message, "lastTransitionTime": now});
+            let patch = Patch::Strategic(
+                json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}}),
+            );
+            attempts += 1;
+            match cluster.find(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await {
+                Err(error) if error.kind == Kind::Conflict && attempts < ATTEMPTS => {}
+                result => {
+                    result?;
+                    self.post_event(&pod, &condition).await;
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// `kubectl describe` shows a condition without its reason, and an event with it. It is a nicety, so errors are dropped.
+    async fn post_event(&self, pod: &Pod, condition: &Value) {
+        let event = json!({
+            "metadata": {"generateName": "sluicegate-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+            "type": if condition["status"] == "True" { "Normal" } else { "Warning" },
+            "reason": condition["reason"],
+            "message": condition["message"],
+            "source": {"component": "sluicegate"},
+            "firstTimestamp": condition["lastTransitionTime"],
+            "lastTimestamp": condition["lastTransitionTime"],
+        });
+        if let Ok(event) = serde_json::from_value::<Event>(event) {
+            let events: Api<Event> = Api::namespaced(self.stored.cluster.client.clone(), &pod.namespace);
+            let _ = self.stored.cluster.call(events.create(&PostParams::default(), &event)).await;
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! `sluicegate/*` annotations and labels: settings, and the services that an instance should register.
+
+use std::collections::BTreeMap;
+
+use crate::gate::{ExpectedService, Mark, Query, Scope, Source, Subject};
+
+const PREFIX: &str = "sluicegate/";
+pub const SERVICES: &str = "sluicegate/services";
+
+/// By their names in `Settings`. Dashes and underscores are the same.
+pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, String> {
+    let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES);
+    settings
+        .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.replace('-', "_"), value.clone())))
+        .collect()
+}
+
+pub fn names(list: &str) -> Vec<String> {
+    let mut names: Vec<String> =
+        list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+pub fn query(service: &str) -> Query {
+    Query { subject: Subject::Service(service.into()), scope: Scope::default() }
+}
+
+/// Its checks cannot be known in advance, so those that its entry has are the ones that count.
+pub fn expected(service: &str, marks: &[Mark]) -> ExpectedService {
+    ExpectedService {
+        source: Source::Catalog(query(service)),
+        marks: marks.to_vec(),
+        name: service.into(),
+        form: None,
+        checks: Vec::new(),
+    }
+}

@@ -1,0 +1,56 @@
+//! Pods that cannot run, and reverts.
+
+use super::*;
+
+fn is_reverted(kind: &'static str, image: &str, cause: &str) {
+    let Some(web) = Workload::new(kind) else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    let broken = web
+        .manifest(image)
+        .set("spec/template/spec/containers/0/env", json!([{"name": "ADDED", "value": "1"}]));
+    let failed = web.gate(&broken).args(&["--on-failure", "revert", "--healthy-deadline", "12s"]).exits(1);
+    failed.said(cause).said("it was reverted to version 1");
+    eventually("only the old version", || (web.count("v1"), web.count(image)) == ((3, 3), (0, 0)));
+    assert_eq!(
+        web.kubectl(&["get", kind, &web.name, "-o=jsonpath={.spec.template.spec.containers[0].env}"]),
+        ""
+    );
+    let history = web.command("status").args(&["--history", "--output", "json"]).exits(0).document();
+    assert_eq!(each(&history["history"], "outcome"), ["succeeded", "failed", "succeeded"]);
+}
+
+#[test]
+fn a_deployment_whose_image_cannot_be_pulled_is_reverted() {
+    is_reverted("Deployment", "unpullable", "ImagePullBackOff");
+}
+
+#[test]
+fn a_statefulset_in_a_crash_loop_is_reverted() {
+    is_reverted("StatefulSet", "crashing", "CrashLoopBackOff");
+}
+
+#[test]
+fn a_daemonset_that_never_gets_ready_is_reverted() {
+    is_reverted("DaemonSet", "unready", "is not ready");
+}
+
+#[test]
+fn an_unschedulable_pod_exits_2_with_the_schedulers_words() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let greedy = web.manifest("v1").set("spec/template/spec/containers/0/resources/requests/cpu", "100");
+    web.gate(&greedy).args(&["--healthy-deadline", "8s"]).exits(2).said("Insufficient cpu");
+}
+
+#[test]
+fn a_rejected_rollout_stays_failed_and_its_pod_stays_out() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.apply(&web.manifest("v2"));
+    web.stays("v2", (0, 1));
+    web.command("reject").by("ops").args(&["--reason", "wrong build"]).exits(0);
+    web.command("gate").exits(1).said("rejected by ops: wrong build");
+    let _supervisor = web.supervise();
+    web.stays("v2", (0, 1));
+    web.command("abort").args(&["--revert"]).exits(0);
+    eventually("only the old version", || (web.count("v1"), web.count("v2")) == ((3, 3), (0, 0)));
+}

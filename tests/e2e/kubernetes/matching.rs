@@ -1,0 +1,75 @@
+//! Which entries count for a pod, and the ways in which the gate and consul-k8s could wait for each other.
+
+use super::*;
+
+#[test]
+fn catalog_sync_is_matched_and_a_reused_name_and_address_approves_no_new_pod() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    web.stand_ins.script().registrar = Registrar::Sync;
+    web.stand_ins.script().reuses_addresses = true;
+    let one = |image| web.manifest(image).set("spec/replicas", 1);
+    web.gate(&one("v1")).exits(0);
+
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.apply(&one("v2").set("spec/template/spec/hostNetwork", true));
+    let mut gate = web.command("gate").start();
+    gate.says("an earlier pod had the same name and address");
+    web.stays("v2", (0, 1));
+    assert_eq!(web.entries()[0]["Service"]["Address"], web.pods("v2")[0]["status"]["podIP"]);
+    web.stand_ins.script().registrar = Registrar::Inject;
+    gate.exits(0);
+}
+
+#[test]
+fn a_stale_synced_entry_of_the_same_name_approves_no_new_pod() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    web.stand_ins.script().registrar = Registrar::Sync;
+    let one = |image| web.manifest(image).set("spec/replicas", 1);
+    web.gate(&one("v1")).exits(0);
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    let mut gate = web.gate(&one("v2")).start();
+    gate.says("is not in the catalog");
+    web.stays("v2", (0, 1));
+    web.stand_ins.script().registrar = Registrar::Sync;
+    gate.exits(0);
+}
+
+#[test]
+fn registering_only_ready_pods_is_diagnosed() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.stand_ins.script().registrar = Registrar::SyncWhenReady;
+    web.gate(&web.manifest("v1")).start().says("publishNotReadyAddresses");
+    assert_eq!(web.count("v1"), (0, 3));
+}
+
+#[test]
+fn the_readiness_check_is_ignored_before_the_gate_opens_and_confirmed_afterwards() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.stand_ins.script().registrar = Registrar::Stuck;
+    let mut gate = web.gate(&web.manifest("v2")).start();
+    gate.says("check \"Kubernetes Readiness Check\"").says("approved earlier");
+    web.stays("v2", (1, 2));
+    web.stand_ins.script().registrar = Registrar::Inject;
+    gate.exits(0);
+
+    web.stand_ins.script().registrar = Registrar::Stuck;
+    let last = web.gate(&web.manifest("v3").set("spec/replicas", 1)).args(&["--healthy-deadline", "8s"]);
+    last.exits(1).said("was approved, then bad").said("Kubernetes Readiness Check");
+}
+
+#[test]
+fn services_come_from_our_annotation_else_from_consul_k8s() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let annotated = |annotations: Value| {
+        web.manifest("v1").set("spec/replicas", 1).set("spec/template/metadata/annotations", annotations)
+    };
+    let injected = json!({"consul.hashicorp.com/connect-inject": "true", "consul.hashicorp.com/connect-service": web.name});
+    let mut gate = web.gate(&annotated(injected.clone())).start();
+    gate.says(&format!("\"{}-sidecar-proxy\" is not in the catalog", web.name));
+    let mut ours = injected;
+    ours["sluicegate/services"] = json!(web.name);
+    web.apply(&annotated(ours));
+    gate.exits(3);
+    web.command("gate").exits(0);
+}

@@ -1,0 +1,114 @@
+//! Supervisors and audits of Kubernetes, with no Nomad anywhere.
+
+use super::*;
+
+#[test]
+fn a_dead_supervisor_releases_nothing_and_the_next_goes_on() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let mut first = web.supervise();
+    web.apply(&web.manifest("v1"));
+    first.says("version 1 is rolled out");
+    web.apply(&web.manifest("unready"));
+    first.says("is not ready").kill();
+    web.stand_ins.script().mended.push("unready");
+    web.stays("unready", (0, 1));
+
+    let mut second = web.supervise();
+    second.says("version 2 is rolled out");
+    assert_eq!(web.count("unready"), (3, 3));
+    assert_eq!(second.get("/readyz").0, 200);
+    eventually("the record", || second.json("/v1/rollouts")["rollouts"][0]["outcome"] == "succeeded");
+}
+
+#[test]
+fn scale_ups_and_replacements_are_judged_on_their_own_and_an_open_gate_never_closes() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let link = web.link_to_consul();
+    let flags = [
+        "supervise",
+        "--platform",
+        "kubernetes",
+        "--namespace",
+        &web.name,
+        "--on-failure",
+        "revert",
+        "--healthy-deadline",
+        "10s",
+    ];
+    let mut supervisor = web.sluicegate(&flags).env("CONSUL_HTTP_ADDR", link.address.to_string()).serving();
+    web.apply(&web.manifest("v1"));
+    supervisor.says("is rolled out");
+
+    web.stand_ins.script().sick.push(web.name_of("v1", true));
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.kubectl(&["scale", "deployment", &web.name, "--replicas=4"]);
+    (0..4).for_each(|_| web.stays("v1", (3, 4)));
+    web.stand_ins.script().registrar = Registrar::Inject;
+    web.stays("v1", (4, 4));
+
+    link.cut();
+    web.kubectl(&["delete", "pod", "--wait=false", &web.name_of("v1", true)]);
+    web.stays("v1", (3, 4));
+    link.heal();
+    eventually("the replacement", || web.count("v1") == (4, 4));
+    assert_eq!(each(&supervisor.json("/v1/history")["rollouts"], "outcome"), ["succeeded"]);
+}
+
+#[test]
+fn one_supervisor_gates_nomad_and_kubernetes() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let nomad = Case::shared();
+    let command =
+        web.sluicegate(&["supervise", "--platform", "nomad", "--platform", "kubernetes", "--job", &web.name]);
+    let mut supervisor = command.env("NOMAD_ADDR", &nomad.lab.nomad.address).serving();
+    web.apply(&web.manifest("v1"));
+    // The two labs do not share a Consul, so this job has no service.
+    nomad.submit(&nomad.job(1).count(1).manual().group("Services", json!([])));
+    supervisor.says_times("is rolled out", 2);
+}
+
+#[test]
+fn an_audit_finds_a_deleted_pods_entry_and_an_unregistered_pod() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    let audit = |flags: &[&str]| {
+        let flags = [
+            &[
+                "audit",
+                "--platform",
+                "k8s",
+                "--orphan-after",
+                "0s",
+                "--join-timeout",
+                "0s",
+                "--interval",
+                "1s",
+                "--output",
+                "json",
+            ],
+            flags,
+        ]
+        .concat();
+        let report = web.sluicegate(&flags).start().ends().document();
+        // Other tests share the cluster.
+        let ours = |list: &str| {
+            report[list]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|item| item["service"] == web.name)
+                .cloned()
+                .collect::<Value>()
+        };
+        (each(&ours("findings"), "class"), each(&ours("removals"), "action"))
+    };
+    assert_eq!(audit(&[]).0, [""; 0]);
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.kubectl(&["delete", "pod", &web.name_of("v1", true)]);
+    web.stays("v1", (2, 3));
+    web.command("approve").args(&["--reason", "x"]).exits(0);
+    assert_eq!(
+        audit(&["--dry-run", "--max-removals", "1000"]),
+        (vec![json!("orphan"), json!("join_failure")], vec![json!("would_remove")])
+    );
+}
