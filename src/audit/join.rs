@@ -1,7 +1,7 @@
 //! The three-way join. The catalog must have been read before the platforms: only then does an instance
 //! that is missing from them no longer exist.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::mismatch::{Class, Mismatch, Remedy};
 use crate::{
@@ -133,6 +133,7 @@ impl<'a> Side<'a> {
     fn unregistered(&self, owned: &HashMap<&str, Vec<&Entry>>) -> Vec<Mismatch> {
         let hosts: HashMap<&str, &Host> =
             self.hosts.values().filter(|host| !host.is_down).map(|host| (host.id.as_str(), *host)).collect();
+        let known: HashSet<&str> = self.census.entries.iter().map(|entry| entry.name.as_str()).collect();
         let mut mismatches = Vec::new();
         for member in self.inventory.members.iter().filter(|member| member.life == Life::Live) {
             let Some(host) = hosts.get(member.host.as_str()) else { continue };
@@ -142,6 +143,9 @@ impl<'a> Side<'a> {
                 .services
                 .iter()
                 .filter(|service| service.query().is_some_and(|query| query.scope.namespace.is_none()));
+            let in_sight = in_sight.filter(|service| {
+                !member.is_guess || service.name.exact().is_some_and(|name| known.contains(name))
+            });
             let missing = in_sight.filter(|service| {
                 !entries.iter().any(|entry| service.owns(entry) && service.name.matches(&entry.name))
             });

@@ -118,6 +118,7 @@ impl World {
             },
             since: None,
             services: Vec::new(),
+            is_guess: false,
         });
         let host = |node: usize| Host {
             id: format!("n{node}"),

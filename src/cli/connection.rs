@@ -156,7 +156,7 @@ impl ConsulFlags {
     }
 }
 
-fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
+pub fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
     value.clone().filter(|value| !value.is_empty()).map(T::from)
 }
 

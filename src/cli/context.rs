@@ -7,7 +7,7 @@ use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::Subscriber
 
 use super::{
     flags::{Choices, Common},
-    platforms::KubernetesFlags,
+    platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
     clean::plain,
@@ -24,6 +24,7 @@ use crate::{
 pub struct Context {
     pub nomad: Nomad,
     pub kubernetes: KubernetesFlags,
+    pub docker: DockerFlags,
     pub gatekeeper: Gatekeeper,
     pub printer: Arc<Printer>,
 }
@@ -100,8 +101,13 @@ async fn attempt<C: Execute>(
         events: listener.events(),
         ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };
-    let context =
-        Context { nomad, kubernetes: common.kubernetes.clone(), gatekeeper, printer: printer.clone() };
+    let context = Context {
+        nomad,
+        kubernetes: common.kubernetes.clone(),
+        docker: common.docker.clone(),
+        gatekeeper,
+        printer: printer.clone(),
+    };
     let gatekeeper = &context.gatekeeper;
     let limit = choices.following.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
     let summary = tokio::select! {

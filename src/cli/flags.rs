@@ -4,7 +4,11 @@ use std::{env, path::PathBuf, time::Duration};
 
 use clap::Args;
 
-use super::{connection::Connections, platforms::KubernetesFlags, settings::SettingFlags};
+use super::{
+    connection::Connections,
+    platforms::{DockerFlags, KubernetesFlags},
+    settings::SettingFlags,
+};
 use crate::{
     error::Result,
     hooks::{Hook, Hooks},
@@ -44,6 +48,8 @@ pub struct Common {
     pub connections: Connections,
     #[command(flatten)]
     pub kubernetes: KubernetesFlags,
+    #[command(flatten)]
+    pub docker: DockerFlags,
 }
 
 const DEFAULT_PREFIX: &str = "sluicegate";

@@ -49,7 +49,7 @@ Exit codes:
 
 #[derive(Subcommand)]
 enum Command {
-    /// Submit a Nomad job and gate its rollout
+    /// Submit a Nomad job or update a Swarm service, and gate the rollout
     Run(run::Run),
     /// Gate the rollout that is under way
     Gate(gate::Gate),

@@ -4,15 +4,19 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use clap::{Args, ValueEnum};
 
-use super::context::Context;
+use super::{connection::given, context::Context};
 #[cfg(feature = "kubernetes")]
 use crate::platform::kubernetes::Kubernetes;
 use crate::{
     error::Result,
-    platform::{Platform, Target},
+    platform::{
+        Platform, Target,
+        swarm::{Engine, Swarm},
+    },
 };
 
 pub const KUBERNETES: &str = "k8s:";
+pub const SWARM: &str = "swarm:";
 
 #[derive(Args)]
 pub struct PlatformFlags {
@@ -26,6 +30,7 @@ pub enum Name {
     Nomad,
     #[value(alias = "k8s")]
     Kubernetes,
+    Swarm,
 }
 
 #[derive(Args, Clone)]
@@ -38,6 +43,30 @@ pub struct KubernetesFlags {
     context: Option<String>,
 }
 
+#[derive(Args, Clone)]
+pub struct DockerFlags {
+    /// A manager's engine, as unix:// or tcp:// [default: unix:///var/run/docker.sock]
+    #[arg(long, env = "DOCKER_HOST", value_name = "URL", help_heading = "Swarm")]
+    docker_host: Option<String>,
+    /// Any value turns on TLS
+    #[arg(long, env = "DOCKER_TLS_VERIFY", value_name = "1", help_heading = "Swarm")]
+    docker_tls_verify: Option<String>,
+    /// The folder with ca.pem, cert.pem and key.pem [default: ~/.docker]
+    #[arg(long, env = "DOCKER_CERT_PATH", value_name = "FOLDER", help_heading = "Swarm")]
+    docker_cert_path: Option<String>,
+}
+
+impl DockerFlags {
+    pub fn connect(&self) -> Result<Swarm> {
+        let tls_verify = given::<String>(&self.docker_tls_verify).is_some();
+        Swarm::new(Engine {
+            host: given(&self.docker_host),
+            tls_verify,
+            cert_path: given(&self.docker_cert_path),
+        })
+    }
+}
+
 impl PlatformFlags {
     pub async fn open(&self, context: &Context) -> Result<Vec<Arc<dyn Platform>>> {
         let mut platforms: Vec<Arc<dyn Platform>> = Vec::new();
@@ -45,6 +74,7 @@ impl PlatformFlags {
             platforms.push(match name {
                 Name::Nomad => Arc::new(context.nomad.clone()),
                 Name::Kubernetes => context.kubernetes.platform().await?,
+                Name::Swarm => Arc::new(context.docker.connect()?),
             });
         }
         Ok(platforms)
@@ -53,9 +83,10 @@ impl PlatformFlags {
 
 impl Context {
     pub async fn target(&self, name: &str) -> Result<Box<dyn Target>> {
-        match name.strip_prefix(KUBERNETES) {
-            Some(workload) => self.kubernetes.target(workload).await,
-            None => Ok(Box::new(self.nomad.job(name).await?)),
+        match (name.strip_prefix(KUBERNETES), name.strip_prefix(SWARM)) {
+            (Some(workload), _) => self.kubernetes.target(workload).await,
+            (_, Some(service)) => self.docker.connect()?.open(service).await,
+            _ => Ok(Box::new(self.nomad.job(name).await?)),
         }
     }
 
@@ -64,6 +95,9 @@ impl Context {
         #[cfg(feature = "kubernetes")]
         if let Some(workload) = name.and_then(|name| name.strip_prefix(KUBERNETES)) {
             return Ok(Kubernetes::key_of(workload)?.into());
+        }
+        if let Some(service) = name.and_then(|name| name.strip_prefix(SWARM)) {
+            return Ok(Swarm::key_of(service).into());
         }
         Ok(self.nomad.key().await?.into_iter().chain(name.map(String::from)).collect())
     }

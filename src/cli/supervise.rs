@@ -7,9 +7,10 @@ use secrecy::SecretString;
 
 use super::{
     audit::AuditFlags,
+    connection::given,
     context::{Context, Execute},
     flags::{Choices, Common, FollowUps, Following},
-    platforms::PlatformFlags,
+    platforms::{Name, PlatformFlags},
     settings::{GATING, SettingFlags},
 };
 use crate::{
@@ -107,12 +108,16 @@ impl Execute for Supervise {
     async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
         let secrets = &gatekeeper.secrets;
         let (hooks, channels) = (self.choices().hooks()?, self.channels()?);
+        if self.platforms.platform.contains(&Name::Swarm) {
+            return Err(Error::usage(
+                "a supervisor cannot gate Swarm, because only an update that sluicegate starts can be held",
+            )
+            .hint("use `sluicegate run swarm:SERVICE`"));
+        }
         let platforms = self.platforms.open(context).await?;
         let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));
         let HttpFlags { listen, api_token, api_token_file, api_private, tls_cert, tls_key } = &self.http;
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        let (value, file) =
-            (given(api_token).map(SecretString::from), given(api_token_file).map(PathBuf::from));
+        let (value, file) = (given::<SecretString>(api_token), given::<PathBuf>(api_token_file));
         let token = Token::new(value.as_ref(), file.as_deref(), secrets)?;
         let server =
             Server::bind(listen, token, *api_private, tls_cert.as_deref().zip(tls_key.as_deref())).await?;

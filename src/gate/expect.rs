@@ -19,6 +19,7 @@ pub struct ExpectedService {
 #[derive(Clone, Debug)]
 pub struct Mark {
     pub id: Pattern,
+    /// An empty key stands for any.
     pub meta: Vec<(&'static str, String)>,
     pub address: Option<String>,
     /// A meta key that, if the entry has it, says better whose it is.
@@ -84,7 +85,9 @@ impl ExpectedService {
     pub fn owns(&self, entry: &Entry) -> bool {
         self.marks.iter().any(|mark| {
             mark.id.matches(&entry.id)
-                && mark.meta.iter().all(|(key, value)| entry.meta.get(*key) == Some(value))
+                && mark.meta.iter().all(|(key, value)| {
+                    entry.meta.iter().any(|(has, is)| (key.is_empty() || has == key) && is == value)
+                })
                 && mark.address.as_ref().is_none_or(|address| *address == entry.address)
                 && mark.unless.is_none_or(|key| !entry.meta.contains_key(key))
         })

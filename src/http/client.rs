@@ -1,4 +1,4 @@
-//! Single requests to a Nomad or Consul agent.
+//! Single requests to a server.
 
 use std::{sync::Arc, time::Duration};
 
@@ -43,7 +43,7 @@ pub struct Reply {
 }
 
 impl Request {
-    /// A read of `/v1/` and these segments, each of which is escaped.
+    /// A read of these segments, each of which is escaped.
     pub fn get(path: &[&str]) -> Self {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
         Self {
@@ -62,6 +62,10 @@ impl Request {
 
     pub fn post(path: &[&str], body: Value) -> Self {
         Self { method: Method::POST, ..Self::put(path, body) }
+    }
+
+    pub fn delete(path: &[&str]) -> Self {
+        Self { method: Method::DELETE, ..Self::get(path) }
     }
 
     /// Makes a 404 a reply of `null`, which can be watched like any other.
@@ -115,7 +119,8 @@ impl Client {
     }
 
     pub(super) async fn send_in(&self, lane: Lane, request: Request) -> Result<Reply, HttpError> {
-        let (method, path) = (request.method.clone(), request.path.join("/"));
+        let (method, path) =
+            (request.method.clone(), [self.product.prefix.join("/"), request.path.join("/")].join("/"));
         // In a task, so that a caller who is busy elsewhere does not sit on a connection. It ends with the set.
         let (client, mut task) = (self.clone(), JoinSet::new());
         task.spawn(async move {
@@ -131,10 +136,10 @@ impl Client {
             .unwrap_or_else(|| Err(Problem::Broken("the request was cut short".into())))
             .map_err(|problem| self.error(problem));
         match &reply {
-            Ok(reply) => tracing::debug!("{} {method} /v1/{path}: index {}", self.product.name, reply.index),
+            Ok(reply) => tracing::debug!("{} {method} /{path}: index {}", self.product.name, reply.index),
             // The error's text can quote a job, with the values of its variables.
             Err(error) => {
-                tracing::debug!("{} {method} /v1/{path}: failed {:?}", self.product.name, error.status());
+                tracing::debug!("{} {method} /{path}: failed {:?}", self.product.name, error.status());
                 // These two are answers: it is not there, or someone else was first.
                 if !matches!(error.status(), Some(404 | 409)) {
                     count_failure(self.product.name);
@@ -148,7 +153,7 @@ impl Client {
         let Transport { http, base, token, basic_auth, .. } = &*self.transport;
         let mut url = base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(&request.path);
+            segments.pop_if_empty().extend(self.product.prefix).extend(&request.path);
         }
         let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
         if let Some(Ok(mut value)) =

@@ -22,10 +22,12 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How Nomad's and Consul's APIs differ.
+/// How the servers' APIs differ.
 #[derive(Debug)]
 pub struct Product {
     pub name: &'static str,
+    /// What each path begins with.
+    pub prefix: &'static [&'static str],
     pub default_address: &'static str,
     pub address_variable: &'static str,
     pub token_variable: &'static str,
@@ -37,6 +39,7 @@ pub struct Product {
 
 pub const NOMAD: Product = Product {
     name: "Nomad",
+    prefix: &["v1"],
     default_address: "127.0.0.1:4646",
     address_variable: "NOMAD_ADDR",
     token_variable: "NOMAD_TOKEN",
@@ -47,12 +50,25 @@ pub const NOMAD: Product = Product {
 
 pub const CONSUL: Product = Product {
     name: "Consul",
+    prefix: &["v1"],
     default_address: "127.0.0.1:8500",
     address_variable: "CONSUL_HTTP_ADDR",
     token_variable: "CONSUL_HTTP_TOKEN",
     token_header: "x-consul-token",
     index_header: "x-consul-index",
     consistent: Some("consistent"),
+};
+
+/// Without a version in the path, the engine speaks its own, and so drops no field. It has neither tokens nor indexes.
+pub const DOCKER: Product = Product {
+    name: "Docker",
+    prefix: &[],
+    default_address: "unix:///var/run/docker.sock",
+    address_variable: "DOCKER_HOST",
+    token_variable: "DOCKER_CERT_PATH",
+    token_header: "authorization",
+    index_header: "etag",
+    consistent: None,
 };
 
 #[derive(Clone, Default)]

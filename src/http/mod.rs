@@ -1,4 +1,4 @@
-//! What the Nomad and Consul clients share: connections, requests, retries and blocking queries.
+//! What the Nomad, Docker and Consul clients share: connections, requests, retries and blocking queries.
 
 mod budget;
 mod client;
@@ -10,7 +10,7 @@ mod token;
 mod watch;
 
 pub use client::{Client, Request, or_default};
-pub use connection::{CONSUL, Connection, NOMAD, Product, is_loopback};
+pub use connection::{CONSUL, Connection, DOCKER, NOMAD, Product, is_loopback};
 pub use error::{HttpError, root_cause};
 pub use retry::{Backoff, patiently};
 pub use tally::{count_failure, failures};

@@ -28,6 +28,8 @@ pub struct Member {
     pub since: Option<Timestamp>,
     /// What it must have registered by now.
     pub services: Vec<ExpectedService>,
+    /// Nothing says that it should, so that holds only for services that the catalog has at all.
+    pub is_guess: bool,
 }
 
 /// Each but the first comes with the platform's own word for it.

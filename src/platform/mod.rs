@@ -5,11 +5,13 @@ mod inventory;
 pub mod kubernetes;
 pub mod nomad;
 mod rollout;
+pub mod swarm;
 mod tags;
 mod title;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use serde_json::Value;
 
 pub use self::{
     inventory::{Host, Inventory, Life, Member},
@@ -66,4 +68,22 @@ pub trait Target: Send + Sync {
 
     /// Its instances as they run, whatever rollout started them, to be watched and not steered.
     fn standing(&self) -> Result<Box<dyn Rollout>>;
+}
+
+/// A new version that is ready to be submitted. Nothing has been changed yet.
+#[async_trait]
+pub trait Change: Send + Sync {
+    fn title(&self) -> Title;
+
+    /// Of what a submission would replace, or 0.
+    fn modify_index(&self) -> u64;
+
+    /// The version that a submission would make, and what it would borrow.
+    fn next_version(&self) -> (u64, Option<Value>);
+
+    /// As a new version even if it is unchanged. `None` if that takes no rollout.
+    async fn submit(&self) -> Result<Option<Box<dyn Rollout>>>;
+
+    /// The rollout of this same change, which was submitted earlier.
+    async fn resume(&self) -> Result<Option<Box<dyn Rollout>>>;
 }

@@ -37,6 +37,11 @@ pub trait Rollout: Send + Sync {
         Vec::new()
     }
 
+    /// What a failure that is not reverted leaves behind, beyond what was borrowed.
+    fn left_behind(&self) -> Option<String> {
+        None
+    }
+
     /// Whether this is no rollout, but instances that need a verdict outside of one, as after scaling.
     fn is_upkeep(&self) -> bool {
         false

@@ -230,7 +230,7 @@ impl Post<'_> {
         lines: usize,
     ) -> (Summary, Failure) {
         let title = rollout.title();
-        let mut hint = record.borrowed.is_some().then(|| still_borrowed(&title));
+        let mut hint = record.borrowed.is_some().then(|| still_borrowed(&title)).or(rollout.left_behind());
         match self.overrides(&title.id).await {
             Some(overrides) => {
                 self.note_overrides(&overrides);

@@ -54,6 +54,7 @@ fn member(pod: &Pod, host: Option<&Host>) -> Member {
             None => Life::Live,
         },
         since: pod.changed,
+        is_guess: false,
         services: if should_register && pod.run == Run::Running { pod.expected(true) } else { Vec::new() },
     }
 }

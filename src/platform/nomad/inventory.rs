@@ -111,6 +111,7 @@ fn member(allocation: &Allocation, cache: &Cache) -> Member {
         },
         since: Timestamp::from_nanosecond(allocation.modify_time.into()).ok(),
         services: services(allocation, cache).unwrap_or_default(),
+        is_guess: false,
     }
 }
 

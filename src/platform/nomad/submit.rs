@@ -1,5 +1,6 @@
 //! Submitting a job: what became of it before, and the deployment that follows.
 
+use async_trait::async_trait;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     http::{HttpError, patiently},
-    platform::{Rollout, Shape, Title},
+    platform::{Change, Rollout, Shape, Title},
 };
 
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
@@ -198,36 +199,35 @@ impl Nomad {
     }
 }
 
-impl Prepared {
-    pub fn title(&self) -> Title {
+#[async_trait]
+impl Change for Prepared {
+    fn title(&self) -> Title {
         let mut job = self.held.clone();
         job.spec.region = Some(self.region.clone());
         job.spec.version = self.history.current().map_or(0, |current| current.spec.version);
         self.nomad.title(&job)
     }
 
-    /// Of the job that a submission would replace, or 0.
-    pub fn modify_index(&self) -> u64 {
+    fn modify_index(&self) -> u64 {
         self.plan.job_modify_index
     }
 
-    /// The version that a submission would make, and what it would borrow.
-    pub fn next_version(&self) -> (u64, Option<Value>) {
+    fn next_version(&self) -> (u64, Option<Value>) {
         let version = self.history.current().map_or(0, |current| current.spec.version + 1);
         (version, self.borrowed().map(|borrowed| json!(borrowed)))
     }
 
-    /// Submits the job, as a new version even if it is unchanged.
-    pub async fn submit(&self) -> Result<Option<Box<dyn Rollout>>> {
+    async fn submit(&self) -> Result<Option<Box<dyn Rollout>>> {
         let job = if self.plan.changes_nothing() { self.held.nudged() } else { self.held.clone() };
         self.nomad.deploy(&job, self.history.current(), self.source.clone(), self.borrowed()).await
     }
 
-    /// For `Previous::Held`.
-    pub async fn resume(&self) -> Result<Option<Box<dyn Rollout>>> {
+    async fn resume(&self) -> Result<Option<Box<dyn Rollout>>> {
         self.nomad.await_deployment(&self.own.spec.id, self.title().version, self.borrowed()).await
     }
+}
 
+impl Prepared {
     /// For `Previous::NotHandedBack`.
     pub async fn hand_back(&self) -> Result<()> {
         match (self.history.current(), self.borrowed()) {

@@ -164,12 +164,21 @@ function showAudit(audit, time) {
   if (!audit) return;
   const age = span(Date.parse(time) - Date.parse(audit.time));
   const counts = `findings: ${audit.findings.length} · within their grace period: ${audit.pending.length}`;
-  const row = (item) => [badge(item.class), item.node, item.service ?? "", span(item.age_seconds * 1000), item.evidence, item.next_step];
-  const removal = (done) => `${done.action.replace("_", " ")}: ${done.id ?? "the node"} on ${done.node}, ${done.detail}`;
+  const row = (item) => [
+    badge(item.class),
+    item.node,
+    item.service ?? "",
+    span(item.age_seconds * 1000),
+    item.evidence,
+    item.next_step,
+  ];
+  const removal = (done) =>
+    `${done.action.replace("_", " ")}: ${done.id ?? "the node"} on ${done.node}, ${done.detail}`;
   const parts = [
     element("p", "quiet", `Entries: ${audit.entries} · ${counts} · as of ${age} ago`),
     audit.refusal && element("p", "held", audit.refusal),
-    audit.findings.length > 0 && table(["Class", "Node", "Service", "Age", "Evidence", "Next step"], audit.findings.map(row)),
+    audit.findings.length > 0 &&
+      table(["Class", "Node", "Service", "Age", "Evidence", "Next step"], audit.findings.map(row)),
     ...audit.removals.map((done) => element("p", "quiet", removal(done))),
   ];
   byId("audit").replaceChildren(...parts.filter(Boolean));

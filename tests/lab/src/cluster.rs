@@ -1,6 +1,9 @@
 //! A Consul server, and workers that each run a Consul client agent and a Nomad client.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -22,6 +25,7 @@ pub struct Lab {
     /// `node-a` comes first, and is the Nomad server too.
     pub workers: Vec<Worker>,
     pub security: Option<Security>,
+    docker: Option<String>,
 }
 
 pub struct Worker {
@@ -35,31 +39,36 @@ pub struct Worker {
 
 impl Lab {
     pub fn start() -> Result<Self> {
-        Self::launch(false, true)
+        Self::launch(Sandbox::new(None)?, false)?.with_first_worker()
     }
 
     /// A Consul server alone. Nothing answers at `nomad`.
     pub fn without_nomad() -> Result<Self> {
-        Self::launch(false, false)
+        Self::launch(Sandbox::new(None)?, false)
+    }
+
+    /// With the docker driver too. Under root, the lab's user gets the group that may use this socket.
+    pub fn with_docker(socket: &str) -> Result<Self> {
+        let mut lab = Self::launch(Sandbox::new(Some(std::fs::metadata(socket)?.gid()))?, false)?;
+        lab.docker = Some(socket.into());
+        lab.with_first_worker()
     }
 
     /// With ACLs that deny by default, and mutual TLS.
     pub fn start_secured() -> Result<Self> {
-        Self::launch(true, true)
+        Self::launch(Sandbox::new(None)?, true)?.with_first_worker()
     }
 
-    fn launch(is_secured: bool, has_nomad: bool) -> Result<Self> {
-        let sources = Sources::default();
-        let (consul, nomad) = (sources.consul()?, sources.nomad()?);
-        let (sandbox, ports, first) = (Sandbox::new()?, Ports::claim()?, Ports::claim()?);
-        sandbox.add_program("consul", &consul)?;
-        sandbox.add_program("nomad", &nomad)?;
+    fn launch(sandbox: Sandbox, is_secured: bool) -> Result<Self> {
+        let ports = Ports::claim()?;
+        sandbox.add_program("consul", &Sources::default().consul()?)?;
         let rpc = |host: &str| format!("{host}:{}", ports.consul_rpc()).parse();
         let security = is_secured.then(|| Security::issue(&sandbox)).transpose()?;
         let mut lab = Self {
             valve: Valve::open(rpc(config::ADVERTISED)?, rpc("127.0.0.1")?)?,
             catalog: api(ports.consul_http(), security.as_ref(), false)?,
-            nomad: api(first.nomad_http(), security.as_ref(), true)?,
+            nomad: Api::new(1)?,
+            docker: None,
             security,
             workers: Vec::new(),
             server: None,
@@ -68,12 +77,15 @@ impl Lab {
         };
         lab.server =
             Some(lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?.0);
-        if has_nomad {
-            lab.start_worker(first, config::consul_client)?;
-        } else {
-            lab.nomad = Api::new(1)?;
-        }
         Ok(lab)
+    }
+
+    fn with_first_worker(mut self) -> Result<Self> {
+        self.sandbox.add_program("nomad", &Sources::default().nomad()?)?;
+        let ports = Ports::claim()?;
+        self.nomad = api(ports.nomad_http(), self.security.as_ref(), true)?;
+        self.start_worker(ports, config::consul_client)?;
+        Ok(self)
     }
 
     /// Adds `node-b`, then `node-c`, and so on.
@@ -153,6 +165,7 @@ impl Lab {
 
         let name = format!("nomad-{node}");
         let mut config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
+        self.docker.iter().for_each(|socket| config::add_docker(&mut config, socket));
         self.security.iter().for_each(|security| security.secure_nomad(&mut config));
         let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
         let nomad = self.sandbox.spawn(&name, &["nomad", "agent", "-config", &file])?;

@@ -38,7 +38,8 @@ impl Process {
 }
 
 impl Sandbox {
-    pub fn new() -> Result<Self> {
+    /// Under root, its processes run as `nobody`, in `group` if that is given.
+    pub fn new(group: Option<u32>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("sluicegate-lab-").tempdir()?;
         let bin = folder.path().join("bin");
         fs::create_dir(&bin)?;
@@ -53,7 +54,7 @@ impl Sandbox {
         // A group of its own keeps Ctrl-C away from the process that cleans up after it.
         command.process_group(0);
         if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
+            command.uid(NOBODY).gid(group.unwrap_or(NOBODY));
         }
         hand_over(folder.path())?;
         hand_over(&bin)?;

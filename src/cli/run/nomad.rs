@@ -1,58 +1,20 @@
-//! `sluicegate run`.
+//! `sluicegate run FILE`.
 
 use std::{env, path::PathBuf};
 
 use clap::Args;
 
-use super::{
-    context::{Context, Execute},
-    flags::{Choices, Common, Gating},
-    platforms::KUBERNETES,
-    settings::SUBMITTING,
-};
+use super::{Context, Run};
 use crate::{
     error::{Error, Result},
     gate::Policy,
     platform::{
-        Title,
+        Change, Title,
         nomad::{JobFile, JobInput, Options, Prepared, Previous},
     },
     rollout::{Aftermath, Gatekeeper, Settings, Summary},
-    store::{Claim, Outcome, Submission},
+    store::{Claim, Outcome},
 };
-
-#[derive(Args)]
-pub struct Run {
-    /// A job in HCL or JSON, or - for stdin
-    file: PathBuf,
-    /// Show the plan, the batches and what would be awaited, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Submit and exit, leaving the rollout held for `sluicegate gate`
-    #[arg(long, conflicts_with = "dry_run")]
-    detach: bool,
-    /// Roll an unchanged job out again, as after a failure
-    #[arg(long)]
-    redeploy: bool,
-    /// Roll out without the gate, even while Consul is down
-    #[arg(long)]
-    force: bool,
-    /// Submit only if the job's modify index is this; 0 means that the job must be new
-    #[arg(long, value_name = "INDEX")]
-    check_index: Option<u64>,
-    /// Keep the counts that the job's groups have now
-    #[arg(long)]
-    preserve_counts: bool,
-    #[command(flatten)]
-    values: Values,
-    /// Accepted as `nomad job run` takes it. The format is told from the content.
-    #[arg(long, hide = true)]
-    json: bool,
-    #[command(flatten)]
-    gating: Gating<SUBMITTING>,
-    #[command(flatten)]
-    common: Common,
-}
 
 /// The values that a job file takes from outside.
 #[derive(Args)]
@@ -69,6 +31,10 @@ pub struct Values {
 }
 
 impl Values {
+    pub(super) fn is_empty(&self) -> bool {
+        self.var.is_empty() && self.var_file.is_empty() && self.envsubst.is_none()
+    }
+
     pub async fn read(&self, path: PathBuf, context: &Context) -> Result<JobFile> {
         let environment = env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -88,21 +54,9 @@ impl Values {
     }
 }
 
-impl Execute for Run {
-    fn common(&self) -> &Common {
-        &self.common
-    }
-
-    fn choices(&self) -> Choices {
-        self.gating.choices()
-    }
-
-    async fn execute(&self, context: &Context) -> Result<Summary> {
+impl Run {
+    pub(super) async fn submit_job(&self, context: &Context) -> Result<Summary> {
         let Context { nomad, gatekeeper, printer, .. } = context;
-        if self.file.to_string_lossy().starts_with(KUBERNETES) {
-            return Err(Error::usage("sluicegate does not submit Kubernetes workloads")
-                .hint("apply it with kubectl or Helm, then run `sluicegate gate` with this target"));
-        }
         let file = self.values.read(self.file.clone(), context).await?;
         if !file.substituted.is_empty() {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));
@@ -120,13 +74,7 @@ impl Execute for Run {
         let job = nomad.prepare(&file, parsed, &options).await?;
         gatekeeper.secrets.disclose(&job.public_names());
         let warnings = job.review(&policy, resolved.require_checks)?;
-        if self.force {
-            gatekeeper
-                .warn("--force: THE GATE IS OFF. Nothing checks that clients can find the new instances");
-        } else {
-            gatekeeper.store.consul.prove_readable(&job.queries(&policy)).await?;
-        }
-
+        self.prove_gateable(&job.queries(&policy), gatekeeper).await?;
         let is_new = job.previous == Previous::None || self.redeploy && job.previous != Previous::Held;
         if is_new {
             warnings.into_iter().for_each(|warning| gatekeeper.warn(warning));
@@ -145,40 +93,6 @@ impl Execute for Run {
             return repeat(&job, gatekeeper).await;
         }
         self.roll_out(&job, is_new.then_some(settings), gatekeeper).await
-    }
-}
-
-impl Run {
-    /// Submits the job with these settings, or without any resumes it.
-    async fn roll_out(
-        &self,
-        job: &Prepared,
-        settings: Option<Settings>,
-        gatekeeper: &Gatekeeper,
-    ) -> Result<Summary> {
-        let title = job.title();
-        let claim = if settings.is_some() { Claim::Submit(job.modify_index()) } else { Claim::OutwaitDead };
-        let mut post = match self.force {
-            true => gatekeeper.force_post(&title).await,
-            false => gatekeeper.take_post(&title, self.gating.claim(claim)).await?,
-        };
-        let rollout = if let Some(Settings(settings)) = settings {
-            let (version, borrowed) = job.next_version();
-            post.announce(Submission { version, settings, borrowed, had_hook: false }).await?;
-            job.submit().await?
-        } else {
-            gatekeeper.set_resume("run the same command again".into());
-            gatekeeper.note("this job is already submitted and held; resuming");
-            job.resume().await?
-        };
-        match rollout {
-            Some(rollout) if self.detach => Ok(post.detach(&*rollout).await),
-            Some(rollout) => post.see_through(&*rollout, Aftermath::AsAsked).await,
-            None => Ok(Summary::new(
-                Outcome::Succeeded,
-                format!("submitted {}, which has nothing to roll out", title.target),
-            )),
-        }
     }
 }
 

@@ -1,0 +1,161 @@
+//! Turns a service and its tasks into snapshots for the gate.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::{sync::Mutex, time::sleep};
+
+use super::{
+    Swarm,
+    hold::{FAILED, Hold, PAUSED},
+    service::{APPROVED, HOLD, Service, is_same_template},
+    task::{Node, Task},
+};
+use crate::{
+    error::{Error, Kind, Result},
+    gate::{Blind, Group, Instance, InstanceId, Phase, Sight, Snapshot, Timing, Verdict},
+    http::{Backoff, Request},
+};
+
+/// Docker has no events for tasks. A task that restarts gets a new ID, so nothing can hide between two reads.
+const POLL: Duration = Duration::from_millis(400);
+
+pub struct Observer {
+    pub swarm: Swarm,
+    /// As they were when the rollout was found. Without a hold, it stands for the service as it runs.
+    pub service: Service,
+    pub hold: Option<Hold>,
+    nodes: Mutex<BTreeMap<String, String>>,
+}
+
+/// One read of everything.
+pub struct Now {
+    pub service: Service,
+    pub hold: Option<Hold>,
+    pub snapshot: Snapshot,
+}
+
+impl Observer {
+    pub fn new(swarm: &Swarm, service: Service, hold: Option<Hold>) -> Arc<Self> {
+        Arc::new(Self { swarm: swarm.clone(), service, hold, nodes: Mutex::default() })
+    }
+
+    pub fn id(&self) -> String {
+        self.hold.as_ref().map(|hold| hold.rollout(&self.service.spec)).unwrap_or_default()
+    }
+
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+        let polls = stream::unfold(
+            (self.clone(), Duration::ZERO, Backoff::default()),
+            |(observer, pause, mut backoff)| async move {
+                sleep(pause).await;
+                let sight = observer.read().await;
+                let pause = if sight.is_ok() { POLL } else { backoff.next_delay() };
+                Some((sight, (observer, pause, backoff)))
+            },
+        );
+        polls.boxed()
+    }
+
+    pub async fn read(&self) -> Sight<Snapshot> {
+        match self.now().await {
+            Ok(now) => Ok(now.snapshot),
+            Err(error) if error.kind == Kind::Conflict => {
+                Ok(Snapshot { phase: Phase::Superseded(error.message), ..Snapshot::default() })
+            }
+            Err(error) => Err(Blind(error.message)),
+        }
+    }
+
+    /// A conflict means that the service is gone.
+    pub async fn now(&self) -> Result<Now> {
+        // In this order, so that a task never comes without the spec that explains it.
+        let tasks = self.swarm.list::<Task>("tasks", "service", &self.service.id).await;
+        let service = self
+            .swarm
+            .service(&self.service.id)
+            .await?
+            .ok_or_else(|| Error::conflict("the service was removed"))?;
+        let is_our_hold =
+            self.hold.as_ref().is_some_and(|hold| service.spec.label(HOLD) == Some(hold.name()));
+        let hold = if is_our_hold { self.swarm.hold_of(&service).await? } else { None };
+        let (tasks, mut nodes) = (tasks?, self.nodes.lock().await);
+        if tasks
+            .iter()
+            .any(|task| task.is_live() && !task.node_id.is_empty() && !nodes.contains_key(&task.node_id))
+        {
+            let listed: Vec<Node> = self.swarm.call(Request::get(&["nodes"])).await?;
+            nodes.extend(listed.iter().map(|node| (node.id.clone(), node.name().into())));
+        }
+        let snapshot = self.snapshot(&service, hold.as_ref(), &tasks, &nodes);
+        Ok(Now { service, hold, snapshot })
+    }
+
+    fn snapshot(
+        &self,
+        service: &Service,
+        hold: Option<&Hold>,
+        tasks: &[Task],
+        nodes: &BTreeMap<String, String>,
+    ) -> Snapshot {
+        let (spec, id, since) = (&service.spec, self.id(), self.hold.as_ref().map(Hold::since));
+        let is_new = |task: &Task| is_same_template(&task.spec, self.service.spec.template());
+        let is_recent = |task: &Task| since.is_some_and(|since| task.created_at >= since);
+        let approved: Vec<&str> = spec.label(APPROVED).unwrap_or_default().split(',').collect();
+        let is_handed_back = self.hold.is_some() && hold.is_none();
+        let mut snapshot = Snapshot::default();
+        for task in tasks.iter().filter(|task| {
+            task.is_live()
+                || is_recent(task)
+                || !is_new(task) && since.is_some_and(|since| task.status.timestamp >= Some(since))
+        }) {
+            let instance = Instance {
+                id: InstanceId(task.id.clone()),
+                group: spec.name().into(),
+                number: task.slot,
+                slot: task.slot.to_string(),
+                node: nodes.get(&task.node_id).unwrap_or(&task.node_id).clone(),
+                run: task.run(),
+                verdict: (hold.is_some() && approved.contains(&task.id.as_str()) || is_handed_back)
+                    .then_some(Verdict::Healthy),
+                displaces_old: is_recent(task)
+                    && tasks.iter().any(|other| other.slot == task.slot && !is_new(other)),
+                services: task.expected(spec),
+                advice: Some(
+                    "an entry must have the task's ID in its own, as registrator's do, or as a meta value",
+                ),
+                ..Instance::default()
+            };
+            if is_new(task) { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
+        }
+        let mut live = snapshot.instances.iter().filter(|instance| instance.is_live());
+        let is_full = live.clone().count() >= spec.replicas() && !snapshot.old.iter().any(Instance::is_live);
+        let is_complete = is_full && (self.hold.is_none() || live.all(|instance| instance.verdict.is_some()));
+        snapshot.phase = match hold.and_then(|hold| hold.note(FAILED, &id)) {
+            _ if spec.template() != self.service.spec.template() => {
+                Phase::Superseded("a later change to the service has replaced it".into())
+            }
+            Some(cause) => Phase::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into()),
+            None if is_complete => Phase::Succeeded,
+            None if is_handed_back => Phase::Superseded("someone has taken the hold off the service".into()),
+            None if hold.is_some_and(|hold| hold.note(PAUSED, &id).is_some()) => Phase::Paused,
+            None => Phase::Running,
+        };
+        snapshot.groups.push(Group {
+            name: spec.name().into(),
+            desired: spec.replicas(),
+            batch_size: self.service.spec.batch_size(),
+            auto_revert: self
+                .hold
+                .as_ref()
+                .is_some_and(|hold| hold.saved.update["FailureAction"] == "rollback"),
+            timing: Timing::default(),
+            unplaced: tasks.iter().filter(|task| is_new(task)).find_map(Task::unplaced),
+            ..Group::default()
+        });
+        snapshot
+    }
+}

@@ -1,0 +1,263 @@
+//! The real Docker Engine in swarm mode, and a real Consul. A small registrar stands in for registrator.
+//!
+//! Turning someone's Docker into a swarm is intrusive, so these run only with `--ignored`.
+
+#[path = "swarm/engine.rs"]
+mod engine;
+#[path = "swarm/service.rs"]
+mod service;
+#[allow(dead_code, unused_imports, reason = "these tests need only a part of it")]
+#[path = "e2e/support/mod.rs"]
+mod support;
+
+use std::fs;
+
+use engine::{IMAGES, docker};
+use service::{Registrar, Service};
+use support::*;
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn an_update_is_held_while_the_catalog_lags_and_then_finishes_as_it_was() {
+    let web = Service::create(
+        4,
+        &[
+            "--update-parallelism=2",
+            "--update-delay=3s",
+            "--update-failure-action=continue",
+            "--hostname=kept",
+        ],
+    );
+    let before = web.spec();
+    web.registrar(Registrar::Lagging);
+    let mut run = web.run(2).start();
+    run.says_times("is not in the catalog", 2);
+    web.stays(2, 2);
+    web.command("status").exits(0).said("unregistered").said("batch 1 of 2");
+    web.command("approve").args(&[&web.tasks(2)[0].id, "--reason", "x"]).exits(64).said("whole batch");
+    web.command("pause").exits(0);
+    web.registrar(Registrar::ByMeta);
+    run.says_times("ready", 2);
+    web.stays(2, 2);
+    web.command("resume").exits(0);
+
+    assert_eq!(run.exits(0).never_said("slip").releases(), [2, 2]);
+    let mut after = web.spec();
+    assert_eq!(after["TaskTemplate"]["ContainerSpec"]["Image"], IMAGES[1]);
+    (after["TaskTemplate"]["ContainerSpec"]["Image"], after["TaskTemplate"]["ForceUpdate"]) =
+        (json!(IMAGES[0]), json!(0));
+    assert_eq!(after, before);
+    assert_eq!(web.configs(), "");
+    web.stays(2, 4);
+    web.run(2).exits(0).said("no change");
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn one_task_registered_twice_does_not_stand_in_for_another() {
+    let web = Service::create(2, &["--update-parallelism=2"]);
+    web.registrar(Registrar::OneSlotTwice);
+    let mut run = web.run(2).start();
+    run.says("ready").says("is not in the catalog").says("hint:");
+    assert_eq!(web.entries().len(), 2);
+    assert!(run.is_running() && !run.printed().contains("released"));
+    web.registrar(Registrar::ById);
+    run.exits(0);
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn running_is_not_enough_and_a_follow_up_waits_and_is_given_the_node() {
+    let web = Service::create(1, &[]);
+    web.registrar(Registrar::Critical);
+    let mut wait = web.command("wait").args(&["--on-healthy", "echo $SLUICEGATE_NODE >node"]).start();
+    wait.says("is critical");
+    web.stays(1, 1);
+    assert!(wait.is_running() && !fs::exists(web.path("node")).unwrap());
+    web.registrar(Registrar::ById);
+    wait.exits(0);
+    assert_eq!(fs::read_to_string(web.path("node")).unwrap().trim(), engine::hostname());
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_container_whose_health_check_has_not_passed_is_not_running() {
+    let web = Service::create(1, &[]);
+    let check =
+        json!({"Test": ["CMD", "test", "-e", "/healthy"], "Interval": SECOND, "StartPeriod": 600 * SECOND});
+    let spec =
+        web.write("spec", Job(web.spec()).set("TaskTemplate/ContainerSpec/Healthcheck", check).0.to_string());
+    let mut run = web.command("run").args(&["--spec", &spec]).start();
+    run.says("its health check has not passed");
+    let filter = format!("--filter=label=com.docker.swarm.service.name={}", web.name);
+    eventually("the container", || !docker(&["ps", "-q", "--filter=health=starting", &filter]).is_empty());
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert!(!run.printed().contains("soaking"));
+    docker(&["exec", &docker(&["ps", "-q", "--filter=health=starting", &filter]), "sh", "-c", ":>/healthy"]);
+    run.exits(0);
+    web.command("run").args(&["--spec", &spec]).exits(0).said("no change");
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_task_that_stays_pending_exits_2_with_swarms_reason() {
+    let web = Service::create(1, &["--update-order=start-first"]);
+    let spec = Job(web.spec()).set("TaskTemplate/Placement/Constraints", json!(["node.labels.rack==none"]));
+    let run = || {
+        web.command("run")
+            .args(&["--spec", "-", "--healthy-deadline", "8s"])
+            .stdin(web.write("spec", spec.0.to_string()))
+    };
+    run().exits(2).said("scheduling constraints not satisfied").said("still held");
+    run().exits(1).said("has already failed");
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_crash_is_reverted_to_the_saved_spec() {
+    let web = Service::create(2, &["--update-failure-action=rollback"]);
+    let before = web.spec();
+    let crashing = Job(before.clone())
+        .set("TaskTemplate/ContainerSpec/Args", json!(["sh", "-c", "echo last words >&2; exit 3"]));
+    let failed = web
+        .command("run")
+        .args(&["--spec", &web.write("spec", json!([{"Spec": crashing.0}]).to_string())])
+        .exits(1);
+    failed.said("non-zero exit (3)").said("| last words").said("it was reverted");
+    assert_eq!((web.spec(), web.configs()), (before, String::new()));
+    web.stays(1, 2);
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn after_kill_9_gate_resumes_and_another_process_can_revert() {
+    let web = Service::create(2, &[]);
+    let before = web.spec();
+    web.registrar(Registrar::Lagging);
+    web.run(2).start().says("is not in the catalog").kill();
+    web.registrar(Registrar::ById);
+    web.stays(2, 1);
+    assert_eq!(web.command("gate").exits(0).releases(), [1, 1]);
+    assert_eq!(web.spec()["UpdateConfig"], before["UpdateConfig"]);
+
+    let second = web.spec();
+    web.run(1).args(&["--detach"]).exits(0);
+    web.stays(1, 1);
+    web.command("abort").args(&["--revert"]).exits(0).said("it was reverted");
+    assert_eq!(web.spec(), second);
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_batch_that_someone_elses_write_lets_out_is_reported_and_gated() {
+    let web = Service::create(3, &[]);
+    web.registrar(Registrar::Lagging);
+    let mut run = web.run(2).start();
+    run.says("is not in the catalog");
+    docker(&["service", "update", "-d", "--no-resolve-image", "--label-add=team=blue", &web.name]);
+    run.says("slip: the platform started");
+    web.stays(2, 2);
+    web.registrar(Registrar::ById);
+    assert_eq!(run.exits(0).releases(), [2, 1]);
+    assert_eq!(web.spec()["Labels"]["team"], "blue");
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn an_audit_finds_an_ended_tasks_entry_and_an_unregistered_task() {
+    let web = Service::create(2, &[]);
+    let audit = |flags: &[&str]| {
+        let command = web.sluicegate(&[
+            "audit",
+            "--platform=swarm",
+            "--orphan-after=0s",
+            "--join-timeout=0s",
+            "--interval=200ms",
+        ]);
+        each(&command.args(flags).args(&["--output=json"]).start().ends().document()["findings"], "class")
+    };
+    assert_eq!(audit(&[]), [""; 0]);
+    web.registrar(Registrar::Lagging);
+    web.run(2).args(&["--detach"]).exits(0);
+    web.stays(2, 1);
+    assert_eq!(audit(&[]), ["orphan", "join_failure"]);
+    assert_eq!((audit(&["--fix"]), web.entries().len()), (vec![json!("join_failure")], 1));
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn what_cannot_be_gated_is_refused_and_changes_nothing() {
+    let web = Service::create(1, &[]);
+    let before = web.spec();
+    web.command("run").exits(64).said("--image");
+    web.run(2).args(&["--advance", "instance"]).exits(64).said("whole batches");
+    web.run(2).args(&["--min-available", "1"]).exits(64).said("could leave fewer");
+    web.run(2).without_consul().exits(69);
+    web.run(2).env("DOCKER_CONTEXT", "prod").env("DOCKER_HOST", "").exits(64).said("context");
+    web.run(2).args(&["--dry-run"]).exits(0).said("would be replaced");
+    web.command("run")
+        .args(&["--spec", &web.write("spec", "{\"Name\": \"x\"}")])
+        .exits(64)
+        .said("is not a service's spec");
+    web.command("run").args(&["--image", "Not An Image"]).exits(64).said("Docker refuses it");
+    web.sluicegate(&["run", "swarm:absent", "--image", "x"]).exits(64).said("no service");
+    web.sluicegate(&["supervise", "--platform", "swarm"]).exits(64).said("cannot gate Swarm");
+    assert_eq!((web.spec(), web.configs()), (before, String::new()));
+
+    let global = format!("{}-global", web.name);
+    docker(&[
+        "service",
+        "create",
+        "-d",
+        "--no-resolve-image",
+        "--network=host",
+        "--mode=global",
+        "--name",
+        &global,
+        IMAGES[0],
+        "true",
+    ]);
+    let refused = web.sluicegate(&["run", &format!("swarm:{global}"), "--image", IMAGES[1]]).start().ends();
+    docker(&["service", "rm", &global]);
+    assert_eq!(refused.said("it is global").code, 64);
+}
+
+/// The engine here has no TLS port, so a relay with mutual TLS leads to its socket.
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn it_connects_over_tls() {
+    let web = Service::create(1, &[]);
+    let address = engine::behind_tls(&web.path(""));
+    let secured = |command: Sluicegate| {
+        command
+            .env("DOCKER_HOST", &address)
+            .env("DOCKER_TLS_VERIFY", "1")
+            .env("DOCKER_CERT_PATH", web.path(""))
+    };
+    secured(web.run(2)).exits(0);
+    ["cert.pem", "key.pem"].iter().for_each(|file| fs::remove_file(web.path(file)).unwrap());
+    secured(web.command("status")).exits(69);
+}
+
+#[test]
+#[ignore = "runs containers in this machine's Docker"]
+fn a_nomad_job_with_the_docker_driver_is_gated() {
+    let _engine = engine::Engine::get();
+    let case = Case::on(Lab::with_docker(engine::SOCKET).unwrap());
+    let job = |version: usize| {
+        let script = "mkdir -p /www; echo ok >/www/index.html; exec httpd -f -h /www -p 127.0.0.1:$PORT";
+        let config = json!({"image": IMAGES[version], "command": "sh", "args": ["-c", script], "network_mode": "host"});
+        case.job(1)
+            .count(2)
+            .group("Tasks/0/Driver", "docker")
+            .group("Tasks/0/Config", config)
+            .group("Tasks/0/KillTimeout", SECOND)
+    };
+    case.deploy(&job(0));
+    case.node_maintenance(true);
+    let mut run = case.run(&job(1)).start();
+    case.stays_held(run.says("is in maintenance"), 0, 1);
+    case.node_maintenance(false);
+    assert_eq!(run.exits(0).releases(), [1, 1]);
+    assert_eq!(Witness::reachable(&case.lab.catalog, &case.name), 2);
+}
