@@ -42,7 +42,7 @@ impl Auditor {
         done: &[Removal],
         logged: &mut Option<Value>,
     ) -> Result<String> {
-        let (now, others): (Vec<(Entry, Value)>, Vec<(Entry, Value)>) = self
+        let (now, others): (Vec<_>, Vec<_>) = self
             .consul
             .restorable(&entry.name)
             .await?

@@ -23,7 +23,7 @@ pub struct Chapter {
 
 pub enum Change {
     Group(GroupView),
-    Instance(InstanceView),
+    Instance(Box<InstanceView>),
     Hint(String),
     /// Sight was lost for this cause, or is back.
     Sight(Option<String>),
@@ -55,7 +55,7 @@ impl Chapter {
                     timeline.remove(LONGEST_TIMELINE / 2);
                 }
                 timeline.push((elapsed, instance.clone()));
-                changes.push(Change::Instance(instance.clone()));
+                changes.push(Change::Instance(instance.clone().into()));
             }
             if let Some(hint) = instance.hint.as_ref().filter(|hint| !self.hinted.contains(hint)) {
                 self.hinted.push(hint.clone());

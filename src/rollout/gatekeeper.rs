@@ -8,6 +8,9 @@ use crate::{
     store::{Holder, Outcome, Store},
 };
 
+/// What being stopped would leave behind, and how to go on from there.
+type Resume = (String, Option<String>);
+
 #[derive(Clone)]
 pub struct Gatekeeper {
     pub store: Store,
@@ -20,8 +23,7 @@ pub struct Gatekeeper {
     pub clearance: Option<Clearance>,
     pub events: Events,
     pub secrets: Secrets,
-    /// What being stopped would leave behind, and how to go on from there.
-    pub resume: Arc<Mutex<Option<(String, Option<String>)>>>,
+    pub resume: Arc<Mutex<Option<Resume>>>,
 }
 
 impl Gatekeeper {

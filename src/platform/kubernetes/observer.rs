@@ -78,8 +78,8 @@ impl Observer {
         let pods = cluster.mirror(self.pods(), Config::default().labels(&workload.selector()), |raw| {
             Some(Arc::new(Pod::new(raw)))
         });
-        let (observer, mut latest): (Arc<Self>, (Latest<Workload>, Latest<Arc<Pod>>)) =
-            (self.clone(), (None, None));
+        let observer = self.clone();
+        let mut latest: (Latest<Workload>, Latest<Arc<Pod>>) = (None, None);
         let joined =
             stream::select(workloads.map(Either::Left), pods.map(Either::Right)).filter_map(move |news| {
                 match news {
