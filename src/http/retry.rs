@@ -21,6 +21,9 @@ impl Default for Backoff {
     fn default() -> Self {
         let mut builder = ExponentialBackoffBuilder::new();
         builder.with_initial_interval(FIRST_DELAY).with_max_interval(LONGEST_DELAY).with_multiplier(2.0);
+        // Jitter would keep a seeded simulation from replaying.
+        #[cfg(test)]
+        builder.with_randomization_factor(0.0);
         Self(builder.with_max_elapsed_time(None).build())
     }
 }

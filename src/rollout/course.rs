@@ -150,6 +150,7 @@ impl Post<'_> {
         let record_settings = Settings(record.settings.clone());
         loop {
             let driven = tokio::select! {
+                biased;
                 driven = Driver::new(rollout, self, record, policy.clone()).run() => driven,
                 never = self.publish() => match never {},
                 never = self.keeper.keep_up_beside(rollout, record_settings.clone()) => match never {},

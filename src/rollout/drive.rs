@@ -68,7 +68,7 @@ impl<'a> Driver<'a> {
             record,
             origin: Instant::now(),
             gate: Gate::new(policy.clone(), recalled, Moment::ZERO),
-            watches: Watches::start(rollout, &post.keeper.store.consul, &policy),
+            watches: Watches::start(rollout, &*post.keeper.catalog, &policy),
             policy,
             clearances: Requests::default(),
             news: post.news(),
@@ -173,8 +173,7 @@ impl<'a> Driver<'a> {
         let queries = if unchanged.is_some() { Vec::new() } else { self.watches.queries() };
         let check = async move {
             let fence = OptionFuture::from((!is_end).then(|| post.fence(&record)));
-            let (fresh, fenced) =
-                tokio::join!(read_fresh(rollout, &post.keeper.store.consul, queries), fence);
+            let (fresh, fenced) = tokio::join!(read_fresh(rollout, &*post.keeper.catalog, queries), fence);
             let standby = fenced.and_then(Result::err);
             let rest = unchanged.unwrap_or(Observation { platform: None, catalog: fresh.catalog, standby });
             (intent, now, Observation { platform: fresh.platform, ..rest })
@@ -195,7 +194,7 @@ impl<'a> Driver<'a> {
             Confirmation::Contradicted => {
                 tracing::debug!("a fresh read contradicts the watches, so they start again");
                 self.report();
-                self.watches = Watches::start(self.rollout, &self.post.keeper.store.consul, &self.policy);
+                self.watches = Watches::start(self.rollout, &*self.post.keeper.catalog, &self.policy);
                 self.not_before = self.origin.elapsed() + self.backoff.next_delay();
                 match &fresh.standby {
                     Some(Blind(why)) => self.refused(why),

@@ -24,7 +24,7 @@ impl Gatekeeper {
             Error::unavailable(format!("cannot count what is serving: {}", blind.0))
                 .hint("try again; nothing was submitted")
         };
-        let seen = look(running, &self.store.consul, policy).await;
+        let seen = look(running, &*self.catalog, policy).await;
         if let Some(blind) = seen.blindness() {
             return Err(unseen(blind));
         }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Clearance, Event, Events, Settings, Summary};
+use super::{Clearance, Event, Events, Settings, Summary, catalog::Catalog};
 use crate::{
     secrets::Secrets,
     store::{Holder, Outcome, Store},
@@ -14,6 +14,7 @@ type Resume = (String, Option<String>);
 #[derive(Clone)]
 pub struct Gatekeeper {
     pub store: Store,
+    pub catalog: Arc<dyn Catalog>,
     /// What others are told of us.
     pub identity: Holder,
     /// From flags and variables. They beat the job's, and a command's beat the recorded ones too.
@@ -30,6 +31,7 @@ impl Gatekeeper {
     /// One that has no name, settings, hooks or audience yet.
     pub fn new(store: Store, secrets: Secrets) -> Self {
         Self {
+            catalog: Arc::new(store.consul.clone()),
             store,
             identity: Holder::default(),
             settings: Settings::default(),

@@ -1,5 +1,6 @@
 //! The one loop for every platform and command: observe, decide, confirm, act.
 
+mod catalog;
 mod clearance;
 mod course;
 mod drive;
@@ -8,6 +9,8 @@ mod floor;
 mod gatekeeper;
 mod post;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod steer;
 mod upkeep;

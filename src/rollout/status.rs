@@ -41,7 +41,7 @@ struct Sources {
 impl Gatekeeper {
     pub async fn status(&self, rollout: &dyn Rollout) -> Status {
         let sources = self.sources(rollout).await;
-        self.compose(&sources, &look(rollout, &self.store.consul, &sources.policy).await)
+        self.compose(&sources, &look(rollout, &*self.catalog, &sources.policy).await)
     }
 
     /// Calls `show` on every change and every second, until the rollout has ended.
@@ -49,7 +49,7 @@ impl Gatekeeper {
         let mut sources = self.sources(rollout).await;
         let shelf = self.store.shelf(&sources.title.key);
         let (mut accounts, mut controls) = (shelf.watch_account(), shelf.watch_control());
-        let mut watches = Watches::start(rollout, &self.store.consul, &sources.policy);
+        let mut watches = Watches::start(rollout, &*self.catalog, &sources.policy);
         loop {
             tokio::select! {
                 () = watches.next() => {}

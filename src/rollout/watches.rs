@@ -5,25 +5,24 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, future::join_all, stream::BoxStream};
 use tokio_stream::StreamMap;
 
+use super::catalog::Catalog;
 use crate::{
-    consul::Consul,
-    gate::{Blind, Entry, Observation, Policy, Query, Sight, Snapshot},
-    http::Watch,
+    gate::{Entry, Observation, Policy, Query, Sight, Snapshot},
     platform::Rollout,
 };
 
 pub struct Watches<'a> {
-    consul: &'a Consul,
+    source: &'a dyn Catalog,
     policy: Policy,
     platform: BoxStream<'static, Sight<Snapshot>>,
-    catalog: StreamMap<Query, Watch<Vec<Entry>>>,
+    catalog: StreamMap<Query, BoxStream<'static, Sight<Vec<Entry>>>>,
     pub seen: Observation,
 }
 
 impl<'a> Watches<'a> {
-    pub fn start(rollout: &dyn Rollout, consul: &'a Consul, policy: &Policy) -> Self {
+    pub fn start(rollout: &dyn Rollout, source: &'a dyn Catalog, policy: &Policy) -> Self {
         Self {
-            consul,
+            source,
             policy: policy.clone(),
             platform: rollout.watch(),
             catalog: StreamMap::new(),
@@ -34,6 +33,7 @@ impl<'a> Watches<'a> {
     /// Waits for news and takes it in. Safe to cancel.
     pub async fn next(&mut self) {
         tokio::select! {
+            biased;
             Some(sight) = self.platform.next() => {
                 if let Ok(snapshot) = &sight {
                     self.follow(snapshot.queries(&self.policy).cloned().collect());
@@ -41,7 +41,7 @@ impl<'a> Watches<'a> {
                 self.seen.platform = Some(sight);
             }
             Some((query, reply)) = self.catalog.next() => {
-                self.seen.catalog.insert(query, reply.map_err(Blind::from));
+                self.seen.catalog.insert(query, reply);
             }
             else => std::future::pending().await,
         }
@@ -58,17 +58,16 @@ impl<'a> Watches<'a> {
         }
         for query in &wanted {
             if !self.catalog.contains_key(query) {
-                self.catalog.insert(query.clone(), self.consul.watch_entries(query));
+                self.catalog.insert(query.clone(), self.source.watch(query));
             }
         }
     }
 }
 
 /// Reads the platform and the catalog from their leaders, side by side.
-pub async fn read_fresh(rollout: &dyn Rollout, consul: &Consul, queries: Vec<Query>) -> Observation {
-    let entries = join_all(queries.iter().map(|query| consul.entries(query)));
+pub async fn read_fresh(rollout: &dyn Rollout, source: &dyn Catalog, queries: Vec<Query>) -> Observation {
+    let entries = join_all(queries.iter().map(|query| source.read(query)));
     let (platform, entries) = tokio::join!(rollout.read(), entries);
-    let entries = entries.into_iter().map(|reply| reply.map_err(Blind::from));
     Observation {
         platform: Some(platform),
         catalog: queries.into_iter().zip(entries).collect(),
@@ -77,14 +76,13 @@ pub async fn read_fresh(rollout: &dyn Rollout, consul: &Consul, queries: Vec<Que
 }
 
 /// One look at the platform, and at the entries that its instances call for.
-pub async fn look(rollout: &dyn Rollout, consul: &Consul, policy: &Policy) -> Observation {
+pub async fn look(rollout: &dyn Rollout, source: &dyn Catalog, policy: &Policy) -> Observation {
     let snapshot = match rollout.read().await {
         Ok(snapshot) => snapshot,
         blind => return Observation { platform: Some(blind), ..Observation::default() },
     };
     let queries: BTreeSet<Query> = snapshot.queries(policy).cloned().collect();
-    let entries = join_all(queries.iter().map(|query| consul.entries(query))).await;
-    let entries = entries.into_iter().map(|reply| reply.map_err(Blind::from));
+    let entries = join_all(queries.iter().map(|query| source.read(query))).await;
     Observation {
         platform: Some(Ok(snapshot)),
         catalog: queries.into_iter().zip(entries).collect(),
