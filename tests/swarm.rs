@@ -49,6 +49,7 @@ fn an_update_is_held_while_the_catalog_lags_and_then_finishes_as_it_was() {
     assert_eq!(after, before);
     assert_eq!(web.configs(), "");
     web.stays(2, 4);
+    docker(&["service", "rollback", "-d", &web.name]);
     web.run(2).exits(0).said("no change");
 }
 

@@ -15,7 +15,7 @@ use super::{
     report::Removal,
 };
 use crate::{
-    consul::{Census, Consul},
+    consul::{Census, Consul, Presence},
     error::{Error, Result},
     gate::span,
     platform::Platform,
@@ -136,7 +136,11 @@ impl Auditor {
             self.ledger.record(joined.mismatches, &self.rules, (self.origin.elapsed(), Timestamp::now()));
         for removal in self.removals.iter_mut().filter(|removal| removal.action == Action::Removed) {
             let (node, id) = (&removal.item.node, removal.item.id.as_ref());
-            if census.entries.iter().any(|entry| entry.node == *node && Some(&entry.id) == id) {
+            let is_still_failed = id.is_none()
+                && census.agents.get(node).is_some_and(|agent| agent.presence == Presence::Failed);
+            if is_still_failed
+                || census.entries.iter().any(|entry| entry.node == *node && Some(&entry.id) == id)
+            {
                 (removal.action, removal.detail) = (
                     Action::CameBack,
                     "it is still in the catalog, or something has registered it again".into(),
@@ -169,6 +173,10 @@ impl Auditor {
             let removal = self.remove(case, &done).await;
             done.push(removal);
         }
+        let is_removed = |item: &Item| {
+            done.iter().any(|removal| removal.action == Action::Removed && removal.item.is_about(item))
+        };
+        self.cases.retain(|case| !is_removed(&Item::new(case, &self.keeper.secrets)));
         let has_removed = done.iter().any(|removal| removal.action == Action::Removed);
         self.removals.retain(|earlier| earlier.action != Action::Kept);
         self.removals.drain(..self.removals.len().saturating_sub(REMEMBERED));
@@ -210,8 +218,7 @@ impl Auditor {
         for case in &self.cases {
             let mut item = self.item(case);
             match self.removals.iter().rfind(|removal| removal.item.is_about(&item)) {
-                Some(removal) if removal.action == Action::Removed => continue,
-                Some(removal) if removal.action != Action::WouldRemove => {
+                Some(removal) if matches!(removal.action, Action::Kept | Action::CameBack) => {
                     item.next_step.clone_from(&removal.detail)
                 }
                 None if matches!(case.mismatch.remedy, Remedy::RemoveEntry) && !case.grace_left.is_zero() => {

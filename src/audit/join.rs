@@ -95,7 +95,8 @@ impl<'a> Side<'a> {
                     "{} and Consul both call its node dead, and {name} is {how}",
                     self.inventory.platform
                 );
-                Some(Mismatch { since: host.since, ..about(Class::NodeDown, evidence) })
+                // Consul does not say since when, so the platform's time is no measure.
+                Some(about(Class::NodeDown, evidence))
             }
             // The node's own mismatch tells of it.
             (_, Some(Presence::Alive)) => None,
@@ -120,7 +121,21 @@ impl<'a> Side<'a> {
             _ if !self.hosts.contains_key(entry.node.as_str()) => {
                 stranger(entry, &format!("{platform} knows neither its instance nor its node"))
             }
+            // The platform forgets an instance that it has lost, which may still be serving.
+            _ if self.hosts[entry.node.as_str()].is_down
+                && !matches!(self.presence(&entry.node), Some(Presence::Failed | Presence::Left)) =>
+            {
+                stranger(
+                    entry,
+                    &format!(
+                        "{platform} has lost its node and forgotten its instance, which may still be serving"
+                    ),
+                )
+            }
             Some(doubt) => stranger(entry, &format!("its instance was not found, but {doubt}")),
+            None if self.hosts[entry.node.as_str()].is_down => {
+                of_entry(Class::NodeDown, entry, format!("{platform} and Consul both call its node dead"))
+            }
             None => of_entry(
                 Class::Orphan,
                 entry,
@@ -188,6 +203,7 @@ impl<'a> Side<'a> {
                 ),
                 (true, Some(_)) if !host.is_server && !self.census.agents[*node].is_server => Mismatch {
                     remedy: Remedy::RemoveHost(platform, (*host).clone()),
+since: None,
                     ..found(Class::NodeDown, format!("{platform} and Consul both call it dead"), "--fix --remove-nodes removes it".into())
                 },
                 _ => return None,

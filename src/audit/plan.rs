@@ -62,7 +62,10 @@ impl Rules {
             ));
         }
         wanted.retain(|case| case.is_confirmed || self.dry_run && case.grace_left.is_zero());
-        wanted.sort_by_key(|case| case.mismatch.entry.is_none());
+        // An agent takes a sidecar away with its service, so the sidecar goes first, to be checked and logged.
+        wanted.sort_by_key(|case| {
+            case.mismatch.entry.as_ref().map_or(2, |entry| u8::from(!entry.id.ends_with("-sidecar-proxy")))
+        });
         Ok(wanted)
     }
 

@@ -48,6 +48,9 @@ impl Auditor {
             .await?
             .into_iter()
             .partition(|(other, _)| (&other.node, &other.id) == (&entry.node, &entry.id));
+        if now.is_empty() {
+            return Ok("it had gone by itself".into());
+        }
         let (now, body) = now
             .into_iter()
             .find(|(now, _)| now.modify_index == entry.modify_index)

@@ -59,12 +59,18 @@ impl World {
             Change::Stop(number) if number < self.instances.len() => {
                 (self.instances[number].is_running, self.instances[number].is_reported_ended) = (false, true)
             }
-            Change::Collect => self
-                .instances
-                .iter_mut()
-                .for_each(|instance| instance.is_collected = instance.is_reported_ended),
+            Change::Collect => self.instances.iter_mut().for_each(|instance| {
+                instance.is_collected |= instance.is_reported_ended || self.is_partitioned[instance.node]
+            }),
             // Cut off from both at once, a node cannot be told from a dead one, and serves nobody.
-            Change::Partition(node, is_so) if !self.is_agent_down[node] => self.is_partitioned[node] = is_so,
+            Change::Partition(node, is_so) if !self.is_agent_down[node] => {
+                self.is_partitioned[node] = is_so;
+                // A node that is back stops what the platform has forgotten.
+                self.instances
+                    .iter_mut()
+                    .filter(|i| !is_so && i.node == node && i.is_collected)
+                    .for_each(|i| i.is_running = false);
+            }
             Change::AgentDown(node, is_so) if !self.is_partitioned[node] => self.is_agent_down[node] = is_so,
             Change::MachineDies(node) => {
                 self.is_dead[node] = true;
@@ -167,7 +173,7 @@ proptest! {
     #[test]
     fn a_live_instances_entry_is_never_removed_and_a_stopped_ones_is_in_the_end(looks in looks()) {
         let (mut world, mut ledger, rules) = (World::default(), Ledger::default(), rules());
-        let calm = (vec![Change::NarrowToken(false)], Vec::new(), false);
+        let calm = (vec![Change::NarrowToken(false), Change::Partition(0, false), Change::Partition(1, false)], Vec::new(), false);
         let (mut removed, mut good_looks) = (Vec::new(), 0);
         for (time, (before, between, fails)) in (0..).zip(looks.into_iter().chain([calm.clone(), calm.clone(), calm])) {
             before.into_iter().for_each(|change| world.apply(change));

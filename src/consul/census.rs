@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::future::try_join_all;
 use serde::de::IgnoredAny;
 
 use super::{Consul, wire};
 use crate::{
     error::{Error, Result},
     gate::{Entry, Query, Scope, Subject},
-    http::Request,
+    http::{Request, few_at_a_time},
 };
 
 #[derive(Clone, Default)]
@@ -65,7 +64,7 @@ impl Consul {
                 let queries: Vec<Query> =
                     subjects.into_iter().map(|subject| Query { subject, scope: Scope::default() }).collect();
                 Arc::new(
-                    try_join_all(queries.iter().map(|query| self.entries(query)))
+                    few_at_a_time(queries.iter().map(|query| self.entries(query)).collect())
                         .await?
                         .into_iter()
                         .flatten()

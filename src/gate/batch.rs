@@ -56,7 +56,7 @@ impl<'a> Batch<'a> {
 
     /// The most old instances that the platform may stop once `released` are approved.
     pub fn stopped_by(&self, released: usize) -> usize {
-        if self.group.needs_promotion() || self.group.replaces_nothing {
+        if self.group.needs_promotion() {
             return 0;
         }
         self.group.batch_size.saturating_sub(self.pending.len() - released).min(self.unstarted())

@@ -45,6 +45,7 @@ impl Gate {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
             Phase::Succeeded => self.settle(as_of)?,
+            Phase::Running if self.policy.watch_only => Ending::Failed(self.instance_failure()?),
             Phase::Running | Phase::Paused if self.policy.watch_only || self.stands_by => return None,
             Phase::Running | Phase::Paused => return self.steer(as_of, holds),
         };
@@ -75,12 +76,18 @@ impl Gate {
         let paused = self.is_paused().then(|| Hold::Paused(self.pause_cause.clone()));
         if let Some(hold) = self.policy.unfit.clone().map(Hold::Unfit).or(paused) {
             holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), hold.clone())));
-            let is_free =
-                self.policy.unfit.is_none() && self.groups.iter().all(|(group, _)| group.replaces_nothing);
-            return is_free.then(|| self.release(as_of, holds)).flatten();
+            return self.policy.unfit.is_none().then(|| self.release_free(as_of, holds))?;
         }
         let advance = match self.promotion {
-            Promotion::Idle => self.release(as_of, holds).or_else(|| self.promote(as_of, holds)),
+            Promotion::Idle => {
+                let is_relapsed = |holds: &Holds| {
+                    holds.values().any(|hold| matches!(hold, Hold::Earlier(_) | Hold::Vacancy(_)))
+                };
+                let release = self
+                    .release(as_of, holds)
+                    .or_else(|| is_relapsed(holds).then(|| self.release_free(as_of, holds))?);
+                release.or_else(|| self.promote(as_of, holds))
+            }
             Promotion::Sent if self.groups.iter().any(|(group, _)| group.needs_promotion()) => {
                 self.promote(as_of, holds)
             }
@@ -102,7 +109,6 @@ impl Gate {
             let finishes = batch.is_done_after(ready.len());
             let hold = if is_due {
                 self.earlier_hold(as_of, &ready)
-                    .filter(|_| !batch.group.replaces_nothing)
                     .or_else(|| self.floor_hold(batch, batch.stopped_by(ready.len())))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
                     .or_else(|| self.clearance_hold(&ready))
@@ -119,6 +125,22 @@ impl Gate {
             }
         }
         (!released.is_empty()).then_some(Action::Release(released))
+    }
+
+    /// For a rollout that is held: the ready instances whose approval takes nothing away.
+    fn release_free(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
+        let free = |track: &&Track| {
+            track.instance.is_free
+                && track.instance.is_live()
+                && track.awaits_verdict()
+                && track.is_releasable(as_of)
+        };
+        let track = self.tracks.values().find(free)?;
+        let ids = vec![track.instance.id.clone()];
+        match self.clearance_hold(&ids) {
+            Some(hold) => holds.insert(track.instance.group.clone(), hold).and(None),
+            None => Some(Action::Release(ids)),
+        }
     }
 
     fn promote(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {

@@ -59,8 +59,6 @@ pub struct Group {
     /// The job wants a revert when this group fails.
     pub auto_revert: bool,
     pub timing: Timing,
-    /// No old instance is left for a release to remove, so only an instance's own state can hold it.
-    pub replaces_nothing: bool,
     /// Why an instance cannot be placed.
     pub unplaced: Option<String>,
     /// When the platform itself will fail a rollout that is still held, as it words it.
@@ -96,6 +94,8 @@ pub struct Instance {
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
     pub services: Vec<ExpectedService>,
+    /// Its approval removes no old instance, so neither a pause nor a relapse of another holds it.
+    pub is_free: bool,
     /// It gets no traffic until it is approved.
     pub is_withheld: bool,
     /// The names of checks that only follow our own verdict. They count once it is given, and never for the soak.

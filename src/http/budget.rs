@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const BLOCKING: usize = 24;
@@ -71,4 +72,9 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.budget.watches.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+/// For bulk reads, which would otherwise fill the queue ahead of verdicts and session renewals.
+pub async fn few_at_a_time<T, E>(reads: Vec<impl Future<Output = Result<T, E>>>) -> Result<Vec<T>, E> {
+    stream::iter(reads).buffered(CALLS / 2).try_collect().await
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Title;
 use crate::{
     error::{Error, Result},
-    gate::{Action, ExpectedService, InstanceId, Policy, Quantity, Sight, Snapshot, Timing, span},
+    gate::{Action, ExpectedService, Failure, InstanceId, Policy, Quantity, Sight, Snapshot, Timing, span},
 };
 
 #[async_trait]
@@ -63,6 +63,11 @@ pub trait Rollout: Send + Sync {
 
     /// Doing an action twice must be harmless, since a reply can be lost.
     async fn apply(&self, action: &Action) -> Result<()>;
+
+    /// Follows every failure, also one that came after the last release and so took no `Action::Fail`.
+    async fn keep_failure(&self, _failure: &Failure) -> Result<()> {
+        Ok(())
+    }
 
     /// The end of a failed instance's error output, if it can be had.
     async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output>;

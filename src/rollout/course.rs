@@ -5,7 +5,7 @@ use super::{
     drive::{Driven, Driver},
 };
 use crate::{
-    error::Result,
+    error::{Kind, Result},
     gate::{Ending, Failure, Policy},
     platform::{Revert, Rollout, Title},
     store::{Outcome, Record, Verb},
@@ -58,7 +58,11 @@ impl Post<'_> {
         self.keeper.tell(Event::Started { title: title.clone(), is_revert: false });
         Ok(match self.drive(rollout, &mut record, &policy).await.ending {
             Ending::Failed(failure) => {
-                Summary::new(Outcome::Failed, format!("{} is not healthy: {}", title.target, failure.cause))
+                let outcome = if failure.unplaced { Outcome::Unplaced } else { Outcome::Failed };
+                Summary::new(outcome, format!("{} is not healthy: {}", title.target, failure.cause))
+            }
+            Ending::Superseded(why) => {
+                Summary::new(Outcome::Superseded, format!("stopped watching {}: {why}", title.target))
             }
             Ending::Blind(why) => Summary::new(Outcome::Unavailable, why),
             _ => Summary::new(Outcome::Succeeded, format!("every instance of {} is good", title.target)),
@@ -184,6 +188,10 @@ impl Post<'_> {
     ) -> Result<(Summary, Option<Failure>)> {
         let (title, resolved) = (rollout.title(), self.resolve(rollout, record)?);
         let name = title.name();
+        if resolved.policy.unfit.is_some() {
+            // On record, they would beat their correction.
+            record.settings.clear();
+        }
         self.begin(&title, record).await;
         rollout.cautions().into_iter().for_each(|caution| self.keeper.warn(caution));
         let earlier_outcome = record.outcome;
@@ -192,12 +200,13 @@ impl Post<'_> {
         let summary = match ending {
             Ending::Succeeded => {
                 leftovers.into_iter().for_each(|leftover| self.keeper.warn(leftover));
-                // Otherwise someone has seen to it while our lock was lost.
-                if record.outcome == earlier_outcome {
-                    self.hand_back(rollout, record).await;
-                }
                 let how = if self.is_forced { ", without the gate" } else { "" };
-                Summary::new(Outcome::Succeeded, format!("{name} is rolled out{how}"))
+                let summary = Summary::new(Outcome::Succeeded, format!("{name} is rolled out{how}"));
+                // Otherwise someone has seen to it while our lock was lost.
+                if record.outcome == earlier_outcome && !self.hand_back(rollout, record).await? {
+                    return Ok((summary, None));
+                }
+                summary
             }
             Ending::Superseded(by) => {
                 Summary::new(Outcome::Superseded, format!("stopped gating {name}: {by}"))
@@ -214,6 +223,7 @@ impl Post<'_> {
             }
             Ending::Blind(why) => return Ok((self.keeper.stopped(Outcome::Unavailable, &why), None)),
             Ending::Failed(failure) => {
+                rollout.keep_failure(&failure).await?;
                 let (summary, failure) = self.explain(rollout, record, failure, resolved.log_lines).await;
                 return Ok((summary, Some(failure)));
             }
@@ -261,7 +271,8 @@ impl Post<'_> {
         (Summary { outcome, message: format!("{} failed: {}", title.name(), failure.cause), hint }, failure)
     }
 
-    async fn hand_back(&self, rollout: &dyn Rollout, record: &Record) {
+    /// False if the platform was out of reach. The rollout then stays open, for the next gatekeeper.
+    async fn hand_back(&self, rollout: &dyn Rollout, record: &Record) -> Result<bool> {
         let title = rollout.title();
         if record.overridden && record.borrowed.is_some() {
             // The platform's own health tracking could fail the very instance that was let through.
@@ -269,9 +280,23 @@ impl Post<'_> {
                 "an instance was approved by hand, waived or excused by a flag, so {}",
                 still_borrowed(&title)
             ));
-        } else if let Err(error) = rollout.hand_back().await {
-            self.keeper.warn(format!("{error}; unless someone has replaced it, {}", still_borrowed(&title)));
+            return Ok(true);
         }
+        match rollout.hand_back().await {
+            Ok(()) => return Ok(true),
+            Err(error) if error.kind != Kind::Unavailable => {
+                self.keeper.warn(format!("it was not handed back: {error}"))
+            }
+            Err(error) if self.keeper.is_supervisor => return Err(error),
+            Err(error) => {
+                self.keeper.warn(format!(
+                    "it was not handed back, which `{}` can make up for: {error}",
+                    title.command("gate")
+                ));
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Closes a failure that nothing follows.
@@ -299,6 +324,7 @@ impl Post<'_> {
                 self.settle(failed, record, true, &summary).await;
                 return Ok(summary);
             }
+            Err(error) if self.keeper.is_supervisor && error.kind == Kind::Unavailable => return Err(error),
             Err(error) => {
                 self.close(&title, &record, &summary).await;
                 if wanted {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{RETRY, Supervisor};
 use crate::{
     audit::{Action, Auditor, Report, Rules},
-    error::Result,
+    error::{Error, Result},
     store::{Claim, Grip, Holder, Marks, Shelf},
 };
 
@@ -52,27 +52,26 @@ impl Supervisor {
         );
         let us = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
         let Ok((lease, _)) = shelf.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
-        self.log.note("this supervisor audits the catalog");
         let mut auditor = Auditor::new(&self.keeper, self.platforms.clone(), rules.clone());
         auditor.lock = Some(shelf.clone());
-        let (mut last, mut trouble) = (Report::default(), None);
+        let mut last = Report::default();
         while matches!(&*lease.news.borrow(), news if news.term == 0 && !matches!(news.grip, Grip::Displaced(_)))
         {
-            match auditor.round().await {
-                Ok(report) => {
-                    self.tell_audit(&last, &report);
-                    // If this fails, the next round stores its own.
-                    let _ = shelf.save_report(&abridged(&report), &lease.session()).await;
-                    (last, trouble) = (report, None);
+            let report = match auditor.round().await {
+                Ok(report) => report,
+                // Another replica may see what this one does not.
+                Err(error) => {
+                    drop(lease);
+                    return shelf.unlock().await.map_err(Error::from).and(Err(error));
                 }
-                Err(error) if trouble.replace(error.to_string()) != Some(error.to_string()) => {
-                    self.log.warn(format!(
-                        "a look of the audit failed, so it confirms nothing: {}",
-                        error.with_hint()
-                    ));
-                }
-                Err(_) => {}
+            };
+            if last.time == Timestamp::UNIX_EPOCH {
+                self.log.note("this supervisor audits the catalog");
             }
+            self.tell_audit(&last, &report);
+            // If this fails, the next round stores its own.
+            let _ = shelf.save_report(&abridged(&report), &lease.session()).await;
+            last = report;
             sleep(rules.interval).await;
         }
         Ok(())

@@ -126,9 +126,11 @@ impl Roster {
         let unsettled =
             self.active.values().filter(|active| self.settled.get(&active.key) != Some(&active.token));
         let wanted = unsettled.map(|active| &active.key).chain(self.loose.keys());
-        let sees = |server: &str| self.sights.get(server).is_some_and(Option::is_none);
         let free = wanted.filter(|key| {
-            !self.busy.contains(*key) && !self.locked.contains(*key) && sees(&key[0]) && sees(super::CONSUL)
+            !self.busy.contains(*key)
+                && !self.locked.contains(*key)
+                && self.sees(&key[0])
+                && self.sees(super::CONSUL)
         });
         let until =
             |key: &Key| self.resting.get(key).and_then(|rest| rest.until).filter(|until| *until > now);
@@ -137,8 +139,7 @@ impl Roster {
         let next = later.iter().filter_map(until).min();
         let tasks = due.into_iter().map(|key| {
             self.busy.insert(key.clone());
-            let token = self.active.get(&key).map(|active| active.token.clone());
-            let token = token.filter(|token| self.settled.get(&key) != Some(token));
+            let token = self.token(&key).filter(|token| self.settled.get(&key) != Some(token));
             Task { token, revert: self.loose.remove(&key).flatten(), key }
         });
         (tasks.collect(), next)
@@ -165,6 +166,14 @@ impl Roster {
         let is_news = std::mem::replace(&mut rest.trouble, trouble) != rest.trouble;
         self.look_at(key, revert);
         is_news
+    }
+
+    pub fn sees(&self, server: &str) -> bool {
+        self.sights.get(server).is_some_and(Option::is_none)
+    }
+
+    pub fn token(&self, key: &Key) -> Option<String> {
+        self.active.get(key).map(|active| active.token.clone())
     }
 
     /// Works while Consul is down.

@@ -3,6 +3,7 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use futures::FutureExt;
@@ -11,12 +12,16 @@ use tokio::time::{Instant, sleep};
 use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task};
 use crate::{
     error::{Error, Kind, Result},
+    gate::Hold,
     hooks::Listener,
     platform::{Key, Rollout, Target, Title},
     report::Journal,
     rollout::{Aftermath, Event, Gatekeeper, Settings, Summary},
     store::{Claim, Outcome, StoreError},
 };
+
+/// Longer than a leader election.
+const BLIND_HANDOVER: Duration = Duration::from_secs(15);
 
 enum Tended {
     /// It needs nothing more until it changes.
@@ -32,6 +37,7 @@ struct Audience {
     herald: Herald,
     /// Its start and end are no rollout's, so they are only logged.
     is_upkeep: bool,
+    is_unfit: bool,
 }
 
 impl Supervisor {
@@ -122,6 +128,7 @@ impl Supervisor {
             meter: self.metrics.meter(),
             herald: self.notifier.herald(),
             is_upkeep,
+            is_unfit: false,
         }));
         let sink = audience.clone();
         let sink = move |event: Event| sink.lock().unwrap_or_else(PoisonError::into_inner).hear(event);
@@ -135,9 +142,17 @@ impl Supervisor {
 
         let Ok(mut post) = keeper.try_post(&title, Claim::IfFree).await? else { return Ok(Tended::Yielded) };
         if post.has_closed(&title) && aftermath == Aftermath::AsAsked {
+            post.close_unseen().await;
             return Ok(Tended::Settled);
         }
-        let summary = post.see_through(&*post.inherit(rollout), aftermath).await?;
+        let rollout = post.inherit(rollout);
+        let summary = tokio::select! {
+            summary = post.see_through(&*rollout, aftermath) => summary?,
+            why = self.reason_to_yield(&title.key, &audience) => {
+                keeper.note(format!("giving up the lock, because {why}"));
+                return Ok(Tended::Yielded);
+            }
+        };
         audience.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary);
         let tended = match summary.outcome {
             Outcome::Superseded | Outcome::Unavailable => Tended::Yielded,
@@ -151,8 +166,30 @@ impl Supervisor {
     }
 }
 
+impl Supervisor {
+    async fn reason_to_yield(&self, key: &Key, audience: &Mutex<Audience>) -> &'static str {
+        let (token, mut seen_at) = (self.roster().token(key), Instant::now());
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            if self.roster().sees(&key[0]) {
+                seen_at = Instant::now();
+            } else if seen_at.elapsed() >= BLIND_HANDOVER {
+                return "another supervisor may see the platform, and this one does not";
+            }
+            if audience.lock().unwrap_or_else(PoisonError::into_inner).is_unfit
+                && self.roster().token(key) != token
+            {
+                return "its settings may have been corrected";
+            }
+        }
+    }
+}
+
 impl Audience {
     fn hear(&mut self, event: Event) {
+        if let Event::Progress(view) = &event {
+            self.is_unfit = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Unfit(_))));
+        }
         self.meter.hear(&event);
         self.herald.hear(&event);
         self.journal.event(event);

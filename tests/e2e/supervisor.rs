@@ -122,7 +122,7 @@ fn a_config_file_gives_hooks_and_settings_and_flags_beat_it() {
 fn it_rides_out_restarts_of_nomad_and_consul_beyond_every_deadline() {
     let case = Case::alone();
     case.lab.server.as_ref().unwrap().kill().unwrap();
-    let mut supervisor = case.supervise().args(&["--progress-deadline", "20s"]).serving();
+    let mut supervisor = case.supervise().args(&["--progress-deadline", "12s"]).serving();
     case.submit(&case.job(1).count(1).manual().update("MinHealthyTime", 5 * SECOND));
     supervisor.says("every rollout that needs consul is held");
     assert_eq!(
@@ -134,9 +134,9 @@ fn it_rides_out_restarts_of_nomad_and_consul_beyond_every_deadline() {
     supervisor.says("soaking");
     case.lab.workers[0].nomad.kill().unwrap();
     supervisor.says("held: cannot see");
-    eventually("over 20 s of failures", || {
-        supervisor.metric("upstream_errors_total{upstream=\"nomad\"}") > 50.0
-    });
+    supervisor.says("giving up the lock");
+    eventually("the lock to be free", || case.stored_key(&(case.key("control") + "/lock")).is_null());
+    assert!(supervisor.metric("upstream_errors_total{upstream=\"nomad\"}") > 0.0);
     case.lab.revive("nomad-node-a").unwrap();
     supervisor.says("is rolled out");
     eventually("readiness", || supervisor.get("/readyz").0 == 200);

@@ -15,6 +15,7 @@ use k8s_openapi::api::core::v1::Pod as RawPod;
 use kube::{Api, api::ListParams, runtime::watcher::Config};
 
 use super::{
+    kind::Kind,
     mirror::Mirrored,
     pod::Pod,
     workload::{FINISHED, PAUSED, Stored, Workload},
@@ -125,13 +126,35 @@ impl Observer {
         let replaces_nothing = workload.unheld_strategy().is_some() || !pods.iter().any(is_to_go);
         let (failed_rollout, failed_hash, cause) = workload.failure();
 
+        let mut free = Vec::new();
+        if !replaces_nothing {
+            // An old pod counts even if it is not ready, since it or its replacement will be.
+            let ready = pods.iter().filter(|pod| {
+                pod.hash != current.hash && pod.end.is_none()
+                    || pod.is_live() && pod.verdict == Some(Verdict::Healthy)
+            });
+            let missing = workload.least_ready(name.kind).saturating_sub(ready.count());
+            let has_old_beside = |pod: &Pod| {
+                name.kind == Kind::DaemonSet
+                    && pods.iter().filter(|other| is_to_go(other)).any(|old| old.node == pod.node)
+            };
+            let waiting = pods
+                .iter()
+                .rev()
+                .filter(|pod| pod.hash == current.hash && pod.awaits_verdict() && !has_old_beside(pod));
+            free.extend(waiting.take(missing).map(|pod| &pod.uid));
+        }
+        let has_served =
+            |hash: &str| pods.iter().any(|pod| pod.hash == hash && pod.verdict == Some(Verdict::Healthy));
+
         let mut seen = self.seen();
         seen.adopted.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
         let mut snapshot = Snapshot::default();
         for pod in &pods {
+            let is_free = replaces_nothing || free.contains(&&pod.uid);
             let is_on_its_own = match pod.hash == current.hash {
-                true => workload.note(FINISHED) == self.id || failed_rollout == self.id && replaces_nothing,
-                false => pod.hash != failed_hash,
+                true => workload.note(FINISHED) == self.id || failed_rollout == self.id && is_free,
+                false => pod.hash != failed_hash || has_served(failed_hash),
             };
             if is_on_its_own && pod.awaits_verdict() {
                 seen.adopted.insert(pod.uid.clone());
@@ -141,9 +164,12 @@ impl Observer {
                 Mode::Upkeep(_) => {
                     seen.adopted.contains(&pod.uid) && (is_on_its_own || !pod.awaits_verdict())
                 }
-                Mode::Standing => pod.hash == current.hash && pod.is_live(),
+                Mode::Standing => {
+                    pod.is_live() && (!is_to_go(pod) || workload.unheld_strategy() == Some("OnDelete"))
+                }
             };
-            let instance = self.instance(pod, is_ours, &mut seen);
+            let is_free = is_free || matches!(self.mode, Mode::Upkeep(_));
+            let instance = Instance { is_free, ..self.instance(pod, is_ours, &mut seen) };
             if is_ours { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
         }
 
@@ -172,13 +198,11 @@ impl Observer {
             _ if workload.note(PAUSED) == self.id || workload.spec()["paused"] == true => Phase::Paused,
             _ => Phase::Running,
         };
-        let is_upkeep = matches!(self.mode, Mode::Upkeep(_));
         snapshot.groups.push(Group {
             name: name.name.clone(),
             desired,
             batch_size: workload.window(),
             timing: workload.timing(),
-            replaces_nothing: replaces_nothing || is_upkeep,
             unplaced: ours
                 .iter()
                 .find_map(|pod| pod.unschedulable.clone())

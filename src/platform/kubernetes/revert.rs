@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{self, Error, Result},
-    gate::Verdict,
+    gate::{Run, Verdict},
     platform::Revert,
 };
 
@@ -30,10 +30,12 @@ impl Observer {
             return Ok(Revert::Impossible("there is no earlier revision".into()));
         };
         self.restore(revision).await?;
-        let reverted = cluster.stored(name).await?;
+        // Until the controller has seen the template, it would make a deleted pod again as it was.
+        let reverted = cluster.stored(name).await;
         if name.kind == Kind::StatefulSet {
             self.delete_held_pods().await?;
         }
+        let reverted = reverted?;
         let rollout = has_gate(&revision.template).then(|| Pods::boxed(&reverted, Mode::Rollout));
         Ok(Revert::Begun { to_version: revision.number, rollout })
     }
@@ -63,10 +65,10 @@ impl Observer {
     /// A StatefulSet waits for good on a pod that is not ready, even once its template has been restored.
     async fn delete_held_pods(&self) -> Result<()> {
         let pods = self.list_pods().await?;
-        for pod in pods
-            .iter()
-            .filter(|pod| pod.hash == self.stored.current.hash && pod.verdict != Some(Verdict::Healthy))
-        {
+        for pod in pods.iter().filter(|pod| {
+            pod.hash == self.stored.current.hash
+                && (pod.verdict != Some(Verdict::Healthy) || pod.run != Run::Running)
+        }) {
             let only_this = DeleteParams::default()
                 .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
             match self.stored.cluster.find(self.pods().delete(&pod.name, &only_this)).await {

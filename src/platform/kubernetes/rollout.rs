@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::{
     observer::{Mode, Observer},
-    workload::{FINISHED, PAUSED, STABLE, Stored},
+    workload::{FAILED, FINISHED, PAUSED, STABLE, Stored},
 };
 use crate::{
     error::{Error, Result},
-    gate::{Action, InstanceId, OnFailure, Policy, Sight, Snapshot},
+    gate::{Action, Failure, InstanceId, OnFailure, Policy, Sight, Snapshot},
     platform::{Output, Revert, Rollout, Title, refuse_long_soak},
 };
 
@@ -133,13 +133,23 @@ impl Rollout for Pods {
         }
     }
 
+    async fn keep_failure(&self, failure: &Failure) -> Result<()> {
+        let Stored { cluster, name, workload, .. } = &self.0.stored;
+        let now = cluster.workload(name).await?.filter(|now| workload.is_same_rollout(now));
+        if now.is_some_and(|now| now.failure().0 != self.0.stored.id()) {
+            self.0.fail(failure).await
+        } else {
+            Ok(())
+        }
+    }
+
     async fn last_words(&self, _: &InstanceId, _: usize) -> Option<Output> {
         None
     }
 
     async fn hand_back(&self) -> Result<()> {
         let Stored { workload, current, .. } = &self.0.stored;
-        let mut notes = json!({FINISHED: self.0.stored.id(), PAUSED: null});
+        let mut notes = json!({FINISHED: self.0.stored.id(), PAUSED: null, FAILED: null});
         if workload.partition() == 0 && workload.unheld_strategy() != Some("OnDelete") {
             notes[STABLE] = json!(current.hash);
         }

@@ -106,24 +106,41 @@ impl Workload {
 
     /// How many pods a rollout is to update.
     pub fn desired(&self) -> usize {
-        let all = self.spec()["replicas"]
-            .as_u64()
-            .or(self.0.data["status"]["desiredNumberScheduled"].as_u64())
-            .unwrap_or(0);
-        all.saturating_sub(self.strategy()["rollingUpdate"]["partition"].as_u64().unwrap_or(0)) as usize
+        self.all()
+            .saturating_sub(self.strategy()["rollingUpdate"]["partition"].as_u64().unwrap_or(0) as usize)
     }
 
     /// How many new pods can wait for a verdict at once.
     pub fn window(&self) -> usize {
-        let size = |field: &str, round: fn(f64) -> f64| {
-            let value = &self.strategy()["rollingUpdate"][field];
-            let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse::<f64>().ok());
-            value
-                .as_f64()
-                .or(percent.map(|percent| round(percent * self.desired() as f64 / 100.0)))
-                .unwrap_or(0.0) as usize
-        };
-        (size("maxSurge", f64::ceil) + size("maxUnavailable", f64::floor)).max(1)
+        (self.allowance("maxSurge", true) + self.allowance("maxUnavailable", false)).max(1)
+    }
+
+    /// The controller removes no ready pod until more than this many are ready.
+    pub fn least_ready(&self, kind: Kind) -> usize {
+        let unavailable = self.allowance("maxUnavailable", kind == Kind::DaemonSet);
+        // Without a surge, it must be able to take one down.
+        self.all().saturating_sub(if self.allowance("maxSurge", true) == 0 {
+            unavailable.max(1)
+        } else {
+            unavailable
+        })
+    }
+
+    fn all(&self) -> usize {
+        self.spec()["replicas"]
+            .as_u64()
+            .or(self.0.data["status"]["desiredNumberScheduled"].as_u64())
+            .unwrap_or(0) as usize
+    }
+
+    fn allowance(&self, field: &str, rounds_up: bool) -> usize {
+        let value = &self.strategy()["rollingUpdate"][field];
+        let share = value
+            .as_str()
+            .and_then(|text| text.strip_suffix('%')?.parse::<usize>().ok())
+            .map(|percent| percent * self.all());
+        let share = share.map(|share| if rounds_up { share.div_ceil(100) } else { share / 100 });
+        value.as_u64().map(|count| count as usize).or(share).unwrap_or(0)
     }
 
     pub fn timing(&self) -> Timing {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -17,6 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     gate::{Entry, ExpectedService, Run},
+    http::few_at_a_time,
     platform::{Host, Inventory, Life, Member},
 };
 
@@ -63,7 +63,7 @@ impl Nomad {
         let reads: Vec<_> = missing.map(|id| self.http.find::<Node>(self.get(&["node", id]))).collect();
         cache
             .nodes
-            .extend(try_join_all(reads).await?.into_iter().flatten().map(|node| (node.id.clone(), node)));
+            .extend(few_at_a_time(reads).await?.into_iter().flatten().map(|node| (node.id.clone(), node)));
         Ok(())
     }
 
@@ -85,7 +85,7 @@ impl Nomad {
                 Ok::<_, Error>((version.clone(), (id.clone(), stored(whole["Job"].take())?.spec)))
             });
         }
-        cache.jobs.extend(try_join_all(reads).await?);
+        cache.jobs.extend(few_at_a_time(reads).await?);
         Ok(())
     }
 }

@@ -258,7 +258,6 @@ impl Observer {
             auto_promote: update.auto_promote && original.is_some(),
             auto_revert: update.auto_revert,
             timing: update.timing(),
-            replaces_nothing: false,
             unplaced: unplaced(evaluations, deployment.create_index, &group.name)
                 .filter(|_| placed < state.desired_total.max(state.desired_canaries)),
             expires: expires

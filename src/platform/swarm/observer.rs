@@ -6,6 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use tokio::{sync::Mutex, time::sleep};
 
 use super::{
@@ -29,6 +30,7 @@ pub struct Observer {
     pub service: Service,
     pub hold: Option<Hold>,
     nodes: Mutex<BTreeMap<String, String>>,
+    found_at: Timestamp,
 }
 
 /// One read of everything.
@@ -40,7 +42,13 @@ pub struct Now {
 
 impl Observer {
     pub fn new(swarm: &Swarm, service: Service, hold: Option<Hold>) -> Arc<Self> {
-        Arc::new(Self { swarm: swarm.clone(), service, hold, nodes: Mutex::default() })
+        Arc::new(Self {
+            swarm: swarm.clone(),
+            service,
+            hold,
+            nodes: Mutex::default(),
+            found_at: Timestamp::now(),
+        })
     }
 
     pub fn id(&self) -> String {
@@ -110,6 +118,7 @@ impl Observer {
         for task in tasks.iter().filter(|task| {
             task.is_live()
                 || is_recent(task)
+                || since.is_none() && task.status.timestamp >= Some(self.found_at)
                 || !is_new(task) && since.is_some_and(|since| task.status.timestamp >= Some(since))
         }) {
             let instance = Instance {

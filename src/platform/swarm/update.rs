@@ -168,6 +168,13 @@ impl Rollout for Update {
         let swarm = &self.0.swarm;
         let hand_back = |Now { service, .. }: Now, hold: Hold| async move {
             swarm.write(&service, &service.spec.released(&hold.saved.update)).await?;
+            // Writing it again replaces the previous spec, or `docker service rollback` would bring our hold back.
+            for _ in 0..ATTEMPTS {
+                match swarm.service(&service.id).await {
+                    Ok(Some(now)) if swarm.write(&now, &now.spec).await.is_err() => {}
+                    _ => break,
+                }
+            }
             swarm.discard(Some(hold.name())).await;
             Ok(())
         };

@@ -56,6 +56,7 @@ fn the_readiness_check_is_ignored_before_the_gate_opens_and_confirmed_afterwards
     web.stand_ins.script().registrar = Registrar::Stuck;
     let last = web.gate(&web.manifest("v3").set("spec/replicas", 1)).args(&["--healthy-deadline", "8s"]);
     last.exits(1).said("was approved, then bad").said("Kubernetes Readiness Check");
+    assert!(web.kubectl(&["get", "deployment", &web.name, "-o=yaml"]).contains("status.sluicegate/failed"));
 }
 
 #[test]

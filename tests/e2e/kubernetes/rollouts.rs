@@ -156,3 +156,30 @@ fn what_cannot_be_gated_is_refused_with_the_reason() {
         .exits(69)
         .said("may not patch pods/status");
 }
+
+#[test]
+fn a_paused_rollout_lets_the_replacement_of_a_new_pod_through_and_goes_no_further() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.apply(&web.manifest("v2"));
+    web.stays("v2", (0, 1));
+    web.command("approve").args(&["--reason", "x"]).exits(0);
+    web.command("pause").exits(0);
+    let mut gate = web.command("gate").start();
+    web.stays("v2", (1, 2));
+    web.kubectl(&["delete", "pod", &web.name_of("v2", true)]);
+    gate.says("released");
+    web.stays("v2", (1, 2));
+    assert_eq!(web.count("v1"), (2, 2));
+}
+
+#[test]
+fn wait_fails_at_the_deadline_and_never_turns_green_for_a_later_template() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.apply(&web.manifest("crashing"));
+    web.command("wait").args(&["--healthy-deadline", "3s"]).exits(1).said("CrashLoopBackOff");
+    let mut wait = web.command("wait").start();
+    wait.says("CrashLoopBackOff");
+    web.apply(&web.manifest("v2"));
+    wait.exits(3);
+}

@@ -112,3 +112,14 @@ fn an_audit_finds_a_deleted_pods_entry_and_an_unregistered_pod() {
         (vec![json!("orphan"), json!("join_failure")], vec![json!("would_remove")])
     );
 }
+
+#[test]
+fn a_bad_annotation_holds_until_it_is_corrected() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    let mut supervisor = web.supervise();
+    web.apply(&web.manifest("v1").set("metadata/annotations", json!({"sluicegate/min-healthy-time": "1x"})));
+    supervisor.says("expected a duration");
+    web.stays("v1", (0, 1));
+    web.kubectl(&["annotate", "statefulset", &web.name, "--overwrite", "sluicegate/min-healthy-time=1s"]);
+    supervisor.says("is rolled out");
+}
