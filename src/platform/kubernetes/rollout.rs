@@ -78,7 +78,7 @@ impl Rollout for Pods {
             cautions.push("its pods name no service, so they count as good once they are running".into());
         }
         cautions.extend(
-            (workload.unheld_strategy() == Some("Recreate")).then(|| {
+            workload.is_recreated().then(|| {
                 "the Recreate strategy removes every old pod before the gate can hold anything".into()
             }),
         );

@@ -95,6 +95,10 @@ impl Workload {
         self.strategy()["type"].as_str().filter(|kind| *kind != "RollingUpdate")
     }
 
+    pub fn is_recreated(&self) -> bool {
+        self.unheld_strategy() == Some("Recreate")
+    }
+
     /// A StatefulSet's pods below this ordinal stay as they are.
     pub fn partition(&self) -> u32 {
         let first = self.spec()["ordinals"]["start"].as_u64().unwrap_or(0);
@@ -233,7 +237,13 @@ impl Kubernetes {
                     }
                 }
             }
-            if start.elapsed() > CONTROLLER_PATIENCE {
+            if start.elapsed()
+                > if workload.is_recreated() {
+                    workload.timing().progress_deadline
+                } else {
+                    CONTROLLER_PATIENCE
+                }
+            {
                 return Err(Error::unavailable(format!(
                     "the controller has made no revision of {}",
                     name.target()
@@ -262,7 +272,13 @@ impl Kubernetes {
 
 fn is_current(last: &Revision, kind: Kind, workload: &Workload) -> bool {
     match kind {
-        Kind::Deployment => workload.note(REVISION) == last.number.to_string(),
+        Kind::Deployment => {
+            // Recreate makes the new revision only once every old pod has gone.
+            let is_awaited = workload.is_recreated()
+                && workload.spec()["paused"] != true
+                && last.template != *workload.template();
+            workload.note(REVISION) == last.number.to_string() && !is_awaited
+        }
         Kind::StatefulSet => workload.0.data["status"]["updateRevision"] == last.hash,
         Kind::DaemonSet => true,
     }

@@ -77,9 +77,11 @@ impl Kube {
     /// Runs it with every right, and returns what it prints.
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
         let mut command = Command::new(self.lab.programs().join("kubectl"));
+        // A cache that root had written could not be removed with the lab.
         let output = command
             .env_clear()
             .env("HOME", self.lab.folder())
+            .env("KUBECACHEDIR", "/dev/null/none")
             .env("KUBECONFIG", &self.admin)
             .args(arguments)
             .output()?;
