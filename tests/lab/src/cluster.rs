@@ -26,6 +26,7 @@ pub struct Lab {
     pub workers: Vec<Worker>,
     pub security: Option<Security>,
     docker: Option<String>,
+    more_ports: Vec<Ports>,
 }
 
 pub struct Worker {
@@ -69,6 +70,7 @@ impl Lab {
             catalog: api(ports.consul_http(), security.as_ref(), false)?,
             nomad: Api::new(1)?,
             docker: None,
+            more_ports: Vec::new(),
             security,
             workers: Vec::new(),
             server: None,
@@ -86,6 +88,25 @@ impl Lab {
         self.nomad = api(ports.nomad_http(), self.security.as_ref(), true)?;
         self.start_worker(ports, config::consul_client)?;
         Ok(self)
+    }
+
+    /// Adds two Consul servers, `server-b` and `server-c`, and returns once they vote.
+    pub fn add_servers(&mut self) -> Result<Vec<Process>> {
+        let mut servers = Vec::new();
+        for name in ["server-b", "server-c"] {
+            let ports = Ports::claim()?;
+            let mut config = config::consul_client(name, self.folder(), &ports, &self.ports);
+            config["server"] = json!(true);
+            servers.push(self.start_consul(name, config, &ports)?.0);
+            self.more_ports.push(ports);
+        }
+        until("three voters", || {
+            let raft = self.catalog.get("/v1/operator/raft/configuration")?;
+            let voters =
+                raft["Servers"].as_array().into_iter().flatten().filter(|server| server["Voter"] == true);
+            Ok((voters.count() == 3).then_some(()))
+        })?;
+        Ok(servers)
     }
 
     /// Adds `node-b`, then `node-c`, and so on.
