@@ -139,9 +139,11 @@ fn consul_quorum_lost() {
     let scene = Scene::on(Case::on(lab), |job| job);
     during_a_soak(&scene, scene.run(), |_, is_on| match is_on {
         true => followers.iter().for_each(|follower| follower.kill().unwrap()),
-        false => ["consul-server-b", "consul-server-c"]
-            .iter()
-            .for_each(|name| drop(scene.case.lab.revive(name).unwrap())),
+        false => {
+            for name in ["consul-server-b", "consul-server-c"] {
+                scene.case.lab.revive(name).unwrap();
+            }
+        }
     });
 }
 
