@@ -57,10 +57,10 @@ impl Post<'_> {
         let policy = Policy { watch_only: true, ..self.resolve(rollout, &record)?.policy };
         self.keeper.tell(Event::Started { title: title.clone(), is_revert: false });
         Ok(match self.drive(rollout, &mut record, &policy).await.ending {
-            Ending::Failed(failure) => {
-                let outcome = if failure.unplaced { Outcome::Unplaced } else { Outcome::Failed };
-                Summary::new(outcome, format!("{} is not healthy: {}", title.target, failure.cause))
-            }
+            Ending::Failed(failure) => Summary::new(
+                outcome_of(&failure),
+                format!("{} is not healthy: {}", title.target, failure.cause),
+            ),
             Ending::Superseded(why) => {
                 Summary::new(Outcome::Superseded, format!("stopped watching {}: {why}", title.target))
             }
@@ -267,7 +267,7 @@ impl Post<'_> {
                 self.keeper.tell(Event::Output(instance.clone(), output));
             }
         }
-        let outcome = if failure.unplaced { Outcome::Unplaced } else { Outcome::Failed };
+        let outcome = outcome_of(&failure);
         (Summary { outcome, message: format!("{} failed: {}", title.name(), failure.cause), hint }, failure)
     }
 
@@ -353,6 +353,10 @@ impl Post<'_> {
         self.settle(&*rollout, record, failure.is_some(), &reverted).await;
         Ok(after_revert(summary, &to, reverted))
     }
+}
+
+fn outcome_of(failure: &Failure) -> Outcome {
+    if failure.unplaced { Outcome::Unplaced } else { Outcome::Failed }
 }
 
 /// However the revert went, the rollout that called for it has failed.

@@ -46,7 +46,7 @@ impl Store {
         watch.map(|reply| Ok(reply?.iter().flat_map(decode).collect())).boxed()
     }
 
-    pub async fn account_at(&self, key: &str) -> Result<Option<Account>, StoreError> {
+    pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
         self.consul.pair(key).await?.as_ref().map(decode).transpose()
     }
 }
@@ -62,12 +62,12 @@ impl Shelf {
     }
 
     pub async fn record(&self) -> Result<Option<Record>, StoreError> {
-        self.read(&self.key("record")).await
+        self.store.read(&self.key("record")).await
     }
 
     /// The account of the latest rollout.
     pub async fn account(&self) -> Result<Option<Account>, StoreError> {
-        self.read(&self.key("progress")).await
+        self.store.read(&self.key("progress")).await
     }
 
     pub fn watch_account(&self) -> BoxStream<'static, Result<Option<Account>, StoreError>> {
@@ -114,7 +114,7 @@ impl Shelf {
     }
 
     pub async fn report<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
-        self.read(&self.key("report")).await
+        self.store.read(&self.key("report")).await
     }
 
     pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {
@@ -130,9 +130,5 @@ impl Shelf {
             |session: &str| Operation::new("check-session", &self.control_key("lock")).session(session);
         steps.splice(..0, session.map(fence));
         self.store.consul.transact(&steps).await?.map_err(|_| StoreError::LockLost)
-    }
-
-    async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
-        self.store.consul.pair(key).await?.as_ref().map(decode).transpose()
     }
 }

@@ -51,8 +51,7 @@ impl Board {
     pub async fn history(&self) -> Result<Vec<Account>, StoreError> {
         let keys = self.history_keys().await?;
         let accounts =
-            try_join_all(keys.iter().take(HISTORY).map(|key| self.store.account_at(key)).map(skip_unknown))
-                .await?;
+            try_join_all(keys.iter().take(HISTORY).map(|key| self.store.read(key)).map(skip_unknown)).await?;
         Ok(accounts.into_iter().flatten().collect())
     }
 
@@ -66,7 +65,7 @@ impl Board {
             key.rsplit('/').next().and_then(|leaf| leaf.split_once('-')).is_some_and(|(_, whole)| fits(whole))
         };
         match self.history_keys().await?.iter().find(has_id) {
-            Some(key) => skip_unknown(self.store.account_at(key)).await,
+            Some(key) => skip_unknown(self.store.read(key)).await,
             None => Ok(None),
         }
     }

@@ -144,8 +144,8 @@ impl Observer {
                 .filter(|pod| pod.hash == current.hash && pod.awaits_verdict() && !has_old_beside(pod));
             free.extend(waiting.take(missing).map(|pod| &pod.uid));
         }
-        let has_served =
-            |hash: &str| pods.iter().any(|pod| pod.hash == hash && pod.verdict == Some(Verdict::Healthy));
+        let failed_has_served =
+            pods.iter().any(|pod| pod.hash == failed_hash && pod.verdict == Some(Verdict::Healthy));
 
         let mut seen = self.seen();
         seen.adopted.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
@@ -154,7 +154,7 @@ impl Observer {
             let is_free = replaces_nothing || free.contains(&&pod.uid);
             let is_on_its_own = match pod.hash == current.hash {
                 true => workload.note(FINISHED) == self.id || failed_rollout == self.id && is_free,
-                false => pod.hash != failed_hash || has_served(failed_hash),
+                false => pod.hash != failed_hash || failed_has_served,
             };
             if is_on_its_own && pod.awaits_verdict() {
                 seen.adopted.insert(pod.uid.clone());
