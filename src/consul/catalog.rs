@@ -55,23 +55,29 @@ impl Consul {
     }
 
     fn watch_service(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
-        self.client.watch(self.service(name, scope)).map(|reply| reply.map(of_service)).boxed()
+        // Sorting keeps the agent from answering out of its streamed copy, whose index can lag that of a consistent read.
+        let watch = self.client.watch_closely(self.service(name, scope).with("near", Some("_agent")));
+        watch
+            .map(|reply| reply.map(|(entries, follows_gap)| marked(of_service(entries), follows_gap)))
+            .boxed()
     }
 
     fn watch_node(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
         let (services, checks) = self.node(name, scope);
         let replies = stream::select(
             self.client.watch(services).map(Either::Left),
-            self.client.watch(checks).map(Either::Right),
+            self.client.watch_closely(checks).map(Either::Right),
         );
-        let mut latest: (Latest<Option<NodeServices>>, Latest<Vec<Check>>) = (None, None);
+        let mut latest: (Latest<Option<NodeServices>>, Latest<(Vec<Check>, bool)>) = (None, None);
         let joined = replies.filter_map(move |reply| {
             match reply {
                 Either::Left(services) => latest.0 = Some(services),
                 Either::Right(checks) => latest.1 = Some(checks),
             }
             ready(match &latest {
-                (Some(Ok(services)), Some(Ok(checks))) => Some(Ok(of_node(services.as_ref(), checks))),
+                (Some(Ok(services)), Some(Ok((checks, follows_gap)))) => {
+                    Some(Ok(marked(of_node(services.as_ref(), checks), *follows_gap)))
+                }
                 (Some(Err(error)), _) | (_, Some(Err(error))) => Some(Err(error.clone())),
                 _ => None,
             })
@@ -102,4 +108,9 @@ fn of_service(entries: Vec<HealthEntry>) -> Vec<Entry> {
 
 fn of_node(services: Option<&NodeServices>, checks: &[Check]) -> Vec<Entry> {
     services.map(|services| services.entries(checks)).unwrap_or_default()
+}
+
+fn marked(mut entries: Vec<Entry>, follows_gap: bool) -> Vec<Entry> {
+    entries.iter_mut().flat_map(|entry| &mut entry.checks).for_each(|check| check.follows_gap = follows_gap);
+    entries
 }

@@ -12,7 +12,7 @@ use tokio::{
 use super::Consul;
 use crate::{
     gate::Scope,
-    http::{HttpError, Request},
+    http::{HttpError, Request, urgently},
 };
 
 /// Consul's shortest. It may wait twice this before it ends a session.
@@ -50,7 +50,7 @@ impl Session {
             "Checks": [], "NodeChecks": [],
         });
         let Created { id } = self.consul.client.call(self.request(&["create"], body)).await?;
-        tokio::spawn(self.clone().renew(id.clone()));
+        tokio::spawn(urgently(self.clone().renew(id.clone())));
         Ok(known.insert(id).clone())
     }
 

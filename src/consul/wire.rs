@@ -54,6 +54,8 @@ struct Service {
     #[serde(default, deserialize_with = "or_default")]
     meta: BTreeMap<String, String>,
     #[serde(default)]
+    create_index: u64,
+    #[serde(default)]
     modify_index: u64,
 }
 
@@ -104,8 +106,9 @@ impl Service {
             port: self.port,
             tags: self.tags.clone(),
             meta: self.meta.clone(),
+            create_index: self.create_index,
             modify_index: self.modify_index,
-            checks: checks.iter().filter(applies).map(Check::check).collect(),
+            checks: checks.iter().filter(applies).map(Check::check).collect::<Box<[gate::Check]>>().into(),
         }
     }
 }
@@ -125,6 +128,7 @@ impl Check {
             maintenance: self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:"),
             create_index: self.create_index,
             modify_index: self.modify_index,
+            follows_gap: false,
         }
     }
 }

@@ -35,6 +35,8 @@ pub struct Entry {
     pub meta: BTreeMap<String, String>,
     /// Its own checks and its node's.
     pub checks: Vec<Check>,
+    /// Moves when it is removed and registered again.
+    pub create_index: u64,
     /// Moves whenever the registration changes, and not with its checks.
     pub modify_index: u64,
 }
@@ -57,6 +59,8 @@ pub struct Check {
     pub maintenance: bool,
     pub create_index: u64,
     pub modify_index: u64,
+    /// The read before this one is so long ago that the check could have failed and recovered since.
+    pub follows_gap: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +69,12 @@ pub enum CheckStatus {
     Warning,
     #[default]
     Critical,
+}
+
+impl Entry {
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { service: self.name.clone(), address: self.address.clone(), port: self.port }
+    }
 }
 
 impl fmt::Display for CheckStatus {

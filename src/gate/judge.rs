@@ -44,6 +44,9 @@ pub fn is_serving(instance: &Instance, seen: &Observation, policy: &Policy) -> b
 
 /// Why the catalog does not show yet that this instance has been approved.
 pub fn unconfirmed(instance: &Instance, seen: &Observation, policy: &Policy) -> Option<Reason> {
+    if instance.echoes.is_empty() {
+        return None;
+    }
     own_entries(instance, seen, policy).ok()?.into_iter().find_map(|entry| {
         let mut echoes = entry
             .checks

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Endpoint, Entry, Gate, Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot,
-    Verdict, is_serving,
+    Gate, Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot, Verdict,
+    is_serving,
     judge::{judge, own_entries, unconfirmed},
     track::{Read, Standing, Track},
 };
@@ -66,13 +66,7 @@ impl Gate {
             Some(why) if instance.run == Run::Running => Err(Reason::Unseen(Some(why.0.clone()))),
             _ => judge(instance, seen, &self.policy),
         };
-        let endpoint = |entry: &Entry| Endpoint {
-            service: entry.name.clone(),
-            address: entry.address.clone(),
-            port: entry.port,
-        };
-        track.endpoints =
-            own_entries(instance, seen, &self.policy).into_iter().flatten().map(endpoint).collect();
+        track.observe_entries(&own_entries(instance, seen, &self.policy).unwrap_or_default());
         let awaited = track.awaits_verdict();
         track.soak = soak;
         track.unconfirmed = unconfirmed(instance, seen, &self.policy);

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{Check, Entry, ExpectedCheck, ExpectedService, Timing, Tolerance};
+use super::{Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -57,6 +57,10 @@ impl Names {
         self.pieces().collect::<Vec<&str>>().windows(name.len()).any(|window| window == name)
     }
 
+    fn covers(&self, name: &Pattern) -> bool {
+        !self.0.is_empty() && self.contains(&name.to_string())
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = &str> {
         self.0.split(',').map(str::trim).filter(|piece| !piece.is_empty())
     }
@@ -108,14 +112,12 @@ impl Policy {
 
     /// The services that are not ignored.
     pub fn awaited<'a>(&self, services: &'a [ExpectedService]) -> impl Iterator<Item = &'a ExpectedService> {
-        services
-            .iter()
-            .filter(|service| !self.ungated && !self.ignored_services.contains(&service.name.to_string()))
+        services.iter().filter(|service| !self.ungated && !self.ignored_services.covers(&service.name))
     }
 
     /// The checks of this service that are not ignored.
     pub fn required<'a>(&self, service: &'a ExpectedService) -> impl Iterator<Item = &'a ExpectedCheck> {
-        service.checks.iter().filter(|check| !self.ignored_checks.contains(&check.name.to_string()))
+        service.checks.iter().filter(|check| !self.ignored_checks.covers(&check.name))
     }
 
     /// A name that is known only at run time is ignored by what it turned out to be.

@@ -43,6 +43,9 @@ pub enum Reason {
     Flapped {
         check: String,
     },
+    Reregistered {
+        service: String,
+    },
     Restarted(String),
     Rejected,
     Vetoed(String),
@@ -131,6 +134,9 @@ impl fmt::Display for Reason {
             Self::ServiceMaintenance { service } => write!(f, "\"{service}\" is in maintenance"),
             Self::NodeMaintenance { node } => write!(f, "node {node} is in maintenance"),
             Self::Flapped { check } => write!(f, "check \"{check}\" changed between two reads"),
+            Self::Reregistered { service } => {
+                write!(f, "\"{service}\" was registered anew between two reads")
+            }
             Self::Rejected => f.write_str("it was marked unhealthy"),
             Self::Vetoed(why) => write!(f, "the before-release hook failed{}", excerpt(why)),
         }

@@ -1,6 +1,6 @@
 //! What a platform tells the gate about one rollout.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +93,7 @@ pub struct Instance {
     pub canary: bool,
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
-    pub services: Vec<ExpectedService>,
+    pub services: Arc<[ExpectedService]>,
     /// Its approval removes no old instance, so neither a pause nor a relapse of another holds it.
     pub is_free: bool,
     /// It gets no traffic until it is approved.

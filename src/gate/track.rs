@@ -1,8 +1,8 @@
 //! The gate's memory of one instance: its soak, its deadline and who approved it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use super::{Check, Endpoint, Instance, Moment, Reason, Run, State, Verdict};
+use super::{Check, Endpoint, Entry, Instance, Moment, Reason, Run, State, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -24,8 +24,10 @@ pub enum Read {
     Fresh,
 }
 
+/// A check as it was last seen to pass.
 #[derive(Clone, Debug)]
-struct Mark {
+struct CheckMark {
+    id: String,
     created: u64,
     modified: u64,
     output: String,
@@ -54,8 +56,10 @@ pub struct Track {
     pub waived: bool,
     /// The answer to a request for clearance, which lasts as long as the soak.
     pub clearance: Option<Result<(), String>>,
-    pub endpoints: Vec<Endpoint>,
-    marks: BTreeMap<String, Mark>,
+    pub endpoints: Arc<[Endpoint]>,
+    /// The latest `create_index` among its entries.
+    registered_at: u64,
+    marks: Vec<CheckMark>,
 }
 
 impl Track {
@@ -74,8 +78,9 @@ impl Track {
             failed: false,
             waived,
             clearance: None,
-            endpoints: Vec::new(),
-            marks: BTreeMap::new(),
+            endpoints: Arc::default(),
+            registered_at: 0,
+            marks: Vec::new(),
         }
     }
 
@@ -109,6 +114,22 @@ impl Track {
         }
     }
 
+    /// Takes in the entries that are its own. One that is newer than the soak has been away.
+    pub fn observe_entries(&mut self, entries: &[&Entry]) {
+        let is_same = |(known, entry): (&Endpoint, &&Entry)| {
+            (&known.service, &known.address, known.port) == (&entry.name, &entry.address, entry.port)
+        };
+        if self.endpoints.len() != entries.len() || !self.endpoints.iter().zip(entries).all(is_same) {
+            self.endpoints = entries.iter().map(|entry| entry.endpoint()).collect();
+        }
+        for entry in entries {
+            if entry.create_index > self.registered_at && self.good_since.is_some() {
+                self.restart_soak(Some(Reason::Reregistered { service: entry.name.clone() }));
+            }
+            self.registered_at = self.registered_at.max(entry.create_index);
+        }
+    }
+
     /// The soak is lost through no fault of the instance, so its deadline gets that time back.
     pub fn lose_sight(&mut self, cause: Option<String>, since: Moment) {
         self.waited = self.waited.saturating_sub(self.soaked(since).min(self.soak));
@@ -131,9 +152,11 @@ impl Track {
             self.restart_soak(Some(Reason::Flapped { check: check.name.clone() }));
         }
         for check in evidence {
-            if self.marks.get(&check.id).is_none_or(|mark| mark.modified < check.modify_index) {
-                let (created, modified) = (check.create_index, check.modify_index);
-                self.marks.insert(check.id.clone(), Mark { created, modified, output: check.output.clone() });
+            if self.mark(check).is_none_or(|mark| mark.modified < check.modify_index) {
+                let (id, created, modified) = (check.id.clone(), check.create_index, check.modify_index);
+                self.marks.retain(|mark| mark.id != id);
+                self.marks.reserve_exact(1);
+                self.marks.push(CheckMark { id, created, modified, output: check.output.clone() });
             }
         }
         self.reason = None;
@@ -146,10 +169,14 @@ impl Track {
     /// A check's index moves with its status and with its output. If new output does not explain the
     /// move, its status changed and changed back.
     fn has_flapped(&self, check: &Check, read: Read) -> bool {
-        self.marks.get(&check.id).is_some_and(|mark| {
+        self.mark(check).is_some_and(|mark| {
             let unexplained = check.output == mark.output || check.create_index != mark.created;
-            check.modify_index > mark.modified && (unexplained || read == Read::Fresh)
+            check.modify_index > mark.modified && (unexplained || check.follows_gap || read == Read::Fresh)
         })
+    }
+
+    fn mark(&self, check: &Check) -> Option<&CheckMark> {
+        self.marks.iter().find(|mark| mark.id == check.id)
     }
 
     fn restart_soak(&mut self, error: Option<Reason>) {

@@ -1,11 +1,11 @@
 //! The state of a rollout as people are shown it.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Endpoint, Gate, Hold, InstanceId, Observation, Policy, Reason, Run,
+    Endpoint, Gate, Hold, InstanceId, Moment, Observation, Policy, Reason, Run,
     judge::{is_serving, own_entries},
     track::{Standing, Track},
 };
@@ -48,7 +48,8 @@ pub struct InstanceView {
     pub is_proven: bool,
     /// Approved by someone other than a gatekeeper.
     pub by_hand: bool,
-    pub endpoints: Vec<Endpoint>,
+    pub endpoints: Arc<[Endpoint]>,
+    good_since: Option<Moment>,
     pub soaked: Duration,
     pub soak: Duration,
     pub running_for: Option<Duration>,
@@ -116,6 +117,7 @@ impl Gate {
                 && !self.memory.waived.contains(&instance.id)
                 && !self.policy.watch_only,
             endpoints: track.endpoints.clone(),
+            good_since: track.good_since,
             soaked: track.soaked(self.now),
             soak: track.soak,
             running_for,
@@ -124,6 +126,22 @@ impl Gate {
             hint: advice.clone().filter(|_| running_for >= Some(HINT_AFTER)),
             advice,
         }
+    }
+}
+
+impl View {
+    /// Whether nothing but time has passed since `earlier`.
+    pub fn only_advances(&self, earlier: &Self) -> bool {
+        let advances = |(now, then): (&InstanceView, &InstanceView)| {
+            now.good_since == then.good_since
+                && (&now.id, now.state, &now.reason, &now.error, &now.hint)
+                    == (&then.id, then.state, &then.reason, &then.error, &then.hint)
+                && (&now.node, now.canary, now.is_approved, now.by_hand, now.soak)
+                    == (&then.node, then.canary, then.is_approved, then.by_hand, then.soak)
+        };
+        (&self.groups, &self.blind, self.is_reading, self.instances.len())
+            == (&earlier.groups, &earlier.blind, earlier.is_reading, earlier.instances.len())
+            && self.instances.iter().zip(&earlier.instances).all(advances)
     }
 }
 

@@ -9,25 +9,32 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 const BLOCKING: usize = 24;
 const POLLING: usize = 4;
 pub const CALLS: usize = 12;
+const URGENT_CALLS: usize = 12;
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
 /// Each watch that must poll slows all of them by this much, which caps their rate.
 const POLL_COST: Duration = Duration::from_millis(4);
 
+tokio::task_local! {
+    static IS_URGENT: ();
+}
+
 pub struct Budget {
     blocking: Arc<Semaphore>,
-    /// Apart from `calls`, so that a verdict never queues behind a watch.
-    pub polling: Semaphore,
-    pub calls: Semaphore,
+    polling: Semaphore,
+    calls: Semaphore,
+    urgent_calls: Semaphore,
     watches: AtomicU32,
 }
 
+/// A request queues only behind others in its lane.
 #[derive(Clone, Copy)]
 pub enum Lane {
+    Urgent,
     Call,
     Poll,
     /// The watch has a connection of its own.
@@ -46,8 +53,27 @@ impl Default for Budget {
             blocking: Arc::new(Semaphore::new(BLOCKING)),
             polling: Semaphore::new(POLLING),
             calls: Semaphore::new(CALLS),
+            urgent_calls: Semaphore::new(URGENT_CALLS),
             watches: AtomicU32::new(0),
         }
+    }
+}
+
+impl Budget {
+    pub async fn enter(&self, lane: Lane) -> Option<SemaphorePermit<'_>> {
+        let slots = match lane {
+            Lane::Urgent => &self.urgent_calls,
+            Lane::Call => &self.calls,
+            Lane::Poll => &self.polling,
+            Lane::Blocking => return None,
+        };
+        slots.acquire().await.ok()
+    }
+}
+
+impl Lane {
+    pub fn for_a_call() -> Self {
+        IS_URGENT.try_with(|()| Self::Urgent).unwrap_or(Self::Call)
     }
 }
 
@@ -74,7 +100,12 @@ impl Drop for Seat {
     }
 }
 
-/// For bulk reads, which would otherwise fill the queue ahead of verdicts and session renewals.
+/// For verdicts and session renewals: the calls that `work` makes go ahead of all bookkeeping.
+pub fn urgently<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    IS_URGENT.scope((), work)
+}
+
+/// For bulk reads, which would otherwise fill the queue ahead of locks and records.
 pub async fn few_at_a_time<T, E>(reads: Vec<impl Future<Output = Result<T, E>>>) -> Result<Vec<T>, E> {
     stream::iter(reads).buffered(CALLS / 2).try_collect().await
 }

@@ -35,6 +35,7 @@ pub struct Request {
     body: Option<Value>,
     may_be_absent: bool,
     must_be_whole: bool,
+    pub(super) is_bulky: bool,
 }
 
 pub struct Reply {
@@ -53,6 +54,7 @@ impl Request {
             body: None,
             may_be_absent: false,
             must_be_whole: false,
+            is_bulky: false,
         }
     }
 
@@ -76,6 +78,11 @@ impl Request {
     /// Makes it an error if the server says that it left something out for lack of rights.
     pub fn whole(self) -> Self {
         Self { must_be_whole: true, ..self }
+    }
+
+    /// For a list that grows with the fleet, and changes with it too: the longer it is, the less often a watch reads it.
+    pub fn bulky(self) -> Self {
+        Self { is_bulky: true, ..self }
     }
 
     /// Adds a query parameter, unless it has no value.
@@ -115,7 +122,7 @@ impl Client {
     }
 
     pub async fn send(&self, request: Request) -> Result<Reply, HttpError> {
-        self.send_in(Lane::Call, request).await
+        self.send_in(Lane::for_a_call(), request).await
     }
 
     pub(super) async fn send_in(&self, lane: Lane, request: Request) -> Result<Reply, HttpError> {
@@ -124,12 +131,9 @@ impl Client {
         // In a task, so that a caller who is busy elsewhere does not sit on a connection. It ends with the set.
         let (client, mut task) = (self.clone(), JoinSet::new());
         task.spawn(async move {
-            let _permit = match lane {
-                Lane::Call => client.budget.calls.acquire().await.ok(),
-                Lane::Poll => client.budget.polling.acquire().await.ok(),
-                Lane::Blocking => None,
-            };
-            client.exchange(request).await
+            let _permit = client.budget.enter(lane).await;
+            // Boxed, so that a request takes little memory while it queues.
+            Box::pin(client.exchange(request)).await
         });
         let reply = task.join_next().await.and_then(Result::ok);
         let reply = reply

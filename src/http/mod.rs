@@ -9,7 +9,7 @@ mod tally;
 mod token;
 mod watch;
 
-pub use budget::few_at_a_time;
+pub use budget::{few_at_a_time, urgently};
 pub use client::{Client, Request, or_default};
 pub use connection::{CONSUL, Connection, DOCKER, NOMAD, Product, is_loopback};
 pub use error::{HttpError, root_cause};

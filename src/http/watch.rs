@@ -25,6 +25,11 @@ const BURST: Duration = Duration::from_secs(2);
 /// A reply without news costs more, which slows us down against a server that does not block.
 const COST_WITHOUT_NEWS: Duration = Duration::from_millis(500);
 
+/// What each byte of a bulky reply adds, which makes a megabyte a second.
+const COST_PER_BYTE: Duration = Duration::from_micros(1);
+/// Nomad runs a check at most once a second, so a failure outlasts a shorter gap.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
 pub type Watch<T> = BoxStream<'static, Result<T, HttpError>>;
 
 struct Watcher {
@@ -37,11 +42,18 @@ struct Watcher {
     not_before: Instant,
     /// When the requests made so far will have been paid for.
     paid_at: Instant,
+    answered_at: Instant,
+    follows_gap: bool,
 }
 
 impl Client {
     /// Yields the current value at once, and again whenever it may have changed.
     pub fn watch<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Watch<T> {
+        self.watch_closely(request).map(|reply| Ok(reply?.0)).boxed()
+    }
+
+    /// Like `watch`, and tells of each value whether others may have come and gone unseen before it.
+    pub fn watch_closely<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Watch<(T, bool)> {
         let (client, now) = (self.clone(), Instant::now());
         let watcher = Watcher {
             seat: Seat::new(&self.budget),
@@ -51,8 +63,14 @@ impl Client {
             backoff: Backoff::default(),
             not_before: now,
             paid_at: now,
+            answered_at: now,
+            follows_gap: false,
         };
-        stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) }).boxed()
+        let next = |mut watcher: Watcher| async {
+            let reply = watcher.next().await.map(|value| (value, watcher.follows_gap));
+            Some((reply, watcher))
+        };
+        stream::unfold(watcher, next).boxed()
     }
 }
 
@@ -80,6 +98,11 @@ impl Watcher {
             None => self.client.send_in(Lane::Poll, self.client.consistently(self.request.clone())).await?,
             Some(index) => self.change_since(index).await?,
         };
+        self.answered_at = Instant::now();
+        if self.request.is_bulky {
+            let bytes = u32::try_from(reply.body.len()).unwrap_or(u32::MAX);
+            self.paid_at = self.paid_at.max(self.answered_at) + (COST_PER_BYTE * bytes).min(BURST);
+        }
         // An index of 0 would never block.
         let index = reply.index.max(1);
         // A restored snapshot or a stale server: what happened in between is unknown.
@@ -96,10 +119,13 @@ impl Watcher {
         while !self.seat.may_block() {
             sleep(self.seat.poll_interval()).await;
             let reply = self.client.send_in(Lane::Poll, self.request.clone()).await?;
+            self.follows_gap =
+                std::mem::replace(&mut self.answered_at, Instant::now()).elapsed() > LONGEST_GAP;
             if reply.index.max(1) != index {
                 return Ok(reply);
             }
         }
+        self.follows_gap = self.answered_at.elapsed() > LONGEST_GAP;
         let request = self.request.clone().with("index", Some(index)).with("wait", Some(WAIT));
         self.client.send_in(Lane::Blocking, request).await
     }

@@ -1,7 +1,5 @@
 //! A supervisor's log: the events of many rollouts on stderr, a line each.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -82,7 +80,7 @@ impl Journal {
         }
         match (event, self.chapters.last_mut()) {
             (Event::Progress(view), Some(chapter)) => {
-                for change in chapter.advance(view, Duration::ZERO) {
+                for change in chapter.advance(view) {
                     let line = || vec![Line::Log(text::change(chapter, &change, &log.secrets))];
                     log.write(about, || Some(json::change(&change, &log.secrets)), line);
                 }

@@ -1,14 +1,45 @@
 //! A summary for a CI job page, with a timeline for each instance.
 
-use super::{changes::Chapter, lines};
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    changes::{Change, Chapter},
+    lines,
+};
 use crate::{
     clean::{plain, prose},
-    gate::span,
+    gate::{InstanceId, InstanceView, span},
     rollout::Summary,
     secrets::Secrets,
 };
 
-pub fn report(summary: &Summary, chapters: &[Chapter], remarks: &[String], secrets: &Secrets) -> String {
+/// An instance that keeps flapping loses the middle of its timeline.
+const LONGEST_TIMELINE: usize = 64;
+
+/// Each instance of each version as it was at each of its changes, and when.
+#[derive(Default)]
+pub struct Timelines(BTreeMap<(u64, InstanceId), Vec<(Duration, InstanceView)>>);
+
+impl Timelines {
+    pub fn extend(&mut self, chapter: &Chapter, changes: &[Change], elapsed: Duration) {
+        for change in changes {
+            let Change::Instance(instance) = change else { continue };
+            let timeline = self.0.entry((chapter.title.version, instance.id.clone())).or_default();
+            if timeline.len() == LONGEST_TIMELINE {
+                timeline.remove(LONGEST_TIMELINE / 2);
+            }
+            timeline.push((elapsed, InstanceView::clone(instance)));
+        }
+    }
+}
+
+pub fn report(
+    summary: &Summary,
+    chapters: &[Chapter],
+    timelines: &Timelines,
+    remarks: &[String],
+    secrets: &Secrets,
+) -> String {
     let words = |text: &str| code(&prose(text, secrets));
     let outcome = summary.outcome;
     let mut page = vec![format!("## sluicegate: {outcome}\n\n{}\n", words(&summary.message))];
@@ -24,7 +55,9 @@ pub fn report(summary: &Summary, chapters: &[Chapter], remarks: &[String], secre
                 instance.node.clone(),
             ];
             let mut head = names.map(|name| code(&plain(&name))).join(" | ");
-            for (elapsed, then) in chapter.timelines.get(&instance.id).into_iter().flatten() {
+            for (elapsed, then) in
+                timelines.0.get(&(title.version, instance.id.clone())).into_iter().flatten()
+            {
                 let row = format!(
                     "| {head} | {} | {} | {} |",
                     span(*elapsed),

@@ -47,6 +47,7 @@ pub struct Printer {
 #[derive(Default)]
 struct State {
     chapters: Vec<Chapter>,
+    timelines: markdown::Timelines,
     /// Present when the rollout is redrawn in place.
     screen: Option<Screen>,
     /// Warnings and logs, kept for the report.
@@ -89,9 +90,10 @@ impl Printer {
         }
         match event {
             Event::Progress(view) => {
-                let State { chapters, screen, .. } = &mut *state;
+                let State { chapters, screen, timelines, .. } = &mut *state;
                 let Some(chapter) = chapters.last_mut() else { return };
-                let changes = chapter.advance(view, self.start.elapsed());
+                let changes = chapter.advance(view);
+                timelines.extend(chapter, &changes, self.start.elapsed());
                 match (screen, self.format) {
                     (Some(screen), _) => print_raw(screen.draw(chapter, &self.secrets).as_bytes()),
                     (None, Format::Json) => {
@@ -173,7 +175,8 @@ impl Printer {
     pub fn finish(&self, summary: &Summary) {
         let state = self.state();
         if let Some(mut file) = state.report.as_ref() {
-            let page = markdown::report(summary, &state.chapters, &state.remarks, &self.secrets);
+            let page =
+                markdown::report(summary, &state.chapters, &state.timelines, &state.remarks, &self.secrets);
             if let Err(error) = file.write_all(page.as_bytes()) {
                 log(&format!("warning: cannot write the report: {error}"));
             }

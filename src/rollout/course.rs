@@ -71,7 +71,7 @@ impl Post<'_> {
 
     pub async fn see_through(&mut self, rollout: &dyn Rollout, aftermath: Aftermath) -> Result<Summary> {
         if rollout.is_upkeep() {
-            return self.keep_up(rollout).await;
+            return Box::pin(self.keep_up(rollout)).await;
         }
         let mut record = self.record_for(rollout);
         let (summary, failure) = self.gate(rollout, &mut record).await?;
@@ -98,7 +98,7 @@ impl Post<'_> {
                 return Ok(summary);
             }
         };
-        self.revert(rollout, record, wanted, summary).await
+        Box::pin(self.revert(rollout, record, wanted, summary)).await
     }
 
     pub(super) fn record_for(&self, rollout: &dyn Rollout) -> Record {
@@ -163,7 +163,7 @@ impl Post<'_> {
                 return driven;
             }
             self.keeper.note("took the lock again; every soak starts over");
-            let ending = match self.recall().await {
+            let ending = match Box::pin(self.recall()).await {
                 Err(error) => Ending::Blind(error.to_string()),
                 Ok(()) if self.recalled.version > record.version => {
                     Ending::Superseded("a later rollout has been gated meanwhile".into())
@@ -192,7 +192,7 @@ impl Post<'_> {
             // On record, they would beat their correction.
             record.settings.clear();
         }
-        self.begin(&title, record).await;
+        Box::pin(self.begin(&title, record)).await;
         rollout.cautions().into_iter().for_each(|caution| self.keeper.warn(caution));
         let earlier_outcome = record.outcome;
         let Driven { ending, overridden, leftovers } = self.drive(rollout, record, &resolved.policy).await;
@@ -224,12 +224,13 @@ impl Post<'_> {
             Ending::Blind(why) => return Ok((self.keeper.stopped(Outcome::Unavailable, &why), None)),
             Ending::Failed(failure) => {
                 rollout.keep_failure(&failure).await?;
-                let (summary, failure) = self.explain(rollout, record, failure, resolved.log_lines).await;
+                let (summary, failure) =
+                    Box::pin(self.explain(rollout, record, failure, resolved.log_lines)).await;
                 return Ok((summary, Some(failure)));
             }
         };
         record.outcome = Some(summary.outcome);
-        self.close(&title, record, &summary).await;
+        Box::pin(self.close(&title, record, &summary)).await;
         Ok((summary, None))
     }
 
@@ -302,7 +303,12 @@ impl Post<'_> {
     /// Closes a failure that nothing follows.
     async fn settle(&self, rollout: &dyn Rollout, record: Record, has_failed: bool, summary: &Summary) {
         if has_failed {
-            self.close(&rollout.title(), &Record { outcome: Some(summary.outcome), ..record }, summary).await;
+            Box::pin(self.close(
+                &rollout.title(),
+                &Record { outcome: Some(summary.outcome), ..record },
+                summary,
+            ))
+            .await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! The loop: observe, decide, confirm, act, until the rollout ends.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     gate::{Action, Blind, Confirmation, Ending, Gate, Moment, Notice, Observation, Policy, View, span},
-    http::Backoff,
+    http::{Backoff, urgently},
     platform::{Rollout, Title},
     store::{Grip, News, Override, Record, Verb},
 };
@@ -49,7 +49,7 @@ pub struct Driver<'a> {
     news: Option<watch::Receiver<News>>,
     overrides: Vec<Override>,
     displaced_at: Option<Moment>,
-    shown: View,
+    shown: Arc<View>,
     /// When a group was last held by more than its own batch.
     held_until: Moment,
     /// Spaces out attempts that were contradicted or refused.
@@ -74,7 +74,7 @@ impl<'a> Driver<'a> {
             news: post.news(),
             overrides: Vec::new(),
             displaced_at: None,
-            shown: View::default(),
+            shown: Arc::default(),
             held_until: Moment::ZERO,
             backoff: Backoff::default(),
             not_before: Moment::ZERO,
@@ -178,7 +178,7 @@ impl<'a> Driver<'a> {
             let rest = unchanged.unwrap_or(Observation { platform: None, catalog: fresh.catalog, standby });
             (intent, now, Observation { platform: fresh.platform, ..rest })
         };
-        check.boxed()
+        urgently(check).boxed()
     }
 
     fn updated_record(&self) -> Record {
@@ -206,7 +206,7 @@ impl<'a> Driver<'a> {
 
     async fn act(&mut self, action: Action) -> Option<Ending> {
         let keeper = self.post.keeper;
-        match (self.rollout.apply(&action).await, &action) {
+        match (urgently(self.rollout.apply(&action)).await, &action) {
             (Ok(()), _) => {}
             (Err(error), Action::Restart(failure)) => {
                 let hint = error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
@@ -260,10 +260,12 @@ impl<'a> Driver<'a> {
         if holds(&view) < holds(&self.shown) {
             self.held_until = self.origin.elapsed();
         }
-        if view != self.shown {
-            self.post.note_view(&view, &self.overrides);
-            self.shown = view.clone();
-            keeper.tell(Event::Progress(view));
+        if view != *self.shown {
+            if !view.only_advances(&self.shown) {
+                self.post.note_view(&view, &self.overrides);
+            }
+            self.shown = view.into();
+            keeper.tell(Event::Progress(self.shown.clone()));
         }
         for notice in self.gate.take_notices() {
             match notice {

@@ -15,7 +15,7 @@ pub enum Event {
         title: Title,
         is_revert: bool,
     },
-    Progress(View),
+    Progress(Arc<View>),
     /// With the time from when the batch was due until the platform accepted the verdict.
     Released(Vec<InstanceId>, Duration),
     /// The platform started these without a verdict.

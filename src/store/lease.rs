@@ -55,7 +55,7 @@ async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
     while !matches!(sender.borrow().grip, Grip::Displaced(_)) {
         let sight = tokio::select! {
             Some(sight) = watch.next() => sight,
-            () = sleep(RETRY), if is_pending => shelf.control().await,
+            () = sleep(RETRY), if is_pending => Box::pin(shelf.control()).await,
         };
         let mut news = sender.borrow().clone();
         // A shared watch does not repeat a look that failed.
@@ -63,7 +63,7 @@ async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
             shelf.store.lookout.as_ref().is_some_and(|lookout| matches!(*lookout.borrow(), Some(Ok(_))));
         is_pending = sight.as_ref().map_or(looks_again, |control| control.lock.is_none());
         let result = match sight {
-            Ok(control) => tend(&shelf, &us, control, &mut news, &sender).await,
+            Ok(control) => Box::pin(tend(&shelf, &us, control, &mut news, &sender)).await,
             Err(error) => Err(error),
         };
         news.grip = result.unwrap_or_else(|error| Grip::Unsure(error.to_string()));

@@ -87,7 +87,7 @@ impl Shelf {
                 let shelf = shelf.clone();
                 async move {
                     change?;
-                    shelf.control().await
+                    Box::pin(shelf.control()).await
                 }
             };
             return changes(lookout, self.name.clone()).then(look).boxed();

@@ -3,9 +3,11 @@
 mod api;
 mod audit;
 mod board;
+mod memory;
 mod metrics;
 mod notify;
 mod roster;
+mod starts;
 mod tend;
 #[cfg(test)]
 mod tests;
@@ -28,7 +30,7 @@ pub use self::{
     notify::{Channel, Notifier},
     roster::Selection,
 };
-use self::{board::Board, metrics::Metrics, roster::Roster};
+use self::{board::Board, metrics::Metrics, roster::Roster, starts::Starts};
 use crate::{
     audit::Rules,
     hooks::Hooks,
@@ -53,6 +55,7 @@ pub struct Supervisor {
     board: Board,
     lookout: Lookout,
     roster: Mutex<Roster>,
+    starts: Starts,
     /// The roster has changed.
     wake: Notify,
 }
@@ -79,6 +82,7 @@ impl Supervisor {
             board: Board::new(&keeper.store, &lookout, selection),
             roster: Mutex::new(roster),
             metrics: Metrics::new(),
+            starts: Starts::new(),
             wake: Notify::new(),
             keeper,
             platforms,
@@ -99,6 +103,7 @@ impl Supervisor {
         let (mut sights, mut lookout) = (stream::select_all(watches), self.lookout.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
+        tasks.spawn(memory::keep_returning());
         loop {
             let (due, next) = self.roster().take_due(Instant::now());
             due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().tend(task))));

@@ -27,6 +27,8 @@ pub struct Roster {
     loose: BTreeMap<Key, Option<String>>,
     /// By someone else.
     locked: BTreeSet<Key>,
+    /// By us, as far as the shared watch has shown.
+    held: BTreeSet<Key>,
     busy: BTreeSet<Key>,
     /// The tokens of active targets that need nothing more.
     settled: BTreeMap<Key, String>,
@@ -75,6 +77,7 @@ impl Roster {
             active: BTreeMap::new(),
             loose: BTreeMap::new(),
             locked: BTreeSet::new(),
+            held: BTreeSet::new(),
             busy: BTreeSet::new(),
             settled: BTreeMap::new(),
             resting: BTreeMap::new(),
@@ -102,12 +105,12 @@ impl Roster {
     }
 
     /// Each lock comes with whether it is ours. One of ours that no task keeps must be given up.
-    pub fn set_locks(&mut self, locks: BTreeMap<Key, bool>) {
-        let theirs: BTreeSet<Key> =
-            locks.iter().filter(|(_, is_ours)| !**is_ours).map(|(key, _)| key.clone()).collect();
-        let stray = locks.into_keys().filter(|key| !theirs.contains(key) && !self.busy.contains(key));
-        let freed: Vec<Key> = self.locked.difference(&theirs).cloned().chain(stray).collect();
-        self.locked = theirs;
+    pub fn set_locks(&mut self, mut locks: BTreeMap<Key, bool>) {
+        let held: BTreeSet<Key> = locks.extract_if(.., |_, is_ours| *is_ours).map(|(key, _)| key).collect();
+        let theirs: BTreeSet<Key> = locks.into_keys().collect();
+        let freed: Vec<Key> =
+            self.locked.difference(&theirs).chain(held.difference(&self.busy)).cloned().collect();
+        (self.locked, self.held) = (theirs, held);
         for key in freed {
             self.resting.remove(&key);
             self.look_at(key, None);
@@ -166,6 +169,10 @@ impl Roster {
         let is_news = std::mem::replace(&mut rest.trouble, trouble) != rest.trouble;
         self.look_at(key, revert);
         is_news
+    }
+
+    pub fn holds_lock(&self, key: &Key) -> bool {
+        self.held.contains(key)
     }
 
     pub fn sees(&self, server: &str) -> bool {

@@ -9,7 +9,7 @@ use std::{
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task};
+use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task, starts::Turn};
 use crate::{
     error::{Error, Kind, Result},
     gate::Hold,
@@ -22,6 +22,14 @@ use crate::{
 
 /// Longer than a leader election.
 const BLIND_HANDOVER: Duration = Duration::from_secs(15);
+
+/// What a target needs.
+enum Next {
+    Nothing,
+    /// The account of this rollout is open, and the rollout is out of reach.
+    Close(Option<String>),
+    Gate(Box<dyn Rollout>, Aftermath),
+}
 
 enum Tended {
     /// It needs nothing more until it changes.
@@ -37,16 +45,18 @@ struct Audience {
     herald: Herald,
     /// Its start and end are no rollout's, so they are only logged.
     is_upkeep: bool,
-    is_unfit: bool,
+    /// Kept until the first reads are back.
+    turn: Option<Turn>,
 }
 
 impl Supervisor {
     pub(super) async fn tend(self: Arc<Self>, task: Task) {
-        let result = AssertUnwindSafe(self.attempt(&task)).catch_unwind().await;
+        let mut may_hold_lock = self.roster().holds_lock(&task.key);
+        let result = AssertUnwindSafe(self.attempt(&task, &mut may_hold_lock)).catch_unwind().await;
         let result =
             result.unwrap_or_else(|_| Err(Error::unavailable("a bug in sluicegate stopped its gatekeeper")));
         let (shelf, name) = (self.keeper.store.shelf(&task.key), task.key.join("/"));
-        while shelf.unlock().await.is_err() {
+        while may_hold_lock && Box::pin(shelf.unlock()).await.is_err() {
             sleep(RETRY).await;
         }
         match result {
@@ -60,13 +70,28 @@ impl Supervisor {
         }
     }
 
-    async fn attempt(&self, task: &Task) -> Result<Tended> {
+    async fn attempt(&self, task: &Task, may_hold_lock: &mut bool) -> Result<Tended> {
+        let turn = self.starts.turn().await;
+        match Box::pin(self.inspect(task)).await? {
+            Next::Nothing => Ok(Tended::Settled),
+            Next::Close(open) => {
+                *may_hold_lock = true;
+                Box::pin(self.close(task, open)).await
+            }
+            Next::Gate(rollout, aftermath) => {
+                *may_hold_lock = true;
+                Box::pin(self.gate(rollout, aftermath, turn)).await
+            }
+        }
+    }
+
+    async fn inspect(&self, task: &Task) -> Result<Next> {
         let open = self.open_rollout(task).await?;
         if task.token.is_none() && task.revert.is_none() && open.is_none() {
-            return Ok(Tended::Settled);
+            return Ok(Next::Nothing);
         }
         let target = match self.target(&task.key).await {
-            Err(error) if error.kind == Kind::Conflict => return Ok(Tended::Settled),
+            Err(error) if error.kind == Kind::Conflict => return Ok(Next::Nothing),
             target => unless_absent(target)?,
         };
         let rollout = match &target {
@@ -81,10 +106,11 @@ impl Supervisor {
         match (target, rollout) {
             (Some(target), Some(rollout)) if is_wanted && is_ours(&*rollout) => {
                 let aftermath = if id == task.revert { Aftermath::Revert } else { Aftermath::AsAsked };
-                self.gate(&*target, rollout, aftermath).await
+                self.keeper.store.consul.prove_readable(&target.queries()).await?;
+                Ok(Next::Gate(rollout, aftermath))
             }
-            _ if open.is_some() && open != id => self.close(task, open).await,
-            _ => Ok(Tended::Settled),
+            _ if open.is_some() && open != id => Ok(Next::Close(open)),
+            _ => Ok(Next::Nothing),
         }
     }
 
@@ -115,20 +141,14 @@ impl Supervisor {
         Ok(Tended::Settled)
     }
 
-    async fn gate(
-        &self,
-        target: &dyn Target,
-        rollout: Box<dyn Rollout>,
-        aftermath: Aftermath,
-    ) -> Result<Tended> {
+    async fn gate(&self, rollout: Box<dyn Rollout>, aftermath: Aftermath, turn: Turn) -> Result<Tended> {
         let (title, is_upkeep) = (rollout.title(), rollout.is_upkeep());
-        self.keeper.store.consul.prove_readable(&target.queries()).await?;
         let audience = Arc::new(Mutex::new(Audience {
             journal: self.log.journal(title.clone()),
             meter: self.metrics.meter(),
             herald: self.notifier.herald(),
             is_upkeep,
-            is_unfit: false,
+            turn: Some(turn),
         }));
         let sink = audience.clone();
         let sink = move |event: Event| sink.lock().unwrap_or_else(PoisonError::into_inner).hear(event);
@@ -140,9 +160,11 @@ impl Supervisor {
             ..self.keeper.clone()
         };
 
-        let Ok(mut post) = keeper.try_post(&title, Claim::IfFree).await? else { return Ok(Tended::Yielded) };
+        let Ok(mut post) = Box::pin(keeper.try_post(&title, Claim::IfFree)).await? else {
+            return Ok(Tended::Yielded);
+        };
         if post.has_closed(&title) && aftermath == Aftermath::AsAsked {
-            post.close_unseen().await;
+            Box::pin(post.close_unseen()).await;
             return Ok(Tended::Settled);
         }
         let rollout = post.inherit(rollout);
@@ -164,9 +186,7 @@ impl Supervisor {
         }
         Ok(tended)
     }
-}
 
-impl Supervisor {
     async fn reason_to_yield(&self, key: &Key, audience: &Mutex<Audience>) -> &'static str {
         let (token, mut seen_at) = (self.roster().token(key), Instant::now());
         loop {
@@ -176,7 +196,7 @@ impl Supervisor {
             } else if seen_at.elapsed() >= BLIND_HANDOVER {
                 return "another supervisor may see the platform, and this one does not";
             }
-            if audience.lock().unwrap_or_else(PoisonError::into_inner).is_unfit
+            if audience.lock().unwrap_or_else(PoisonError::into_inner).is_unfit()
                 && self.roster().token(key) != token
             {
                 return "its settings may have been corrected";
@@ -186,10 +206,13 @@ impl Supervisor {
 }
 
 impl Audience {
+    fn is_unfit(&self) -> bool {
+        let mut groups = self.journal.chapters.last().into_iter().flat_map(|chapter| &chapter.view.groups);
+        groups.any(|group| matches!(group.hold, Some(Hold::Unfit(_))))
+    }
+
     fn hear(&mut self, event: Event) {
-        if let Event::Progress(view) = &event {
-            self.is_unfit = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Unfit(_))));
-        }
+        self.turn.take_if(|_| matches!(&event, Event::Progress(view) if !view.is_reading));
         self.meter.hear(&event);
         self.herald.hear(&event);
         self.journal.event(event);

@@ -30,7 +30,7 @@ pub fn instance(number: usize) -> Instance {
         id: id(number),
         group: "g".into(),
         slot: number.to_string(),
-        services: vec![service],
+        services: [service].into(),
         ..Instance::default()
     }
 }

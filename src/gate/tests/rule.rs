@@ -1,5 +1,7 @@
 //! Corners of the rule that a real cluster cannot be steered into on cue.
 
+use std::sync::Arc;
+
 use super::bench::*;
 use crate::gate::*;
 
@@ -72,10 +74,10 @@ fn a_crash_is_acted_on_while_the_catalog_is_unseen() {
 #[test]
 fn one_entry_does_not_satisfy_two_services_of_unknown_name() {
     let mut bench = single();
-    let mut service = bench.snapshot.instances[0].services.remove(0);
+    let mut service = bench.snapshot.instances[0].services[0].clone();
     (service.marks, service.name) =
         (vec![Mark::id(Pattern::from("i0").then(Pattern::unknown()))], Pattern::unknown());
-    bench.snapshot.instances[0].services = vec![service.clone(), service];
+    bench.snapshot.instances[0].services = [service.clone(), service].into();
     assert_eq!(bench.run(seconds(20)), None);
     bench.entries.push(Entry { id: "i0-b".into(), ..entry(0) });
     assert_eq!(bench.run(seconds(20)), released(&[0]));
@@ -84,7 +86,7 @@ fn one_entry_does_not_satisfy_two_services_of_unknown_name() {
 #[test]
 fn an_unexpected_critical_check_blocks_and_maintenance_always_does() {
     let mut bench = Bench::new(Policy { allow_warning: true, ..Policy::default() }, 1, 1);
-    bench.snapshot.instances[0].services[0].checks[0] = ExpectedCheck {
+    Arc::make_mut(&mut bench.snapshot.instances[0].services)[0].checks[0] = ExpectedCheck {
         name: Pattern::unknown(),
         tolerance: Tolerance::Anything,
         ..ExpectedCheck::default()

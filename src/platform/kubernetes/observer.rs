@@ -239,7 +239,7 @@ impl Observer {
             incarnation: pod.incarnation,
             last_restart: pod.last_restart.clone(),
             verdict: pod.verdict.filter(|_| !is_standing),
-            services: pod.expected(is_address_new),
+            services: pod.expected(is_address_new).into(),
             is_withheld,
             echoes: if is_standing { &[] } else { ECHOES },
             advice: Some(if is_address_new { DEADLOCK } else { REUSED }),

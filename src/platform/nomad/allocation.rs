@@ -92,7 +92,7 @@ impl Allocation {
                 (Role::OneShot, Some("running")) => Some(format!("task \"{name}\" has not finished")),
                 _ => Some(format!(
                     "task \"{name}\" is not running{}",
-                    state.map(TaskState::delay).unwrap_or_default()
+                    state.map(|state| state.delay()).unwrap_or_default()
                 )),
             }
         })

@@ -76,8 +76,9 @@ impl Nomad {
             rollout: deployment.id.clone(),
             token: deployment.id,
         };
-        let watch =
-            self.http.watch::<Vec<Deployment>>(self.get(&["deployments"]).with("filter", Some(ACTIVE)));
+        let watch = self
+            .http
+            .watch::<Vec<Deployment>>(self.get(&["deployments"]).with("filter", Some(ACTIVE)).bulky());
         let candidates = watch.map(move |reply| {
             let mut deployments = reply?;
             // A job's newest comes last, and so wins.

@@ -46,22 +46,22 @@ pub struct Observer {
 /// What is read once and kept.
 #[derive(Default)]
 pub struct Known {
-    pub versions: BTreeMap<u64, Spec>,
-    pub nodes: BTreeMap<String, Node>,
+    pub versions: BTreeMap<u64, Box<Spec>>,
+    pub nodes: BTreeMap<String, Arc<Node>>,
 }
 
 enum List {
-    Deployments(Result<Vec<Deployment>, HttpError>),
-    Allocations(Result<Vec<Allocation>, HttpError>),
-    Evaluations(Result<Vec<Evaluation>, HttpError>),
+    Deployments(Result<Box<[Deployment]>, HttpError>),
+    Allocations(Result<Box<[Allocation]>, HttpError>),
+    Evaluations(Result<Box<[Evaluation]>, HttpError>),
 }
 
 struct Watching {
     observer: Arc<Observer>,
     lists: BoxStream<'static, List>,
-    deployments: Option<Result<Vec<Deployment>, HttpError>>,
-    allocations: Option<Result<Vec<Allocation>, HttpError>>,
-    evaluations: Option<Result<Vec<Evaluation>, HttpError>>,
+    deployments: Option<Result<Box<[Deployment]>, HttpError>>,
+    allocations: Option<Result<Box<[Allocation]>, HttpError>>,
+    evaluations: Option<Result<Box<[Evaluation]>, HttpError>>,
     backoff: Backoff,
     /// When to look again without news.
     again_after: Option<Duration>,
@@ -79,7 +79,7 @@ impl Watching {
             }
             match (&self.deployments, &self.allocations, &self.evaluations) {
                 (Some(Ok(deployments)), Some(Ok(allocations)), Some(Ok(evaluations))) => {
-                    let sight = self.observer.snapshot(deployments, allocations, evaluations).await;
+                    let sight = Box::pin(self.observer.snapshot(deployments, allocations, evaluations)).await;
                     self.again_after = match sight {
                         Ok(_) => {
                             self.backoff.reset();
@@ -101,7 +101,8 @@ impl Watching {
 
 impl Observer {
     pub fn new(nomad: &Nomad, history: &History, job: &Job, deployment: Deployment) -> Self {
-        let versions = history.versions.iter().map(|job| (job.spec.version, job.spec.clone())).collect();
+        let versions =
+            history.versions.iter().map(|job| (job.spec.version, job.spec.clone().into())).collect();
         let known = Mutex::new(Known { versions, nodes: BTreeMap::new() });
         Self {
             nomad: nomad.clone(),
@@ -186,6 +187,7 @@ impl Observer {
         if self.is_standing() {
             self.recast_as_standing(&mut snapshot, deployments);
         }
+        snapshot.instances.shrink_to_fit();
         Ok(snapshot)
     }
 
@@ -284,9 +286,16 @@ impl Observer {
             })?;
         let in_place =
             job.version == self.job.spec.version && allocation.create_index < self.deployment.create_index;
-        let earlier: Vec<&Spec> =
-            known.versions.values().filter(|old| in_place && old.version < job.version).collect();
-        let place = Place { allocation: Some(allocation), node: known.nodes.get(&allocation.node_id) };
+        let earlier: Vec<&Spec> = known
+            .versions
+            .values()
+            .map(AsRef::as_ref)
+            .filter(|old| in_place && old.version < job.version)
+            .collect();
+        let place = Place {
+            allocation: Some(allocation),
+            node: known.nodes.get(&allocation.node_id).map(AsRef::as_ref),
+        };
         let run = allocation.run(group);
         Ok(Instance {
             id,
@@ -302,7 +311,7 @@ impl Observer {
                 .healthy
                 .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
             canary: allocation.deployment_status.canary,
-            services: Expectation { job, group, place, earlier: &earlier, registry }.services(),
+            services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
             ..Instance::default()
         })
     }
@@ -323,7 +332,7 @@ impl Observer {
                 let mut whole: Value =
                     self.nomad.http.read(self.nomad.get(&["allocation", &allocation.id])).await?;
                 let job = Job::new(whole["Job"].take()).map_err(Blind)?;
-                known.versions.insert(job.spec.version, job.spec);
+                known.versions.insert(job.spec.version, job.spec.into());
             }
         }
         let new: BTreeSet<String> = allocations
@@ -334,11 +343,11 @@ impl Observer {
             .collect();
         let reads = stream::iter(new).map(|id| async move {
             let node: Option<Node> = self.nomad.http.find(self.nomad.get(&["node", &id])).await?;
-            Ok::<(String, Node), HttpError>((id, node.unwrap_or_default()))
+            Ok::<(String, Arc<Node>), HttpError>((id, node.unwrap_or_default().into()))
         });
-        known
-            .nodes
-            .extend(reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Node)>>().await?);
+        known.nodes.extend(
+            reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Arc<Node>)>>().await?,
+        );
         Ok(())
     }
 

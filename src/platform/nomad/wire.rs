@@ -53,7 +53,7 @@ pub struct Allocation {
     pub client_status: String,
     pub client_description: String,
     #[serde(deserialize_with = "or_default")]
-    pub task_states: BTreeMap<String, TaskState>,
+    pub task_states: BTreeMap<String, Box<TaskState>>,
     #[serde(deserialize_with = "or_default")]
     pub deployment_status: Health,
     pub create_index: u64,

@@ -132,7 +132,7 @@ impl Observer {
                     .then_some(Verdict::Healthy),
                 displaces_old: is_recent(task)
                     && tasks.iter().any(|other| other.slot == task.slot && !is_new(other)),
-                services: task.expected(spec),
+                services: task.expected(spec).into(),
                 advice: Some(
                     "an entry must have the task's ID in its own, as registrator's do, or as a meta value",
                 ),

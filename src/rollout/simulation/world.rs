@@ -129,7 +129,7 @@ impl State {
             run: if member.is_running { Run::Running } else { Run::Starting(String::new()) },
             incarnation: member.restarts,
             verdict: member.is_approved.then_some(Verdict::Healthy),
-            services: vec![ExpectedService {
+            services: [ExpectedService {
                 source: Source::Catalog(Query {
                     subject: Subject::Service("web".into()),
                     scope: Scope::default(),
@@ -138,7 +138,8 @@ impl State {
                 name: "web".into(),
                 form: None,
                 checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],
-            }],
+            }]
+            .into(),
             ..Instance::default()
         };
         let is_done = self.members.iter().filter(|member| member.is_approved).count() == self.desired;
