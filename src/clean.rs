@@ -16,6 +16,16 @@ pub fn prose(text: &str, secrets: &Secrets) -> String {
     secrets.hide(&plain(&secrets.hide(text)))
 }
 
+/// At most this many characters. The ellipsis lets `Secrets` know a secret that was cut.
+pub fn shorten(text: &str, longest: usize) -> String {
+    text.char_indices().nth(longest).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// The same, with every run of white space as one space.
+pub fn excerpt(text: &str, longest: usize) -> String {
+    shorten(&text.split_whitespace().collect::<Vec<&str>>().join(" "), longest)
+}
+
 #[test]
 fn control_sequences_are_removed() {
     let hostile = "a\x1b[2J\x1b[31mb\x1b]0;title\x07c\r\n::error::d\u{9b}\u{202e}e\x08";

@@ -13,6 +13,8 @@ mod clean;
 mod cli;
 mod consul;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod gate;
 mod hooks;
 mod http;

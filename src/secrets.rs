@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::Value;
+
 pub const HIDDEN: &str = "[hidden]";
 /// Hiding every `1` or `web` would make messages useless, and protect nothing.
 const SHORTEST: usize = 4;
@@ -13,7 +15,7 @@ pub struct Secrets(Arc<Mutex<Vec<String>>>);
 impl Secrets {
     /// Hides the value, each of its lines, and the form in which a parser would quote it.
     pub fn add(&self, value: &str) {
-        let quoted = serde_json::Value::from(value).to_string();
+        let quoted = Value::from(value).to_string();
         let squeezed = value.split_whitespace().collect::<Vec<&str>>().join(" ");
         let forms =
             [value, &quoted[1..quoted.len() - 1], &squeezed].into_iter().chain(value.lines().map(str::trim));
@@ -32,18 +34,32 @@ impl Secrets {
     pub fn hide(&self, text: &str) -> String {
         self.list().iter().fold(text.to_owned(), |text, secret| {
             let text = text.replace(secret, HIDDEN);
-            if !text.contains('…') {
-                return text;
-            }
-            // Long text is cut short with an ellipsis, perhaps in the middle of a secret.
-            let starts = secret.char_indices().skip(SHORTEST).map(|(end, _)| format!("{}…", &secret[..end]));
-            starts.fold(text, |text, start| text.replace(&start, &format!("{HIDDEN}…")))
+            text.split_inclusive('…').map(|piece| hide_cut(piece, secret)).collect()
         })
+    }
+
+    /// In every string of a document.
+    pub fn hide_in(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.hide(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_in(field)),
+            _ => {}
+        }
     }
 
     fn list(&self) -> MutexGuard<'_, Vec<String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Long text is cut short with an ellipsis, perhaps in the middle of a secret.
+fn hide_cut(piece: &str, secret: &str) -> String {
+    let before = piece.strip_suffix('…').unwrap_or_default();
+    let ends =
+        secret.char_indices().skip(SHORTEST).map(|(end, _)| end).take_while(|end| *end <= before.len());
+    let rest = ends.filter_map(|end| before.strip_suffix(&secret[..end])).last();
+    rest.map_or_else(|| piece.into(), |rest| format!("{rest}{HIDDEN}…"))
 }
 
 #[test]

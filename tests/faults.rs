@@ -105,6 +105,14 @@ fn dead_behind_a_check_that_has_not_run() {
 #[test]
 #[ignore = "slow"]
 fn earlier_batch_relapses() {
+    let alone = Scene::new();
+    alone.case.submit(&alone.job);
+    eventually("a verdict", || alone.case.approved() > 0);
+    alone.case.nth(1).answer(503);
+    alone.case.becomes("successful");
+    assert!(alone.row("Nomad alone") > 0);
+    drop(alone);
+
     let scene = Scene::new();
     let mut run = scene.run().start();
     run.says("released");

@@ -131,6 +131,20 @@ fn a_crash_is_reverted_to_the_saved_spec() {
 
 #[test]
 #[ignore = "turns this machine's Docker into a swarm"]
+fn what_inspect_prints_is_no_change_and_a_terminals_last_words_are_shown() {
+    let web = Service::create(1, &["--tty"]);
+    let run = |spec: &Job| web.command("run").args(&["--spec", &web.write("spec", spec.0.to_string())]);
+    let inspected = Job(serde_json::from_str(&docker(&["service", "inspect", &web.name])).unwrap());
+    assert_ne!(inspected.0[0]["Spec"], web.spec());
+    run(&inspected).exits(0).said("no change");
+    run(&inspected.clone().set("0/Spec/Labels/team", "blue")).exits(0).said("nothing to roll out");
+    let crashing = inspected
+        .set("0/Spec/TaskTemplate/ContainerSpec/Args", json!(["sh", "-c", "echo last words >&2; exit 3"]));
+    run(&crashing).exits(1).said("| last words");
+}
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
 fn after_kill_9_gate_resumes_and_another_process_can_revert() {
     let web = Service::create(2, &[]);
     let before = web.spec();

@@ -19,8 +19,8 @@ use crate::{
     error::{Error, Result},
     gate::span,
     platform::Platform,
-    rollout::Gatekeeper,
-    store::Shelf,
+    secrets::Secrets,
+    store::{Shelf, Store},
 };
 
 /// Where no view says how old a mismatch is, a command watches it for at most this long.
@@ -28,8 +28,16 @@ const LONGEST_WATCH: Duration = Duration::from_secs(120);
 const FAILED_LOOKS: usize = 3;
 const REMEMBERED: usize = 50;
 
+/// Where an auditor says what it is doing.
+pub trait Logbook: Send + Sync {
+    fn note(&self, note: String);
+    fn warn(&self, warning: String);
+}
+
 pub struct Auditor {
-    pub(super) keeper: Gatekeeper,
+    pub(super) store: Store,
+    pub(super) secrets: Secrets,
+    pub(super) log: Box<dyn Logbook>,
     pub(super) consul: Consul,
     pub(super) platforms: Vec<Arc<dyn Platform>>,
     pub(super) rules: Rules,
@@ -45,10 +53,18 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn new(keeper: &Gatekeeper, platforms: Vec<Arc<dyn Platform>>, rules: Rules) -> Self {
+    pub fn new(
+        store: &Store,
+        secrets: &Secrets,
+        log: impl Logbook + 'static,
+        platforms: Vec<Arc<dyn Platform>>,
+        rules: Rules,
+    ) -> Self {
         Self {
-            keeper: keeper.clone(),
-            consul: keeper.store.consul.strict(),
+            store: store.clone(),
+            secrets: secrets.clone(),
+            log: Box::new(log),
+            consul: store.consul.strict(),
             platforms,
             rules,
             lock: None,
@@ -81,7 +97,7 @@ impl Auditor {
         let wait =
             self.cases.iter().filter(is_worth_waiting).map(|case| case.grace_left).max().unwrap_or_default();
         if !wait.is_zero() && rules.plan(&self.cases, self.ours).is_ok() {
-            self.keeper.note(format!("watching for {}, until the grace period is over", span(wait)));
+            self.log.note(format!("watching for {}, until the grace period is over", span(wait)));
             let end = Instant::now() + wait;
             while Instant::now() < end {
                 self.look_after(rules.interval.min(end - Instant::now())).await?;
@@ -90,7 +106,7 @@ impl Auditor {
         let is_due = |case: &&Case| rules.wants(case) && case.grace_left.is_zero() && !rules.dry_run;
         let due: Vec<Item> = self.cases.iter().filter(is_due).map(|case| self.item(case)).collect();
         if !due.is_empty() && rules.plan(&self.cases, self.ours).is_ok() {
-            self.keeper.note(format!(
+            self.log.note(format!(
                 "confirming with {} further looks, {} apart",
                 rules.confirmations,
                 span(rules.interval)
@@ -145,7 +161,7 @@ impl Auditor {
                     Action::CameBack,
                     "it is still in the catalog, or something has registered it again".into(),
                 );
-                self.keeper.warn(format!("the removal of {} did not last", removal.item.name()));
+                self.log.warn(format!("the removal of {} did not last", removal.item.name()));
             }
         }
         (self.census, self.ours) = (Some(census), joined.ours);
@@ -156,7 +172,7 @@ impl Auditor {
         for _ in 1..FAILED_LOOKS {
             sleep(pause).await;
             match self.look().await {
-                Err(error) => self.keeper.warn(format!("a look failed, so it confirms nothing: {error}")),
+                Err(error) => self.log.warn(format!("a look failed, so it confirms nothing: {error}")),
                 done => return done,
             }
         }
@@ -176,7 +192,7 @@ impl Auditor {
         let is_removed = |item: &Item| {
             done.iter().any(|removal| removal.action == Action::Removed && removal.item.is_about(item))
         };
-        self.cases.retain(|case| !is_removed(&Item::new(case, &self.keeper.secrets)));
+        self.cases.retain(|case| !is_removed(&Item::new(case, &self.secrets)));
         let has_removed = done.iter().any(|removal| removal.action == Action::Removed);
         self.removals.retain(|earlier| earlier.action != Action::Kept);
         self.removals.drain(..self.removals.len().saturating_sub(REMEMBERED));
@@ -204,7 +220,7 @@ impl Auditor {
     }
 
     fn item(&self, case: &Case) -> Item {
-        Item::new(case, &self.keeper.secrets)
+        Item::new(case, &self.secrets)
     }
 
     fn report(&self) -> Report {

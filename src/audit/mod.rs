@@ -12,7 +12,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 
-pub use auditor::Auditor;
+pub use auditor::{Auditor, Logbook};
 pub use mismatch::Class;
 pub use plan::Rules;
 pub use report::{Action, Item, Report};

@@ -20,7 +20,7 @@ use crate::{
 impl Auditor {
     /// `done` has the removals of this round so far, which the catalog may not show yet.
     pub(super) async fn remove(&self, case: &Case, done: &[Removal]) -> Removal {
-        let (item, mut body) = (Item::new(case, &self.keeper.secrets), None);
+        let (item, mut body) = (Item::new(case, &self.secrets), None);
         let result = match (&case.mismatch.remedy, &case.mismatch.entry) {
             (Remedy::RemoveHost(platform, host), _) => self.remove_host(platform, host, done).await,
             (_, Some(entry)) => self.remove_entry(entry, done, &mut body).await,
@@ -29,9 +29,9 @@ impl Auditor {
         let (action, detail) = match result {
             Ok(how) => (
                 if self.rules.dry_run { Action::WouldRemove } else { Action::Removed },
-                prose(&how, &self.keeper.secrets),
+                prose(&how, &self.secrets),
             ),
-            Err(error) => (Action::Kept, prose(&error.with_hint(), &self.keeper.secrets)),
+            Err(error) => (Action::Kept, prose(&error.with_hint(), &self.secrets)),
         };
         Removal { item, action, detail, entry: body }
     }
@@ -83,7 +83,7 @@ impl Auditor {
             return Ok(if agent.is_some() { "through its agent".into() } else { by_catalog });
         }
         self.prove_turn().await?;
-        self.keeper.note(format!(
+        self.log.note(format!(
             "removing {} on {}; to put it back, PUT this to /v1/catalog/register: {body}",
             entry.id, entry.node
         ));
@@ -107,7 +107,7 @@ impl Auditor {
         }
         let index = self.consul.empty_node(node).await?;
         self.prove_turn().await?;
-        self.keeper.note(format!(
+        self.log.note(format!(
             "removing node {node} ({platform} ID {}); it joins again if its agents are started",
             host.id
         ));
@@ -123,7 +123,7 @@ impl Auditor {
     /// Of several supervisors, only the one that holds the lock may remove anything.
     async fn prove_turn(&self) -> Result<()> {
         let Some(shelf) = &self.lock else { return Ok(()) };
-        Ok(shelf.prove_locked(&self.keeper.store.session.known().await.unwrap_or_default()).await?)
+        Ok(shelf.prove_locked(&self.store.session.known().await.unwrap_or_default()).await?)
     }
 }
 

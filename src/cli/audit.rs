@@ -1,6 +1,6 @@
 //! `sluicegate audit`, and the flags that it shares with `supervise --audit`.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use clap::Args;
 
@@ -13,7 +13,7 @@ use crate::{
     audit::{Auditor, Rules},
     error::Result,
     report::{Format, Log},
-    rollout::{Event, Gatekeeper, Settings, Summary},
+    rollout::{Settings, Summary},
     store::Outcome,
 };
 
@@ -117,11 +117,11 @@ impl Execute for Audit {
             log.warn("nothing is removed without --fix");
         }
         if rules.fix && !rules.dry_run {
-            gatekeeper.set_aftermath("any removal that it made is logged above");
+            gatekeeper.set_left_behind("any removal that it made is logged above");
         }
-        let keeper =
-            Gatekeeper { events: Arc::new(move |event: Event| log.tell(&event)), ..gatekeeper.clone() };
-        let mut report = Auditor::new(&keeper, self.platforms.open(context).await?, rules).once().await?;
+        let platforms = self.platforms.open(context).await?;
+        let mut report =
+            Auditor::new(&gatekeeper.store, &gatekeeper.secrets, log, platforms, rules).once().await?;
         if !self.strangers {
             report.strangers.clear();
         }

@@ -6,7 +6,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{
-    flags::{Choices, Common},
+    flags::{Choices, Common, DEFAULT_PREFIX},
     platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result},
     gate::span,
     hooks::Listener,
-    platform::nomad::Nomad,
+    platform::{nomad::Nomad, suggest_commands_with},
     report::{Format, Printer},
     rollout::{Gatekeeper, Summary},
     secrets::Secrets,
@@ -58,6 +58,9 @@ pub fn run(name: &str, command: &impl Execute) -> Outcome {
     }
     // Log lines would tear a block that is redrawn.
     let format = if common.verbose && common.output == Format::Text { Format::Plain } else { common.output };
+    if common.kv_prefix != DEFAULT_PREFIX {
+        suggest_commands_with(vec!["--kv-prefix".into(), common.kv_prefix.clone()]);
+    }
     let secrets = Secrets::default();
     let printer = Arc::new(Printer::new(format, secrets.clone(), common.no_color));
     let summary = block_on(attempt(name, command, &printer, &secrets)).unwrap_or_else(Summary::from);

@@ -52,7 +52,7 @@ pub struct Common {
     pub docker: DockerFlags,
 }
 
-const DEFAULT_PREFIX: &str = "sluicegate";
+pub const DEFAULT_PREFIX: &str = "sluicegate";
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What every command that follows a rollout takes.
@@ -81,15 +81,21 @@ pub struct FollowUps {
     pub hook_timeout: Option<Duration>,
 }
 
+#[derive(Args)]
+pub struct SmokeTest {
+    /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
+    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    pub before_release: Option<String>,
+}
+
 /// What every command that may give verdicts takes. `SCOPE` is that of its settings.
 #[derive(Args)]
 pub struct Gating<const SCOPE: u8> {
     /// Displace whoever is gating this rollout
     #[arg(long)]
     pub take_over: bool,
-    /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
-    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
-    before_release: Option<String>,
+    #[command(flatten)]
+    smoke_test: SmokeTest,
     #[command(flatten)]
     settings: SettingFlags<SCOPE>,
     #[command(flatten)]
@@ -135,7 +141,7 @@ impl<const SCOPE: u8> Gating<SCOPE> {
         Choices {
             following: self.following.clone(),
             settings: self.settings.0.clone(),
-            before_release: self.before_release.clone(),
+            before_release: self.smoke_test.before_release.clone(),
         }
     }
 

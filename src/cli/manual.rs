@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Cli, without_env_values};
+use super::{Cli, with_tidy_variables};
 use crate::{
     report::{Format, Printer, print_raw},
     rollout::Summary,
@@ -35,7 +35,7 @@ impl Completions {
 
 impl Man {
     pub fn execute(&self) -> Outcome {
-        let (folder, command) = (self.folder.display(), without_env_values(Cli::command()));
+        let (folder, command) = (self.folder.display(), with_tidy_variables(Cli::command()));
         let summary = match fs::create_dir_all(&self.folder)
             .and_then(|()| clap_mangen::generate_to(command, &self.folder))
         {

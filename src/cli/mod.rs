@@ -114,7 +114,7 @@ fn parse() -> Result<Cli, Outcome> {
         // clap's own code for bad usage, 2, means "could not be placed" here.
         if error.use_stderr() { Outcome::Invalid } else { Outcome::Succeeded }
     };
-    let mut command = without_env_values(Cli::command());
+    let mut command = with_tidy_variables(Cli::command());
     let mut arguments = one_dash::respell(&command, env::args_os());
     let matches = command.try_get_matches_from_mut(&arguments).map_err(told)?;
     arguments.extend(config::arguments(&command, &matches).map_err(|error| {
@@ -124,7 +124,11 @@ fn parse() -> Result<Cli, Outcome> {
     command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(told)
 }
 
-/// Help would otherwise print the tokens that are in the environment.
-fn without_env_values(command: clap::Command) -> clap::Command {
-    command.mut_args(|argument| argument.hide_env_values(true)).mut_subcommands(without_env_values)
+/// An empty variable counts as unset. Help shows no variable's value, since some are tokens.
+fn with_tidy_variables(command: clap::Command) -> clap::Command {
+    let tidy = |argument: clap::Arg| {
+        let is_empty = argument.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+        if is_empty { argument.env(None) } else { argument.hide_env_values(true) }
+    };
+    command.mut_args(tidy).mut_subcommands(with_tidy_variables)
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    platform::{Revert, Rollout, Title},
+    platform::{Revert, Rollout, Target, Title},
     rollout::{Aftermath, Gatekeeper, Order, Steered, Summary, under_way},
     store::{Claim, Outcome, Verb},
 };
@@ -125,8 +125,10 @@ impl Execute for Steer<'_> {
         let is_down = unrecorded.is_some_and(|error| !error.is_lasting());
         match self.order.verb {
             Verb::Abort if self.order.revert && is_down => revert_unseen(&*rollout, summary).await,
-            Verb::Abort if self.order.revert => self.go_on(rollout, summary, gatekeeper).await,
-            Verb::Resume | Verb::Promote if !is_down => self.go_on(rollout, summary, gatekeeper).await,
+            Verb::Abort if self.order.revert => self.go_on(&*target, rollout, summary, gatekeeper).await,
+            Verb::Resume | Verb::Promote if !is_down => {
+                self.go_on(&*target, rollout, summary, gatekeeper).await
+            }
             Verb::Promote => Err(Error::unavailable("nothing is promoted while Consul cannot be reached")
                 .hint("try again once it is back, or bypass the gate with `nomad deployment promote`")),
             _ if is_down => Ok(summary),
@@ -139,6 +141,7 @@ impl Steer<'_> {
     /// Gates the rollout, unless someone else does.
     async fn go_on(
         &self,
+        target: &dyn Target,
         rollout: Box<dyn Rollout>,
         steered: Summary,
         gatekeeper: &Gatekeeper,
@@ -158,6 +161,11 @@ impl Steer<'_> {
                 });
             }
         };
+        // A token that sees an empty catalog would fail a healthy rollout.
+        gatekeeper.store.consul.prove_readable(&target.queries()).await.map_err(|error| Error {
+            message: format!("{}, but nobody gates it: {error}", steered.message),
+            ..error
+        })?;
         gatekeeper.note(format!("nobody else is gating {}, so this command does", title.target));
         let aftermath = if self.order.revert { Aftermath::Revert } else { Aftermath::AsAsked };
         let summary = post.see_through(&*post.inherit(rollout), aftermath).await?;

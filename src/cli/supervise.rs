@@ -9,7 +9,7 @@ use super::{
     audit::AuditFlags,
     connection::given,
     context::{Context, Execute},
-    flags::{Choices, Common, FollowUps, Following},
+    flags::{Choices, Common, FollowUps, Following, SmokeTest},
     platforms::{Name, PlatformFlags},
     settings::{GATING, SettingFlags},
 };
@@ -45,9 +45,8 @@ pub struct Supervise {
     audit: Option<String>,
     #[command(flatten)]
     audit_flags: AuditFlags,
-    /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
-    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
-    before_release: Option<String>,
+    #[command(flatten)]
+    smoke_test: SmokeTest,
     #[command(flatten)]
     hooks: FollowUps,
     /// Post starts, holds, overrides and ends to this webhook, as JSON
@@ -101,7 +100,7 @@ impl Execute for Supervise {
     }
 
     fn choices(&self) -> Choices {
-        let (settings, before_release) = (self.settings.0.clone(), self.before_release.clone());
+        let (settings, before_release) = (self.settings.0.clone(), self.smoke_test.before_release.clone());
         Choices { following: Following::only(&self.hooks), settings, before_release }
     }
 

@@ -1,8 +1,8 @@
 //! Catalog entries, whole. `?passing` would drop warnings and accept an entry whose checks are missing.
 
-use std::{future::ready, sync::atomic::Ordering};
+use std::sync::atomic::Ordering;
 
-use futures::{StreamExt, future::Either, stream};
+use futures::{StreamExt, stream};
 
 use super::{
     Consul,
@@ -10,10 +10,8 @@ use super::{
 };
 use crate::{
     gate::{Entry, Query, Scope, Subject},
-    http::{HttpError, Request, Watch},
+    http::{HttpError, Request, Watch, join_latest},
 };
-
-type Latest<T> = Option<Result<T, HttpError>>;
 
 impl Consul {
     /// An index-free, consistent read.
@@ -64,25 +62,10 @@ impl Consul {
 
     fn watch_node(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
         let (services, checks) = self.node(name, scope);
-        let replies = stream::select(
-            self.client.watch(services).map(Either::Left),
-            self.client.watch_closely(checks).map(Either::Right),
-        );
-        let mut latest: (Latest<Option<NodeServices>>, Latest<(Vec<Check>, bool)>) = (None, None);
-        let joined = replies.filter_map(move |reply| {
-            match reply {
-                Either::Left(services) => latest.0 = Some(services),
-                Either::Right(checks) => latest.1 = Some(checks),
-            }
-            ready(match &latest {
-                (Some(Ok(services)), Some(Ok((checks, follows_gap)))) => {
-                    Some(Ok(marked(of_node(services.as_ref(), checks), *follows_gap)))
-                }
-                (Some(Err(error)), _) | (_, Some(Err(error))) => Some(Err(error.clone())),
-                _ => None,
-            })
-        });
-        joined.boxed()
+        let join = |services: &Option<NodeServices>, (checks, follows_gap): &(Vec<Check>, bool)| {
+            marked(of_node(services.as_ref(), checks), *follows_gap)
+        };
+        join_latest(self.client.watch(services), self.client.watch_closely(checks), join).boxed()
     }
 
     fn service(&self, name: &str, scope: &Scope) -> Request {

@@ -13,6 +13,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use serde_json::Value;
+
 pub use self::{
     census::{Agent, Census, Presence},
     kv::{Committed, Operation, Pair},
@@ -59,6 +61,14 @@ impl Consul {
     /// A client for which a reply that ACLs have filtered is an error. Consul says so from 1.11.
     pub fn strict(&self) -> Self {
         Self { refuses_partial: true, ..self.clone() }
+    }
+
+    /// A transaction ignores the query's namespace and partition, and takes each object's own.
+    fn placed(&self, mut object: Value) -> Value {
+        for (field, value) in [("Namespace", &self.namespace), ("Partition", &self.partition)] {
+            value.iter().for_each(|value| object[field] = value.as_str().into());
+        }
+        object
     }
 
     fn scoped(&self, request: Request, scope: &Scope) -> Request {

@@ -70,7 +70,7 @@ impl Consul {
     pub async fn delete_entry(&self, entry: &Entry) -> Result<()> {
         let service = json!({"ID": entry.id, "Service": entry.name, "ModifyIndex": entry.modify_index});
         self.change_catalog(
-            json!({"Service": {"Verb": "delete-cas", "Node": entry.node, "Service": service}}),
+            json!({"Service": {"Verb": "delete-cas", "Node": entry.node, "Service": self.placed(service)}}),
         )
         .await
     }
@@ -90,10 +90,9 @@ impl Consul {
     /// A member that has only failed would be put back in the catalog, so it is made to leave too.
     pub async fn delete_node(&self, node: &str, index: Option<u64>) -> Result<()> {
         if let Some(index) = index {
-            self.change_catalog(
-                json!({"Node": {"Verb": "delete-cas", "Node": {"Node": node, "ModifyIndex": index}}}),
-            )
-            .await?;
+            let mut node = json!({"Node": node, "ModifyIndex": index});
+            self.partition.iter().for_each(|partition| node["Partition"] = json!(partition));
+            self.change_catalog(json!({"Node": {"Verb": "delete-cas", "Node": node}})).await?;
         }
         let leave = Request::put(&["agent", "force-leave", node], Value::Null).with("prune", Some("1"));
         Ok(self.client.send(leave).await.map(drop)?)

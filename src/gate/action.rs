@@ -4,7 +4,7 @@ use super::InstanceId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Approve these instances, all or none.
+    /// Approve these instances.
     Release(Vec<InstanceId>),
     /// Pause the rollout, then promote every canary.
     Promote,

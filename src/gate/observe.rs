@@ -17,7 +17,10 @@ impl Gate {
             self.pause_cause = None;
             self.tracks.values_mut().for_each(|track| track.failed = false);
         }
-        self.phase = snapshot.phase.clone();
+        self.phase = match (&snapshot.phase, &self.recorded_failure) {
+            (Phase::Paused, Some(cause)) => Phase::Failed(cause.clone()),
+            (phase, _) => phase.clone(),
+        };
         self.observe_groups(snapshot, seen);
         let (mut newcomers, mut approved) = (Vec::new(), Vec::new());
         for instance in &snapshot.instances {

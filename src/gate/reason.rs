@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::{CheckStatus, InstanceId};
+use crate::clean;
 
 const LONGEST_OUTPUT: usize = 240;
 
@@ -176,10 +177,6 @@ pub fn span(time: Duration) -> String {
 }
 
 fn excerpt(output: &str) -> String {
-    let words = output.split_whitespace().collect::<Vec<&str>>().join(" ");
-    match words.char_indices().nth(LONGEST_OUTPUT) {
-        _ if words.is_empty() => words,
-        Some((end, _)) => format!(": {}…", &words[..end]),
-        None => format!(": {words}"),
-    }
+    let words = clean::excerpt(output, LONGEST_OUTPUT);
+    if words.is_empty() { words } else { format!(": {words}") }
 }

@@ -33,6 +33,8 @@ pub struct Gate {
     pub(super) has_record: bool,
     pub(super) stands_by: bool,
     pub(super) pause_cause: Option<String>,
+    /// While it is set, a pause stands for a failure with this cause.
+    pub(super) recorded_failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +84,7 @@ impl Gate {
             has_record,
             stands_by: false,
             pause_cause: None,
+            recorded_failure: None,
         }
     }
 
@@ -173,6 +176,11 @@ impl Gate {
     pub fn paused_by(&mut self, cause: String) {
         (self.promotion, self.memory.promoting) = (Promotion::Idle, false);
         self.pause_cause = Some(cause);
+    }
+
+    /// For a platform on which a failure only shows as a pause.
+    pub fn failed_on_record(&mut self, cause: Option<String>) {
+        self.recorded_failure = cause;
     }
 
     /// A person answers for these from now on, even if we had approved them.

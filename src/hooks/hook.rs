@@ -47,7 +47,7 @@ impl Hook {
         if url.scheme() == "http" {
             client = client.tls_certs_only([]);
         }
-        if is_loopback(&url) {
+        if url.host_str().is_some_and(is_loopback) {
             client = client.no_proxy();
         }
         Ok(Self::Url(url, client.build().map_err(|error| invalid(root_cause(&error)))?))

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use reqwest::{Method, header::HeaderValue};
+use reqwest::{
+    Method,
+    header::{CONTENT_TYPE, HeaderValue},
+};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
@@ -32,7 +35,8 @@ pub struct Request {
     method: Method,
     path: Vec<String>,
     query: Vec<(&'static str, String)>,
-    body: Option<Value>,
+    /// As JSON text.
+    body: Option<String>,
     may_be_absent: bool,
     must_be_whole: bool,
     pub(super) is_bulky: bool,
@@ -59,7 +63,7 @@ impl Request {
     }
 
     pub fn put(path: &[&str], body: Value) -> Self {
-        Self { method: Method::PUT, body: Some(body), ..Self::get(path) }
+        Self { method: Method::PUT, body: Some(body.to_string()), ..Self::get(path) }
     }
 
     pub fn post(path: &[&str], body: Value) -> Self {
@@ -170,8 +174,8 @@ impl Client {
             let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
             builder = builder.basic_auth(user, Some(password));
         }
-        if let Some(body) = &request.body {
-            builder = builder.json(body);
+        if let Some(body) = request.body {
+            builder = builder.header(CONTENT_TYPE, "application/json").body(body);
         }
         let mut response = builder.send().await.map_err(|error| transport_problem(&error))?;
         let mut body = Vec::new();

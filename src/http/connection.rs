@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -117,7 +117,8 @@ impl Connection {
         if let Some(socket) = socket {
             builder = builder.unix_socket(socket);
         }
-        if is_loopback(&base) {
+        // HashiCorp's own clients never send loopback traffic through a proxy.
+        if is_loopback(base.host_str().unwrap_or_default()) {
             builder = builder.no_proxy();
         }
         let mut headers = HeaderMap::new();
@@ -216,10 +217,9 @@ impl Connection {
     }
 }
 
-/// HashiCorp's own clients never send loopback traffic through a proxy.
-pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn resolve(url: &Url, product: &Product) -> Result<Vec<SocketAddr>> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Product;
-use crate::{error::Error, gate::Blind};
+use crate::{clean::excerpt, error::Error, gate::Blind};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct HttpError {
@@ -64,6 +64,8 @@ impl HttpError {
             "No known",
             "no servers",
             "not ready",
+            "Not ready to serve",
+            "rate limit",
         ];
         match &self.problem {
             Problem::Refused { status: 500, body } => {
@@ -105,8 +107,7 @@ impl fmt::Display for HttpError {
             Problem::Unreachable(cause) => write!(f, "cannot reach {name} at {address}: {cause}"),
             Problem::Broken(cause) => write!(f, "no answer from {name} at {address}: {cause}"),
             Problem::Refused { status, body } => {
-                let words = body.split_whitespace().collect::<Vec<&str>>().join(" ");
-                write!(f, "{name} at {address} answered {status}: {words:.300}")
+                write!(f, "{name} at {address} answered {status}: {}", quote(body))
             }
             Problem::Garbled(cause) => write!(f, "{address} did not answer as {name} does: {cause}"),
             Problem::IndexWentBack => write!(f, "{name}'s index went backwards, so it is being read again"),
@@ -124,6 +125,11 @@ impl From<HttpError> for Blind {
     fn from(error: HttpError) -> Self {
         Self(error.to_string())
     }
+}
+
+/// A server's own words, short enough for a message.
+pub fn quote(words: &str) -> String {
+    excerpt(words, 300)
 }
 
 fn is_tls(cause: &str) -> bool {

@@ -1,5 +1,7 @@
 //! Orchestrators, behind small traits: find targets, watch instances, apply verdicts.
 
+mod conflict;
+mod input;
 mod inventory;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
@@ -16,7 +18,7 @@ use serde_json::Value;
 pub use self::{
     inventory::{Host, Inventory, Life, Member},
     rollout::{Output, Revert, Rollout, Shape, refuse_long_soak},
-    title::{Key, Title, command},
+    title::{Key, Title, command, suggest_commands_with},
 };
 use crate::{
     error::Result,

@@ -55,6 +55,11 @@ pub trait Rollout: Send + Sync {
     /// Whether the platform waits for our verdicts.
     fn is_held(&self) -> bool;
 
+    /// Whether `Action::Fail` only pauses it, so that the records alone tell of a failure.
+    fn fails_by_pausing(&self) -> bool {
+        false
+    }
+
     /// Yields the current state at once, and again after every change or error, without end.
     fn watch(&self) -> BoxStream<'static, Sight<Snapshot>>;
 

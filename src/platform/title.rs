@@ -1,5 +1,9 @@
 //! What a target and its rollout are called.
 
+use std::sync::OnceLock;
+
+static COMMON_ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
+
 /// Tells a target from every other that shares a Consul: its platform, region or kind, namespace and name.
 pub type Key = [String; 4];
 
@@ -27,5 +31,11 @@ impl Title {
 }
 
 pub fn command(verb: &str, arguments: &[String]) -> String {
-    format!("sluicegate {verb} {}", shell_words::join(arguments))
+    let common = COMMON_ARGUMENTS.get().into_iter().flatten();
+    format!("sluicegate {verb} {}", shell_words::join(arguments.iter().chain(common)))
+}
+
+/// What every command that this process suggests must end with, to mean the same locks and records.
+pub fn suggest_commands_with(arguments: Vec<String>) {
+    COMMON_ARGUMENTS.get_or_init(|| arguments);
 }

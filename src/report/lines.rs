@@ -123,10 +123,9 @@ pub fn detail(instance: &InstanceView, is_live: bool) -> String {
                 "must pass for ".into()
             };
             // A setback that had no state of its own would otherwise go unexplained.
-            let setback = instance
-                .error
-                .as_ref()
-                .filter(|e| matches!(e, Reason::Restarted(_) | Reason::Flapped { .. }));
+            let setback = instance.error.as_ref().filter(|e| {
+                matches!(e, Reason::Restarted(_) | Reason::Flapped { .. } | Reason::Reregistered { .. })
+            });
             format!(
                 "{progress}{}{}",
                 span(instance.soak),

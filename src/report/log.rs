@@ -8,6 +8,7 @@ use super::{
     text::{self, Line},
 };
 use crate::{
+    audit::Logbook,
     clean::plain,
     platform::Title,
     rollout::{Event, Summary},
@@ -69,6 +70,16 @@ impl Log {
         for Line::Result(line) | Line::Log(line) in lines() {
             printer::log(&format!("{:.3}  {about}{}", Timestamp::now(), plain(&line).trim_start()));
         }
+    }
+}
+
+impl Logbook for Log {
+    fn note(&self, note: String) {
+        Self::note(self, note);
+    }
+
+    fn warn(&self, warning: String) {
+        Self::warn(self, warning);
     }
 }
 

@@ -115,14 +115,14 @@ impl Printer {
 
     pub fn preview(&self, preview: &Preview) {
         match self.format {
-            Format::Json => self.json(json::with(json!(preview), json!({"event": "plan"}))),
+            Format::Json => self.json(json::with(self.hidden(json!(preview)), json!({"event": "plan"}))),
             _ => preview::lines(preview).iter().for_each(|line| result(&prose(line, &self.secrets))),
         }
     }
 
     pub fn finding(&self, finding: &Finding) {
         match self.format {
-            Format::Json => self.json(json::with(json!(finding), json!({"event": "check"}))),
+            Format::Json => self.json(json::with(self.hidden(json!(finding)), json!({"event": "check"}))),
             _ => finding.lines(&self.secrets).iter().for_each(|line| result(line)),
         }
     }
@@ -152,7 +152,7 @@ impl Printer {
     pub fn audit(&self, report: &Report) {
         let document = json!(report);
         match self.format {
-            Format::Json => result(&self.secrets.hide(&document.to_string())),
+            Format::Json => result(&self.hidden(document.clone()).to_string()),
             _ => audit::lines(report).iter().for_each(|line| result(line)),
         }
         self.state().document = Some(document);
@@ -206,6 +206,11 @@ impl Printer {
         if let (Some(screen), Some(chapter)) = (screen, chapters.last()) {
             print_raw(screen.draw(chapter, &self.secrets).as_bytes());
         }
+    }
+
+    fn hidden(&self, mut document: Value) -> Value {
+        self.secrets.hide_in(&mut document);
+        document
     }
 
     fn timed(&self, line: &str) {

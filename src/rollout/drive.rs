@@ -8,7 +8,7 @@ use futures::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
@@ -20,11 +20,14 @@ use crate::{
     gate::{Action, Blind, Confirmation, Ending, Gate, Moment, Notice, Observation, Policy, View, span},
     http::{Backoff, urgently},
     platform::{Rollout, Title},
-    store::{Grip, News, Override, Record, Verb},
+    store::{Grip, News, Outcome, Override, Record, Verb},
 };
 
 /// How long a gatekeeper that was displaced by a submission waits to learn the new rollout's name.
 const HANDOVER: Duration = Duration::from_secs(3);
+
+/// Short enough that the wait does not count as a freeze.
+const RETRACTION: Duration = Duration::from_secs(1);
 
 pub struct Driven {
     pub ending: Ending,
@@ -143,6 +146,12 @@ impl<'a> Driver<'a> {
                 self.post.keeper.tell(Event::Override(done.clone()));
             }
         }
+        if self.rollout.fails_by_pausing() {
+            let stop = all.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject));
+            let earlier = matches!(self.record.outcome, Some(Outcome::Failed | Outcome::Unplaced))
+                .then(|| "it has failed before, and is left paused".into());
+            self.gate.failed_on_record(stop.map(Override::to_string).or(earlier));
+        }
         if self.overrides != all {
             self.overrides = all.to_vec();
             self.post.note_overrides(all);
@@ -187,9 +196,17 @@ impl<'a> Driver<'a> {
     }
 
     async fn confirm(&mut self, intent: &Action, fresh: &Observation, asked: Moment) -> Option<Ending> {
-        match self.gate.confirm(intent, &self.watches.seen, fresh, (asked, self.origin.elapsed())) {
+        let confirmation =
+            self.gate.confirm(intent, &self.watches.seen, fresh, (asked, self.origin.elapsed()));
+        // A successor would take the recorded intent for done. Of a release, that only makes it stricter.
+        if !matches!(confirmation, Confirmation::Act(_))
+            && !matches!(intent, Action::Release(_) | Action::Fail(_) | Action::End(_))
+        {
+            let _ = Box::pin(timeout(RETRACTION, urgently(self.post.fence(&self.updated_record())))).await;
+        }
+        match confirmation {
             Confirmation::Act(Action::End(ending)) => Some(ending),
-            Confirmation::Act(action) => self.act(action).await,
+            Confirmation::Act(action) => Box::pin(self.act(action)).await,
             Confirmation::Withdrawn => None,
             Confirmation::Contradicted => {
                 tracing::debug!("a fresh read contradicts the watches, so they start again");
@@ -206,7 +223,11 @@ impl<'a> Driver<'a> {
 
     async fn act(&mut self, action: Action) -> Option<Ending> {
         let keeper = self.post.keeper;
-        match (urgently(self.rollout.apply(&action)).await, &action) {
+        let sent = match &action {
+            Action::Fail(failure) => Action::Fail(keeper.fit_to_store(failure)),
+            other => other.clone(),
+        };
+        match (urgently(self.rollout.apply(&sent)).await, &action) {
             (Ok(()), _) => {}
             (Err(error), Action::Restart(failure)) => {
                 let hint = error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();

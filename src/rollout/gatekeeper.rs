@@ -62,7 +62,7 @@ impl Gatekeeper {
     }
 
     /// For a command that changes something other than a rollout.
-    pub fn set_aftermath(&self, what: &str) {
+    pub fn set_left_behind(&self, what: &str) {
         *self.resume.lock().unwrap_or_else(PoisonError::into_inner) = Some((what.into(), None));
     }
 

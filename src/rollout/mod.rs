@@ -1,10 +1,12 @@
 //! The one loop for every platform and command: observe, decide, confirm, act.
 
+mod accounts;
 mod catalog;
 mod clearance;
 mod course;
 mod drive;
 mod event;
+mod failure;
 mod floor;
 mod gatekeeper;
 mod post;

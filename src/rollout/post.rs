@@ -1,20 +1,16 @@
-//! A gatekeeper's post at one target: the lock, the record and the running account, as far as it may keep them.
+//! A gatekeeper's post at one target: the lock and the record, as far as it may keep them.
 
 use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 
-use super::{Gatekeeper, Summary};
+use super::Gatekeeper;
 use crate::{
-    clean::prose,
     error::{Error, Result},
-    gate::{Blind, View},
-    http::{Backoff, patiently},
+    gate::Blind,
+    http::patiently,
     platform::Title,
     store::{
         Account, Claim, Grip, Holder, Lease, News, Override, Record, Shelf, StoreError, Submission, Verb,
@@ -22,25 +18,22 @@ use crate::{
 };
 
 /// No bookkeeping may keep a command waiting for longer.
-const BRIEFLY: Duration = Duration::from_secs(3);
-/// Changes that come faster share a write.
-const WRITE_INTERVAL: Duration = Duration::from_millis(250);
-
+pub(super) const BRIEFLY: Duration = Duration::from_secs(3);
 pub struct Post<'a> {
     pub(super) keeper: &'a Gatekeeper,
-    shelf: Shelf,
+    pub(super) shelf: Shelf,
     /// Without it, nothing is written.
-    lease: Option<Lease>,
+    pub(super) lease: Option<Lease>,
     /// The lease's term when `recalled` was read.
     pub(super) term: u64,
     pub(super) recalled: Record,
     is_lock_only: bool,
-    keeps_record: bool,
-    keeps_account: bool,
-    account: watch::Sender<Account>,
+    pub(super) keeps_record: bool,
+    pub(super) keeps_account: bool,
+    pub(super) account: watch::Sender<Account>,
     pub(super) is_forced: bool,
     /// To be recorded once the rollout has an ID.
-    arrival: Option<Verb>,
+    pub(super) arrival: Option<Verb>,
 }
 
 impl Gatekeeper {
@@ -98,9 +91,18 @@ impl Gatekeeper {
                 post.lease = Some(lease);
             }
             Ok(Err(holder)) => return Ok(Err(holder)),
-            Err(error) if error.is_lasting() && !self.is_supervisor => self.warn(format!(
-                "this rollout is gated but not recorded or locked, so only the same command can resume it, and overrides cannot reach it: {error}"
-            )),
+            Err(error) if error.is_lasting() && !self.is_supervisor => {
+                // Gating beside a holder would release past its settings and hooks.
+                let yields = matches!(claim, Claim::IfFree | Claim::OutwaitDead);
+                if let Some(lock) =
+                    post.shelf.control().await.ok().and_then(|control| control.lock).filter(|_| yields)
+                {
+                    return Ok(Err(lock.holder));
+                }
+                self.warn(format!(
+                    "this rollout is gated but not recorded or locked, so only the same command can resume it, and overrides cannot reach it: {error}"
+                ));
+            }
             Err(error) => return Err(error.into()),
         }
         post.recall().await?;
@@ -166,6 +168,12 @@ impl Post<'_> {
         Ok(())
     }
 
+    /// For a submission that was refused, or the next one of its version number would get its settings.
+    pub async fn retract(&mut self) {
+        self.recalled.next = None;
+        let _ = timeout(BRIEFLY, self.fence(&self.recalled)).await;
+    }
+
     /// Proves that the lock is ours, and stores the record if it can be kept.
     pub(super) async fn fence(&self, record: &Record) -> Result<(), Blind> {
         let Some(session) = self.lease.as_ref().map(Lease::session) else { return Ok(()) };
@@ -182,92 +190,9 @@ impl Post<'_> {
         write.await.map_err(|error| Blind(error.to_string()))
     }
 
-    /// Starts this rollout's account, or goes on with it. One that was left open goes into the history.
-    pub(super) async fn open(&mut self, title: &Title, record: &Record) {
-        let now = Timestamp::now();
-        if self.account.borrow().rollout != title.id {
-            self.close_unseen().await;
-            self.account.send_replace(Account {
-                reverts: record.reverts,
-                started_at: now,
-                ..blank_account(title)
-            });
-        }
-        let us = Holder { since: now, ..self.keeper.identity.clone() };
-        self.account
-            .send_modify(|account| account.gatekeeper = account.outcome.is_none().then(|| us.to_string()));
-        if let Some(verb) = self.arrival.take().filter(|_| self.lease.is_some()) {
-            let _ = timeout(BRIEFLY, self.shelf.add_override(&title.id, &Override::new(verb, Some(us.who))))
-                .await;
-        }
-        // If it fails, the first verdict's fence stores it.
-        let _ = timeout(BRIEFLY, self.fence(record)).await;
-    }
-
-    /// Puts an account that was left open into the history, once its rollout is out of reach.
-    pub async fn close_unseen(&self) {
-        let mut account = self.account.borrow().clone();
-        if self.keeps_account && !account.rollout.is_empty() && account.outcome.is_none() {
-            account.list_overrides(&self.overrides(&account.rollout).await.unwrap_or_default());
-            account.end_unseen(Timestamp::now());
-            let session = self.lease.as_ref().map(Lease::session);
-            let _ = timeout(BRIEFLY, self.shelf.archive(&account, session.as_deref())).await;
-            self.account.send_replace(account);
-            self.publish_once().await;
-        }
-    }
-
     /// Whether a gatekeeper has seen this rollout to its end, and dealt with that.
     pub fn has_closed(&self, title: &Title) -> bool {
         self.recalled.rollout == title.id && self.recalled.outcome.is_some()
-    }
-
-    pub(super) fn note_view(&self, view: &View, overrides: &[Override]) {
-        if !view.is_reading || view.blind.is_some() {
-            self.edit_account(|account| {
-                account.absorb(view, Timestamp::now(), &self.keeper.secrets);
-                account.list_overrides(overrides);
-            });
-        }
-    }
-
-    pub(super) fn note_overrides(&self, overrides: &[Override]) {
-        self.edit_account(|account| account.list_overrides(overrides));
-    }
-
-    /// The account of a rollout that has ended stays as it is.
-    fn edit_account(&self, edit: impl FnOnce(&mut Account)) {
-        self.account.send_if_modified(|account| {
-            let Some(before) = (self.keeps_account && account.outcome.is_none()).then(|| account.clone())
-            else {
-                return false;
-            };
-            edit(account);
-            *account != before
-        });
-    }
-
-    /// Stores the account whenever it changes, without end.
-    pub(super) async fn publish(&self) -> std::convert::Infallible {
-        let (mut changes, mut backoff) = (self.account.subscribe(), Backoff::default());
-        loop {
-            let is_stored = self.save_account(&mut changes).await;
-            sleep(if is_stored { WRITE_INTERVAL } else { backoff.next_delay() }).await;
-            if is_stored {
-                backoff.reset();
-                let _ = changes.changed().await;
-            }
-        }
-    }
-
-    pub(super) async fn publish_once(&self) {
-        let _ = timeout(BRIEFLY, self.save_account(&mut self.account.subscribe())).await;
-    }
-
-    async fn save_account(&self, changes: &mut watch::Receiver<Account>) -> bool {
-        let account = changes.borrow_and_update().clone();
-        let session = self.lease.as_ref().filter(|_| self.keeps_account).map(Lease::session);
-        session.is_none() || self.shelf.save_account(&account, session.as_deref()).await.is_ok()
     }
 
     /// This rollout's overrides as of now. `None` if Consul cannot say.
@@ -279,39 +204,6 @@ impl Post<'_> {
         let control = timeout(BRIEFLY, riding_out(|| self.shelf.control())).await.ok()?.ok()?;
         Some(control.overrides.unwrap_or_default().of(rollout).to_vec())
     }
-
-    /// Stores the record, and puts the ended rollout into the history.
-    pub(super) async fn close(&self, title: &Title, record: &Record, summary: &Summary) {
-        let reason = prose(&summary.message, &self.keeper.secrets);
-        let is_first_end = self.account.borrow().outcome.is_none();
-        self.edit_account(|account| account.end(summary.outcome, reason, Timestamp::now()));
-        let Some(session) = self.lease.as_ref().map(Lease::session) else { return };
-        let (account, session) = (self.account.borrow().clone(), Some(session.as_str()));
-        let store = || async {
-            if self.keeps_record {
-                self.shelf.save_record(record, session).await?;
-            }
-            if self.keeps_account && is_first_end {
-                self.shelf.save_account(&account, session).await?;
-                self.shelf.archive(&account, session).await?;
-            }
-            Ok(())
-        };
-        let why = match timeout(BRIEFLY, riding_out(store)).await {
-            Ok(Ok(()) | Err(StoreError::LockLost)) => return,
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => StoreError::Silent.to_string(),
-        };
-        self.keeper.warn(format!(
-            "the end of this rollout is not recorded, which `{}` can make up for: {why}",
-            title.command("gate")
-        ));
-    }
-}
-
-pub(super) fn blank_account(title: &Title) -> Account {
-    let Title { target, key, id, version, arguments } = title.clone();
-    Account { target, key, arguments, rollout: id, version, ..Account::default() }
 }
 
 pub(super) async fn riding_out<T, F: Future<Output = Result<T, StoreError>>>(

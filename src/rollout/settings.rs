@@ -280,3 +280,47 @@ fn duration(text: &str) -> Result<Duration, String> {
     let time = humantime::parse_duration(text).ok().filter(is_sane);
     time.ok_or_else(|| "expected a duration with its unit, such as 30s or 1m30s, of at most a year".into())
 }
+
+#[test]
+fn fuzz_a_value_is_refused_or_is_safe_to_calculate_with() {
+    let pieces = &[
+        "0",
+        "1",
+        "9",
+        "100",
+        "101",
+        "18446744073709551615",
+        "999999999",
+        "%",
+        "-",
+        "+",
+        ".",
+        " ",
+        ",",
+        "ns",
+        "us",
+        "ms",
+        "s",
+        "m",
+        "h",
+        "d",
+        "y",
+        "true",
+    ];
+    crate::fuzz::check(crate::fuzz::text(pieces), |text| {
+        for setting in SETTINGS {
+            let result = Settings([(setting.name.into(), text.clone())].into()).resolve();
+            assert_eq!(result.is_ok(), setting.check(text.trim()).is_ok());
+        }
+        if let Ok(time) = duration(&text) {
+            let shown = duration(&crate::gate::span(time)).unwrap();
+            assert!(shown <= time && time - shown < Duration::from_secs(1), "{shown:?}");
+            assert!(i64::try_from(2 * time.as_nanos()).is_ok());
+        }
+        if let Ok(quantity) = text.parse::<Quantity>() {
+            assert_eq!(quantity.to_string().parse(), Ok(quantity));
+            assert!(quantity.at_least(7) - quantity.at_most(7) <= 1);
+            assert!(!text.ends_with('%') || quantity.at_least(7) <= 7);
+        }
+    });
+}

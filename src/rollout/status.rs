@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{
     Gatekeeper, Settings,
-    post::blank_account,
+    accounts::blank_account,
     watches::{Watches, look},
 };
 use crate::{

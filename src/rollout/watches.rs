@@ -1,6 +1,6 @@
 //! Keeps one observation current: a watch on the platform, and one for each catalog read it calls for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, future::join_all, stream::BoxStream};
 use tokio_stream::StreamMap;
@@ -66,26 +66,23 @@ impl<'a> Watches<'a> {
 
 /// Reads the platform and the catalog from their leaders, side by side.
 pub async fn read_fresh(rollout: &dyn Rollout, source: &dyn Catalog, queries: Vec<Query>) -> Observation {
-    let entries = join_all(queries.iter().map(|query| source.read(query)));
-    let (platform, entries) = tokio::join!(rollout.read(), entries);
-    Observation {
-        platform: Some(platform),
-        catalog: queries.into_iter().zip(entries).collect(),
-        standby: None,
-    }
+    let (platform, catalog) = tokio::join!(rollout.read(), read_all(source, queries));
+    Observation { platform: Some(platform), catalog, standby: None }
 }
 
 /// One look at the platform, and at the entries that its instances call for.
 pub async fn look(rollout: &dyn Rollout, source: &dyn Catalog, policy: &Policy) -> Observation {
-    let snapshot = match rollout.read().await {
-        Ok(snapshot) => snapshot,
-        blind => return Observation { platform: Some(blind), ..Observation::default() },
-    };
-    let queries: BTreeSet<Query> = snapshot.queries(policy).cloned().collect();
-    let entries = join_all(queries.iter().map(|query| source.read(query))).await;
+    let platform = rollout.read().await;
+    let queries: BTreeSet<Query> =
+        platform.iter().flat_map(|snapshot| snapshot.queries(policy)).cloned().collect();
     Observation {
-        platform: Some(Ok(snapshot)),
-        catalog: queries.into_iter().zip(entries).collect(),
+        catalog: read_all(source, Vec::from_iter(queries)).await,
+        platform: Some(platform),
         standby: None,
     }
+}
+
+async fn read_all(source: &dyn Catalog, queries: Vec<Query>) -> BTreeMap<Query, Sight<Vec<Entry>>> {
+    let entries = join_all(queries.iter().map(|query| source.read(query))).await;
+    queries.into_iter().zip(entries).collect()
 }

@@ -185,7 +185,7 @@ impl Shelf {
             Vec::from_iter(displaced.map(|lock| Operation::new("delete-cas", &key).index(lock.index)));
         steps.push(Operation::new("lock", &key).value(&encode(us)).session(&session));
         steps.push(Operation::new("delete", &self.control_key("knock")));
-        let committed: Committed = self.store.consul.transact(&steps).await?;
+        let committed: Committed = self.store.consul.transact(steps).await?;
         if committed.as_ref().is_err_and(|words| words.contains("invalid session")) {
             self.store.session.forget(&session).await;
         }

@@ -115,7 +115,7 @@ impl Shelf {
             let value = encode(&Overrides { rollout: rollout.into(), overrides });
             let swap =
                 Operation::new("cas", &key).value(&value).index(pair.map_or(0, |pair| pair.modify_index));
-            match consul.transact(&[swap]).await? {
+            match consul.transact(vec![swap]).await? {
                 Err(words) if words.contains("index is stale") => {}
                 committed => return committed.map_err(|_| StoreError::LockLost),
             }

@@ -84,11 +84,17 @@ impl Shelf {
 
     /// Each write goes through only while `session`, if given, holds the lock.
     pub async fn save_record(&self, record: &Record, session: Option<&str>) -> Result<(), StoreError> {
-        self.write(vec![Operation::new("set", &self.key("record")).value(&encode(record))], session).await
+        let set = Operation::new("set", &self.key("record")).value(&encode(record));
+        self.write(vec![set], session).await
     }
 
-    pub async fn save_account(&self, account: &Account, session: Option<&str>) -> Result<(), StoreError> {
-        self.write(vec![Operation::new("set", &self.key("progress")).value(&account.stored())], session).await
+    /// The account is encoded at once, so that no copy of it waits for a connection.
+    pub fn save_account<'a>(
+        &'a self,
+        account: &Account,
+        session: Option<&'a str>,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<'a> {
+        self.write(vec![Operation::new("set", &self.key("progress")).value(&account.stored())], session)
     }
 
     /// Adds an ended rollout to the history, and drops the oldest beyond its bound.
@@ -102,8 +108,8 @@ impl Shelf {
         }
         let others = stored.iter().rev().filter(|pair| pair.key != key && decode::<Account>(pair).is_ok());
         let drops = others.skip(HISTORY - 1).take(HISTORY).map(|pair| Operation::new("delete", &pair.key));
-        self.write(drops.chain([Operation::new("set", &key).value(&account.stored())]).collect(), session)
-            .await
+        let steps = drops.chain([Operation::new("set", &key).value(&account.stored())]).collect();
+        self.write(steps, session).await
     }
 
     pub async fn save_report(&self, report: &impl Serialize, session: &str) -> Result<(), StoreError> {
@@ -129,6 +135,6 @@ impl Shelf {
         let fence =
             |session: &str| Operation::new("check-session", &self.control_key("lock")).session(session);
         steps.splice(..0, session.map(fence));
-        self.store.consul.transact(&steps).await?.map_err(|_| StoreError::LockLost)
+        self.store.consul.transact(steps).await?.map_err(|_| StoreError::LockLost)
     }
 }

@@ -39,3 +39,13 @@ fn every_value_of_format_1_is_read_and_written_back_whole() {
         assert!(covers(&written, &stored), "{key}: {written}");
     }
 }
+
+#[test]
+fn fuzz_any_target_has_keys_of_its_own() {
+    let store = Store::new(&Consul::new(&Default::default(), None, None).unwrap(), "prefix");
+    let name = || crate::fuzz::text(&["a", "/", "%", "%2F", ".", " ", "?", "#", "lock"]);
+    crate::fuzz::check((name(), name()), |(namespace, job)| {
+        let key = ["nomad".into(), "global".into(), format!("n{namespace}"), format!("j{job}")];
+        assert_eq!(key_of(&store.shelf(&key).name), Some(key));
+    });
+}

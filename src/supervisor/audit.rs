@@ -52,7 +52,13 @@ impl Supervisor {
         );
         let us = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
         let Ok((lease, _)) = shelf.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
-        let mut auditor = Auditor::new(&self.keeper, self.platforms.clone(), rules.clone());
+        let mut auditor = Auditor::new(
+            &self.keeper.store,
+            &self.keeper.secrets,
+            self.log.clone(),
+            self.platforms.clone(),
+            rules.clone(),
+        );
         auditor.lock = Some(shelf.clone());
         let mut last = Report::default();
         while matches!(&*lease.news.borrow(), news if news.term == 0 && !matches!(news.grip, Grip::Displaced(_)))

@@ -93,3 +93,16 @@ fn a_nomad_service_is_gated_on_nomads_own_checks() {
     case.nth(1).answer(200);
     run.exits(0);
 }
+
+#[test]
+fn an_entry_that_was_away_between_two_reads_starts_its_soak_again() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).service("Checks", json!([])).update("MinHealthyTime", 200 * SECOND);
+    let mut run = case.run(&job).start();
+    run.says("soaking");
+    let entry = case.entries().remove(0);
+    let step =
+        |verb| json!({"Service": {"Verb": verb, "Node": entry["Node"]["Node"], "Service": entry["Service"]}});
+    case.lab.catalog.put("/v1/txn", json!([step("delete"), step("set")])).unwrap();
+    run.says("was registered anew between two reads");
+}

@@ -285,3 +285,39 @@ fn a_dry_run_lists_the_batches_and_what_would_be_awaited() {
     plan(case.job(2).service("Name", "a-${node.datacenter}")).said("service \"a-*\"");
     plan(case.job(1)).said("dry run: no change");
 }
+
+#[test]
+fn awkward_values_reach_nomad_as_they_are() {
+    let case = Case::shared();
+    let value = "{a $${b} %{c} \u{8}\u{c}\nEND\n$";
+    let job = format!(
+        "variable \"v\" {{}}\njob \"{}\" {{\n meta {{\n a = \"%$X{{\"\n b = <<END\n$X{{\nEND\n c = var.v\n }}\n \
+         group \"g\" {{\n count = 0\n task \"t\" {{\n driver = \"raw_exec\"\n config {{ command = \"x\" }}\n }}\n }}\n}}\n",
+        case.name
+    );
+    case.sluicegate(&["run", "--envsubst=X", "--var", &format!("v={value}"), &case.write("job", job)])
+        .env("X", value)
+        .exits(0);
+    assert_eq!(
+        case.stored()["Meta"],
+        json!({"a": format!("%{value}{{"), "b": format!("{value}{{\n"), "c": value})
+    );
+}
+
+#[test]
+fn a_list_in_place_of_an_object_is_refused() {
+    let case = Case::shared();
+    case.run(&case.job(1).group("Update", json!([]))).exits(64).said("Update should be an object");
+    case.run(&case.job(1).set("TaskGroups/1", json!([]))).exits(64).said("should be an object");
+}
+
+#[test]
+fn a_plan_in_json_hides_values_too() {
+    let case = Case::shared();
+    let run = case.run(&case.job(1).check("Name", "uses-$WORD")).args(&["--dry-run", "--envsubst=WORD"]);
+    run.args(&["--output=json"])
+        .env("WORD", "hunter2000")
+        .exits(0)
+        .said("uses-[hidden]")
+        .never_said("hunter2000");
+}

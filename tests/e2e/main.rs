@@ -30,6 +30,7 @@ mod shapes;
 mod status;
 mod supervisor;
 mod support;
+mod system_jobs;
 mod takeover;
 mod upstream_faults;
 mod usage;

@@ -133,6 +133,22 @@ fn a_consul_token_that_would_see_an_empty_catalog_is_caught_before_submitting() 
 }
 
 #[test]
+fn a_weaker_token_neither_gates_beside_a_holder_nor_gates_what_it_cannot_see() {
+    let secured = Secured::new();
+    let (case, policy) = (&secured.case, documented("### Consul policy"));
+    let with = |verb, rules: &str| {
+        secured.signed(case.command(verb)).env("CONSUL_HTTP_TOKEN", secured.consul_token(rules))
+    };
+    let mut run = secured.signed(case.run(&case.job(1).count(1).sick())).by("ana").start();
+    run.says("failing");
+    with("gate", &policy.replace("write", "read")).exits(3).said("is being gated by ana");
+
+    run.signal(rustix::process::Signal::INT).exits(130);
+    let blind: Vec<&str> = policy.lines().filter(|rule| !rule.starts_with("service")).collect();
+    with("resume", &blind.join("\n")).exits(69).said("nobody gates it").said("may not read");
+}
+
+#[test]
 fn a_nomad_token_that_lacks_a_right_is_told_which() {
     let secured = Secured::new();
     let case = &secured.case;

@@ -143,3 +143,24 @@ fn a_groups_consul_namespace_is_asked_for_where_consul_has_namespaces() {
         case.run(&job).env("CONSUL_HTTP_ADDR", edition(is_enterprise).address).exits(0);
     }
 }
+
+/// A relay that drops the namespace plays Consul Enterprise.
+#[test]
+fn a_transaction_names_the_namespace_in_each_step() {
+    let case = Case::shared();
+    let catalog = case.lab.catalog.address.clone();
+    let relay = Relay::start(move |request| {
+        let body = String::from_utf8_lossy(&request.body).replace("\"Namespace\":\"team\",", "").into();
+        Request { target: request.target.replace("ns=team", ""), body, ..request.clone() }.forward(&catalog)
+    });
+    let relay = relay.unwrap();
+    case.run(&case.job(1).count(1))
+        .env("CONSUL_HTTP_ADDR", &relay.address)
+        .env("CONSUL_NAMESPACE", "team")
+        .exits(0);
+    let transactions = relay.requests().into_iter().filter(|request| request.target.starts_with("/v1/txn"));
+    let steps: Vec<Value> = transactions
+        .flat_map(|request| serde_json::from_slice::<Vec<Value>>(&request.body).unwrap())
+        .collect();
+    assert!(!steps.is_empty() && steps.iter().all(|step| step["KV"]["Namespace"] == "team"), "{steps:?}");
+}

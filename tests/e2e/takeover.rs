@@ -98,3 +98,28 @@ fn what_ended_with_no_gatekeeper_is_closed() {
         each(&supervisor.json("/v1/rollouts")["rollouts"], "outcome") == ["failed", "superseded"]
     });
 }
+
+#[test]
+fn a_suggested_command_keeps_to_the_same_records() {
+    let case = Case::shared();
+    let detached = case.run(&case.job(1).count(1)).args(&["--detach", "--kv-prefix", "eu"]).exits(0);
+    detached.said(&format!("sluicegate gate {} --kv-prefix eu", case.name));
+}
+
+#[test]
+fn a_refused_submission_leaves_no_settings_for_the_next() {
+    let case = Case::shared();
+    // Someone else gets in between the plan and the submission.
+    let (nomad, theirs) = (case.lab.nomad.clone(), json!({"Job": case.job(1).count(1).manual().sick().0}));
+    let relay = Relay::start(move |request| {
+        if request.method == "PUT" && request.target.starts_with("/v1/jobs") {
+            nomad.put("/v1/jobs", theirs.clone()).unwrap();
+        }
+        request.forward(&nomad.address)
+    });
+    case.run(&case.job(2))
+        .args(&["--ignore-check", "alive"])
+        .env("NOMAD_ADDR", &relay.unwrap().address)
+        .exits(3);
+    case.stays_held(case.command("gate").start().says("is critical"), 0, 1);
+}

@@ -92,3 +92,9 @@ fn each_command_has_a_man_page_without_values_from_the_environment() {
         assert!(page.contains(".SH SYNOPSIS") && !page.contains("secret"), "{page}");
     }
 }
+
+#[test]
+fn an_empty_variable_counts_as_unset() {
+    let command = Sluicegate::new(&["audit"]).without_consul().env("NOMAD_ADDR", "127.0.0.1:1");
+    command.env("SLUICEGATE_OUTPUT", "").env("SLUICEGATE_PLATFORM", "").exits(69).said("cannot reach");
+}

@@ -15,7 +15,7 @@ use super::{
     settings::SUBMITTING,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     gate::Query,
     platform::Change,
     rollout::{Aftermath, Gatekeeper, Settings, Summary},
@@ -113,7 +113,12 @@ impl Run {
         let rollout = if let Some(Settings(settings)) = settings {
             let (version, borrowed) = job.next_version();
             post.announce(Submission { version, settings, borrowed, had_hook: false }).await?;
-            job.submit().await?
+            let submitted = job.submit().await;
+            // Any other error may have come after the job got through.
+            if submitted.as_ref().is_err_and(|error| error.kind != Kind::Unavailable) {
+                post.retract().await;
+            }
+            submitted?
         } else {
             gatekeeper.set_resume("run the same command again".into());
             gatekeeper.note("this job is already submitted and held; resuming");

@@ -73,9 +73,9 @@ impl Run {
         };
         let job = nomad.prepare(&file, parsed, &options).await?;
         gatekeeper.secrets.disclose(&job.public_names());
-        let warnings = job.review(&policy, resolved.require_checks)?;
-        self.prove_gateable(&job.queries(&policy), gatekeeper).await?;
         let is_new = job.previous == Previous::None || self.redeploy && job.previous != Previous::Held;
+        let warnings = job.review(&policy, resolved.require_checks, is_new)?;
+        self.prove_gateable(&job.queries(&policy), gatekeeper).await?;
         if is_new {
             warnings.into_iter().for_each(|warning| gatekeeper.warn(warning));
             if let Some(running) = job.standing() {

@@ -19,6 +19,15 @@ fn new_output_alone_does_not_restart_the_soak() {
 }
 
 #[test]
+fn new_output_after_a_gap_restarts_the_soak() {
+    let mut bench = single();
+    bench.run(seconds(5));
+    let check = &mut bench.entries[0].checks[0];
+    (check.modify_index, check.output, check.follows_gap) = (9, "took 3 ms".into(), true);
+    assert_eq!((bench.run(seconds(60)), bench.now), (released(&[0]), seconds(5) + SOAK));
+}
+
+#[test]
 fn a_change_that_only_the_fresh_read_shows_blocks_the_release() {
     let mut bench = single();
     bench.run(SOAK - seconds(1));

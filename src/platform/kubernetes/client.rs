@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::{
     error::{Error, Result},
-    http::{count_failure, root_cause},
+    http::{count_failure, quote, root_cause},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -81,7 +81,7 @@ impl Kubernetes {
             return self.unreachable(&cause);
         };
         let message =
-            format!("Kubernetes at {} answered {}: {:.300}", self.address, status.code, status.message);
+            format!("Kubernetes at {} answered {}: {}", self.address, status.code, quote(&status.message));
         if status.code == 409 {
             return Error::conflict(message).hint("run the command again");
         }

@@ -119,3 +119,18 @@ impl Kubernetes {
         Ok(Name::parse(target)?.key(false))
     }
 }
+
+#[test]
+fn fuzz_a_target_is_refused_or_is_safe_in_a_url_and_comes_back_from_its_key() {
+    let part = || crate::fuzz::text(&["a", "web", "0", "-", ".", "..", "/", "%2f", "A", " ", "?"]);
+    let kind = proptest::sample::select(&["deploy", "STS", "daemonsets.apps", "deploy.pods", "pod", ""][..]);
+    crate::fuzz::check((part(), kind, part()), |(namespace, kind, name)| {
+        let Ok(parsed) = Name::parse(&format!("{namespace}/{kind}/{name}")) else { return };
+        let path = format!("/{}/{}", parsed.namespace, parsed.name);
+        assert_eq!(reqwest::Url::parse(&format!("http://host{path}")).unwrap().path(), path);
+        assert_eq!(Name::parse(parsed.target().strip_prefix("k8s:").unwrap()).unwrap(), parsed);
+        for is_upkeep in [false, true] {
+            assert_eq!(Name::of_key(&parsed.key(is_upkeep)).unwrap(), (parsed.clone(), is_upkeep));
+        }
+    });
+}

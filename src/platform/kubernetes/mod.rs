@@ -9,6 +9,7 @@ mod observer;
 mod pod;
 mod revert;
 mod rollout;
+mod stored;
 mod target;
 mod verdict;
 mod workload;

@@ -2,15 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    future::ready,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use futures::{
-    StreamExt,
-    future::Either,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Pod as RawPod;
 use kube::{Api, api::ListParams, runtime::watcher::Config};
 
@@ -18,17 +13,19 @@ use super::{
     kind::Kind,
     mirror::Mirrored,
     pod::Pod,
-    workload::{FINISHED, PAUSED, Stored, Workload},
+    stored::Stored,
+    workload::{FINISHED, PAUSED, Workload},
 };
 use crate::{
     error::Result,
     gate::{Blind, Group, Instance, Phase, Run, Sight, Snapshot, Verdict},
+    http::join_latest,
 };
 
 /// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
 const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
-const DEADLOCK: &str = "an entry must carry the pod's UID, or come from catalog sync; if only ready pods are registered, the pod and \
-    the gate wait for each other: set publishNotReadyAddresses on its Service";
+const UNREGISTERED: &str = "the annotation sluicegate/services must name it as it is registered (catalog sync adds -NAMESPACE), \
+    and its entry must carry the pod's UID or come from catalog sync; a registrar that lists only ready pods waits for the gate";
 const REUSED: &str =
     "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
 
@@ -59,8 +56,6 @@ struct Seen {
     adopted: BTreeSet<String>,
 }
 
-type Latest<T> = Option<Sight<Mirrored<T>>>;
-
 impl Observer {
     pub fn new(stored: &Stored, mode: Mode) -> Arc<Self> {
         Arc::new(Self { id: stored.id(), stored: stored.clone(), mode, seen: Mutex::default() })
@@ -80,22 +75,10 @@ impl Observer {
             Some(Arc::new(Pod::new(raw)))
         });
         let observer = self.clone();
-        let mut latest: (Latest<Workload>, Latest<Arc<Pod>>) = (None, None);
-        let joined =
-            stream::select(workloads.map(Either::Left), pods.map(Either::Right)).filter_map(move |news| {
-                match news {
-                    Either::Left(workloads) => latest.0 = Some(workloads),
-                    Either::Right(pods) => latest.1 = Some(pods),
-                }
-                ready(match &latest {
-                    (Some(Ok(workloads)), Some(Ok(pods))) => Some(Ok(
-                        observer.snapshot(workloads.values().next(), pods.values().map(|pod| &**pod))
-                    )),
-                    (Some(Err(blind)), _) | (_, Some(Err(blind))) => Some(Err(blind.clone())),
-                    _ => None,
-                })
-            });
-        joined.boxed()
+        let snapshot = move |workloads: &Mirrored<Workload>, pods: &Mirrored<Arc<Pod>>| {
+            observer.snapshot(workloads.values().next(), pods.values().map(|pod| &**pod))
+        };
+        join_latest(workloads, pods, snapshot).boxed()
     }
 
     pub async fn read(&self) -> Sight<Snapshot> {
@@ -148,7 +131,8 @@ impl Observer {
             pods.iter().any(|pod| pod.hash == failed_hash && pod.verdict == Some(Verdict::Healthy));
 
         let mut seen = self.seen();
-        seen.adopted.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
+        let present: BTreeSet<&String> = pods.iter().map(|pod| &pod.uid).collect();
+        seen.adopted.retain(|uid| present.contains(uid));
         let mut snapshot = Snapshot::default();
         for pod in &pods {
             let is_free = replaces_nothing || free.contains(&&pod.uid);
@@ -242,7 +226,7 @@ impl Observer {
             services: pod.expected(is_address_new).into(),
             is_withheld,
             echoes: if is_standing { &[] } else { ECHOES },
-            advice: Some(if is_address_new { DEADLOCK } else { REUSED }),
+            advice: Some(if is_address_new { UNREGISTERED } else { REUSED }),
             ..Instance::default()
         }
     }

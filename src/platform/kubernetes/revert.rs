@@ -7,15 +7,14 @@ use super::{
     kind::Kind,
     observer::{Mode, Observer},
     rollout::Pods,
-    workload::{Revision, STABLE, Stored, has_gate},
+    stored::{Revision, Stored},
+    workload::{STABLE, has_gate},
 };
 use crate::{
     error::{self, Error, Result},
     gate::{Run, Verdict},
-    platform::Revert,
+    platform::{Revert, conflict::despite_conflicts},
 };
-
-const ATTEMPTS: usize = 5;
 
 impl Observer {
     /// To the last revision that we saw rolled out, or failing that the one before this.
@@ -42,10 +41,10 @@ impl Observer {
 
     async fn restore(&self, revision: &Revision) -> Result<()> {
         let Stored { cluster, name, workload, .. } = &self.stored;
-        let (api, mut template, mut attempts) =
-            (cluster.api(&name.namespace, &name.kind.resource()), revision.template.clone(), 0);
+        let (api, mut template) =
+            (cluster.api(&name.namespace, &name.kind.resource()), revision.template.clone());
         template["$patch"] = json!("replace");
-        loop {
+        despite_conflicts(|| async {
             let now = cluster.workload(name).await?.filter(|now| workload.is_same_rollout(now));
             let now = now.ok_or_else(|| {
                 Error::conflict("someone else has changed the workload, so it was left alone")
@@ -53,13 +52,8 @@ impl Observer {
             let patch = Patch::Strategic(
                 json!({"metadata": {"resourceVersion": now.0.metadata.resource_version}, "spec": {"template": template}}),
             );
-            attempts += 1;
-            match cluster.call(api.patch(&name.name, &PatchParams::default(), &patch)).await {
-                // Its status moves too.
-                Err(error) if error.kind == error::Kind::Conflict && attempts < ATTEMPTS => {}
-                result => return result.map(drop),
-            }
-        }
+            cluster.call(api.patch(&name.name, &PatchParams::default(), &patch)).await.map(drop)
+}).await
     }
 
     /// A StatefulSet waits for good on a pod that is not ready, even once its template has been restored.

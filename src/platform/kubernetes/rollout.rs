@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{
     observer::{Mode, Observer},
-    workload::{FAILED, FINISHED, PAUSED, STABLE, Stored},
+    stored::Stored,
+    workload::{FAILED, FINISHED, PAUSED, STABLE},
 };
 use crate::{
     error::{Error, Result},

@@ -11,7 +11,8 @@ use super::{
     kind::Name,
     observer::Mode,
     rollout::Pods,
-    workload::{FINISHED, Stored, has_gate},
+    stored::Stored,
+    workload::{FINISHED, has_gate},
 };
 use crate::{
     error::{Error, Result},

@@ -11,16 +11,14 @@ use super::{
     GATE,
     observer::Observer,
     pod::{Pod, REJECTED},
-    workload::{FAILED, Stored},
+    stored::Stored,
+    workload::FAILED,
 };
 use crate::{
-    clean::plain,
-    error::{Kind, Result},
+    error::Result,
     gate::{Failure, InstanceId, Verdict},
+    platform::conflict::despite_conflicts,
 };
-
-const LONGEST_CAUSE: usize = 800;
-const ATTEMPTS: usize = 5;
 
 impl Observer {
     pub async fn open_gate(&self, id: &InstanceId) -> Result<()> {
@@ -29,7 +27,7 @@ impl Observer {
 
     /// A failure without a cause is a person's. Only that keeps a pod out for good.
     pub async fn fail(&self, failure: &Failure) -> Result<()> {
-        let cause: String = plain(&failure.cause).chars().take(LONGEST_CAUSE).collect();
+        let cause = &failure.cause;
         self.annotate(json!({FAILED: format!("{} {} {cause}", self.stored.id(), self.stored.current.hash)}))
             .await?;
         let (reason, message) = if cause.is_empty() {
@@ -61,8 +59,8 @@ impl Observer {
 
     /// Guarded by the pod's version, so that it neither reaches a later pod of that name nor closes an open gate.
     async fn set_condition(&self, id: &InstanceId, status: &str, reason: &str, message: &str) -> Result<()> {
-        let (cluster, pods, mut attempts) = (&self.stored.cluster, self.pods(), 0);
-        loop {
+        let (cluster, pods) = (&self.stored.cluster, self.pods());
+        despite_conflicts(|| async {
             let Some(raw) = cluster.find(pods.get(id.short())).await? else { return Ok(()) };
             let (version, pod) = (raw.metadata.resource_version.clone(), Pod::new(raw));
             if pod.id() != *id || pod.verdict == Some(Verdict::Healthy) {
@@ -73,16 +71,10 @@ impl Observer {
             let patch = Patch::Strategic(
                 json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}}),
             );
-            attempts += 1;
-            match cluster.find(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await {
-                Err(error) if error.kind == Kind::Conflict && attempts < ATTEMPTS => {}
-                result => {
-                    result?;
-                    self.post_event(&pod, &condition).await;
-                    return Ok(());
-                }
-            }
-        }
+            cluster.find(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await?;
+            self.post_event(&pod, &condition).await;
+            Ok(())
+        }).await
     }
 
     /// `kubectl describe` shows a condition without its reason, and an event with it. It is a nicety, so errors are dropped.

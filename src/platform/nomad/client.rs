@@ -125,17 +125,19 @@ pub fn tidy(text: &str) -> String {
     lines.join("; ").replace(":; ", ": ")
 }
 
+/// The major and minor number.
+pub fn release_of(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
 impl Members {
     /// The oldest release among the live servers, as major and minor number.
     pub fn oldest_release(&self) -> Option<(u32, u32)> {
-        let release = |build: &String| {
-            let mut numbers = build.split('.').map(str::parse);
-            Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
-        };
         self.members
             .iter()
             .filter(|member| member.status == "alive")
-            .filter_map(|m| release(m.tags.get("build")?))
+            .filter_map(|m| release_of(m.tags.get("build")?))
             .min()
     }
 

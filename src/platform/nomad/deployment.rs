@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     Nomad,
     borrow::Borrowed,
-    history::History,
+    history::{History, NO_FURTHER_DEPLOYMENT},
     observer::Observer,
     spec::Job,
     wire::{self, Allocation},
@@ -126,6 +126,12 @@ impl Rollout for Deployment {
         self.0.job.spec.awaits_verdicts() && !self.0.is_standing()
     }
 
+    /// Once a system job's deployment has failed, its later versions get none, so no fix or revert could be gated.
+    /// An unhealthy allocation would also free its place in the batch for the next node.
+    fn fails_by_pausing(&self) -> bool {
+        self.0.job.spec.is_system()
+    }
+
     fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
         self.0.watch()
     }
@@ -157,6 +163,7 @@ impl Rollout for Deployment {
                 refusal.map_or(Ok(()), |error| Err(nomad.lacks(error, "alloc-lifecycle")))
             }
             Action::Resume => self.send("pause", json!({"Pause": false})).await,
+            Action::Fail(_) if self.fails_by_pausing() => self.send("pause", json!({"Pause": true})).await,
             Action::Fail(failure) if failure.instances.is_empty() => self.send("fail", json!({})).await,
             Action::Fail(failure) => {
                 let unhealthy = json!({"UnhealthyAllocationIDs": ids(&failure.instances)});
@@ -206,6 +213,7 @@ impl Rollout for Deployment {
         }
         match history.last_stable_before(job.spec.version) {
             _ if !wanted => Ok(Revert::NotWanted),
+            _ if history.bars_deployments() => Ok(Revert::Impossible(NO_FURTHER_DEPLOYMENT.into())),
             None => Ok(Revert::Impossible("no earlier version was ever stable".into())),
             Some(stable) if stable.is_twin_of(job) => {
                 Ok(Revert::Impossible("the last stable version is the same job".into()))

@@ -2,6 +2,9 @@
 
 use super::{borrow::Borrowed, spec::Job, wire::Deployment};
 
+pub const NO_FURTHER_DEPLOYMENT: &str =
+    "Nomad makes no deployment for a system job while its last one is failed or cancelled";
+
 /// The versions that Nomad still keeps, and the job's deployments.
 #[derive(Default)]
 pub struct History {
@@ -21,6 +24,13 @@ impl History {
 
     pub fn deployment_of(&self, version: u64) -> Option<&Deployment> {
         self.deployments.iter().filter(|d| d.job_version == version).max_by_key(|d| d.create_index)
+    }
+
+    /// See `NO_FURTHER_DEPLOYMENT`.
+    pub fn bars_deployments(&self) -> bool {
+        let last = self.deployments.iter().max_by_key(|deployment| deployment.create_index);
+        self.current().is_some_and(|job| job.spec.is_system())
+            && last.is_some_and(|last| matches!(last.status.as_str(), "failed" | "cancelled"))
     }
 
     pub fn last_stable_before(&self, version: u64) -> Option<&Job> {

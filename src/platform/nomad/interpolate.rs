@@ -8,6 +8,9 @@ use super::{
 };
 use crate::gate::Pattern;
 
+/// One value can quote another twice, and so on, until no memory is left.
+const LONGEST_META: usize = 4096;
+
 /// Where an allocation runs. Before submission neither is known.
 #[derive(Clone, Copy, Default)]
 pub struct Place<'a> {
@@ -35,6 +38,7 @@ impl Variables {
         for (key, value) in meta.into_iter().flatten().flatten() {
             let (key, value) =
                 (key.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_"), known.expand(value));
+            let value = if value.to_string().len() > LONGEST_META { Pattern::unknown() } else { value };
             known.0.insert(format!("NOMAD_META_{}", key.to_uppercase()), value.clone());
             known.0.insert(format!("NOMAD_META_{key}"), value);
         }
@@ -107,5 +111,53 @@ impl Variables {
                 self.0.insert(name, value);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use regex::{Captures, Regex};
+
+    use super::*;
+    use crate::fuzz;
+
+    fn as_nomad_would(text: &str, value: impl Fn(&str) -> Option<String>) -> String {
+        static REFERENCE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\$\{([a-zA-Z0-9_\-\.]+)\}").unwrap());
+        REFERENCE.replace_all(text, |found: &Captures| value(&found[1]).unwrap_or(found[0].into())).into()
+    }
+
+    #[test]
+    fn fuzz_a_prediction_fits_whatever_the_unknown_variables_turn_out_to_be() {
+        let text =
+            || fuzz::text(&["${", "}", "$", "{", "known", "other", "${known}", "${other}", "-", "a", " "]);
+        fuzz::check((text(), text(), text()), |(template, known, other)| {
+            let pattern = Variables([("known".into(), known.as_str().into())].into()).expand(&template);
+            let value = |name: &str| {
+                [("known", &known), ("other", &other)]
+                    .iter()
+                    .find(|(key, _)| *key == name)
+                    .map(|(_, value)| value.to_string())
+            };
+            let actual = as_nomad_would(&template, value);
+            assert!(pattern.matches(&actual), "{pattern} against {actual}");
+            assert_eq!(
+                pattern.exact().is_some(),
+                as_nomad_would(&template, |name| (name != "known").then(String::new)) == template
+            );
+        });
+    }
+
+    #[test]
+    fn meta_that_doubles_itself_over_and_over_stays_unknown() {
+        let doubled =
+            |step: usize| (format!("m{:02}", step + 1), format!("${{NOMAD_META_m{step:02}}}").repeat(2));
+        let meta = (0..60).map(doubled).chain([("m00".into(), "x".into())]).collect();
+        let variables =
+            Variables::new(&Spec { meta, ..Spec::default() }, &Group::default(), None, Place::default());
+        assert_eq!(variables.expand("${NOMAD_META_m02}").exact(), Some("xxxx"));
+        assert_eq!(variables.expand("${NOMAD_META_m60}").exact(), None);
     }
 }

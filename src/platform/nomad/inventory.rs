@@ -148,3 +148,17 @@ fn claim(entry: &Entry) -> Option<String> {
     };
     (rest.starts_with('-') && id.char_indices().all(fits)).then(|| id.into())
 }
+
+#[test]
+fn fuzz_an_entry_is_claimed_only_for_the_allocation_that_its_id_begins_with() {
+    const ID: &str = "3f2a91c0-0b1d-07e4-a8e2-f8bab7eb0123";
+    let text = || crate::fuzz::text(&[ID_PREFIX, ID, "-", "3f2a91c0", "-0b1d", "é", "group-g"]);
+    crate::fuzz::check((text(), text()), |(id, rest)| {
+        let claimed = |id: String| claim(&Entry { id, ..Entry::default() });
+        assert_eq!(claimed(format!("{ID_PREFIX}{ID}-{rest}")).as_deref(), Some(ID));
+        if let Some(allocation) = claimed(id.clone()) {
+            assert!(id.starts_with(&format!("{ID_PREFIX}{allocation}-")));
+            assert!(allocation.split('-').map(|part| hex::decode(part).unwrap().len()).eq([4, 2, 2, 2, 6]));
+        }
+    });
+}

@@ -12,6 +12,7 @@ mod history;
 mod interpolate;
 mod inventory;
 mod jobfile;
+mod lists;
 mod observer;
 mod placement;
 mod preview;

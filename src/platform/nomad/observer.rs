@@ -1,17 +1,10 @@
 //! Turns Nomad's deployments, allocations and evaluations into snapshots for the gate.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
-use tokio::{sync::Mutex, time::timeout};
+use tokio::sync::Mutex;
 
 use super::{
     Nomad,
@@ -25,11 +18,9 @@ use super::{
 };
 use crate::{
     gate::{Blind, Entry, Group, Instance, InstanceId, Phase, Run, Sight, Snapshot, Verdict},
-    http::{Backoff, HttpError, Request},
+    http::HttpError,
 };
 
-/// Nomad has no blocking query for the results of its own checks.
-const CHECK_POLL: Duration = Duration::from_millis(500);
 const CONCURRENT_READS: usize = 8;
 
 pub struct Observer {
@@ -47,56 +38,7 @@ pub struct Observer {
 #[derive(Default)]
 pub struct Known {
     pub versions: BTreeMap<u64, Box<Spec>>,
-    pub nodes: BTreeMap<String, Arc<Node>>,
-}
-
-enum List {
-    Deployments(Result<Box<[Deployment]>, HttpError>),
-    Allocations(Result<Box<[Allocation]>, HttpError>),
-    Evaluations(Result<Box<[Evaluation]>, HttpError>),
-}
-
-struct Watching {
-    observer: Arc<Observer>,
-    lists: BoxStream<'static, List>,
-    deployments: Option<Result<Box<[Deployment]>, HttpError>>,
-    allocations: Option<Result<Box<[Allocation]>, HttpError>>,
-    evaluations: Option<Result<Box<[Evaluation]>, HttpError>>,
-    backoff: Backoff,
-    /// When to look again without news.
-    again_after: Option<Duration>,
-}
-
-impl Watching {
-    async fn next(&mut self) -> Option<Sight<Snapshot>> {
-        loop {
-            match timeout(self.again_after.unwrap_or(Duration::MAX), self.lists.next()).await {
-                Ok(Some(List::Deployments(list))) => self.deployments = Some(list),
-                Ok(Some(List::Allocations(list))) => self.allocations = Some(list),
-                Ok(Some(List::Evaluations(list))) => self.evaluations = Some(list),
-                Ok(None) => return None,
-                Err(_) => {}
-            }
-            match (&self.deployments, &self.allocations, &self.evaluations) {
-                (Some(Ok(deployments)), Some(Ok(allocations)), Some(Ok(evaluations))) => {
-                    let sight = Box::pin(self.observer.snapshot(deployments, allocations, evaluations)).await;
-                    self.again_after = match sight {
-                        Ok(_) => {
-                            self.backoff.reset();
-                            self.observer.job.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
-                        }
-                        Err(_) => Some(self.backoff.next_delay()),
-                    };
-                    return Some(sight);
-                }
-                (Some(Err(error)), _, _) | (_, Some(Err(error)), _) | (_, _, Some(Err(error))) => {
-                    self.again_after = None;
-                    return Some(Err(error.clone().into()));
-                }
-                _ => {}
-            }
-        }
-    }
+    pub nodes: BTreeMap<String, Box<Node>>,
 }
 
 impl Observer {
@@ -114,40 +56,7 @@ impl Observer {
         }
     }
 
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
-        let http = &self.nomad.http;
-        let lists = stream::select_all([
-            http.watch(self.list("deployments")).map(List::Deployments).boxed(),
-            http.watch(self.list("allocations")).map(List::Allocations).boxed(),
-            http.watch(self.list("evaluations")).map(List::Evaluations).boxed(),
-        ]);
-        let watching = Watching {
-            observer: self.clone(),
-            lists: lists.boxed(),
-            deployments: None,
-            allocations: None,
-            evaluations: None,
-            backoff: Backoff::default(),
-            again_after: None,
-        };
-        stream::unfold(watching, |mut watching| async { Some((watching.next().await?, watching)) }).boxed()
-    }
-
-    pub async fn read(&self) -> Sight<Snapshot> {
-        let http = &self.nomad.http;
-        let (deployments, allocations, evaluations): (Vec<Deployment>, Vec<Allocation>, Vec<Evaluation>) = tokio::try_join!(
-            http.read(self.list("deployments")),
-            http.read(self.list("allocations")),
-            http.read(self.list("evaluations"))
-        )?;
-        self.snapshot(&deployments, &allocations, &evaluations).await
-    }
-
-    fn list(&self, of: &str) -> Request {
-        self.nomad.get(&["job", &self.job.spec.id, of])
-    }
-
-    async fn snapshot(
+    pub async fn snapshot(
         &self,
         deployments: &[Deployment],
         allocations: &[Allocation],
@@ -343,10 +252,10 @@ impl Observer {
             .collect();
         let reads = stream::iter(new).map(|id| async move {
             let node: Option<Node> = self.nomad.http.find(self.nomad.get(&["node", &id])).await?;
-            Ok::<(String, Arc<Node>), HttpError>((id, node.unwrap_or_default().into()))
+            Ok::<(String, Box<Node>), HttpError>((id, node.unwrap_or_default().into()))
         });
         known.nodes.extend(
-            reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Arc<Node>)>>().await?,
+            reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Box<Node>)>>().await?,
         );
         Ok(())
     }
@@ -369,6 +278,6 @@ impl Observer {
     }
 }
 
-fn uses_registry(group: &spec::Group) -> bool {
+pub fn uses_registry(group: &spec::Group) -> bool {
     group.lasting_services().any(|(_, service)| !service.is_in_consul())
 }

@@ -5,16 +5,18 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Deployment, Prepared,
-    client::tidy,
+    Deployment, Nomad, Prepared,
+    client::{release_of, tidy},
     expect::Expectation,
-    spec::{Group, Spec},
-    wire::{Changes, Members},
+    history::NO_FURTHER_DEPLOYMENT,
+    spec::{Group, Job, Spec},
+    wire::{Changes, Members, Node},
 };
 use crate::{
     error::{Error, Result},
-    gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Query, Tolerance, span},
-    platform::{Rollout, refuse_long_soak},
+    gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Quantity, Query, Tolerance, span},
+    http::patiently,
+    platform::{Rollout, Shape, refuse_long_soak},
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
@@ -38,14 +40,40 @@ pub fn refuse_ungateable(job: &Spec) -> Result<()> {
     Err(no_deployment(job, &why).hint(hint))
 }
 
-pub fn refuse_old_system_job(job: &Spec, servers: &Members) -> Result<()> {
-    match servers.oldest_release() {
-        Some((major, minor)) if job.kind() == "system" && (major, minor) < (1, 11) => Err(no_deployment(
-            job,
-            &format!("it is a system job and Nomad {major}.{minor} is older than 1.11"),
-        )
-        .hint(PLAIN_RUN)),
-        _ => Ok(()),
+impl Nomad {
+    pub(super) async fn refuse_unfit_system_job(
+        &self,
+        job: &Job,
+        shape: Shape,
+        servers: &Members,
+    ) -> Result<()> {
+        let spec = job.shaped(shape).spec;
+        if !spec.is_system() {
+            return Ok(());
+        }
+        // One old client is enough for the scheduler to make no deployment.
+        let nodes: Vec<Node> = patiently(|| self.http.read(self.get(&["nodes"]))).await?;
+        let clients =
+            nodes.iter().filter(|node| node.status == "ready").filter_map(|node| release_of(&node.version));
+        if let Some((major, minor)) =
+            clients.chain(servers.oldest_release()).min().filter(|oldest| *oldest < (1, 11))
+        {
+            let why = format!("it is a system job and Nomad {major}.{minor} is older than 1.11");
+            return Err(no_deployment(&spec, &why).hint(PLAIN_RUN));
+        }
+        if spec.active_groups().any(|group| group.update.canary > 0) {
+            return Err(Error::usage(
+                "the canaries of a system job cannot be gated, because a pause does not hold their promotion",
+            )
+            .hint("pass --canary 0; each batch is gated anyway. Nothing was submitted"));
+        }
+        if matches!(shape.max_parallel, Some(Quantity::Percent(_))) {
+            return Err(Error::usage(
+                "a system job has no count that --max-parallel could be a percentage of",
+            )
+            .hint("give a count; nothing was submitted"));
+        }
+        Ok(())
     }
 }
 
@@ -86,7 +114,7 @@ impl Prepared {
     }
 
     /// Refuses a job that could never pass, and returns warnings about what the gate cannot protect.
-    pub fn review(&self, policy: &Policy, require_checks: bool) -> Result<Vec<String>> {
+    pub fn review(&self, policy: &Policy, require_checks: bool, is_new: bool) -> Result<Vec<String>> {
         let mut warnings: Vec<String> = Vec::new();
         warnings.extend(
             Some(tidy(&self.plan.warnings))
@@ -95,6 +123,11 @@ impl Prepared {
         );
         if policy.ungated {
             return Ok(warnings);
+        }
+        if self.history.bars_deployments() && is_new {
+            return Err(no_deployment(&self.own.spec, NO_FURTHER_DEPLOYMENT).hint(
+                "roll it out with --force; once that deployment's allocations have ended, `nomad system gc` removes it",
+            ));
         }
         self.own.spec.refuse_long_soaks(policy)?;
         warnings.extend(self.idle_settings(policy));
@@ -117,7 +150,10 @@ impl Prepared {
     pub fn first_stops(&self) -> BTreeMap<String, (usize, usize)> {
         let stops = |group: &Group| {
             let changes = self.changes(group);
-            (group.name.clone(), (changes.destructive_update + changes.stop, group.count()))
+            let on_every_node =
+                changes.place + changes.destructive_update + changes.in_place_update + changes.ignore;
+            let wanted = if self.own.spec.is_system() { on_every_node } else { group.count() };
+            (group.name.clone(), (changes.destructive_update + changes.stop, wanted))
         };
         self.own.spec.active_groups().map(stops).collect()
     }
@@ -128,7 +164,20 @@ impl Prepared {
     }
 
     pub(super) fn changes(&self, group: &Group) -> Changes {
-        self.plan.annotations.groups.get(&group.name).copied().unwrap_or_default()
+        let changes = self.plan.annotations.groups.get(&group.name).copied().unwrap_or_default();
+        if !self.held.spec.is_system() {
+            return changes;
+        }
+        // That scheduler counts every update before it applies the limit, and every node as a placement.
+        let first = changes.destructive_update.min(group.update.max_parallel);
+        Changes {
+            destructive_update: first,
+            ignore: changes.ignore + changes.destructive_update - first,
+            place: changes
+                .place
+                .saturating_sub(changes.destructive_update + changes.in_place_update + changes.ignore),
+            ..changes
+        }
     }
 
     /// Settings that will not do what their user expects.

@@ -174,7 +174,15 @@ impl Job {
         let mut view = raw.clone();
         drop_nulls(&mut view);
         let inherited = view.get("Update").and_then(Value::as_object).cloned().unwrap_or_default();
+        // The parser would take a list for a struct, field by field.
+        let groups = view["TaskGroups"].as_array().map(Vec::as_slice).unwrap_or_default();
+        if !view.is_object() || !groups.iter().all(Value::is_object) {
+            return Err("the job and each of its TaskGroups should be an object".into());
+        }
         for group in groups_mut(&mut view) {
+            if group.get("Update").is_some_and(|update| !update.is_object()) {
+                return Err("a group's Update should be an object".into());
+            }
             let mut update = inherited.clone();
             update.extend(group.get("Update").and_then(Value::as_object).cloned().unwrap_or_default());
             group.insert("Update".into(), update.into());
@@ -215,6 +223,10 @@ impl Spec {
 
     pub fn kind(&self) -> &str {
         self.kind.as_deref().unwrap_or("service")
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.kind() == "system"
     }
 
     pub fn group(&self, name: &str) -> Option<&Group> {

@@ -87,7 +87,7 @@ impl Nomad {
         let (nomad, source) = (self.for_job(&own), Some(file.submission()));
         super::review::refuse_ungateable(&own.shaped(options.shape).spec)?;
         let (history, servers) = tokio::try_join!(nomad.history(&own.spec.id), nomad.servers())?;
-        super::review::refuse_old_system_job(&own.spec, &servers)?;
+        nomad.refuse_unfit_system_job(&own, options.shape, &servers).await?;
         let own = options.apply(own, history.current())?;
         let shaped = own.shaped(options.shape);
         let is_native =

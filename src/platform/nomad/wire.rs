@@ -123,6 +123,8 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: String,
+    /// Only a list has it.
+    pub version: String,
     pub status: String,
     /// In seconds.
     pub status_updated_at: i64,

@@ -2,8 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -19,11 +17,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     gate::{Policy, Query},
-    platform::{Change, Rollout, Shape, Title, tags},
+    platform::{Change, Rollout, Shape, Title, input, tags},
 };
-
-/// Swarm's own limit on a message is lower.
-const LARGEST_SPEC: u64 = 4 << 20;
 
 pub enum Wanted {
     Image(String),
@@ -68,10 +63,13 @@ impl Swarm {
                 new.0["TaskTemplate"]["ContainerSpec"]["Image"] = json!(image);
                 (new, digest(&json!(image)))
             }
-            Wanted::Spec(path) => read(path, &own).map(|new| (new.clone(), digest(&new.0)))?,
+            Wanted::Spec(path) => read(path, &own).await.map(|new| (new.clone(), digest(&new.0)))?,
         };
         new.refuse_unreplicated()?;
-        let is_same = |part: &str| essence(&new.0[part]) == essence(&own.0[part]);
+        // `docker service inspect` prints defaults that the stored spec lacks.
+        let inspected = self.inspected(&service).await?;
+        let forms = [&own.0, &inspected.0];
+        let is_same = |part: &str| forms.iter().any(|form| essence(&new.0[part]) == essence(&form[part]));
         // Swarm pauses an update of its own that has failed.
         let is_unfinished = hold.is_some() || service.update_status["State"] == "paused";
         let replaces = again || is_unfinished || !is_same("TaskTemplate") || !is_same("EndpointSpec");
@@ -84,7 +82,9 @@ impl Swarm {
                 hold.note(FAILED, &hold.rollout(&service.spec))
                     .map_or(Previous::Held, |cause| Previous::Failed(cause.into()))
             }
-            None if essence(&new.0) == essence(&own.0) && !is_unfinished => Previous::Succeeded,
+            None if forms.iter().any(|form| essence(&new.0) == essence(form)) && !is_unfinished => {
+                Previous::Succeeded
+            }
             _ => Previous::None,
         };
         // The counter tells the new tasks from the old ones for certain, whatever else has changed.
@@ -204,17 +204,16 @@ impl Change for Prepared {
 }
 
 /// A service's spec, or what `docker service inspect` prints.
-fn read(path: &Path, own: &Spec) -> Result<Spec> {
+async fn read(path: &Path, own: &Spec) -> Result<Spec> {
+    // On a thread of its own, so that Ctrl-C and --timeout work while stdin is silent.
+    let path = path.to_owned();
+    let read = tokio::task::spawn_blocking(move || input::read(&path, "spec")).await;
+    let (name, text) = read.map_err(|_| Error::usage("the spec could not be read"))??;
     let invalid = |why: String| {
-        Error::usage(format!("{} {why}", path.display()))
+        Error::usage(format!("{name} {why}"))
             .hint("give a service's spec in JSON, as `docker service inspect` prints it; nothing was changed")
     };
-    let (file, mut text) =
-        (if path == Path::new("-") { Path::new("/dev/stdin") } else { path }, String::new());
-    fs::File::open(file)
-        .and_then(|file| file.take(LARGEST_SPEC).read_to_string(&mut text))
-        .map_err(|error| invalid(format!("cannot be read: {error}")))?;
-    let whole: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let whole: Value = serde_json::from_str(&text)
         .map_err(|error| invalid(format!("is not JSON at line {}", error.line())))?;
     let mut spec =
         ["/0/Spec", "/Spec"].iter().find_map(|pointer| whole.pointer(pointer)).unwrap_or(&whole).clone();

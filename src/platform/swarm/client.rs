@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     error::{Error, Result},
-    http::{Client, Connection, DOCKER, HttpError, Request},
+    http::{Client, Connection, DOCKER, HttpError, Request, quote},
 };
 
 #[derive(Clone)]
@@ -85,7 +85,7 @@ fn explain(error: HttpError) -> Error {
             Error::unavailable("this Docker engine is not a swarm manager")
                 .hint("set DOCKER_HOST to one that is")
         }
-        (Some(400 | 404 | 501), Some(words)) => Error::usage(format!("Docker refuses it: {words:.300}"))
+        (Some(400 | 404 | 501), Some(words)) => Error::usage(format!("Docker refuses it: {}", quote(&words)))
             .hint("correct it; the service was not changed"),
         _ => error.into(),
     }

@@ -115,3 +115,16 @@ fn claim(entry: &Entry) -> Option<String> {
         .map(|(_, value)| value.as_str());
     in_id.or_else(|| in_meta.find(is_id)).map(String::from)
 }
+
+#[test]
+fn fuzz_an_entry_is_claimed_only_for_the_task_that_its_id_names() {
+    const ID: &str = "k3x9q1w7e5r2t8y4u6i0o1p2a";
+    let text = || crate::fuzz::text(&[ID, ":", ".", "web", "1", "é", "udp"]);
+    crate::fuzz::check((text(), text()), |(id, name)| {
+        let (claimed, name) = (|id: String| claim(&Entry { id, ..Entry::default() }), name.replace(':', ""));
+        assert_eq!(claimed(format!("{name}:{name}.1.{ID}:80")).as_deref(), Some(ID));
+        if let Some(task) = claimed(id.clone()) {
+            assert!(task.len() == ID_LENGTH && format!("{id}:").contains(&format!(".{task}:")));
+        }
+    });
+}

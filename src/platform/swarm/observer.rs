@@ -134,7 +134,7 @@ impl Observer {
                     && tasks.iter().any(|other| other.slot == task.slot && !is_new(other)),
                 services: task.expected(spec).into(),
                 advice: Some(
-                    "an entry must have the task's ID in its own, as registrator's do, or as a meta value",
+                    "the label sluicegate/services must name it as it is registered, and its entry must have the task's ID in its own, as registrator's do, or as a meta value",
                 ),
                 ..Instance::default()
             };

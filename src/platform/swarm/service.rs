@@ -142,6 +142,11 @@ impl Swarm {
         self.call(Request::get(&["services", name]).or_null()).await
     }
 
+    pub(super) async fn inspected(&self, service: &Service) -> Result<Spec> {
+        let request = Request::get(&["services", &service.id]).with("insertDefaults", Some(true));
+        Ok(self.call::<Service>(request).await?.spec)
+    }
+
     /// By its whole name or ID. Docker itself would take the start of an ID too.
     pub(super) async fn named(&self, name: &str) -> Result<Service> {
         let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric());

@@ -13,16 +13,12 @@ use super::{
     service::{APPROVED, Service, is_same_template},
 };
 use crate::{
-    clean::plain,
-    error::{Error, Kind, Result},
+    error::{Error, Result},
     gate::{Action, Advance, InstanceId, Phase, Policy, Sight, Snapshot, Timing},
     http::Request,
-    platform::{Output, Revert, Rollout, Title, refuse_long_soak},
+    platform::{Output, Revert, Rollout, Title, conflict::despite_conflicts, refuse_long_soak},
 };
 
-/// Swarm's own notes on an update move the service's version too.
-const ATTEMPTS: usize = 5;
-const LONGEST_CAUSE: usize = 800;
 const FRAME_HEADER: usize = 8;
 
 pub struct Update(Arc<Observer>);
@@ -34,25 +30,19 @@ impl Update {
 
     /// Reads afresh for each attempt, and goes on only while this is still the rollout under way.
     async fn change<F: Future<Output = Result<()>>>(&self, attempt: impl Fn(Now, Hold) -> F) -> Result<()> {
-        let mut attempts = 0;
-        loop {
+        despite_conflicts(|| async {
             let now = self.0.now().await?;
             let hold = now.hold.clone().filter(|_| !matches!(now.snapshot.phase, Phase::Superseded(_)));
             let hold = hold.ok_or_else(|| {
                 Error::conflict("someone else has changed the service, so it was left alone")
             })?;
-            attempts += 1;
-            match attempt(now, hold).await {
-                Err(error) if error.kind == Kind::Conflict && attempts < ATTEMPTS => {}
-                result => return result,
-            }
-        }
+            attempt(now, hold).await
+        })
+        .await
     }
 
     async fn note(&self, key: &str, text: Option<&str>) -> Result<()> {
-        let value = &text.map(|text| {
-            format!("{} {}", self.0.id(), plain(text).chars().take(LONGEST_CAUSE).collect::<String>())
-        });
+        let value = &text.map(|text| format!("{} {text}", self.0.id()));
         self.change(|_, hold| async move { self.0.swarm.note(&hold, key, value.clone()).await }).await
     }
 
@@ -150,18 +140,16 @@ impl Rollout for Update {
     }
 
     async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
+        let spec = &self.0.service.spec;
+        // A terminal makes one stream of both, without frames.
+        let has_terminal = spec.template()["ContainerSpec"]["TTY"] == true;
         let request = Request::get(&["tasks", &instance.0, "logs"])
             .with("stderr", Some(true))
+            .with("stdout", has_terminal.then_some(true))
             .with("tail", Some(lines));
         let body = self.0.swarm.send(request).await.ok()?;
-        // Each frame has a header that ends with its length.
-        let (mut rest, mut text) = (&body[..], Vec::new());
-        while let Some((&[.., a, b, c, d], after)) = rest.split_first_chunk::<FRAME_HEADER>() {
-            let (frame, after) = after.split_at_checked(u32::from_be_bytes([a, b, c, d]) as usize)?;
-            text.extend(frame);
-            rest = after;
-        }
-        Output::tail(self.0.service.spec.name(), &String::from_utf8_lossy(&text), lines)
+        let text = if has_terminal { body } else { unframed(&body)? };
+        Output::tail(spec.name(), &String::from_utf8_lossy(&text), lines)
     }
 
     async fn hand_back(&self) -> Result<()> {
@@ -169,12 +157,11 @@ impl Rollout for Update {
         let hand_back = |Now { service, .. }: Now, hold: Hold| async move {
             swarm.write(&service, &service.spec.released(&hold.saved.update)).await?;
             // Writing it again replaces the previous spec, or `docker service rollback` would bring our hold back.
-            for _ in 0..ATTEMPTS {
-                match swarm.service(&service.id).await {
-                    Ok(Some(now)) if swarm.write(&now, &now.spec).await.is_err() => {}
-                    _ => break,
-                }
-            }
+            let again = || async {
+                let now = swarm.named(&service.id).await?;
+                swarm.write(&now, &now.spec).await
+            };
+            let _ = despite_conflicts(again).await;
             swarm.discard(Some(hold.name())).await;
             Ok(())
         };
@@ -211,4 +198,15 @@ impl Swarm {
         let service = self.named(service).await?;
         Ok(self.hold_of(&service).await?.map(|hold| Update::boxed(self, service, Some(hold))))
     }
+}
+
+/// Each frame has a header that ends with its length.
+fn unframed(mut rest: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    while let Some((&[.., a, b, c, d], after)) = rest.split_first_chunk::<FRAME_HEADER>() {
+        let (frame, after) = after.split_at_checked(u32::from_be_bytes([a, b, c, d]) as usize)?;
+        text.extend(frame);
+        rest = after;
+    }
+    Some(text)
 }

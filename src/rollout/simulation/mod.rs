@@ -70,13 +70,24 @@ async fn stir(world: World, mut rng: Rng) {
     }
 }
 
-/// Gatekeepers are killed at any point, and the next knows only what the platform shows.
+/// Stops `work` after one time for another, as a suspended process is.
+async fn frozen<T>((after, time): (Duration, Duration), work: impl Future<Output = T>) -> T {
+    let mut work = Box::pin(work);
+    if let Ok(done) = timeout(after, &mut work).await {
+        return done;
+    }
+    sleep(time).await;
+    work.await
+}
+
+/// Gatekeepers are frozen and killed at any point, and the next knows only what the platform shows.
 async fn gate(world: &World, keeper: &Gatekeeper, mut rng: Rng) -> Outcome {
     let start = Instant::now();
     loop {
         let life = if start.elapsed() < STORM { millis(&mut rng, 90_000) } else { 20 * STORM };
         let mut post = keeper.unrecorded(&world.title());
-        match timeout(life, post.see_through(world, Aftermath::AsAsked)).await {
+        let freeze = (millis(&mut rng, 60_000), millis(&mut rng, 20_000));
+        match timeout(life, frozen(freeze, post.see_through(world, Aftermath::AsAsked))).await {
             Ok(summary) => return summary.unwrap().outcome,
             Err(_) if life > 2 * STORM => return Outcome::TimedOut,
             Err(_) => {}

@@ -268,16 +268,19 @@ impl Rollout for World {
     }
 
     async fn apply(&self, action: &Action) -> Result<()> {
-        let is_answered = self.ask(|state| {
+        let (world, action) = (self.clone(), action.clone());
+        let answer = move |state: &mut State| {
             let is_refused = state.has(Fault::PlatformDown) || state.has(Fault::VerdictsRefused);
             match action {
                 Action::Release(_) if is_refused => {}
-                Action::Release(ids) => state.release(ids),
+                Action::Release(ids) => state.release(&ids),
                 other => state.violations.push(format!("nothing here calls for {other:?}")),
             }
             !is_refused && !state.has(Fault::RepliesLost)
-        });
-        is_answered.await.then_some(()).ok_or_else(|| Error::unavailable("no answer"))
+        };
+        // Once it is sent, it arrives, whatever becomes of its sender.
+        let is_answered = tokio::spawn(async move { world.ask(answer).await });
+        is_answered.await.unwrap().then_some(()).ok_or_else(|| Error::unavailable("no answer"))
     }
 
     async fn last_words(&self, _: &InstanceId, _: usize) -> Option<Output> {

@@ -1,6 +1,6 @@
 //! Who may read, who may change, and how long they may take.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{Request, State},
@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 
 use super::Refusal;
-use crate::http::Token;
+use crate::http::{Token, is_loopback};
 
 /// Beyond the time that an upstream's leader election is ridden out.
 const LONGEST_REQUEST: Duration = Duration::from_secs(45);
@@ -90,9 +90,5 @@ pub async fn require_token(State(access): State<Arc<Access>>, request: Request, 
 fn names_loopback(request: &Request) -> bool {
     let authority =
         request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    })
+    authority.is_some_and(|authority| is_loopback(authority.host()))
 }

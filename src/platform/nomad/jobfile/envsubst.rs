@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::variables::escape_templates;
+use super::escape;
 use crate::error::{Error, Result};
 
 /// Set wherever we run, but in a job they mean Nomad's variable or the task's own.
@@ -52,9 +52,9 @@ pub fn substitute(
             {
                 let quoted = serde_json::Value::from(value.as_str()).to_string();
                 text += &match (heredoc, is_quoted) {
-                    (Some(_), _) => escape_templates(value),
+                    (Some(_), _) => escape::in_heredoc(value),
                     (None, true) if is_json => quoted[1..quoted.len() - 1].into(),
-                    (None, true) => escape_templates(&quoted[1..quoted.len() - 1]),
+                    (None, true) => escape::in_quotes(value),
                     (None, false) => value.clone(),
                 };
                 used.insert(name.clone(), value.clone());
@@ -96,11 +96,12 @@ fn is_word(c: char) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use hcl::edit::{parser::parse_body, template::Element};
+
     use super::*;
 
     fn filled(source: &str, listed: &[&str]) -> String {
-        let environment =
-            [("TAG", "v2"), ("ODD", "a\"b${c}"), ("HOME", "/ci"), ("NOMAD_PORT_http", "1"), ("meta", "m")];
+        let environment = [("TAG", "v2"), ("HOME", "/ci"), ("NOMAD_PORT_http", "1"), ("meta", "m")];
         let environment = environment.map(|(name, value)| (name.into(), value.into())).into();
         let listed: Vec<String> = listed.iter().map(|name| name.to_string()).collect();
         substitute(source, &listed, &environment, false).unwrap().0
@@ -123,11 +124,56 @@ mod tests {
     }
 
     #[test]
-    fn a_value_cannot_leave_its_string() {
-        assert_eq!(filled("a = \"\\\"$ODD\"", &[]), r#"a = "\"a\"b$${c}""#);
+    fn an_indented_marker_ends_a_heredoc() {
         assert_eq!(
-            filled("a = <<-E\n\"$ODD\"\n  E\nb = \"$ODD\"", &[]),
-            "a = <<-E\n\"a\"b$${c}\"\n  E\nb = \"a\\\"b$${c}\""
+            filled("a = <<-E\n\"$TAG\"\n  E\nb = \"$TAG\"", &[]),
+            "a = <<-E\n\"${\"v2\"}\"\n  E\nb = \"v2\""
         );
+    }
+
+    const PIECES: &[&str] = &[
+        "$", "%", "{", "}", "${", "%{", "\"", "\\", "\n", "\r", "\u{8}", "\u{c}", "E", "<<E", "$X", "${X}",
+        " ", "#",
+    ];
+
+    /// Not by `hcl::eval`, which undoes escapes before it looks for templates. Nomad does it the other way round.
+    fn read_back(text: &str) -> String {
+        let body = parse_body(text).unwrap();
+        let value = &body.get_attribute("a").unwrap().value;
+        let piece = |element: &Element| match element {
+            Element::Literal(literal) => literal.to_string(),
+            other => other.as_interpolation().unwrap().expr.as_str().unwrap().into(),
+        };
+        value.as_heredoc_template().map_or_else(
+            || value.as_str().unwrap().into(),
+            |heredoc| heredoc.template.iter().map(piece).collect(),
+        )
+    }
+
+    #[test]
+    fn fuzz_a_value_arrives_in_its_string_as_it_is() {
+        crate::fuzz::check(crate::fuzz::text(PIECES), |value| {
+            let fill = |source: &str, is_json| {
+                substitute(source, &[], &[("X".into(), value.clone())].into(), is_json).unwrap().0
+            };
+            let (json, expected) = (fill(r#"{"a": "\"%${X}{$X"}"#, true), format!("\"%{value}{{{value}"));
+            assert_eq!(serde_json::from_str::<Values>(&json).unwrap()["a"], expected);
+            for (source, expected) in [
+                ("a = \"\\\"%${X}.${X}{\"", format!("\"%{value}.{value}{{")),
+                ("a = <<E\n$X\n%${X}.${X}{\nE\n", format!("{value}\n%{value}.{value}{{\n")),
+            ] {
+                let text = fill(source, false);
+                assert_eq!(read_back(&text), expected, "{text}");
+            }
+        });
+    }
+
+    #[test]
+    fn fuzz_text_changes_only_where_a_variable_is_filled_in() {
+        crate::fuzz::check(crate::fuzz::text(PIECES), |source| {
+            let (text, used) =
+                substitute(&source, &[], &[("X".into(), "value".into())].into(), false).unwrap();
+            assert_eq!((text == source, text.contains("value")), (used.is_empty(), !used.is_empty()));
+        });
     }
 }

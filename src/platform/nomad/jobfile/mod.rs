@@ -1,6 +1,7 @@
 //! From a job file, in any of the forms that people keep, to a job.
 
 mod envsubst;
+mod escape;
 mod hcl;
 mod json;
 mod text;
@@ -14,6 +15,7 @@ use self::variables::Variables;
 use super::{Nomad, spec::Job};
 use crate::{
     error::{Error, Result},
+    platform,
     secrets::Secrets,
 };
 
@@ -47,7 +49,7 @@ pub struct JobFile {
 impl JobFile {
     /// Does all that can be done without Nomad. The values of variables are added to `secrets`.
     pub fn read(input: &JobInput, secrets: &Secrets) -> Result<Self> {
-        let (name, source) = text::read(&input.path, "job file")?;
+        let (name, source) = platform::input::read(&input.path, "job file")?;
         if source.trim().is_empty() {
             return Err(Error::usage(format!("{name}:1: the job file is empty"))
                 .hint("give a Nomad job in HCL or JSON"));

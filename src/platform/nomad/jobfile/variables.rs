@@ -8,8 +8,11 @@ use hcl::{
 };
 use serde_json::Value;
 
-use super::{JobInput, json, text};
-use crate::error::{Error, Result};
+use super::{JobInput, escape, json, text};
+use crate::{
+    error::{Error, Result},
+    platform::input,
+};
 
 const PREFIX: &str = "NOMAD_VAR_";
 
@@ -114,15 +117,10 @@ impl Variables {
 impl Variable {
     fn expression(&self) -> String {
         match self {
-            // JSON is an HCL expression, once nothing in it starts a template.
-            Self::Value(value) => escape_templates(&value.to_string()),
+            Self::Value(value) => escape::expression(value),
             Self::Expression(text) => text.clone(),
         }
     }
-}
-
-pub fn escape_templates(text: &str) -> String {
-    text.replace("${", "$${").replace("%{", "%%{")
 }
 
 enum Shape {
@@ -158,7 +156,7 @@ fn declarations(job: &str) -> Option<BTreeMap<String, Shape>> {
 }
 
 fn read_file(path: &Path) -> Result<BTreeMap<String, Value>> {
-    let (name, text) = text::read(path, "variable file")?;
+    let (name, text) = input::read(path, "variable file")?;
     text::refuse_deep_nesting(&name, &text)?;
     if json::is_json(&text) {
         return serde_json::from_str(&text).map_err(|error| json::syntax_error(&name, &error));

@@ -1,0 +1,105 @@
+//! Reads and follows the three lists that a snapshot is made of.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::timeout;
+
+use super::{
+    observer::{Observer, uses_registry},
+    wire::{Allocation, Deployment, Evaluation},
+};
+use crate::{
+    gate::{Sight, Snapshot},
+    http::{Backoff, HttpError, Request},
+};
+
+/// Nomad has no blocking query for the results of its own checks.
+const CHECK_POLL: Duration = Duration::from_millis(500);
+
+enum List {
+    Deployments(Result<Box<[Deployment]>, HttpError>),
+    Allocations(Result<Box<[Allocation]>, HttpError>),
+    Evaluations(Result<Box<[Evaluation]>, HttpError>),
+}
+
+struct Watching {
+    observer: Arc<Observer>,
+    lists: BoxStream<'static, List>,
+    deployments: Option<Result<Box<[Deployment]>, HttpError>>,
+    allocations: Option<Result<Box<[Allocation]>, HttpError>>,
+    evaluations: Option<Result<Box<[Evaluation]>, HttpError>>,
+    backoff: Backoff,
+    /// When to look again without news.
+    again_after: Option<Duration>,
+}
+
+impl Watching {
+    async fn next(&mut self) -> Option<Sight<Snapshot>> {
+        loop {
+            match timeout(self.again_after.unwrap_or(Duration::MAX), self.lists.next()).await {
+                Ok(Some(List::Deployments(list))) => self.deployments = Some(list),
+                Ok(Some(List::Allocations(list))) => self.allocations = Some(list),
+                Ok(Some(List::Evaluations(list))) => self.evaluations = Some(list),
+                Ok(None) => return None,
+                Err(_) => {}
+            }
+            match (&self.deployments, &self.allocations, &self.evaluations) {
+                (Some(Ok(deployments)), Some(Ok(allocations)), Some(Ok(evaluations))) => {
+                    let sight = Box::pin(self.observer.snapshot(deployments, allocations, evaluations)).await;
+                    self.again_after = match sight {
+                        Ok(_) => {
+                            self.backoff.reset();
+                            self.observer.job.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
+                        }
+                        Err(_) => Some(self.backoff.next_delay()),
+                    };
+                    return Some(sight);
+                }
+                (Some(Err(error)), _, _) | (_, Some(Err(error)), _) | (_, _, Some(Err(error))) => {
+                    self.again_after = None;
+                    return Some(Err(error.clone().into()));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Observer {
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+        let http = &self.nomad.http;
+        let lists = stream::select_all([
+            http.watch(self.list("deployments")).map(List::Deployments).boxed(),
+            http.watch(self.list("allocations")).map(List::Allocations).boxed(),
+            http.watch(self.list("evaluations")).map(List::Evaluations).boxed(),
+        ]);
+        let watching = Watching {
+            observer: self.clone(),
+            lists: lists.boxed(),
+            deployments: None,
+            allocations: None,
+            evaluations: None,
+            backoff: Backoff::default(),
+            again_after: None,
+        };
+        stream::unfold(watching, |mut watching| async { Some((watching.next().await?, watching)) }).boxed()
+    }
+
+    pub async fn read(&self) -> Sight<Snapshot> {
+        let http = &self.nomad.http;
+        let (deployments, allocations, evaluations): (Vec<Deployment>, Vec<Allocation>, Vec<Evaluation>) = tokio::try_join!(
+            http.read(self.list("deployments")),
+            http.read(self.list("allocations")),
+            http.read(self.list("evaluations"))
+        )?;
+        self.snapshot(&deployments, &allocations, &evaluations).await
+    }
+
+    fn list(&self, of: &str) -> Request {
+        self.nomad.get(&["job", &self.job.spec.id, of])
+    }
+}
