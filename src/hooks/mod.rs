@@ -106,7 +106,7 @@ impl Listener {
                 state.chapters.push(Chapter::new(title.clone(), *is_revert))
             }
             Event::Progress(view) => {
-                for instance in &view.instances {
+                for instance in view.instances.iter().filter(|_| self.hooks.on_healthy.is_some()) {
                     if !instance.is_approved {
                         state.unapproved.insert(instance.id.clone());
                     } else if state.unapproved.remove(&instance.id) && instance.is_proven {

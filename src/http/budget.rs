@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 const BLOCKING: usize = 24;
 const POLLING: usize = 4;
 pub const CALLS: usize = 12;
-const URGENT_CALLS: usize = 8;
+const URGENT_CALLS: usize = 12;
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
 /// Each watch that must poll slows all of them by this much, which caps their rate.
 const POLL_COST: Duration = Duration::from_millis(4);

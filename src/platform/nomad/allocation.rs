@@ -32,7 +32,8 @@ impl Allocation {
     }
 
     pub fn run(&self, group: &Group) -> Run {
-        let has_failed = self.client_status == "failed" || self.task_states.values().any(|task| task.failed);
+        let has_failed =
+            self.client_status == "failed" || self.task_states.iter().any(|(_, task)| task.failed);
         // A task that fails while it is being stopped has not crashed.
         let was_meant_to_run = self.is_wanted() || self.desired_description.contains("because it failed");
         let why = || match self.desired_description.as_str() {
@@ -53,7 +54,7 @@ impl Allocation {
 
     pub fn incarnation(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.task_states.values().for_each(|task| (task.restarts, &task.started_at).hash(&mut hasher));
+        self.task_states.iter().for_each(|(_, task)| (task.restarts, &task.started_at).hash(&mut hasher));
         hasher.finish()
     }
 
@@ -84,7 +85,8 @@ impl Allocation {
         // What the others wait for comes first.
         tasks.sort_by_key(|task| task.lifecycle.hook != "prestart");
         tasks.into_iter().find_map(|task| {
-            let (name, state) = (&task.name, self.task_states.get(&task.name));
+            let name = &task.name;
+            let state = self.task_states.iter().find(|(known, _)| known == name).map(|(_, state)| state);
             match (task.role(), state.map(|state| state.state.as_str())) {
                 (Role::Poststop, _)
                 | (Role::OneShot, Some("dead"))
@@ -92,7 +94,7 @@ impl Allocation {
                 (Role::OneShot, Some("running")) => Some(format!("task \"{name}\" has not finished")),
                 _ => Some(format!(
                     "task \"{name}\" is not running{}",
-                    state.map(|state| state.delay()).unwrap_or_default()
+                    state.map(TaskState::delay).unwrap_or_default()
                 )),
             }
         })

@@ -14,7 +14,7 @@ use super::{interpolate::Variables, spec::Check};
 pub fn check_ids(service_id: &str, check: &Check, variables: &Variables) -> Vec<String> {
     let Some(text) = hashed_text(service_id, check, variables) else { return Vec::new() };
     let digests = [hex::encode(Sha1::digest(&text)), hex::encode(Sha256::digest(&text))];
-    digests.iter().map(|digest| format!("_nomad-check-{digest}")).collect()
+    digests.iter().map(|digest| ["_nomad-check-", digest].concat()).collect()
 }
 
 fn hashed_text(service_id: &str, check: &Check, variables: &Variables) -> Option<String> {

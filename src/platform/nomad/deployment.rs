@@ -47,8 +47,8 @@ impl Deployment {
         let outsiders =
             of_job.into_iter().filter(|a| a.job_version == job.spec.version && !members.contains(&a.id));
         let outsiders = outsiders.map(|allocation| allocation.id).collect();
-        let observer =
-            Observer { borrowed, outsiders, ..Observer::new(nomad, history, job, deployment.clone()) };
+        let mut observer = Observer::new(nomad, history, job, deployment.clone());
+        (observer.borrowed, observer.outsiders) = (borrowed, outsiders);
         Ok(Box::new(Self(Arc::new(observer))))
     }
 
@@ -77,7 +77,7 @@ impl Deployment {
     }
 
     async fn resubmit(&self, history: &History, stable: &Job) -> Result<Revert> {
-        let Observer { nomad, job, borrowed, .. } = &*self.0;
+        let (Observer { nomad, borrowed, .. }, job) = (&*self.0, &self.0.job());
         // A version that was never handed back has lost its own values. The failed one's are the best guess.
         let originals = history.originals_of(stable).or_else(|| borrowed.clone());
         let own = originals.map_or_else(|| stable.clone(), |originals| originals.restore(stable));
@@ -92,12 +92,12 @@ impl Deployment {
 #[async_trait]
 impl Rollout for Deployment {
     fn title(&self) -> Title {
-        let Observer { nomad, job, deployment, .. } = &*self.0;
-        Title { id: deployment.id.clone(), version: job.spec.version, ..nomad.title(job) }
+        let Observer { nomad, spec, deployment, .. } = &*self.0;
+        Title { id: deployment.id.clone(), ..nomad.title(spec) }
     }
 
     fn job_settings(&self) -> BTreeMap<String, String> {
-        self.0.job.spec.settings()
+        self.0.spec.settings()
     }
 
     fn borrowed(&self) -> Option<Value> {
@@ -105,7 +105,7 @@ impl Rollout for Deployment {
     }
 
     fn inherit(&mut self, borrowed: Option<&Value>) -> bool {
-        let Some(observer) = Arc::get_mut(&mut self.0).filter(|observer| observer.job.spec.looks_borrowed())
+        let Some(observer) = Arc::get_mut(&mut self.0).filter(|observer| observer.spec.looks_borrowed())
         else {
             return true;
         };
@@ -114,22 +114,24 @@ impl Rollout for Deployment {
     }
 
     fn refuse_unfit(&self, policy: &Policy) -> Result<()> {
-        let Observer { job, borrowed, .. } = &*self.0;
-        borrowed
+        let job = self.0.job();
+        self.0
+            .borrowed
             .as_ref()
-            .map_or_else(|| job.clone(), |borrowed| borrowed.restore(job))
+            .map(|borrowed| borrowed.restore(&job))
+            .unwrap_or(job)
             .spec
             .refuse_long_soaks(policy)
     }
 
     fn is_held(&self) -> bool {
-        self.0.job.spec.awaits_verdicts() && !self.0.is_standing()
+        self.0.spec.awaits_verdicts() && !self.0.is_standing()
     }
 
     /// Once a system job's deployment has failed, its later versions get none, so no fix or revert could be gated.
     /// An unhealthy allocation would also free its place in the batch for the next node.
     fn fails_by_pausing(&self) -> bool {
-        self.0.job.spec.is_system()
+        self.0.spec.is_system()
     }
 
     fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
@@ -180,11 +182,11 @@ impl Rollout for Deployment {
     }
 
     async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
-        let Observer { nomad, job, .. } = &*self.0;
+        let Observer { nomad, spec, .. } = &*self.0;
         let allocations: Vec<Allocation> =
-            nomad.http.read(nomad.get(&["job", &job.spec.id, "allocations"])).await.ok()?;
+            nomad.http.read(nomad.get(&["job", &spec.id, "allocations"])).await.ok()?;
         let allocation = allocations.iter().find(|allocation| allocation.id == instance.0)?;
-        let task = allocation.suspect(job.spec.group(&allocation.task_group)?)?;
+        let task = allocation.suspect(spec.group(&allocation.task_group)?)?;
         let request = nomad.get(&["client", "fs", "logs", &allocation.id]).with("task", Some(task));
         let request =
             request.with("type", Some("stderr")).with("plain", Some(true)).with("origin", Some("end"));
@@ -194,13 +196,13 @@ impl Rollout for Deployment {
     }
 
     async fn hand_back(&self) -> Result<()> {
-        let Observer { nomad, job, borrowed, .. } = &*self.0;
+        let (Observer { nomad, borrowed, .. }, job) = (&*self.0, &self.0.job());
         let Some(borrowed) = borrowed else { return Ok(()) };
         nomad.hand_back(job, borrowed).await
     }
 
     async fn revert(&self, wanted: bool) -> Result<Revert> {
-        let Observer { nomad, job, deployment, .. } = &*self.0;
+        let (Observer { nomad, deployment, .. }, job) = (&*self.0, &self.0.job());
         let history = nomad.history(&job.spec.id).await?;
         let verdict =
             history.deployments.iter().find(|d| d.id == deployment.id).map(|d| &d.status_description);

@@ -53,7 +53,7 @@ impl Watching {
                     self.again_after = match sight {
                         Ok(_) => {
                             self.backoff.reset();
-                            self.observer.job.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
+                            self.observer.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
                         }
                         Err(_) => Some(self.backoff.next_delay()),
                     };
@@ -100,6 +100,6 @@ impl Observer {
     }
 
     fn list(&self, of: &str) -> Request {
-        self.nomad.get(&["job", &self.job.spec.id, of])
+        self.nomad.get(&["job", &self.spec.id, of])
     }
 }

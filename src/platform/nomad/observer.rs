@@ -1,6 +1,9 @@
 //! Turns Nomad's deployments, allocations and evaluations into snapshots for the gate.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -25,7 +28,9 @@ const CONCURRENT_READS: usize = 8;
 
 pub struct Observer {
     pub nomad: Nomad,
-    pub job: Job,
+    pub spec: Arc<Spec>,
+    /// The whole job. As text it takes a fraction of the memory.
+    raw: Box<str>,
     pub borrowed: Option<Borrowed>,
     /// Without an ID, it stands for the job as it runs, whatever deployment made it so.
     pub deployment: Deployment,
@@ -37,23 +42,29 @@ pub struct Observer {
 /// What is read once and kept.
 #[derive(Default)]
 pub struct Known {
-    pub versions: BTreeMap<u64, Box<Spec>>,
+    pub versions: BTreeMap<u64, Arc<Spec>>,
     pub nodes: BTreeMap<String, Box<Node>>,
 }
 
 impl Observer {
     pub fn new(nomad: &Nomad, history: &History, job: &Job, deployment: Deployment) -> Self {
-        let versions =
+        let mut versions: BTreeMap<u64, Arc<Spec>> =
             history.versions.iter().map(|job| (job.spec.version, job.spec.clone().into())).collect();
+        let spec = versions.entry(job.spec.version).or_insert_with(|| job.spec.clone().into()).clone();
         let known = Mutex::new(Known { versions, nodes: BTreeMap::new() });
         Self {
             nomad: nomad.clone(),
-            job: job.clone(),
+            spec,
+            raw: job.raw.to_string().into(),
             borrowed: None,
             deployment,
             outsiders: BTreeSet::new(),
             known,
         }
+    }
+
+    pub fn job(&self) -> Job {
+        Job { raw: serde_json::from_str(&self.raw).unwrap_or_default(), spec: Spec::clone(&self.spec) }
     }
 
     pub async fn snapshot(
@@ -89,7 +100,7 @@ impl Observer {
             }
         }
         let deployment = deployments.iter().find(|d| d.id == self.deployment.id).unwrap_or(&self.deployment);
-        let groups = self.job.spec.task_groups.iter();
+        let groups = self.spec.task_groups.iter();
         snapshot.groups = groups
             .filter_map(|group| self.group(group, deployment, evaluations, &snapshot.instances))
             .collect();
@@ -110,10 +121,8 @@ impl Observer {
         let is_full = |group: &Group| {
             snapshot.instances.iter().filter(|i| i.group == group.name).count() >= group.desired
         };
-        let latest = deployments
-            .iter()
-            .filter(|d| d.job_version == self.job.spec.version)
-            .max_by_key(|d| d.create_index);
+        let latest =
+            deployments.iter().filter(|d| d.job_version == self.spec.version).max_by_key(|d| d.create_index);
         snapshot.phase = match latest.filter(|deployment| deployment.status == "failed") {
             _ if snapshot.groups.iter().all(is_full) && !snapshot.old.iter().any(Instance::is_live) => {
                 Phase::Succeeded
@@ -158,7 +167,7 @@ impl Observer {
         let expires = state
             .require_progress_by
             .as_deref()
-            .filter(|time| is_set(Some(time)) && !self.job.spec.looks_borrowed());
+            .filter(|time| is_set(Some(time)) && !self.spec.looks_borrowed());
         Some(Group {
             name: group.name.clone(),
             desired: state.desired_total,
@@ -194,7 +203,7 @@ impl Observer {
                 ))
             })?;
         let in_place =
-            job.version == self.job.spec.version && allocation.create_index < self.deployment.create_index;
+            job.version == self.spec.version && allocation.create_index < self.deployment.create_index;
         let earlier: Vec<&Spec> = known
             .versions
             .values()
@@ -227,7 +236,7 @@ impl Observer {
 
     /// Every allocation of a system job's group has the same name.
     fn slot(&self, allocation: &Allocation) -> String {
-        match self.job.spec.kind() {
+        match self.spec.kind() {
             "system" => format!("{} {}", allocation.name, allocation.node_id),
             _ => allocation.name.clone(),
         }
@@ -263,8 +272,7 @@ impl Observer {
     async fn registries(&self, allocations: &[&Allocation]) -> BTreeMap<String, Sight<Vec<Entry>>> {
         let mut reads = Vec::new();
         for allocation in allocations.iter().filter(|a| a.is_wanted() && a.client_status == "running") {
-            if let Some(group) =
-                self.job.spec.group(&allocation.task_group).filter(|group| uses_registry(group))
+            if let Some(group) = self.spec.group(&allocation.task_group).filter(|group| uses_registry(group))
             {
                 reads.push(async {
                     (

@@ -4,7 +4,12 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use super::{Deployment, Nomad, history::History, spec::Job, wire};
+use super::{
+    Deployment, Nomad,
+    history::History,
+    spec::{Job, Spec},
+    wire,
+};
 use crate::{
     error::{Error, Kind, Result},
     gate::{Policy, Query},
@@ -21,7 +26,7 @@ pub struct StoredJob {
 #[async_trait]
 impl Target for StoredJob {
     fn title(&self) -> Title {
-        self.nomad.title(&self.current)
+        self.nomad.title(&self.current.spec)
     }
 
     fn queries(&self) -> Vec<Query> {
@@ -124,9 +129,9 @@ impl Nomad {
     }
 
     /// Takes a stored job, which has its region and namespace filled in.
-    pub(super) fn title(&self, job: &Job) -> Title {
-        let region = job.spec.region.as_deref().unwrap_or("global");
-        let mut arguments = vec![job.spec.id.clone()];
+    pub(super) fn title(&self, job: &Spec) -> Title {
+        let region = job.region.as_deref().unwrap_or("global");
+        let mut arguments = vec![job.id.clone()];
         if self.namespace() != "default" {
             arguments.extend(["--namespace".into(), self.namespace().into()]);
         }
@@ -134,10 +139,10 @@ impl Nomad {
             arguments.extend(["--region".into(), region.clone()]);
         }
         Title {
-            target: job.spec.id.clone(),
-            key: ["nomad", region, self.namespace(), &job.spec.id].map(String::from),
+            target: job.id.clone(),
+            key: ["nomad", region, self.namespace(), &job.id].map(String::from),
             id: String::new(),
-            version: job.spec.version,
+            version: job.version,
             arguments,
         }
     }

@@ -8,7 +8,7 @@ use super::{
     Deployment, JobFile, Nomad,
     borrow::Borrowed,
     history::History,
-    spec::{Job, groups_mut},
+    spec::{Job, Spec, groups_mut},
     wire::{Evaluation, Plan},
 };
 use crate::{
@@ -202,10 +202,8 @@ impl Nomad {
 #[async_trait]
 impl Change for Prepared {
     fn title(&self) -> Title {
-        let mut job = self.held.clone();
-        job.spec.region = Some(self.region.clone());
-        job.spec.version = self.history.current().map_or(0, |current| current.spec.version);
-        self.nomad.title(&job)
+        let version = self.history.current().map_or(0, |current| current.spec.version);
+        self.nomad.title(&Spec { region: Some(self.region.clone()), version, ..self.held.spec.clone() })
     }
 
     fn modify_index(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::http::or_default;
@@ -52,8 +52,9 @@ pub struct Allocation {
     pub desired_description: String,
     pub client_status: String,
     pub client_description: String,
-    #[serde(deserialize_with = "or_default")]
-    pub task_states: BTreeMap<String, Box<TaskState>>,
+    /// By name. A supervisor keeps many, and a map of one takes the room of eleven.
+    #[serde(deserialize_with = "as_pairs")]
+    pub task_states: Box<[(String, TaskState)]>,
     #[serde(deserialize_with = "or_default")]
     pub deployment_status: Health,
     pub create_index: u64,
@@ -244,6 +245,10 @@ impl Plan {
         self.diff["Type"] == "None"
             && self.annotations.groups.values().all(|group| group.in_place_update == 0)
     }
+}
+
+fn as_pairs<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[(String, TaskState)]>, D::Error> {
+    Ok(or_default::<D, BTreeMap<String, TaskState>>(from)?.into_iter().collect())
 }
 
 /// Go writes an unset time as year 1.
