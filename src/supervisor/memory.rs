@@ -2,16 +2,26 @@
 
 use std::time::Duration;
 
-const INTERVAL: Duration = Duration::from_secs(15);
+const INTERVAL: Duration = Duration::from_secs(5);
 
-pub async fn keep_returning() {
+/// Only once most of the load has gone, since going through a busy heap would delay verdicts.
+pub async fn keep_returning(load: impl Fn() -> usize) {
+    let mut peak = 0;
     loop {
         tokio::time::sleep(INTERVAL).await;
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        #[allow(unsafe_code, reason = "the standard library has no such call")]
-        // SAFETY: it takes no pointer, touches only free memory, and may be called from any thread.
-        unsafe {
-            libc::malloc_trim(0);
+        peak = load().max(peak);
+        if load() <= peak / 4 {
+            peak = load();
+            trim();
         }
+    }
+}
+
+#[allow(unsafe_code, reason = "the standard library has no such call")]
+fn trim() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, touches only free memory, and may be called from any thread.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

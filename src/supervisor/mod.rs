@@ -103,7 +103,8 @@ impl Supervisor {
         let (mut sights, mut lookout) = (stream::select_all(watches), self.lookout.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
-        tasks.spawn(memory::keep_returning());
+        let supervisor = self.clone();
+        tasks.spawn(memory::keep_returning(move || supervisor.roster().load()));
         loop {
             let (due, next) = self.roster().take_due(Instant::now());
             due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().tend(task))));
