@@ -218,7 +218,7 @@ fn is_here(host: &Host, census: &Census) -> bool {
 }
 
 fn describe(member: &Member) -> String {
-    format!("instance {} of {}", InstanceId(member.aliases[0].clone()), member.target)
+    format!("instance {} of {}", InstanceId(member.aliases[0].as_str().into()), member.target)
 }
 
 fn of_entry(class: Class, entry: &Entry, evidence: String) -> Mismatch {

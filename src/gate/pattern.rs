@@ -14,6 +14,7 @@ impl Pattern {
     pub fn then(mut self, next: impl Into<Self>) -> Self {
         let mut pieces = next.into().0.into_iter();
         if let (Some(last), Some(first)) = (self.0.last_mut(), pieces.next()) {
+            last.reserve_exact(first.len());
             last.push_str(&first);
         }
         self.0.extend(pieces);

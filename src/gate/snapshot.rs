@@ -74,7 +74,7 @@ pub struct Timing {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct InstanceId(pub String);
+pub struct InstanceId(pub Arc<str>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Instance {

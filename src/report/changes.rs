@@ -14,9 +14,12 @@ pub struct Chapter {
     pub is_revert: bool,
     pub view: Arc<View>,
     /// Each instance as it was at its last change.
-    told: BTreeMap<InstanceId, (State, Option<Reason>, Option<Reason>)>,
+    told: BTreeMap<InstanceId, Told>,
     hinted: Vec<String>,
 }
+
+/// A state, its reason and the last error. The last two are boxed, since most instances have neither.
+type Told = (State, Option<Box<Reason>>, Option<Box<Reason>>);
 
 pub enum Change {
     Group(GroupView),
@@ -43,13 +46,18 @@ impl Chapter {
         for instance in view.instances.iter().filter(|i| !matches!(i.reason, Some(Reason::Unseen(_)))) {
             // A soak can start again without any state in between.
             let is_news = self.told.get(&instance.id).is_none_or(|(state, reason, error)| {
-                (*state, reason, error) != (instance.state, &instance.reason, &instance.error)
+                (*state, reason.as_deref(), error.as_deref())
+                    != (instance.state, instance.reason.as_ref(), instance.error.as_ref())
                     || instance.state == State::Soaking && self.view.blind.is_some() && view.blind.is_none()
             });
             if is_news {
                 self.told.insert(
                     instance.id.clone(),
-                    (instance.state, instance.reason.clone(), instance.error.clone()),
+                    (
+                        instance.state,
+                        instance.reason.clone().map(Box::new),
+                        instance.error.clone().map(Box::new),
+                    ),
                 );
                 changes.push(Change::Instance(instance.clone().into()));
             }

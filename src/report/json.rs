@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::changes::{Change, Chapter};
 use crate::{
     clean::prose,
-    gate::{Endpoint, InstanceId, InstanceView},
+    gate::{Endpoint, InstanceView},
     platform::Title,
     rollout::{Event, Summary},
     secrets::Secrets,
@@ -27,15 +27,14 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
 }
 
 pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
-    let ids = |instances: &[InstanceId]| -> Vec<String> { instances.iter().map(|id| id.0.clone()).collect() };
     Some(match event {
         Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
         Event::Override(done) => with(json!(done), json!({"event": "override"})),
         Event::Progress(_) => return None,
         Event::Released(batch, lag) => {
-            json!({"event": "released", "ids": ids(batch), "lag_seconds": lag.as_secs_f64()})
+            json!({"event": "released", "ids": batch, "lag_seconds": lag.as_secs_f64()})
         }
-        Event::Slip(instances) => json!({"event": "slip", "ids": ids(instances)}),
+        Event::Slip(instances) => json!({"event": "slip", "ids": instances}),
         Event::Output(instance, output) => {
             let lines: Vec<String> = output.lines.iter().map(|line| prose(line, secrets)).collect();
             json!({"event": "log", "id": instance.0, "task": output.source, "lines": lines})

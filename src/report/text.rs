@@ -41,7 +41,8 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
             vec![Line::Result(plain(&format!("watching {}", title.target)))]
         }
         Event::Started { title, is_revert } => {
-            let (what, id) = (if *is_revert { "revert" } else { "rollout" }, InstanceId(title.id.clone()));
+            let (what, id) =
+                (if *is_revert { "revert" } else { "rollout" }, InstanceId(title.id.as_str().into()));
             vec![Line::Result(plain(&format!(
                 "gating {} version {} ({what} {id})",
                 title.target, title.version

@@ -11,7 +11,7 @@ pub fn seconds(count: u64) -> Duration {
 }
 
 pub fn id(number: usize) -> InstanceId {
-    InstanceId(format!("i{number}"))
+    InstanceId(format!("i{number}").into())
 }
 
 pub fn query() -> Query {
@@ -21,7 +21,7 @@ pub fn query() -> Query {
 pub fn instance(number: usize) -> Instance {
     let service = ExpectedService {
         source: Source::Catalog(query()),
-        marks: vec![Mark::id(id(number).0.as_str())],
+        marks: vec![Mark::id(&*id(number).0)],
         name: "web".into(),
         form: None,
         checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],
@@ -44,7 +44,7 @@ pub fn entry(number: usize) -> Entry {
         ..Check::default()
     };
     Entry {
-        id: id(number).0,
+        id: id(number).0.to_string(),
         name: "web".into(),
         checks: vec![passing("alive", false), passing("serf", true)],
         ..Entry::default()

@@ -45,7 +45,7 @@ fn member(pod: &Pod, host: Option<&Host>) -> Member {
     // Nothing says that other pods should be in Consul, and a held one is its rollout's business.
     let should_register = if pod.has_gate { pod.verdict == Some(Verdict::Healthy) } else { pod.is_declared };
     Member {
-        aliases: [pod.id().0, pod.uid.clone()].into_iter().chain(synced).collect(),
+        aliases: [pod.id().0.to_string(), pod.uid.clone()].into_iter().chain(synced).collect(),
         target: pod.owner.as_ref().map_or_else(|| pod.namespace.clone(), |owner| owner.target()),
         host: host.map(|host| host.id.clone()).unwrap_or_default(),
         life: match &pod.end {

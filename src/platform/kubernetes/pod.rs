@@ -109,7 +109,7 @@ impl Pod {
     }
 
     pub fn id(&self) -> InstanceId {
-        InstanceId(format!("{}/{}", self.name, self.uid))
+        InstanceId(format!("{}/{}", self.name, self.uid).into())
     }
 
     pub fn is_live(&self) -> bool {

@@ -143,10 +143,9 @@ impl Rollout for Deployment {
     }
 
     async fn apply(&self, action: &Action) -> Result<()> {
-        let ids = |ids: &[InstanceId]| -> Vec<String> { ids.iter().map(|id| id.0.clone()).collect() };
         match action {
             Action::Release(batch) => {
-                self.send("allocation-health", json!({"HealthyAllocationIDs": ids(batch)})).await
+                self.send("allocation-health", json!({"HealthyAllocationIDs": batch})).await
             }
             Action::Promote => {
                 // Promotion starts the next batch at once, unless the deployment is paused.
@@ -168,7 +167,7 @@ impl Rollout for Deployment {
             Action::Fail(_) if self.fails_by_pausing() => self.send("pause", json!({"Pause": true})).await,
             Action::Fail(failure) if failure.instances.is_empty() => self.send("fail", json!({})).await,
             Action::Fail(failure) => {
-                let unhealthy = json!({"UnhealthyAllocationIDs": ids(&failure.instances)});
+                let unhealthy = json!({"UnhealthyAllocationIDs": failure.instances});
                 match self.send("allocation-health", unhealthy).await {
                     // The allocation has been collected since.
                     Err(error) if error.message.contains("unknown alloc") => {
@@ -185,7 +184,7 @@ impl Rollout for Deployment {
         let Observer { nomad, spec, .. } = &*self.0;
         let allocations: Vec<Allocation> =
             nomad.http.read(nomad.get(&["job", &spec.id, "allocations"])).await.ok()?;
-        let allocation = allocations.iter().find(|allocation| allocation.id == instance.0)?;
+        let allocation = allocations.iter().find(|allocation| allocation.id == *instance.0)?;
         let task = allocation.suspect(spec.group(&allocation.task_group)?)?;
         let request = nomad.get(&["client", "fs", "logs", &allocation.id]).with("task", Some(task));
         let request =

@@ -31,16 +31,25 @@ impl<'a> Expectation<'a> {
     }
 
     pub fn services(&self) -> Vec<ExpectedService> {
+        let mut services = self.predicted();
+        let outdated = self.outdated_checks(&services);
+        for service in &mut services {
+            service.form.iter_mut().for_each(|form| form.outdated_checks.clone_from(&outdated));
+            // IDs only tell apart checks that are judged differently, and a supervisor would keep many.
+            if service.checks.iter().all(|check| check.tolerance == Tolerance::Passing) {
+                service.checks.iter_mut().for_each(|check| check.ids = Vec::new());
+            }
+        }
+        services
+    }
+
+    fn predicted(&self) -> Vec<ExpectedService> {
         let mut services = Vec::new();
         for (task, service) in self.group.lasting_services() {
             let expected = self.service(task, service);
             let proxy = service.connect.sidecar_service.as_ref();
             let proxy = proxy.map(|sidecar| self.proxy(task, &expected, !sidecar.disable_default_tcp_check));
             services.extend([Some(expected), proxy].into_iter().flatten());
-        }
-        let outdated = self.outdated_checks(&services);
-        for form in services.iter_mut().filter_map(|service| service.form.as_mut()) {
-            form.outdated_checks.clone_from(&outdated);
         }
         services
     }
@@ -137,7 +146,7 @@ impl<'a> Expectation<'a> {
         };
         let current = ids(current);
         let earlier = self.earlier.iter().filter_map(|job| {
-            Some(Expectation { job, group: job.group(&self.group.name)?, earlier: &[], ..*self }.services())
+            Some(Expectation { job, group: job.group(&self.group.name)?, earlier: &[], ..*self }.predicted())
         });
         earlier.flat_map(|services| ids(&services)).filter(|id| !current.contains(id)).collect()
     }

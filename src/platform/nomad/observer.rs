@@ -192,7 +192,7 @@ impl Observer {
         known: &Known,
         registry: Option<&Sight<Vec<Entry>>>,
     ) -> Sight<Instance> {
-        let id = InstanceId(allocation.id.clone());
+        let id = InstanceId(allocation.id.as_str().into());
         let job = known.versions.get(&allocation.job_version);
         // Going on without the group would mean expecting nothing of the allocation.
         let (job, group) =

@@ -122,7 +122,7 @@ impl Observer {
                 || !is_new(task) && since.is_some_and(|since| task.status.timestamp >= Some(since))
         }) {
             let instance = Instance {
-                id: InstanceId(task.id.clone()),
+                id: InstanceId(task.id.as_str().into()),
                 group: spec.name().into(),
                 number: task.slot,
                 slot: task.slot.to_string(),

@@ -69,7 +69,7 @@ impl Update {
         }
         let (mut spec, earlier) = (service.spec.clone(), service.spec.label(APPROVED).into_iter());
         spec.0["Labels"][APPROVED] =
-            json!(earlier.chain(batch.iter().map(|id| id.0.as_str())).collect::<Vec<&str>>().join(","));
+            json!(earlier.chain(batch.iter().map(|id| &*id.0)).collect::<Vec<&str>>().join(","));
         self.0.swarm.write(&service, &spec).await
     }
 }

@@ -134,7 +134,7 @@ impl State {
                     subject: Subject::Service("web".into()),
                     scope: Scope::default(),
                 }),
-                marks: vec![Mark::id(id(number).0.as_str())],
+                marks: vec![Mark::id(&*id(number).0)],
                 name: "web".into(),
                 form: None,
                 checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],
@@ -171,7 +171,7 @@ impl State {
                 ..Check::default()
             };
             member.is_registered.then(|| Entry {
-                id: id(number).0,
+                id: id(number).0.to_string(),
                 name: "web".into(),
                 checks: vec![check],
                 ..Entry::default()
@@ -192,7 +192,7 @@ impl Member {
 }
 
 fn id(number: usize) -> InstanceId {
-    InstanceId(format!("i{number}"))
+    InstanceId(format!("i{number}").into())
 }
 
 impl World {
