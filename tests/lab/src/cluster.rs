@@ -172,10 +172,20 @@ impl Lab {
         let api = api(ports.consul_http(), self.security.as_ref(), false)?;
         let name = format!("consul-{name}");
         let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
-        let process = self.sandbox.spawn(&name, &["consul", "agent", "-config-file", &file])?;
+        let spawn = || self.sandbox.spawn(&name, &["consul", "agent", "-config-file", &file]);
+        let mut process = spawn()?;
         let is_listed = |nodes: Vec<Value>| nodes.iter().any(|node| node["Node"] == config["node_name"]);
-        until(&name, || Ok(is_listed(api.list("/v1/catalog/nodes")?).then_some(())))
-            .with_context(|| self.sandbox.log_tail(&name))?;
+        until(&name, || {
+            // A Consul 1.7.3 client starts its ACL monitor before the list of servers that the monitor reads,
+            // and panics when the monitor wins that race.
+            if self.sandbox.log_tail(&name).contains("(*Client).monitorACLMode") {
+                process.kill()?;
+                std::fs::remove_file(self.folder().join(format!("{name}.log")))?;
+                process = spawn()?;
+            }
+            Ok(is_listed(api.list("/v1/catalog/nodes")?).then_some(()))
+        })
+        .with_context(|| self.sandbox.log_tail(&name))?;
         Ok((process, api))
     }
 
