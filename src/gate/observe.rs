@@ -79,6 +79,10 @@ impl Gate {
         let is_news = awaited && !track.awaits_verdict();
         if is_news && track.standing == Standing::Exempt && !track.waived && !self.policy.watch_only {
             self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
+            // Without a record, it may be a predecessor's verdict that was still on its way.
+            if !self.has_record && !self.policy.is_upkeep {
+                track.standing = Standing::Approved;
+            }
         }
         is_news
     }

@@ -109,14 +109,17 @@ fn an_unexpected_critical_check_blocks_and_maintenance_always_does() {
 }
 
 #[test]
-fn an_instance_that_someone_else_approved_is_exempt() {
-    let mut bench = Bench::new(Policy::default(), 2, 1);
-    bench.entries.remove(0);
-    bench.run(seconds(1));
-    bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
-    bench.snapshot.instances.push(instance(1));
-    assert_eq!(bench.run(seconds(20)), released(&[1]));
-    assert_eq!(bench.gate.take_notices(), [Notice::ApprovedElsewhere(id(0))]);
+fn an_instance_that_someone_else_approved_is_exempt_only_if_a_record_rules_out_a_gatekeeper() {
+    for (recalled, expected) in [(None, None), (Some(Memory::default()), released(&[1]))] {
+        let mut bench = Bench::new(Policy::default(), 2, 1);
+        bench.gate = Gate::new(Policy::default(), recalled, Moment::ZERO);
+        bench.entries.remove(0);
+        bench.run(seconds(1));
+        bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
+        bench.snapshot.instances.push(instance(1));
+        assert_eq!(bench.run(seconds(20)), expected);
+        assert_eq!(bench.gate.take_notices(), [Notice::ApprovedElsewhere(id(0))]);
+    }
 }
 
 #[test]
