@@ -71,12 +71,13 @@ async fn stir(world: World, mut rng: Rng) {
 }
 
 /// Stops `work` after one time for another, as a suspended process is.
-async fn frozen<T>((after, time): (Duration, Duration), work: impl Future<Output = T>) -> T {
+async fn frozen<T>(world: &World, (after, time): (Duration, Duration), work: impl Future<Output = T>) -> T {
     let mut work = Box::pin(work);
     if let Ok(done) = timeout(after, &mut work).await {
         return done;
     }
     sleep(time).await;
+    world.state().thaw = Some((Instant::now(), time));
     work.await
 }
 
@@ -87,7 +88,7 @@ async fn gate(world: &World, keeper: &Gatekeeper, mut rng: Rng) -> Outcome {
         let life = if start.elapsed() < STORM { millis(&mut rng, 90_000) } else { 20 * STORM };
         let mut post = keeper.unrecorded(&world.title());
         let freeze = (millis(&mut rng, 60_000), millis(&mut rng, 20_000));
-        match timeout(life, frozen(freeze, post.see_through(world, Aftermath::AsAsked))).await {
+        match timeout(life, frozen(world, freeze, post.see_through(world, Aftermath::AsAsked))).await {
             Ok(summary) => return summary.unwrap().outcome,
             Err(_) if life > 2 * STORM => return Outcome::TimedOut,
             Err(_) => {}
@@ -110,6 +111,7 @@ fn simulate(store: &Store, seed: u64) -> Vec<String> {
             desired,
             batch_size,
             index: 0,
+            thaw: None,
             violations: Vec::new(),
             releases: Vec::new(),
         };

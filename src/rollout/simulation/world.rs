@@ -25,6 +25,8 @@ pub const SOAK: Duration = Duration::from_secs(5);
 const SLOWEST_REPLY_MS: u64 = 150;
 /// From a confirming read to its verdict's arrival. Nothing can know of a relapse in that time.
 const BLIND_SPOT: Duration = Duration::from_millis(3 * SLOWEST_REPLY_MS);
+/// A freeze up to this long may go unnoticed. One between the read and the verdict widens the blind spot.
+const SHORT_FREEZE: Duration = Duration::from_millis(1500);
 const WATCH_STEP: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +60,8 @@ pub struct State {
     pub desired: usize,
     pub batch_size: usize,
     pub index: u64,
+    /// When the gatekeeper last woke from a freeze, and how long that was.
+    pub thaw: Option<(Instant, Duration)>,
     pub violations: Vec<String>,
     pub releases: Vec<(Instant, Vec<InstanceId>)>,
 }
@@ -105,9 +109,11 @@ impl State {
         if !self.members.iter().enumerate().any(|(number, member)| is_new(number, member)) {
             return;
         }
+        let unnoticed = self.thaw.filter(|(at, time)| now - *at <= BLIND_SPOT && *time <= SHORT_FREEZE);
+        let blind_spot = BLIND_SPOT + unnoticed.map_or(Duration::ZERO, |(_, time)| time);
         for (number, member) in self.members.iter().enumerate() {
             let has_soaked = member.spells.iter().any(|(start, end)| {
-                end.unwrap_or(now) - *start >= SOAK && end.is_none_or(|end| now - end <= BLIND_SPOT)
+                end.unwrap_or(now) - *start >= SOAK && end.is_none_or(|end| now - end <= blind_spot)
             });
             if (member.is_approved || is_new(number, member)) && !has_soaked {
                 self.violations
