@@ -23,7 +23,7 @@ fn covers(new: &Value, old: &Value) -> bool {
 fn every_value_of_format_1_is_read_and_written_back_whole() {
     let sample: BTreeMap<String, Value> =
         serde_json::from_str(include_str!("../../fixtures/format-1.json")).unwrap();
-    assert_eq!(sample.len(), 6);
+    assert_eq!(sample.len(), 7);
     for (key, stored) in sample {
         let pair = json!({"Key": key, "Value": BASE64_STANDARD.encode(stored.to_string()), "ModifyIndex": 1});
         let pair: Pair = serde_json::from_value(pair).unwrap();
@@ -34,6 +34,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole() {
             ("control", "lock") => encode(&decode::<Holder>(&pair).unwrap()),
             ("control", _) => encode(&decode::<Overrides>(&pair).unwrap()),
             ("record", _) => encode(&decode::<Record>(&pair).unwrap()),
+            ("report", _) => encode(&decode::<crate::audit::Report>(&pair).unwrap()),
             _ => encode(&decode::<Account>(&pair).unwrap()),
         };
         assert!(covers(&written, &stored), "{key}: {written}");
