@@ -12,9 +12,9 @@ use super::{
 use crate::{
     error::{Error, Kind, Result},
     gate::{Query, Scope, Subject},
-    platform::nomad::Nomad,
+    platform::nomad::{JobFile, Nomad},
     report::Finding,
-    rollout::Summary,
+    rollout::{Settings, Summary},
     store::{Outcome, Store},
 };
 
@@ -36,7 +36,9 @@ impl Execute for Doctor {
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let any_service = vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }];
         let needs = match &self.file {
-            Some(path) => Some(context.nomad.needs_of(&self.values.read(path.clone(), context).await?).await),
+            Some(path) => {
+                Some(needs_of(&self.values.read(path.clone(), context).await?, &context.nomad).await)
+            }
             None => None,
         };
         let (nomad, queries) = match needs {
@@ -56,6 +58,11 @@ impl Execute for Doctor {
             }
         })
     }
+}
+
+async fn needs_of(file: &JobFile, nomad: &Nomad) -> Result<(Nomad, Vec<Query>)> {
+    let job = file.parse(nomad).await?;
+    nomad.needs_of(&job, Settings(job.spec.settings()).resolve()?.shape)
 }
 
 async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {

@@ -66,6 +66,8 @@ impl Consul {
     /// The agent's version, which only a token that may read the agent is told.
     pub async fn release(&self) -> Result<Option<String>, HttpError> {
         self.client.call::<String>(Request::get(&["status", "leader"])).await?;
+        // Nomad answers that too.
+        self.client.call::<Vec<String>>(Request::get(&["catalog", "datacenters"])).await?;
         let agent = self.client.call::<serde_json::Value>(Request::get(&["agent", "self"])).await.ok();
         Ok(agent.and_then(|agent| Some(agent["Config"]["Version"].as_str()?.into())))
     }
@@ -102,7 +104,7 @@ impl Consul {
         if let Some(namespace) = scope.namespace.as_ref().or(self.namespace.as_ref()) {
             question["Namespace"] = json!(namespace);
         }
-        let request = Request::post(&["internal", "acl", "authorize"], json!([question]));
+        let request = Request::post(&["internal", "acl", "authorize"], json!([question])).tentative();
         match patiently(|| self.client.call::<Vec<Authorization>>(request.clone())).await {
             Ok(answers) => Ok(answers.iter().all(|answer| answer.allow)),
             Err(error) if error.is_transient() => Err(error),

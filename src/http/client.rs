@@ -38,6 +38,7 @@ pub struct Request {
     /// As JSON text.
     body: Option<String>,
     may_be_absent: bool,
+    may_be_refused: bool,
     must_be_whole: bool,
     pub(super) is_bulky: bool,
 }
@@ -57,6 +58,7 @@ impl Request {
             query: Vec::new(),
             body: None,
             may_be_absent: false,
+            may_be_refused: false,
             must_be_whole: false,
             is_bulky: false,
         }
@@ -77,6 +79,11 @@ impl Request {
     /// Makes a 404 a reply of `null`, which can be watched like any other.
     pub fn or_null(self) -> Self {
         Self { may_be_absent: true, ..self }
+    }
+
+    /// For a question that not every server takes, so that a refusal is not counted as a failure.
+    pub fn tentative(self) -> Self {
+        Self { may_be_refused: true, ..self }
     }
 
     /// Makes it an error if the server says that it left something out for lack of rights.
@@ -132,6 +139,7 @@ impl Client {
     pub(super) async fn send_in(&self, lane: Lane, request: Request) -> Result<Reply, HttpError> {
         let (method, path) =
             (request.method.clone(), [self.product.prefix.join("/"), request.path.join("/")].join("/"));
+        let may_be_refused = request.may_be_refused;
         // In a task, so that a caller who is busy elsewhere does not sit on a connection. It ends with the set.
         let (client, mut task) = (self.clone(), JoinSet::new());
         task.spawn(async move {
@@ -147,9 +155,11 @@ impl Client {
             Ok(reply) => tracing::debug!("{} {method} /{path}: index {}", self.product.name, reply.index),
             // The error's text can quote a job, with the values of its variables.
             Err(error) => {
-                tracing::debug!("{} {method} /{path}: failed {:?}", self.product.name, error.status());
+                let status = error.status().map(|status| format!(" with {status}")).unwrap_or_default();
+                tracing::debug!("{} {method} /{path}: failed{status}", self.product.name);
                 // These two are answers: it is not there, or someone else was first.
-                if !matches!(error.status(), Some(404 | 409)) {
+                let is_answer = matches!(error.status(), Some(404 | 409));
+                if !is_answer && (!may_be_refused || error.is_transient()) {
                     count_failure(self.product.name);
                 }
             }

@@ -181,6 +181,8 @@ fn one_of_two_supervisors_audits_and_both_show_it() {
         (1.0, 0.0, true)
     );
 
+    assert_eq!(reporter.metric("upstream_errors_total{upstream=\"consul\"}"), 0.0);
+
     reporter.signal(rustix::process::Signal::TERM).exits(0);
     fixer.says("audit: removed");
     eventually("the count", || fixer.metric("audit_removals_total") == 1.0);

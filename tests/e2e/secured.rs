@@ -274,6 +274,16 @@ fn basic_auth_reaches_a_proxy_and_is_never_shown() {
 }
 
 #[test]
+fn doctor_names_swapped_addresses_and_a_missing_namespace() {
+    let case = Case::shared();
+    let (nomad, consul) = (&case.lab.nomad.address, &case.lab.catalog.address);
+    case.sluicegate(&["doctor", "--nomad-addr", consul, "--consul-addr", nomad])
+        .exits(69)
+        .said("2 of 2 checks failed");
+    case.sluicegate(&["doctor", "--namespace", "nope"]).exits(69).said("has no namespace \"nope\"");
+}
+
+#[test]
 fn a_redirect_is_not_followed() {
     let elsewhere = Relay::start(|_| Some(Reply::new(200, "\"\""))).unwrap();
     let location = elsewhere.address.clone();

@@ -59,6 +59,9 @@ fn a_job_that_can_have_no_deployment_is_refused_with_the_reason() {
     let case = Case::shared();
     let batch = case.job(1).set("Type", "batch");
     case.run(&batch).exits(64).said("it is a batch job");
+    case.sluicegate(&["doctor", &case.write("batch", batch.0.to_string())])
+        .exits(64)
+        .said("it is a batch job");
     case.run(&batch.set("Periodic", json!({"Spec": "@daily"}))).exits(64).said("it is periodic");
     case.run(&case.job(1).update("MaxParallel", 0)).exits(64).said("max_parallel = 0");
     assert!(!case.exists());

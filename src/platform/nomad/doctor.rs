@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::{JobFile, Nomad, client::stored};
+use super::{Nomad, client::stored, review::refuse_ungateable, spec::Job};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     gate::{Policy, Query},
+    platform::Shape,
 };
 
 const PROBE: &str = "sluicegate-doctor";
@@ -17,7 +18,9 @@ impl Nomad {
 
     /// Takes no rights.
     pub async fn ping(&self) -> Result<()> {
-        Ok(self.http.read::<String>(self.get(&["status", "leader"])).await.map(drop)?)
+        self.http.read::<String>(self.get(&["status", "leader"])).await?;
+        // Consul answers that too.
+        Ok(self.http.read::<Vec<String>>(self.get(&["regions"])).await.map(drop)?)
     }
 
     /// The oldest release among the servers.
@@ -33,14 +36,19 @@ impl Nomad {
     pub async fn prove_may_submit(&self) -> Result<()> {
         let task = json!({"Name": "probe", "Driver": "raw_exec", "Config": {"command": "true"}});
         let group = json!({"Name": "probe", "Count": 0, "Tasks": [task]});
-        self.plan(&stored(json!({"ID": PROBE, "Datacenters": ["dc1"], "TaskGroups": [group]}))?)
-            .await
-            .map(drop)
+        let probe = stored(json!({"ID": PROBE, "Datacenters": ["dc1"], "TaskGroups": [group]}))?;
+        match self.plan(&probe).await {
+            Err(error) if error.message.contains("nonexistent namespace") => {
+                Err(Error::usage(format!("Nomad has no namespace \"{}\"", self.namespace()))
+                    .hint("check --namespace, NOMAD_NAMESPACE and the job's namespace"))
+            }
+            planned => planned.map(drop),
+        }
     }
 
     /// The connection as this job would use it, and the catalog reads that gating it would take.
-    pub async fn needs_of(&self, file: &JobFile) -> Result<(Self, Vec<Query>)> {
-        let job = file.parse(self).await?;
-        Ok((self.for_job(&job), job.spec.queries(&Policy::default())))
+    pub fn needs_of(&self, job: &Job, shape: Shape) -> Result<(Self, Vec<Query>)> {
+        refuse_ungateable(&job.shaped(shape).spec)?;
+        Ok((self.for_job(job), job.spec.queries(&Policy::default())))
     }
 }
