@@ -45,8 +45,7 @@ fn main() -> Result<()> {
     let status = &lab.nomad.get("/v1/job/web/deployment")?["Status"];
     let left = Witness::reachable(&lab.catalog, "web");
     println!("Nomad calls the deployment {status} ({alone}), with {left} of 3 instances reachable.");
-    println!("Healing the cut; the agent takes up to a minute to sync.");
-    lab.valve.heal();
+    heal(&lab);
     all_reachable(&lab)?;
 
     say("2. sluicegate rolls out version 3 during the same cut");
@@ -55,7 +54,7 @@ fn main() -> Result<()> {
     let mut gated = roll_out(&sluicegate, &["run"], "3").spawn()?;
     thread::sleep(OUTAGE);
     let (is_holding, during) = (gated.try_wait()?.is_none(), Witness::reachable(&lab.catalog, "web"));
-    lab.valve.heal();
+    heal(&lab);
     let (status, fewest) = (gated.wait()?, witness.fewest());
     ensure!(is_holding && status.success(), "sluicegate should have held and then finished ({status})");
 
@@ -69,6 +68,11 @@ fn main() -> Result<()> {
         stay(&lab, &sluicegate)?;
     }
     Ok(())
+}
+
+fn heal(lab: &Lab) {
+    println!("Healing the cut. The agent can take a minute or two to sync.");
+    lab.valve.heal();
 }
 
 /// A user's own cluster settings and hooks must not reach the lab.

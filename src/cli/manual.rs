@@ -15,6 +15,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Completions {
+    #[arg(ignore_case = true)]
     shell: Shell,
 }
 

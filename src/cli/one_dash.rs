@@ -23,9 +23,16 @@ pub fn respell(command: &Command, arguments: impl Iterator<Item = OsString>) -> 
         match (find(name).map(|flag| flag.get_action().takes_values()), value) {
             (Some(false), Some("true")) => Some(format!("--{name}").into()),
             (Some(false), Some("false")) => None,
-            (None, _) if !matches!(name, "help" | "version") => Some(argument),
+            // An unknown word gets its second dash too, or the error would name only its first letter.
+            (None, _) if !is_word(name) => Some(argument),
             _ => Some(format!("--{text}").into()),
         }
     });
     respelled.collect()
+}
+
+fn is_word(name: &str) -> bool {
+    name.len() > 1
+        && name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.chars().all(|next| next.is_ascii_lowercase() || next == '-')
 }

@@ -20,7 +20,7 @@ pub const SWARM: &str = "swarm:";
 
 #[derive(Args)]
 pub struct PlatformFlags {
-    /// The orchestrator; can be repeated
+    /// The orchestrator; can be repeated. Swarm can be audited, but not supervised
     #[arg(long, env = "SLUICEGATE_PLATFORM", value_enum, value_delimiter = ',', default_value = "nomad")]
     pub platform: Vec<Name>,
 }

@@ -200,7 +200,7 @@ async fn revert_unseen(rollout: &dyn Rollout, steered: Summary) -> Result<Summar
             Outcome::Unavailable,
             format!("{aborted}; the revert to version {to_version} is submitted, and held because Consul cannot be reached"),
         )
-        .hint(format!("once it is back, run: {}; until then, `{}` lets each batch through", title.command("gate"), title.command("approve"))),
+        .hint(format!("once it is back, run: {}; until then, `{} --reason TEXT` lets each batch through", title.command("gate"), title.command("approve"))),
         Revert::Impossible(why) => Summary::new(Outcome::Failed, format!("{aborted}; it cannot be reverted: {why}")),
         Revert::NotWanted => Summary::new(Outcome::Succeeded, aborted),
     })

@@ -115,7 +115,10 @@ pub fn detail(instance: &InstanceView, is_live: bool) -> String {
             format!("{reason} {} after the task started", whole(running))
         }
         (Some(reason), _) => reason.to_string(),
-        (None, _) if instance.state != State::Soaking => format!("passing for {}", whole(instance.soaked)),
+        (None, _) if instance.state != State::Soaking => match (instance.state, &instance.error) {
+            (State::Failed, Some(error)) => error.to_string(),
+            _ => format!("passing for {}", whole(instance.soaked)),
+        },
         (None, _) => {
             let progress = if is_live {
                 format!("passing for {} of ", whole(instance.soaked))

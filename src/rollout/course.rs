@@ -30,7 +30,7 @@ impl Post<'_> {
         if !rollout.inherit(self.recalled.of(&title.id, title.version).borrowed.as_ref()) {
             self.keeper.warn(
                 "the job's own update settings are not on record, so it will not be reverted, promoted or handed back; \
-                 `sluicegate run` with its file does all three",
+                 check --kv-prefix, or use `sluicegate run` with its file",
             );
         }
         rollout

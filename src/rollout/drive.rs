@@ -293,7 +293,7 @@ impl<'a> Driver<'a> {
                 Notice::Slip(instances) => keeper.tell(Event::Slip(instances)),
                 Notice::ApprovedElsewhere(id)
                     if self.overrides.iter().any(|done| done.instances.contains(&id)) => {}
-                Notice::ApprovedElsewhere(id) => keeper.warn(format!("{id} was approved by someone else")),
+                Notice::ApprovedElsewhere(id) => keeper.warn(format!("{id} was approved by someone else: a person, or a gatekeeper that does not share this one's lock and --kv-prefix")),
             }
         }
     }

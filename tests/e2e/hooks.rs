@@ -31,11 +31,14 @@ fn a_failing_smoke_test_holds_the_batch_and_is_tried_again() {
 fn a_smoke_test_that_hangs_is_ended_and_fails_the_instance_at_its_deadline() {
     let case = Case::shared();
     let flags = ["--before-release", "echo $$ >>pids; exec /bin/sleep 500", "--hook-timeout", "1s"];
-    case.run(&case.job(1).count(1).deadline(12))
+    let ended = case
+        .run(&case.job(1).count(1).deadline(12))
         .args(&flags)
         .exits(1)
         .said("healthy deadline")
         .said("timed out after 1s");
+    let row = ended.stdout.lines().find(|line| line.contains('✗')).unwrap();
+    assert!(row.contains("the before-release hook failed"), "{row}");
     assert_eq!(case.approved(), 0);
     for pid in fs::read_to_string(case.path("pids")).unwrap().lines() {
         let command = || fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();

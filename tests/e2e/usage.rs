@@ -47,6 +47,7 @@ fn error_texts() {
         ("run --min-available 150% job.hcl", 64),
         ("run --advance fast job.hcl", 64),
         ("run --dry-run --detach job.hcl", 64),
+        ("run -vault-token=secret job.hcl", 64),
         ("run absent.hcl", 64),
         ("run fixtures", 64),
         ("run -", 64),

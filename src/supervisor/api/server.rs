@@ -53,7 +53,7 @@ impl Server {
     ) -> Result<Self> {
         let cannot = |error: std::io::Error| {
             Error::usage(format!("cannot listen on {address}: {error}"))
-                .hint("give --listen a free HOST:PORT, such as 127.0.0.1:4650")
+                .hint("give --listen a HOST:PORT of this machine that is free; port 0 picks one")
         };
         let addresses: Vec<SocketAddr> = lookup_host(address).await.map_err(cannot)?.collect();
         let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
