@@ -27,6 +27,16 @@ fn cut(case: &Case) -> impl Fn(bool) {
 }
 
 #[test]
+fn the_witness_does_not_count_an_entry_whose_port_another_allocation_has() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let mut entry = case.lab.catalog.list(&format!("/v1/health/service/{}", case.name)).unwrap().remove(0);
+    assert!(Witness::answers(&entry));
+    entry["Service"]["ID"] = json!("_nomad-task-00000000-0000-0000-0000-000000000000-group-g-web-http");
+    assert!(!Witness::answers(&entry));
+}
+
+#[test]
 fn a_service_that_reaches_the_catalog_late_is_held_and_soaks_from_then() {
     let case = Case::alone();
     let job = |version| case.job(version).update("MinHealthyTime", 2 * SECOND);

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     io::Write,
-    net::TcpStream,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -56,9 +55,7 @@ impl Scene {
                 let start = SystemTime::now();
                 // The agent finds another server when the first is dead.
                 if let Ok(entries) = catalog.list(&path).or_else(|_| agent.list(&path)) {
-                    let reachable = entries.iter().filter(|entry| {
-                        TcpStream::connect(format!("127.0.0.1:{}", entry["Service"]["Port"])).is_ok()
-                    });
+                    let reachable = entries.iter().filter(|entry| Witness::answers(entry));
                     let ids = reachable.map(|entry| entry["Service"]["ID"].to_string()).collect();
                     sink.lock().unwrap().push((start, SystemTime::now(), ids));
                 }

@@ -1,7 +1,7 @@
 //! The service that lab jobs run.
 //!
 //! - `sample-service` answers HTTP on 127.0.0.1:`$PORT` with the status `$STATUS` (200 if unset).
-//!   `/status/N` changes that status and `/exit/N` ends the process.
+//!   `/status/N` changes that status and `/exit/N` ends the process. The header `Allocation` says who answers.
 //! - `sample-service idle` runs without listening.
 //! - `sample-service exit N [LINE…]` prints the lines to stderr and exits with N.
 
@@ -48,10 +48,10 @@ fn answer(mut client: &TcpStream, status: &mut u16) -> Result<(), Box<dyn Error>
         *status = new.parse()?;
     }
     let body = format!("version {}\n", env::var("VERSION").unwrap_or_default());
-    let length = body.len();
+    let (length, id) = (body.len(), env::var("NOMAD_ALLOC_ID").unwrap_or_default());
     write!(
         client,
-        "HTTP/1.1 {status} Sample\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+        "HTTP/1.1 {status} Sample\r\nAllocation: {id}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
     )?;
     if let Some(code) = path.strip_prefix("/exit/") {
         process::exit(code.parse()?);

@@ -1,11 +1,14 @@
 //! A client's view of a service, which shares no code with the product.
 
 use std::{
+    io::{BufRead, BufReader, Write},
     net::TcpStream,
     sync::mpsc::{self, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
     time::Duration,
 };
+
+use serde_json::Value;
 
 use crate::Api;
 
@@ -34,11 +37,27 @@ impl Witness {
         self.fewest.join().unwrap()
     }
 
-    /// Instances that are passing in the catalog and accept a connection. A catalog that cannot be read
-    /// serves nobody.
+    /// Instances that are passing in the catalog and answer. A catalog that cannot be read serves nobody.
     pub fn reachable(catalog: &Api, service: &str) -> usize {
         let entries = catalog.list(&format!("/v1/health/service/{service}?passing")).unwrap_or_default();
-        let connects = |port: &&serde_json::Value| TcpStream::connect(format!("127.0.0.1:{port}")).is_ok();
-        entries.iter().map(|entry| &entry["Service"]["Port"]).filter(connects).count()
+        entries.iter().filter(|entry| Self::answers(entry)).count()
+    }
+
+    /// A connection does not prove this for an allocation: once it has stopped, Nomad may give its port to
+    /// another, while a stale entry still names it.
+    pub fn answers(entry: &Value) -> bool {
+        let service = &entry["Service"];
+        let Ok(mut stream) = TcpStream::connect(format!("127.0.0.1:{}", service["Port"])) else {
+            return false;
+        };
+        let Some(owner) = service["ID"].as_str().and_then(|id| id.strip_prefix("_nomad-task-")) else {
+            return true;
+        };
+        stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        let is_owner = |line: String| {
+            line.strip_prefix("Allocation: ").is_some_and(|id| !id.is_empty() && owner.starts_with(id))
+        };
+        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").is_ok()
+            && BufReader::new(stream).lines().map_while(Result::ok).any(is_owner)
     }
 }
