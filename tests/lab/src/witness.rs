@@ -1,7 +1,7 @@
 //! A client's view of a service, which shares no code with the product.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{Read, Write},
     net::TcpStream,
     sync::mpsc::{self, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
@@ -43,8 +43,8 @@ impl Witness {
         entries.iter().filter(|entry| Self::answers(entry)).count()
     }
 
-    /// A connection does not prove this for an allocation: once it has stopped, Nomad may give its port to
-    /// another, while a stale entry still names it.
+    /// Once an allocation has stopped, Nomad may give its port to another while a stale entry still names it.
+    /// So a service that names its allocation must name the entry's.
     pub fn answers(entry: &Value) -> bool {
         let service = &entry["Service"];
         let Ok(mut stream) = TcpStream::connect(format!("127.0.0.1:{}", service["Port"])) else {
@@ -54,10 +54,9 @@ impl Witness {
             return true;
         };
         stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
-        let is_owner = |line: String| {
-            line.strip_prefix("Allocation: ").is_some_and(|id| !id.is_empty() && owner.starts_with(id))
-        };
-        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").is_ok()
-            && BufReader::new(stream).lines().map_while(Result::ok).any(is_owner)
+        let mut reply = String::new();
+        let _ = stream.write_all(b"GET / HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply));
+        let named = reply.lines().find_map(|line| line.strip_prefix("Allocation: "));
+        !reply.is_empty() && named.is_none_or(|id| owner.starts_with(id))
     }
 }
