@@ -82,12 +82,16 @@ fn node_in_maintenance() {
 #[test]
 #[ignore = "slow"]
 fn dead_behind_a_check_that_has_not_run() {
+    // Consul first runs a check at a random point in its interval, which must not fall within this test.
+    const WEEK: u64 = 7 * 24 * 3600 * SECOND;
     let dead = |scene: &Scene| {
         scene
             .job
             .clone()
             .check("InitialStatus", "passing")
-            .check("Interval", 240 * SECOND)
+            .check("Interval", WEEK)
+            .update("HealthyDeadline", 2 * WEEK)
+            .update("ProgressDeadline", 3 * WEEK)
             .group("Tasks/0/Config/args", json!(["idle"]))
     };
     let alone = Scene::new();
