@@ -15,7 +15,7 @@ use std::{
 };
 
 use rustix::process::Signal;
-use scene::{SOAK, Scene, Switch};
+use scene::{IN_FLIGHT, SOAK, Scene, Switch};
 use support::*;
 
 /// How long a fault lasts. Nothing is asserted of it.
@@ -50,6 +50,9 @@ fn during_a_soak(scene: &Scene, command: Sluicegate, fault: impl Fn(&mut Running
     let first = scene.case.nth(1);
     first.answer(503);
     sleep(A_WHILE);
+    scene.nothing_served_just_now();
+    // The observer excuses what a verdict in flight cannot know of.
+    sleep(IN_FLIGHT);
     first.answer(200);
     fault(&mut run, false);
     scene.finishes(&mut run);

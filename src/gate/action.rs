@@ -1,5 +1,7 @@
 //! What the gate asks for. A platform carries these out and decides nothing.
 
+use std::time::Duration;
+
 use super::InstanceId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +47,8 @@ pub struct Failure {
 /// Something to tell the user once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
+    /// A confirming read took this long, so the soaks start again.
+    Stalled(Duration),
     /// The platform started these without a verdict.
     Slip(Vec<InstanceId>),
     /// Someone else approved this instance.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Gate, Hold, InstanceId, Moment, track::Standing};
+use super::{Gate, Hold, InstanceId, Moment, Notice, track::Standing};
 
-/// A longer silence means that the process was frozen, and saw nothing.
+/// A longer silence means that the process was frozen or a server stalled, and nothing was seen.
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 impl Gate {
@@ -22,6 +22,20 @@ impl Gate {
             progress.stalled += counted(progress.stalling);
             progress.unplaced += counted(progress.placing);
         }
+    }
+
+    /// Starts the soaks again if a confirming read has stalled. Consul holds a read while it has no leader, and
+    /// then answers from a catalog that took no writes meanwhile. A second slow read in a row counts, or else a
+    /// cluster that is always slow would never see a release.
+    pub(super) fn stalled(&mut self, asked: Moment, now: Moment) -> bool {
+        let took = now.saturating_sub(asked);
+        let has_stalled = took > LONGEST_SILENCE && !self.read_slowly;
+        self.read_slowly = took > LONGEST_SILENCE;
+        if has_stalled {
+            self.notices.push(Notice::Stalled(took));
+            self.tracks.values_mut().for_each(|track| track.lose_sight(None, asked));
+        }
+        has_stalled
     }
 
     /// Chooses the deadlines that run until the next step.

@@ -26,6 +26,8 @@ pub struct Gate {
     pub(super) blind: Option<String>,
     pub(super) blind_for: Duration,
     pub(super) is_reading: bool,
+    /// The last read that was to confirm an advance took long.
+    pub(super) read_slowly: bool,
     pub(super) now: Moment,
     pub(super) notices: Vec<Notice>,
     pub(super) memory: Memory,
@@ -58,7 +60,7 @@ pub enum Confirmation {
     Act(Action),
     /// There is no longer anything to do.
     Withdrawn,
-    /// The fresh read says otherwise, so the watches cannot be trusted.
+    /// The fresh read says otherwise, or has stalled, so the watches cannot be trusted.
     Contradicted,
 }
 
@@ -78,6 +80,7 @@ impl Gate {
             blind: None,
             blind_for: Duration::ZERO,
             is_reading: true,
+            read_slowly: false,
             now,
             notices: Vec::new(),
             memory,
@@ -105,6 +108,10 @@ impl Gate {
         fresh: &Observation,
         (asked, now): (Moment, Moment),
     ) -> Confirmation {
+        if matches!(intent, Action::Release(_) | Action::Promote | Action::Resume) && self.stalled(asked, now)
+        {
+            return Confirmation::Contradicted;
+        }
         if !self.consider(watched, Read::Watched, asked, now).is_some_and(|still| still.agrees_with(intent)) {
             return Confirmation::Withdrawn;
         }

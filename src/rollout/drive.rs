@@ -290,6 +290,10 @@ impl<'a> Driver<'a> {
         }
         for notice in self.gate.take_notices() {
             match notice {
+                Notice::Stalled(took) => keeper.warn(format!(
+                    "the read before a verdict took {}, so the catalog may be behind; the soak starts again",
+                    span(took)
+                )),
                 Notice::Slip(instances) => keeper.tell(Event::Slip(instances)),
                 Notice::ApprovedElsewhere(id)
                     if self.overrides.iter().any(|done| done.instances.contains(&id)) => {}

@@ -15,7 +15,7 @@ use crate::support::*;
 
 pub const SOAK: Duration = Duration::from_secs(3);
 /// From a confirming read to its verdict. No gatekeeper can know of a relapse in that time.
-const IN_FLIGHT: Duration = Duration::from_millis(500);
+pub const IN_FLIGHT: Duration = Duration::from_millis(500);
 
 /// Between these two times, exactly these entries were passing and reachable.
 type Sample = (SystemTime, SystemTime, BTreeSet<String>);
@@ -72,7 +72,7 @@ impl Scene {
             .env("CONSUL_HTTP_ADDR", &self.case.lab.workers[0].agent.address)
     }
 
-    /// For a fault too brief for the observer to be sure of seeing.
+    /// For a relapse that the observer may miss: a brief one, or one that the catalog cannot take in.
     pub fn nothing_served_just_now(&self) {
         let now = SystemTime::now();
         let mut samples = self.samples.lock().unwrap();

@@ -40,6 +40,39 @@ fn a_change_that_only_the_fresh_read_shows_blocks_the_release() {
     );
 }
 
+/// Steps until a release is due, and confirms it with a read that takes `time`.
+fn confirm_slowly(bench: &mut Bench, time: Moment) -> Confirmation {
+    let seen = bench.seen();
+    let intent = loop {
+        match bench.gate.step(&seen, bench.now).intent {
+            Some(intent) => break intent,
+            None => bench.now += seconds(1),
+        }
+    };
+    let asked = bench.now;
+    while bench.now < asked + time {
+        bench.now += seconds(1);
+        bench.gate.step(&seen, bench.now);
+    }
+    bench.gate.confirm(&intent, &seen, &seen, (asked, bench.now))
+}
+
+#[test]
+fn a_confirming_read_that_stalls_starts_the_soak_again() {
+    let mut bench = single();
+    assert_eq!(confirm_slowly(&mut bench, seconds(5)), Confirmation::Contradicted);
+    assert_eq!(bench.gate.take_notices(), [Notice::Stalled(seconds(5))]);
+    assert_eq!((bench.run(seconds(60)), bench.now), (released(&[0]), SOAK + seconds(5) + SOAK));
+}
+
+#[test]
+fn a_cluster_that_is_always_slow_still_advances() {
+    let (mut bench, release) = (single(), || Confirmation::Act(released(&[0]).unwrap()));
+    assert_eq!(confirm_slowly(&mut bench, seconds(5)), Confirmation::Contradicted);
+    assert_eq!(confirm_slowly(&mut bench, seconds(5)), release());
+    assert_eq!(confirm_slowly(&mut single(), seconds(1)), release());
+}
+
 #[test]
 fn a_read_that_began_before_the_soak_ended_confirms_nothing() {
     let mut bench = single();
