@@ -9,7 +9,10 @@ mod scene;
 mod support;
 
 use std::{
-    sync::Mutex,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread::{self, sleep},
     time::Duration,
 };
@@ -162,16 +165,25 @@ fn consul_quorum_lost() {
     });
 }
 
-/// A real follower cannot be made to lag on loopback, so a relay answers as one that has missed the relapse.
+/// A real follower cannot be made to lag on loopback, so a relay answers as one that stopped before the relapse.
 #[test]
 fn stale_follower() {
-    through_a_relay(|request, reply| {
-        let mut reply = reply?;
-        if request.parameter("consistent").is_none() {
-            reply.body = String::from_utf8_lossy(&reply.body).replace("critical", "passing").into();
+    let scene = Scene::new();
+    let (server, lags) = (scene.case.lab.catalog.address.clone(), Arc::new(AtomicBool::new(false)));
+    let (is_lagging, last) = (lags.clone(), Mutex::new(None::<Reply>));
+    let relay = Relay::start(move |request| {
+        let reply = request.forward(&server)?;
+        if !request.target.starts_with("/v1/health/") || request.parameter("consistent").is_some() {
+            return Some(reply);
         }
-        Some(reply)
+        let mut last = last.lock().unwrap();
+        if !is_lagging.load(SeqCst) {
+            *last = Some(reply);
+        }
+        last.clone()
     });
+    let command = scene.run().env("CONSUL_HTTP_ADDR", &relay.unwrap().address);
+    during_a_soak(&scene, command, |_, is_on| lags.store(is_on, SeqCst));
 }
 
 #[test]

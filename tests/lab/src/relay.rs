@@ -23,6 +23,7 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Reply {
     pub status: u16,
     pub headers: Vec<(String, String)>,
