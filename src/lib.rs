@@ -9,19 +9,17 @@
 )]
 
 mod audit;
-mod clean;
 mod cli;
 mod consul;
-mod error;
 #[cfg(test)]
 mod fuzz;
 mod gate;
 mod hooks;
 mod http;
+mod model;
 mod platform;
 mod report;
 mod rollout;
-mod secrets;
 mod store;
 mod supervisor;
 

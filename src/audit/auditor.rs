@@ -16,10 +16,8 @@ use super::{
 };
 use crate::{
     consul::{Census, Consul, Presence},
-    error::{Error, Result},
-    gate::span,
+    model::{Error, Result, Secrets, span},
     platform::Platform,
-    secrets::Secrets,
     store::{Shelf, Store},
 };
 

@@ -6,8 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::mismatch::{Class, Mismatch, Remedy};
 use crate::{
     consul::{Agent, Census, Presence},
-    gate::{Entry, InstanceId},
-    platform::{Host, Inventory, Life, Member},
+    model::{Entry, Host, InstanceId, Inventory, Life, Member},
 };
 
 /// One platform's inventory, indexed.

@@ -8,7 +8,7 @@ use super::{
     Rules,
     mismatch::{Class, Identity, Mismatch},
 };
-use crate::gate::Moment;
+use crate::model::Moment;
 
 /// Allows for a registration or a deregistration that is in flight.
 pub const SECOND_LOOK: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use super::{
     ledger::Case,
     mismatch::{Class, Remedy},
 };
-use crate::gate::{CheckStatus, Entry};
+use crate::model::{CheckStatus, Entry};
 
 const LEAST_LIMIT: usize = 10;
 

@@ -10,11 +10,8 @@ use super::{
     report::{Item, Removal},
 };
 use crate::{
-    clean::prose,
     consul::Presence,
-    error::{Error, Result},
-    gate::Entry,
-    platform::Host,
+    model::{Entry, Error, Host, Result, prose},
 };
 
 impl Auditor {

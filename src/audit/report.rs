@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Class, ledger::Case};
-use crate::{clean::prose, secrets::Secrets};
+use crate::model::{Secrets, prose};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -8,8 +8,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{Class, Rules, join::join, ledger::Ledger, mismatch::Remedy};
 use crate::{
     consul::{Agent, Census, Presence},
-    gate::{Check, CheckStatus, Entry},
-    platform::{Host, Inventory, Life, Member},
+    model::{Check, CheckStatus, Entry, Host, Inventory, Life, Member},
 };
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -11,10 +11,8 @@ use super::{
 };
 use crate::{
     audit::{Auditor, Rules},
-    error::Result,
+    model::{Outcome, Result, Settings, Summary},
     report::{Format, Log},
-    rollout::{Settings, Summary},
-    store::Outcome,
 };
 
 #[derive(Args)]

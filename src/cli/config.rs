@@ -5,7 +5,7 @@ use std::{ffi::OsString, fs};
 use clap::{ArgMatches, Command, parser::ValueSource};
 use toml::{Table, Value};
 
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 
 /// The arguments that `--config` adds: those that no flag or variable has set.
 pub fn arguments(root: &Command, matches: &ArgMatches) -> Result<Vec<OsString>> {

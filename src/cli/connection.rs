@@ -5,7 +5,12 @@ use std::path::PathBuf;
 use clap::{ArgAction, Args};
 use secrecy::SecretString;
 
-use crate::{consul::Consul, error::Result, http::Connection, platform::nomad::Nomad, secrets::Secrets};
+use crate::{
+    consul::Consul,
+    http::Connection,
+    model::{Result, Secrets},
+    platform::nomad::Nomad,
+};
 
 #[derive(Args)]
 pub struct Connections {

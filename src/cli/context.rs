@@ -10,15 +10,12 @@ use super::{
     platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
-    clean::plain,
-    error::{Error, Result},
-    gate::span,
     hooks::Listener,
-    platform::{nomad::Nomad, suggest_commands_with},
+    model::{Error, Holder, Outcome, Result, Secrets, Summary, plain, span, suggest_commands_with},
+    platform::nomad::Nomad,
     report::{Format, Printer},
-    rollout::{Gatekeeper, Summary},
-    secrets::Secrets,
-    store::{Holder, Outcome, Store},
+    rollout::Gatekeeper,
+    store::Store,
 };
 
 pub struct Context {

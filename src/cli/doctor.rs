@@ -10,12 +10,10 @@ use super::{
     run::Values,
 };
 use crate::{
-    error::{Error, Kind, Result},
-    gate::{Query, Scope, Subject},
+    model::{Error, ErrorKind, Outcome, Query, Result, Scope, Settings, Subject, Summary},
     platform::nomad::{JobFile, Nomad},
     report::Finding,
-    rollout::{Settings, Summary},
-    store::{Outcome, Store},
+    store::Store,
 };
 
 #[derive(Args)]
@@ -43,7 +41,7 @@ impl Execute for Doctor {
         };
         let (nomad, queries) = match needs {
             Some(Ok(needs)) => needs,
-            Some(Err(error)) if error.kind == Kind::Usage => return Err(error),
+            Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
             // The checks below say what is wrong with the connection.
             _ => (context.nomad.clone(), any_service),
         };

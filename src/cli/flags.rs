@@ -10,11 +10,9 @@ use super::{
     settings::SettingFlags,
 };
 use crate::{
-    error::Result,
     hooks::{Hook, Hooks},
+    model::{Claim, Result, Settings},
     report::Format,
-    rollout::Settings,
-    store::Claim,
 };
 
 /// What every command that talks to a cluster takes.

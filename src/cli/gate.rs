@@ -8,9 +8,8 @@ use super::{
     settings::GATING,
 };
 use crate::{
-    error::Result,
-    rollout::{Aftermath, Summary},
-    store::{Claim, Outcome},
+    model::{Claim, Outcome, Result, Summary},
+    rollout::Aftermath,
 };
 
 #[derive(Args)]

@@ -7,10 +7,8 @@ use clap_complete::Shell;
 
 use super::{Cli, with_tidy_variables};
 use crate::{
+    model::{Outcome, Secrets, Summary},
     report::{Format, Printer, print_raw},
-    rollout::Summary,
-    secrets::Secrets,
-    store::Outcome,
 };
 
 #[derive(Args)]

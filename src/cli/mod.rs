@@ -23,9 +23,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::run;
 use crate::{
+    model::{Outcome, Secrets, Verb},
     report::{Format, Printer},
-    secrets::Secrets,
-    store::{Outcome, Verb},
 };
 
 /// Holds a rolling update until each new instance is passing in the Consul catalog

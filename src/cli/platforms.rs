@@ -5,15 +5,16 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use clap::{Args, ValueEnum};
 
 use super::{connection::given, context::Context};
-#[cfg(feature = "kubernetes")]
-use crate::platform::kubernetes::Kubernetes;
 use crate::{
-    error::Result,
+    model::Result,
     platform::{
         Platform, Target,
         swarm::{Engine, Swarm},
     },
 };
+
+#[cfg(feature = "kubernetes")]
+use crate::platform::kubernetes::Kubernetes;
 
 pub const KUBERNETES: &str = "k8s:";
 pub const SWARM: &str = "swarm:";
@@ -122,7 +123,7 @@ impl KubernetesFlags {
 #[cfg(not(feature = "kubernetes"))]
 impl KubernetesFlags {
     async fn platform<T>(&self) -> Result<T> {
-        Err(crate::error::Error::usage("this build has no Kubernetes support")
+        Err(crate::model::Error::usage("this build has no Kubernetes support")
             .hint("build it with the `kubernetes` feature"))
     }
 

@@ -2,11 +2,11 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::rollout::{SETTINGS, Scope, Settings};
+use crate::model::{SETTINGS, SettingScope, Settings};
 
-pub const WATCHING: u8 = Scope::Watching as u8;
-pub const GATING: u8 = Scope::Gating as u8;
-pub const SUBMITTING: u8 = Scope::Submitting as u8;
+pub const WATCHING: u8 = SettingScope::Watching as u8;
+pub const GATING: u8 = SettingScope::Gating as u8;
+pub const SUBMITTING: u8 = SettingScope::Submitting as u8;
 
 /// The settings up to this scope.
 pub struct SettingFlags<const SCOPE: u8>(pub Settings);

@@ -8,9 +8,9 @@ use super::{
     flags::Common,
 };
 use crate::{
-    error::{Error, Kind, Result},
-    rollout::{self, Summary},
-    store::{Account, Outcome, StoreError},
+    model::{Error, ErrorKind, Outcome, Progress, Result, Summary},
+    rollout::{self},
+    store::StoreError,
 };
 
 #[derive(Args)]
@@ -37,7 +37,7 @@ impl Execute for Status {
         let jobs = match &self.target {
             Some(target) => match context.target(target).await {
                 // The history outlives a purged job.
-                Err(error) if self.history && error.kind == Kind::Usage => {
+                Err(error) if self.history && error.kind == ErrorKind::Usage => {
                     let past = self.past(context).await?;
                     if past.is_empty() {
                         return Err(error);
@@ -73,7 +73,7 @@ impl Execute for Status {
 }
 
 impl Status {
-    async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Account>> {
+    async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Progress>> {
         let key = context.key(self.target.as_deref()).await?;
         let mut accounts = Vec::new();
         for account in gatekeeper.store.shelf(&key).history().await? {

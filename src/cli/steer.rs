@@ -10,10 +10,9 @@ use super::{
     settings::GATING,
 };
 use crate::{
-    error::{Error, Result},
-    platform::{Revert, Rollout, Target, Title},
-    rollout::{Aftermath, Gatekeeper, Order, Steered, Summary, under_way},
-    store::{Claim, Outcome, Verb},
+    model::{Claim, Error, Outcome, Result, RolloutName, Summary, Verb},
+    platform::{Revert, Rollout, Target},
+    rollout::{Aftermath, Gatekeeper, Order, Steered, under_way},
 };
 
 #[derive(Args)]
@@ -194,7 +193,7 @@ impl Steer<'_> {
 
 /// Submits a revert that nobody can gate yet. Its first batch only replaces what was aborted.
 async fn revert_unseen(rollout: &dyn Rollout, steered: Summary) -> Result<Summary> {
-    let (title, aborted): (Title, String) = (rollout.title(), steered.message);
+    let (title, aborted): (RolloutName, String) = (rollout.title(), steered.message);
     Ok(match rollout.revert(true).await? {
         Revert::Begun { to_version, .. } => Summary::new(
             Outcome::Unavailable,

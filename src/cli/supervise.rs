@@ -14,11 +14,11 @@ use super::{
     settings::{GATING, SettingFlags},
 };
 use crate::{
-    error::{Error, Result},
     hooks::Hook,
     http::Token,
+    model::{Error, Event, Result, Settings, Summary},
     report::{Format, Log},
-    rollout::{Event, Gatekeeper, Settings, Summary},
+    rollout::Gatekeeper,
     supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
 };
 

@@ -7,7 +7,7 @@ use super::{
     flags::{Choices, Common, Following},
     settings::{SettingFlags, WATCHING},
 };
-use crate::{error::Result, rollout::Summary};
+use crate::model::{Result, Summary};
 
 #[derive(Args)]
 pub struct Wait {

@@ -9,8 +9,8 @@ use super::{
     wire::{Check, HealthEntry, NodeServices},
 };
 use crate::{
-    gate::{Entry, Query, Scope, Subject},
     http::{HttpError, Request, Watch, join_latest},
+    model::{Entry, Query, Scope, Subject},
 };
 
 impl Consul {

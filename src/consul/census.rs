@@ -6,9 +6,8 @@ use serde::de::IgnoredAny;
 
 use super::{Consul, wire};
 use crate::{
-    error::{Error, Result},
-    gate::{Entry, Query, Scope, Subject},
     http::{Request, few_at_a_time},
+    model::{Entry, Error, Query, Result, Scope, Subject},
 };
 
 #[derive(Clone, Default)]

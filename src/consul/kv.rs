@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::Consul;
 use crate::{
-    gate::Scope,
     http::{HttpError, Request, Watch, or_default},
+    model::Scope,
 };
 
 #[derive(Clone, Debug, Deserialize)]

@@ -15,15 +15,15 @@ use std::sync::{
 
 use serde_json::Value;
 
+use crate::{
+    http::{CONSUL, Client, Connection, Request},
+    model::{Result, Scope},
+};
+
 pub use self::{
     census::{Agent, Census, Presence},
     kv::{Committed, Operation, Pair},
     session::Session,
-};
-use crate::{
-    error::Result,
-    gate::Scope,
-    http::{CONSUL, Client, Connection, Request},
 };
 
 #[derive(Clone)]

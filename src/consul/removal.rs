@@ -8,9 +8,8 @@ use super::{
     wire::{HealthEntry, NodeServices},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Entry, Scope},
     http::{Connection, Request},
+    model::{Entry, Error, Result, Scope},
 };
 
 impl Consul {

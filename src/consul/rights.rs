@@ -5,9 +5,8 @@ use serde_json::json;
 
 use super::{Consul, Session, wire::Node};
 use crate::{
-    error::{Error, Result},
-    gate::{Query, Scope, Subject},
     http::{HttpError, Request, patiently},
+    model::{Error, Query, Result, Scope, Subject},
 };
 
 #[derive(Deserialize)]

@@ -11,8 +11,8 @@ use tokio::{
 
 use super::Consul;
 use crate::{
-    gate::Scope,
     http::{HttpError, Request, urgently},
+    model::Scope,
 };
 
 /// Consul's shortest. It may wait twice this before it ends a session.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::{
-    gate::{self, CheckStatus, Entry},
     http::or_default,
+    model::{self, CheckStatus, Entry},
 };
 
 #[derive(Deserialize)]
@@ -108,14 +108,14 @@ impl Service {
             meta: self.meta.clone(),
             create_index: self.create_index,
             modify_index: self.modify_index,
-            checks: checks.iter().filter(applies).map(Check::check).collect::<Box<[gate::Check]>>().into(),
+            checks: checks.iter().filter(applies).map(Check::check).collect::<Box<[model::Check]>>().into(),
         }
     }
 }
 
 impl Check {
-    fn check(&self) -> gate::Check {
-        gate::Check {
+    fn check(&self) -> model::Check {
+        model::Check {
             id: self.id.clone(),
             name: self.name.clone(),
             status: match self.status.as_str() {

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use super::{
-    Group, InstanceId, Moment,
-    track::{Standing, Track},
-};
+use super::track::{Standing, Track};
+use crate::model::{Group, InstanceId, Moment};
 
 /// The gate's memory of one group.
 #[derive(Clone, Debug, Default)]
-pub struct Progress {
+pub struct GroupState {
     pub releases: usize,
     /// Time counted towards the progress deadline.
     pub stalled: Duration,
@@ -23,7 +21,7 @@ pub struct Progress {
 
 pub struct Batch<'a> {
     pub group: &'a Group,
-    pub progress: &'a Progress,
+    pub progress: &'a GroupState,
     /// Live, and without a verdict.
     pub pending: Vec<&'a Track>,
     /// How many live instances have been approved, by anyone.
@@ -31,7 +29,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(group: &'a Group, progress: &'a Progress, tracks: impl Iterator<Item = &'a Track>) -> Self {
+    pub fn new(group: &'a Group, progress: &'a GroupState, tracks: impl Iterator<Item = &'a Track>) -> Self {
         let live = tracks.filter(|track| track.instance.group == group.name && track.instance.is_live());
         let (pending, approved): (Vec<&Track>, Vec<&Track>) = live.partition(|track| track.awaits_verdict());
         Self { group, progress, pending, approved: approved.len() }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Gate, Hold, InstanceId, Moment, Notice, track::Standing};
+use super::{Gate, track::Standing};
+use crate::model::{Hold, InstanceId, Moment, Notice};
 
 /// A longer silence means that the process was frozen or a server stalled, and nothing was seen.
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);

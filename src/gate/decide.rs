@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    Action, Advance, Ending, Gate, Hold, InstanceId, Moment, Phase, Promote,
+    Gate,
     batch::{Batch, is_replaced},
     rule::Promotion,
-    span,
     track::{Standing, Track},
 };
+use crate::model::{Action, Advance, Ending, Hold, InstanceId, Moment, Phase, Promote, span};
 
 /// How long to stay blind when the job sets no progress deadline.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Action, Failure, Gate, Hold, OnFailure, Reason, Run, Verdict,
+    Gate,
     batch::is_replaced,
-    span,
     track::{Standing, Track},
 };
+use crate::model::{Action, Failure, Hold, OnFailure, Reason, Run, Verdict, span};
 
 impl Gate {
     /// The answer to instances that have failed. A restart comes before the policy.

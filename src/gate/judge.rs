@@ -1,9 +1,9 @@
 //! Whether one instance is good at this moment.
 
-use super::{
+use super::matching::{pair, pair_off};
+use crate::model::{
     Check, Entry, ExpectedCheck, ExpectedService, Form, Instance, Observation, Pattern, Policy, Reason, Run,
     Source, Tolerance,
-    matching::{pair, pair_off},
 };
 
 /// For a good instance, the checks that its being good rests on.

@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Gate, Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot, Verdict,
-    is_serving,
+    Gate, is_serving,
     judge::{judge, own_entries, unconfirmed},
     track::{Read, Standing, Track},
 };
+use crate::model::{Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot, Verdict};
 
 impl Gate {
     pub(super) fn observe(&mut self, snapshot: &Snapshot, seen: &Observation, read: Read) {

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
+    batch::{Batch, GroupState},
+    track::{Read, Standing, Track},
+};
+use crate::model::{
     Action, Ending, Failure, Group, Hold, InstanceId, Memory, Moment, Notice, Observation, Phase, Policy,
     Promote, Reason, Timing, Verdict,
-    batch::{Batch, Progress},
-    track::{Read, Standing, Track},
 };
 
 /// The gate asks to be woken at least this often, to prove that its process is running.
@@ -15,7 +17,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 pub struct Gate {
     pub(super) policy: Policy,
     pub(super) phase: Phase,
-    pub(super) groups: Vec<(Group, Progress)>,
+    pub(super) groups: Vec<(Group, GroupState)>,
     pub(super) tracks: BTreeMap<InstanceId, Track>,
     pub(super) holds: BTreeMap<String, Hold>,
     pub(super) promotion: Promotion,

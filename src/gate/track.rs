@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Check, Endpoint, Entry, Instance, Moment, Reason, Run, State, Verdict};
+use crate::model::{Check, Endpoint, Entry, Instance, Moment, Reason, Run, State, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

@@ -1,81 +1,16 @@
-//! The state of a rollout as people are shown it.
+//! What the gate shows of its state.
 
-use std::{fmt, sync::Arc, time::Duration};
-
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 use super::{
-    Endpoint, Gate, Hold, InstanceId, Moment, Observation, Policy, Reason, Run,
+    Gate,
     judge::{is_serving, own_entries},
     track::{Standing, Track},
 };
+use crate::model::{GroupView, InstanceView, Observation, Policy, Reason, Run, View};
 
 /// A registration or a first check run takes a moment, and needs no advice until it is overdue.
 const HINT_AFTER: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct View {
-    pub groups: Vec<GroupView>,
-    pub instances: Vec<InstanceView>,
-    pub blind: Option<String>,
-    /// A first read has not come back yet, so the counts mean nothing.
-    pub is_reading: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupView {
-    pub name: String,
-    pub batch: usize,
-    pub batches: usize,
-    /// Good instances, old and new together.
-    pub serving: usize,
-    pub desired: usize,
-    pub hold: Option<Hold>,
-    pub expires: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct InstanceView {
-    pub id: InstanceId,
-    pub group: String,
-    pub number: u32,
-    pub node: String,
-    pub state: State,
-    pub canary: bool,
-    /// Anyone has approved it, whatever has become of it since.
-    pub is_approved: bool,
-    /// Approved because it met the whole rule.
-    pub is_proven: bool,
-    /// Approved by someone other than a gatekeeper.
-    pub by_hand: bool,
-    pub endpoints: Arc<[Endpoint]>,
-    good_since: Option<Moment>,
-    pub soaked: Duration,
-    pub soak: Duration,
-    pub running_for: Option<Duration>,
-    /// Why it is not good now.
-    pub reason: Option<Reason>,
-    /// The last thing that was wrong with it, even if it is good now.
-    pub error: Option<Reason>,
-    /// What a person could look at.
-    pub advice: Option<String>,
-    /// The same, once the instance is overdue.
-    pub hint: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Starting,
-    Unregistered,
-    Failing,
-    Soaking,
-    Ready,
-    Approved,
-    Failed,
-    Waived,
-    Gone,
-}
 
 impl Gate {
     pub fn view(&self) -> View {
@@ -129,22 +64,6 @@ impl Gate {
     }
 }
 
-impl View {
-    /// Whether nothing but time has passed since `earlier`.
-    pub fn only_advances(&self, earlier: &Self) -> bool {
-        let advances = |(now, then): (&InstanceView, &InstanceView)| {
-            now.good_since == then.good_since
-                && (&now.id, now.state, &now.reason, &now.error, &now.hint)
-                    == (&then.id, then.state, &then.reason, &then.error, &then.hint)
-                && (&now.node, now.canary, now.is_approved, now.by_hand, now.soak)
-                    == (&then.node, then.canary, then.is_approved, then.by_hand, then.soak)
-        };
-        (&self.groups, &self.blind, self.is_reading, self.instances.len())
-            == (&earlier.groups, &earlier.blind, earlier.is_reading, earlier.instances.len())
-            && self.instances.iter().zip(&earlier.instances).all(advances)
-    }
-}
-
 impl Observation {
     /// Whether an instance is good only because this policy is more lenient than its job.
     pub fn relies_on(&self, policy: &Policy) -> bool {
@@ -165,21 +84,5 @@ impl Observation {
             Some(format!("{id} on {node} has stopped, but is still in the catalog as \"{service}\""))
         });
         sentences.collect()
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Starting => "starting",
-            Self::Unregistered => "unregistered",
-            Self::Failing => "failing",
-            Self::Soaking => "soaking",
-            Self::Ready => "ready",
-            Self::Approved => "approved",
-            Self::Failed => "failed",
-            Self::Waived => "waived",
-            Self::Gone => "gone",
-        })
     }
 }

@@ -12,9 +12,8 @@ use tokio::{
 };
 
 use crate::{
-    error::{Error, Result},
-    gate::span,
     http::{is_loopback, root_cause},
+    model::{Error, Result, span},
 };
 
 /// How much of a hook's output is kept to explain its failure.

@@ -12,14 +12,13 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 
-pub use self::hook::Hook;
 use crate::{
-    gate::{InstanceId, InstanceView},
+    model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
     report::{Chapter, json},
-    rollout::{Clearance, Event, Events, Summary},
-    secrets::Secrets,
-    store::Outcome,
+    rollout::Clearance,
 };
+
+pub use self::hook::Hook;
 
 /// A large batch must not start a process for each of its instances at once.
 const CONCURRENT: usize = 8;

@@ -18,7 +18,7 @@ use super::{
     count_failure,
     error::{Problem, root_cause},
 };
-use crate::error::Result;
+use crate::model::Result;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LARGEST_REPLY: usize = 256 << 20;

@@ -15,10 +15,7 @@ use reqwest::{
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Token, budget::CALLS};
-use crate::{
-    error::{Error, Result},
-    secrets::Secrets,
-};
+use crate::model::{Error, Result, Secrets};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

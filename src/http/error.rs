@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Product;
-use crate::{clean::excerpt, error::Error, gate::Blind};
+use crate::model::{Blind, Error, excerpt};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct HttpError {

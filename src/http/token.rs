@@ -9,10 +9,7 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{
-    error::{Error, Result},
-    secrets::Secrets,
-};
+use crate::model::{Error, Result, Secrets};
 
 const REREAD: Duration = Duration::from_secs(1);
 

@@ -1,6 +1,6 @@
 //! Writes that are guarded by a version, which the platform's own bookkeeping moves too.
 
-use crate::error::{Kind, Result};
+use crate::model::{ErrorKind, Result};
 
 const ATTEMPTS: usize = 5;
 
@@ -8,7 +8,7 @@ const ATTEMPTS: usize = 5;
 pub async fn despite_conflicts<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
     for _ in 1..ATTEMPTS {
         match attempt().await {
-            Err(error) if error.kind == Kind::Conflict => {}
+            Err(error) if error.kind == ErrorKind::Conflict => {}
             result => return result,
         }
     }

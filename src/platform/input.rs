@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 
 const LARGEST: u64 = 16 << 20;
 

@@ -2,28 +2,20 @@
 
 mod conflict;
 mod input;
-mod inventory;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod nomad;
 mod rollout;
 pub mod swarm;
 mod tags;
-mod title;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde_json::Value;
 
-pub use self::{
-    inventory::{Host, Inventory, Life, Member},
-    rollout::{Output, Revert, Rollout, Shape, refuse_long_soak},
-    title::{Key, Title, command, suggest_commands_with},
-};
-use crate::{
-    error::Result,
-    gate::{Query, Sight},
-};
+use crate::model::{Host, Inventory, Key, Observed, Query, Result, RolloutName};
+
+pub use self::rollout::{Revert, Rollout, refuse_long_soak};
 
 /// A whole cluster, as a supervisor or an audit sees it.
 #[async_trait]
@@ -32,7 +24,7 @@ pub trait Platform: Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Yields the targets that may need a gatekeeper at once, and again after every change or error.
-    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>>;
+    fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>>;
 
     /// A usage error means that there is no such target, and a conflict that the key is another cluster's.
     async fn target(&self, key: &Key) -> Result<Box<dyn Target>>;
@@ -55,7 +47,7 @@ pub struct Candidate {
 /// A job, workload or service, as it was when it was read.
 #[async_trait]
 pub trait Target: Send + Sync {
-    fn title(&self) -> Title;
+    fn title(&self) -> RolloutName;
 
     /// The catalog reads that gating it will take, as far as they are known in advance.
     fn queries(&self) -> Vec<Query>;
@@ -75,7 +67,7 @@ pub trait Target: Send + Sync {
 /// A new version that is ready to be submitted. Nothing has been changed yet.
 #[async_trait]
 pub trait Change: Send + Sync {
-    fn title(&self) -> Title;
+    fn title(&self) -> RolloutName;
 
     /// Of what a submission would replace, or 0.
     fn modify_index(&self) -> u64;

@@ -6,15 +6,14 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde_json::Value;
 
-use super::Title;
-use crate::{
-    error::{Error, Result},
-    gate::{Action, ExpectedService, Failure, InstanceId, Policy, Quantity, Sight, Snapshot, Timing, span},
+use crate::model::{
+    Action, Error, ExpectedService, Failure, InstanceId, Observed, Output, Policy, Result, RolloutName,
+    Snapshot, Timing, span,
 };
 
 #[async_trait]
 pub trait Rollout: Send + Sync {
-    fn title(&self) -> Title;
+    fn title(&self) -> RolloutName;
 
     /// The settings that the job itself carries, by their names in `Settings`.
     fn job_settings(&self) -> BTreeMap<String, String>;
@@ -61,10 +60,10 @@ pub trait Rollout: Send + Sync {
     }
 
     /// Yields the current state at once, and again after every change or error, without end.
-    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>>;
+    fn watch(&self) -> BoxStream<'static, Observed<Snapshot>>;
 
     /// The state as of now, from the platform's leader.
-    async fn read(&self) -> Sight<Snapshot>;
+    async fn read(&self) -> Observed<Snapshot>;
 
     /// Doing an action twice must be harmless, since a reply can be lost.
     async fn apply(&self, action: &Action) -> Result<()>;
@@ -75,36 +74,13 @@ pub trait Rollout: Send + Sync {
     }
 
     /// The end of a failed instance's error output, if it can be had.
-    async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output>;
+    async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output>;
 
     /// Follows a success, and undoes `borrowed`.
     async fn hand_back(&self) -> Result<()>;
 
     /// After a failure: follows a revert that the platform began, or begins one if it is `wanted`.
     async fn revert(&self, wanted: bool) -> Result<Revert>;
-}
-
-/// How the user wants a rollout shaped, where that differs from its job.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Shape {
-    pub max_parallel: Option<Quantity>,
-    pub canary: Option<usize>,
-    pub keep_gate: bool,
-}
-
-pub struct Output {
-    /// The task or container that wrote it.
-    pub source: String,
-    pub lines: Vec<String>,
-}
-
-impl Output {
-    /// The last lines of `text`, unless there are none.
-    pub fn tail(source: &str, text: &str, lines: usize) -> Option<Self> {
-        let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
-        last.reverse();
-        (!last.is_empty()).then(|| Self { source: source.into(), lines: last })
-    }
 }
 
 pub enum Revert {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::gate::{ExpectedService, Mark, Query, Scope, Source, Subject};
+use crate::model::{ExpectedService, Mark, Query, Scope, Source, Subject};
 
 const PREFIX: &str = "sluicegate/";
 pub const SERVICES: &str = "sluicegate/services";

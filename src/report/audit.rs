@@ -4,7 +4,7 @@ use console::style;
 
 use crate::{
     audit::{Action, Item, Report},
-    clean::plain,
+    model::plain,
 };
 
 pub fn lines(report: &Report) -> Vec<String> {

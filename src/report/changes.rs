@@ -2,15 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{
-    gate::{GroupView, InstanceId, InstanceView, Reason, State, View},
-    platform::Title,
-};
+use crate::model::{GroupView, InstanceId, InstanceView, Reason, RolloutName, State, View};
 
 /// One rollout. A command that reverts has two.
 #[derive(Default)]
 pub struct Chapter {
-    pub title: Title,
+    pub title: RolloutName,
     pub is_revert: bool,
     pub view: Arc<View>,
     /// Each instance as it was at its last change.
@@ -30,7 +27,7 @@ pub enum Change {
 }
 
 impl Chapter {
-    pub fn new(title: Title, is_revert: bool) -> Self {
+    pub fn new(title: RolloutName, is_revert: bool) -> Self {
         Self { title, is_revert, ..Self::default() }
     }
 

@@ -3,7 +3,7 @@
 use console::style;
 use serde::Serialize;
 
-use crate::{clean::prose, secrets::Secrets};
+use crate::model::{Secrets, prose};
 
 #[derive(Serialize)]
 pub struct Finding {

@@ -4,14 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
-use crate::{
-    clean::prose,
-    gate::{Endpoint, InstanceView},
-    platform::Title,
-    rollout::{Event, Summary},
-    secrets::Secrets,
-    store::Account,
-};
+use crate::model::{Endpoint, Event, InstanceView, Progress, RolloutName, Secrets, Summary, prose};
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
     match change {
@@ -44,7 +37,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
     })
 }
 
-pub fn rollout(title: &Title, is_revert: bool) -> Value {
+pub fn rollout(title: &RolloutName, is_revert: bool) -> Value {
     let id = Some(&title.id).filter(|id| !id.is_empty());
     json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert})
 }
@@ -54,7 +47,7 @@ pub fn stamped(event: Value) -> Value {
 }
 
 /// An account as `status` shows it. docs/status.schema.json describes it.
-pub fn account(account: &Account) -> Value {
+pub fn account(account: &Progress) -> Value {
     let (mut value, now) = (json!(account), account.ended_at.unwrap_or_else(Timestamp::now));
     for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&account.instances) {
         shown["soaked_seconds"] = json!(instance.soaked(now).as_millis() as f64 / 1000.0);

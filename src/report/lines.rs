@@ -5,11 +5,7 @@ use std::time::Duration;
 use console::{Style, style};
 
 use super::changes::Chapter;
-use crate::{
-    clean::{plain, prose},
-    gate::{GroupView, InstanceId, InstanceView, Reason, State, span},
-    secrets::Secrets,
-};
+use crate::model::{GroupView, InstanceId, InstanceView, Reason, Secrets, State, plain, prose, span};
 
 /// The parts of a group's line.
 pub struct Heading<'a> {

@@ -9,10 +9,7 @@ use super::{
 };
 use crate::{
     audit::Logbook,
-    clean::plain,
-    platform::Title,
-    rollout::{Event, Summary},
-    secrets::Secrets,
+    model::{Event, RolloutName, Secrets, Summary, plain},
 };
 
 #[derive(Clone)]
@@ -24,7 +21,7 @@ pub struct Log {
 /// The part of the log that is about one target.
 pub struct Journal {
     log: Log,
-    title: Title,
+    title: RolloutName,
     pub chapters: Vec<Chapter>,
 }
 
@@ -45,17 +42,17 @@ impl Log {
         self.event(None, event);
     }
 
-    pub fn journal(&self, title: Title) -> Journal {
+    pub fn journal(&self, title: RolloutName) -> Journal {
         Journal { log: self.clone(), title, chapters: Vec::new() }
     }
 
-    fn event(&self, about: Option<&Title>, event: &Event) {
+    fn event(&self, about: Option<&RolloutName>, event: &Event) {
         self.write(about, || json::event(event, &self.secrets), || text::event(event, &self.secrets));
     }
 
     fn write(
         &self,
-        about: Option<&Title>,
+        about: Option<&RolloutName>,
         value: impl FnOnce() -> Option<Value>,
         lines: impl FnOnce() -> Vec<Line>,
     ) {

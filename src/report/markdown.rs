@@ -6,12 +6,7 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::{
-    clean::{plain, prose},
-    gate::{InstanceId, InstanceView, span},
-    rollout::Summary,
-    secrets::Secrets,
-};
+use crate::model::{InstanceId, InstanceView, Secrets, Summary, plain, prose, span};
 
 /// An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 64;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{gate::span, platform::nomad::Preview};
+use crate::{model::span, platform::nomad::Preview};
 
 pub fn lines(preview: &Preview) -> Vec<String> {
     let mut lines = vec![match preview.modify_index {

@@ -20,11 +20,9 @@ use super::{
 };
 use crate::{
     audit::Report,
-    clean::{plain, prose},
+    model::{Event, Progress, Secrets, Summary, plain, prose},
     platform::nomad::Preview,
-    rollout::{Event, Status, Summary},
-    secrets::Secrets,
-    store::Account,
+    rollout::Status,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -128,7 +126,7 @@ impl Printer {
     }
 
     /// `statuses` is one target's if `is_single`. `past` is given for `--history`.
-    pub fn status(&self, statuses: &[Status], is_single: bool, past: Option<&[Account]>) {
+    pub fn status(&self, statuses: &[Status], is_single: bool, past: Option<&[Progress]>) {
         let mut documents = statuses.iter().map(|status| json::account(&status.account));
         let mut document = match is_single {
             true => documents.next().unwrap_or_else(|| json!({})),

@@ -3,7 +3,7 @@
 use console::{Term, measure_text_width, style};
 
 use super::{changes::Chapter, lines};
-use crate::{clean::prose, gate::State, secrets::Secrets};
+use crate::model::{Secrets, State, prose};
 
 #[derive(Default)]
 pub struct Screen {

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 
 use super::lines::{Heading, Row};
 use crate::{
-    clean::plain,
-    gate::{State, span},
-    platform::command,
+    model::{InstanceProgress, Progress, State, command, plain, span},
     rollout::Status,
-    store::{Account, InstanceAccount},
 };
 
 pub fn current(status: &Status) -> Vec<String> {
@@ -77,7 +74,7 @@ pub fn current(status: &Status) -> Vec<String> {
     lines
 }
 
-pub fn past(account: &Account) -> Vec<String> {
+pub fn past(account: &Progress) -> Vec<String> {
     let outcome = account.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
     let took = account
         .ended_at
@@ -98,14 +95,14 @@ pub fn past(account: &Account) -> Vec<String> {
     lines
 }
 
-fn row(account: &Account, instance: &InstanceAccount, group: Option<&str>, detail: String) -> String {
-    let InstanceAccount { state, number, id, node, canary, .. } = instance;
+fn row(account: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
+    let InstanceProgress { state, number, id, node, canary, .. } = instance;
     let row =
         Row { state: *state, group, number: *number, id, node, canary: *canary, detail: plain(&detail) };
     row.line(account.instances.iter().map(|other| (other.number, other.node.as_str())))
 }
 
-fn state_now(instance: &InstanceAccount, is_gated: bool) -> String {
+fn state_now(instance: &InstanceProgress, is_gated: bool) -> String {
     let soaked = span(Duration::from_secs(instance.soaked(Timestamp::now()).as_secs()));
     let soak = span(Duration::try_from_secs_f64(instance.soak_seconds).unwrap_or_default());
     let now = match (&instance.reason, instance.good_since, instance.state) {
@@ -122,7 +119,7 @@ fn state_now(instance: &InstanceAccount, is_gated: bool) -> String {
     format!("{}{now}{}", if instance.by_hand { "by hand; " } else { "" }, error.unwrap_or_default())
 }
 
-fn overrides(account: &Account) -> impl Iterator<Item = String> {
+fn overrides(account: &Progress) -> impl Iterator<Item = String> {
     account.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string())))
 }
 

@@ -6,12 +6,7 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::{
-    clean::{plain, prose},
-    gate::InstanceId,
-    rollout::{Event, Summary},
-    secrets::Secrets,
-};
+use crate::model::{Event, InstanceId, Secrets, Summary, plain, prose};
 
 pub enum Line {
     Result(String),

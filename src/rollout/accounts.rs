@@ -9,15 +9,13 @@ use tokio::{
 };
 
 use super::{
-    Post, Summary,
+    Post,
     post::{BRIEFLY, riding_out},
 };
 use crate::{
-    clean::prose,
-    gate::View,
     http::Backoff,
-    platform::Title,
-    store::{Account, Holder, Lease, Override, Record, StoreError},
+    model::{Holder, Override, Progress, Record, RolloutName, Summary, View, prose},
+    store::{Lease, StoreError},
 };
 
 /// Changes that come faster share a write.
@@ -25,11 +23,11 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Post<'_> {
     /// Starts this rollout's account, or goes on with it. One that was left open goes into the history.
-    pub(super) async fn open(&mut self, title: &Title, record: &Record) {
+    pub(super) async fn open(&mut self, title: &RolloutName, record: &Record) {
         let now = Timestamp::now();
         if self.account.borrow().rollout != title.id {
             self.close_unseen().await;
-            self.account.send_replace(Account {
+            self.account.send_replace(Progress {
                 reverts: record.reverts,
                 started_at: now,
                 ..blank_account(title)
@@ -73,7 +71,7 @@ impl Post<'_> {
     }
 
     /// The account of a rollout that has ended stays as it is.
-    fn edit_account(&self, edit: impl FnOnce(&mut Account)) {
+    fn edit_account(&self, edit: impl FnOnce(&mut Progress)) {
         self.account.send_if_modified(|account| {
             let Some(before) = (self.keeps_account && account.outcome.is_none()).then(|| account.clone())
             else {
@@ -101,7 +99,7 @@ impl Post<'_> {
         let _ = timeout(BRIEFLY, self.save_account(&mut self.account.subscribe())).await;
     }
 
-    async fn save_account(&self, changes: &mut watch::Receiver<Account>) -> bool {
+    async fn save_account(&self, changes: &mut watch::Receiver<Progress>) -> bool {
         let Some(session) = self.lease.as_ref().filter(|_| self.keeps_account).map(Lease::session) else {
             changes.mark_unchanged();
             return true;
@@ -111,7 +109,7 @@ impl Post<'_> {
     }
 
     /// Stores the record, and puts the ended rollout into the history.
-    pub(super) async fn close(&self, title: &Title, record: &Record, summary: &Summary) {
+    pub(super) async fn close(&self, title: &RolloutName, record: &Record, summary: &Summary) {
         let reason = prose(&summary.message, &self.keeper.secrets);
         let is_first_end = self.account.borrow().outcome.is_none();
         self.edit_account(|account| account.end(summary.outcome, reason, Timestamp::now()));
@@ -139,7 +137,7 @@ impl Post<'_> {
     }
 }
 
-pub(super) fn blank_account(title: &Title) -> Account {
-    let Title { target, key, id, version, arguments } = title.clone();
-    Account { target, key, arguments, rollout: id, version, ..Account::default() }
+pub(super) fn blank_account(title: &RolloutName) -> Progress {
+    let RolloutName { target, key, id, version, arguments } = title.clone();
+    Progress { target, key, arguments, rollout: id, version, ..Progress::default() }
 }

@@ -5,25 +5,25 @@ use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
     consul::Consul,
-    gate::{Blind, Entry, Query, Sight},
+    model::{Blind, Entry, Observed, Query},
 };
 
 #[async_trait]
 pub trait Catalog: Send + Sync {
     /// As of now, from the leader.
-    async fn read(&self, query: &Query) -> Sight<Vec<Entry>>;
+    async fn read(&self, query: &Query) -> Observed<Vec<Entry>>;
 
     /// Yields at once, and again after every change or error. It may be stale.
-    fn watch(&self, query: &Query) -> BoxStream<'static, Sight<Vec<Entry>>>;
+    fn watch(&self, query: &Query) -> BoxStream<'static, Observed<Vec<Entry>>>;
 }
 
 #[async_trait]
 impl Catalog for Consul {
-    async fn read(&self, query: &Query) -> Sight<Vec<Entry>> {
+    async fn read(&self, query: &Query) -> Observed<Vec<Entry>> {
         Ok(self.entries(query).await?)
     }
 
-    fn watch(&self, query: &Query) -> BoxStream<'static, Sight<Vec<Entry>>> {
+    fn watch(&self, query: &Query) -> BoxStream<'static, Observed<Vec<Entry>>> {
         self.watch_entries(query).map(|reply| reply.map_err(Blind::from)).boxed()
     }
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use crate::gate::{Gate, InstanceId, InstanceView, Moment};
+use crate::{
+    gate::Gate,
+    model::{InstanceId, InstanceView, Moment},
+};
 
 const RETRY: Duration = Duration::from_secs(2);
 

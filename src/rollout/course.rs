@@ -1,15 +1,16 @@
 //! Sees a rollout through: gates it, then hands the job back or reverts it.
 
 use super::{
-    Event, Post, Resolved, Settings, Summary,
+    Post,
     drive::{Driven, Driver},
     failure::{after_revert, outcome_of},
 };
 use crate::{
-    error::{Kind, Result},
-    gate::{Ending, Failure, Policy},
-    platform::{Rollout, Title},
-    store::{Outcome, Record},
+    model::{
+        Ending, ErrorKind, Event, Failure, Outcome, Policy, Record, Resolved, Result, RolloutName, Settings,
+        Summary,
+    },
+    platform::Rollout,
 };
 
 /// What may follow a failure.
@@ -133,7 +134,7 @@ impl Post<'_> {
         Ok(resolved)
     }
 
-    async fn begin(&mut self, title: &Title, record: &Record) {
+    async fn begin(&mut self, title: &RolloutName, record: &Record) {
         self.open(title, record).await;
         // Without a record, only the job file knows the settings and what to hand back.
         if self.is_recording() || record.borrowed.is_none() || record.reverts.is_some() {
@@ -245,7 +246,7 @@ impl Post<'_> {
         }
         match rollout.hand_back().await {
             Ok(()) => return Ok(true),
-            Err(error) if error.kind != Kind::Unavailable => {
+            Err(error) if error.kind != ErrorKind::Unavailable => {
                 self.keeper.warn(format!("it was not handed back: {error}"))
             }
             Err(error) if self.keeper.is_supervisor => return Err(error),
@@ -261,7 +262,7 @@ impl Post<'_> {
     }
 }
 
-pub(super) fn still_borrowed(title: &Title) -> String {
+pub(super) fn still_borrowed(title: &RolloutName) -> String {
     format!(
         "the job was not handed back: until a new version is submitted, a revert or scaling of it waits for `{}`",
         title.command("gate")

@@ -12,15 +12,19 @@ use tokio::{
 };
 
 use super::{
-    Event, Post,
+    Post,
     clearance::Requests,
     watches::{Watches, read_fresh},
 };
 use crate::{
-    gate::{Action, Blind, Confirmation, Ending, Gate, Moment, Notice, Observation, Policy, View, span},
+    gate::{Confirmation, Gate},
     http::{Backoff, urgently},
-    platform::{Rollout, Title},
-    store::{Grip, News, Outcome, Override, Record, Verb},
+    model::{
+        Action, Blind, Ending, Event, Moment, Notice, Observation, Outcome, Override, Policy, Record,
+        RolloutName, Verb, View, span,
+    },
+    platform::Rollout,
+    store::{Grip, News},
 };
 
 /// How long a gatekeeper that was displaced by a submission waits to learn the new rollout's name.
@@ -41,7 +45,7 @@ type Confirming<'a> = BoxFuture<'a, (Action, Moment, Observation)>;
 
 pub struct Driver<'a> {
     rollout: &'a dyn Rollout,
-    title: Title,
+    title: RolloutName,
     post: &'a Post<'a>,
     record: &'a mut Record,
     policy: Policy,

@@ -1,12 +1,9 @@
 //! What follows a failure: its explanation, its record and its revert.
 
-use super::{Event, Gatekeeper, Post, Settings, Summary, course::still_borrowed};
+use super::{Gatekeeper, Post, course::still_borrowed};
 use crate::{
-    clean::{prose, shorten},
-    error::{Kind, Result},
-    gate::Failure,
+    model::{ErrorKind, Event, Failure, Outcome, Record, Result, Settings, Summary, Verb, prose, shorten},
     platform::{Revert, Rollout},
-    store::{Outcome, Record, Verb},
 };
 
 /// More would bury the cause.
@@ -54,7 +51,7 @@ impl Post<'_> {
             None => {}
         }
         for instance in failure.instances.iter().take(if lines == 0 { 0 } else { MOST_LOGS }) {
-            if let Some(output) = rollout.last_words(instance, lines).await {
+            if let Some(output) = rollout.stderr_tail(instance, lines).await {
                 self.keeper.tell(Event::Output(instance.clone(), output));
             }
         }
@@ -98,7 +95,9 @@ impl Post<'_> {
                 self.settle(failed, record, true, &summary).await;
                 return Ok(summary);
             }
-            Err(error) if self.keeper.is_supervisor && error.kind == Kind::Unavailable => return Err(error),
+            Err(error) if self.keeper.is_supervisor && error.kind == ErrorKind::Unavailable => {
+                return Err(error);
+            }
             Err(error) => {
                 self.close(&title, &record, &summary).await;
                 if wanted {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Gatekeeper, watches::look};
 use crate::{
-    error::{Error, Result},
-    gate::{Blind, Policy, is_serving},
+    gate::is_serving,
+    model::{Blind, Error, Policy, Result},
     platform::Rollout,
 };
 

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Clearance, Event, Events, Settings, Summary, catalog::Catalog};
+use super::{Clearance, catalog::Catalog};
 use crate::{
-    secrets::Secrets,
-    store::{Holder, Outcome, Store},
+    model::{Event, Events, Holder, Outcome, Secrets, Settings, Summary},
+    store::Store,
 };
 
 /// What being stopped would leave behind, and how to go on from there.

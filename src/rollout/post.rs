@@ -8,13 +8,9 @@ use tokio::{sync::watch, time::timeout};
 
 use super::Gatekeeper;
 use crate::{
-    error::{Error, Result},
-    gate::Blind,
     http::patiently,
-    platform::Title,
-    store::{
-        Account, Claim, Grip, Holder, Lease, News, Override, Record, Shelf, StoreError, Submission, Verb,
-    },
+    model::{Blind, Claim, Error, Holder, Override, Progress, Record, Result, RolloutName, Submission, Verb},
+    store::{Grip, Lease, News, Shelf, StoreError},
 };
 
 /// No bookkeeping may keep a command waiting for longer.
@@ -30,7 +26,7 @@ pub struct Post<'a> {
     is_lock_only: bool,
     pub(super) keeps_record: bool,
     pub(super) keeps_account: bool,
-    pub(super) account: watch::Sender<Account>,
+    pub(super) account: watch::Sender<Progress>,
     pub(super) is_forced: bool,
     /// To be recorded once the rollout has an ID.
     pub(super) arrival: Option<Verb>,
@@ -38,7 +34,7 @@ pub struct Post<'a> {
 
 impl Gatekeeper {
     /// A post that neither locks nor records.
-    pub fn unrecorded(&self, title: &Title) -> Post<'_> {
+    pub fn unrecorded(&self, title: &RolloutName) -> Post<'_> {
         Post {
             keeper: self,
             shelf: self.store.shelf(&title.key),
@@ -55,7 +51,7 @@ impl Gatekeeper {
     }
 
     /// Exits 3 if someone else keeps the lock.
-    pub async fn take_post(&self, title: &Title, claim: Claim) -> Result<Post<'_>> {
+    pub async fn take_post(&self, title: &RolloutName, claim: Claim) -> Result<Post<'_>> {
         self.try_post(title, claim).await?.map_err(|holder| {
             Error::conflict(format!("{} is being gated by {holder}", title.target)).hint(format!(
                 "follow it with `{} --watch`, or displace them with --take-over",
@@ -65,7 +61,7 @@ impl Gatekeeper {
     }
 
     /// For `--force`, which goes on whatever Consul says.
-    pub async fn force_post(&self, title: &Title) -> Post<'_> {
+    pub async fn force_post(&self, title: &RolloutName) -> Post<'_> {
         let post = match timeout(BRIEFLY, self.take_post(title, Claim::TakeOver)).await {
             Ok(Ok(post)) => post,
             _ => {
@@ -76,7 +72,7 @@ impl Gatekeeper {
         Post { is_forced: true, arrival: Some(Verb::Force), ..post }
     }
 
-    pub async fn try_post(&self, title: &Title, claim: Claim) -> Result<Result<Post<'_>, Holder>> {
+    pub async fn try_post(&self, title: &RolloutName, claim: Claim) -> Result<Result<Post<'_>, Holder>> {
         let mut post = self.unrecorded(title);
         let submits_over = if let Claim::Submit(index) = claim { Some(index) } else { None };
         let us = Holder { since: Timestamp::now(), submits_over, ..self.identity.clone() };
@@ -191,7 +187,7 @@ impl Post<'_> {
     }
 
     /// Whether a gatekeeper has seen this rollout to its end, and dealt with that.
-    pub fn has_closed(&self, title: &Title) -> bool {
+    pub fn has_closed(&self, title: &RolloutName) -> bool {
         self.recalled.rollout == title.id && self.recalled.outcome.is_some()
     }
 

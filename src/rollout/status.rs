@@ -7,20 +7,24 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{
-    Gatekeeper, Settings,
+    Gatekeeper,
     accounts::blank_account,
     watches::{Watches, look},
 };
 use crate::{
-    gate::{Gate, InstanceView, Moment, Observation, Phase, Policy, State},
-    platform::{Rollout, Title},
-    store::{Account, Control, InstanceAccount, Outcome, StoreError, Verb},
+    gate::Gate,
+    model::{
+        InstanceProgress, InstanceView, Moment, Observation, Outcome, Phase, Policy, Progress, RolloutName,
+        Settings, State, Verb,
+    },
+    platform::Rollout,
+    store::{Control, StoreError},
 };
 
 const TICK: Duration = Duration::from_secs(1);
 
 pub struct Status {
-    pub account: Account,
+    pub account: Progress,
     /// There is no rollout under way, and `account` tells of the last one, if any.
     pub is_idle: bool,
     /// The platform waits for a gatekeeper.
@@ -32,9 +36,9 @@ pub struct Status {
 }
 
 struct Sources {
-    title: Title,
+    title: RolloutName,
     policy: Policy,
-    account: Result<Option<Account>, StoreError>,
+    account: Result<Option<Progress>, StoreError>,
     control: Result<Control, StoreError>,
 }
 
@@ -89,7 +93,7 @@ impl Gatekeeper {
         let (title, now) = (&sources.title, Timestamp::now());
         let is_idle = title.id.is_empty();
         // Handing a job back makes one more version.
-        let is_this = |stored: &&Account| {
+        let is_this = |stored: &&Progress| {
             stored.rollout == title.id
                 || is_idle && stored.outcome.is_some() && stored.version + 1 >= title.version
         };
@@ -155,9 +159,9 @@ impl Gatekeeper {
 
 /// One look shows whether an instance is good. For how long, and what became of it, only the account knows.
 fn join(
-    instance: &mut InstanceAccount,
+    instance: &mut InstanceProgress,
     view: &InstanceView,
-    stored: Option<&InstanceAccount>,
+    stored: Option<&InstanceProgress>,
     is_gated: bool,
     is_idle: bool,
 ) {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Gatekeeper, Summary};
+use super::Gatekeeper;
 use crate::{
-    clean::prose,
-    error::{Error, Result},
-    gate::{Action, Failure, Instance, InstanceId, Phase, Snapshot, Verdict},
-    platform::{Rollout, Target, Title},
-    store::{Outcome, Override, Shelf, StoreError, Verb},
+    model::{
+        Action, Error, Failure, Instance, InstanceId, Outcome, Override, Phase, Result, RolloutName,
+        Snapshot, Summary, Verb, Verdict, prose,
+    },
+    platform::{Rollout, Target},
+    store::{Shelf, StoreError},
 };
 
 /// The record comes first, so that a gatekeeper knows why the platform changed. It may not delay the change.
@@ -84,13 +85,18 @@ pub async fn under_way(target: &dyn Target) -> Result<Box<dyn Rollout>> {
     })
 }
 
-async fn record(shelf: &Shelf, title: &Title, done: &Override, limit: Duration) -> Result<(), StoreError> {
+async fn record(
+    shelf: &Shelf,
+    title: &RolloutName,
+    done: &Override,
+    limit: Duration,
+) -> Result<(), StoreError> {
     timeout(limit, shelf.add_override(&title.id, done)).await.unwrap_or(Err(StoreError::Silent))
 }
 
 impl Order {
     /// What to tell the platform, and the instances concerned.
-    fn plan(&self, title: &Title, snapshot: &Snapshot) -> Result<(Option<Action>, Vec<InstanceId>)> {
+    fn plan(&self, title: &RolloutName, snapshot: &Snapshot) -> Result<(Option<Action>, Vec<InstanceId>)> {
         let refuse = |why: &str| {
             Error::usage(format!("{} {why}", title.name())).hint(format!("see `{}`", title.command("status")))
         };
@@ -117,7 +123,7 @@ impl Order {
         Ok((action, Vec::new()))
     }
 
-    fn choose<'a>(&self, title: &Title, snapshot: &'a Snapshot) -> Result<Vec<&'a Instance>> {
+    fn choose<'a>(&self, title: &RolloutName, snapshot: &'a Snapshot) -> Result<Vec<&'a Instance>> {
         if self.instances.is_empty() {
             return Ok(snapshot.instances.iter().filter(|i| i.is_live() && i.verdict.is_none()).collect());
         }

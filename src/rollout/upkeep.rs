@@ -5,12 +5,10 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 
-use super::{Event, Gatekeeper, Post, Settings, Summary};
+use super::{Gatekeeper, Post};
 use crate::{
-    error::Result,
-    gate::{Advance, Ending, Policy},
+    model::{Advance, Claim, Ending, Event, Outcome, Policy, Result, Settings, Summary},
     platform::Rollout,
-    store::{Claim, Outcome},
 };
 
 const RETRY: Duration = Duration::from_secs(5);

@@ -7,15 +7,15 @@ use tokio_stream::StreamMap;
 
 use super::catalog::Catalog;
 use crate::{
-    gate::{Entry, Observation, Policy, Query, Sight, Snapshot},
+    model::{Entry, Observation, Observed, Policy, Query, Snapshot},
     platform::Rollout,
 };
 
 pub struct Watches<'a> {
     source: &'a dyn Catalog,
     policy: Policy,
-    platform: BoxStream<'static, Sight<Snapshot>>,
-    catalog: StreamMap<Query, BoxStream<'static, Sight<Vec<Entry>>>>,
+    platform: BoxStream<'static, Observed<Snapshot>>,
+    catalog: StreamMap<Query, BoxStream<'static, Observed<Vec<Entry>>>>,
     pub seen: Observation,
 }
 
@@ -82,7 +82,7 @@ pub async fn look(rollout: &dyn Rollout, source: &dyn Catalog, policy: &Policy) 
     }
 }
 
-async fn read_all(source: &dyn Catalog, queries: Vec<Query>) -> BTreeMap<Query, Sight<Vec<Entry>>> {
+async fn read_all(source: &dyn Catalog, queries: Vec<Query>) -> BTreeMap<Query, Observed<Vec<Entry>>> {
     let entries = join_all(queries.iter().map(|query| source.read(query))).await;
     queries.into_iter().zip(entries).collect()
 }

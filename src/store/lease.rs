@@ -5,7 +5,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 
-use super::{Holder, Shelf, StoreError, lock::Control, overrides::Overrides};
+use super::{Shelf, StoreError, lock::Control};
+use crate::model::{Holder, Overrides};
 
 const RETRY: Duration = Duration::from_millis(500);
 

@@ -3,45 +3,23 @@
 //! Consul keeps a dead holder's lock for up to 20 s, and does not say when it was last renewed. So whoever
 //! finds the lock taken knocks, by writing a key. A live holder answers at once, by writing its lock again.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{Lease, Shelf, StoreError, decode, encode, lookout::changes, overrides::Overrides};
-use crate::consul::{Committed, Operation, Pair};
+use super::{Lease, Shelf, StoreError, decode, encode, lookout::changes};
+use crate::{
+    consul::{Committed, Operation, Pair},
+    model::{Claim, Holder, Overrides},
+};
 
 /// A holder that has not answered by then is probably dead.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 /// A session that outlasts this is being renewed, so its holder is alive even if it does not answer.
 const LONGEST_EXPIRY: Duration = Duration::from_secs(35);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Holder {
-    pub who: String,
-    pub command: String,
-    pub pid: u32,
-    pub since: Timestamp,
-    /// The job's modify index that it set out to submit over.
-    pub submits_over: Option<u64>,
-    /// The index of the last knock that it answered. Consul ignores a write that changes nothing.
-    pub answered: u64,
-}
-
-/// What to do if the lock is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
-    IfFree,
-    /// Wait for a dead holder's lock to expire.
-    OutwaitDead,
-    TakeOver,
-    /// Displace a holder in order to submit over this modify index, unless it is doing the same.
-    Submit(u64),
-}
 
 /// The keys that a holder watches.
 #[derive(Clone, Debug)]
@@ -59,19 +37,6 @@ pub struct Lock {
     index: u64,
     /// A lock in a format that we do not know is respected, and never overwritten.
     is_known: bool,
-}
-
-impl fmt::Display for Holder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.who.as_str() {
-            "" => f.write_str("another release of sluicegate"),
-            who => write!(
-                f,
-                "{who} (sluicegate {}, process {}, since {:.0})",
-                self.command, self.pid, self.since
-            ),
-        }
-    }
 }
 
 impl Shelf {

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
 use super::{Store, StoreError};
-use crate::{consul::Pair, platform::Key};
+use crate::{consul::Pair, model::Key};
 
 /// By the name of each target's shelf.
 pub type Marks = Arc<BTreeMap<String, Mark>>;

@@ -1,11 +1,9 @@
 //! What sluicegate keeps in Consul KV: locks, records, overrides and history. docs/state.md has the layout.
 
-mod account;
 mod lease;
 mod lock;
 mod lookout;
 mod overrides;
-mod record;
 mod shelf;
 #[cfg(test)]
 mod tests;
@@ -13,19 +11,17 @@ mod tests;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::{
-    account::{Account, InstanceAccount},
-    lease::{Grip, Lease, News},
-    lock::{Claim, Control, Holder},
-    lookout::{Lookout, Marks, key_of},
-    overrides::{Override, Verb},
-    record::{Outcome, Record, Submission},
-    shelf::Shelf,
-};
 use crate::{
     consul::{Consul, Pair, Session},
-    error::Error,
     http::HttpError,
+    model::Error,
+};
+
+pub use self::{
+    lease::{Grip, Lease, News},
+    lock::Control,
+    lookout::{Lookout, Marks, key_of},
+    shelf::Shelf,
 };
 
 const FORMAT: u64 = 1;

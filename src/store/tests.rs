@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{overrides::Overrides, *};
+use super::*;
+use crate::model::*;
 
 /// Whether `new` has everything that `old` has.
 fn covers(new: &Value, old: &Value) -> bool {
@@ -35,7 +36,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole() {
             ("control", _) => encode(&decode::<Overrides>(&pair).unwrap()),
             ("record", _) => encode(&decode::<Record>(&pair).unwrap()),
             ("report", _) => encode(&decode::<crate::audit::Report>(&pair).unwrap()),
-            _ => encode(&decode::<Account>(&pair).unwrap()),
+            _ => encode(&decode::<Progress>(&pair).unwrap()),
         };
         assert!(covers(&written, &stored), "{key}: {written}");
     }

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use super::{RETRY, Supervisor};
 use crate::{
     audit::{Action, Auditor, Report, Rules},
-    error::{Error, Result},
-    store::{Claim, Grip, Holder, Marks, Shelf},
+    model::{Claim, Error, Holder, Result},
+    store::{Grip, Marks, Shelf},
 };
 
 /// Of each list in a stored report.

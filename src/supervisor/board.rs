@@ -12,10 +12,9 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Selection;
 use crate::{
-    clean::plain,
-    platform::{Key, command},
+    model::{Key, Progress, command, plain},
     report::json,
-    store::{Account, Lookout, Store, StoreError, key_of},
+    store::{Lookout, Store, StoreError, key_of},
 };
 
 /// Readers within this time share a read.
@@ -28,7 +27,7 @@ pub struct Board {
     store: Store,
     lookout: Lookout,
     selection: Selection,
-    latest: Mutex<Option<(Instant, Arc<[Account]>)>>,
+    latest: Mutex<Option<(Instant, Arc<[Progress]>)>>,
 }
 
 impl Board {
@@ -37,18 +36,18 @@ impl Board {
     }
 
     /// Each target's latest rollout: those under way first, then the newest.
-    pub async fn latest(&self) -> Result<Arc<[Account]>, StoreError> {
+    pub async fn latest(&self) -> Result<Arc<[Progress]>, StoreError> {
         let mut cache = self.latest.lock().await;
         if let Some((_, accounts)) = cache.as_ref().filter(|(read_at, _)| read_at.elapsed() < FRESH) {
             return Ok(accounts.clone());
         }
         let stored = self.store.accounts("progress").await?.into_iter().flatten();
-        let mut accounts: Vec<Account> = stored.filter(|account| self.selection.has(&account.key)).collect();
+        let mut accounts: Vec<Progress> = stored.filter(|account| self.selection.has(&account.key)).collect();
         accounts.sort_by_key(|account| (account.outcome.is_some(), std::cmp::Reverse(account.started_at)));
         Ok(cache.insert((Instant::now(), accounts.into())).1.clone())
     }
 
-    pub async fn history(&self) -> Result<Vec<Account>, StoreError> {
+    pub async fn history(&self) -> Result<Vec<Progress>, StoreError> {
         let keys = self.history_keys().await?;
         let accounts =
             try_join_all(keys.iter().take(HISTORY).map(|key| self.store.read(key)).map(skip_unknown)).await?;
@@ -56,7 +55,7 @@ impl Board {
     }
 
     /// By its ID, or the first 8 characters or more of it.
-    pub async fn find(&self, id: &str) -> Result<Option<Account>, StoreError> {
+    pub async fn find(&self, id: &str) -> Result<Option<Progress>, StoreError> {
         let fits = |whole: &str| whole == id || id.len() >= SHORTEST_PREFIX && whole.starts_with(id);
         if let Some(account) = self.latest().await?.iter().find(|account| fits(&account.rollout)) {
             return Ok(Some(account.clone()));
@@ -71,20 +70,20 @@ impl Board {
     }
 
     /// The accounts of the rollouts under way, and then each account again whenever it changes.
-    pub fn changes(&self) -> BoxStream<'static, Result<Account, StoreError>> {
-        let (selection, mut known): (Selection, Option<BTreeMap<Key, Account>>) =
+    pub fn changes(&self) -> BoxStream<'static, Result<Progress, StoreError>> {
+        let (selection, mut known): (Selection, Option<BTreeMap<Key, Progress>>) =
             (self.selection.clone(), None);
         let changes = self.store.watch_accounts().flat_map(move |sight| {
             let news = sight.map(|accounts| {
                 let selected = accounts.into_iter().filter(|account| selection.has(&account.key));
-                let now: BTreeMap<Key, Account> =
+                let now: BTreeMap<Key, Progress> =
                     selected.map(|account| (account.key.clone(), account)).collect();
-                let is_news = |account: &&Account| {
+                let is_news = |account: &&Progress| {
                     known
                         .as_ref()
                         .map_or(account.outcome.is_none(), |known| known.get(&account.key) != Some(account))
                 };
-                let news: Vec<Result<Account, StoreError>> =
+                let news: Vec<Result<Progress, StoreError>> =
                     now.values().filter(is_news).cloned().map(Ok).collect();
                 known = Some(now);
                 news
@@ -94,7 +93,7 @@ impl Board {
         changes.boxed()
     }
 
-    pub fn document(&self, account: &Account) -> Value {
+    pub fn document(&self, account: &Progress) -> Value {
         let name = self.store.shelf(&account.key).name;
         let is_free = matches!(&*self.lookout.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
         let is_orphan = is_free && account.outcome.is_none();
@@ -118,7 +117,7 @@ impl Board {
 }
 
 /// The overrides that make sense now, for a person to copy.
-fn commands(account: &Account) -> Vec<String> {
+fn commands(account: &Progress) -> Vec<String> {
     let run = |verb: &str, flags: &str| plain(&(command(verb, &account.arguments) + flags));
     let promotes = account.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
     let next = if promotes { run("promote", "") } else { run("approve", " --reason TEXT") };
@@ -127,8 +126,8 @@ fn commands(account: &Account) -> Vec<String> {
 }
 
 async fn skip_unknown(
-    read: impl Future<Output = Result<Option<Account>, StoreError>>,
-) -> Result<Option<Account>, StoreError> {
+    read: impl Future<Output = Result<Option<Progress>, StoreError>>,
+) -> Result<Option<Progress>, StoreError> {
     match read.await {
         Err(StoreError::Format(_)) => Ok(None),
         result => result,

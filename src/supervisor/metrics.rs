@@ -15,9 +15,8 @@ use serde_json::json;
 
 use crate::{
     audit::{Class, Report},
-    gate::{InstanceId, State, View},
     http::failures,
-    rollout::{Event, Summary},
+    model::{Event, InstanceId, State, Summary, View},
 };
 
 const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];

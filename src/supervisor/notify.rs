@@ -9,14 +9,10 @@ use tokio::{
 };
 
 use crate::{
-    clean::prose,
-    gate::{Hold, View},
     hooks::Hook,
     http::Backoff,
-    platform::Title,
+    model::{Event, Hold, RolloutName, Secrets, Summary, View, prose},
     report::{Chapter, Log, json},
-    rollout::{Event, Summary},
-    secrets::Secrets,
 };
 
 const QUEUE: usize = 256;
@@ -40,7 +36,7 @@ pub struct Notifier {
 /// Tells of one gatekeeper's rollouts.
 pub struct Herald {
     notifier: Notifier,
-    title: Title,
+    title: RolloutName,
     is_revert: bool,
     advanced_at: Instant,
     /// A hold is told once, until the rollout has advanced.
@@ -61,7 +57,7 @@ impl Notifier {
     pub(super) fn herald(&self) -> Herald {
         Herald {
             notifier: self.clone(),
-            title: Title::default(),
+            title: RolloutName::default(),
             is_revert: false,
             advanced_at: Instant::now(),
             has_told_hold: false,

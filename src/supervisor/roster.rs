@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 use wildmatch::WildMatch;
 
-use crate::{
-    http::Backoff,
-    platform::{Candidate, Key},
-};
+use crate::{http::Backoff, model::Key, platform::Candidate};
 
 /// The targets that a supervisor answers for. An empty list selects everything.
 #[derive(Clone)]

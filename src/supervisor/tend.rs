@@ -11,13 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task, starts::Turn};
 use crate::{
-    error::{Error, Kind, Result},
-    gate::Hold,
     hooks::Listener,
-    platform::{Key, Rollout, Target, Title},
+    model::{Claim, Error, ErrorKind, Event, Hold, Key, Outcome, Result, RolloutName, Settings, Summary},
+    platform::{Rollout, Target},
     report::Journal,
-    rollout::{Aftermath, Event, Gatekeeper, Settings, Summary},
-    store::{Claim, Outcome, StoreError},
+    rollout::{Aftermath, Gatekeeper},
+    store::StoreError,
 };
 
 /// Longer than a leader election.
@@ -91,7 +90,7 @@ impl Supervisor {
             return Ok(Next::Nothing);
         }
         let target = match self.target(&task.key).await {
-            Err(error) if error.kind == Kind::Conflict => return Ok(Next::Nothing),
+            Err(error) if error.kind == ErrorKind::Conflict => return Ok(Next::Nothing),
             target => unless_absent(target)?,
         };
         let rollout = match &target {
@@ -133,7 +132,7 @@ impl Supervisor {
     }
 
     async fn close(&self, task: &Task, open: Option<String>) -> Result<Tended> {
-        let title = Title { key: task.key.clone(), ..Title::default() };
+        let title = RolloutName { key: task.key.clone(), ..RolloutName::default() };
         match self.keeper.try_post(&title, Claim::IfFree).await? {
             Ok(post) if self.open_rollout(task).await? == open => post.close_unseen().await,
             _ => return Ok(Tended::Yielded),
@@ -229,7 +228,7 @@ impl Audience {
 
 fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if error.kind == Kind::Usage => Ok(None),
+        Err(error) if error.kind == ErrorKind::Usage => Ok(None),
         result => result.map(Some),
     }
 }

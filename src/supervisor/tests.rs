@@ -1,5 +1,7 @@
 //! What no real platform can be made to do, on a real Consul.
 
+use std::{sync::Arc, time::Duration};
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sluicegate_lab::Lab;
@@ -8,11 +10,9 @@ use tokio::sync::mpsc;
 use super::*;
 use crate::{
     consul::Consul,
-    error::{Error, Result},
-    gate::Sight,
     http::Connection,
-    platform::{Candidate, Host, Inventory, Key, Target},
-    secrets::Secrets,
+    model::{Error, Host, Inventory, Key, Observed, Result, Secrets},
+    platform::{Candidate, Target},
     store::Store,
 };
 
@@ -25,7 +25,7 @@ impl Platform for Buggy {
         "buggy"
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         let candidate = |name: &str| Candidate {
             key: ["buggy", "r", "n", name].map(String::from),
             rollout: name.into(),

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use clap::{Args, builder::NonEmptyStringValueParser};
 
-pub use self::nomad::Values;
 use super::{
     context::{Context, Execute},
     flags::{Choices, Common, Gating},
@@ -15,12 +14,12 @@ use super::{
     settings::SUBMITTING,
 };
 use crate::{
-    error::{Error, Kind, Result},
-    gate::Query,
+    model::{Claim, Error, ErrorKind, Outcome, Query, Result, Settings, Submission, Summary},
     platform::Change,
-    rollout::{Aftermath, Gatekeeper, Settings, Summary},
-    store::{Claim, Outcome, Submission},
+    rollout::{Aftermath, Gatekeeper},
 };
+
+pub use self::nomad::Values;
 
 #[derive(Args)]
 pub struct Run {
@@ -115,7 +114,7 @@ impl Run {
             post.announce(Submission { version, settings, borrowed, had_hook: false }).await?;
             let submitted = job.submit().await;
             // Any other error may have come after the job got through.
-            if submitted.as_ref().is_err_and(|error| error.kind != Kind::Unavailable) {
+            if submitted.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
                 post.retract().await;
             }
             submitted?

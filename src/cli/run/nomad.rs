@@ -6,14 +6,12 @@ use clap::Args;
 
 use super::{Context, Run};
 use crate::{
-    error::{Error, Result},
-    gate::Policy,
+    model::{Claim, Error, Outcome, Policy, Result, RolloutName, Settings, Summary},
     platform::{
-        Change, Title,
+        Change,
         nomad::{JobFile, JobInput, Options, Prepared, Previous},
     },
-    rollout::{Aftermath, Gatekeeper, Settings, Summary},
-    store::{Claim, Outcome},
+    rollout::{Aftermath, Gatekeeper},
 };
 
 /// The values that a job file takes from outside.
@@ -98,7 +96,7 @@ impl Run {
 
 /// The same job again, after its rollout has ended. A retried pipeline must not turn green over a failure.
 async fn repeat(job: &Prepared, gatekeeper: &Gatekeeper) -> Result<Summary> {
-    let Title { target, key, version, .. } = job.title();
+    let RolloutName { target, key, version, .. } = job.title();
     if let Previous::Failed { version, cause } = &job.previous {
         return Ok(Summary::new(
             Outcome::Failed,

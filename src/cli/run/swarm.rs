@@ -2,14 +2,11 @@
 
 use super::{Context, Run};
 use crate::{
-    error::{Error, Result},
-    gate::Policy,
+    model::{Error, Outcome, Policy, Result, Settings, Summary},
     platform::{
         Change,
         swarm::{Previous, Wanted},
     },
-    rollout::{Settings, Summary},
-    store::Outcome,
 };
 
 impl Run {

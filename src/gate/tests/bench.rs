@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::gate::*;
+use crate::{gate::*, model::*};
 
 pub const SOAK: Duration = Duration::from_secs(10);
 

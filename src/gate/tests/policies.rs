@@ -1,7 +1,7 @@
 //! Failure policies, clearance and taking over, in corners that a real cluster cannot be steered into.
 
 use super::bench::*;
-use crate::gate::*;
+use crate::{gate::*, model::*};
 
 fn continuing(most: &str) -> Policy {
     Policy { on_failure: Some(OnFailure::Continue), max_failures: most.parse().ok(), ..Policy::default() }

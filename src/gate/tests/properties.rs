@@ -8,7 +8,7 @@ use proptest::{
 };
 
 use super::{bench::*, oracle::Oracle};
-use crate::gate::*;
+use crate::model::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Health {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::bench::*;
-use crate::gate::*;
+use crate::{gate::*, model::*};
 
 fn single() -> Bench {
     Bench::new(Policy::default(), 1, 1)

@@ -9,8 +9,8 @@ use kube::{
 use tokio::time::timeout;
 
 use crate::{
-    error::{Error, Result},
     http::{count_failure, quote, root_cause},
+    model::{Error, Result},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);

@@ -22,18 +22,17 @@ use super::{
     workload::{FINISHED, Workload, has_gate},
 };
 use crate::{
-    error::Result,
-    gate::Sight,
-    platform::{Candidate, Host, Inventory, Key, Platform, Target, tags},
+    model::{Host, Inventory, Key, Observed, Result},
+    platform::{Candidate, Platform, Target, tags},
 };
 
 /// A workload's namespace and name, and what changes when it needs another look.
 type Opted = (String, String, String);
 
 enum News {
-    Workloads(Kind, Sight<Mirrored<Opted>>),
+    Workloads(Kind, Observed<Mirrored<Opted>>),
     /// The owner of each pod that awaits a verdict.
-    Pods(Sight<Mirrored<Name>>),
+    Pods(Observed<Mirrored<Name>>),
 }
 
 #[async_trait]
@@ -42,7 +41,7 @@ impl Platform for Kubernetes {
         PLATFORM
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         let of_kind = |kind: Kind| {
             let mirror =
                 self.mirror(Api::all_with(self.client.clone(), &kind.resource()), Config::default(), opted);
@@ -98,9 +97,9 @@ fn opted(object: DynamicObject) -> Option<Opted> {
 }
 
 fn candidates(
-    workloads: &BTreeMap<Kind, Sight<Mirrored<Opted>>>,
-    waiting: &Sight<Mirrored<Name>>,
-) -> Sight<Vec<Candidate>> {
+    workloads: &BTreeMap<Kind, Observed<Mirrored<Opted>>>,
+    waiting: &Observed<Mirrored<Name>>,
+) -> Observed<Vec<Candidate>> {
     let mut tokens: BTreeMap<Name, String> = BTreeMap::new();
     for (kind, sight) in workloads {
         for (namespace, name, token) in sight.clone()?.values().cloned() {

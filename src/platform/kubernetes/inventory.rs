@@ -9,11 +9,7 @@ use super::{
     Kubernetes, PLATFORM,
     pod::{Pod, SYNC_NAME_KEY, SYNC_NAMESPACE_KEY, UID_KEY, timestamp},
 };
-use crate::{
-    error::Result,
-    gate::{Entry, Run, Verdict},
-    platform::{Host, Inventory, Life, Member},
-};
+use crate::model::{Entry, Host, Inventory, Life, Member, Result, Run, Verdict};
 
 const PAGE: u32 = 500;
 

@@ -7,10 +7,7 @@ use kube::{
 };
 
 use super::{Kubernetes, PLATFORM};
-use crate::{
-    error::{Error, Result},
-    platform::Key,
-};
+use crate::model::{Error, Key, Result};
 
 /// Marks the key of a workload's pods that are judged outside its rollouts.
 const UPKEEP: &str = ".pods";

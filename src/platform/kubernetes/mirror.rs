@@ -15,8 +15,8 @@ use tokio::time::sleep;
 
 use super::Kubernetes;
 use crate::{
-    gate::{Blind, Sight},
     http::Backoff,
+    model::{Blind, Observed},
 };
 
 /// Bounds how long a dead connection can pass for a quiet one.
@@ -43,7 +43,7 @@ impl Kubernetes {
         api: Api<K>,
         config: Config,
         keep: fn(K) -> Option<T>,
-    ) -> BoxStream<'static, Sight<Mirrored<T>>>
+    ) -> BoxStream<'static, Observed<Mirrored<T>>>
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
         T: Clone + PartialEq + Send + Sync + 'static,
@@ -68,7 +68,7 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     T: Clone + PartialEq,
 {
-    async fn next(&mut self) -> Sight<Mirrored<T>> {
+    async fn next(&mut self) -> Observed<Mirrored<T>> {
         if std::mem::take(&mut self.has_failed) {
             sleep(self.backoff.next_delay()).await;
         }

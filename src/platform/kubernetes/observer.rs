@@ -17,9 +17,8 @@ use super::{
     workload::{FINISHED, PAUSED, Workload},
 };
 use crate::{
-    error::Result,
-    gate::{Blind, Group, Instance, Phase, Run, Sight, Snapshot, Verdict},
     http::join_latest,
+    model::{Blind, Group, Instance, Observed, Phase, Result, Run, Snapshot, Verdict},
 };
 
 /// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
@@ -65,7 +64,7 @@ impl Observer {
         Api::namespaced(self.stored.cluster.client.clone(), &self.stored.name.namespace)
     }
 
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let Stored { cluster, name, workload, .. } = &self.stored;
         let (workloads, only_ours) =
             (cluster.api(&name.namespace, &name.kind.resource()), format!("metadata.name={}", name.name));
@@ -81,7 +80,7 @@ impl Observer {
         join_latest(workloads, pods, snapshot).boxed()
     }
 
-    pub async fn read(&self) -> Sight<Snapshot> {
+    pub async fn read(&self) -> Observed<Snapshot> {
         // In this order, so that a pod of a later revision never comes without the workload that explains it.
         let pods = self.list_pods().await.map_err(|error| Blind(error.message))?;
         let workload =

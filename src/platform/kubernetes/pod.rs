@@ -6,8 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod as Raw, PodCondition, PodSpec, PodStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{
+    api::core::v1::{Container, ContainerStatus, Pod as Raw, PodCondition, PodSpec, PodStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::ResourceExt;
 
 use super::{
@@ -15,7 +17,7 @@ use super::{
     kind::{Kind, Name},
 };
 use crate::{
-    gate::{ExpectedService, InstanceId, Mark, Pattern, Run, Verdict},
+    model::{ExpectedService, InstanceId, Mark, Pattern, Run, Verdict},
     platform::tags,
 };
 

@@ -11,8 +11,7 @@ use super::{
     workload::{STABLE, has_gate},
 };
 use crate::{
-    error::{self, Error, Result},
-    gate::{Run, Verdict},
+    model::{Error, ErrorKind, Result, Run, Verdict},
     platform::{Revert, conflict::despite_conflicts},
 };
 
@@ -66,7 +65,7 @@ impl Observer {
             let only_this = DeleteParams::default()
                 .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
             match self.stored.cluster.find(self.pods().delete(&pod.name, &only_this)).await {
-                Err(error) if error.kind != error::Kind::Conflict => return Err(error),
+                Err(error) if error.kind != ErrorKind::Conflict => return Err(error),
                 _ => {}
             }
         }

@@ -12,9 +12,11 @@ use super::{
     workload::{FAILED, FINISHED, PAUSED, STABLE},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Action, Failure, InstanceId, OnFailure, Policy, Sight, Snapshot},
-    platform::{Output, Revert, Rollout, Title, refuse_long_soak},
+    model::{
+        Action, Error, Failure, InstanceId, Observed, OnFailure, Output, Policy, Result, RolloutName,
+        Snapshot,
+    },
+    platform::{Revert, Rollout, refuse_long_soak},
 };
 
 pub struct Pods(Arc<Observer>);
@@ -32,10 +34,10 @@ impl Pods {
 
 #[async_trait]
 impl Rollout for Pods {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         let stored = &self.0.stored;
         let id = if self.0.mode == Mode::Rollout { stored.id() } else { String::new() };
-        Title { id, key: stored.name.key(self.is_upkeep()), ..stored.title() }
+        RolloutName { id, key: stored.name.key(self.is_upkeep()), ..stored.title() }
     }
 
     fn job_settings(&self) -> BTreeMap<String, String> {
@@ -98,11 +100,11 @@ impl Rollout for Pods {
         self.0.mode != Mode::Standing
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Snapshot>> {
         self.0.watch()
     }
 
-    async fn read(&self) -> Sight<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         self.0.read().await
     }
 
@@ -144,7 +146,7 @@ impl Rollout for Pods {
         }
     }
 
-    async fn last_words(&self, _: &InstanceId, _: usize) -> Option<Output> {
+    async fn stderr_tail(&self, _: &InstanceId, _: usize) -> Option<Output> {
         None
     }
 

@@ -17,8 +17,8 @@ use super::{
     workload::{REVISION, Workload},
 };
 use crate::{
-    error::{Error, Result},
     http::Backoff,
+    model::{Error, Result},
     platform::tags,
 };
 

@@ -15,9 +15,8 @@ use super::{
     workload::{FINISHED, has_gate},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Phase, Query},
-    platform::{Rollout, Target, Title, tags},
+    model::{Error, Phase, Query, Result, RolloutName},
+    platform::{Rollout, Target, tags},
 };
 
 pub struct Named {
@@ -38,10 +37,10 @@ impl Kubernetes {
 }
 
 impl Stored {
-    pub fn title(&self) -> Title {
+    pub fn title(&self) -> RolloutName {
         let (target, key) = (self.name.target(), self.name.key(false));
         let arguments = [target.clone()].into_iter().chain(self.cluster.arguments.clone()).collect();
-        Title { target, key, id: String::new(), version: self.current.number, arguments }
+        RolloutName { target, key, id: String::new(), version: self.current.number, arguments }
     }
 
     fn is_finished(&self) -> bool {
@@ -51,7 +50,7 @@ impl Stored {
 
 #[async_trait]
 impl Target for Named {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         self.stored.title()
     }
 

@@ -15,8 +15,7 @@ use super::{
     workload::FAILED,
 };
 use crate::{
-    error::Result,
-    gate::{Failure, InstanceId, Verdict},
+    model::{Failure, InstanceId, Result, Verdict},
     platform::conflict::despite_conflicts,
 };
 

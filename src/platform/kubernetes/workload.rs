@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::DynamicObject, core::Selector};
 use serde_json::Value;
 
 use super::{GATE, kind::Kind};
-use crate::gate::Timing;
+use crate::model::Timing;
 
 /// Kubernetes keeps no verdict on a rollout, so these annotations of the workload do. The first three hold a
 /// rollout's ID. `FAILED` adds its revision's hash and the cause, and `STABLE` holds a hash.

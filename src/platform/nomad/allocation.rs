@@ -6,7 +6,7 @@ use super::{
     spec::{Group, Role},
     wire::{Allocation, TaskEvent, TaskState},
 };
-use crate::gate::Run;
+use crate::model::Run;
 
 const TROUBLE: [&str; 7] = [
     "Driver Failure",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::spec::{Group, Job, Spec, Update, groups_mut};
-use crate::platform::Shape;
+use crate::model::Shape;
 
 const HOUR: u64 = 3_600_000_000_000;
 const WEEK: u64 = 7 * 24 * HOUR;

@@ -12,8 +12,8 @@ use super::{
     wire::{Deployment, Members, Plan, Versions},
 };
 use crate::{
-    error::{Error, Result},
     http::{Client, Connection, HttpError, NOMAD, Request, patiently},
+    model::{Error, Result},
 };
 
 /// A connection to Nomad, in one region and namespace.

@@ -18,10 +18,9 @@ use super::{
     wire::{self, Allocation},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Action, InstanceId, Policy, Sight, Snapshot},
     http::{Request, patiently},
-    platform::{Output, Revert, Rollout, Title},
+    model::{Action, Error, InstanceId, Observed, Output, Policy, Result, RolloutName, Snapshot},
+    platform::{Revert, Rollout},
 };
 
 /// Enough for that many long lines, read from the end of a log.
@@ -91,9 +90,9 @@ impl Deployment {
 
 #[async_trait]
 impl Rollout for Deployment {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         let Observer { nomad, spec, deployment, .. } = &*self.0;
-        Title { id: deployment.id.clone(), ..nomad.title(spec) }
+        RolloutName { id: deployment.id.clone(), ..nomad.title(spec) }
     }
 
     fn job_settings(&self) -> BTreeMap<String, String> {
@@ -134,11 +133,11 @@ impl Rollout for Deployment {
         self.0.spec.is_system()
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Snapshot>> {
         self.0.watch()
     }
 
-    async fn read(&self) -> Sight<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         self.0.read().await
     }
 
@@ -180,7 +179,7 @@ impl Rollout for Deployment {
         }
     }
 
-    async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
+    async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
         let Observer { nomad, spec, .. } = &*self.0;
         let allocations: Vec<Allocation> =
             nomad.http.read(nomad.get(&["job", &spec.id, "allocations"])).await.ok()?;

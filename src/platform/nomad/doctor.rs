@@ -3,11 +3,7 @@
 use serde_json::json;
 
 use super::{Nomad, client::stored, review::refuse_ungateable, spec::Job};
-use crate::{
-    error::{Error, Result},
-    gate::{Policy, Query},
-    platform::Shape,
-};
+use crate::model::{Error, Policy, Query, Result, Shape};
 
 const PROBE: &str = "sluicegate-doctor";
 

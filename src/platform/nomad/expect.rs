@@ -7,8 +7,8 @@ use super::{
     interpolate::{Place, Variables},
     spec::{Check, Group, Service, Spec, Task},
 };
-use crate::gate::{
-    Blind, CheckStatus, Entry, ExpectedCheck, ExpectedService, Form, Mark, Pattern, Query, Scope, Sight,
+use crate::model::{
+    Blind, CheckStatus, Entry, ExpectedCheck, ExpectedService, Form, Mark, Observed, Pattern, Query, Scope,
     Source, Subject, Tolerance,
 };
 
@@ -21,7 +21,7 @@ pub struct Expectation<'a> {
     /// Versions that the allocation may have run before it was updated in place.
     pub earlier: &'a [&'a Spec],
     /// What Nomad's own registry holds for the allocation, if it was read.
-    pub registry: Option<&'a Sight<Vec<Entry>>>,
+    pub registry: Option<&'a Observed<Vec<Entry>>>,
 }
 
 impl<'a> Expectation<'a> {

@@ -12,10 +12,9 @@ use tokio::time::sleep;
 
 use super::{Nomad, wire::Deployment};
 use crate::{
-    error::{Error, Result},
-    gate::{Blind, Sight},
     http::Backoff,
-    platform::{Candidate, Host, Inventory, Key, Platform, Target},
+    model::{Blind, Error, Host, Inventory, Key, Observed, Result},
+    platform::{Candidate, Platform, Target},
 };
 
 /// Only spares the server some work: what comes back is filtered again.
@@ -27,7 +26,7 @@ impl Platform for Nomad {
         "nomad"
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         // Each failure to learn the region is an item. The watch that follows never ends.
         let attempts =
             stream::unfold((self.in_namespace("*"), Backoff::default()), |(nomad, mut backoff)| async {
@@ -70,7 +69,7 @@ impl Platform for Nomad {
 }
 
 impl Nomad {
-    fn watch_deployments(&self, region: String) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+    fn watch_deployments(&self, region: String) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         let candidate = move |deployment: Deployment| Candidate {
             key: ["nomad".into(), region.clone(), deployment.namespace, deployment.job_id],
             rollout: deployment.id.clone(),

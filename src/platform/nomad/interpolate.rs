@@ -6,7 +6,7 @@ use super::{
     spec::{Group, Spec, Task},
     wire::{Allocation, Node},
 };
-use crate::gate::Pattern;
+use crate::model::Pattern;
 
 /// One value can quote another twice, and so on, until no memory is left.
 const LONGEST_META: usize = 4096;

@@ -14,10 +14,8 @@ use super::{
     wire::{Allocation, Members, Node},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Entry, ExpectedService, Run},
     http::few_at_a_time,
-    platform::{Host, Inventory, Life, Member},
+    model::{Entry, Error, ExpectedService, Host, Inventory, Life, Member, Result, Run},
 };
 
 const ID_PREFIX: &str = "_nomad-task-";

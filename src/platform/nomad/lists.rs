@@ -13,8 +13,8 @@ use super::{
     wire::{Allocation, Deployment, Evaluation},
 };
 use crate::{
-    gate::{Sight, Snapshot},
     http::{Backoff, HttpError, Request},
+    model::{Observed, Snapshot},
 };
 
 /// Nomad has no blocking query for the results of its own checks.
@@ -38,7 +38,7 @@ struct Watching {
 }
 
 impl Watching {
-    async fn next(&mut self) -> Option<Sight<Snapshot>> {
+    async fn next(&mut self) -> Option<Observed<Snapshot>> {
         loop {
             match timeout(self.again_after.unwrap_or(Duration::MAX), self.lists.next()).await {
                 Ok(Some(List::Deployments(list))) => self.deployments = Some(list),
@@ -70,7 +70,7 @@ impl Watching {
 }
 
 impl Observer {
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let http = &self.nomad.http;
         let lists = stream::select_all([
             http.watch(self.list("deployments")).map(List::Deployments).boxed(),
@@ -89,7 +89,7 @@ impl Observer {
         stream::unfold(watching, |mut watching| async { Some((watching.next().await?, watching)) }).boxed()
     }
 
-    pub async fn read(&self) -> Sight<Snapshot> {
+    pub async fn read(&self) -> Observed<Snapshot> {
         let http = &self.nomad.http;
         let (deployments, allocations, evaluations): (Vec<Deployment>, Vec<Allocation>, Vec<Evaluation>) = tokio::try_join!(
             http.read(self.list("deployments")),

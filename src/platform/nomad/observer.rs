@@ -20,8 +20,8 @@ use super::{
     wire::{Allocation, Deployment, Evaluation, Node, is_set},
 };
 use crate::{
-    gate::{Blind, Entry, Group, Instance, InstanceId, Phase, Run, Sight, Snapshot, Verdict},
     http::HttpError,
+    model::{Blind, Entry, Group, Instance, InstanceId, Observed, Phase, Run, Snapshot, Verdict},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -72,7 +72,7 @@ impl Observer {
         deployments: &[Deployment],
         allocations: &[Allocation],
         evaluations: &[Evaluation],
-    ) -> Sight<Snapshot> {
+    ) -> Observed<Snapshot> {
         let (version, since) = (self.deployment.job_version, self.deployment.create_index);
         let is_ours = |a: &Allocation| match self.is_standing() {
             true => a.job_version >= version && a.is_wanted() && !a.has_ended(),
@@ -190,8 +190,8 @@ impl Observer {
         &self,
         allocation: &Allocation,
         known: &Known,
-        registry: Option<&Sight<Vec<Entry>>>,
-    ) -> Sight<Instance> {
+        registry: Option<&Observed<Vec<Entry>>>,
+    ) -> Observed<Instance> {
         let id = InstanceId(allocation.id.as_str().into());
         let job = known.versions.get(&allocation.job_version);
         // Going on without the group would mean expecting nothing of the allocation.
@@ -243,7 +243,7 @@ impl Observer {
     }
 
     /// Reads the nodes and job versions that these allocations are the first to mention.
-    async fn learn(&self, known: &mut Known, allocations: &[&Allocation]) -> Sight<()> {
+    async fn learn(&self, known: &mut Known, allocations: &[&Allocation]) -> Observed<()> {
         for allocation in allocations {
             if !known.versions.contains_key(&allocation.job_version) {
                 // Nomad keeps only the last few versions, but each allocation keeps its own.
@@ -269,7 +269,7 @@ impl Observer {
         Ok(())
     }
 
-    async fn registries(&self, allocations: &[&Allocation]) -> BTreeMap<String, Sight<Vec<Entry>>> {
+    async fn registries(&self, allocations: &[&Allocation]) -> BTreeMap<String, Observed<Vec<Entry>>> {
         let mut reads = Vec::new();
         for allocation in allocations.iter().filter(|a| a.is_wanted() && a.client_status == "running") {
             if let Some(group) = self.spec.group(&allocation.task_group).filter(|group| uses_registry(group))

@@ -4,10 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{JobFile, Prepared, review::awaited, spec::Group};
-use crate::{
-    gate::{Policy, Source},
-    secrets::HIDDEN,
-};
+use crate::model::{HIDDEN, Policy, Source};
 
 #[derive(Serialize)]
 pub struct Preview {

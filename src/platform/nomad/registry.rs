@@ -8,8 +8,8 @@ use super::{
     wire::{Allocation, CheckResult, Registration},
 };
 use crate::{
-    gate::{Check, CheckStatus, Entry},
     http::HttpError,
+    model::{Check, CheckStatus, Entry},
 };
 
 impl Nomad {

@@ -13,10 +13,12 @@ use super::{
     wire::{Changes, Members, Node},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{ExpectedService, Names, OnFailure, Pattern, Policy, Quantity, Query, Tolerance, span},
     http::patiently,
-    platform::{Rollout, Shape, refuse_long_soak},
+    model::{
+        Error, ExpectedService, Names, OnFailure, Pattern, Policy, Quantity, Query, Result, Shape, Tolerance,
+        span,
+    },
+    platform::{Rollout, refuse_long_soak},
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";

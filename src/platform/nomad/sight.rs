@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Nomad;
-use crate::{error::Result, http::HttpError};
+use crate::{http::HttpError, model::Result};
 
 impl Nomad {
     /// Why an allocation could be hidden from us, if one could.

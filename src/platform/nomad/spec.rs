@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::gate::Timing;
+use crate::model::Timing;
 
 const SECOND: u64 = 1_000_000_000;
 const META_PREFIX: &str = "sluicegate_";

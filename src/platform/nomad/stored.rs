@@ -11,10 +11,9 @@ use super::{
     wire,
 };
 use crate::{
-    error::{Error, Kind, Result},
-    gate::{Policy, Query},
     http::patiently,
-    platform::{Rollout, Target, Title},
+    model::{Error, ErrorKind, Policy, Query, Result, RolloutName},
+    platform::{Rollout, Target},
 };
 
 pub struct StoredJob {
@@ -25,7 +24,7 @@ pub struct StoredJob {
 
 #[async_trait]
 impl Target for StoredJob {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         self.nomad.title(&self.current.spec)
     }
 
@@ -103,7 +102,7 @@ impl Nomad {
         {
             match self.in_namespace(namespace).job(id).await {
                 Ok(job) if !job.history.is_hand_back(&job.current) => jobs.push(Box::new(job)),
-                Err(error) if error.kind != Kind::Usage => return Err(error),
+                Err(error) if error.kind != ErrorKind::Usage => return Err(error),
                 _ => {}
             }
         }
@@ -129,7 +128,7 @@ impl Nomad {
     }
 
     /// Takes a stored job, which has its region and namespace filled in.
-    pub(super) fn title(&self, job: &Spec) -> Title {
+    pub(super) fn title(&self, job: &Spec) -> RolloutName {
         let region = job.region.as_deref().unwrap_or("global");
         let mut arguments = vec![job.id.clone()];
         if self.namespace() != "default" {
@@ -138,7 +137,7 @@ impl Nomad {
         if let Some(region) = &self.region {
             arguments.extend(["--region".into(), region.clone()]);
         }
-        Title {
+        RolloutName {
             target: job.id.clone(),
             key: ["nomad", region, self.namespace(), &job.id].map(String::from),
             id: String::new(),

@@ -12,9 +12,9 @@ use super::{
     wire::{Evaluation, Plan},
 };
 use crate::{
-    error::{Error, Result},
     http::{HttpError, patiently},
-    platform::{Change, Rollout, Shape, Title},
+    model::{Error, Result, RolloutName, Shape},
+    platform::{Change, Rollout},
 };
 
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
@@ -201,7 +201,7 @@ impl Nomad {
 
 #[async_trait]
 impl Change for Prepared {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         let version = self.history.current().map_or(0, |current| current.spec.version);
         self.nomad.title(&Spec { region: Some(self.region.clone()), version, ..self.held.spec.clone() })
     }

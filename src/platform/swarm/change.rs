@@ -15,9 +15,8 @@ use super::{
     update::{Update, refuse_unfit},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Policy, Query},
-    platform::{Change, Rollout, Shape, Title, input, tags},
+    model::{Error, Policy, Query, Result, RolloutName, Shape},
+    platform::{Change, Rollout, input, tags},
 };
 
 pub enum Wanted {
@@ -172,7 +171,7 @@ impl Prepared {
 
 #[async_trait]
 impl Change for Prepared {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         self.service.title()
     }
 

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    error::{Error, Result},
     http::{Client, Connection, DOCKER, HttpError, Request, quote},
+    model::{Error, Result},
 };
 
 #[derive(Clone)]

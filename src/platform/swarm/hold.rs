@@ -14,8 +14,8 @@ use super::{
     service::{HOLD, Service, Spec, Version, digest},
 };
 use crate::{
-    error::{Error, Kind, Result},
     http::Request,
+    model::{Error, ErrorKind, Result},
 };
 
 /// The config's labels. Each but the first holds a rollout's ID, and `FAILED` the cause after it.
@@ -140,7 +140,7 @@ impl Swarm {
         match &written {
             Ok(()) => self.discard(over.spec.label(HOLD)).await,
             // Its reply may only have been lost.
-            Err(error) if error.kind == Kind::Unavailable => {}
+            Err(error) if error.kind == ErrorKind::Unavailable => {}
             Err(_) => self.discard(Some(&name)).await,
         }
         written

@@ -14,10 +14,9 @@ use super::{
     task::{Node, Task},
 };
 use crate::{
-    error::Result,
-    gate::{Blind, Entry, Run, Sight},
     http::Request,
-    platform::{Candidate, Host, Inventory, Key, Life, Member, Platform, Target, tags},
+    model::{Blind, Entry, Host, Inventory, Key, Life, Member, Observed, Result, Run},
+    platform::{Candidate, Platform, Target, tags},
 };
 
 const ID_LENGTH: usize = 25;
@@ -28,7 +27,7 @@ impl Platform for Swarm {
         PLATFORM
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Vec<Candidate>>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         stream::iter([Err(Blind("a supervisor cannot gate Swarm".into()))]).boxed()
     }
 

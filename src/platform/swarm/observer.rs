@@ -16,9 +16,11 @@ use super::{
     task::{Node, Task},
 };
 use crate::{
-    error::{Error, Kind, Result},
-    gate::{Blind, Group, Instance, InstanceId, Phase, Sight, Snapshot, Timing, Verdict},
     http::{Backoff, Request},
+    model::{
+        Blind, Error, ErrorKind, Group, Instance, InstanceId, Observed, Phase, Result, Snapshot, Timing,
+        Verdict,
+    },
 };
 
 /// Docker has no events for tasks. A task that restarts gets a new ID, so nothing can hide between two reads.
@@ -55,7 +57,7 @@ impl Observer {
         self.hold.as_ref().map(|hold| hold.rollout(&self.service.spec)).unwrap_or_default()
     }
 
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Sight<Snapshot>> {
+    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let polls = stream::unfold(
             (self.clone(), Duration::ZERO, Backoff::default()),
             |(observer, pause, mut backoff)| async move {
@@ -68,10 +70,10 @@ impl Observer {
         polls.boxed()
     }
 
-    pub async fn read(&self) -> Sight<Snapshot> {
+    pub async fn read(&self) -> Observed<Snapshot> {
         match self.now().await {
             Ok(now) => Ok(now.snapshot),
-            Err(error) if error.kind == Kind::Conflict => {
+            Err(error) if error.kind == ErrorKind::Conflict => {
                 Ok(Snapshot { phase: Phase::Superseded(error.message), ..Snapshot::default() })
             }
             Err(error) => Err(Blind(error.message)),

@@ -8,9 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::{PLATFORM, Swarm};
 use crate::{
-    error::{Error, Result},
     http::Request,
-    platform::{Key, Title, tags},
+    model::{Error, Key, Result, RolloutName},
+    platform::tags,
 };
 
 /// Labels of a service that we hold: the name of its hold, and the tasks that have been approved.
@@ -169,9 +169,9 @@ impl Swarm {
 }
 
 impl Service {
-    pub fn title(&self) -> Title {
+    pub fn title(&self) -> RolloutName {
         let target = format!("{PLATFORM}:{}", self.spec.name());
-        Title {
+        RolloutName {
             key: Swarm::key_of(self.spec.name()),
             id: String::new(),
             version: self.version.index,

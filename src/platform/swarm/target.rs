@@ -4,9 +4,8 @@ use async_trait::async_trait;
 
 use super::{Swarm, hold::Hold, service::Service, update::Update};
 use crate::{
-    error::{Error, Result},
-    gate::{Instance, Query},
-    platform::{Rollout, Target, Title, tags},
+    model::{Error, Instance, Query, Result, RolloutName},
+    platform::{Rollout, Target, tags},
 };
 
 struct Named {
@@ -24,7 +23,7 @@ impl Swarm {
 
 #[async_trait]
 impl Target for Named {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         self.service.title()
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::service::Spec;
 use crate::{
-    gate::{ExpectedService, Mark, Pattern, Run},
+    model::{ExpectedService, Mark, Pattern, Run},
     platform::tags,
 };
 

@@ -13,10 +13,12 @@ use super::{
     service::{APPROVED, Service, is_same_template},
 };
 use crate::{
-    error::{Error, Result},
-    gate::{Action, Advance, InstanceId, Phase, Policy, Sight, Snapshot, Timing},
     http::Request,
-    platform::{Output, Revert, Rollout, Title, conflict::despite_conflicts, refuse_long_soak},
+    model::{
+        Action, Advance, Error, InstanceId, Observed, Output, Phase, Policy, Result, RolloutName, Snapshot,
+        Timing,
+    },
+    platform::{Revert, Rollout, conflict::despite_conflicts, refuse_long_soak},
 };
 
 const FRAME_HEADER: usize = 8;
@@ -90,9 +92,9 @@ pub fn refuse_unfit(service: &str, policy: &Policy) -> Result<()> {
 
 #[async_trait]
 impl Rollout for Update {
-    fn title(&self) -> Title {
+    fn title(&self) -> RolloutName {
         let title = self.0.service.title();
-        Title {
+        RolloutName {
             id: self.0.id(),
             version: self.0.hold.as_ref().map_or(title.version, |hold| hold.saved.version),
             ..title
@@ -118,11 +120,11 @@ impl Rollout for Update {
         self.0.hold.is_some()
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Snapshot>> {
         self.0.watch()
     }
 
-    async fn read(&self) -> Sight<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         self.0.read().await
     }
 
@@ -139,7 +141,7 @@ impl Rollout for Update {
         }
     }
 
-    async fn last_words(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
+    async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
         let spec = &self.0.service.spec;
         // A terminal makes one stream of both, without frames.
         let has_terminal = spec.template()["ContainerSpec"]["TTY"] == true;

@@ -15,13 +15,14 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::world::{Fault, Member, State, World};
-use super::{Aftermath, Gatekeeper, Settings};
+use super::{Aftermath, Gatekeeper};
 use crate::{
     consul::Consul,
     http::Connection,
+    model::Settings,
+    model::{Outcome, Secrets},
     platform::Rollout,
-    secrets::Secrets,
-    store::{Outcome, Store},
+    store::Store,
 };
 
 const STORM: Duration = Duration::from_secs(60);

@@ -15,9 +15,12 @@ use futures::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    error::{Error, Result},
-    gate::*,
-    platform::{Output, Revert, Rollout, Title},
+    model::{
+        Action, Blind, Check, CheckStatus, Entry, Error, ExpectedCheck, ExpectedService, Group, Instance,
+        InstanceId, Mark, Observed, Output, Phase, Policy, Query, Result, RolloutName, Run, Scope, Snapshot,
+        Source, Subject, Timing, Verdict,
+    },
+    platform::{Revert, Rollout},
     rollout::catalog::Catalog,
 };
 
@@ -128,7 +131,7 @@ impl State {
         self.start_more();
     }
 
-    fn snapshot(&self) -> Sight<Snapshot> {
+    fn snapshot(&self) -> Observed<Snapshot> {
         let instance = |(number, member): (usize, &Member)| Instance {
             id: id(number),
             slot: number.to_string(),
@@ -165,7 +168,7 @@ impl State {
         if self.has(Fault::PlatformDown) { Err(Blind("down".into())) } else { Ok(snapshot) }
     }
 
-    fn entries(&self) -> Sight<Vec<Entry>> {
+    fn entries(&self) -> Observed<Vec<Entry>> {
         let entry = |(number, member): (usize, &Member)| {
             let status = if member.is_passing { CheckStatus::Passing } else { CheckStatus::Critical };
             let check = Check {
@@ -222,8 +225,8 @@ impl World {
     fn follow<T: Send + 'static>(
         &self,
         stale: Fault,
-        read: fn(&State) -> Sight<T>,
-    ) -> BoxStream<'static, Sight<T>> {
+        read: fn(&State) -> Observed<T>,
+    ) -> BoxStream<'static, Observed<T>> {
         let watch = stream::unfold((self.clone(), None), move |(world, seen)| async move {
             let version = move |state: &State| Some((state.index, state.releases.len(), read(state).is_ok()));
             while seen.is_some() && (world.state().has(stale) || version(&world.state()) == seen) {
@@ -238,19 +241,19 @@ impl World {
 
 #[async_trait]
 impl Catalog for World {
-    async fn read(&self, _: &Query) -> Sight<Vec<Entry>> {
+    async fn read(&self, _: &Query) -> Observed<Vec<Entry>> {
         self.ask(|state| state.entries()).await
     }
 
-    fn watch(&self, _: &Query) -> BoxStream<'static, Sight<Vec<Entry>>> {
+    fn watch(&self, _: &Query) -> BoxStream<'static, Observed<Vec<Entry>>> {
         self.follow(Fault::CatalogStale, State::entries)
     }
 }
 
 #[async_trait]
 impl Rollout for World {
-    fn title(&self) -> Title {
-        Title { id: "simulated".into(), ..Title::default() }
+    fn title(&self) -> RolloutName {
+        RolloutName { id: "simulated".into(), ..RolloutName::default() }
     }
 
     fn job_settings(&self) -> BTreeMap<String, String> {
@@ -265,11 +268,11 @@ impl Rollout for World {
         true
     }
 
-    fn watch(&self) -> BoxStream<'static, Sight<Snapshot>> {
+    fn watch(&self) -> BoxStream<'static, Observed<Snapshot>> {
         self.follow(Fault::PlatformStale, State::snapshot)
     }
 
-    async fn read(&self) -> Sight<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         self.ask(|state| state.snapshot()).await
     }
 
@@ -289,7 +292,7 @@ impl Rollout for World {
         is_answered.await.unwrap().then_some(()).ok_or_else(|| Error::unavailable("no answer"))
     }
 
-    async fn last_words(&self, _: &InstanceId, _: usize) -> Option<Output> {
+    async fn stderr_tail(&self, _: &InstanceId, _: usize) -> Option<Output> {
         None
     }
 

@@ -16,10 +16,11 @@ use axum::{
     routing::{MethodRouter, get, post},
 };
 
-pub use self::server::Server;
 use self::{guard::Access, refusal::Refusal};
 use super::Supervisor;
-use crate::store::Verb;
+use crate::model::Verb;
+
+pub use self::server::Server;
 
 const LARGEST_BODY: usize = 64 << 10;
 const OPENAPI: &str = include_str!("../../../docs/openapi.json");

@@ -13,11 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Refusal, Supervisor};
 use crate::{
-    clean::prose,
-    error::Error,
-    platform::Key,
+    model::{Error, Key, Verb, prose},
     rollout::{Order, Steered, under_way},
-    store::Verb,
 };
 
 /// A misspelt `instances` must not approve the whole batch.

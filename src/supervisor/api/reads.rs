@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{Refusal, Supervisor};
-use crate::{audit::Report, clean::prose, store::Account};
+use crate::{
+    audit::Report,
+    model::{Progress, prose},
+};
 
 /// Each stream is a watch on Consul.
 static STREAMS: Semaphore = Semaphore::const_new(16);
@@ -78,7 +81,7 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-fn list(supervisor: &Supervisor, accounts: &[Account]) -> Json<Value> {
+fn list(supervisor: &Supervisor, accounts: &[Progress]) -> Json<Value> {
     let rollouts: Vec<Value> = accounts.iter().map(|account| supervisor.board.document(account)).collect();
     Json(json!({"time": Timestamp::now(), "rollouts": rollouts}))
 }

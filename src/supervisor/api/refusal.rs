@@ -8,10 +8,7 @@ use axum::{
 use serde_json::json;
 
 use super::Supervisor;
-use crate::{
-    clean::prose,
-    error::{Error, Kind},
-};
+use crate::model::{Error, ErrorKind, prose};
 
 pub struct Refusal {
     status: StatusCode,
@@ -33,8 +30,11 @@ impl Supervisor {
     /// The request itself was sound, so a usage error here is about the state of the rollout.
     pub(super) fn refusal(&self, error: impl Into<Error>) -> Refusal {
         let (Error { kind, message, hint }, secrets) = (error.into(), &self.keeper.secrets);
-        let status =
-            if kind == Kind::Unavailable { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::CONFLICT };
+        let status = if kind == ErrorKind::Unavailable {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else {
+            StatusCode::CONFLICT
+        };
         Refusal { status, message: prose(&message, secrets), hint: hint.map(|hint| prose(&hint, secrets)) }
     }
 }

@@ -27,8 +27,8 @@ use tokio_rustls::{
 
 use super::{Supervisor, guard::Access, router};
 use crate::{
-    error::{Error, Result},
     http::Token,
+    model::{Error, Result},
 };
 
 const CONNECTIONS: usize = 256;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::escape;
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 
 /// Set wherever we run, but in a job they mean Nomad's variable or the task's own.
 const NOT_OURS: [&str; 15] = [

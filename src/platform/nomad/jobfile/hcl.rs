@@ -7,8 +7,8 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 use super::JobFile;
 use crate::{
-    error::{Error, Result},
     http::patiently,
+    model::{Error, Result},
     platform::nomad::Nomad,
 };
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    error::{Error, Result},
+    model::{Error, Result},
     platform::nomad::spec::groups_mut,
 };
 

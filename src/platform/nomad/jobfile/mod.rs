@@ -14,9 +14,8 @@ use serde_json::{Value, json};
 use self::variables::Variables;
 use super::{Nomad, spec::Job};
 use crate::{
-    error::{Error, Result},
+    model::{Error, Result, Secrets},
     platform,
-    secrets::Secrets,
 };
 
 /// Where a job and its values come from.

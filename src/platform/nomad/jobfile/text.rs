@@ -1,6 +1,6 @@
 //! Checks on a job file's text, and the line that a problem is on.
 
-use crate::error::{Error, Kind, Result};
+use crate::model::{Error, ErrorKind, Result};
 
 /// Real jobs stay below 20. Parsers recurse, and Nomad's runs inside its agent.
 const DEEPEST: usize = 100;
@@ -33,7 +33,7 @@ pub fn blame_template(error: Error, name: &str, source: &str) -> Error {
         .strip_prefix(name)
         .and_then(|rest| rest.split([':', ',']).nth(1)?.parse::<usize>().ok());
     let line =
-        number.filter(|_| error.kind == Kind::Usage).and_then(|n| source.lines().nth(n.checked_sub(1)?));
+        number.filter(|_| error.kind == ErrorKind::Usage).and_then(|n| source.lines().nth(n.checked_sub(1)?));
     let Some(line) = line else { return error };
     for (open, close, tool) in
         [("[[", "]]", "`levant render` or `nomad-pack render`"), ("{{", "}}", "its template tool")]

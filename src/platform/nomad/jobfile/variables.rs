@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{JobInput, escape, json, text};
 use crate::{
-    error::{Error, Result},
+    model::{Error, Result},
     platform::input,
 };
 

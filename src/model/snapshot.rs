@@ -13,13 +13,13 @@ pub type Moment = Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blind(pub String);
 
-pub type Sight<T> = Result<T, Blind>;
+pub type Observed<T> = Result<T, Blind>;
 
 /// Everything the gate knows of the world. What has not been read yet is absent.
 #[derive(Clone, Debug, Default)]
 pub struct Observation {
-    pub platform: Option<Sight<Snapshot>>,
-    pub catalog: BTreeMap<Query, Sight<Vec<Entry>>>,
+    pub platform: Option<Observed<Snapshot>>,
+    pub catalog: BTreeMap<Query, Observed<Vec<Entry>>>,
     /// Why we have no right to act for now. No soak counts meanwhile.
     pub standby: Option<Blind>,
 }

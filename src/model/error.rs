@@ -1,16 +1,16 @@
 //! Why a command could not do its job, and what to do about it.
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub message: String,
     /// The next step.
     pub hint: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ErrorKind {
     /// Bad usage or a bad job. Nothing was submitted.
     Usage,
     /// A server cannot be reached, or refuses the token.
@@ -23,15 +23,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Usage, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Usage, message: message.into(), hint: None }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Unavailable, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Unavailable, message: message.into(), hint: None }
     }
 
     pub fn conflict(message: impl Into<String>) -> Self {
-        Self { kind: Kind::Conflict, message: message.into(), hint: None }
+        Self { kind: ErrorKind::Conflict, message: message.into(), hint: None }
     }
 
     /// The cause and the next step in one sentence.

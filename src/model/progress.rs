@@ -4,24 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Outcome, Override, Verb, encode};
-use crate::{
-    clean::prose,
-    gate::{Hold, InstanceId, InstanceView, Reason, State, View},
-    platform::Key,
-    secrets::Secrets,
+use super::{
+    Hold, InstanceId, InstanceView, Key, Outcome, Override, Reason, Secrets, State, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 16;
-/// In Base64 this stays below Consul's limit of 512 KB for a transaction.
-const LARGEST: usize = 360_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Account {
+pub struct Progress {
     pub target: String,
     pub key: Key,
     /// The arguments that select the target in a command.
@@ -37,14 +30,14 @@ pub struct Account {
     pub reason: Option<String>,
     pub paused: bool,
     pub gatekeeper: Option<String>,
-    pub groups: Vec<GroupAccount>,
-    pub instances: Vec<InstanceAccount>,
+    pub groups: Vec<GroupProgress>,
+    pub instances: Vec<InstanceProgress>,
     pub overrides: Vec<Override>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct GroupAccount {
+pub struct GroupProgress {
     pub group: String,
     pub batch: usize,
     pub batches: usize,
@@ -57,7 +50,7 @@ pub struct GroupAccount {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InstanceAccount {
+pub struct InstanceProgress {
     pub id: InstanceId,
     pub group: String,
     pub number: u32,
@@ -70,17 +63,17 @@ pub struct InstanceAccount {
     pub hint: Option<String>,
     pub soak_seconds: f64,
     pub good_since: Option<Timestamp>,
-    pub timeline: Vec<Phase>,
+    pub timeline: Vec<Period>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Phase {
+pub struct Period {
     pub state: State,
     pub since: Timestamp,
 }
 
-impl Account {
-    pub fn instance(&self, id: &InstanceId) -> Option<&InstanceAccount> {
+impl Progress {
+    pub fn instance(&self, id: &InstanceId) -> Option<&InstanceProgress> {
         self.instances.iter().find(|instance| instance.id == *id)
     }
 
@@ -97,7 +90,7 @@ impl Account {
     /// Takes in a view. The mere passing of time changes nothing.
     pub fn absorb(&mut self, view: &View, now: Timestamp, secrets: &Secrets) {
         let words = |text: &dyn ToString| prose(&text.to_string(), secrets);
-        let groups = view.groups.iter().map(|group| GroupAccount {
+        let groups = view.groups.iter().map(|group| GroupProgress {
             group: group.name.clone(),
             batch: group.batch,
             batches: group.batches,
@@ -111,7 +104,7 @@ impl Account {
         self.paused = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Paused(_))));
         self.reason = view.blind.as_ref().map(|why| words(&format!("cannot see: {why}")));
         let instances =
-            view.instances.iter().map(|new| InstanceAccount::new(new, self.instance(&new.id), now, secrets));
+            view.instances.iter().map(|new| InstanceProgress::new(new, self.instance(&new.id), now, secrets));
         self.instances = instances.collect();
     }
 
@@ -158,34 +151,16 @@ impl Account {
             };
         self.end(outcome, reason, now);
     }
-
-    /// A very large rollout keeps as many instances as fit, those in trouble first.
-    pub(super) fn stored(&self) -> Value {
-        let (mut fitted, mut value) = (None, encode(self));
-        while value.to_string().len() > LARGEST {
-            let account: &mut Self = fitted.get_or_insert_with(|| self.clone());
-            if account.instances.is_empty() && account.overrides.is_empty() {
-                break;
-            }
-            account.instances.sort_by_key(|instance| instance.state == State::Approved);
-            account.instances.truncate(account.instances.len() * 3 / 4);
-            if account.instances.is_empty() {
-                account.overrides.truncate(account.overrides.len() / 2);
-            }
-            value = encode(account);
-        }
-        value
-    }
 }
 
-impl InstanceAccount {
+impl InstanceProgress {
     fn new(view: &InstanceView, old: Option<&Self>, now: Timestamp, secrets: &Secrets) -> Self {
         let words = |reason: &Reason| prose(&reason.to_string(), secrets);
         let mut timeline = old.map(|old| old.timeline.clone()).unwrap_or_default();
         // Not seeing an instance says nothing of it.
         let is_unseen = matches!(view.reason, Some(Reason::Unseen(_))) && !view.is_approved;
         if timeline.last().is_none_or(|last| last.state != view.state && !is_unseen) {
-            timeline.push(Phase { state: view.state, since: now });
+            timeline.push(Period { state: view.state, since: now });
         }
         if timeline.len() > LONGEST_TIMELINE {
             timeline.remove(LONGEST_TIMELINE / 2);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::gate::Memory;
+use super::Memory;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,15 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{
-    error::{Error, Result},
-    gate::{Advance, Names, OnFailure, Policy, Promote, Quantity},
-    platform::Shape,
-};
+use super::{Advance, Error, Names, OnFailure, Policy, Promote, Quantity, Result, Shape};
 
 /// The commands that a setting matters to. Each also takes the settings of those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub enum SettingScope {
     Watching,
     Gating,
     Submitting,
@@ -23,7 +19,7 @@ pub struct Setting {
     /// `None` for a switch.
     pub value_name: Option<&'static str>,
     pub help: &'static str,
-    pub scope: Scope,
+    pub scope: SettingScope,
     apply: fn(&mut Resolved, &str) -> Result<(), String>,
 }
 
@@ -32,63 +28,63 @@ const LIST: &str = "NAME,...";
 pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "min_healthy_time",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: Some("DURATION"),
         help: "How long an instance must be good, in place of the job's value",
         apply: |to, text| duration(text).map(|time| to.policy.min_healthy = Some(time)),
     },
     Setting {
         name: "healthy_deadline",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: Some("DURATION"),
         help: "How long an instance may take to be ready, in place of the job's value",
         apply: |to, text| duration(text).map(|time| to.policy.healthy_deadline = Some(time)),
     },
     Setting {
         name: "progress_deadline",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: Some("DURATION"),
         help: "How long a group may go without a release, in place of the job's value; 0s for no limit",
         apply: |to, text| duration(text).map(|time| to.policy.progress_deadline = Some(time)),
     },
     Setting {
         name: "ignore_check",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: Some(LIST),
         help: "Neither await nor judge the checks with these names or IDs",
         apply: |to, text| names(text).map(|names| to.policy.ignored_checks = names),
     },
     Setting {
         name: "ignore_service",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: Some(LIST),
         help: "Neither await nor judge these services",
         apply: |to, text| names(text).map(|names| to.policy.ignored_services = names),
     },
     Setting {
         name: "allow_warning",
-        scope: Scope::Watching,
+        scope: SettingScope::Watching,
         value_name: None,
         help: "Count a check that warns as passing",
         apply: |to, text| switch(text).map(|on| to.policy.allow_warning = on),
     },
     Setting {
         name: "require_checks",
-        scope: Scope::Submitting,
+        scope: SettingScope::Submitting,
         value_name: None,
         help: "Refuse to submit a job that has a service without checks or a group without services",
         apply: |to, text| switch(text).map(|on| to.require_checks = on),
     },
     Setting {
         name: "min_available",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("N|N%"),
         help: "Hold a release that could leave fewer instances of a group passing, old and new together",
         apply: |to, text| text.parse().map(|floor| to.policy.min_available = Some(floor)),
     },
     Setting {
         name: "advance",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("batch|instance"),
         help: "Release whole batches, or each instance as soon as it is ready [default: batch]",
         apply: |to, text| {
@@ -98,14 +94,14 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "bake",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("DURATION"),
         help: "Delay the last release until the whole new version has stayed good for this long",
         apply: |to, text| duration(text).map(|time| to.policy.bake = time),
     },
     Setting {
         name: "promote",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("auto|manual|wait"),
         help: "Once the canaries are approved: promote them, exit 0, or wait for someone to promote \
                [default: auto if the job says auto_promote, else wait]",
@@ -116,7 +112,7 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "on_failure",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("fail|revert|pause|continue"),
         help: "What follows when an instance fails [default: revert if the job says auto_revert, else fail]",
         apply: |to, text| {
@@ -131,49 +127,49 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "max_failures",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("N|N%"),
         help: "How many failed instances --on-failure continue lets through",
         apply: |to, text| text.parse().map(|most| to.policy.max_failures = Some(most)),
     },
     Setting {
         name: "retries",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("N"),
         help: "How often to restart an instance in place when it misses its deadline [default: 0]",
         apply: |to, text| count(text).map(|times| to.policy.retries = times),
     },
     Setting {
         name: "max_parallel",
-        scope: Scope::Submitting,
+        scope: SettingScope::Submitting,
         value_name: Some("N|N%"),
         help: "The size of a batch, in place of the job's value",
         apply: |to, text| batch_size(text).map(|size| to.shape.max_parallel = Some(size)),
     },
     Setting {
         name: "canary",
-        scope: Scope::Submitting,
+        scope: SettingScope::Submitting,
         value_name: Some("N"),
         help: "How many canaries each group gets, in place of the job's value",
         apply: |to, text| count(text).map(|canaries| to.shape.canary = Some(canaries)),
     },
     Setting {
         name: "keep_gate",
-        scope: Scope::Submitting,
+        scope: SettingScope::Submitting,
         value_name: None,
         help: "Leave the job with health_check = \"manual\" for good, as a supervisor needs it",
         apply: |to, text| switch(text).map(|on| to.shape.keep_gate = on),
     },
     Setting {
         name: "log_lines",
-        scope: Scope::Gating,
+        scope: SettingScope::Gating,
         value_name: Some("N"),
         help: "How many lines of a failed task's stderr to show, 0 for none [default: 10]",
         apply: |to, text| count(text).map(|lines| to.log_lines = lines),
     },
     Setting {
         name: "supervise",
-        scope: Scope::Job,
+        scope: SettingScope::Job,
         value_name: None,
         help: "Whether supervisors gate it",
         apply: |_, text| switch(text).map(drop),
@@ -226,7 +222,7 @@ impl Settings {
             (setting.apply)(&mut resolved, text.trim()).map_err(|expected| {
                 Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}")).hint(
                     match setting.scope {
-                        Scope::Job => "correct it".into(),
+                        SettingScope::Job => "correct it".into(),
                         _ => format!("correct it, or override it with --{}", name.replace('_', "-")),
                     },
                 )
@@ -313,7 +309,7 @@ fn fuzz_a_value_is_refused_or_is_safe_to_calculate_with() {
             assert_eq!(result.is_ok(), setting.check(text.trim()).is_ok());
         }
         if let Ok(time) = duration(&text) {
-            let shown = duration(&crate::gate::span(time)).unwrap();
+            let shown = duration(&super::span(time)).unwrap();
             assert!(shown <= time && time - shown < Duration::from_secs(1), "{shown:?}");
             assert!(i64::try_from(2 * time.as_nanos()).is_ok());
         }

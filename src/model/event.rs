@@ -2,17 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{
-    gate::{InstanceId, View},
-    platform::{Output, Title},
-    store::{Outcome, Override},
-};
+use super::{Error, ErrorKind, InstanceId, Outcome, Override, RolloutName, View};
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
 pub enum Event {
     Started {
-        title: Title,
+        title: RolloutName,
         is_revert: bool,
     },
     Progress(Arc<View>),
@@ -44,14 +40,28 @@ impl Summary {
     }
 }
 
-impl From<crate::error::Error> for Summary {
-    fn from(error: crate::error::Error) -> Self {
-        use crate::error::Kind;
+impl From<Error> for Summary {
+    fn from(error: Error) -> Self {
         let outcome = match error.kind {
-            Kind::Usage => Outcome::Invalid,
-            Kind::Unavailable => Outcome::Unavailable,
-            Kind::Conflict => Outcome::Superseded,
+            ErrorKind::Usage => Outcome::Invalid,
+            ErrorKind::Unavailable => Outcome::Unavailable,
+            ErrorKind::Conflict => Outcome::Superseded,
         };
         Self { outcome, message: error.message, hint: error.hint }
+    }
+}
+
+pub struct Output {
+    /// The task or container that wrote it.
+    pub source: String,
+    pub lines: Vec<String>,
+}
+
+impl Output {
+    /// The last lines of `text`, unless there are none.
+    pub fn tail(source: &str, text: &str, lines: usize) -> Option<Self> {
+        let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
+        last.reverse();
+        (!last.is_empty()).then(|| Self { source: source.into(), lines: last })
     }
 }

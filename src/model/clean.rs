@@ -1,6 +1,6 @@
 //! Makes text from jobs, checks and logs safe to show.
 
-use crate::secrets::Secrets;
+use super::Secrets;
 
 /// One line, without control sequences or anything that reorders text.
 pub fn plain(text: &str) -> String {

@@ -192,3 +192,11 @@ impl fmt::Display for Quantity {
         }
     }
 }
+
+/// How the user wants a rollout shaped, where that differs from its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub max_parallel: Option<Quantity>,
+    pub canary: Option<usize>,
+    pub keep_gate: bool,
+}

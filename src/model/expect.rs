@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CheckStatus, Entry, Pattern, Query, Sight};
+use super::{CheckStatus, Entry, Observed, Pattern, Query};
 
 #[derive(Clone, Debug)]
 pub struct ExpectedService {
@@ -30,7 +30,7 @@ pub struct Mark {
 pub enum Source {
     Catalog(Query),
     /// The platform keeps these entries itself, or knows that they cannot be found.
-    Platform(Sight<Vec<Entry>>),
+    Platform(Observed<Vec<Entry>>),
 }
 
 /// What tells a registration from the one it replaces. `None` accepts anything.

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::gate::{Entry, ExpectedService};
+use super::{Entry, ExpectedService};
 
 #[derive(Clone)]
 pub struct Inventory {

@@ -8,7 +8,7 @@ static COMMON_ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
 pub type Key = [String; 4];
 
 #[derive(Clone, Debug, Default)]
-pub struct Title {
+pub struct RolloutName {
     /// As the user names it on the command line.
     pub target: String,
     pub key: Key,
@@ -19,7 +19,7 @@ pub struct Title {
     pub arguments: Vec<String>,
 }
 
-impl Title {
+impl RolloutName {
     pub fn name(&self) -> String {
         format!("{} version {}", self.target, self.version)
     }

@@ -57,7 +57,7 @@ pub enum Notice {
 
 impl Action {
     /// Whether two reads lead to the same step. The wording of a failure may differ between them.
-    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+    pub fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Fail(a), Self::Fail(b))
             | (Self::Restart(a), Self::Restart(b))

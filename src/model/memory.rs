@@ -43,7 +43,7 @@ impl Memory {
     }
 
     /// Whether this instance's end has been answered already.
-    pub(super) fn has_answered(&self, id: &InstanceId) -> bool {
+    pub fn has_answered(&self, id: &InstanceId) -> bool {
         self.waived.contains(id) || self.excused.contains(id)
     }
 }

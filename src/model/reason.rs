@@ -2,8 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use super::clean;
 use super::{CheckStatus, InstanceId};
-use crate::clean;
 
 const LONGEST_OUTPUT: usize = 240;
 

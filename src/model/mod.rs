@@ -1,0 +1,47 @@
+//! Plain data: IDs, snapshots, settings, records, events and errors. Every other module may use it.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod action;
+mod catalog;
+mod clean;
+mod error;
+mod event;
+mod expect;
+mod inventory;
+mod lock;
+mod memory;
+mod name;
+mod overrides;
+mod pattern;
+mod policy;
+mod progress;
+mod reason;
+mod record;
+mod secrets;
+mod settings;
+mod snapshot;
+mod view;
+
+pub use action::{Action, Ending, Failure, Notice};
+pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
+pub use clean::{excerpt, plain, prose, shorten};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Event, Events, Output, Summary};
+pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
+pub use inventory::{Host, Inventory, Life, Member};
+pub use lock::{Claim, Holder};
+pub use memory::Memory;
+pub use name::{Key, RolloutName, command, suggest_commands_with};
+pub use overrides::{Override, Overrides, Verb};
+pub use pattern::Pattern;
+pub use policy::{Advance, Names, OnFailure, Policy, Promote, Quantity, Shape};
+pub use progress::{InstanceProgress, Progress};
+pub use reason::{Hold, Reason, span};
+pub use record::{Outcome, Record, Submission};
+pub use secrets::{HIDDEN, Secrets};
+pub use settings::{Resolved, SETTINGS, SettingScope, Settings};
+pub use snapshot::{
+    Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
+};
+pub use view::{GroupView, InstanceView, State, View};
