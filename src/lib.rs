@@ -11,16 +11,15 @@
 mod audit;
 mod cli;
 mod consul;
+mod engine;
 #[cfg(test)]
 mod fuzz;
 mod gate;
-mod hooks;
 mod http;
 mod model;
 mod platform;
 mod report;
 mod rollout;
-mod store;
 mod supervisor;
 
 pub use cli::main;

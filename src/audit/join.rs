@@ -4,10 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::mismatch::{Class, Mismatch, Remedy};
-use crate::{
-    consul::{Agent, Census, Presence},
-    model::{Entry, Host, InstanceId, Inventory, Life, Member},
-};
+use crate::model::{Agent, Census, Entry, Host, InstanceId, Inventory, Life, Member, Presence};
 
 /// One platform's inventory, indexed.
 struct Side<'a> {

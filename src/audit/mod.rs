@@ -1,18 +1,17 @@
-//! Compares the platform, the catalog and Consul's membership, and removes what is proven stale.
-//!
-//! `join`, `ledger` and `plan` do no I/O and know no platform.
+//! Which catalog entries are stale, and which may be removed. Nothing here does I/O or knows a platform.
 
-mod auditor;
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod join;
 mod ledger;
 mod mismatch;
 mod plan;
-mod remove;
 mod report;
 #[cfg(test)]
 mod tests;
 
-pub use auditor::{Auditor, Logbook};
-pub use mismatch::Class;
-pub use plan::Rules;
-pub use report::{Action, Item, Report};
+pub use join::join;
+pub use ledger::{Case, Ledger, SECOND_LOOK};
+pub use mismatch::{Class, Remedy};
+pub use plan::{Rules, names};
+pub use report::{Action, Item, Removal, Report};

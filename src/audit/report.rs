@@ -66,7 +66,7 @@ impl Report {
 }
 
 impl Item {
-    pub(super) fn new(Case { mismatch, age, grace_left, .. }: &Case, secrets: &Secrets) -> Self {
+    pub fn new(Case { mismatch, age, grace_left, .. }: &Case, secrets: &Secrets) -> Self {
         Self {
             class: mismatch.class,
             node: mismatch.node.clone(),

@@ -6,10 +6,7 @@ use jiff::Timestamp;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{Class, Rules, join::join, ledger::Ledger, mismatch::Remedy};
-use crate::{
-    consul::{Agent, Census, Presence},
-    model::{Check, CheckStatus, Entry, Host, Inventory, Life, Member},
-};
+use crate::model::{Agent, Census, Check, CheckStatus, Entry, Host, Inventory, Life, Member, Presence};
 
 const SECOND: Duration = Duration::from_secs(1);
 

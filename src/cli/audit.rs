@@ -10,7 +10,8 @@ use super::{
     platforms::PlatformFlags,
 };
 use crate::{
-    audit::{Auditor, Rules},
+    audit::Rules,
+    engine::Auditor,
     model::{Outcome, Result, Settings, Summary},
     report::{Format, Log},
 };

@@ -10,12 +10,11 @@ use super::{
     platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
-    hooks::Listener,
+    consul::store::Store,
     model::{Error, Holder, Outcome, Result, Secrets, Summary, plain, span, suggest_commands_with},
     platform::nomad::Nomad,
-    report::{Format, Printer},
+    report::{Format, Printer, hooks::Listener},
     rollout::Gatekeeper,
-    store::Store,
 };
 
 pub struct Context {

@@ -10,10 +10,10 @@ use super::{
     run::Values,
 };
 use crate::{
+    consul::store::Store,
     model::{Error, ErrorKind, Outcome, Query, Result, Scope, Settings, Subject, Summary},
     platform::nomad::{JobFile, Nomad},
     report::Finding,
-    store::Store,
 };
 
 #[derive(Args)]

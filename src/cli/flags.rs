@@ -10,9 +10,11 @@ use super::{
     settings::SettingFlags,
 };
 use crate::{
-    hooks::{Hook, Hooks},
     model::{Claim, Result, Settings},
-    report::Format,
+    report::{
+        Format,
+        hooks::{Hook, Hooks},
+    },
 };
 
 /// What every command that talks to a cluster takes.

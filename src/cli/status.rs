@@ -8,9 +8,9 @@ use super::{
     flags::Common,
 };
 use crate::{
+    consul::store::StoreError,
     model::{Error, ErrorKind, Outcome, Progress, Result, Summary},
     rollout::{self},
-    store::StoreError,
 };
 
 #[derive(Args)]
@@ -76,7 +76,7 @@ impl Status {
     async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Progress>> {
         let key = context.key(self.target.as_deref()).await?;
         let mut accounts = Vec::new();
-        for account in gatekeeper.store.shelf(&key).history().await? {
+        for account in gatekeeper.store.keys(&key).history().await? {
             accounts.extend(account.inspect_err(|error| gatekeeper.warn(unread(error))));
         }
         accounts.sort_by_key(|account| std::cmp::Reverse(account.started_at));

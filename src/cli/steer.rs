@@ -177,7 +177,7 @@ impl Steer<'_> {
     async fn leave(&self, rollout: Box<dyn Rollout>, steered: Summary, gatekeeper: &Gatekeeper) -> Summary {
         let title = rollout.title();
         if !matches!(self.order.verb, Verb::Abort | Verb::Reject) {
-            let control = gatekeeper.store.shelf(&title.key).control().await;
+            let control = gatekeeper.store.keys(&title.key).control().await;
             let is_alone =
                 self.order.verb == Verb::Approve && control.is_ok_and(|control| control.lock.is_none());
             let hint =

@@ -14,10 +14,9 @@ use super::{
     settings::{GATING, SettingFlags},
 };
 use crate::{
-    hooks::Hook,
     http::Token,
     model::{Error, Event, Result, Settings, Summary},
-    report::{Format, Log},
+    report::{Format, Log, hooks::Hook},
     rollout::Gatekeeper,
     supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
 };

@@ -7,32 +7,8 @@ use serde::de::IgnoredAny;
 use super::{Consul, wire};
 use crate::{
     http::{Request, few_at_a_time},
-    model::{Entry, Error, Query, Result, Scope, Subject},
+    model::{Agent, Census, Error, Presence, Query, Result, Scope, Subject},
 };
-
-#[derive(Clone, Default)]
-pub struct Census {
-    pub datacenter: String,
-    /// The checks in these may be older than the census.
-    pub entries: Arc<Vec<Entry>>,
-    /// Of the services in the catalog, so that it moves with any registration.
-    pub index: u64,
-    pub agents: BTreeMap<String, Agent>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Agent {
-    pub address: String,
-    pub presence: Presence,
-    pub is_server: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    Alive,
-    Failed,
-    Left,
-}
 
 impl Consul {
     /// Takes the entries from `earlier` if no registration has changed since.

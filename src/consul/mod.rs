@@ -6,6 +6,7 @@ mod kv;
 mod removal;
 mod rights;
 mod session;
+pub mod store;
 mod wire;
 
 use std::sync::{
@@ -21,7 +22,6 @@ use crate::{
 };
 
 pub use self::{
-    census::{Agent, Census, Presence},
     kv::{Committed, Operation, Pair},
     session::Session,
 };

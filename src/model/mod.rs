@@ -4,6 +4,7 @@
 
 mod action;
 mod catalog;
+mod census;
 mod clean;
 mod error;
 mod event;
@@ -25,6 +26,7 @@ mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
+pub use census::{Agent, Census, Presence};
 pub use clean::{excerpt, plain, prose, shorten};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, Output, Summary};

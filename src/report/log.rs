@@ -8,7 +8,7 @@ use super::{
     text::{self, Line},
 };
 use crate::{
-    audit::Logbook,
+    engine::Logbook,
     model::{Event, RolloutName, Secrets, Summary, plain},
 };
 

@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod doctor;
+pub mod hooks;
 pub mod json;
 mod lines;
 mod log;

@@ -13,9 +13,9 @@ use super::{
     post::{BRIEFLY, riding_out},
 };
 use crate::{
+    consul::store::{Lease, StoreError},
     http::Backoff,
     model::{Holder, Override, Progress, Record, RolloutName, Summary, View, prose},
-    store::{Lease, StoreError},
 };
 
 /// Changes that come faster share a write.
@@ -37,8 +37,8 @@ impl Post<'_> {
         self.account
             .send_modify(|account| account.gatekeeper = account.outcome.is_none().then(|| us.to_string()));
         if let Some(verb) = self.arrival.take().filter(|_| self.lease.is_some()) {
-            let _ = timeout(BRIEFLY, self.shelf.add_override(&title.id, &Override::new(verb, Some(us.who))))
-                .await;
+            let _ =
+                timeout(BRIEFLY, self.keys.add_override(&title.id, &Override::new(verb, Some(us.who)))).await;
         }
         // If it fails, the first verdict's fence stores it.
         let _ = timeout(BRIEFLY, self.fence(record)).await;
@@ -51,7 +51,7 @@ impl Post<'_> {
             account.list_overrides(&self.overrides(&account.rollout).await.unwrap_or_default());
             account.end_unseen(Timestamp::now());
             let session = self.lease.as_ref().map(Lease::session);
-            let _ = timeout(BRIEFLY, self.shelf.archive(&account, session.as_deref())).await;
+            let _ = timeout(BRIEFLY, self.keys.archive(&account, session.as_deref())).await;
             self.account.send_replace(account);
             self.publish_once().await;
         }
@@ -104,7 +104,7 @@ impl Post<'_> {
             changes.mark_unchanged();
             return true;
         };
-        let write = self.shelf.save_account(&changes.borrow_and_update(), Some(&session));
+        let write = self.keys.save_account(&changes.borrow_and_update(), Some(&session));
         Box::pin(write).await.is_ok()
     }
 
@@ -117,11 +117,11 @@ impl Post<'_> {
         let (account, session) = (self.account.borrow().clone(), Some(session.as_str()));
         let store = || async {
             if self.keeps_record {
-                self.shelf.save_record(record, session).await?;
+                self.keys.save_record(record, session).await?;
             }
             if self.keeps_account && is_first_end {
-                self.shelf.save_account(&account, session).await?;
-                self.shelf.archive(&account, session).await?;
+                self.keys.save_account(&account, session).await?;
+                self.keys.archive(&account, session).await?;
             }
             Ok(())
         };

@@ -17,6 +17,7 @@ use super::{
     watches::{Watches, read_fresh},
 };
 use crate::{
+    consul::store::{Grip, News},
     gate::{Confirmation, Gate},
     http::{Backoff, urgently},
     model::{
@@ -24,7 +25,6 @@ use crate::{
         RolloutName, Verb, View, span,
     },
     platform::Rollout,
-    store::{Grip, News},
 };
 
 /// How long a gatekeeper that was displaced by a submission waits to learn the new rollout's name.

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Clearance, catalog::Catalog};
 use crate::{
+    consul::store::Store,
     model::{Event, Events, Holder, Outcome, Secrets, Settings, Summary},
-    store::Store,
 };
 
 /// What being stopped would leave behind, and how to go on from there.
@@ -28,7 +28,7 @@ pub struct Gatekeeper {
 }
 
 impl Gatekeeper {
-    /// One that has no name, settings, hooks or audience yet.
+    /// One that has no name, settings, hooks or sinks yet.
     pub fn new(store: Store, secrets: Secrets) -> Self {
         Self {
             catalog: Arc::new(store.consul.clone()),

@@ -8,16 +8,16 @@ use tokio::{sync::watch, time::timeout};
 
 use super::Gatekeeper;
 use crate::{
+    consul::store::{Grip, Lease, News, StoreError, TargetKeys},
     http::patiently,
     model::{Blind, Claim, Error, Holder, Override, Progress, Record, Result, RolloutName, Submission, Verb},
-    store::{Grip, Lease, News, Shelf, StoreError},
 };
 
 /// No bookkeeping may keep a command waiting for longer.
 pub(super) const BRIEFLY: Duration = Duration::from_secs(3);
 pub struct Post<'a> {
     pub(super) keeper: &'a Gatekeeper,
-    pub(super) shelf: Shelf,
+    pub(super) keys: TargetKeys,
     /// Without it, nothing is written.
     pub(super) lease: Option<Lease>,
     /// The lease's term when `recalled` was read.
@@ -37,7 +37,7 @@ impl Gatekeeper {
     pub fn unrecorded(&self, title: &RolloutName) -> Post<'_> {
         Post {
             keeper: self,
-            shelf: self.store.shelf(&title.key),
+            keys: self.store.keys(&title.key),
             lease: None,
             term: 0,
             recalled: Record::default(),
@@ -78,7 +78,7 @@ impl Gatekeeper {
         let us = Holder { since: Timestamp::now(), submits_over, ..self.identity.clone() };
         let waiting =
             |holder: &Holder| self.note(format!("{holder} does not answer; waiting for its lock to expire"));
-        match riding_out(|| post.shelf.lock(&us, claim, waiting)).await {
+        match riding_out(|| post.keys.lock(&us, claim, waiting)).await {
             Ok(Ok((lease, displaced))) => {
                 if let Some(holder) = displaced {
                     self.warn(format!("took over from {holder}"));
@@ -91,7 +91,7 @@ impl Gatekeeper {
                 // Gating beside a holder would release past its settings and hooks.
                 let yields = matches!(claim, Claim::IfFree | Claim::OutwaitDead);
                 if let Some(lock) =
-                    post.shelf.control().await.ok().and_then(|control| control.lock).filter(|_| yields)
+                    post.keys.control().await.ok().and_then(|control| control.lock).filter(|_| yields)
                 {
                     return Ok(Err(lock.holder));
                 }
@@ -111,7 +111,7 @@ impl Post<'_> {
     pub(super) async fn recall(&mut self) -> Result<(), StoreError> {
         self.term = self.news().map_or(0, |news| news.borrow().term);
         let (record, account) =
-            tokio::join!(riding_out(|| self.shelf.record()), riding_out(|| self.shelf.account()));
+            tokio::join!(riding_out(|| self.keys.record()), riding_out(|| self.keys.account()));
         for error in [record.as_ref().err(), account.as_ref().err()].into_iter().flatten() {
             match error {
                 StoreError::Format(_) => {
@@ -175,8 +175,8 @@ impl Post<'_> {
         let Some(session) = self.lease.as_ref().map(Lease::session) else { return Ok(()) };
         let write = async {
             match self.keeps_record {
-                true => self.shelf.save_record(record, Some(&session)).await,
-                false => self.shelf.prove_locked(&session).await,
+                true => self.keys.save_record(record, Some(&session)).await,
+                false => self.keys.prove_locked(&session).await,
             }
         };
         if self.is_forced {
@@ -197,7 +197,7 @@ impl Post<'_> {
         if matches!(news.borrow().grip, Grip::Unsure(_)) {
             return None;
         }
-        let control = timeout(BRIEFLY, riding_out(|| self.shelf.control())).await.ok()?.ok()?;
+        let control = timeout(BRIEFLY, riding_out(|| self.keys.control())).await.ok()?.ok()?;
         Some(control.overrides.unwrap_or_default().of(rollout).to_vec())
     }
 }

@@ -12,13 +12,13 @@ use super::{
     watches::{Watches, look},
 };
 use crate::{
+    consul::store::{Control, StoreError},
     gate::Gate,
     model::{
         InstanceProgress, InstanceView, Moment, Observation, Outcome, Phase, Policy, Progress, RolloutName,
         Settings, State, Verb,
     },
     platform::Rollout,
-    store::{Control, StoreError},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -51,8 +51,8 @@ impl Gatekeeper {
     /// Calls `show` on every change and every second, until the rollout has ended.
     pub async fn follow(&self, rollout: &dyn Rollout, mut show: impl FnMut(&Status)) {
         let mut sources = self.sources(rollout).await;
-        let shelf = self.store.shelf(&sources.title.key);
-        let (mut accounts, mut controls) = (shelf.watch_account(), shelf.watch_control());
+        let keys = self.store.keys(&sources.title.key);
+        let (mut accounts, mut controls) = (keys.watch_account(), keys.watch_control());
         let mut watches = Watches::start(rollout, &*self.catalog, &sources.policy);
         loop {
             tokio::select! {
@@ -73,8 +73,8 @@ impl Gatekeeper {
 
     async fn sources(&self, rollout: &dyn Rollout) -> Sources {
         let title = rollout.title();
-        let shelf = self.store.shelf(&title.key);
-        let (record, account, control) = tokio::join!(shelf.record(), shelf.account(), shelf.control());
+        let keys = self.store.keys(&title.key);
+        let (record, account, control) = tokio::join!(keys.record(), keys.account(), keys.control());
         let recorded = record
             .as_ref()
             .ok()

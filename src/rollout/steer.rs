@@ -6,12 +6,12 @@ use tokio::time::timeout;
 
 use super::Gatekeeper;
 use crate::{
+    consul::store::{StoreError, TargetKeys},
     model::{
         Action, Error, Failure, Instance, InstanceId, Outcome, Override, Phase, Result, RolloutName,
         Snapshot, Summary, Verb, Verdict, prose,
     },
     platform::{Rollout, Target},
-    store::{Shelf, StoreError},
 };
 
 /// The record comes first, so that a gatekeeper knows why the platform changed. It may not delay the change.
@@ -51,16 +51,16 @@ impl Gatekeeper {
             reason: order.reason.as_ref().map(clean),
             ..Override::new(order.verb, Some(clean(&order.by)))
         };
-        let shelf = self.store.shelf(&title.key);
-        let mut recorded = record(&shelf, &title, &done, HEAD_START).await;
+        let keys = self.store.keys(&title.key);
+        let mut recorded = record(&keys, &title, &done, HEAD_START).await;
         if let Some(action) = &action
             && let Err(error) = rollout.apply(action).await
         {
-            let _ = timeout(PATIENCE, shelf.withdraw_override(&title.id, &done)).await;
+            let _ = timeout(PATIENCE, keys.withdraw_override(&title.id, &done)).await;
             return Err(error);
         }
         if recorded.is_err() {
-            recorded = record(&shelf, &title, &done, PATIENCE).await;
+            recorded = record(&keys, &title, &done, PATIENCE).await;
         }
         if let (Err(error), None, Verb::Approve) = (&recorded, &action, order.verb) {
             return Err(Error::unavailable(format!(
@@ -86,12 +86,12 @@ pub async fn under_way(target: &dyn Target) -> Result<Box<dyn Rollout>> {
 }
 
 async fn record(
-    shelf: &Shelf,
+    keys: &TargetKeys,
     title: &RolloutName,
     done: &Override,
     limit: Duration,
 ) -> Result<(), StoreError> {
-    timeout(limit, shelf.add_override(&title.id, done)).await.unwrap_or(Err(StoreError::Silent))
+    timeout(limit, keys.add_override(&title.id, done)).await.unwrap_or(Err(StoreError::Silent))
 }
 
 impl Order {

@@ -8,18 +8,19 @@ use tokio::time::sleep;
 
 use super::{RETRY, Supervisor};
 use crate::{
-    audit::{Action, Auditor, Report, Rules},
+    audit::{Action, Report, Rules},
+    consul::store::{Grip, Marks, TargetKeys},
+    engine::Auditor,
     model::{Claim, Error, Holder, Result},
-    store::{Grip, Marks, Shelf},
 };
 
 /// Of each list in a stored report.
 const STORED: usize = 100;
 
 impl Supervisor {
-    pub(super) fn audit_shelf(&self) -> Shelf {
+    pub(super) fn audit_keys(&self) -> TargetKeys {
         let platforms: Vec<&str> = self.platforms.iter().map(|platform| platform.name()).collect();
-        self.keeper.store.shelf(&["audit".into(), platforms.join("-")])
+        self.keeper.store.keys(&["audit".into(), platforms.join("-")])
     }
 
     pub(super) async fn keep_auditing(self: Arc<Self>) {
@@ -40,18 +41,18 @@ impl Supervisor {
 
     /// Audits for as long as the lock is ours. Whoever has it next counts every confirmation again.
     async fn take_turn(&self, rules: &Rules) -> Result<()> {
-        let (shelf, mut lookout) = (self.audit_shelf(), self.lookout.clone());
+        let (keys, mut control_watch) = (self.audit_keys(), self.control_watch.clone());
         let ours = self.keeper.store.session.known().await;
         let is_free = |marks: &Marks| {
-            marks.get(&shelf.name).is_none_or(|mark| mark.session.is_none() || mark.session == ours)
+            marks.get(&keys.name).is_none_or(|mark| mark.session.is_none() || mark.session == ours)
         };
         drop(
-            lookout
+            control_watch
                 .wait_for(|sight| sight.as_ref().is_some_and(|sight| sight.as_ref().is_ok_and(is_free)))
                 .await,
         );
         let us = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
-        let Ok((lease, _)) = shelf.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
+        let Ok((lease, _)) = keys.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
         let mut auditor = Auditor::new(
             &self.keeper.store,
             &self.keeper.secrets,
@@ -59,7 +60,7 @@ impl Supervisor {
             self.platforms.clone(),
             rules.clone(),
         );
-        auditor.lock = Some(shelf.clone());
+        auditor.lock = Some(keys.clone());
         let mut last = Report::default();
         while matches!(&*lease.news.borrow(), news if news.term == 0 && !matches!(news.grip, Grip::Displaced(_)))
         {
@@ -68,7 +69,7 @@ impl Supervisor {
                 // Another replica may see what this one does not.
                 Err(error) => {
                     drop(lease);
-                    return shelf.unlock().await.map_err(Error::from).and(Err(error));
+                    return keys.unlock().await.map_err(Error::from).and(Err(error));
                 }
             };
             if last.time == Timestamp::UNIX_EPOCH {
@@ -76,7 +77,7 @@ impl Supervisor {
             }
             self.tell_audit(&last, &report);
             // If this fails, the next round stores its own.
-            let _ = shelf.save_report(&abridged(&report), &lease.session()).await;
+            let _ = keys.save_report(&abridged(&report), &lease.session()).await;
             last = report;
             sleep(rules.interval).await;
         }

@@ -2,15 +2,15 @@
 
 mod api;
 mod audit;
-mod board;
 mod memory;
 mod metrics;
 mod notify;
-mod roster;
+mod progress_cache;
 mod starts;
-mod tend;
+mod targets;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::{
     convert::Infallible,
@@ -28,16 +28,16 @@ use tokio::{
 pub use self::{
     api::Server,
     notify::{Channel, Notifier},
-    roster::Selection,
+    targets::Selection,
 };
-use self::{board::Board, metrics::Metrics, roster::Roster, starts::Starts};
+use self::{metrics::Metrics, progress_cache::ProgressCache, starts::Starts, targets::Targets};
 use crate::{
     audit::Rules,
-    hooks::Hooks,
+    consul::store::{ControlWatch, Marks, key_of},
     platform::Platform,
     report::Log,
+    report::hooks::Hooks,
     rollout::Gatekeeper,
-    store::{Lookout, Marks, key_of},
 };
 
 const CONSUL: &str = "consul";
@@ -52,11 +52,11 @@ pub struct Supervisor {
     notifier: Notifier,
     log: Log,
     metrics: Metrics,
-    board: Board,
-    lookout: Lookout,
-    roster: Mutex<Roster>,
+    progress_cache: ProgressCache,
+    control_watch: ControlWatch,
+    targets: Mutex<Targets>,
     starts: Starts,
-    /// The roster has changed.
+    /// The targets have changed.
     wake: Notify,
 }
 
@@ -75,12 +75,12 @@ impl Supervisor {
         Setup { platforms, selection, hooks, audit, notifier, log }: Setup,
     ) -> Arc<Self> {
         keeper.is_supervisor = true;
-        let lookout = keeper.store.post_lookout();
-        let roster =
-            Roster::new(selection.clone(), platforms.iter().map(|platform| platform.name()).chain([CONSUL]));
+        let control_watch = keeper.store.share_control_watch();
+        let targets =
+            Targets::new(selection.clone(), platforms.iter().map(|platform| platform.name()).chain([CONSUL]));
         Arc::new(Self {
-            board: Board::new(&keeper.store, &lookout, selection),
-            roster: Mutex::new(roster),
+            progress_cache: ProgressCache::new(&keeper.store, &control_watch, selection),
+            targets: Mutex::new(targets),
             metrics: Metrics::new(),
             starts: Starts::new(),
             wake: Notify::new(),
@@ -90,7 +90,7 @@ impl Supervisor {
             audit,
             notifier,
             log,
-            lookout,
+            control_watch,
         })
     }
 
@@ -100,21 +100,21 @@ impl Supervisor {
             let name = platform.name();
             platform.watch().map(move |sight| (name, sight))
         });
-        let (mut sights, mut lookout) = (stream::select_all(watches), self.lookout.clone());
+        let (mut sights, mut control_watch) = (stream::select_all(watches), self.control_watch.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
         let supervisor = self.clone();
-        tasks.spawn(memory::keep_returning(move || supervisor.roster().load()));
+        tasks.spawn(memory::keep_returning(move || supervisor.targets().load()));
         loop {
-            let (due, next) = self.roster().take_due(Instant::now());
+            let (due, next) = self.targets().take_due(Instant::now());
             due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().tend(task))));
             tokio::select! {
                 Some((name, sight)) = sights.next() => {
                     self.saw(name, sight.as_ref().err().map(|blind| blind.0.clone()));
-                    sight.into_iter().for_each(|candidates| self.roster().set_active(name, candidates));
+                    sight.into_iter().for_each(|candidates| self.targets().set_active(name, candidates));
                 }
-                Ok(()) = lookout.changed() => {
-                    let Some(sight) = lookout.borrow_and_update().clone() else { continue };
+                Ok(()) = control_watch.changed() => {
+                    let Some(sight) = control_watch.borrow_and_update().clone() else { continue };
                     let is_back = self.saw(CONSUL, sight.as_ref().err().map(ToString::to_string));
                     if let Ok(marks) = sight {
                         self.take_locks(&marks).await;
@@ -134,7 +134,7 @@ impl Supervisor {
 
     /// Returns whether this server has just come into sight.
     fn saw(&self, server: &'static str, trouble: Option<String>) -> bool {
-        let before = self.roster().set_sight(server, trouble.clone());
+        let before = self.targets().set_sight(server, trouble.clone());
         match (&before, &trouble) {
             (Some(_), None) => self.log.note(format!("connected to {server}")),
             (_, Some(why)) if before != trouble => {
@@ -150,7 +150,7 @@ impl Supervisor {
         let locks = marks
             .iter()
             .filter_map(|(name, mark)| Some((key_of(name)?, ours.as_ref() == Some(mark.session.as_ref()?))));
-        self.roster().set_locks(locks.collect());
+        self.targets().set_locks(locks.collect());
     }
 
     /// Gatekeepers may have come and gone while we could not see their locks.
@@ -158,13 +158,13 @@ impl Supervisor {
         loop {
             if let Ok(accounts) = self.keeper.store.accounts("progress").await {
                 let open = accounts.into_iter().flatten().filter(|account| account.outcome.is_none());
-                return open.for_each(|account| self.roster().look_at(account.key, None));
+                return open.for_each(|account| self.targets().look_at(account.key, None));
             }
             sleep(RETRY).await;
         }
     }
 
-    fn roster(&self) -> MutexGuard<'_, Roster> {
-        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    fn targets(&self) -> MutexGuard<'_, Targets> {
+        self.targets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

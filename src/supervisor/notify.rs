@@ -9,9 +9,9 @@ use tokio::{
 };
 
 use crate::{
-    hooks::Hook,
     http::Backoff,
     model::{Event, Hold, RolloutName, Secrets, Summary, View, prose},
+    report::hooks::Hook,
     report::{Chapter, Log, json},
 };
 
@@ -34,7 +34,7 @@ pub struct Notifier {
 }
 
 /// Tells of one gatekeeper's rollouts.
-pub struct Herald {
+pub struct RolloutNotifier {
     notifier: Notifier,
     title: RolloutName,
     is_revert: bool,
@@ -54,8 +54,8 @@ impl Notifier {
         Self { queues: queues.collect(), held_after, secrets: secrets.clone(), log: log.clone() }
     }
 
-    pub(super) fn herald(&self) -> Herald {
-        Herald {
+    pub(super) fn notifier(&self) -> RolloutNotifier {
+        RolloutNotifier {
             notifier: self.clone(),
             title: RolloutName::default(),
             is_revert: false,
@@ -65,7 +65,7 @@ impl Notifier {
     }
 }
 
-impl Herald {
+impl RolloutNotifier {
     pub fn hear(&mut self, event: &Event) {
         let sentence = match event {
             _ if self.notifier.queues.is_empty() => return,

@@ -10,10 +10,10 @@ use tokio::sync::mpsc;
 use super::*;
 use crate::{
     consul::Consul,
+    consul::store::Store,
     http::Connection,
     model::{Error, Host, Inventory, Key, Observed, Result, Secrets},
     platform::{Candidate, Target},
-    store::Store,
 };
 
 /// Tells of each target that is asked for.

@@ -107,7 +107,7 @@ async fn repeat(job: &Prepared, gatekeeper: &Gatekeeper) -> Result<Summary> {
     if job.previous == Previous::NotHandedBack {
         let record = gatekeeper
             .store
-            .shelf(&key)
+            .keys(&key)
             .record()
             .await
             .ok()

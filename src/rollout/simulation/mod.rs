@@ -17,12 +17,10 @@ use tokio::time::{Instant, sleep, timeout};
 use self::world::{Fault, Member, State, World};
 use super::{Aftermath, Gatekeeper};
 use crate::{
-    consul::Consul,
+    consul::{Consul, store::Store},
     http::Connection,
-    model::Settings,
-    model::{Outcome, Secrets},
+    model::{Outcome, Secrets, Settings},
     platform::Rollout,
-    store::Store,
 };
 
 const STORM: Duration = Duration::from_secs(60);

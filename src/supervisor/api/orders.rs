@@ -39,11 +39,12 @@ pub async fn steer(
     let order = order(verb, &body).map_err(|why| {
         Refusal::new(StatusCode::BAD_REQUEST, why, "nothing was changed; see /openapi.json")
     })?;
-    let active = supervisor.roster().key_of_rollout(&id);
+    let active = supervisor.targets().key_of_rollout(&id);
     let (key, id) = match active {
         Some(key) => (key, id),
         None => {
-            let account = supervisor.board.find(&id).await.map_err(|error| supervisor.refusal(error))?;
+            let account =
+                supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
             account.map(|account| (account.key, account.rollout)).ok_or_else(Refusal::no_rollout)?
         }
     };
@@ -69,7 +70,7 @@ impl Supervisor {
             return Err(Error::unavailable(format!("nothing is promoted without a record: {error}"))
                 .hint("try again once Consul is back"));
         }
-        self.roster().look_at(key, order.revert.then_some(id));
+        self.targets().look_at(key, order.revert.then_some(id));
         self.wake.notify_one();
         Ok(steered)
     }

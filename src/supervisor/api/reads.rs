@@ -29,8 +29,8 @@ type Ours = State<Arc<Supervisor>>;
 
 /// Says which server is out of sight, and not why: this route needs no token.
 pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
-    let roster = supervisor.roster();
-    match roster.sights.iter().find(|(_, trouble)| trouble.is_some()) {
+    let targets = supervisor.targets();
+    match targets.sights.iter().find(|(_, trouble)| trouble.is_some()) {
         Some((server, _)) => {
             (StatusCode::SERVICE_UNAVAILABLE, format!("cannot see {server}; the log says why\n"))
         }
@@ -39,26 +39,32 @@ pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
 }
 
 pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
-    let text = supervisor.metrics.render(&supervisor.roster().sights);
+    let text = supervisor.metrics.render(&supervisor.targets().sights);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
 pub async fn rollouts(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
-    Ok(list(&supervisor, &supervisor.board.latest().await.map_err(|error| supervisor.refusal(error))?))
+    Ok(list(
+        &supervisor,
+        &supervisor.progress_cache.latest().await.map_err(|error| supervisor.refusal(error))?,
+    ))
 }
 
 pub async fn history(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
-    Ok(list(&supervisor, &supervisor.board.history().await.map_err(|error| supervisor.refusal(error))?))
+    Ok(list(
+        &supervisor,
+        &supervisor.progress_cache.history().await.map_err(|error| supervisor.refusal(error))?,
+    ))
 }
 
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
-    let account = supervisor.board.find(&id).await.map_err(|error| supervisor.refusal(error))?;
-    Ok(Json(supervisor.board.document(&account.ok_or_else(Refusal::no_rollout)?)))
+    let account = supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
+    Ok(Json(supervisor.progress_cache.document(&account.ok_or_else(Refusal::no_rollout)?)))
 }
 
 pub async fn audit(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
     let report =
-        supervisor.audit_shelf().report::<Report>().await.map_err(|error| supervisor.refusal(error))?;
+        supervisor.audit_keys().report::<Report>().await.map_err(|error| supervisor.refusal(error))?;
     Ok(Json(json!({"audit": report})))
 }
 
@@ -70,10 +76,10 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
             "close one, or poll /v1/rollouts",
         )
     })?;
-    let events = supervisor.board.changes().map(move |change| {
+    let events = supervisor.progress_cache.changes().map(move |change| {
         let _kept = &permit;
         let (kind, data) = match change {
-            Ok(account) => ("rollout", supervisor.board.document(&account)),
+            Ok(account) => ("rollout", supervisor.progress_cache.document(&account)),
             Err(error) => ("blind", json!({"error": prose(&error.to_string(), &supervisor.keeper.secrets)})),
         };
         Ok::<Event, Infallible>(Event::default().event(kind).data(data.to_string()))
@@ -82,6 +88,7 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
 }
 
 fn list(supervisor: &Supervisor, accounts: &[Progress]) -> Json<Value> {
-    let rollouts: Vec<Value> = accounts.iter().map(|account| supervisor.board.document(account)).collect();
+    let rollouts: Vec<Value> =
+        accounts.iter().map(|account| supervisor.progress_cache.document(account)).collect();
     Json(json!({"time": Timestamp::now(), "rollouts": rollouts}))
 }

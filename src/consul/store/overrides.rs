@@ -1,6 +1,6 @@
 //! Adding an override to the record, and taking it back.
 
-use super::{Shelf, StoreError, decode, encode};
+use super::{StoreError, TargetKeys, decode, encode};
 use crate::{
     consul::Operation,
     model::{Override, Overrides},
@@ -9,7 +9,7 @@ use crate::{
 /// The oldest of a rollout's overrides make way beyond this many.
 const MOST: usize = 100;
 
-impl Shelf {
+impl TargetKeys {
     /// Adding the same one twice adds it once, since a reply can be lost.
     pub async fn add_override(&self, rollout: &str, new: &Override) -> Result<(), StoreError> {
         self.edit_overrides(rollout, |list| {

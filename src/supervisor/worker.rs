@@ -9,14 +9,13 @@ use std::{
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{RETRY, Supervisor, metrics::Meter, notify::Herald, roster::Task, starts::Turn};
+use super::{RETRY, Supervisor, metrics::Meter, notify::RolloutNotifier, starts::Turn, targets::Task};
 use crate::{
-    hooks::Listener,
+    consul::store::StoreError,
     model::{Claim, Error, ErrorKind, Event, Hold, Key, Outcome, Result, RolloutName, Settings, Summary},
     platform::{Rollout, Target},
-    report::Journal,
+    report::{Journal, hooks::Listener},
     rollout::{Aftermath, Gatekeeper},
-    store::StoreError,
 };
 
 /// Longer than a leader election.
@@ -38,10 +37,10 @@ enum Tended {
 }
 
 /// Everything that follows one gatekeeper's events.
-struct Audience {
+struct Sinks {
     journal: Journal,
     meter: Meter,
-    herald: Herald,
+    notifier: RolloutNotifier,
     /// Its start and end are no rollout's, so they are only logged.
     is_upkeep: bool,
     /// Kept until the first reads are back.
@@ -50,19 +49,19 @@ struct Audience {
 
 impl Supervisor {
     pub(super) async fn tend(self: Arc<Self>, task: Task) {
-        let mut may_hold_lock = self.roster().holds_lock(&task.key);
+        let mut may_hold_lock = self.targets().holds_lock(&task.key);
         let result = AssertUnwindSafe(self.attempt(&task, &mut may_hold_lock)).catch_unwind().await;
         let result =
             result.unwrap_or_else(|_| Err(Error::unavailable("a bug in sluicegate stopped its gatekeeper")));
-        let (shelf, name) = (self.keeper.store.shelf(&task.key), task.key.join("/"));
-        while may_hold_lock && Box::pin(shelf.unlock()).await.is_err() {
+        let (keys, name) = (self.keeper.store.keys(&task.key), task.key.join("/"));
+        while may_hold_lock && Box::pin(keys.unlock()).await.is_err() {
             sleep(RETRY).await;
         }
         match result {
-            Ok(Tended::Settled) => self.roster().settle(task),
-            Ok(Tended::Yielded) => drop(self.roster().put_back(task, None, Instant::now())),
+            Ok(Tended::Settled) => self.targets().settle(task),
+            Ok(Tended::Yielded) => drop(self.targets().put_back(task, None, Instant::now())),
             Err(error) => {
-                if self.roster().put_back(task, Some(error.to_string()), Instant::now()) {
+                if self.targets().put_back(task, Some(error.to_string()), Instant::now()) {
                     self.log.warn(format!("{name} is held, and will be tried again: {}", error.with_hint()));
                 }
             }
@@ -123,7 +122,7 @@ impl Supervisor {
 
     /// The rollout whose account nobody has closed.
     async fn open_rollout(&self, task: &Task) -> Result<Option<String>> {
-        match self.keeper.store.shelf(&task.key).account().await {
+        match self.keeper.store.keys(&task.key).account().await {
             Err(StoreError::Format(_)) => Ok(None),
             account => {
                 Ok(account?.filter(|account| account.outcome.is_none()).map(|account| account.rollout))
@@ -142,14 +141,14 @@ impl Supervisor {
 
     async fn gate(&self, rollout: Box<dyn Rollout>, aftermath: Aftermath, turn: Turn) -> Result<Tended> {
         let (title, is_upkeep) = (rollout.title(), rollout.is_upkeep());
-        let audience = Arc::new(Mutex::new(Audience {
+        let sinks = Arc::new(Mutex::new(Sinks {
             journal: self.log.journal(title.clone()),
             meter: self.metrics.meter(),
-            herald: self.notifier.herald(),
+            notifier: self.notifier.notifier(),
             is_upkeep,
             turn: Some(turn),
         }));
-        let sink = audience.clone();
+        let sink = sinks.clone();
         let sink = move |event: Event| sink.lock().unwrap_or_else(PoisonError::into_inner).hear(event);
         let listener = Listener::new(self.hooks.clone(), self.keeper.secrets.clone(), Arc::new(sink));
         let keeper = Gatekeeper {
@@ -169,12 +168,12 @@ impl Supervisor {
         let rollout = post.inherit(rollout);
         let summary = tokio::select! {
             summary = post.see_through(&*rollout, aftermath) => summary?,
-            why = self.reason_to_yield(&title.key, &audience) => {
+            why = self.reason_to_yield(&title.key, &sinks) => {
                 keeper.note(format!("giving up the lock, because {why}"));
                 return Ok(Tended::Yielded);
             }
         };
-        audience.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary);
+        sinks.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary);
         let tended = match summary.outcome {
             Outcome::Superseded | Outcome::Unavailable => Tended::Yielded,
             _ => Tended::Settled,
@@ -186,17 +185,17 @@ impl Supervisor {
         Ok(tended)
     }
 
-    async fn reason_to_yield(&self, key: &Key, audience: &Mutex<Audience>) -> &'static str {
-        let (token, mut seen_at) = (self.roster().token(key), Instant::now());
+    async fn reason_to_yield(&self, key: &Key, sinks: &Mutex<Sinks>) -> &'static str {
+        let (token, mut seen_at) = (self.targets().token(key), Instant::now());
         loop {
             sleep(Duration::from_secs(1)).await;
-            if self.roster().sees(&key[0]) {
+            if self.targets().sees(&key[0]) {
                 seen_at = Instant::now();
             } else if seen_at.elapsed() >= BLIND_HANDOVER {
                 return "another supervisor may see the platform, and this one does not";
             }
-            if audience.lock().unwrap_or_else(PoisonError::into_inner).is_unfit()
-                && self.roster().token(key) != token
+            if sinks.lock().unwrap_or_else(PoisonError::into_inner).is_unfit()
+                && self.targets().token(key) != token
             {
                 return "its settings may have been corrected";
             }
@@ -204,7 +203,7 @@ impl Supervisor {
     }
 }
 
-impl Audience {
+impl Sinks {
     fn is_unfit(&self) -> bool {
         let mut groups = self.journal.chapters.last().into_iter().flat_map(|chapter| &chapter.view.groups);
         groups.any(|group| matches!(group.hold, Some(Hold::Unfit(_))))
@@ -213,14 +212,14 @@ impl Audience {
     fn hear(&mut self, event: Event) {
         self.turn.take_if(|_| matches!(&event, Event::Progress(view) if !view.is_reading));
         self.meter.hear(&event);
-        self.herald.hear(&event);
+        self.notifier.hear(&event);
         self.journal.event(event);
     }
 
     fn finish(&mut self, summary: &Summary) {
         if !self.is_upkeep {
             self.meter.finish(summary);
-            self.herald.finish(summary, &self.journal.chapters);
+            self.notifier.finish(summary, &self.journal.chapters);
         }
         self.journal.finish(summary);
     }

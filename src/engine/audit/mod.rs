@@ -1,24 +1,21 @@
 //! Takes looks, and acts on them: once for a command, or round after round for a supervisor.
 
+mod remove;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Action, Class, Item, Report, Rules,
-    join::join,
-    ledger::{Case, Ledger, SECOND_LOOK},
-    mismatch::Remedy,
-    plan::names,
-    report::Removal,
-};
 use crate::{
-    consul::{Census, Consul, Presence},
-    model::{Error, Result, Secrets, span},
+    audit::{Action, Case, Class, Item, Ledger, Remedy, Removal, Report, Rules, SECOND_LOOK, join, names},
+    consul::{
+        Consul,
+        store::{Store, TargetKeys},
+    },
+    model::{Census, Error, Presence, Result, Secrets, span},
     platform::Platform,
-    store::{Shelf, Store},
 };
 
 /// Where no view says how old a mismatch is, a command watches it for at most this long.
@@ -33,15 +30,15 @@ pub trait Logbook: Send + Sync {
 }
 
 pub struct Auditor {
-    pub(super) store: Store,
-    pub(super) secrets: Secrets,
-    pub(super) log: Box<dyn Logbook>,
-    pub(super) consul: Consul,
-    pub(super) platforms: Vec<Arc<dyn Platform>>,
-    pub(super) rules: Rules,
+    store: Store,
+    secrets: Secrets,
+    log: Box<dyn Logbook>,
+    consul: Consul,
+    platforms: Vec<Arc<dyn Platform>>,
+    rules: Rules,
     /// Must be held for each removal.
-    pub lock: Option<Shelf>,
-    pub(super) census: Option<Census>,
+    pub lock: Option<TargetKeys>,
+    census: Option<Census>,
     origin: Instant,
     ledger: Ledger,
     cases: Vec<Case>,

@@ -10,10 +10,10 @@ use tokio_stream::wrappers::WatchStream;
 use super::{Store, StoreError};
 use crate::{consul::Pair, model::Key};
 
-/// By the name of each target's shelf.
+/// By the name that each target has in its keys.
 pub type Marks = Arc<BTreeMap<String, Mark>>;
 /// `None` until the first read is back.
-pub type Lookout = watch::Receiver<Option<Result<Marks, StoreError>>>;
+pub type ControlWatch = watch::Receiver<Option<Result<Marks, StoreError>>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
@@ -25,8 +25,8 @@ pub struct Mark {
 
 impl Store {
     /// From here on, leases share one watch. It lasts as long as the runtime.
-    pub fn post_lookout(&mut self) -> Lookout {
-        let (sender, lookout) = watch::channel(None);
+    pub fn share_control_watch(&mut self) -> ControlWatch {
+        let (sender, control_watch) = watch::channel(None);
         let folder = format!("{}/control/", self.prefix);
         let mut watch = self.consul.watch_pairs(&folder);
         tokio::spawn(async move {
@@ -34,20 +34,23 @@ impl Store {
                 sender.send_replace(Some(reply.map(|pairs| marks(&folder, pairs)).map_err(StoreError::from)));
             }
         });
-        self.lookout.insert(lookout).clone()
+        self.control_watch.insert(control_watch).clone()
     }
 }
 
-/// The key that a shelf's name stands for.
+/// The target that this part of a key stands for.
 pub fn key_of(name: &str) -> Option<Key> {
     let parts = name.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
     parts.collect::<Vec<String>>().try_into().ok()
 }
 
-/// Yields at once, and whenever this shelf's keys have changed or cannot be seen.
-pub(super) fn changes(lookout: &Lookout, name: String) -> BoxStream<'static, Result<(), StoreError>> {
+/// Yields at once, and whenever this target's keys have changed or cannot be seen.
+pub(super) fn changes(
+    control_watch: &ControlWatch,
+    name: String,
+) -> BoxStream<'static, Result<(), StoreError>> {
     let mut last: Option<Option<Mark>> = None;
-    let changes = WatchStream::new(lookout.clone()).filter_map(move |sight| {
+    let changes = WatchStream::new(control_watch.clone()).filter_map(move |sight| {
         ready(match sight {
             Some(Ok(marks)) => {
                 let mark = marks.get(&name).cloned();

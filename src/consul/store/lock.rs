@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{Lease, Shelf, StoreError, decode, encode, lookout::changes};
+use super::{Lease, StoreError, TargetKeys, control_watch::changes, decode, encode};
 use crate::{
     consul::{Committed, Operation, Pair},
     model::{Claim, Holder, Overrides},
@@ -39,26 +39,26 @@ pub struct Lock {
     is_known: bool,
 }
 
-impl Shelf {
+impl TargetKeys {
     pub async fn control(&self) -> Result<Control, StoreError> {
         Ok(self.control_from(&self.store.consul.pairs(&self.control_key("")).await?))
     }
 
     pub fn watch_control(&self) -> BoxStream<'static, Result<Control, StoreError>> {
-        let shelf = self.clone();
-        if let Some(lookout) = &self.store.lookout {
+        let keys = self.clone();
+        if let Some(control_watch) = &self.store.control_watch {
             // The shared watch can be older than our own last write, so it only tells us when to look.
             let look = move |change: Result<(), StoreError>| {
-                let shelf = shelf.clone();
+                let keys = keys.clone();
                 async move {
                     change?;
-                    Box::pin(shelf.control()).await
+                    Box::pin(keys.control()).await
                 }
             };
-            return changes(lookout, self.name.clone()).then(look).boxed();
+            return changes(control_watch, self.name.clone()).then(look).boxed();
         }
         let watch = self.store.consul.watch_pairs(&self.control_key(""));
-        watch.map(move |reply| Ok(shelf.control_from(&reply?))).boxed()
+        watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed()
     }
 
     fn control_from(&self, pairs: &[Pair]) -> Control {

@@ -1,10 +1,10 @@
 //! What sluicegate keeps in Consul KV: locks, records, overrides and history. docs/state.md has the layout.
 
+mod control_watch;
+mod keys;
 mod lease;
 mod lock;
-mod lookout;
 mod overrides;
-mod shelf;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +18,10 @@ use crate::{
 };
 
 pub use self::{
+    control_watch::{ControlWatch, Marks, key_of},
+    keys::TargetKeys,
     lease::{Grip, Lease, News},
     lock::Control,
-    lookout::{Lookout, Marks, key_of},
-    shelf::Shelf,
 };
 
 const FORMAT: u64 = 1;
@@ -32,7 +32,7 @@ pub struct Store {
     pub consul: Consul,
     pub prefix: String,
     pub session: Session,
-    lookout: Option<Lookout>,
+    control_watch: Option<ControlWatch>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -49,7 +49,12 @@ pub enum StoreError {
 
 impl Store {
     pub fn new(consul: &Consul, prefix: &str) -> Self {
-        Self { consul: consul.clone(), prefix: prefix.into(), session: Session::new(consul), lookout: None }
+        Self {
+            consul: consul.clone(),
+            prefix: prefix.into(),
+            session: Session::new(consul),
+            control_watch: None,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Selection {
     names: Vec<WildMatch>,
 }
 
-pub struct Roster {
+pub struct Targets {
     selection: Selection,
     /// Why each server cannot be seen, if it cannot.
     pub sights: BTreeMap<&'static str, Option<String>>,
@@ -66,7 +66,7 @@ impl Selection {
     }
 }
 
-impl Roster {
+impl Targets {
     pub fn new(selection: Selection, servers: impl Iterator<Item = &'static str>) -> Self {
         Self {
             selection,

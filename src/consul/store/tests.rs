@@ -23,7 +23,7 @@ fn covers(new: &Value, old: &Value) -> bool {
 #[test]
 fn every_value_of_format_1_is_read_and_written_back_whole() {
     let sample: BTreeMap<String, Value> =
-        serde_json::from_str(include_str!("../../fixtures/format-1.json")).unwrap();
+        serde_json::from_str(include_str!("../../../fixtures/format-1.json")).unwrap();
     assert_eq!(sample.len(), 7);
     for (key, stored) in sample {
         let pair = json!({"Key": key, "Value": BASE64_STANDARD.encode(stored.to_string()), "ModifyIndex": 1});
@@ -48,6 +48,6 @@ fn fuzz_any_target_has_keys_of_its_own() {
     let name = || crate::fuzz::text(&["a", "/", "%", "%2F", ".", " ", "?", "#", "lock"]);
     crate::fuzz::check((name(), name()), |(namespace, job)| {
         let key = ["nomad".into(), "global".into(), format!("n{namespace}"), format!("j{job}")];
-        assert_eq!(key_of(&store.shelf(&key).name), Some(key));
+        assert_eq!(key_of(&store.keys(&key).name), Some(key));
     });
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 
-use super::{Shelf, StoreError, lock::Control};
+use super::{StoreError, TargetKeys, lock::Control};
 use crate::model::{Holder, Overrides};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -34,10 +34,10 @@ pub enum Grip {
 }
 
 impl Lease {
-    pub(super) fn keep(shelf: &Shelf, us: &Holder, session: String) -> Self {
+    pub(super) fn keep(keys: &TargetKeys, us: &Holder, session: String) -> Self {
         let (sender, news) =
             watch::channel(News { grip: Grip::Held, session, term: 0, overrides: Overrides::default() });
-        Self { news, task: tokio::spawn(keep(shelf.clone(), us.clone(), sender)) }
+        Self { news, task: tokio::spawn(keep(keys.clone(), us.clone(), sender)) }
     }
 
     pub fn session(&self) -> String {
@@ -51,20 +51,23 @@ impl Drop for Lease {
     }
 }
 
-async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
-    let (mut watch, mut is_pending) = (shelf.watch_control(), false);
+async fn keep(keys: TargetKeys, us: Holder, sender: watch::Sender<News>) {
+    let (mut watch, mut is_pending) = (keys.watch_control(), false);
     while !matches!(sender.borrow().grip, Grip::Displaced(_)) {
         let sight = tokio::select! {
             Some(sight) = watch.next() => sight,
-            () = sleep(RETRY), if is_pending => Box::pin(shelf.control()).await,
+            () = sleep(RETRY), if is_pending => Box::pin(keys.control()).await,
         };
         let mut news = sender.borrow().clone();
         // A shared watch does not repeat a look that failed.
-        let looks_again =
-            shelf.store.lookout.as_ref().is_some_and(|lookout| matches!(*lookout.borrow(), Some(Ok(_))));
+        let looks_again = keys
+            .store
+            .control_watch
+            .as_ref()
+            .is_some_and(|control_watch| matches!(*control_watch.borrow(), Some(Ok(_))));
         is_pending = sight.as_ref().map_or(looks_again, |control| control.lock.is_none());
         let result = match sight {
-            Ok(control) => Box::pin(tend(&shelf, &us, control, &mut news, &sender)).await,
+            Ok(control) => Box::pin(tend(&keys, &us, control, &mut news, &sender)).await,
             Err(error) => Err(error),
         };
         news.grip = result.unwrap_or_else(|error| Grip::Unsure(error.to_string()));
@@ -73,7 +76,7 @@ async fn keep(shelf: Shelf, us: Holder, sender: watch::Sender<News>) {
 }
 
 async fn tend(
-    shelf: &Shelf,
+    keys: &TargetKeys,
     us: &Holder,
     control: Control,
     news: &mut News,
@@ -88,11 +91,11 @@ async fn tend(
         (Some(lock), _) if lock.session != news.session => {
             (news.session, news.term) = (lock.session, news.term + 1)
         }
-        (Some(_), Some(answered)) => drop(shelf.try_lock(&Holder { answered, ..us.clone() }, None).await?),
+        (Some(_), Some(answered)) => drop(keys.try_lock(&Holder { answered, ..us.clone() }, None).await?),
         (Some(_), None) => {}
         (None, _) => {
             sender.send_modify(|news| news.grip = Grip::Unsure(StoreError::LockLost.to_string()));
-            news.session = shelf.try_lock(us, None).await?.map_err(|_| StoreError::LockLost)?;
+            news.session = keys.try_lock(us, None).await?.map_err(|_| StoreError::LockLost)?;
             news.term += 1;
         }
     }

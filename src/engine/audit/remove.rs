@@ -3,15 +3,10 @@
 use futures::future::OptionFuture;
 use serde_json::Value;
 
-use super::{
-    Action, Auditor,
-    ledger::Case,
-    mismatch::Remedy,
-    report::{Item, Removal},
-};
+use super::Auditor;
 use crate::{
-    consul::Presence,
-    model::{Entry, Error, Host, Result, prose},
+    audit::{Action, Case, Item, Remedy, Removal},
+    model::{Entry, Error, Host, Presence, Result, prose},
 };
 
 impl Auditor {
@@ -119,8 +114,8 @@ impl Auditor {
 
     /// Of several supervisors, only the one that holds the lock may remove anything.
     async fn prove_turn(&self) -> Result<()> {
-        let Some(shelf) = &self.lock else { return Ok(()) };
-        Ok(shelf.prove_locked(&self.store.session.known().await.unwrap_or_default()).await?)
+        let Some(keys) = &self.lock else { return Ok(()) };
+        Ok(keys.prove_locked(&self.store.session.known().await.unwrap_or_default()).await?)
     }
 }
 

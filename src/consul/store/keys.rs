@@ -22,16 +22,16 @@ const LARGEST: usize = 360_000;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct TargetKeys {
     pub(super) store: Store,
     pub name: String,
 }
 
 impl Store {
-    pub fn shelf(&self, key: &[String]) -> Shelf {
+    pub fn keys(&self, key: &[String]) -> TargetKeys {
         let segments: Vec<String> =
             key.iter().map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
-        Shelf { store: self.clone(), name: segments.join("/") }
+        TargetKeys { store: self.clone(), name: segments.join("/") }
     }
 
     /// Every account of one kind, of every target, with an error for each that cannot be read.
@@ -57,7 +57,7 @@ impl Store {
     }
 }
 
-impl Shelf {
+impl TargetKeys {
     pub(super) fn key(&self, kind: &str) -> String {
         format!("{}/{kind}/{}", self.store.prefix, self.name)
     }

@@ -12,9 +12,9 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Selection;
 use crate::{
+    consul::store::{ControlWatch, Store, StoreError, key_of},
     model::{Key, Progress, command, plain},
     report::json,
-    store::{Lookout, Store, StoreError, key_of},
 };
 
 /// Readers within this time share a read.
@@ -23,16 +23,21 @@ const HISTORY: usize = 50;
 /// The length of an ID as it is printed.
 const SHORTEST_PREFIX: usize = 8;
 
-pub struct Board {
+pub struct ProgressCache {
     store: Store,
-    lookout: Lookout,
+    control_watch: ControlWatch,
     selection: Selection,
     latest: Mutex<Option<(Instant, Arc<[Progress]>)>>,
 }
 
-impl Board {
-    pub fn new(store: &Store, lookout: &Lookout, selection: Selection) -> Self {
-        Self { store: store.clone(), lookout: lookout.clone(), selection, latest: Mutex::default() }
+impl ProgressCache {
+    pub fn new(store: &Store, control_watch: &ControlWatch, selection: Selection) -> Self {
+        Self {
+            store: store.clone(),
+            control_watch: control_watch.clone(),
+            selection,
+            latest: Mutex::default(),
+        }
     }
 
     /// Each target's latest rollout: those under way first, then the newest.
@@ -94,8 +99,8 @@ impl Board {
     }
 
     pub fn document(&self, account: &Progress) -> Value {
-        let name = self.store.shelf(&account.key).name;
-        let is_free = matches!(&*self.lookout.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
+        let name = self.store.keys(&account.key).name;
+        let is_free = matches!(&*self.control_watch.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
         let is_orphan = is_free && account.outcome.is_none();
         let more = json!({
             "id": account.rollout,

@@ -1,0 +1,5 @@
+//! Carries out what the modules without I/O decide.
+
+mod audit;
+
+pub use audit::{Auditor, Logbook};
