@@ -16,10 +16,12 @@ mod engine;
 mod fuzz;
 mod gate;
 mod http;
+mod lifecycle;
 mod model;
 mod platform;
 mod report;
-mod rollout;
+#[cfg(test)]
+mod simulation;
 mod supervisor;
 
 pub use cli::main;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     audit::Rules,
     engine::Auditor,
-    model::{Outcome, Result, Settings, Summary},
+    model::{LeftBehind, Outcome, Result, Settings, Summary},
     report::{Format, Log},
 };
 
@@ -116,7 +116,10 @@ impl Execute for Audit {
             log.warn("nothing is removed without --fix");
         }
         if rules.fix && !rules.dry_run {
-            gatekeeper.set_left_behind("any removal that it made is logged above");
+            gatekeeper.leave_behind(LeftBehind {
+                what: "any removal that it made is logged above".into(),
+                hint: None,
+            });
         }
         let platforms = self.platforms.open(context).await?;
         let mut report =

@@ -11,10 +11,10 @@ use super::{
 };
 use crate::{
     consul::store::Store,
+    engine::Gatekeeper,
     model::{Error, Holder, Outcome, Result, Secrets, Summary, plain, span, suggest_commands_with},
     platform::nomad::Nomad,
     report::{Format, Printer, hooks::Listener},
-    rollout::Gatekeeper,
 };
 
 pub struct Context {
@@ -36,7 +36,7 @@ pub trait Execute {
         Choices::default()
     }
 
-    /// Dropping it is safe at any point: each change it makes is one call that leaves the rollout held.
+    /// Dropping it is safe at any point, as dying is.
     async fn execute(&self, context: &Context) -> Result<Summary>;
 }
 
@@ -96,7 +96,9 @@ async fn attempt<C: Execute>(
             ..Holder::default()
         },
         settings: choices.settings,
-        clearance: listener.clearance(),
+        before_release: listener.before_release(),
+        skips_hook: choices.skips_hook,
+        take_over: choices.take_over,
         events: listener.events(),
         ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     consul::store::Store,
-    model::{Error, ErrorKind, Outcome, Query, Result, Scope, Settings, Subject, Summary},
+    model::{Error, ErrorKind, Outcome, Query, Result, Scope, Subject, Summary},
     platform::nomad::{JobFile, Nomad},
     report::Finding,
 };
@@ -60,7 +60,7 @@ impl Execute for Doctor {
 
 async fn needs_of(file: &JobFile, nomad: &Nomad) -> Result<(Nomad, Vec<Query>)> {
     let job = file.parse(nomad).await?;
-    nomad.needs_of(&job, Settings(job.spec.settings()).resolve()?.shape)
+    nomad.needs_of(&job, job.spec.settings().resolve()?.shape)
 }
 
 async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {

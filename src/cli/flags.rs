@@ -10,7 +10,7 @@ use super::{
     settings::SettingFlags,
 };
 use crate::{
-    model::{Claim, Result, Settings},
+    model::{Result, Settings},
     report::{
         Format,
         hooks::{Hook, Hooks},
@@ -93,13 +93,24 @@ pub struct SmokeTest {
 pub struct Gating<const SCOPE: u8> {
     /// Displace whoever is gating this rollout
     #[arg(long)]
-    pub take_over: bool,
+    take_over: bool,
     #[command(flatten)]
     smoke_test: SmokeTest,
+    /// Go on without the --before-release hook that the rollout was begun with; needs --reason
+    #[arg(long, requires = "reason", conflicts_with = "before_release", help_heading = "Hooks")]
+    skip_hook: bool,
     #[command(flatten)]
     settings: SettingFlags<SCOPE>,
     #[command(flatten)]
     following: Following,
+}
+
+/// For a command that has no other use for a reason.
+#[derive(Args)]
+pub struct SkipReason {
+    /// Why the hook is skipped, for the record
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, requires = "skip_hook", help_heading = "Hooks")]
+    pub reason: Option<String>,
 }
 
 /// A command's choices about the rollout that it follows, if it follows one.
@@ -108,6 +119,9 @@ pub struct Choices {
     pub following: Following,
     pub settings: Settings,
     pub before_release: Option<String>,
+    /// With the reason.
+    pub skips_hook: Option<String>,
+    pub take_over: bool,
 }
 
 impl Common {
@@ -137,16 +151,14 @@ impl Following {
 }
 
 impl<const SCOPE: u8> Gating<SCOPE> {
-    pub fn choices(&self) -> Choices {
+    pub fn choices(&self, reason: Option<&String>) -> Choices {
         Choices {
             following: self.following.clone(),
             settings: self.settings.0.clone(),
             before_release: self.smoke_test.before_release.clone(),
+            skips_hook: reason.cloned().filter(|_| self.skip_hook),
+            take_over: self.take_over,
         }
-    }
-
-    pub fn claim(&self, otherwise: Claim) -> Claim {
-        if self.take_over { Claim::TakeOver } else { otherwise }
     }
 }
 
@@ -184,4 +196,8 @@ fn folder(text: &str) -> Result<String, &'static str> {
         .all(is_plain)
         .then(|| folder.into())
         .ok_or("expected a path of letters, digits, - and _, such as sluicegate/eu")
+}
+
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
+    (!text.trim().is_empty()).then(|| text.into()).ok_or("expected a few words")
 }

@@ -4,12 +4,12 @@ use clap::Args;
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating},
+    flags::{Choices, Common, Gating, SkipReason},
     settings::GATING,
 };
 use crate::{
-    model::{Claim, Outcome, Result, Summary},
-    rollout::Aftermath,
+    lifecycle::Goal,
+    model::{Result, Summary},
 };
 
 #[derive(Args)]
@@ -18,6 +18,8 @@ pub struct Gate {
     target: String,
     #[command(flatten)]
     gating: Gating<GATING>,
+    #[command(flatten)]
+    skip: SkipReason,
     #[command(flatten)]
     common: Common,
 }
@@ -28,17 +30,10 @@ impl Execute for Gate {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices()
+        self.gating.choices(self.skip.reason.as_ref())
     }
 
-    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
-        let target = context.target(&self.target).await?;
-        let (title, queries) = (target.title(), target.queries());
-        let Some(rollout) = target.rollout().await? else {
-            return Ok(Summary::new(Outcome::Unchanged, format!("{} has no rollout to gate", title.target)));
-        };
-        tokio::try_join!(target.prove_writable(), gatekeeper.store.consul.prove_readable(&queries))?;
-        let mut post = gatekeeper.take_post(&rollout.title(), self.gating.claim(Claim::OutwaitDead)).await?;
-        post.see_through(&*post.inherit(rollout), Aftermath::AsAsked).await
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        context.run_lifecycle(&self.target, Goal::Gate).await
     }
 }

@@ -63,9 +63,9 @@ enum Command {
     /// Pause a rollout; its deadlines stand still
     Pause(steer::Pause),
     /// End a pause, and gate the rollout if nobody else does
-    Resume(steer::Onward),
+    Resume(steer::GoOn),
     /// Promote the canaries once they are approved, and gate the rollout if nobody else does
-    Promote(steer::Onward),
+    Promote(steer::GoOn),
     /// Fail a rollout, and perhaps go back to the last stable version
     Abort(steer::Abort),
     /// Gate every rollout that has opted in, and serve an API, metrics and a status page

@@ -6,9 +6,11 @@ use clap::{Args, ValueEnum};
 
 use super::{connection::given, context::Context};
 use crate::{
-    model::Result,
+    engine::Executor,
+    lifecycle::{Conduct, Goal},
+    model::{Result, Summary},
     platform::{
-        Platform, Target,
+        Locator, Platform,
         swarm::{Engine, Swarm},
     },
 };
@@ -36,7 +38,7 @@ pub enum Name {
 
 #[derive(Args, Clone)]
 pub struct KubernetesFlags {
-    /// In place of KUBECONFIG, ~/.kube/config or the pod's own service account
+    /// In place of KUBECONFIG, ~/.kube/config or the pod's own service progress
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
@@ -83,12 +85,17 @@ impl PlatformFlags {
 }
 
 impl Context {
-    pub async fn target(&self, name: &str) -> Result<Box<dyn Target>> {
+    pub async fn locate(&self, name: &str) -> Result<Arc<dyn Locator>> {
         match (name.strip_prefix(KUBERNETES), name.strip_prefix(SWARM)) {
-            (Some(workload), _) => self.kubernetes.target(workload).await,
-            (_, Some(service)) => self.docker.connect()?.open(service).await,
-            _ => Ok(Box::new(self.nomad.job(name).await?)),
+            (Some(workload), _) => self.kubernetes.locate(workload).await,
+            (_, Some(service)) => Ok(self.docker.connect()?.service_named(service)),
+            _ => Ok(self.nomad.job(name)),
         }
+    }
+
+    /// Runs a lifecycle for the target with this name.
+    pub async fn run_lifecycle(&self, name: &str, goal: Goal) -> Result<Summary> {
+        Executor::new(self.gatekeeper.clone(), self.locate(name).await?).run(goal, Conduct::COMMAND).await
     }
 
     /// The key of a target that need not exist any more. Without one: what the keys of Nomad's jobs begin with.
@@ -114,9 +121,9 @@ impl KubernetesFlags {
         Ok(Arc::new(self.connect().await?))
     }
 
-    async fn target(&self, workload: &str) -> Result<Box<dyn Target>> {
+    async fn locate(&self, workload: &str) -> Result<Arc<dyn Locator>> {
         Kubernetes::key_of(workload)?;
-        self.connect().await?.open(workload).await
+        self.connect().await?.workload_named(workload)
     }
 }
 
@@ -127,7 +134,7 @@ impl KubernetesFlags {
             .hint("build it with the `kubernetes` feature"))
     }
 
-    async fn target(&self, _: &str) -> Result<Box<dyn Target>> {
+    async fn locate(&self, _: &str) -> Result<Arc<dyn Locator>> {
         self.platform().await
     }
 }

@@ -1,16 +1,15 @@
 //! `sluicegate status`.
 
 use clap::Args;
-use futures::future::try_join_all;
+use futures::future::join_all;
 
 use super::{
     context::{Context, Execute},
     flags::Common,
 };
 use crate::{
-    consul::store::StoreError,
-    model::{Error, ErrorKind, Outcome, Progress, Result, Summary},
-    rollout::{self},
+    lifecycle::shown_instances,
+    model::{Error, ErrorKind, Instances, Outcome, Progress, Result, StoreError, Summary},
 };
 
 #[derive(Args)]
@@ -35,7 +34,7 @@ impl Execute for Status {
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let Context { nomad, gatekeeper, printer, .. } = context;
         let jobs = match &self.target {
-            Some(target) => match context.target(target).await {
+            Some(target) => match async { context.locate(target).await?.look(None, false).await }.await {
                 // The history outlives a purged job.
                 Err(error) if self.history && error.kind == ErrorKind::Usage => {
                     let past = self.past(context).await?;
@@ -47,16 +46,17 @@ impl Execute for Status {
                 }
                 job => vec![job?],
             },
-            None => nomad.jobs_rolling_out().await?,
+            None => {
+                let mut jobs = nomad.jobs_rolling_out().await?;
+                jobs.retain(|(state, _)| shown_instances(state) == Instances::OfRollout);
+                jobs
+            }
         };
         if let (true, [job]) = (self.watch, &jobs[..]) {
-            gatekeeper.follow(&*job.latest().await?, |status| printer.watched(status)).await;
+            gatekeeper.follow(job, |status| printer.watched(status)).await;
             return Ok(done());
         }
-        let looks = jobs.iter().map(|job| async {
-            Ok::<rollout::Status, Error>(gatekeeper.status(&*job.latest().await?).await)
-        });
-        let statuses = try_join_all(looks).await?;
+        let statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
         let past = if self.history { Some(self.past(context).await?) } else { None };
         printer.status(&statuses, self.target.is_some(), past.as_deref());
         if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()) {
@@ -75,12 +75,12 @@ impl Execute for Status {
 impl Status {
     async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Progress>> {
         let key = context.key(self.target.as_deref()).await?;
-        let mut accounts = Vec::new();
-        for account in gatekeeper.store.keys(&key).history().await? {
-            accounts.extend(account.inspect_err(|error| gatekeeper.warn(unread(error))));
+        let mut progresses = Vec::new();
+        for progress in gatekeeper.store.keys(&key).history().await? {
+            progresses.extend(progress.inspect_err(|error| gatekeeper.warn(unread(error))));
         }
-        accounts.sort_by_key(|account| std::cmp::Reverse(account.started_at));
-        Ok(accounts)
+        progresses.sort_by_key(|progress| std::cmp::Reverse(progress.started_at));
+        Ok(progresses)
     }
 }
 

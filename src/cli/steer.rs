@@ -1,18 +1,15 @@
 //! `sluicegate approve`, `reject`, `pause`, `resume`, `promote` and `abort`.
 
-use std::sync::Arc;
-
 use clap::Args;
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating},
+    flags::{Choices, Common, Gating, not_blank},
     settings::GATING,
 };
 use crate::{
-    model::{Claim, Error, Outcome, Result, RolloutName, Summary, Verb},
-    platform::{Revert, Rollout, Target},
-    rollout::{Aftermath, Gatekeeper, Order, Steered, under_way},
+    lifecycle::{Goal, Onward, OverrideRequest},
+    model::{Result, Summary, Verb},
 };
 
 #[derive(Args)]
@@ -41,7 +38,10 @@ pub struct Pause {
 }
 
 #[derive(Args)]
-pub struct Onward {
+pub struct GoOn {
+    /// Beside another gatekeeper, follow the rollout and exit with its code; --timeout does that too
+    #[arg(long)]
+    wait: bool,
     #[command(flatten)]
     gating: Gating<GATING>,
     #[command(flatten)]
@@ -54,49 +54,57 @@ pub struct Abort {
     #[arg(long)]
     revert: bool,
     #[command(flatten)]
-    rest: Onward,
+    rest: GoOn,
 }
 
 /// Any of the six.
 pub struct Steer<'a> {
     target: &'a str,
-    order: Order,
+    asked: OverrideRequest,
     common: &'a Common,
-    gating: Option<&'a Gating<GATING>>,
+    go_on: Option<&'a GoOn>,
 }
 
 impl Verdict {
     pub fn steer(&self, verb: Verb) -> Steer<'_> {
         let (instances, reason) = (self.instances.clone(), Some(self.reason.clone()));
-        let order = Order { verb, instances, revert: false, by: self.common.actor(), reason };
-        Steer { target: &self.target, order, common: &self.common, gating: None }
+        let asked = OverrideRequest {
+            verb,
+            instances,
+            revert: false,
+            by: self.common.actor(),
+            reason,
+            rollout: None,
+        };
+        Steer { target: &self.target, asked, common: &self.common, go_on: None }
     }
 }
 
 impl Pause {
     pub fn steer(&self) -> Steer<'_> {
-        let order = Order {
+        let asked = OverrideRequest {
             verb: Verb::Pause,
             instances: Vec::new(),
             revert: false,
             by: self.common.actor(),
             reason: self.reason.clone(),
+            rollout: None,
         };
-        Steer { target: &self.target, order, common: &self.common, gating: None }
+        Steer { target: &self.target, asked, common: &self.common, go_on: None }
     }
 }
 
-impl Onward {
+impl GoOn {
     pub fn steer(&self, verb: Verb) -> Steer<'_> {
         let steer = self.rest.steer();
-        Steer { order: Order { verb, ..steer.order }, gating: Some(&self.gating), ..steer }
+        Steer { asked: OverrideRequest { verb, ..steer.asked }, go_on: Some(self), ..steer }
     }
 }
 
 impl Abort {
     pub fn steer(&self) -> Steer<'_> {
         let steer = self.rest.steer(Verb::Abort);
-        Steer { order: Order { revert: self.revert, ..steer.order }, ..steer }
+        Steer { asked: OverrideRequest { revert: self.revert, ..steer.asked }, ..steer }
     }
 }
 
@@ -106,105 +114,17 @@ impl Execute for Steer<'_> {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.map(Gating::choices).unwrap_or_default()
+        self.go_on.map(|go_on| go_on.gating.choices(self.asked.reason.as_ref())).unwrap_or_default()
     }
 
-    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
-        let target = context.target(self.target).await?;
-        let rollout = under_way(&*target).await?;
-        let Steered { summary, unrecorded } = gatekeeper.steer(&*rollout, &self.order).await?;
-        if let Some(error) = unrecorded.as_ref().filter(|_| self.order.verb != Verb::Promote) {
-            let later = if self.order.verb == Verb::Approve {
-                "; a gatekeeper records the approval once it can"
-            } else {
-                ""
-            };
-            gatekeeper.warn(format!("who did this and why is not recorded: {error}{later}"));
-        }
-        let is_down = unrecorded.is_some_and(|error| !error.is_lasting());
-        match self.order.verb {
-            Verb::Abort if self.order.revert && is_down => revert_unseen(&*rollout, summary).await,
-            Verb::Abort if self.order.revert => self.go_on(&*target, rollout, summary, gatekeeper).await,
-            Verb::Resume | Verb::Promote if !is_down => {
-                self.go_on(&*target, rollout, summary, gatekeeper).await
-            }
-            Verb::Promote => Err(Error::unavailable("nothing is promoted while Consul cannot be reached")
-                .hint("try again once it is back, or bypass the gate with `nomad deployment promote`")),
-            _ if is_down => Ok(summary),
-            _ => Ok(self.leave(rollout, summary, gatekeeper).await),
-        }
-    }
-}
-
-impl Steer<'_> {
-    /// Gates the rollout, unless someone else does.
-    async fn go_on(
-        &self,
-        target: &dyn Target,
-        rollout: Box<dyn Rollout>,
-        steered: Summary,
-        gatekeeper: &Gatekeeper,
-    ) -> Result<Summary> {
-        let (title, mut gatekeeper) = (rollout.title(), gatekeeper.clone());
-        if self.order.verb == Verb::Promote {
-            gatekeeper.settings.0.insert("promote".into(), "auto".into());
-        }
-        gatekeeper.set_resume(format!("run: {}", title.command("gate")));
-        let claim = self.gating.map_or(Claim::OutwaitDead, |gating| gating.claim(Claim::OutwaitDead));
-        let mut post = match gatekeeper.try_post(&title, claim).await? {
-            Ok(post) => post,
-            Err(holder) => {
-                return Ok(Summary {
-                    message: format!("{}; {holder} goes on with it", steered.message),
-                    ..steered
-                });
-            }
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        let choices = self.choices();
+        let has_limit = choices.following.timeout.is_some_and(|limit| !limit.is_zero());
+        let onward = match self.go_on {
+            Some(_) if choices.hooks()?.has_any() => Onward::TakeOver,
+            Some(go_on) if go_on.wait || has_limit => Onward::Follow,
+            _ => Onward::IfAlone,
         };
-        // A token that sees an empty catalog would fail a healthy rollout.
-        gatekeeper.store.consul.prove_readable(&target.queries()).await.map_err(|error| Error {
-            message: format!("{}, but nobody gates it: {error}", steered.message),
-            ..error
-        })?;
-        gatekeeper.note(format!("nobody else is gating {}, so this command does", title.target));
-        let aftermath = if self.order.revert { Aftermath::Revert } else { Aftermath::AsAsked };
-        let summary = post.see_through(&*post.inherit(rollout), aftermath).await?;
-        // A revert is what was asked for.
-        let is_undone = self.order.revert && summary.outcome == Outcome::Reverted;
-        Ok(if is_undone { Summary { outcome: Outcome::Succeeded, ..summary } } else { summary })
+        context.run_lifecycle(self.target, Goal::Override(self.asked.clone(), onward)).await
     }
-
-    /// With no gatekeeper about, a rollout that has ended is closed, and one that has not is pointed out.
-    async fn leave(&self, rollout: Box<dyn Rollout>, steered: Summary, gatekeeper: &Gatekeeper) -> Summary {
-        let title = rollout.title();
-        if !matches!(self.order.verb, Verb::Abort | Verb::Reject) {
-            let control = gatekeeper.store.keys(&title.key).control().await;
-            let is_alone =
-                self.order.verb == Verb::Approve && control.is_ok_and(|control| control.lock.is_none());
-            let hint =
-                is_alone.then(|| format!("nobody is gating it; to go on, run: {}", title.command("gate")));
-            return Summary { hint: steered.hint.or(hint), ..steered };
-        }
-        let quiet = Gatekeeper { events: Arc::new(|_| {}), ..gatekeeper.clone() };
-        let Ok(Ok(mut post)) = quiet.try_post(&title, Claim::IfFree).await else { return steered };
-        let closed = post.see_through(&*post.inherit(rollout), Aftermath::Nothing).await;
-        Summary { hint: closed.ok().and_then(|closed| closed.hint), ..steered }
-    }
-}
-
-/// Submits a revert that nobody can gate yet. Its first batch only replaces what was aborted.
-async fn revert_unseen(rollout: &dyn Rollout, steered: Summary) -> Result<Summary> {
-    let (title, aborted): (RolloutName, String) = (rollout.title(), steered.message);
-    Ok(match rollout.revert(true).await? {
-        Revert::Begun { to_version, .. } => Summary::new(
-            Outcome::Unavailable,
-            format!("{aborted}; the revert to version {to_version} is submitted, and held because Consul cannot be reached"),
-        )
-        .hint(format!("once it is back, run: {}; until then, `{} --reason TEXT` lets each batch through", title.command("gate"), title.command("approve"))),
-        Revert::Impossible(why) => Summary::new(Outcome::Failed, format!("{aborted}; it cannot be reverted: {why}")),
-        Revert::NotWanted => Summary::new(Outcome::Succeeded, aborted),
-    })
-}
-
-fn not_blank(text: &str) -> Result<String, &'static str> {
-    (!text.trim().is_empty()).then(|| text.into()).ok_or("expected a few words")
 }

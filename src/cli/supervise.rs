@@ -14,10 +14,10 @@ use super::{
     settings::{GATING, SettingFlags},
 };
 use crate::{
+    engine::Gatekeeper,
     http::Token,
     model::{Error, Event, Result, Settings, Summary},
     report::{Format, Log, hooks::Hook},
-    rollout::Gatekeeper,
     supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
 };
 
@@ -100,7 +100,7 @@ impl Execute for Supervise {
 
     fn choices(&self) -> Choices {
         let (settings, before_release) = (self.settings.0.clone(), self.smoke_test.before_release.clone());
-        Choices { following: Following::only(&self.hooks), settings, before_release }
+        Choices { following: Following::only(&self.hooks), settings, before_release, ..Choices::default() }
     }
 
     async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {

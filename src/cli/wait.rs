@@ -7,12 +7,18 @@ use super::{
     flags::{Choices, Common, Following},
     settings::{SettingFlags, WATCHING},
 };
-use crate::model::{Result, Summary};
+use crate::{
+    lifecycle::Goal,
+    model::{Result, Summary},
+};
 
 #[derive(Args)]
 pub struct Wait {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
+    /// Exit 1 if this version has failed and the job is another by now, and 3 if it was only replaced
+    #[arg(long, value_name = "N")]
+    version: Option<u64>,
     #[command(flatten)]
     settings: SettingFlags<WATCHING>,
     #[command(flatten)]
@@ -27,13 +33,10 @@ impl Execute for Wait {
     }
 
     fn choices(&self) -> Choices {
-        Choices { following: self.following.clone(), settings: self.settings.0.clone(), before_release: None }
+        Choices { following: self.following.clone(), settings: self.settings.0.clone(), ..Choices::default() }
     }
 
-    async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
-        let target = context.target(&self.target).await?;
-        let standing = target.standing()?;
-        gatekeeper.store.consul.prove_readable(&target.queries()).await?;
-        gatekeeper.unrecorded(&target.title()).watch(&*standing).await
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        context.run_lifecycle(&self.target, Goal::Wait { version: self.version }).await
     }
 }

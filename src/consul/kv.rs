@@ -78,8 +78,9 @@ impl Consul {
         watch.map(|reply| reply.map(Option::unwrap_or_default)).boxed()
     }
 
-    pub async fn transact(&self, operations: Vec<Operation>) -> Result<Committed, HttpError> {
-        let body = operations.into_iter().map(|operation| json!({"KV": self.placed(operation.0)})).collect();
+    pub async fn transact(&self, operations: &[Operation]) -> Result<Committed, HttpError> {
+        let body =
+            operations.iter().map(|operation| json!({"KV": self.placed(operation.0.clone())})).collect();
         match self.client.send(self.scoped(Request::put(&["txn"], body), &Scope::default())).await {
             Ok(_) => Ok(Ok(())),
             Err(error) if error.status() == Some(409) && !error.is_denied() => Ok(Err(error.body().into())),

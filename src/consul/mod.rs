@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub use self::{
-    kv::{Committed, Operation, Pair},
+    kv::{Operation, Pair},
     session::Session,
 };
 

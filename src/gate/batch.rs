@@ -15,6 +15,8 @@ pub struct GroupState {
     /// Time for which an instance has had no place.
     pub unplaced: Duration,
     pub placing: bool,
+    /// Fewer instances are live than it wants, old and new together.
+    pub is_short: bool,
     pub serving: usize,
     pub old_serving: usize,
 }

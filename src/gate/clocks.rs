@@ -45,13 +45,13 @@ impl Gate {
             && !self.stands_by
             && !self.is_paused()
             && self.policy.unfit.is_none()
-            && !self.policy.is_upkeep;
+            && !self.policy.is_outside_rollout;
         let waits_for_person = self.waits_for_promoter();
         let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
         for (id, track) in &mut self.tracks {
             let is_vetoed = matches!(
                 self.holds.get(&track.instance.group),
-                Some(Hold::Clearance { batch, refusal: Some(_) }) if batch.contains(id)
+                Some(Hold::BeforeRelease { batch, refusal: Some(_) }) if batch.contains(id)
             );
             let unfinished =
                 is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_sound(self.now);
@@ -68,6 +68,10 @@ impl Gate {
                 None | Some(Hold::MinAvailable { .. } | Hold::Unplaced(_))
             );
             progress.stalling = running && self.blind.is_none() && counts && (!done || all_done);
+            // A watcher sees no releases to count from, so its deadline is for a group that lacks instances.
+            if self.policy.watch_only && !progress.is_short && group.unplaced.is_none() {
+                progress.stalled = Duration::ZERO;
+            }
             progress.placing = running && group.unplaced.is_some();
             if group.unplaced.is_none() {
                 progress.unplaced = Duration::ZERO;

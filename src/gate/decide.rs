@@ -8,7 +8,7 @@ use super::{
     rule::Promotion,
     track::{Standing, Track},
 };
-use crate::model::{Action, Advance, Ending, Hold, InstanceId, Moment, Phase, Promote, span};
+use crate::model::{Action, Advance, BeforeRelease, Ending, Hold, InstanceId, Moment, Phase, Promote, span};
 
 /// How long to stay blind when the job sets no progress deadline.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
@@ -44,9 +44,15 @@ impl Gate {
             Phase::Failed(cause) => {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
-            Phase::Succeeded => self.settle(as_of)?,
-            Phase::Running if self.policy.watch_only => Ending::Failed(self.instance_failure()?),
+            Phase::Succeeded => self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of))?,
+            Phase::Running if self.policy.watch_only && !self.policy.is_following => {
+                Ending::Failed(self.instance_failure().or_else(|| self.group_failure(holds))?)
+            }
             Phase::Running | Phase::Paused if self.policy.watch_only || self.stands_by => return None,
+            // A failure that was sent may have arrived, so nothing else may follow it.
+            Phase::Running | Phase::Paused if self.failure.is_some() => {
+                return self.failure.clone().map(Action::Fail);
+            }
             Phase::Running | Phase::Paused => return self.steer(as_of, holds),
         };
         Some(Action::End(ending))
@@ -64,7 +70,7 @@ impl Gate {
             .tracks
             .values()
             .filter(|track| track.instance.is_live() && !track.instance.echoes.is_empty());
-        let is_confirmed = self.policy.is_upkeep
+        let is_confirmed = self.policy.is_outside_rollout
             || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
         if is_confirmed && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary) {
             return Some(Ending::Succeeded);
@@ -93,9 +99,7 @@ impl Gate {
             }
             Promotion::Sent | Promotion::Done => self.resume(as_of, holds),
         };
-        // A failure that was sent may have arrived, so nothing else may follow it.
-        let answer = self.failure.clone().map(Action::Fail).or_else(|| self.answer_instances());
-        answer.or(advance).or_else(|| Some(self.pause_or_fail(self.group_failure(holds)?)))
+        self.answer_instances().or(advance).or_else(|| Some(self.pause_or_fail(self.group_failure(holds)?)))
     }
 
     fn release(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
@@ -109,9 +113,9 @@ impl Gate {
             let finishes = batch.is_done_after(ready.len());
             let hold = if is_due {
                 self.earlier_hold(as_of, &ready)
-                    .or_else(|| self.floor_hold(batch, batch.stopped_by(ready.len())))
+                    .or_else(|| self.min_available_hold(batch, batch.stopped_by(ready.len())))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
-                    .or_else(|| self.clearance_hold(&ready))
+                    .or_else(|| self.hook_hold(&ready))
             } else if batch.awaits_promotion() {
                 Some(Hold::AwaitingPromotion)
             } else {
@@ -137,7 +141,7 @@ impl Gate {
         };
         let track = self.tracks.values().find(free)?;
         let ids = vec![track.instance.id.clone()];
-        match self.clearance_hold(&ids) {
+        match self.hook_hold(&ids) {
             Some(hold) => holds.insert(track.instance.group.clone(), hold).and(None),
             None => Some(Action::Release(ids)),
         }
@@ -161,7 +165,7 @@ impl Gate {
                 for batch in canaried {
                     let stopped = batch.group.canaries + batch.group.batch_size;
                     if let Some(hold) =
-                        self.earlier_hold(as_of, &[]).or_else(|| self.floor_hold(&batch, stopped))
+                        self.earlier_hold(as_of, &[]).or_else(|| self.min_available_hold(&batch, stopped))
                     {
                         holds.insert(batch.group.name.clone(), hold);
                         is_clear = false;
@@ -213,20 +217,25 @@ impl Gate {
         })
     }
 
-    fn floor_hold(&self, batch: &Batch, stopped: usize) -> Option<Hold> {
+    fn min_available_hold(&self, batch: &Batch, stopped: usize) -> Option<Hold> {
         let (serving, old) = (batch.progress.serving, batch.progress.old_serving);
-        let floor = self.policy.floor_broken(batch.group.desired, serving, old, stopped)?;
+        let floor = self.policy.min_available_broken(batch.group.desired, serving, old, stopped)?;
         Some(Hold::MinAvailable { floor, serving })
     }
 
-    fn clearance_hold(&self, ready: &[InstanceId]) -> Option<Hold> {
+    fn hook_hold(&self, ready: &[InstanceId]) -> Option<Hold> {
         let tracks = ready.iter().filter_map(|id| self.tracks.get(id));
         let open: Vec<&Track> =
-            tracks.filter(|track| !track.waived && track.clearance != Some(Ok(()))).collect();
-        (self.policy.needs_clearance && !open.is_empty()).then(|| Hold::Clearance {
-            batch: open.iter().map(|track| track.instance.id.clone()).collect(),
-            refusal: open.iter().find_map(|track| track.veto().cloned()),
-        })
+            tracks.filter(|track| !track.waived && track.hook_result != Some(Ok(()))).collect();
+        match self.policy.before_release {
+            _ if open.is_empty() => None,
+            BeforeRelease::None => None,
+            BeforeRelease::Missing => Some(Hold::HookMissing),
+            BeforeRelease::Given => Some(Hold::BeforeRelease {
+                batch: open.iter().map(|track| track.instance.id.clone()).collect(),
+                refusal: open.iter().find_map(|track| track.veto().cloned()),
+            }),
+        }
     }
 
     fn bake_hold(&self, as_of: Moment) -> Option<Hold> {

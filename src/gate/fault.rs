@@ -84,7 +84,7 @@ impl Gate {
         let is_answered = self.memory.has_answered(&instance.id);
         match (track.standing, &instance.run) {
             (Standing::Exempt, _) => None,
-            _ if track.waived || self.policy.is_upkeep => None,
+            _ if track.waived || self.policy.is_outside_rollout => None,
             (Standing::Approved, _) if instance.is_live() => (is_late && track.complaint().is_some())
                 .then(|| format!("was approved, then bad for {}: {}", span(deadline), trouble(track))),
             (Standing::Approved, _) => {

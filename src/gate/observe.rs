@@ -32,6 +32,7 @@ impl Gate {
                 approved.push(instance.id.clone());
             }
         }
+        self.memory.is_partial = false;
         let present: BTreeSet<&InstanceId> = snapshot.instances.iter().map(|instance| &instance.id).collect();
         for (_, track) in
             self.tracks.iter_mut().filter(|(id, t)| t.instance.is_live() && !present.contains(id))
@@ -49,8 +50,11 @@ impl Gate {
 
     fn meet(&mut self, instance: &Instance) {
         let waived = self.memory.waived.contains(&instance.id);
+        let is_vouched = self.vouched.contains(&instance.id);
+        let predates_record =
+            self.memory.is_partial && !is_vouched && self.memory.released.insert(instance.id.clone());
         // Without a record, an earlier approval is taken for a gatekeeper's, which is the stricter guess.
-        let is_ours = !self.has_record || self.memory.released.contains(&instance.id);
+        let is_ours = !self.has_record && !is_vouched || self.memory.released.contains(&instance.id);
         let standing = match instance.verdict {
             Some(Verdict::Healthy) if waived => Standing::Exempt,
             Some(Verdict::Healthy) if is_ours => Standing::Approved,
@@ -58,7 +62,9 @@ impl Gate {
             _ if self.memory.released.contains(&instance.id) => Standing::Posted,
             _ => Standing::Pending,
         };
-        self.tracks.insert(instance.id.clone(), Track::new(instance, standing, waived));
+        let mut track = Track::new(instance, standing, waived);
+        track.predates_record = predates_record;
+        self.tracks.insert(instance.id.clone(), track);
     }
 
     /// Returns whether this is the first sight of its approval.
@@ -74,13 +80,22 @@ impl Gate {
         track.soak = soak;
         track.unconfirmed = unconfirmed(instance, seen, &self.policy);
         track.observe(instance, judged, read, self.now);
+        // No gatekeeper is about to approve an instance that is not good.
+        if !track.is_unseen()
+            && std::mem::take(&mut track.predates_record)
+            && track.standing == Standing::Posted
+            && track.reason.is_some()
+        {
+            track.standing = Standing::Pending;
+            self.memory.released.remove(&instance.id);
+        }
         // While the rollout waits for a person, an instance that has recovered should say so.
         track.failed &= self.phase != Phase::Paused || track.reason.is_some() || track.veto().is_some();
         let is_news = awaited && !track.awaits_verdict();
         if is_news && track.standing == Standing::Exempt && !track.waived && !self.policy.watch_only {
             self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
             // Without a record, it may be a predecessor's verdict that was still on its way.
-            if !self.has_record && !self.policy.is_upkeep {
+            if !self.has_record && !self.policy.is_outside_rollout && !self.vouched.contains(&instance.id) {
                 track.standing = Standing::Approved;
             }
         }
@@ -98,6 +113,8 @@ impl Gate {
                     .filter(|i| i.group == group.name && is_serving(i, seen, &self.policy))
                     .count()
             };
+            let all = snapshot.instances.iter().chain(&snapshot.old);
+            progress.is_short = all.filter(|i| i.group == group.name && i.is_live()).count() < group.desired;
             progress.old_serving = serving(&snapshot.old);
             progress.serving = progress.old_serving + serving(&snapshot.instances);
             self.groups.push((Group { timing: self.policy.timing(group.timing), ..group.clone() }, progress));

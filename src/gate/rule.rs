@@ -1,6 +1,9 @@
 //! The gate's state, and the calls that drive it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     batch::{Batch, GroupState},
@@ -35,6 +38,8 @@ pub struct Gate {
     pub(super) memory: Memory,
     /// `memory` knows of every release so far.
     pub(super) has_record: bool,
+    /// A person has approved these.
+    pub(super) vouched: BTreeSet<InstanceId>,
     pub(super) stands_by: bool,
     pub(super) pause_cause: Option<String>,
     /// While it is set, a pause stands for a failure with this cause.
@@ -87,6 +92,7 @@ impl Gate {
             notices: Vec::new(),
             memory,
             has_record,
+            vouched: BTreeSet::new(),
             stands_by: false,
             pause_cause: None,
             recorded_failure: None,
@@ -136,24 +142,34 @@ impl Gate {
                 self.failure = Some(failure.clone());
             }
             // It is tried once, or a restart that the platform refuses would hold the rollout for good.
-            Action::Restart(failure) => self.start_afresh(failure),
-            // Until the pause is certain, the failure must stand.
-            Action::Pause(_) => return,
-            Action::Waive(_) | Action::Resume | Action::End(_) => {}
+            Action::Restart(failure) => {
+                self.start_afresh(failure);
+                for id in &failure.instances {
+                    *self.memory.restarts.entry(id.clone()).or_default() += 1;
+                }
+            }
+            // Until a pause is certain, its failure must stand.
+            Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
         }
-        self.memory = self.memory.after(action);
+        self.memory = self.memory.before(action);
     }
 
     /// The platform accepted the action.
     pub fn applied(&mut self, action: &Action) {
         match action {
             Action::Release(ids) => {
-                self.each(ids, |track| track.standing = track.standing_once_released());
-                self.count_release(ids);
+                // A watch that was quicker than the reply has counted it.
+                let is_unseen = |id: &&InstanceId| self.tracks.get(id).is_some_and(Track::awaits_verdict);
+                let unseen: Vec<InstanceId> = ids.iter().filter(is_unseen).cloned().collect();
+                self.each(&unseen, |track| track.standing = track.standing_once_released());
+                self.count_release(&unseen);
             }
+            // Unless a person has paused it meanwhile.
+            Action::Promote if self.promotion == Promotion::Idle => {}
             Action::Promote => self.promotion = Promotion::Done,
-            Action::Resume => self.promotion = Promotion::Idle,
+            Action::Resume => (self.promotion, self.memory.promoting) = (Promotion::Idle, false),
             Action::Waive(failure) => {
+                self.memory.waived.extend(failure.instances.iter().cloned());
                 self.start_afresh(failure);
                 self.each(&failure.instances, |track| {
                     track.waived =
@@ -164,7 +180,7 @@ impl Gate {
                 });
             }
             Action::Pause(failure) => {
-                self.memory = self.memory.after(action);
+                self.memory.excused.extend(failure.instances.iter().cloned());
                 self.start_afresh(failure);
                 self.each(&failure.instances, |track| track.failed = true);
                 self.paused_by(failure.cause.clone());
@@ -192,8 +208,19 @@ impl Gate {
         self.recorded_failure = cause;
     }
 
+    /// An earlier gatekeeper has found this failure, and may not have lived to tell the platform.
+    pub fn failed_earlier(&mut self, failure: Failure) {
+        self.failure = Some(failure);
+    }
+
+    /// See `Policy::unfit`.
+    pub fn set_unfit(&mut self, why: Option<String>) {
+        self.policy.unfit = why;
+    }
+
     /// A person answers for these from now on, even if we had approved them.
     pub fn vouched_for(&mut self, ids: &[InstanceId]) {
+        self.vouched.extend(ids.iter().cloned());
         self.memory.released.retain(|id| !ids.contains(id));
         self.each(ids, |track| match track.standing {
             Standing::Approved => track.standing = Standing::Exempt,
@@ -207,19 +234,19 @@ impl Gate {
         self.policy.promote = Some(Promote::Auto);
     }
 
-    /// The batches that only lack clearance, by group.
-    pub fn awaiting_clearance(&self) -> impl Iterator<Item = (&String, &Vec<InstanceId>)> {
+    /// The batches that only await their hook, by group.
+    pub fn awaiting_hook(&self) -> impl Iterator<Item = (&String, &Vec<InstanceId>)> {
         self.holds.iter().filter_map(|(group, hold)| match hold {
-            Hold::Clearance { batch, .. } => Some((group, batch)),
+            Hold::BeforeRelease { batch, .. } => Some((group, batch)),
             _ => None,
         })
     }
 
-    /// The answer to a request made at `asked`. It says nothing of an instance that has relapsed since.
-    pub fn clear(&mut self, batch: &[InstanceId], asked: Moment, answer: &Result<(), String>) {
+    /// The result of a hook that began at `asked`. It says nothing of an instance that has relapsed since.
+    pub fn hook_ended(&mut self, batch: &[InstanceId], asked: Moment, answer: &Result<(), String>) {
         self.each(batch, |track| {
             if track.is_ready(asked) {
-                track.clearance = Some(answer.clone());
+                track.hook_result = Some(answer.clone());
                 track.error = answer.clone().err().map(Reason::Vetoed).or(track.error.take());
             }
         });

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::model::{Check, Endpoint, Entry, Instance, Moment, Reason, Run, State, Verdict};
+use crate::model::{Check, Endpoint, Entry, Instance, InstanceState, Moment, Reason, Run, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -54,8 +54,10 @@ pub struct Track {
     pub failed: bool,
     /// It failed, and goes through with its batch all the same.
     pub waived: bool,
-    /// The answer to a request for clearance, which lasts as long as the soak.
-    pub clearance: Option<Result<(), String>>,
+    /// What the before-release hook said, which lasts as long as the soak.
+    pub hook_result: Option<Result<(), String>>,
+    /// It was there before the record was, so a predecessor's verdict may be on its way.
+    pub predates_record: bool,
     pub endpoints: Arc<[Endpoint]>,
     /// The latest `create_index` among its entries.
     registered_at: u64,
@@ -77,7 +79,8 @@ impl Track {
             ticking: false,
             failed: false,
             waived,
-            clearance: None,
+            hook_result: None,
+            predates_record: false,
             endpoints: Arc::default(),
             registered_at: 0,
             marks: Vec::new(),
@@ -181,7 +184,7 @@ impl Track {
 
     fn restart_soak(&mut self, error: Option<Reason>) {
         self.good_since = None;
-        self.clearance = None;
+        self.hook_result = None;
         self.marks.clear();
         self.error = error.or(self.error.take());
     }
@@ -216,9 +219,9 @@ impl Track {
         if self.waived { Standing::Exempt } else { Standing::Approved }
     }
 
-    /// Why it was refused clearance.
+    /// Why the hook failed for it.
     pub fn veto(&self) -> Option<&String> {
-        self.clearance.as_ref()?.as_ref().err()
+        self.hook_result.as_ref()?.as_ref().err()
     }
 
     pub fn is_unseen(&self) -> bool {
@@ -229,25 +232,25 @@ impl Track {
         matches!(self.standing, Standing::Pending | Standing::Posted)
     }
 
-    pub fn state(&self, now: Moment) -> State {
+    pub fn state(&self, now: Moment) -> InstanceState {
         let approved = !self.awaits_verdict();
         match (&self.instance.run, &self.reason) {
-            _ if self.failed && self.standing != Standing::Exempt => State::Failed,
-            (Run::Crashed(_), _) => State::Failed,
-            (Run::Stopping(_) | Run::Stopped(_), _) => State::Gone,
-            _ if self.waived => State::Waived,
-            _ if self.standing == Standing::Exempt => State::Approved,
-            (Run::Starting(_), _) => State::Starting,
-            (_, None) if self.is_ready(now) && approved => State::Approved,
-            (_, None) if self.is_ready(now) => State::Ready,
-            (_, None) => State::Soaking,
-            (_, Some(Reason::Unseen(_))) if approved => State::Approved,
-            (_, Some(Reason::Unseen(_))) => State::Starting,
+            _ if self.failed && self.standing != Standing::Exempt => InstanceState::Failed,
+            (Run::Crashed(_), _) => InstanceState::Failed,
+            (Run::Stopping(_) | Run::Stopped(_), _) => InstanceState::Gone,
+            _ if self.waived => InstanceState::Waived,
+            _ if self.standing == Standing::Exempt => InstanceState::Approved,
+            (Run::Starting(_), _) => InstanceState::Starting,
+            (_, None) if self.is_ready(now) && approved => InstanceState::Approved,
+            (_, None) if self.is_ready(now) => InstanceState::Ready,
+            (_, None) => InstanceState::Soaking,
+            (_, Some(Reason::Unseen(_))) if approved => InstanceState::Approved,
+            (_, Some(Reason::Unseen(_))) => InstanceState::Starting,
             (
                 _,
                 Some(Reason::NotRegistered { .. } | Reason::OldForm { .. } | Reason::CheckMissing { .. }),
-            ) => State::Unregistered,
-            (_, Some(_)) => State::Failing,
+            ) => InstanceState::Unregistered,
+            (_, Some(_)) => InstanceState::Failing,
         }
     }
 }

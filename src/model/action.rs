@@ -1,8 +1,10 @@
-//! What the gate asks for. A platform carries these out and decides nothing.
+//! What the gate asks for.
 
 use std::time::Duration;
 
-use super::InstanceId;
+use serde::{Deserialize, Serialize};
+
+use super::{InstanceId, Outcome};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -34,7 +36,9 @@ pub enum Ending {
     Blind(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// It is stored, so fields are only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Failure {
     pub cause: String,
     /// The instances at fault, if any is.
@@ -66,5 +70,11 @@ impl Action {
             | (Self::End(Ending::Failed(a)), Self::End(Ending::Failed(b))) => a.instances == b.instances,
             _ => self == other,
         }
+    }
+}
+
+impl Failure {
+    pub fn outcome(&self) -> Outcome {
+        if self.unplaced { Outcome::Unplaced } else { Outcome::Failed }
     }
 }

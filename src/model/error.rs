@@ -34,6 +34,11 @@ impl Error {
         Self { kind: ErrorKind::Conflict, message: message.into(), hint: None }
     }
 
+    pub fn changed_meanwhile(job: &str) -> Self {
+        Self::conflict(format!("someone else changed job \"{job}\" at the same time, so it was left alone"))
+            .hint("look at their change with `nomad job history -p`, then run again")
+    }
+
     /// The cause and the next step in one sentence.
     pub fn with_hint(&self) -> String {
         self.hint.as_ref().map_or_else(|| self.message.clone(), |hint| format!("{self}; {hint}"))

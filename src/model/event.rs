@@ -6,6 +6,7 @@ use super::{Error, ErrorKind, InstanceId, Outcome, Override, RolloutName, View};
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
+#[derive(Debug)]
 pub enum Event {
     Started {
         title: RolloutName,
@@ -28,11 +29,34 @@ pub struct Summary {
     pub message: String,
     /// What the user can do next.
     pub hint: Option<String>,
+    /// The version that a rollout, or its revert, has left the job at.
+    pub released_version: Option<u64>,
+    /// An override took effect, and is not on record.
+    pub is_unrecorded: bool,
+}
+
+/// What a command leaves behind if it is stopped, and how to go on from there.
+#[derive(Clone, Debug)]
+pub struct LeftBehind {
+    pub what: String,
+    pub hint: Option<String>,
+}
+
+impl Default for LeftBehind {
+    fn default() -> Self {
+        Self { what: "nothing was changed".into(), hint: None }
+    }
+}
+
+impl LeftBehind {
+    pub fn summary(&self, outcome: Outcome, why: &str) -> Summary {
+        Summary { hint: self.hint.clone(), ..Summary::new(outcome, format!("{why}; {}", self.what)) }
+    }
 }
 
 impl Summary {
     pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { outcome, message: message.into(), hint: None }
+        Self { outcome, message: message.into(), hint: None, released_version: None, is_unrecorded: false }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -47,10 +71,11 @@ impl From<Error> for Summary {
             ErrorKind::Unavailable => Outcome::Unavailable,
             ErrorKind::Conflict => Outcome::Superseded,
         };
-        Self { outcome, message: error.message, hint: error.hint }
+        Self { hint: error.hint, ..Self::new(outcome, error.message) }
     }
 }
 
+#[derive(Debug)]
 pub struct Output {
     /// The task or container that wrote it.
     pub source: String,

@@ -1,9 +1,11 @@
-//! Who gates a target.
+//! Who gates a target, and why the store may not say.
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::{Error, Overrides};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,17 +18,73 @@ pub struct Holder {
     pub submits_over: Option<u64>,
     /// The index of the last knock that it answered. Consul ignores a write that changes nothing.
     pub answered: u64,
+    /// It cannot release anything, so any command may displace it.
+    pub yields: bool,
 }
 
-/// What to do if the lock is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
-    IfFree,
-    /// Wait for a dead holder's lock to expire.
-    OutwaitDead,
-    TakeOver,
-    /// Displace a holder in order to submit over this modify index, unless it is doing the same.
-    Submit(u64),
+/// The keys that a holder watches.
+#[derive(Clone, Debug)]
+pub struct Control {
+    pub lock: Option<Lock>,
+    /// The index of a knock that awaits its answer.
+    pub knock: Option<u64>,
+    /// With their modify index.
+    pub overrides: Option<(u64, Result<Overrides, StoreError>)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lock {
+    pub holder: Holder,
+    pub session: String,
+    pub index: u64,
+    /// A lock in a format that we do not know is respected, and never overwritten.
+    pub is_known: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Denied(Error),
+    #[error(transparent)]
+    Unavailable(Error),
+    #[error("{0} is not in format 1, and is left untouched")]
+    Format(String),
+    #[error("the lock on this rollout is lost")]
+    LockLost,
+}
+
+impl Holder {
+    pub fn is_supervisor(&self) -> bool {
+        self.command == "supervise"
+    }
+
+    /// Whether both stand for the same claim, whatever has been written since.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.who, self.pid, self.since) == (&other.who, other.pid, other.since)
+    }
+}
+
+impl StoreError {
+    pub fn silent() -> Self {
+        Self::Unavailable(Error::unavailable("Consul does not answer").hint("check that Consul has a leader"))
+    }
+
+    /// Whether it will stay so, however long we wait.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Denied(_) | Self::Format(_))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Denied(error) | StoreError::Unavailable(error) => error,
+            StoreError::Format(_) => {
+                Self::unavailable(error.to_string()).hint("use the release of sluicegate that wrote it")
+            }
+            StoreError::LockLost => Self::conflict(error.to_string()).hint("run the command again"),
+        }
+    }
 }
 
 impl fmt::Display for Holder {

@@ -19,27 +19,32 @@ pub struct Memory {
     pub restarts: BTreeMap<InstanceId, usize>,
     /// A pause is our own, for the canaries' second soak.
     pub promoting: bool,
+    /// The record began after the rollout did, so `released` lacks what happened before.
+    pub is_partial: bool,
 }
 
 impl Memory {
-    /// What to store before the action is sent, so that dying in between loses nothing.
-    pub fn after(&self, action: &Action) -> Self {
+    /// What must be on record before the action is sent. The rest follows it, or a successor would take for
+    /// done what never was.
+    pub fn before(&self, action: &Action) -> Self {
         let mut next = self.clone();
         match action {
-            Action::Release(ids) => next.released.extend(ids.clone()),
+            Action::Release(ids) => next.released.extend(ids.iter().cloned()),
             Action::Promote => next.promoting = true,
-            Action::Resume => next.promoting = false,
-            Action::Restart(failure) => {
-                failure.instances.iter().for_each(|id| *next.restarts.entry(id.clone()).or_default() += 1);
-            }
-            Action::Waive(failure) => next.waived.extend(failure.instances.clone()),
-            Action::Pause(failure) => {
-                next.excused.extend(failure.instances.clone());
-                next.promoting = false;
-            }
-            Action::Fail(_) | Action::End(_) => {}
+            _ => {}
         }
         next
+    }
+
+    /// Takes in an earlier memory of the same rollout, in case this one has lost some of it.
+    pub fn add(&mut self, earlier: Self) {
+        self.released.extend(earlier.released);
+        self.waived.extend(earlier.waived);
+        self.excused.extend(earlier.excused);
+        for (id, times) in earlier.restarts {
+            let known = self.restarts.entry(id).or_default();
+            *known = times.max(*known);
+        }
     }
 
     /// Whether this instance's end has been answered already.

@@ -17,11 +17,13 @@ mod overrides;
 mod pattern;
 mod policy;
 mod progress;
+mod proposal;
 mod reason;
 mod record;
 mod secrets;
 mod settings;
 mod snapshot;
+mod target;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
@@ -29,21 +31,26 @@ pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
 pub use clean::{excerpt, plain, prose, shorten};
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Events, Output, Summary};
+pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use inventory::{Host, Inventory, Life, Member};
-pub use lock::{Claim, Holder};
+pub use lock::{Control, Holder, Lock, StoreError};
 pub use memory::Memory;
 pub use name::{Key, RolloutName, command, suggest_commands_with};
 pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
-pub use policy::{Advance, Names, OnFailure, Policy, Promote, Quantity, Shape};
+pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};
+pub use proposal::{FirstStep, Proposal};
 pub use reason::{Hold, Reason, span};
-pub use record::{Outcome, Record, Submission};
+pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::{Resolved, SETTINGS, SettingScope, Settings};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };
-pub use view::{GroupView, InstanceView, State, View};
+pub use target::{
+    Borrowed, Capabilities, Content, GroupNeeds, Instances, OutsideRollout, OwnValues, PlatformCommand,
+    RolloutState, TargetState, Version,
+};
+pub use view::{GroupView, InstanceState, InstanceView, View};

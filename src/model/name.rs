@@ -20,6 +20,11 @@ pub struct RolloutName {
 }
 
 impl RolloutName {
+    /// For a target that has not been read.
+    pub fn of_key(key: &Key) -> Self {
+        Self { target: key[3].clone(), key: key.clone(), arguments: vec![key[3].clone()], ..Self::default() }
+    }
+
     pub fn name(&self) -> String {
         format!("{} version {}", self.target, self.version)
     }

@@ -19,6 +19,9 @@ pub struct Override {
     pub by: Option<String>,
     pub at: Timestamp,
     pub reason: Option<String>,
+    /// For `take_over`, since a verb of its own would hide every override from the first release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_hook: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,21 +37,45 @@ pub enum Verb {
     TakeOver,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The latest rollout's.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub rollout: String,
-    pub overrides: Vec<Override>,
+    pub known: Vec<Override>,
+    /// The number and verb of each that only a later release can read.
+    pub unknown: Vec<(u64, String)>,
 }
 
 impl Overrides {
     pub fn of(&self, rollout: &str) -> &[Override] {
-        if self.rollout == rollout { &self.overrides } else { &[] }
+        if self.rollout == rollout { &self.known } else { &[] }
+    }
+
+    /// The abort or rejection that stands.
+    pub fn stop(&self, rollout: &str) -> Option<&Override> {
+        self.of(rollout).iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
+    }
+
+    /// A verb that this release does not know, and that no `resume` has followed.
+    pub fn not_understood(&self, rollout: &str) -> Option<&str> {
+        let (number, verb) = self.unknown.last().filter(|_| self.rollout == rollout)?;
+        let is_lifted = self.known.iter().any(|done| done.verb == Verb::Resume && done.number > *number);
+        (!is_lifted).then_some(verb)
     }
 }
 
 impl Override {
-    pub fn new(verb: Verb, by: Option<String>) -> Self {
-        Self { number: 0, verb, instances: Vec::new(), revert: false, by, at: Timestamp::now(), reason: None }
+    pub fn new(verb: Verb, by: Option<String>, at: Timestamp) -> Self {
+        Self {
+            number: 0,
+            verb,
+            instances: Vec::new(),
+            revert: false,
+            by,
+            at,
+            reason: None,
+            skips_hook: false,
+        }
     }
 
     /// As in "by ana@laptop: the probe is wrong".
@@ -73,6 +100,7 @@ impl fmt::Display for Override {
             Verb::Abort if self.revert => "aborted, to be reverted,",
             Verb::Abort => "aborted",
             Verb::Force => "forced past the gate",
+            Verb::TakeOver if self.skips_hook => "the before-release hook skipped",
             Verb::TakeOver => "taken over",
         };
         let ids: Vec<&str> = self.instances.iter().map(InstanceId::short).collect();

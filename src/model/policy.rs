@@ -14,6 +14,8 @@ pub struct Policy {
     pub promote: Option<Promote>,
     /// Someone else gives the verdicts, and we only report.
     pub watch_only: bool,
+    /// They also decide what has failed.
+    pub is_following: bool,
     /// The catalog has no say: an instance is good once it runs.
     pub ungated: bool,
     /// These three replace the job's own values.
@@ -26,14 +28,23 @@ pub struct Policy {
     pub on_failure: Option<OnFailure>,
     pub max_failures: Option<Quantity>,
     pub retries: usize,
-    /// A ready batch also needs `Gate::clear`.
-    pub needs_clearance: bool,
+    pub before_release: BeforeRelease,
     /// Never give up for being blind, and never end for a promotion.
     pub stays: bool,
-    /// Why the settings cannot be used. Nothing is released, and nothing fails.
+    /// What cannot be used, recalled or understood. Nothing is released, and nothing fails.
     pub unfit: Option<String>,
     /// These instances are no rollout: each is judged on its own, and nothing fails.
-    pub is_upkeep: bool,
+    pub is_outside_rollout: bool,
+}
+
+/// Whether a ready batch also needs its hook to succeed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BeforeRelease {
+    #[default]
+    None,
+    Given,
+    /// The rollout has a hook, and this gatekeeper does not.
+    Missing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +155,7 @@ impl Policy {
 
     /// The floor, if stopping `stopped` of the `old_serving` instances could go below it. Stopping
     /// instances that serve nobody never does, so a fix can always roll out.
-    pub fn floor_broken(
+    pub fn min_available_broken(
         &self,
         desired: usize,
         serving: usize,

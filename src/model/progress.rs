@@ -1,4 +1,4 @@
-//! The story of one rollout, for whoever asks later or from elsewhere. Its texts are clean of secrets.
+//! The progress of one rollout, for whoever asks later or from elsewhere. Its texts are clean of secrets.
 
 use std::time::Duration;
 
@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hold, InstanceId, InstanceView, Key, Outcome, Override, Reason, Secrets, State, Verb, View, prose,
+    Hold, InstanceId, InstanceState, InstanceView, Key, Outcome, Override, Reason, RolloutName, Secrets,
+    Summary, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -23,6 +24,8 @@ pub struct Progress {
     pub version: u64,
     /// The version whose failure it undoes.
     pub reverts: Option<u64>,
+    /// The version that a success left the job at, which is a later one if it was handed back.
+    pub released_version: Option<u64>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub outcome: Option<Outcome>,
@@ -55,7 +58,7 @@ pub struct InstanceProgress {
     pub group: String,
     pub number: u32,
     pub node: String,
-    pub state: State,
+    pub state: InstanceState,
     pub canary: bool,
     pub by_hand: bool,
     pub reason: Option<String>,
@@ -68,11 +71,20 @@ pub struct InstanceProgress {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period {
-    pub state: State,
+    pub state: InstanceState,
     pub since: Timestamp,
 }
 
 impl Progress {
+    pub fn new(name: &RolloutName) -> Self {
+        let RolloutName { target, key, id, version, arguments } = name.clone();
+        Self { target, key, arguments, rollout: id, version, ..Self::default() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.rollout.is_empty() && self.outcome.is_none()
+    }
+
     pub fn instance(&self, id: &InstanceId) -> Option<&InstanceProgress> {
         self.instances.iter().find(|instance| instance.id == *id)
     }
@@ -80,8 +92,10 @@ impl Progress {
     /// How it ended, or the widest thing that holds it.
     pub fn why(&self) -> Option<String> {
         let held = || self.groups.iter().find_map(|group| group.held.clone());
-        let mut waiting =
-            self.instances.iter().filter(|i| !i.by_hand && !matches!(i.state, State::Waived | State::Gone));
+        let mut waiting = self
+            .instances
+            .iter()
+            .filter(|i| !i.by_hand && !matches!(i.state, InstanceState::Waived | InstanceState::Gone));
         let instance =
             || waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)));
         self.reason.clone().or_else(held).or_else(instance)
@@ -109,7 +123,7 @@ impl Progress {
     }
 
     /// Takes in the recorded overrides, and adds one for each approval by hand that none of them explains.
-    pub fn list_overrides(&mut self, recorded: &[Override]) {
+    pub fn list_overrides(&mut self, recorded: &[Override], now: Timestamp) {
         let explains = |list: &[Override], id: &InstanceId| {
             list.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
         };
@@ -122,7 +136,7 @@ impl Progress {
             self.instances.iter().filter(|instance| instance.by_hand).map(|instance| instance.id.clone());
         let instances: Vec<InstanceId> = by_hand.filter(|id| !explains(&self.overrides, id)).collect();
         if !instances.is_empty() {
-            self.overrides.push(Override { instances, ..Override::new(Verb::Approve, None) });
+            self.overrides.push(Override { instances, ..Override::new(Verb::Approve, None, now) });
         }
         self.overrides.sort_by_key(|done| done.at);
     }
@@ -135,10 +149,13 @@ impl Progress {
             .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));
     }
 
-    /// For a rollout whose gatekeeper did not see its end, once the next has begun.
-    pub fn end_unseen(&mut self, now: Timestamp) {
-        let through =
-            self.instances.iter().filter(|i| matches!(i.state, State::Approved | State::Waived)).count();
+    /// How it seems to have ended, for when the platform has forgotten it.
+    pub fn apparent_end(&self) -> Summary {
+        let through = self
+            .instances
+            .iter()
+            .filter(|i| matches!(i.state, InstanceState::Approved | InstanceState::Waived))
+            .count();
         let (outcome, reason) =
             match self.overrides.iter().find(|done| matches!(done.verb, Verb::Abort | Verb::Reject)) {
                 Some(stop) => (Outcome::Failed, stop.to_string()),
@@ -149,7 +166,7 @@ impl Progress {
                     (Outcome::Superseded, "it was replaced or removed before a gatekeeper saw it end".into())
                 }
             };
-        self.end(outcome, reason, now);
+        Summary::new(outcome, reason)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::clean;
-use super::{CheckStatus, InstanceId};
+use super::{CheckStatus, InstanceId, clean};
 
 const LONGEST_OUTPUT: usize = 240;
 
@@ -57,11 +56,13 @@ pub enum Reason {
 pub enum Hold {
     /// With its cause, if we know it.
     Paused(Option<String>),
-    /// The batch is ready, and awaits clearance.
-    Clearance {
+    /// The batch is ready, and awaits its hook.
+    BeforeRelease {
         batch: Vec<InstanceId>,
         refusal: Option<String>,
     },
+    /// The batch is ready, and this gatekeeper lacks the rollout's hook.
+    HookMissing,
     /// An instance approved earlier is not good, or has not been for long enough.
     Earlier(InstanceId),
     /// An instance approved earlier has ended, and nothing has replaced it.
@@ -75,7 +76,7 @@ pub enum Hold {
     /// The canaries are soaking in their promoted form.
     Promoted,
     Unplaced(String),
-    /// The settings cannot be used.
+    /// Something cannot be used, recalled or understood.
     Unfit(String),
 }
 
@@ -149,8 +150,12 @@ impl fmt::Display for Hold {
         match self {
             Self::Paused(None) => f.write_str("the rollout is paused"),
             Self::Paused(Some(cause)) => write!(f, "the rollout is paused: {cause}"),
-            Self::Clearance { refusal: None, .. } => f.write_str("waiting for the before-release hook"),
-            Self::Clearance { refusal: Some(why), .. } => write!(f, "{}", Reason::Vetoed(why.clone())),
+            Self::BeforeRelease { refusal: None, .. } => f.write_str("waiting for the before-release hook"),
+            Self::BeforeRelease { refusal: Some(why), .. } => write!(f, "{}", Reason::Vetoed(why.clone())),
+            Self::HookMissing => f.write_str(
+                "this rollout has a before-release hook, and its gatekeeper does not; \
+                 gate it with --before-release, or with --skip-hook --reason TEXT",
+            ),
             Self::Earlier(id) => write!(f, "{id}, approved earlier, must be good for a whole soak again"),
             Self::Vacancy(id) => write!(f, "{id}, approved earlier, has ended and needs a ready replacement"),
             Self::MinAvailable { floor, serving } => {

@@ -2,41 +2,73 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Memory;
+use super::{Borrowed, Failure, Memory, Settings, Version};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// It is stored, so fields are only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
+    /// Empty if the version needed none.
     pub rollout: String,
     pub version: u64,
-    pub settings: BTreeMap<String, String>,
-    /// The platform's own account of what it must hand back.
-    pub borrowed: Option<Value>,
+    /// When it was first made. A record with another time was made without knowledge of this one.
+    pub made_at: Option<Timestamp>,
+    pub settings: Settings,
+    /// It was begun with settings that are lost, or cannot be read.
+    pub settings_unknown: bool,
+    pub borrowed: Option<Borrowed>,
     /// The version whose failure this rollout undoes.
     pub reverts: Option<u64>,
+    /// The whole of that revert.
+    pub revert: Option<Revert>,
     /// Set once the rollout has ended and been dealt with.
     pub outcome: Option<Outcome>,
+    /// Set before the platform is told of it.
+    pub failure: Option<Failure>,
+    /// It has succeeded. Set before the job is handed back.
+    pub hands_back: bool,
+    /// The platform has refused to revert it, so only a person tries that again.
+    pub revert_refused: bool,
     /// An instance was let through that the platform's own health tracking might fail.
     pub overridden: bool,
-    /// A before-release hook was in force. The hook itself is never stored.
+    /// A before-release hook is in force. The hook itself is never stored.
     pub had_hook: bool,
     pub memory: Memory,
     /// The number of the last override that `memory` has taken in.
     pub overrides_seen: u64,
     pub next: Option<Submission>,
+    /// What a later release has added.
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Value>,
 }
 
-/// Stored before a job is submitted, in case its submitter dies before it learns the rollout's ID.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Stored before a version is submitted, in case its submitter dies before it learns the rollout's ID.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
     pub version: u64,
-    pub settings: BTreeMap<String, String>,
-    pub borrowed: Option<Value>,
+    /// The same for a job as it is sent and as it is stored, so that no other job of that version is taken for it.
+    pub fingerprint: Option<String>,
+    pub settings: Settings,
+    pub settings_unknown: bool,
+    pub borrowed: Option<Borrowed>,
     pub had_hook: bool,
+    pub revert: Option<Revert>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revert {
+    /// The version that failed.
+    pub from: u64,
+    pub failure: Failure,
+    pub to: u64,
+    /// The digest of that version's content.
+    pub digest: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,17 +90,27 @@ pub enum Outcome {
 }
 
 impl Record {
-    /// What this record knows of a rollout, which may be a later one.
-    pub fn of(&self, rollout: &str, version: u64) -> Self {
-        let blank = Self { rollout: rollout.into(), version, ..Self::default() };
-        match self.next.clone().filter(|next| next.version == version) {
-            _ if self.rollout == rollout => self.clone(),
-            Some(Submission { settings, borrowed, had_hook, .. }) => {
-                Self { settings, borrowed, had_hook, ..blank }
-            }
-            // Scaling or reverting a borrowed job makes a later version, with the same values to hand back.
-            None => Self { borrowed: self.borrowed.clone().filter(|_| self.version <= version), ..blank },
-        }
+    /// A platform can forget a version's rollout, or make another.
+    pub fn is_about(&self, version: &Version) -> bool {
+        let is_used = !self.rollout.is_empty() || self.made_at.is_some();
+        is_used
+            && self.version == version.number
+            && (version.rollout.is_none() || version.rollout_id() == self.rollout)
+    }
+
+    /// Grows from one rollout's record to the next.
+    pub fn position(&self) -> (u64, bool) {
+        (self.version, !self.rollout.is_empty())
+    }
+
+    /// What was stored before this version was submitted.
+    pub fn submission_of(&self, version: &Version) -> Option<&Submission> {
+        self.next.as_ref().filter(|next| match (&next.revert, &next.fingerprint) {
+            (Some(revert), _) => version.number > revert.from && version.content.digest == revert.digest,
+            (None, Some(_)) => version.number == next.version && version.fingerprint == next.fingerprint,
+            // The first release kept no fingerprint.
+            (None, None) => version.number == next.version,
+        })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Advance, Error, Names, OnFailure, Policy, Promote, Quantity, Result, Shape};
 
 /// The commands that a setting matters to. Each also takes the settings of those before it.
@@ -177,7 +179,7 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 /// Values by name, as they were written.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(pub BTreeMap<String, String>);
 
 #[derive(Clone, Debug)]
@@ -205,6 +207,10 @@ impl Setting {
 }
 
 impl Settings {
+    pub fn one(name: &str, value: &str) -> Self {
+        Self([(name.into(), value.into())].into())
+    }
+
     /// These settings, and those of `weaker` that these leave open.
     pub fn over(&self, weaker: Self) -> Self {
         Self(weaker.0.into_iter().chain(self.0.clone()).collect())

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, ExpectedService, Policy, Query};
+use super::{Entry, ExpectedService, Policy, Query, Settings};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
     /// The instances of earlier versions that still run, or that this rollout stopped.
     pub old: Vec<Instance>,
+    /// The target's own settings, where they can change without a new version.
+    pub settings: Option<Settings>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,6 +93,8 @@ pub struct Instance {
     pub last_restart: Option<String>,
     pub verdict: Option<Verdict>,
     pub canary: bool,
+    /// It was there before this rollout, which updated it in place.
+    pub is_in_place: bool,
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
     pub services: Arc<[ExpectedService]>,
@@ -163,6 +167,13 @@ impl Snapshot {
     }
 }
 
+impl Phase {
+    /// For a platform that keeps our own words. A person's abort has none.
+    pub fn failed(cause: &str) -> Self {
+        Self::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into())
+    }
+}
+
 impl Group {
     pub fn needs_promotion(&self) -> bool {
         self.canaries > 0 && !self.promoted
@@ -170,6 +181,10 @@ impl Group {
 }
 
 impl Instance {
+    pub fn awaits_verdict(&self) -> bool {
+        self.is_live() && self.verdict.is_none()
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.run, Run::Starting(_) | Run::Running)
     }

@@ -33,7 +33,7 @@ pub struct InstanceView {
     pub group: String,
     pub number: u32,
     pub node: String,
-    pub state: State,
+    pub state: InstanceState,
     pub canary: bool,
     /// Anyone has approved it, whatever has become of it since.
     pub is_approved: bool,
@@ -58,7 +58,7 @@ pub struct InstanceView {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum InstanceState {
     Starting,
     Unregistered,
     Failing,
@@ -86,7 +86,7 @@ impl View {
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for InstanceState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Starting => "starting",

@@ -1,21 +1,22 @@
-//! Orchestrators, behind small traits: find targets, watch instances, apply verdicts.
+//! Orchestrators. Each says what it can do, shows its instances and carries out commands. It decides nothing.
 
 mod conflict;
 mod input;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod nomad;
-mod rollout;
 pub mod swarm;
 mod tags;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use serde_json::Value;
 
-use crate::model::{Host, Inventory, Key, Observed, Query, Result, RolloutName};
-
-pub use self::rollout::{Revert, Rollout, refuse_long_soak};
+use crate::model::{
+    Host, InstanceId, Instances, Inventory, Key, Observed, Output, PlatformCommand, Result, Snapshot,
+    TargetState,
+};
 
 /// A whole cluster, as a supervisor or an audit sees it.
 #[async_trait]
@@ -26,8 +27,8 @@ pub trait Platform: Send + Sync {
     /// Yields the targets that may need a gatekeeper at once, and again after every change or error.
     fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>>;
 
-    /// A usage error means that there is no such target, and a conflict that the key is another cluster's.
-    async fn target(&self, key: &Key) -> Result<Box<dyn Target>>;
+    /// A conflict means that the key is another cluster's.
+    async fn locate(&self, key: &Key) -> Result<Arc<dyn Locator>>;
 
     /// As of now, from the platform's leader. A read that fails in part fails as a whole.
     async fn inventory(&self) -> Result<Inventory>;
@@ -44,40 +45,42 @@ pub struct Candidate {
     pub token: String,
 }
 
-/// A job, workload or service, as it was when it was read.
+pub type Looked = (TargetState, Arc<dyn Target>);
+
+/// A job, workload or service, by its name.
+#[async_trait]
+pub trait Locator: Send + Sync {
+    /// As of now, from the platform's leader. See `Call::Look`. A usage error means that there is no such target.
+    async fn look(&self, identify: Option<u64>, awaits_rollout: bool) -> Result<Looked>;
+}
+
+/// The same, as it was when it was read.
 #[async_trait]
 pub trait Target: Send + Sync {
-    fn title(&self) -> RolloutName;
+    async fn observe(&self, instances: Instances) -> Result<Arc<dyn Rollout>>;
 
-    /// The catalog reads that gating it will take, as far as they are known in advance.
-    fn queries(&self) -> Vec<Query>;
+    /// It must not reach a later version.
+    async fn apply(&self, command: &PlatformCommand) -> Result<()>;
 
     async fn prove_writable(&self) -> Result<()>;
 
-    /// The current version's rollout, which may have ended. A usage error means that it cannot be held.
-    async fn rollout(&self) -> Result<Option<Box<dyn Rollout>>>;
-
-    /// Its rollout if that is under way or went wrong, else its instances as they run.
-    async fn latest(&self) -> Result<Box<dyn Rollout>>;
-
-    /// Its instances as they run, whatever rollout started them, to be watched and not steered.
-    fn standing(&self) -> Result<Box<dyn Rollout>>;
+    /// The end of a failed instance's error output, if it can be had.
+    async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output>;
 }
 
-/// A new version that is ready to be submitted. Nothing has been changed yet.
+/// Some of a target's instances.
+#[async_trait]
+pub trait Rollout: Send + Sync {
+    /// Yields the current state at once, and again after every change or error, without end.
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>>;
+
+    /// As of now, from the platform's leader.
+    async fn read(&self) -> Observed<Snapshot>;
+}
+
+/// A new version that is ready to be submitted.
 #[async_trait]
 pub trait Change: Send + Sync {
-    fn title(&self) -> RolloutName;
-
-    /// Of what a submission would replace, or 0.
-    fn modify_index(&self) -> u64;
-
-    /// The version that a submission would make, and what it would borrow.
-    fn next_version(&self) -> (u64, Option<Value>);
-
-    /// As a new version even if it is unchanged. `None` if that takes no rollout.
-    async fn submit(&self) -> Result<Option<Box<dyn Rollout>>>;
-
-    /// The rollout of this same change, which was submitted earlier.
-    async fn resume(&self) -> Result<Option<Box<dyn Rollout>>>;
+    /// As a new version even if it is unchanged. False if that can take no rollout.
+    async fn submit(&self) -> Result<bool>;
 }

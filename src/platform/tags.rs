@@ -1,18 +1,16 @@
 //! `sluicegate/*` annotations and labels: settings, and the services that an instance should register.
 
-use std::collections::BTreeMap;
-
-use crate::model::{ExpectedService, Mark, Query, Scope, Source, Subject};
+use crate::model::{ExpectedService, Mark, Query, Scope, Settings, Source, Subject};
 
 const PREFIX: &str = "sluicegate/";
 pub const SERVICES: &str = "sluicegate/services";
 
 /// By their names in `Settings`. Dashes and underscores are the same.
-pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> BTreeMap<String, String> {
+pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> Settings {
     let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES);
-    settings
-        .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?.replace('-', "_"), value.clone())))
-        .collect()
+    let named =
+        |(key, value): (&String, &String)| Some((key.strip_prefix(PREFIX)?.replace('-', "_"), value.clone()));
+    Settings(settings.filter_map(named).collect())
 }
 
 pub fn names(list: &str) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{GroupView, InstanceId, InstanceView, Reason, RolloutName, State, View};
+use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, RolloutName, View};
 
 /// One rollout. A command that reverts has two.
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Chapter {
 }
 
 /// A state, its reason and the last error. The last two are boxed, since most instances have neither.
-type Told = (State, Option<Box<Reason>>, Option<Box<Reason>>);
+type Told = (InstanceState, Option<Box<Reason>>, Option<Box<Reason>>);
 
 pub enum Change {
     Group(GroupView),
@@ -45,7 +45,9 @@ impl Chapter {
             let is_news = self.told.get(&instance.id).is_none_or(|(state, reason, error)| {
                 (*state, reason.as_deref(), error.as_deref())
                     != (instance.state, instance.reason.as_ref(), instance.error.as_ref())
-                    || instance.state == State::Soaking && self.view.blind.is_some() && view.blind.is_none()
+                    || instance.state == InstanceState::Soaking
+                        && self.view.blind.is_some()
+                        && view.blind.is_none()
             });
             if is_news {
                 self.told.insert(

@@ -46,14 +46,15 @@ pub fn stamped(event: Value) -> Value {
     with(event, json!({"time": format!("{:.3}", Timestamp::now())}))
 }
 
-/// An account as `status` shows it. docs/status.schema.json describes it.
-pub fn account(account: &Progress) -> Value {
-    let (mut value, now) = (json!(account), account.ended_at.unwrap_or_else(Timestamp::now));
-    for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&account.instances) {
+/// A progress as `status` shows it. docs/status.schema.json describes it.
+pub fn progress(progress: &Progress) -> Value {
+    let (mut value, now) = (json!(progress), progress.ended_at.unwrap_or_else(Timestamp::now));
+    for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&progress.instances)
+    {
         shown["soaked_seconds"] = json!(instance.soaked(now).as_millis() as f64 / 1000.0);
     }
-    let started_at = Some(account.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
-    let id = Some(&account.rollout).filter(|id| !id.is_empty());
+    let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
+    let id = Some(&progress.rollout).filter(|id| !id.is_empty());
     with(value, json!({"rollout": id, "started_at": started_at}))
 }
 
@@ -73,6 +74,7 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
         json!({
             "event": "finished", "outcome": summary.outcome, "exit_code": summary.outcome.exit_code(),
             "message": prose(&summary.message, secrets), "hint": words(summary.hint.as_ref(), secrets),
+            "released_version": summary.released_version,
             "revert": chapters.get(1).map(|revert| rollout(Some(revert))),
         }),
     )

@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::{Style, style};
 
 use super::changes::Chapter;
-use crate::model::{GroupView, InstanceId, InstanceView, Reason, Secrets, State, plain, prose, span};
+use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, Secrets, plain, prose, span};
 
 /// The parts of a group's line.
 pub struct Heading<'a> {
@@ -20,7 +20,7 @@ pub struct Heading<'a> {
 
 /// The parts of an instance's line. `detail` must be clean.
 pub struct Row<'a> {
-    pub state: State,
+    pub state: InstanceState,
     pub group: Option<&'a str>,
     pub number: u32,
     pub id: &'a InstanceId,
@@ -45,12 +45,14 @@ impl Row<'_> {
     /// Lined up with the numbers and nodes of `all` instances.
     pub fn line<'a>(&self, all: impl Iterator<Item = (u32, &'a str)>) -> String {
         let (icon, colour) = match self.state {
-            State::Approved | State::Ready => ('✓', Style::new().green()),
-            State::Failed => ('✗', Style::new().red()),
-            State::Waived => ('!', Style::new().yellow()),
-            State::Gone => ('-', Style::new().dim()),
-            State::Soaking => ('…', Style::new().cyan()),
-            State::Starting | State::Unregistered | State::Failing => ('…', Style::new().yellow()),
+            InstanceState::Approved | InstanceState::Ready => ('✓', Style::new().green()),
+            InstanceState::Failed => ('✗', Style::new().red()),
+            InstanceState::Waived => ('!', Style::new().yellow()),
+            InstanceState::Gone => ('-', Style::new().dim()),
+            InstanceState::Soaking => ('…', Style::new().cyan()),
+            InstanceState::Starting | InstanceState::Unregistered | InstanceState::Failing => {
+                ('…', Style::new().yellow())
+            }
         };
         let (digits, letters) = all.fold((0, 0), |(digits, letters), (number, node)| {
             (number.to_string().len().max(digits), node.chars().count().max(letters))
@@ -111,8 +113,8 @@ pub fn detail(instance: &InstanceView, is_live: bool) -> String {
             format!("{reason} {} after the task started", whole(running))
         }
         (Some(reason), _) => reason.to_string(),
-        (None, _) if instance.state != State::Soaking => match (instance.state, &instance.error) {
-            (State::Failed, Some(error)) => error.to_string(),
+        (None, _) if instance.state != InstanceState::Soaking => match (instance.state, &instance.error) {
+            (InstanceState::Failed, Some(error)) => error.to_string(),
             _ => format!("passing for {}", whole(instance.soaked)),
         },
         (None, _) => {

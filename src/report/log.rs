@@ -82,10 +82,11 @@ impl Logbook for Log {
 
 impl Journal {
     pub fn event(&mut self, event: Event) {
-        let (log, about) = (&self.log, Some(&self.title));
         if let Event::Started { title, is_revert } = &event {
+            self.title = title.clone();
             self.chapters.push(Chapter::new(title.clone(), *is_revert));
         }
+        let (log, about) = (&self.log, Some(&self.title));
         match (event, self.chapters.last_mut()) {
             (Event::Progress(view), Some(chapter)) => {
                 for change in chapter.advance(view) {

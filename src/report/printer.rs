@@ -18,11 +18,11 @@ use super::{
     status,
     text::{self, Line},
 };
+use crate::lifecycle::Status;
 use crate::{
     audit::Report,
     model::{Event, Progress, Secrets, Summary, plain, prose},
     platform::nomad::Preview,
-    rollout::Status,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -127,12 +127,12 @@ impl Printer {
 
     /// `statuses` is one target's if `is_single`. `past` is given for `--history`.
     pub fn status(&self, statuses: &[Status], is_single: bool, past: Option<&[Progress]>) {
-        let mut documents = statuses.iter().map(|status| json::account(&status.account));
+        let mut documents = statuses.iter().map(|status| json::progress(&status.progress));
         let mut document = match is_single {
             true => documents.next().unwrap_or_else(|| json!({})),
             false => json!({"rollouts": documents.collect::<Vec<Value>>()}),
         };
-        past.inspect(|past| document["history"] = past.iter().map(json::account).collect());
+        past.inspect(|past| document["history"] = past.iter().map(json::progress).collect());
         if self.format == Format::Json {
             result(&document.to_string());
         } else {
@@ -158,14 +158,14 @@ impl Printer {
 
     /// Redraws a status on a terminal, and elsewhere prints it whenever more than the time has changed.
     pub fn watched(&self, status: &Status) {
-        let (mut state, account) = (self.state(), &status.account);
-        let document = json!(account);
+        let (mut state, progress) = (self.state(), &status.progress);
+        let document = json!(progress);
         let is_news = state.document.as_ref() != Some(&document);
         state.document = Some(document);
         match (&mut state.screen, self.format) {
             (Some(screen), _) => print_raw(screen.show(status::current(status)).as_bytes()),
             (None, _) if !is_news => {}
-            (None, Format::Json) => result(&json::account(account).to_string()),
+            (None, Format::Json) => result(&json::progress(progress).to_string()),
             (None, _) => result(&(status::current(status).join("\n") + "\n")),
         }
     }

@@ -3,7 +3,7 @@
 use console::{Term, measure_text_width, style};
 
 use super::{changes::Chapter, lines};
-use crate::model::{Secrets, State, prose};
+use crate::model::{InstanceState, Secrets, prose};
 
 #[derive(Default)]
 pub struct Screen {
@@ -15,7 +15,9 @@ impl Screen {
     pub fn draw(&mut self, chapter: &Chapter, secrets: &Secrets) -> String {
         let whole = block(chapter, secrets, |_| true);
         // What has scrolled out of the window cannot be redrawn, so settled instances make way.
-        let unsettled = || block(chapter, secrets, |state| !matches!(state, State::Approved | State::Gone));
+        let unsettled = || {
+            block(chapter, secrets, |state| !matches!(state, InstanceState::Approved | InstanceState::Gone))
+        };
         self.show(if rows(&whole) > height() { unsettled() } else { whole })
     }
 
@@ -53,7 +55,7 @@ fn rows(lines: &[String]) -> usize {
     lines.iter().map(|line| measure_text_width(line).div_ceil(width).max(1)).sum()
 }
 
-pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(State) -> bool) -> Vec<String> {
+pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(InstanceState) -> bool) -> Vec<String> {
     let (view, mut block, mut hints) = (&chapter.view, Vec::new(), Vec::new());
     for group in &view.groups {
         block.push(lines::group(chapter, group));

@@ -1,4 +1,4 @@
-//! The lines of `status`. An account comes from Consul KV, so its text is cleaned like any other.
+//! The lines of `status`. The progress comes from Consul KV, so its text is cleaned like any other.
 
 use std::time::Duration;
 
@@ -6,31 +6,27 @@ use console::style;
 use jiff::Timestamp;
 
 use super::lines::{Heading, Row};
-use crate::{
-    model::{InstanceProgress, Progress, State, command, plain, span},
-    rollout::Status,
-};
+use crate::lifecycle::Status;
+use crate::model::{InstanceProgress, InstanceState, Progress, command, plain, span};
 
 pub fn current(status: &Status) -> Vec<String> {
-    let (account, mut lines) = (&status.account, Vec::new());
-    let is_under_way = !status.is_idle && account.outcome.is_none();
-    let run = |verb: &str| plain(&command(verb, &account.arguments));
-    for group in &account.groups {
+    let (progress, mut lines) = (&status.progress, Vec::new());
+    let is_under_way = !status.is_idle && progress.outcome.is_none();
+    let run = |verb: &str| plain(&command(verb, &progress.arguments));
+    for group in &progress.groups {
         let heading = Heading {
-            target: &account.target,
-            group: (account.groups.len() > 1).then_some(&group.group),
-            version: account.version,
+            target: &progress.target,
+            group: (progress.groups.len() > 1).then_some(&group.group),
+            version: progress.version,
             batch: is_under_way.then_some((group.batch, group.batches)),
             serving: (group.serving, group.desired),
             expires: group.expires.as_deref().filter(|_| is_under_way),
         };
         lines.push(heading.line());
-        let members = account.instances.iter().filter(|instance| instance.group == group.group);
-        lines.extend(
-            members.map(|instance| {
-                row(account, instance, None, state_now(instance, account.gatekeeper.is_some()))
-            }),
-        );
+        let members = progress.instances.iter().filter(|instance| instance.group == group.group);
+        lines.extend(members.map(|instance| {
+            row(progress, instance, None, state_now(instance, progress.gatekeeper.is_some()))
+        }));
         let next =
             group.remedy.as_ref().map(|verb| format!("; to go on, run: {}", run(verb))).unwrap_or_default();
         lines.extend(
@@ -42,31 +38,32 @@ pub fn current(status: &Status) -> Vec<String> {
         );
     }
     let mut hints: Vec<&String> =
-        account.instances.iter().filter_map(|instance| instance.hint.as_ref()).collect();
+        progress.instances.iter().filter_map(|instance| instance.hint.as_ref()).collect();
     hints.sort();
     hints.dedup();
     lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
-    lines.extend(overrides(account));
+    lines.extend(overrides(progress));
     if !is_under_way {
         let last = if status.is_idle { "no rollout is under way; the last one" } else { "this rollout" };
-        let reason = account.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
-        let when = account.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
-        let ended = account.outcome.map(|outcome| format!("{last} ended as {outcome}{when}{reason}"));
+        let reason =
+            progress.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
+        let when = progress.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
+        let ended = progress.outcome.map(|outcome| format!("{last} ended as {outcome}{when}{reason}"));
         lines.push(ended.unwrap_or_else(|| "no rollout is under way".into()));
         return lines;
     }
-    lines.extend(account.reason.iter().map(|reason| labelled("held:", reason)));
-    lines.push(match &account.gatekeeper {
+    lines.extend(progress.reason.iter().map(|reason| labelled("held:", reason)));
+    lines.push(match &progress.gatekeeper {
         Some(holder) => format!("gated by {}", plain(holder)),
         None if status.unread.is_some() => "it is not known who gates it".into(),
         None if !status.is_held => "the platform judges this rollout by itself".into(),
         None => format!("nobody is gating it; to go on, run: {}", run("gate")),
     });
     if status.is_held
-        && account
-            .instances
-            .iter()
-            .any(|i| i.reason.is_some() && !matches!(i.state, State::Approved | State::Waived | State::Gone))
+        && progress.instances.iter().any(|i| {
+            i.reason.is_some()
+                && !matches!(i.state, InstanceState::Approved | InstanceState::Waived | InstanceState::Gone)
+        })
     {
         lines.push(format!("to push it on: {} --reason TEXT", run("approve")));
         lines.push(format!("to undo it:    {} --revert", run("abort")));
@@ -74,32 +71,33 @@ pub fn current(status: &Status) -> Vec<String> {
     lines
 }
 
-pub fn past(account: &Progress) -> Vec<String> {
-    let outcome = account.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
-    let took = account
+pub fn past(progress: &Progress) -> Vec<String> {
+    let outcome = progress.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
+    let took = progress
         .ended_at
-        .map(|end| format!("  took {}", between(account.started_at, end)))
+        .map(|end| format!("  took {}", between(progress.started_at, end)))
         .unwrap_or_default();
-    let reverts = account.reverts.map(|version| format!("  reverts version {version}")).unwrap_or_default();
-    let (name, version, start) = (style(plain(&account.target)).bold(), account.version, account.started_at);
+    let reverts = progress.reverts.map(|version| format!("  reverts version {version}")).unwrap_or_default();
+    let (name, version, start) =
+        (style(plain(&progress.target)).bold(), progress.version, progress.started_at);
     let mut lines = vec![format!("{name}  version {version}  {outcome}  started {start:.0}{took}{reverts}")];
-    lines.extend(account.reason.iter().map(|reason| format!("  {}", plain(reason))));
-    for instance in &account.instances {
+    lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
+    for instance in &progress.instances {
         let phases =
             instance.timeline.iter().map(|phase| format!("{} +{}", phase.state, between(start, phase.since)));
-        let group = (account.groups.len() > 1).then_some(instance.group.as_str());
-        lines.push(row(account, instance, group, phases.collect::<Vec<String>>().join(", ")));
+        let group = (progress.groups.len() > 1).then_some(instance.group.as_str());
+        lines.push(row(progress, instance, group, phases.collect::<Vec<String>>().join(", ")));
         lines.extend(instance.error.iter().map(|error| format!("      last error: {}", plain(error))));
     }
-    lines.extend(overrides(account));
+    lines.extend(overrides(progress));
     lines
 }
 
-fn row(account: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
+fn row(progress: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
     let InstanceProgress { state, number, id, node, canary, .. } = instance;
     let row =
         Row { state: *state, group, number: *number, id, node, canary: *canary, detail: plain(&detail) };
-    row.line(account.instances.iter().map(|other| (other.number, other.node.as_str())))
+    row.line(progress.instances.iter().map(|other| (other.number, other.node.as_str())))
 }
 
 fn state_now(instance: &InstanceProgress, is_gated: bool) -> String {
@@ -107,20 +105,20 @@ fn state_now(instance: &InstanceProgress, is_gated: bool) -> String {
     let soak = span(Duration::try_from_secs_f64(instance.soak_seconds).unwrap_or_default());
     let now = match (&instance.reason, instance.good_since, instance.state) {
         (Some(reason), ..) => reason.clone(),
-        (None, Some(_), State::Soaking) => format!("passing for {soaked} of {soak}"),
+        (None, Some(_), InstanceState::Soaking) => format!("passing for {soaked} of {soak}"),
         (None, Some(_), _) => format!("passing for {soaked}"),
-        (None, None, State::Soaking) if !is_gated => {
+        (None, None, InstanceState::Soaking) if !is_gated => {
             format!("passing; its soak of {soak} is not being counted")
         }
         (None, None, _) => "passing".into(),
     };
-    let is_telling = instance.reason.is_none() && instance.state != State::Approved;
+    let is_telling = instance.reason.is_none() && instance.state != InstanceState::Approved;
     let error = instance.error.as_ref().filter(|_| is_telling).map(|error| format!(" (last error: {error})"));
     format!("{}{now}{}", if instance.by_hand { "by hand; " } else { "" }, error.unwrap_or_default())
 }
 
-fn overrides(account: &Progress) -> impl Iterator<Item = String> {
-    account.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string())))
+fn overrides(progress: &Progress) -> impl Iterator<Item = String> {
+    progress.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string())))
 }
 
 fn labelled(label: &str, text: &str) -> String {

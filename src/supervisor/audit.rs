@@ -9,9 +9,9 @@ use tokio::time::sleep;
 use super::{RETRY, Supervisor};
 use crate::{
     audit::{Action, Report, Rules},
-    consul::store::{Grip, Marks, TargetKeys},
+    consul::store::{Marks, TargetKeys},
     engine::Auditor,
-    model::{Claim, Error, Holder, Result},
+    model::{Error, Holder, Result, StoreError},
 };
 
 /// Of each list in a stored report.
@@ -52,7 +52,10 @@ impl Supervisor {
                 .await,
         );
         let us = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
-        let Ok((lease, _)) = keys.lock(&us, Claim::IfFree, |_| {}).await? else { return Ok(()) };
+        let session = match keys.take_lock(&us, None).await {
+            Err(StoreError::LockLost) => return Ok(()),
+            session => session?,
+        };
         let mut auditor = Auditor::new(
             &self.keeper.store,
             &self.keeper.secrets,
@@ -62,13 +65,12 @@ impl Supervisor {
         );
         auditor.lock = Some(keys.clone());
         let mut last = Report::default();
-        while matches!(&*lease.news.borrow(), news if news.term == 0 && !matches!(news.grip, Grip::Displaced(_)))
+        while !matches!(keys.control().await, Ok(control) if control.lock.as_ref().is_none_or(|lock| lock.session != session))
         {
             let report = match auditor.round().await {
                 Ok(report) => report,
                 // Another replica may see what this one does not.
                 Err(error) => {
-                    drop(lease);
                     return keys.unlock().await.map_err(Error::from).and(Err(error));
                 }
             };
@@ -77,7 +79,7 @@ impl Supervisor {
             }
             self.tell_audit(&last, &report);
             // If this fails, the next round stores its own.
-            let _ = keys.save_report(&abridged(&report), &lease.session()).await;
+            let _ = keys.save_report(&abridged(&report), &session).await;
             last = report;
             sleep(rules.interval).await;
         }

@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::{
     audit::{Class, Report},
     http::failures,
-    model::{Event, InstanceId, State, Summary, View},
+    model::{Event, InstanceId, InstanceState, Summary, View},
 };
 
 const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
@@ -49,7 +49,7 @@ pub struct Meter {
     series: Arc<Series>,
     is_gating: bool,
     /// As each instance is counted, and the furthest that it has been seen to come.
-    instances: BTreeMap<InstanceId, (State, Stage)>,
+    instances: BTreeMap<InstanceId, (InstanceState, Stage)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -186,8 +186,8 @@ impl Meter {
     fn count(&mut self, view: &View) {
         for instance in &view.instances {
             let stage = match instance.state {
-                State::Soaking | State::Ready => Stage::Passed,
-                State::Failing => Stage::Registered,
+                InstanceState::Soaking | InstanceState::Ready => Stage::Passed,
+                InstanceState::Failing => Stage::Registered,
                 _ => Stage::Started,
             };
             let known = self.instances.get(&instance.id).copied();
@@ -209,7 +209,7 @@ impl Meter {
         }
     }
 
-    fn adjust(&self, state: State, change: i64) {
+    fn adjust(&self, state: InstanceState, change: i64) {
         self.series.instances.get_or_create(&label("state", state)).inc_by(change);
     }
 

@@ -25,19 +25,19 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-pub use self::{
-    api::Server,
-    notify::{Channel, Notifier},
-    targets::Selection,
-};
 use self::{metrics::Metrics, progress_cache::ProgressCache, starts::Starts, targets::Targets};
 use crate::{
     audit::Rules,
     consul::store::{ControlWatch, Marks, key_of},
+    engine::Gatekeeper,
     platform::Platform,
-    report::Log,
-    report::hooks::Hooks,
-    rollout::Gatekeeper,
+    report::{Log, hooks::Hooks},
+};
+
+pub use self::{
+    api::Server,
+    notify::{Channel, Notifier},
+    targets::Selection,
 };
 
 const CONSUL: &str = "consul";
@@ -74,7 +74,6 @@ impl Supervisor {
         mut keeper: Gatekeeper,
         Setup { platforms, selection, hooks, audit, notifier, log }: Setup,
     ) -> Arc<Self> {
-        keeper.is_supervisor = true;
         let control_watch = keeper.store.share_control_watch();
         let targets =
             Targets::new(selection.clone(), platforms.iter().map(|platform| platform.name()).chain([CONSUL]));
@@ -107,7 +106,7 @@ impl Supervisor {
         tasks.spawn(memory::keep_returning(move || supervisor.targets().load()));
         loop {
             let (due, next) = self.targets().take_due(Instant::now());
-            due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().tend(task))));
+            due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().work_on(task))));
             tokio::select! {
                 Some((name, sight)) = sights.next() => {
                     self.saw(name, sight.as_ref().err().map(|blind| blind.0.clone()));
@@ -121,7 +120,7 @@ impl Supervisor {
                     }
                     if is_back {
                         sweep = JoinSet::new();
-                        sweep.spawn(self.clone().find_open_accounts());
+                        sweep.spawn(self.clone().find_open_progresses());
                     }
                 }
                 Some(_) = tasks.join_next() => {}
@@ -154,11 +153,11 @@ impl Supervisor {
     }
 
     /// Gatekeepers may have come and gone while we could not see their locks.
-    async fn find_open_accounts(self: Arc<Self>) {
+    async fn find_open_progresses(self: Arc<Self>) {
         loop {
-            if let Ok(accounts) = self.keeper.store.accounts("progress").await {
-                let open = accounts.into_iter().flatten().filter(|account| account.outcome.is_none());
-                return open.for_each(|account| self.targets().look_at(account.key, None));
+            if let Ok(progresses) = self.keeper.store.progresses("progress").await {
+                let open = progresses.into_iter().flatten().filter(|progress| progress.is_open());
+                return open.for_each(|progress| self.targets().look_at(progress.key, None));
             }
             sleep(RETRY).await;
         }

@@ -54,7 +54,7 @@ impl Notifier {
         Self { queues: queues.collect(), held_after, secrets: secrets.clone(), log: log.clone() }
     }
 
-    pub(super) fn notifier(&self) -> RolloutNotifier {
+    pub(super) fn for_a_rollout(&self) -> RolloutNotifier {
         RolloutNotifier {
             notifier: self.clone(),
             title: RolloutName::default(),
@@ -94,7 +94,8 @@ impl RolloutNotifier {
 
     fn tell_hold(&mut self, view: &View) {
         let holds = || view.groups.iter().filter_map(|group| group.hold.as_ref());
-        let for_person = holds().find(|hold| hold.remedy().is_some() || matches!(hold, Hold::Unfit(_)));
+        let for_person = holds()
+            .find(|hold| hold.remedy().is_some() || matches!(hold, Hold::Unfit(_) | Hold::HookMissing));
         let trouble = || {
             let mut waiting = view.instances.iter().filter(|instance| !instance.is_approved);
             let instance =

@@ -1,4 +1,4 @@
-//! Every gatekeeper's accounts, as the API shows them. They come from Consul KV, so any replica can answer.
+//! Every rollout's progress, as the API shows it. It comes from Consul KV, so any replica can answer.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,8 +12,8 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Selection;
 use crate::{
-    consul::store::{ControlWatch, Store, StoreError, key_of},
-    model::{Key, Progress, command, plain},
+    consul::store::{ControlWatch, Store, key_of},
+    model::{Key, Progress, StoreError, command, plain},
     report::json,
 };
 
@@ -43,27 +43,29 @@ impl ProgressCache {
     /// Each target's latest rollout: those under way first, then the newest.
     pub async fn latest(&self) -> Result<Arc<[Progress]>, StoreError> {
         let mut cache = self.latest.lock().await;
-        if let Some((_, accounts)) = cache.as_ref().filter(|(read_at, _)| read_at.elapsed() < FRESH) {
-            return Ok(accounts.clone());
+        if let Some((_, progresses)) = cache.as_ref().filter(|(read_at, _)| read_at.elapsed() < FRESH) {
+            return Ok(progresses.clone());
         }
-        let stored = self.store.accounts("progress").await?.into_iter().flatten();
-        let mut accounts: Vec<Progress> = stored.filter(|account| self.selection.has(&account.key)).collect();
-        accounts.sort_by_key(|account| (account.outcome.is_some(), std::cmp::Reverse(account.started_at)));
-        Ok(cache.insert((Instant::now(), accounts.into())).1.clone())
+        let stored = self.store.progresses("progress").await?.into_iter().flatten();
+        let mut progresses: Vec<Progress> =
+            stored.filter(|progress| self.selection.has(&progress.key)).collect();
+        progresses
+            .sort_by_key(|progress| (progress.outcome.is_some(), std::cmp::Reverse(progress.started_at)));
+        Ok(cache.insert((Instant::now(), progresses.into())).1.clone())
     }
 
     pub async fn history(&self) -> Result<Vec<Progress>, StoreError> {
         let keys = self.history_keys().await?;
-        let accounts =
+        let progresses =
             try_join_all(keys.iter().take(HISTORY).map(|key| self.store.read(key)).map(skip_unknown)).await?;
-        Ok(accounts.into_iter().flatten().collect())
+        Ok(progresses.into_iter().flatten().collect())
     }
 
     /// By its ID, or the first 8 characters or more of it.
     pub async fn find(&self, id: &str) -> Result<Option<Progress>, StoreError> {
         let fits = |whole: &str| whole == id || id.len() >= SHORTEST_PREFIX && whole.starts_with(id);
-        if let Some(account) = self.latest().await?.iter().find(|account| fits(&account.rollout)) {
-            return Ok(Some(account.clone()));
+        if let Some(progress) = self.latest().await?.iter().find(|progress| fits(&progress.rollout)) {
+            return Ok(Some(progress.clone()));
         }
         let has_id = |key: &&String| {
             key.rsplit('/').next().and_then(|leaf| leaf.split_once('-')).is_some_and(|(_, whole)| fits(whole))
@@ -74,19 +76,19 @@ impl ProgressCache {
         }
     }
 
-    /// The accounts of the rollouts under way, and then each account again whenever it changes.
+    /// The progress of each rollout under way, and then again whenever it changes.
     pub fn changes(&self) -> BoxStream<'static, Result<Progress, StoreError>> {
         let (selection, mut known): (Selection, Option<BTreeMap<Key, Progress>>) =
             (self.selection.clone(), None);
-        let changes = self.store.watch_accounts().flat_map(move |sight| {
-            let news = sight.map(|accounts| {
-                let selected = accounts.into_iter().filter(|account| selection.has(&account.key));
+        let changes = self.store.watch_progresses().flat_map(move |sight| {
+            let news = sight.map(|progresses| {
+                let selected = progresses.into_iter().filter(|progress| selection.has(&progress.key));
                 let now: BTreeMap<Key, Progress> =
-                    selected.map(|account| (account.key.clone(), account)).collect();
-                let is_news = |account: &&Progress| {
-                    known
-                        .as_ref()
-                        .map_or(account.outcome.is_none(), |known| known.get(&account.key) != Some(account))
+                    selected.map(|progress| (progress.key.clone(), progress)).collect();
+                let is_news = |progress: &&Progress| {
+                    known.as_ref().map_or(progress.outcome.is_none(), |known| {
+                        known.get(&progress.key) != Some(progress)
+                    })
                 };
                 let news: Vec<Result<Progress, StoreError>> =
                     now.values().filter(is_news).cloned().map(Ok).collect();
@@ -98,18 +100,18 @@ impl ProgressCache {
         changes.boxed()
     }
 
-    pub fn document(&self, account: &Progress) -> Value {
-        let name = self.store.keys(&account.key).name;
+    pub fn document(&self, progress: &Progress) -> Value {
+        let name = self.store.keys(&progress.key).name;
         let is_free = matches!(&*self.control_watch.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
-        let is_orphan = is_free && account.outcome.is_none();
+        let is_orphan = is_free && progress.outcome.is_none();
         let more = json!({
-            "id": account.rollout,
-            "instance_count": account.instances.len(),
-            "gatekeeper": account.gatekeeper.as_ref().filter(|_| !is_free),
-            "reason": if is_orphan { Some("nobody is gating it".into()) } else { account.why() },
-            "commands": commands(account),
+            "id": progress.rollout,
+            "instance_count": progress.instances.len(),
+            "gatekeeper": progress.gatekeeper.as_ref().filter(|_| !is_free),
+            "reason": if is_orphan { Some("nobody is gating it".into()) } else { progress.why() },
+            "commands": commands(progress),
         });
-        json::with(json::account(account), more)
+        json::with(json::progress(progress), more)
     }
 
     async fn history_keys(&self) -> Result<Vec<String>, StoreError> {
@@ -122,12 +124,13 @@ impl ProgressCache {
 }
 
 /// The overrides that make sense now, for a person to copy.
-fn commands(account: &Progress) -> Vec<String> {
-    let run = |verb: &str, flags: &str| plain(&(command(verb, &account.arguments) + flags));
-    let promotes = account.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
+fn commands(progress: &Progress) -> Vec<String> {
+    let run = |verb: &str, flags: &str| plain(&(command(verb, &progress.arguments) + flags));
+    let promotes = progress.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
     let next = if promotes { run("promote", "") } else { run("approve", " --reason TEXT") };
-    let all = vec![next, run(if account.paused { "resume" } else { "pause" }, ""), run("abort", " --revert")];
-    if account.outcome.is_none() { all } else { Vec::new() }
+    let all =
+        vec![next, run(if progress.paused { "resume" } else { "pause" }, ""), run("abort", " --revert")];
+    if progress.outcome.is_none() { all } else { Vec::new() }
 }
 
 async fn skip_unknown(

@@ -181,7 +181,7 @@ impl Targets {
         self.sights.get(server).is_some_and(Option::is_none)
     }
 
-    pub fn token(&self, key: &Key) -> Option<String> {
+    fn token(&self, key: &Key) -> Option<String> {
         self.active.get(key).map(|active| active.token.clone())
     }
 

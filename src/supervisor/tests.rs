@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 
 use super::*;
 use crate::{
-    consul::Consul,
-    consul::store::Store,
+    consul::{Consul, store::Store},
+    engine::Gatekeeper,
     http::Connection,
     model::{Error, Host, Inventory, Key, Observed, Result, Secrets},
-    platform::{Candidate, Target},
+    platform::{Candidate, Locator},
 };
 
 /// Tells of each target that is asked for.
@@ -34,7 +34,7 @@ impl Platform for Buggy {
         stream::iter([Ok(vec![candidate("panics"), candidate("sound")])]).chain(stream::pending()).boxed()
     }
 
-    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
+    async fn locate(&self, key: &Key) -> Result<Arc<dyn Locator>> {
         self.0.send(key[3].clone()).unwrap();
         assert_ne!(key[3], "panics", "on purpose");
         Err(Error::unavailable("not yet"))

@@ -3,20 +3,21 @@
 mod nomad;
 mod swarm;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating},
+    flags::{Choices, Common, Gating, SkipReason},
     platforms::{KUBERNETES, SWARM},
     settings::SUBMITTING,
 };
 use crate::{
-    model::{Claim, Error, ErrorKind, Outcome, Query, Result, Settings, Submission, Summary},
-    platform::Change,
-    rollout::{Aftermath, Gatekeeper},
+    engine::Executor,
+    lifecycle::{Conduct, Goal, Submit, choose_settings},
+    model::{Error, Policy, Proposal, Resolved, Result, Settings, Summary},
+    platform::{Change, Locator},
 };
 
 pub use self::nomad::Values;
@@ -57,6 +58,8 @@ pub struct Run {
     #[command(flatten)]
     gating: Gating<SUBMITTING>,
     #[command(flatten)]
+    skip: SkipReason,
+    #[command(flatten)]
     common: Common,
 }
 
@@ -66,7 +69,7 @@ impl Execute for Run {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices()
+        self.gating.choices(self.skip.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
@@ -86,54 +89,28 @@ impl Execute for Run {
 }
 
 impl Run {
-    /// The first batch starts on submission, so the catalog must be known to be readable before that.
-    async fn prove_gateable(&self, queries: &[Query], gatekeeper: &Gatekeeper) -> Result<()> {
-        if self.force {
-            gatekeeper
-                .warn("--force: THE GATE IS OFF. Nothing checks that clients can find the new instances");
-            return Ok(());
-        }
-        gatekeeper.store.consul.prove_readable(queries).await
+    /// The settings of a job that has these of its own.
+    fn resolve(&self, job: &Settings, context: &Context) -> Result<Resolved> {
+        let chosen =
+            choose_settings(Conduct::COMMAND, &context.gatekeeper.settings, &Settings::default(), job);
+        chosen.resolve().map(|resolved| Resolved {
+            policy: Policy { ungated: self.force, ..resolved.policy },
+            ..resolved
+        })
     }
 
-    /// Submits the change with these settings, or without any resumes it.
-    async fn roll_out(
+    async fn submit(
         &self,
-        job: &dyn Change,
-        settings: Option<Settings>,
-        gatekeeper: &Gatekeeper,
+        proposal: Proposal,
+        locator: Arc<dyn Locator>,
+        change: Arc<dyn Change>,
+        context: &Context,
     ) -> Result<Summary> {
-        let title = job.title();
-        let claim = if settings.is_some() { Claim::Submit(job.modify_index()) } else { Claim::OutwaitDead };
-        let mut post = match self.force {
-            true => gatekeeper.force_post(&title).await,
-            false => gatekeeper.take_post(&title, self.gating.claim(claim)).await?,
-        };
-        let rollout = if let Some(Settings(settings)) = settings {
-            let (version, borrowed) = job.next_version();
-            post.announce(Submission { version, settings, borrowed, had_hook: false }).await?;
-            let submitted = job.submit().await;
-            // Any other error may have come after the job got through.
-            if submitted.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
-                post.retract().await;
-            }
-            submitted?
-        } else {
-            gatekeeper.set_resume("run the same command again".into());
-            gatekeeper.note("this job is already submitted and held; resuming");
-            job.resume().await?
-        };
-        match rollout {
-            Some(rollout) if self.detach => Ok(post.detach(&*rollout).await),
-            Some(rollout) => post.see_through(&*rollout, Aftermath::AsAsked).await,
-            None if self.force => Ok(Summary::new(
-                Outcome::Detached,
-                format!("submitted {}, for the platform to roll out by itself", title.target),
-            )),
-            None => Ok(Summary::new(
-                Outcome::Succeeded,
-                format!("submitted {}, which has nothing to roll out", title.target),
-            )),
-        }
+        let Self { redeploy, dry_run, detach, force, .. } = *self;
+        let goal = Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force }));
+        Executor::new(context.gatekeeper.clone(), locator)
+            .submitting(change)
+            .run(goal, Conduct::COMMAND)
+            .await
     }
 }

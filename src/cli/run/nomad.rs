@@ -1,17 +1,13 @@
 //! `sluicegate run FILE`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, sync::Arc};
 
 use clap::Args;
 
 use super::{Context, Run};
 use crate::{
-    model::{Claim, Error, Outcome, Policy, Result, RolloutName, Settings, Summary},
-    platform::{
-        Change,
-        nomad::{JobFile, JobInput, Options, Prepared, Previous},
-    },
-    rollout::{Aftermath, Gatekeeper},
+    model::{Error, Outcome, Result, Summary},
+    platform::nomad::{JobFile, JobInput, Options},
 };
 
 /// The values that a job file takes from outside.
@@ -60,83 +56,20 @@ impl Run {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));
         }
         let parsed = file.parse(nomad).await?;
-        let settings = gatekeeper.settings.over(Settings(parsed.spec.settings()));
-        let resolved = settings.resolve()?;
-        let policy = Policy { ungated: self.force, ..resolved.policy };
+        let resolved = self.resolve(&parsed.spec.settings(), context)?;
         let options = Options {
             check_index: self.check_index,
             preserve_counts: self.preserve_counts,
             shape: resolved.shape,
             force: self.force,
         };
-        let job = nomad.prepare(&file, parsed, &options).await?;
+        let job = Arc::new(nomad.prepare(&file, parsed, &options).await?);
         gatekeeper.secrets.disclose(&job.public_names());
-        let is_new = job.previous == Previous::None || self.redeploy && job.previous != Previous::Held;
-        let warnings = job.review(&policy, resolved.require_checks, is_new)?;
-        self.prove_gateable(&job.queries(&policy), gatekeeper).await?;
-        if is_new {
-            warnings.into_iter().for_each(|warning| gatekeeper.warn(warning));
-            if let Some(running) = job.standing() {
-                gatekeeper.refuse_below_floor(&*running, &job.first_stops(), &policy).await?;
-            }
+        let proposal = job.proposal(&resolved.policy, resolved.require_checks)?;
+        let summary = self.submit(proposal, job.locator(), job.clone(), context).await?;
+        if self.dry_run && summary.outcome == Outcome::Unchanged {
+            printer.preview(&job.preview(&file, &resolved.policy));
         }
-        if self.dry_run {
-            printer.preview(&job.preview(&file, &policy));
-            return Ok(Summary::new(
-                Outcome::Unchanged,
-                format!("dry run: {}", intention(&job.previous, is_new)),
-            ));
-        }
-        if !is_new && job.previous != Previous::Held {
-            return repeat(&job, gatekeeper).await;
-        }
-        self.roll_out(&job, is_new.then_some(settings), gatekeeper).await
-    }
-}
-
-/// The same job again, after its rollout has ended. A retried pipeline must not turn green over a failure.
-async fn repeat(job: &Prepared, gatekeeper: &Gatekeeper) -> Result<Summary> {
-    let RolloutName { target, key, version, .. } = job.title();
-    if let Previous::Failed { version, cause } = &job.previous {
-        return Ok(Summary::new(
-            Outcome::Failed,
-            format!("this job was already rolled out as {target} version {version}, which failed: {cause}"),
-        )
-        .hint("fix the job, or pass --redeploy to roll it out again as it is"));
-    }
-    if job.previous == Previous::NotHandedBack {
-        let record = gatekeeper
-            .store
-            .keys(&key)
-            .record()
-            .await
-            .ok()
-            .flatten()
-            .filter(|record| record.version == version);
-        match record {
-            // Only a gatekeeper can tell whether every approval was the gate's own.
-            Some(record) if record.outcome.is_none() => {
-                if let (Some(rollout), Ok(mut post)) =
-                    (job.resume().await?, gatekeeper.try_post(&job.title(), Claim::OutwaitDead).await?)
-                {
-                    let summary = post.see_through(&*rollout, Aftermath::AsAsked).await?;
-                    if summary.outcome != Outcome::Succeeded {
-                        return Ok(summary);
-                    }
-                }
-            }
-            Some(record) if record.overridden => {}
-            _ => job.hand_back().await?,
-        }
-    }
-    Ok(Summary::new(Outcome::Unchanged, format!("no change to {target}")))
-}
-
-fn intention(previous: &Previous, is_new: bool) -> &'static str {
-    match previous {
-        _ if is_new => "nothing was submitted",
-        Previous::Held => "this job is already submitted, and its rollout would be resumed",
-        Previous::Failed { .. } => "this job has failed before, and would be refused without --redeploy",
-        _ => "no change",
+        Ok(summary)
     }
 }

@@ -7,8 +7,11 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
-use super::{Store, StoreError};
-use crate::{consul::Pair, model::Key};
+use super::Store;
+use crate::{
+    consul::Pair,
+    model::{Key, StoreError},
+};
 
 /// By the name that each target has in its keys.
 pub type Marks = Arc<BTreeMap<String, Mark>>;

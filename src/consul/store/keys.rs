@@ -8,10 +8,11 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{Store, StoreError, decode, encode};
+use super::{Store, decode, encode};
 use crate::{
-    consul::Operation,
-    model::{Progress, Record, State},
+    consul::{Operation, Pair},
+    http::{HttpError, patiently},
+    model::{InstanceState, Progress, Record, StoreError},
 };
 
 /// How many ended rollouts of a target are kept.
@@ -25,17 +26,19 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub struct TargetKeys {
     pub(super) store: Store,
     pub name: String,
+    /// It tries again, for a while, what fails in a way that may pass.
+    is_patient: bool,
 }
 
 impl Store {
     pub fn keys(&self, key: &[String]) -> TargetKeys {
         let segments: Vec<String> =
             key.iter().map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
-        TargetKeys { store: self.clone(), name: segments.join("/") }
+        TargetKeys { store: self.clone(), name: segments.join("/"), is_patient: false }
     }
 
-    /// Every account of one kind, of every target, with an error for each that cannot be read.
-    pub async fn accounts(&self, kind: &str) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
+    /// Every progress of one kind, of every target, with an error for each that cannot be read.
+    pub async fn progresses(&self, kind: &str) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
         Ok(self.consul.pairs(&format!("{}/{kind}/", self.prefix)).await?.iter().map(decode).collect())
     }
 
@@ -46,8 +49,8 @@ impl Store {
         Ok(keys)
     }
 
-    /// Every target's latest account that can be read.
-    pub fn watch_accounts(&self) -> BoxStream<'static, Result<Vec<Progress>, StoreError>> {
+    /// Every target's latest progress that can be read.
+    pub fn watch_progresses(&self) -> BoxStream<'static, Result<Vec<Progress>, StoreError>> {
         let watch = self.consul.watch_pairs(&format!("{}/progress/", self.prefix));
         watch.map(|reply| Ok(reply?.iter().flat_map(decode).collect())).boxed()
     }
@@ -58,6 +61,25 @@ impl Store {
 }
 
 impl TargetKeys {
+    pub fn patient(&self) -> Self {
+        Self { is_patient: true, ..self.clone() }
+    }
+
+    pub(super) async fn attempt<T, F: Future<Output = Result<T, HttpError>>>(
+        &self,
+        mut request: impl FnMut() -> F,
+    ) -> Result<T, HttpError> {
+        if self.is_patient { Box::pin(patiently(request)).await } else { request().await }
+    }
+
+    pub(super) async fn pair(&self, key: &str) -> Result<Option<Pair>, HttpError> {
+        self.attempt(|| self.store.consul.pair(key)).await
+    }
+
+    pub(super) async fn pairs(&self, prefix: &str) -> Result<Vec<Pair>, HttpError> {
+        self.attempt(|| self.store.consul.pairs(prefix)).await
+    }
+
     pub(super) fn key(&self, kind: &str) -> String {
         format!("{}/{kind}/{}", self.store.prefix, self.name)
     }
@@ -68,15 +90,15 @@ impl TargetKeys {
     }
 
     pub async fn record(&self) -> Result<Option<Record>, StoreError> {
-        self.store.read(&self.key("record")).await
+        self.pair(&self.key("record")).await?.as_ref().map(decode).transpose()
     }
 
-    /// The account of the latest rollout.
-    pub async fn account(&self) -> Result<Option<Progress>, StoreError> {
-        self.store.read(&self.key("progress")).await
+    /// The progress of the latest rollout.
+    pub async fn progress(&self) -> Result<Option<Progress>, StoreError> {
+        self.pair(&self.key("progress")).await?.as_ref().map(decode).transpose()
     }
 
-    pub fn watch_account(&self) -> BoxStream<'static, Result<Option<Progress>, StoreError>> {
+    pub fn watch_progress(&self) -> BoxStream<'static, Result<Option<Progress>, StoreError>> {
         let key = self.key("progress");
         let watch = self.store.consul.watch_pairs(&key);
         watch.map(move |reply| reply?.iter().find(|pair| pair.key == key).map(decode).transpose()).boxed()
@@ -85,37 +107,34 @@ impl TargetKeys {
     pub async fn history(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
         // The read of a prefix would come back empty for lack of rights.
         self.store.consul.pair(&self.key("history")).await?;
-        self.store.accounts(&format!("history/{}", self.name)).await
+        self.store.progresses(&format!("history/{}", self.name)).await
     }
 
-    /// Each write goes through only while `session`, if given, holds the lock.
-    pub async fn save_record(&self, record: &Record, session: Option<&str>) -> Result<(), StoreError> {
-        let set = Operation::new("set", &self.key("record")).value(&encode(record));
-        self.write(vec![set], session).await
+    pub fn set_record(&self, record: &Record) -> Operation {
+        Operation::new("set", &self.key("record")).value(&encode(record))
     }
 
-    /// The account is encoded at once, so that no copy of it waits for a connection.
-    pub fn save_account<'a>(
-        &'a self,
-        account: &Progress,
-        session: Option<&'a str>,
-    ) -> impl Future<Output = Result<(), StoreError>> + use<'a> {
-        self.write(vec![Operation::new("set", &self.key("progress")).value(&account.stored())], session)
+    pub fn set_progress(&self, progress: &Progress) -> Operation {
+        Operation::new("set", &self.key("progress")).value(&progress.stored())
     }
 
     /// Adds an ended rollout to the history, and drops the oldest beyond its bound.
-    pub async fn archive(&self, account: &Progress, session: Option<&str>) -> Result<(), StoreError> {
+    pub async fn archive(&self, progress: &Progress, session: &str) -> Result<(), StoreError> {
         let folder = self.key("history") + "/";
-        let id = utf8_percent_encode(&account.rollout, ESCAPED);
-        let key = format!("{folder}{}-{id}", account.started_at.strftime("%Y%m%dT%H%M%S%.3fZ"));
+        let id = utf8_percent_encode(&progress.rollout, ESCAPED);
+        let key = format!("{folder}{}-{id}", progress.started_at.strftime("%Y%m%dT%H%M%S%.3fZ"));
         let stored = self.store.consul.pairs(&folder).await?;
         if let Some(same) = stored.iter().find(|pair| pair.key == key) {
             decode::<Progress>(same)?;
         }
-        let others = stored.iter().rev().filter(|pair| pair.key != key && decode::<Progress>(pair).is_ok());
-        let drops = others.skip(HISTORY - 1).take(HISTORY).map(|pair| Operation::new("delete", &pair.key));
-        let steps = drops.chain([Operation::new("set", &key).value(&account.stored())]).collect();
-        self.write(steps, session).await
+        let others = stored.iter().rev().filter(|pair| pair.key != key);
+        let others = others.filter_map(|pair| Some((pair, decode::<Progress>(pair).ok()?.rollout)));
+        // A gatekeeper that died as it closed this rollout may have known another time for its start.
+        let (same, others): (Vec<_>, Vec<_>) = others.partition(|(_, rollout)| *rollout == progress.rollout);
+        let drops = same.iter().chain(others.iter().skip(HISTORY - 1)).take(HISTORY);
+        let drops = drops.map(|(pair, _)| Operation::new("delete", &pair.key));
+        let steps = drops.chain([Operation::new("set", &key).value(&progress.stored())]).collect();
+        self.write(steps, Some(session)).await
     }
 
     pub async fn save_report(&self, report: &impl Serialize, session: &str) -> Result<(), StoreError> {
@@ -133,15 +152,12 @@ impl TargetKeys {
         self.write(Vec::new(), Some(session)).await
     }
 
-    pub(super) async fn write(
-        &self,
-        mut steps: Vec<Operation>,
-        session: Option<&str>,
-    ) -> Result<(), StoreError> {
+    /// It goes through only while `session`, if given, holds the lock.
+    pub async fn write(&self, mut steps: Vec<Operation>, session: Option<&str>) -> Result<(), StoreError> {
         let fence =
             |session: &str| Operation::new("check-session", &self.control_key("lock")).session(session);
         steps.splice(..0, session.map(fence));
-        self.store.consul.transact(steps).await?.map_err(|_| StoreError::LockLost)
+        self.attempt(|| self.store.consul.transact(&steps)).await?.map_err(|_| StoreError::LockLost)
     }
 }
 
@@ -150,16 +166,16 @@ impl Progress {
     pub(super) fn stored(&self) -> Value {
         let (mut fitted, mut value) = (None, encode(self));
         while value.to_string().len() > LARGEST {
-            let account: &mut Self = fitted.get_or_insert_with(|| self.clone());
-            if account.instances.is_empty() && account.overrides.is_empty() {
+            let progress: &mut Self = fitted.get_or_insert_with(|| self.clone());
+            if progress.instances.is_empty() && progress.overrides.is_empty() {
                 break;
             }
-            account.instances.sort_by_key(|instance| instance.state == State::Approved);
-            account.instances.truncate(account.instances.len() * 3 / 4);
-            if account.instances.is_empty() {
-                account.overrides.truncate(account.overrides.len() / 2);
+            progress.instances.sort_by_key(|instance| instance.state == InstanceState::Approved);
+            progress.instances.truncate(progress.instances.len() * 3 / 4);
+            if progress.instances.is_empty() {
+                progress.overrides.truncate(progress.overrides.len() / 2);
             }
-            value = encode(account);
+            value = encode(progress);
         }
         value
     }

@@ -1,64 +1,45 @@
-//! Taking a target's lock.
-//!
-//! Consul keeps a dead holder's lock for up to 20 s, and does not say when it was last renewed. So whoever
-//! finds the lock taken knocks, by writing a key. A live holder answers at once, by writing its lock again.
+//! A target's lock, its knock and its overrides, as keys.
 
-use std::time::Duration;
-
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::sleep;
 
-use super::{Lease, StoreError, TargetKeys, control_watch::changes, decode, encode};
+use super::{TargetKeys, control_watch::changes, decode, encode, overrides::StoredOverrides};
 use crate::{
-    consul::{Committed, Operation, Pair},
-    model::{Claim, Holder, Overrides},
+    consul::{Operation, Pair},
+    http::Backoff,
+    model::{Control, Holder, Lock, Overrides, StoreError},
 };
-
-/// A holder that has not answered by then is probably dead.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
-/// A session that outlasts this is being renewed, so its holder is alive even if it does not answer.
-const LONGEST_EXPIRY: Duration = Duration::from_secs(35);
-
-/// The keys that a holder watches.
-#[derive(Clone, Debug)]
-pub struct Control {
-    pub lock: Option<Lock>,
-    /// The index of a knock that awaits its answer.
-    pub knock: Option<u64>,
-    pub overrides: Result<Overrides, StoreError>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Lock {
-    pub holder: Holder,
-    pub session: String,
-    index: u64,
-    /// A lock in a format that we do not know is respected, and never overwritten.
-    is_known: bool,
-}
 
 impl TargetKeys {
     pub async fn control(&self) -> Result<Control, StoreError> {
-        Ok(self.control_from(&self.store.consul.pairs(&self.control_key("")).await?))
+        Ok(self.control_from(&self.pairs(&self.control_key("")).await?))
     }
 
+    /// Its first item is from a fresh read.
     pub fn watch_control(&self) -> BoxStream<'static, Result<Control, StoreError>> {
         let keys = self.clone();
-        if let Some(control_watch) = &self.store.control_watch {
-            // The shared watch can be older than our own last write, so it only tells us when to look.
-            let look = move |change: Result<(), StoreError>| {
-                let keys = keys.clone();
-                async move {
-                    change?;
-                    Box::pin(keys.control()).await
-                }
-            };
-            return changes(control_watch, self.name.clone()).then(look).boxed();
-        }
-        let watch = self.store.consul.watch_pairs(&self.control_key(""));
-        watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed()
+        let Some(shared) = &self.store.control_watch else {
+            let watch = self.store.consul.watch_pairs(&self.control_key(""));
+            return watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed();
+        };
+        // The shared watch can be older than our own last write, so it only tells us when to look.
+        let state = (keys, changes(shared, self.name.clone()), None::<Box<Backoff>>);
+        let looks = stream::unfold(state, |(keys, mut changes, mut failing)| async move {
+            if let Some(backoff) = &mut failing {
+                sleep(backoff.next_delay()).await;
+            } else if let Err(error) = changes.next().await? {
+                return Some((Err(error), (keys, changes, None)));
+            }
+            let control = Box::pin(keys.control()).await;
+            let failing = control.is_err().then(|| failing.unwrap_or_default());
+            Some((control, (keys, changes, failing)))
+        });
+        looks.boxed()
     }
 
     fn control_from(&self, pairs: &[Pair]) -> Control {
@@ -72,62 +53,39 @@ impl TargetKeys {
                 index: pair.modify_index,
             })
         });
-        let overrides = find("overrides").map_or_else(|| Ok(Overrides::default()), decode);
+        let overrides = find("overrides")
+            .map(|pair| (pair.modify_index, decode::<StoredOverrides>(pair).map(Overrides::from)));
         Control { lock, knock: find("knock").map(|pair| pair.modify_index), overrides }
     }
 
-    /// The lease, with the holder that was displaced for it; or the holder that keeps it. `waiting` is called
-    /// once, if this is going to take a while.
-    pub async fn lock(
-        &self,
-        us: &Holder,
-        claim: Claim,
-        waiting: impl Fn(&Holder),
-    ) -> Result<Result<(Lease, Option<Holder>), Holder>, StoreError> {
-        if let Some(stray) =
-            self.store.consul.pair(&self.control_key("lock")).await?.filter(|p| p.session.is_none())
-        {
+    /// Takes the lock if it is free, ours or still at the index `displacing`. Returns the session.
+    pub async fn take_lock(&self, holder: &Holder, displacing: Option<u64>) -> Result<String, StoreError> {
+        let key = self.control_key("lock");
+        if let Some(stray) = self.pair(&key).await?.filter(|pair| pair.session.is_none()) {
             decode::<Holder>(&stray)?;
         }
-        let (start, mut watch) = (Instant::now(), self.watch_control());
-        let (mut found, mut knocked_at, mut has_said): (Option<Lock>, Option<u64>, bool) =
-            (None, None, false);
-        loop {
-            let displaces = |lock: &&Lock| match claim {
-                Claim::TakeOver => lock.is_known,
-                Claim::Submit(index) => lock.is_known && lock.holder.submits_over != Some(index),
-                Claim::IfFree | Claim::OutwaitDead => false,
-            };
-            match &found {
-                Some(lock) if !displaces(&lock) => {
-                    let has_answered = knocked_at.is_some_and(|index| lock.index > index);
-                    if claim == Claim::IfFree || has_answered || start.elapsed() > LONGEST_EXPIRY {
-                        return Ok(Err(lock.holder.clone()));
-                    }
-                    if knocked_at.replace(lock.index).is_none() {
-                        let knock = encode(&json!({"who": us.who, "at": Timestamp::now()}));
-                        self.write(
-                            vec![Operation::new("set", &self.control_key("knock")).value(&knock)],
-                            None,
-                        )
-                        .await?;
-                    } else if start.elapsed() > ANSWER_TIME && !std::mem::replace(&mut has_said, true) {
-                        waiting(&lock.holder);
-                    }
+        let session = self.attempt(|| self.store.session.id()).await?;
+        let mut steps =
+            Vec::from_iter(displacing.map(|index| Operation::new("delete-cas", &key).index(index)));
+        steps.extend(self.locking(holder, &session));
+        match self.attempt(|| self.store.consul.transact(&steps)).await? {
+            Ok(()) => Ok(session),
+            Err(words) => {
+                if words.contains("invalid session") {
+                    self.store.session.forget(&session).await;
                 }
-                _ => match self.try_lock(us, found.as_ref()).await? {
-                    Ok(session) => {
-                        return Ok(Ok((Lease::keep(self, us, session), found.map(|lock| lock.holder))));
-                    }
-                    Err(_) if start.elapsed() > LONGEST_EXPIRY => return Err(StoreError::LockLost),
-                    Err(_) => {}
-                },
-            }
-            // An error in the watch is ridden out: the writes above report one that lasts.
-            if let Ok(Some(Ok(control))) = timeout(ANSWER_TIME, watch.next()).await {
-                found = control.lock;
+                Err(StoreError::LockLost)
             }
         }
+    }
+
+    pub async fn rewrite_lock(&self, holder: &Holder, session: &str) -> Result<(), StoreError> {
+        self.write(self.locking(holder, session).into(), Some(session)).await
+    }
+
+    pub async fn knock(&self, who: &str) -> Result<(), StoreError> {
+        let knock = encode(&json!({"who": who, "at": Timestamp::now()}));
+        self.write(vec![Operation::new("set", &self.control_key("knock")).value(&knock)], None).await
     }
 
     /// For a process whose session goes on. Does nothing unless that session holds the lock.
@@ -139,21 +97,10 @@ impl TargetKeys {
         }
     }
 
-    /// Takes the lock if it is free, ours or still `displaced`, and clears any knock. Returns the session.
-    pub(super) async fn try_lock(
-        &self,
-        us: &Holder,
-        displaced: Option<&Lock>,
-    ) -> Result<Result<String, String>, StoreError> {
-        let (key, session) = (self.control_key("lock"), self.store.session.id().await?);
-        let mut steps =
-            Vec::from_iter(displaced.map(|lock| Operation::new("delete-cas", &key).index(lock.index)));
-        steps.push(Operation::new("lock", &key).value(&encode(us)).session(&session));
-        steps.push(Operation::new("delete", &self.control_key("knock")));
-        let committed: Committed = self.store.consul.transact(steps).await?;
-        if committed.as_ref().is_err_and(|words| words.contains("invalid session")) {
-            self.store.session.forget(&session).await;
-        }
-        Ok(committed.map(|()| session))
+    fn locking(&self, holder: &Holder, session: &str) -> [Operation; 2] {
+        [
+            Operation::new("lock", &self.control_key("lock")).value(&encode(holder)).session(session),
+            Operation::new("delete", &self.control_key("knock")),
+        ]
     }
 }

@@ -1,20 +1,47 @@
 //! Adding an override to the record, and taking it back.
 
-use super::{StoreError, TargetKeys, decode, encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{TargetKeys, decode, encode};
 use crate::{
     consul::Operation,
-    model::{Override, Overrides},
+    model::{Override, Overrides, StoreError, shorten},
 };
 
 /// The oldest of a rollout's overrides make way beyond this many.
 const MOST: usize = 100;
+const LONGEST_VERB: usize = 40;
+
+/// Each stays as it was written, since a later release may have written it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredOverrides {
+    rollout: String,
+    overrides: Vec<Value>,
+}
+
+impl From<StoredOverrides> for Overrides {
+    fn from(StoredOverrides { rollout, overrides }: StoredOverrides) -> Self {
+        let mut all = Self { rollout, ..Self::default() };
+        for stored in &overrides {
+            match Override::deserialize(stored) {
+                Ok(done) => all.known.push(done),
+                Err(_) => all
+                    .unknown
+                    .push((number(stored), shorten(stored["verb"].as_str().unwrap_or("?"), LONGEST_VERB))),
+            }
+        }
+        all
+    }
+}
 
 impl TargetKeys {
     /// Adding the same one twice adds it once, since a reply can be lost.
     pub async fn add_override(&self, rollout: &str, new: &Override) -> Result<(), StoreError> {
         self.edit_overrides(rollout, |list| {
-            if !list.iter().any(|old| old.is(new)) {
-                list.push(Override { number: list.last().map_or(1, |last| last.number + 1), ..new.clone() });
+            if !list.iter().any(|old| is(old, new)) {
+                let number = list.iter().map(number).max().unwrap_or(0).saturating_add(1);
+                list.push(json!(Override { number, ..new.clone() }));
                 list.drain(..list.len().saturating_sub(MOST));
             }
         })
@@ -23,27 +50,32 @@ impl TargetKeys {
 
     /// For one that the platform refused.
     pub async fn withdraw_override(&self, rollout: &str, refused: &Override) -> Result<(), StoreError> {
-        self.edit_overrides(rollout, |list| list.retain(|old| !old.is(refused))).await
+        self.edit_overrides(rollout, |list| list.retain(|old| !is(old, refused))).await
     }
 
-    async fn edit_overrides(
-        &self,
-        rollout: &str,
-        edit: impl Fn(&mut Vec<Override>),
-    ) -> Result<(), StoreError> {
-        let (consul, key) = (&self.store.consul, self.control_key("overrides"));
+    async fn edit_overrides(&self, rollout: &str, edit: impl Fn(&mut Vec<Value>)) -> Result<(), StoreError> {
+        let key = self.control_key("overrides");
         loop {
-            let pair = consul.pair(&key).await?;
+            let pair = self.pair(&key).await?;
+            let stored = pair.as_ref().map(decode::<StoredOverrides>).transpose()?;
             let mut overrides =
-                pair.as_ref().map(decode::<Overrides>).transpose()?.unwrap_or_default().of(rollout).to_vec();
+                stored.filter(|stored| stored.rollout == rollout).unwrap_or_default().overrides;
             edit(&mut overrides);
-            let value = encode(&Overrides { rollout: rollout.into(), overrides });
+            let value = encode(&StoredOverrides { rollout: rollout.into(), overrides });
             let swap =
                 Operation::new("cas", &key).value(&value).index(pair.map_or(0, |pair| pair.modify_index));
-            match consul.transact(vec![swap]).await? {
+            match self.store.consul.transact(&[swap]).await? {
                 Err(words) if words.contains("index is stale") => {}
                 committed => return committed.map_err(|_| StoreError::LockLost),
             }
         }
     }
+}
+
+fn number(stored: &Value) -> u64 {
+    stored["number"].as_u64().unwrap_or(0)
+}
+
+fn is(stored: &Value, done: &Override) -> bool {
+    Override::deserialize(stored).is_ok_and(|stored| stored.is(done))
 }

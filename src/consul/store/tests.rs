@@ -33,7 +33,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole() {
             // Only its index is ever read.
             ("control", "knock") => continue,
             ("control", "lock") => encode(&decode::<Holder>(&pair).unwrap()),
-            ("control", _) => encode(&decode::<Overrides>(&pair).unwrap()),
+            ("control", _) => encode(&decode::<overrides::StoredOverrides>(&pair).unwrap()),
             ("record", _) => encode(&decode::<Record>(&pair).unwrap()),
             ("report", _) => encode(&decode::<crate::audit::Report>(&pair).unwrap()),
             _ => encode(&decode::<Progress>(&pair).unwrap()),

@@ -1,4 +1,4 @@
-//! Failure policies, clearance and taking over, in corners that a real cluster cannot be steered into.
+//! Failure policies, hooks and taking over, in corners that a real cluster cannot be steered into.
 
 use super::bench::*;
 use crate::{gate::*, model::*};
@@ -31,15 +31,15 @@ fn a_share_of_failures_is_rounded_down() {
 }
 
 #[test]
-fn clearance_that_was_asked_for_before_a_relapse_does_not_count() {
-    let mut bench = Bench::new(Policy { needs_clearance: true, ..Policy::default() }, 1, 1);
+fn a_hook_that_began_before_a_relapse_does_not_count() {
+    let mut bench = Bench::new(Policy { before_release: BeforeRelease::Given, ..Policy::default() }, 1, 1);
     assert_eq!(bench.run(SOAK), None);
     let asked = bench.now;
     bench.snapshot.instances[0].incarnation += 1;
     bench.run(SOAK);
-    bench.gate.clear(&[id(0)], asked, &Ok(()));
+    bench.gate.hook_ended(&[id(0)], asked, &Ok(()));
     assert_eq!(bench.run(seconds(200)), None, "and no deadline runs before a refusal");
-    bench.gate.clear(&[id(0)], bench.now, &Ok(()));
+    bench.gate.hook_ended(&[id(0)], bench.now, &Ok(()));
     assert_eq!(bench.run(seconds(0)), released(&[0]));
 }
 
@@ -59,7 +59,7 @@ fn a_gate_that_stands_by_does_nothing_and_earns_nothing() {
 fn a_successor_tells_a_gatekeepers_approvals_from_a_persons() {
     for (recorded, expected) in [(vec![id(0)], None), (vec![], released(&[1]))] {
         let mut bench = Bench::new(Policy::default(), 2, 2);
-        let memory = Memory::default().after(&Action::Release(recorded));
+        let memory = Memory::default().before(&Action::Release(recorded));
         bench.gate = Gate::new(Policy::default(), Some(memory), Moment::ZERO);
         bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
         bench.entries.remove(0);
@@ -71,7 +71,7 @@ fn a_successor_tells_a_gatekeepers_approvals_from_a_persons() {
 fn a_successor_ends_a_promotions_pause_unless_a_person_has_paused_since() {
     for (person, expected) in [(None, Some(Action::Resume)), (Some("by ana"), None)] {
         let mut bench = Bench::new(Policy::default(), 2, 1);
-        let memory = Memory::default().after(&Action::Release(vec![id(0)])).after(&Action::Promote);
+        let memory = Memory::default().before(&Action::Release(vec![id(0)])).before(&Action::Promote);
         bench.gate = Gate::new(Policy::default(), Some(memory), Moment::ZERO);
         person.inspect(|who| bench.gate.paused_by(who.to_string()));
         (bench.snapshot.phase, bench.snapshot.instances[0].verdict) = (Phase::Paused, Some(Verdict::Healthy));

@@ -1,6 +1,6 @@
 //! A cluster as a whole: every workload that has opted in, and every pod that waits.
 
-use std::{collections::BTreeMap, future::ready};
+use std::{collections::BTreeMap, future::ready, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{
@@ -19,11 +19,12 @@ use super::{
     kind::{Kind, Name},
     mirror::Mirrored,
     pod::Pod,
+    target::Named,
     workload::{FINISHED, Workload, has_gate},
 };
 use crate::{
     model::{Host, Inventory, Key, Observed, Result},
-    platform::{Candidate, Platform, Target, tags},
+    platform::{Candidate, Locator, Platform, tags},
 };
 
 /// A workload's namespace and name, and what changes when it needs another look.
@@ -67,9 +68,9 @@ impl Platform for Kubernetes {
         joined.boxed()
     }
 
-    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
-        let (name, is_upkeep) = Name::of_key(key)?;
-        self.named(&name, is_upkeep).await
+    async fn locate(&self, key: &Key) -> Result<Arc<dyn Locator>> {
+        let (name, is_outside_rollout) = Name::of_key(key)?;
+        Ok(Arc::new(Named { cluster: self.clone(), name, is_outside_rollout }))
     }
 
     async fn inventory(&self) -> Result<Inventory> {
@@ -106,17 +107,17 @@ fn candidates(
             tokens.insert(Name { namespace, kind: *kind, name }, token);
         }
     }
-    let mut upkeeps: BTreeMap<Name, String> = BTreeMap::new();
+    let mut outside: BTreeMap<Name, String> = BTreeMap::new();
     for (uid, owner) in waiting.clone()?.iter() {
-        *upkeeps.entry(owner.clone()).or_insert_with(|| tokens.get(owner).cloned().unwrap_or_default()) +=
+        *outside.entry(owner.clone()).or_insert_with(|| tokens.get(owner).cloned().unwrap_or_default()) +=
             uid;
     }
-    let candidate = |is_upkeep: bool| {
+    let candidate = |is_outside_rollout: bool| {
         move |(name, token): (Name, String)| Candidate {
-            key: name.key(is_upkeep),
+            key: name.key(is_outside_rollout),
             rollout: String::new(),
             token,
         }
     };
-    Ok(tokens.into_iter().map(candidate(false)).chain(upkeeps.into_iter().map(candidate(true))).collect())
+    Ok(tokens.into_iter().map(candidate(false)).chain(outside.into_iter().map(candidate(true))).collect())
 }

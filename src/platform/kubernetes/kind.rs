@@ -10,7 +10,7 @@ use super::{Kubernetes, PLATFORM};
 use crate::model::{Error, Key, Result};
 
 /// Marks the key of a workload's pods that are judged outside its rollouts.
-const UPKEEP: &str = ".pods";
+const OUTSIDE_ROLLOUT: &str = ".pods";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -88,16 +88,16 @@ impl Name {
         })
     }
 
-    /// With whether it is the key of the upkeep.
+    /// With whether it is the key of the pods outside a rollout.
     pub fn of_key([_, kind, namespace, name]: &Key) -> Result<(Self, bool)> {
         Ok((
-            Self::parse(&format!("{namespace}/{}/{name}", kind.trim_end_matches(UPKEEP)))?,
-            kind.ends_with(UPKEEP),
+            Self::parse(&format!("{namespace}/{}/{name}", kind.trim_end_matches(OUTSIDE_ROLLOUT)))?,
+            kind.ends_with(OUTSIDE_ROLLOUT),
         ))
     }
 
-    pub fn key(&self, is_upkeep: bool) -> Key {
-        let kind = format!("{}{}", self.kind.word(), if is_upkeep { UPKEEP } else { "" });
+    pub fn key(&self, is_outside_rollout: bool) -> Key {
+        let kind = format!("{}{}", self.kind.word(), if is_outside_rollout { OUTSIDE_ROLLOUT } else { "" });
         [PLATFORM.into(), kind, self.namespace.clone(), self.name.clone()]
     }
 
@@ -126,8 +126,11 @@ fn fuzz_a_target_is_refused_or_is_safe_in_a_url_and_comes_back_from_its_key() {
         let path = format!("/{}/{}", parsed.namespace, parsed.name);
         assert_eq!(reqwest::Url::parse(&format!("http://host{path}")).unwrap().path(), path);
         assert_eq!(Name::parse(parsed.target().strip_prefix("k8s:").unwrap()).unwrap(), parsed);
-        for is_upkeep in [false, true] {
-            assert_eq!(Name::of_key(&parsed.key(is_upkeep)).unwrap(), (parsed.clone(), is_upkeep));
+        for is_outside_rollout in [false, true] {
+            assert_eq!(
+                Name::of_key(&parsed.key(is_outside_rollout)).unwrap(),
+                (parsed.clone(), is_outside_rollout)
+            );
         }
     });
 }

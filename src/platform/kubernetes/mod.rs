@@ -8,7 +8,7 @@ mod mirror;
 mod observer;
 mod pod;
 mod revert;
-mod rollout;
+mod state;
 mod stored;
 mod target;
 mod verdict;

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use async_trait::async_trait;
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Pod as RawPod;
 use kube::{Api, api::ListParams, runtime::watcher::Config};
@@ -18,7 +19,8 @@ use super::{
 };
 use crate::{
     http::join_latest,
-    model::{Blind, Group, Instance, Observed, Phase, Result, Run, Snapshot, Verdict},
+    model::{Blind, Group, Instance, Instances, Observed, Phase, Result, Run, Snapshot, Verdict},
+    platform::Rollout,
 };
 
 /// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
@@ -28,19 +30,9 @@ const UNREGISTERED: &str = "the annotation sluicegate/services must name it as i
 const REUSED: &str =
     "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// The current revision's pods, as they replace the others.
-    Rollout,
-    /// Pods whose readiness would remove no other. `true` goes on when there are none.
-    Upkeep(bool),
-    /// The pods as they run, to be watched only.
-    Standing,
-}
-
 pub struct Observer {
     pub stored: Stored,
-    pub mode: Mode,
+    pub mode: Instances,
     id: String,
     seen: Mutex<Seen>,
 }
@@ -51,28 +43,28 @@ struct Seen {
     addresses: BTreeMap<(String, String), String>,
     /// Pods keep the number that they were first shown with.
     numbers: BTreeMap<String, u32>,
-    /// A pod stays in the upkeep once its gate is open.
+    /// A pod stays among those outside the rollout once its gate is open.
     adopted: BTreeSet<String>,
 }
 
 impl Observer {
-    pub fn new(stored: &Stored, mode: Mode) -> Arc<Self> {
+    pub fn new(stored: &Stored, mode: Instances) -> Arc<Self> {
         Arc::new(Self { id: stored.id(), stored: stored.clone(), mode, seen: Mutex::default() })
     }
+}
 
-    pub fn pods(&self) -> Api<RawPod> {
-        Api::namespaced(self.stored.cluster.client.clone(), &self.stored.name.namespace)
-    }
-
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
+#[async_trait]
+impl Rollout for Observer {
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let Stored { cluster, name, workload, .. } = &self.stored;
         let (workloads, only_ours) =
             (cluster.api(&name.namespace, &name.kind.resource()), format!("metadata.name={}", name.name));
         let workloads =
             cluster.mirror(workloads, Config::default().fields(&only_ours), |object| Some(Workload(object)));
-        let pods = cluster.mirror(self.pods(), Config::default().labels(&workload.selector()), |raw| {
-            Some(Arc::new(Pod::new(raw)))
-        });
+        let pods =
+            cluster.mirror(self.stored.pods(), Config::default().labels(&workload.selector()), |raw| {
+                Some(Arc::new(Pod::new(raw)))
+            });
         let observer = self.clone();
         let snapshot = move |workloads: &Mirrored<Workload>, pods: &Mirrored<Arc<Pod>>| {
             observer.snapshot(workloads.values().next(), pods.values().map(|pod| &**pod))
@@ -80,21 +72,16 @@ impl Observer {
         join_latest(workloads, pods, snapshot).boxed()
     }
 
-    pub async fn read(&self) -> Observed<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         // In this order, so that a pod of a later revision never comes without the workload that explains it.
-        let pods = self.list_pods().await.map_err(|error| Blind(error.message))?;
+        let pods = self.stored.list_pods().await.map_err(|error| Blind(error.message))?;
         let workload =
             self.stored.cluster.workload(&self.stored.name).await.map_err(|error| Blind(error.message))?;
         Ok(self.snapshot(workload.as_ref(), pods.iter()))
     }
+}
 
-    pub async fn list_pods(&self) -> Result<Vec<Pod>> {
-        let Stored { cluster, name, workload, .. } = &self.stored;
-        let list =
-            cluster.call(self.pods().list(&ListParams::default().labels(&workload.selector()))).await?;
-        Ok(list.into_iter().map(Pod::new).filter(|pod| pod.owner.as_ref() == Some(name)).collect())
-    }
-
+impl Observer {
     fn snapshot<'a>(&self, now: Option<&Workload>, pods: impl Iterator<Item = &'a Pod>) -> Snapshot {
         let Stored { name, workload: then, current, .. } = &self.stored;
         let workload = now.unwrap_or(then);
@@ -132,7 +119,7 @@ impl Observer {
         let mut seen = self.seen();
         let present: BTreeSet<&String> = pods.iter().map(|pod| &pod.uid).collect();
         seen.adopted.retain(|uid| present.contains(uid));
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = Snapshot { settings: Some(workload.settings()), ..Snapshot::default() };
         for pod in &pods {
             let is_free = replaces_nothing || free.contains(&&pod.uid);
             let is_on_its_own = match pod.hash == current.hash {
@@ -143,15 +130,15 @@ impl Observer {
                 seen.adopted.insert(pod.uid.clone());
             }
             let is_ours = match self.mode {
-                Mode::Rollout => pod.hash == current.hash,
-                Mode::Upkeep(_) => {
+                Instances::OfRollout => pod.hash == current.hash,
+                Instances::OutsideRollout { .. } => {
                     seen.adopted.contains(&pod.uid) && (is_on_its_own || !pod.awaits_verdict())
                 }
-                Mode::Standing => {
+                Instances::Running => {
                     pod.is_live() && (!is_to_go(pod) || workload.unheld_strategy() == Some("OnDelete"))
                 }
             };
-            let is_free = is_free || matches!(self.mode, Mode::Upkeep(_));
+            let is_free = is_free || matches!(self.mode, Instances::OutsideRollout { .. });
             let instance = Instance { is_free, ..self.instance(pod, is_ours, &mut seen) };
             if is_ours { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
         }
@@ -167,17 +154,15 @@ impl Observer {
             _ if !then.is_same_rollout(workload) => {
                 Phase::Superseded("a later change to the workload has replaced it".into())
             }
-            Mode::Upkeep(lasts)
+            Instances::OutsideRollout { lasts }
                 if lasts || snapshot.instances.iter().any(|i| i.is_live() && i.verdict.is_none()) =>
             {
                 Phase::Running
             }
-            Mode::Upkeep(_) => Phase::Succeeded,
-            Mode::Standing if is_complete => Phase::Succeeded,
-            _ if failed_rollout == self.id => {
-                Phase::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into())
-            }
-            Mode::Rollout if is_complete => Phase::Succeeded,
+            Instances::OutsideRollout { .. } => Phase::Succeeded,
+            Instances::Running if is_complete => Phase::Succeeded,
+            _ if failed_rollout == self.id => Phase::failed(cause),
+            Instances::OfRollout if is_complete => Phase::Succeeded,
             _ if workload.note(PAUSED) == self.id || workload.spec()["paused"] == true => Phase::Paused,
             _ => Phase::Running,
         };
@@ -206,7 +191,7 @@ impl Observer {
             if is_ours { *seen.numbers.entry(pod.uid.clone()).or_insert(next) } else { 0 }
         });
         let (is_withheld, is_standing) =
-            (pod.has_gate && pod.verdict != Some(Verdict::Healthy), self.mode == Mode::Standing);
+            (pod.has_gate && pod.verdict != Some(Verdict::Healthy), self.mode == Instances::Running);
         Instance {
             id: pod.id(),
             group: self.stored.name.name.clone(),
@@ -232,5 +217,18 @@ impl Observer {
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Stored {
+    pub fn pods(&self) -> Api<RawPod> {
+        Api::namespaced(self.cluster.client.clone(), &self.name.namespace)
+    }
+
+    pub async fn list_pods(&self) -> Result<Vec<Pod>> {
+        let Stored { cluster, name, workload, .. } = self;
+        let list =
+            cluster.call(self.pods().list(&ListParams::default().labels(&workload.selector()))).await?;
+        Ok(list.into_iter().map(Pod::new).filter(|pod| pod.owner.as_ref() == Some(name)).collect())
     }
 }

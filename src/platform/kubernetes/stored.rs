@@ -1,6 +1,6 @@
 //! A workload with its revisions, once its controller has seen it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use kube::{
     ResourceExt,
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     http::Backoff,
-    model::{Error, Result},
+    model::{Error, Result, Settings},
     platform::tags,
 };
 
@@ -56,15 +56,6 @@ impl Stored {
 
     pub fn services(&self) -> Vec<String> {
         pod::services(&self.workload.pod_annotations(), &self.name.name)
-    }
-
-    /// The workload's own annotations beat its template's, and can be changed without a rollout.
-    pub fn settings(&self) -> BTreeMap<String, String> {
-        let mut settings =
-            tags::settings(self.workload.pod_annotations().iter().chain(self.workload.0.annotations()));
-        // A held pod gets no traffic, so it does not wait for its neighbours.
-        settings.entry("advance".into()).or_insert_with(|| "instance".into());
-        settings
     }
 }
 
@@ -165,4 +156,13 @@ fn revision(kind: Kind, object: DynamicObject) -> Option<Revision> {
         labels.remove(kind.hash_label());
     }
     Some(Revision { number, hash, template })
+}
+
+impl Workload {
+    /// Its own annotations beat its template's, and can be changed without a rollout.
+    pub fn settings(&self) -> Settings {
+        let given = tags::settings(self.pod_annotations().iter().chain(self.0.annotations()));
+        // A held pod gets no traffic, so it does not wait for its neighbours.
+        given.over(Settings::one("advance", "instance"))
+    }
 }

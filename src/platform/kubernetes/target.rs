@@ -1,65 +1,90 @@
 //! A workload, for the commands that take its name.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, api::PostParams};
+use serde_json::json;
 
 use super::{
-    GATE, Kubernetes,
+    Kubernetes,
     kind::Name,
-    observer::Mode,
-    rollout::Pods,
+    observer::Observer,
     stored::Stored,
-    workload::{FINISHED, has_gate},
+    workload::{FAILED, FINISHED, PAUSED, STABLE},
 };
 use crate::{
-    model::{Error, Phase, Query, Result, RolloutName},
-    platform::{Rollout, Target, tags},
+    model::{Error, InstanceId, Instances, Output, Phase, PlatformCommand, Result},
+    platform::{Locator, Looked, Rollout, Target},
 };
 
 pub struct Named {
-    stored: Stored,
-    /// Only its pods outside a rollout are asked for.
-    is_upkeep: bool,
+    pub cluster: Kubernetes,
+    pub name: Name,
+    /// Its pods outside a rollout are asked for, even while one is under way.
+    pub is_outside_rollout: bool,
 }
 
 impl Kubernetes {
     /// From `NAMESPACE/KIND/NAME`.
-    pub async fn open(&self, target: &str) -> Result<Box<dyn Target>> {
-        self.named(&Name::parse(target)?, false).await
-    }
-
-    pub(super) async fn named(&self, name: &Name, is_upkeep: bool) -> Result<Box<dyn Target>> {
-        Ok(Box::new(Named { stored: self.stored(name).await?, is_upkeep }))
-    }
-}
-
-impl Stored {
-    pub fn title(&self) -> RolloutName {
-        let (target, key) = (self.name.target(), self.name.key(false));
-        let arguments = [target.clone()].into_iter().chain(self.cluster.arguments.clone()).collect();
-        RolloutName { target, key, id: String::new(), version: self.current.number, arguments }
-    }
-
-    fn is_finished(&self) -> bool {
-        self.workload.note(FINISHED) == self.id()
+    pub fn workload_named(&self, target: &str) -> Result<Arc<dyn Locator>> {
+        Ok(Arc::new(Named { cluster: self.clone(), name: Name::parse(target)?, is_outside_rollout: false }))
     }
 }
 
 #[async_trait]
-impl Target for Named {
-    fn title(&self) -> RolloutName {
-        self.stored.title()
+impl Locator for Named {
+    async fn look(&self, _: Option<u64>, awaits_rollout: bool) -> Result<Looked> {
+        let stored = self.cluster.stored(&self.name).await?;
+        let mut is_waiting = false;
+        if awaits_rollout && (self.is_outside_rollout || stored.is_finished()) {
+            let outside = Observer::new(&stored, Instances::OutsideRollout { lasts: false });
+            is_waiting =
+                outside.read().await.map_err(|blind| Error::unavailable(blind.0))?.phase != Phase::Succeeded;
+        }
+        Ok((stored.state(is_waiting), Arc::new(stored)))
+    }
+}
+
+#[async_trait]
+impl Target for Stored {
+    async fn observe(&self, instances: Instances) -> Result<Arc<dyn Rollout>> {
+        Ok(Observer::new(self, instances))
     }
 
-    fn queries(&self) -> Vec<Query> {
-        self.stored.services().iter().map(|service| tags::query(service)).collect()
+    async fn apply(&self, command: &PlatformCommand) -> Result<()> {
+        match command {
+            PlatformCommand::Approve(batch) => {
+                try_join_all(batch.iter().map(|id| self.open_gate(id))).await.map(drop)
+            }
+            // Not `spec.paused`: changing that races with the controller, and only a Deployment has it.
+            PlatformCommand::Pause => self.annotate(json!({PAUSED: self.id()})).await,
+            PlatformCommand::Resume if self.workload.spec()["paused"] == true => {
+                Err(Error::usage("it was paused with kubectl").hint("run `kubectl rollout resume`"))
+            }
+            PlatformCommand::Resume => self.annotate(json!({PAUSED: null})).await,
+            PlatformCommand::Fail { failure, .. } => self.fail(failure).await,
+            PlatformCommand::Promote | PlatformCommand::Restart(_) => {
+                Err(Error::usage("Kubernetes has neither canaries nor restarts in place"))
+            }
+            PlatformCommand::HandBack(_) => {
+                let mut notes = json!({FINISHED: self.id(), PAUSED: null, FAILED: null});
+                if self.workload.partition() == 0 && self.workload.unheld_strategy() != Some("OnDelete") {
+                    notes[STABLE] = json!(self.current.hash);
+                }
+                self.annotate(notes).await
+            }
+            PlatformCommand::Revert { to, .. } => self.revert(*to).await,
+            PlatformCommand::RemoveFailed => self.delete_held_pods().await,
+        }
     }
 
     async fn prove_writable(&self) -> Result<()> {
-        let Stored { cluster, name, .. } = &self.stored;
+        let Stored { cluster, name, .. } = self;
         for (group, resource, subresource) in
             [("", "pods".into(), "status"), ("apps", name.kind.resource().plural, "")]
         {
@@ -98,30 +123,7 @@ impl Target for Named {
         Ok(())
     }
 
-    async fn rollout(&self) -> Result<Option<Box<dyn Rollout>>> {
-        if self.is_upkeep || self.stored.is_finished() {
-            let upkeep = Pods::boxed(&self.stored, Mode::Upkeep(false));
-            let snapshot = upkeep.read().await.map_err(|blind| Error::unavailable(blind.0))?;
-            return Ok((snapshot.phase != Phase::Succeeded).then_some(upkeep));
-        }
-        if !has_gate(&self.stored.current.template) {
-            return Err(Error::usage(format!(
-                "{} has no readiness gate, so it cannot be held",
-                self.stored.name.target()
-            ))
-            .hint(format!(
-                "add this under spec.template.spec: readinessGates: [{{conditionType: {GATE}}}]"
-            )));
-        }
-        Ok(Some(Pods::boxed(&self.stored, Mode::Rollout)))
-    }
-
-    async fn latest(&self) -> Result<Box<dyn Rollout>> {
-        let is_rolling = has_gate(&self.stored.current.template) && !self.stored.is_finished();
-        Ok(Pods::boxed(&self.stored, if is_rolling { Mode::Rollout } else { Mode::Standing }))
-    }
-
-    fn standing(&self) -> Result<Box<dyn Rollout>> {
-        Ok(Pods::boxed(&self.stored, Mode::Standing))
+    async fn stderr_tail(&self, _: &InstanceId, _: usize) -> Option<Output> {
+        None
     }
 }

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::{
     GATE,
-    observer::Observer,
     pod::{Pod, REJECTED},
     stored::Stored,
     workload::FAILED,
@@ -19,7 +18,7 @@ use crate::{
     platform::conflict::despite_conflicts,
 };
 
-impl Observer {
+impl Stored {
     pub async fn open_gate(&self, id: &InstanceId) -> Result<()> {
         self.set_condition(id, "True", "GateOpened", "sluicegate has approved this pod").await
     }
@@ -27,8 +26,7 @@ impl Observer {
     /// A failure without a cause is a person's. Only that keeps a pod out for good.
     pub async fn fail(&self, failure: &Failure) -> Result<()> {
         let cause = &failure.cause;
-        self.annotate(json!({FAILED: format!("{} {} {cause}", self.stored.id(), self.stored.current.hash)}))
-            .await?;
+        self.annotate(json!({FAILED: format!("{} {} {cause}", self.id(), self.current.hash)})).await?;
         let (reason, message) = if cause.is_empty() {
             (REJECTED, "a person has rejected this pod")
         } else {
@@ -42,7 +40,7 @@ impl Observer {
 
     /// `null` removes an annotation.
     pub async fn annotate(&self, annotations: Value) -> Result<()> {
-        let Stored { cluster, name, workload, .. } = &self.stored;
+        let Stored { cluster, name, workload, .. } = self;
         // With the UID, it cannot reach a workload that was made anew under the same name.
         let patch =
             Patch::Merge(json!({"metadata": {"uid": workload.0.metadata.uid, "annotations": annotations}}));
@@ -58,7 +56,7 @@ impl Observer {
 
     /// Guarded by the pod's version, so that it neither reaches a later pod of that name nor closes an open gate.
     async fn set_condition(&self, id: &InstanceId, status: &str, reason: &str, message: &str) -> Result<()> {
-        let (cluster, pods) = (&self.stored.cluster, self.pods());
+        let (cluster, pods) = (&self.cluster, self.pods());
         despite_conflicts(|| async {
             let Some(raw) = cluster.find(pods.get(id.short())).await? else { return Ok(()) };
             let (version, pod) = (raw.metadata.resource_version.clone(), Pod::new(raw));
@@ -89,8 +87,8 @@ impl Observer {
             "lastTimestamp": condition["lastTransitionTime"],
         });
         if let Ok(event) = serde_json::from_value::<Event>(event) {
-            let events: Api<Event> = Api::namespaced(self.stored.cluster.client.clone(), &pod.namespace);
-            let _ = self.stored.cluster.call(events.create(&PostParams::default(), &event)).await;
+            let events: Api<Event> = Api::namespaced(self.cluster.client.clone(), &pod.namespace);
+            let _ = self.cluster.call(events.create(&PostParams::default(), &event)).await;
         }
     }
 }

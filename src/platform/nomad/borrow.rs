@@ -1,80 +1,54 @@
 //! The edits to a job's `update` blocks that let us hold it, and that undo themselves afterwards.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::spec::{Group, Job, Spec, Update, groups_mut};
-use crate::model::Shape;
+use crate::model::{Borrowed, OwnValues, Shape};
 
 const HOUR: u64 = 3_600_000_000_000;
 const WEEK: u64 = 7 * 24 * HOUR;
 
-/// Each group's own values for the settings that we change.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Borrowed(pub BTreeMap<String, Original>);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Original {
-    pub health_check: String,
-    pub auto_revert: bool,
-    pub auto_promote: bool,
-    pub progress_deadline_ns: u64,
-    pub max_parallel: usize,
-    pub canary: usize,
-}
-
-impl Borrowed {
-    pub fn of(spec: &Spec) -> Self {
-        Self(spec.task_groups.iter().map(|group| (group.name.clone(), Original::of(&group.update))).collect())
-    }
-
-    /// The job with these values put back.
-    pub fn restore(&self, job: &Job) -> Job {
-        job.with_updates(|name, update| {
-            if let Some(original) = self.0.get(name) {
-                original.restore(update);
-            }
-        })
-    }
-}
-
-impl Original {
-    fn of(update: &Update) -> Self {
-        Self {
-            health_check: update.health_check.clone(),
-            auto_revert: update.auto_revert,
-            auto_promote: update.auto_promote,
-            progress_deadline_ns: update.progress_deadline,
-            max_parallel: update.max_parallel,
-            canary: update.canary,
+impl Update {
+    fn own_values(&self) -> OwnValues {
+        OwnValues {
+            health_check: self.health_check.clone(),
+            auto_revert: self.auto_revert,
+            auto_promote: self.auto_promote,
+            progress_deadline_ns: self.progress_deadline,
+            max_parallel: self.max_parallel,
+            canary: self.canary,
         }
     }
 
-    pub fn restore(&self, update: &mut Update) {
-        update.health_check.clone_from(&self.health_check);
-        update.auto_revert = self.auto_revert;
-        update.auto_promote = self.auto_promote;
-        update.progress_deadline = self.progress_deadline_ns;
-        update.max_parallel = self.max_parallel;
-        update.canary = self.canary;
+    fn set(&mut self, values: &OwnValues) {
+        self.health_check.clone_from(&values.health_check);
+        self.auto_revert = values.auto_revert;
+        self.auto_promote = values.auto_promote;
+        self.progress_deadline = values.progress_deadline_ns;
+        self.max_parallel = values.max_parallel;
+        self.canary = values.canary;
     }
 }
 
 /// Left to the server, a revert or a promotion would go ungated, and a hold or a pause would expire.
-fn held(update: &Update) -> Original {
-    Original {
+fn held(update: &Update) -> OwnValues {
+    OwnValues {
         health_check: "manual".into(),
         auto_revert: false,
         auto_promote: false,
         // Nomad wants it beyond the healthy deadline.
         progress_deadline_ns: WEEK.max(update.healthy_deadline.saturating_add(HOUR)),
-        ..Original::of(update)
+        ..update.own_values()
     }
 }
 
 impl Spec {
+    pub fn own_values(&self) -> Borrowed {
+        Borrowed(
+            self.task_groups.iter().map(|group| (group.name.clone(), group.update.own_values())).collect(),
+        )
+    }
+
     pub fn looks_borrowed(&self) -> bool {
         self.task_groups.iter().all(|group| {
             group.update.health_check == "manual"
@@ -85,7 +59,14 @@ impl Spec {
 
 impl Job {
     pub fn to_borrowed(&self) -> Self {
-        self.with_updates(|_, update| held(update).restore(update))
+        self.with_updates(|_, update| update.set(&held(update)))
+    }
+
+    /// The job with these values put back.
+    pub fn restored(&self, own: Option<&Borrowed>) -> Self {
+        self.with_updates(|name, update| {
+            own.and_then(|own| own.0.get(name)).into_iter().for_each(|values| update.set(values))
+        })
     }
 
     pub fn shaped(&self, shape: Shape) -> Self {
@@ -118,30 +99,6 @@ impl Job {
             update.stagger =
                 theirs.filter(|theirs| theirs.abs_diff(update.stagger) == 1).unwrap_or(update.stagger);
         })
-    }
-
-    /// Whether two stored versions differ at most in what borrowing changes.
-    pub fn is_twin_of(&self, other: &Self) -> bool {
-        let content = |job: &Self| {
-            let unshaped = job.with_updates(|_, update| (update.max_parallel, update.canary) = (1, 0));
-            let mut raw = unshaped.to_borrowed().nudged_like(self).raw;
-            if let Some(fields) = raw.as_object_mut() {
-                // The server derives it from the groups' own.
-                fields.remove("Update");
-                let bookkeeping = [
-                    "Version",
-                    "VersionTag",
-                    "Stable",
-                    "Status",
-                    "StatusDescription",
-                    "SubmitTime",
-                    "NomadTokenID",
-                ];
-                fields.retain(|key, _| !bookkeeping.contains(&key.as_str()) && !key.ends_with("Index"));
-            }
-            raw
-        };
-        content(self) == content(other)
     }
 
     /// Edits each group's `update` block. Only fields that change are written.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::{
     history::History,
@@ -22,12 +22,20 @@ pub struct Nomad {
     pub(super) http: Client,
     pub(super) namespace: Option<String>,
     pub(super) region: Option<String>,
+    /// The region of the agent that we talk to.
+    pub(super) home: Arc<OnceCell<String>>,
     pub(super) cache: Arc<Mutex<Cache>>,
 }
 
 impl Nomad {
     pub fn new(connection: &Connection, namespace: Option<String>, region: Option<String>) -> Result<Self> {
-        Ok(Self { http: Client::new(&NOMAD, connection)?, namespace, region, cache: Arc::default() })
+        Ok(Self {
+            http: Client::new(&NOMAD, connection)?,
+            namespace,
+            region,
+            home: Arc::default(),
+            cache: Arc::default(),
+        })
     }
 
     pub fn namespace(&self) -> &str {
@@ -68,15 +76,24 @@ impl Nomad {
     }
 
     pub(super) async fn history(&self, job: &str) -> Result<History> {
-        let versions = patiently(|| self.http.find::<Versions>(self.get(&["job", job, "versions"])));
-        let deployments = patiently(|| self.deployments(job));
-        let (versions, deployments) =
-            tokio::try_join!(versions, deployments).map_err(|e| self.lacks(e, "read-job"))?;
-        let versions = versions.into_iter().flat_map(|found| found.versions).map(stored);
-        Ok(History { versions: versions.collect::<Result<_>>()?, deployments })
+        let deployments =
+            async { patiently(|| self.deployments(job)).await.map_err(|e| self.lacks(e, "read-job")) };
+        let (versions, deployments) = tokio::try_join!(self.versions(job), deployments)?;
+        Ok(History { versions, deployments })
     }
 
-    pub(super) async fn deployments(&self, job: &str) -> Result<Vec<Deployment>, HttpError> {
+    /// Newest first.
+    pub(super) async fn versions(&self, job: &str) -> Result<Vec<Job>> {
+        let found = patiently(|| self.http.find::<Versions>(self.get(&["job", job, "versions"]))).await;
+        found
+            .map_err(|e| self.lacks(e, "read-job"))?
+            .into_iter()
+            .flat_map(|found| found.versions)
+            .map(stored)
+            .collect()
+    }
+
+    async fn deployments(&self, job: &str) -> Result<Vec<Deployment>, HttpError> {
         self.http.read(self.get(&["job", job, "deployments"])).await
     }
 

@@ -1,6 +1,6 @@
 //! A Nomad region as a whole.
 
-use std::future::ready;
+use std::{future::ready, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{
@@ -14,7 +14,7 @@ use super::{Nomad, wire::Deployment};
 use crate::{
     http::Backoff,
     model::{Blind, Error, Host, Inventory, Key, Observed, Result},
-    platform::{Candidate, Platform, Target},
+    platform::{Candidate, Locator, Platform},
 };
 
 /// Only spares the server some work: what comes back is filtered again.
@@ -42,15 +42,13 @@ impl Platform for Nomad {
         attempts.flatten().boxed()
     }
 
-    async fn target(&self, key: &Key) -> Result<Box<dyn Target>> {
-        let [_, region, namespace, id] = key;
-        let job = self.in_namespace(namespace).job(id).await?;
-        if job.title().key != *key {
+    async fn locate(&self, [_, region, namespace, id]: &Key) -> Result<Arc<dyn Locator>> {
+        if self.region_name().await? != *region {
             return Err(Error::conflict(format!(
                 "\"{id}\" is in region \"{region}\", which is not this one"
             )));
         }
-        Ok(Box::new(job))
+        Ok(self.in_namespace(namespace).job(id))
     }
 
     async fn inventory(&self) -> Result<Inventory> {

@@ -1,6 +1,11 @@
-//! What a job's stored versions say about earlier rollouts.
+//! A job's stored versions and their deployments, in the lifecycle's words.
 
-use super::{borrow::Borrowed, spec::Job, wire::Deployment};
+use super::{
+    Nomad,
+    spec::{Job, Spec},
+    wire::Deployment,
+};
+use crate::model::{Capabilities, Error, Phase, Policy, RolloutState, TargetState, Version};
 
 pub const NO_FURTHER_DEPLOYMENT: &str =
     "Nomad makes no deployment for a system job while its last one is failed or cancelled";
@@ -26,6 +31,17 @@ impl History {
         self.deployments.iter().filter(|d| d.job_version == version).max_by_key(|d| d.create_index)
     }
 
+    /// The two lists are read side by side, so the versions may be the older.
+    pub fn lacks_a_version(&self) -> bool {
+        self.current().is_some_and(|current| {
+            let version = current.spec.version;
+            self.deployments
+                .iter()
+                .any(|d| d.job_version > version && d.create_index > current.spec.job_modify_index)
+                || self.deployment_of(version).is_some_and(|deployment| deployment.reverted_to().is_some())
+        })
+    }
+
     /// See `NO_FURTHER_DEPLOYMENT`.
     pub fn bars_deployments(&self) -> bool {
         let last = self.deployments.iter().max_by_key(|deployment| deployment.create_index);
@@ -33,32 +49,80 @@ impl History {
             && last.is_some_and(|last| matches!(last.status.as_str(), "failed" | "cancelled"))
     }
 
-    pub fn last_stable_before(&self, version: u64) -> Option<&Job> {
-        self.versions.iter().find(|job| job.spec.version < version && job.spec.stable && !job.spec.stop)
+    pub fn state(&self, nomad: &Nomad, current: &Spec) -> TargetState {
+        let not_running = match current.kind() {
+            _ if current.stop => Some("stopped".into()),
+            "service" | "system" => None,
+            kind => Some(format!("a {kind} job")),
+        };
+        let mut versions: Vec<Version> = self.versions.iter().map(|job| self.version_state(job)).collect();
+        versions.first_mut().into_iter().for_each(|version| version.groups = current.needs());
+        TargetState {
+            name: nomad.name_of(current),
+            capabilities: Capabilities {
+                no_revert: self.bars_deployments().then(|| NO_FURTHER_DEPLOYMENT.into()),
+                // Once a system job's deployment has failed, no fix or revert could be gated. An unhealthy
+                // allocation would also free its place in the batch for the next node.
+                fails_by_pausing: current.is_system(),
+                forgets_own_values: true,
+                ..Capabilities::default()
+            },
+            versions,
+            queries: current.queries(&Policy::default()),
+            not_running: not_running.map(|what: String| {
+                Error::usage(format!("job \"{}\" is {what}, so it has nothing to wait for", current.id))
+                    .hint("name a service or system job that is running")
+            }),
+            outside_rollout: None,
+        }
     }
 
-    /// Whether this version only gives back what the successful one before it had borrowed.
-    pub fn is_hand_back(&self, job: &Job) -> bool {
-        let before = job.spec.version.checked_sub(1).and_then(|version| self.version(version));
-        !job.spec.looks_borrowed()
-            && before.is_some_and(|before| {
-                before.spec.stable && before.spec.looks_borrowed() && before.is_twin_of(job)
-            })
+    fn version_state(&self, job: &Job) -> Version {
+        let (spec, deployment) = (&job.spec, self.deployment_of(job.spec.version));
+        let is_ungated = deployment.is_some_and(Deployment::is_active) && !spec.awaits_verdicts();
+        Version {
+            number: spec.version,
+            content: job.content(),
+            is_held: spec.awaits_verdicts(),
+            not_gateable: is_ungated.then(|| {
+                Error::usage(format!("Nomad judges the deployment of \"{}\" by itself, so it cannot be held", spec.id))
+                    .hint("submit the job with `sluicegate run`, or set health_check = \"manual\" in its update block")
+            }),
+            is_borrowed: spec.looks_borrowed(),
+            own_values: (!spec.looks_borrowed()).then(|| spec.own_values()),
+            is_stable: spec.stable && !spec.stop,
+            is_empty: spec.active_groups().next().is_none(),
+            rollout: deployment.map(|deployment| RolloutState {
+                id: deployment.id.clone(),
+                phase: deployment.phase(&self.deployments),
+                reverted_to: deployment.reverted_to(),
+            }),
+            settings: spec.settings(),
+            ..Version::default()
+        }
+    }
+}
+
+impl Deployment {
+    /// `all` are its job's deployments.
+    pub fn phase(&self, all: &[Self]) -> Phase {
+        let newer = all.iter().filter(|d| d.create_index > self.create_index).min_by_key(|d| d.create_index);
+        match (self.status.as_str(), newer) {
+            ("successful", _) => Phase::Succeeded,
+            ("failed", _) => Phase::Failed(format!("Nomad says: {}", self.status_description)),
+            (_, Some(newer)) => Phase::Superseded(format!(
+                "deployment {} of version {} has replaced it",
+                newer.short_id(),
+                newer.job_version
+            )),
+            ("cancelled", None) => Phase::Superseded(format!("Nomad says: {}", self.status_description)),
+            ("paused", None) => Phase::Paused,
+            _ => Phase::Running,
+        }
     }
 
-    /// The owner's own `update` values for this version, if any stored version shows them.
-    pub fn originals_of(&self, job: &Job) -> Option<Borrowed> {
-        let own =
-            self.versions.iter().rev().filter(|other| !other.spec.looks_borrowed() && other.is_twin_of(job));
-        own.min_by_key(|other| other.spec.version.abs_diff(job.spec.version))
-            .map(|own| Borrowed::of(&own.spec))
-    }
-
-    /// The failed version that the current one is a revert of, if nothing else has happened since.
-    pub fn reverted_failure(&self) -> Option<(&Job, &Deployment)> {
-        let current = self.current()?;
-        let failed = self.versions.iter().find(|job| !job.is_twin_of(current))?;
-        let deployment = self.deployment_of(failed.spec.version).filter(|d| d.status == "failed")?;
-        self.last_stable_before(failed.spec.version)?.is_twin_of(current).then_some((failed, deployment))
+    /// The server reverts a job that we did not borrow, and says so only in these words.
+    fn reverted_to(&self) -> Option<u64> {
+        self.status_description.split_once("- rolling back to job version ")?.1.parse().ok()
     }
 }

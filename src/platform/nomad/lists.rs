@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     http::{Backoff, HttpError, Request},
     model::{Observed, Snapshot},
+    platform::Rollout,
 };
 
 /// Nomad has no blocking query for the results of its own checks.
@@ -69,8 +71,9 @@ impl Watching {
     }
 }
 
-impl Observer {
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
+#[async_trait]
+impl Rollout for Observer {
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let http = &self.nomad.http;
         let lists = stream::select_all([
             http.watch(self.list("deployments")).map(List::Deployments).boxed(),
@@ -89,7 +92,7 @@ impl Observer {
         stream::unfold(watching, |mut watching| async { Some((watching.next().await?, watching)) }).boxed()
     }
 
-    pub async fn read(&self) -> Observed<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         let http = &self.nomad.http;
         let (deployments, allocations, evaluations): (Vec<Deployment>, Vec<Allocation>, Vec<Evaluation>) = tokio::try_join!(
             http.read(self.list("deployments")),
@@ -98,7 +101,9 @@ impl Observer {
         )?;
         self.snapshot(&deployments, &allocations, &evaluations).await
     }
+}
 
+impl Observer {
     fn list(&self, of: &str) -> Request {
         self.nomad.get(&["job", &self.spec.id, of])
     }

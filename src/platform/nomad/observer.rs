@@ -11,13 +11,11 @@ use tokio::sync::Mutex;
 
 use super::{
     Nomad,
-    borrow::Borrowed,
     expect::Expectation,
-    history::History,
     interpolate::Place,
     placement::unplaced,
     spec::{self, Job, Spec},
-    wire::{Allocation, Deployment, Evaluation, Node, is_set},
+    wire::{Allocation, Deployment, DeploymentGroup, Evaluation, Node, is_set},
 };
 use crate::{
     http::HttpError,
@@ -29,9 +27,6 @@ const CONCURRENT_READS: usize = 8;
 pub struct Observer {
     pub nomad: Nomad,
     pub spec: Arc<Spec>,
-    /// The whole job. As text it takes a fraction of the memory.
-    raw: Box<str>,
-    pub borrowed: Option<Borrowed>,
     /// Without an ID, it stands for the job as it runs, whatever deployment made it so.
     pub deployment: Deployment,
     /// Allocations of this job version that belong to an earlier deployment of it.
@@ -47,24 +42,14 @@ pub struct Known {
 }
 
 impl Observer {
-    pub fn new(nomad: &Nomad, history: &History, job: &Job, deployment: Deployment) -> Self {
-        let mut versions: BTreeMap<u64, Arc<Spec>> =
-            history.versions.iter().map(|job| (job.spec.version, job.spec.clone().into())).collect();
-        let spec = versions.entry(job.spec.version).or_insert_with(|| job.spec.clone().into()).clone();
+    pub fn new(
+        nomad: &Nomad,
+        spec: &Arc<Spec>,
+        versions: BTreeMap<u64, Arc<Spec>>,
+        deployment: Deployment,
+    ) -> Self {
         let known = Mutex::new(Known { versions, nodes: BTreeMap::new() });
-        Self {
-            nomad: nomad.clone(),
-            spec,
-            raw: job.raw.to_string().into(),
-            borrowed: None,
-            deployment,
-            outsiders: BTreeSet::new(),
-            known,
-        }
-    }
-
-    pub fn job(&self) -> Job {
-        Job { raw: serde_json::from_str(&self.raw).unwrap_or_default(), spec: Spec::clone(&self.spec) }
+        Self { nomad: nomad.clone(), spec: spec.clone(), deployment, outsiders: BTreeSet::new(), known }
     }
 
     pub async fn snapshot(
@@ -133,23 +118,8 @@ impl Observer {
     }
 
     fn phase(&self, deployments: &[Deployment]) -> Phase {
-        let Some(ours) = deployments.iter().find(|d| d.id == self.deployment.id) else {
-            return Phase::Superseded("the job was purged".into());
-        };
-        let newer =
-            deployments.iter().filter(|d| d.create_index > ours.create_index).min_by_key(|d| d.create_index);
-        match (ours.status.as_str(), newer) {
-            ("successful", _) => Phase::Succeeded,
-            ("failed", _) => Phase::Failed(format!("Nomad says: {}", ours.status_description)),
-            (_, Some(newer)) => Phase::Superseded(format!(
-                "deployment {} of version {} has replaced it",
-                newer.short_id(),
-                newer.job_version
-            )),
-            ("cancelled", None) => Phase::Superseded(format!("Nomad says: {}", ours.status_description)),
-            ("paused", None) => Phase::Paused,
-            _ => Phase::Running,
-        }
+        let ours = deployments.iter().find(|d| d.id == self.deployment.id);
+        ours.map_or_else(|| Phase::Superseded("the job was purged".into()), |ours| ours.phase(deployments))
     }
 
     fn group(
@@ -160,9 +130,6 @@ impl Observer {
         instances: &[Instance],
     ) -> Option<Group> {
         let state = deployment.task_groups.get(&group.name)?;
-        let mut update = group.update.clone();
-        let original = self.borrowed.as_ref().and_then(|borrowed| borrowed.0.get(&group.name));
-        original.inspect(|original| original.restore(&mut update));
         let placed = instances.iter().filter(|i| i.group == group.name && i.is_live()).count();
         let expires = state
             .require_progress_by
@@ -174,10 +141,10 @@ impl Observer {
             batch_size: group.update.max_parallel,
             canaries: state.desired_canaries,
             promoted: state.promoted,
-            // The server promotes a job that we did not borrow.
-            auto_promote: update.auto_promote && original.is_some(),
-            auto_revert: update.auto_revert,
-            timing: update.timing(),
+            // The server promotes by itself.
+            auto_promote: false,
+            auto_revert: group.update.auto_revert,
+            timing: group.update.timing(),
             unplaced: unplaced(evaluations, deployment.create_index, &group.name)
                 .filter(|_| placed < state.desired_total.max(state.desired_canaries)),
             expires: expires
@@ -229,6 +196,7 @@ impl Observer {
                 .healthy
                 .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
             canary: allocation.deployment_status.canary,
+            is_in_place: in_place,
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
             ..Instance::default()
         })
@@ -283,6 +251,22 @@ impl Observer {
             }
         }
         stream::iter(reads).buffer_unordered(CONCURRENT_READS).collect().await
+    }
+}
+
+impl Deployment {
+    /// Stands for the job as it runs, whatever deployment made it so.
+    pub fn standing_for(job: &Spec) -> Self {
+        let state = |count: usize| DeploymentGroup { desired_total: count, ..DeploymentGroup::default() };
+        Self {
+            job_version: job.version,
+            task_groups: job
+                .active_groups()
+                .map(|group| (group.name.clone(), state(group.count())))
+                .collect(),
+            create_index: job.job_modify_index,
+            ..Self::default()
+        }
     }
 }
 

@@ -1,11 +1,11 @@
 //! What can be said of a job before it is submitted: refusals and warnings.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::{
-    Deployment, Nomad, Prepared,
+    Nomad, Prepared,
     client::{release_of, tidy},
     expect::Expectation,
     history::NO_FURTHER_DEPLOYMENT,
@@ -15,10 +15,9 @@ use super::{
 use crate::{
     http::patiently,
     model::{
-        Error, ExpectedService, Names, OnFailure, Pattern, Policy, Quantity, Query, Result, Shape, Tolerance,
-        span,
+        Error, ExpectedService, FirstStep, GroupNeeds, Names, OnFailure, Pattern, Policy, Quantity, Query,
+        Result, Shape, Tolerance, span,
     },
-    platform::{Rollout, refuse_long_soak},
 };
 
 const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
@@ -97,27 +96,28 @@ impl Spec {
         self.active_groups().flat_map(|group| Expectation::in_advance(self, group).services()).collect()
     }
 
-    pub fn refuse_long_soaks(&self, policy: &Policy) -> Result<()> {
-        for group in self.active_groups() {
-            refuse_long_soak(
-                &group.name,
-                policy,
-                group.update.timing(),
-                &Expectation::in_advance(self, group).services(),
-            )?;
-        }
-        Ok(())
+    pub fn needs(&self) -> Vec<GroupNeeds> {
+        let needs = |group: &Group| GroupNeeds {
+            name: group.name.clone(),
+            timing: group.update.timing(),
+            services: Expectation::in_advance(self, group).services(),
+        };
+        self.active_groups().map(needs).collect()
     }
 }
 
 impl Prepared {
-    pub fn queries(&self, policy: &Policy) -> Vec<Query> {
-        self.own.spec.queries(policy)
+    pub(super) fn refusal(&self, policy: &Policy) -> Option<Error> {
+        (self.history.bars_deployments() && !policy.ungated).then(|| {
+            no_deployment(&self.own.spec, NO_FURTHER_DEPLOYMENT).hint(
+                "roll it out with --force; once that deployment's allocations have ended, `nomad system gc` removes it",
+            )
+        })
     }
 
-    /// Refuses a job that could never pass, and returns warnings about what the gate cannot protect.
-    pub fn review(&self, policy: &Policy, require_checks: bool, is_new: bool) -> Result<Vec<String>> {
-        let mut warnings: Vec<String> = Vec::new();
+    /// Returns warnings about what the gate cannot protect.
+    pub(super) fn review(&self, policy: &Policy, require_checks: bool) -> Result<Vec<String>> {
+        let mut warnings = Vec::from_iter(self.leftover.clone());
         warnings.extend(
             Some(tidy(&self.plan.warnings))
                 .filter(|text| !text.is_empty())
@@ -126,12 +126,6 @@ impl Prepared {
         if policy.ungated {
             return Ok(warnings);
         }
-        if self.history.bars_deployments() && is_new {
-            return Err(no_deployment(&self.own.spec, NO_FURTHER_DEPLOYMENT).hint(
-                "roll it out with --force; once that deployment's allocations have ended, `nomad system gc` removes it",
-            ));
-        }
-        self.own.spec.refuse_long_soaks(policy)?;
         warnings.extend(self.idle_settings(policy));
         for group in self.held.spec.active_groups() {
             let services = awaited(&self.held.spec, group, policy);
@@ -148,21 +142,25 @@ impl Prepared {
         Ok(warnings)
     }
 
-    /// For each group, how many old allocations the submission itself stops, and how many it wants.
-    pub fn first_stops(&self) -> BTreeMap<String, (usize, usize)> {
-        let stops = |group: &Group| {
+    pub(super) fn first_steps(&self) -> Vec<FirstStep> {
+        let step = |group: &Group| {
             let changes = self.changes(group);
             let on_every_node =
                 changes.place + changes.destructive_update + changes.in_place_update + changes.ignore;
-            let wanted = if self.own.spec.is_system() { on_every_node } else { group.count() };
-            (group.name.clone(), (changes.destructive_update + changes.stop, wanted))
+            FirstStep {
+                group: group.name.clone(),
+                wanted: if self.own.spec.is_system() { on_every_node } else { group.count() },
+                stopped: changes.destructive_update + changes.stop,
+                left_dead: self
+                    .left_dead
+                    .get(&group.name)
+                    .copied()
+                    .filter(|_| changes.destructive_update + changes.canary == 0)
+                    .unwrap_or(0)
+                    .min(changes.ignore),
+            }
         };
-        self.own.spec.active_groups().map(stops).collect()
-    }
-
-    /// The job as it runs now, to count what is serving.
-    pub fn standing(&self) -> Option<Box<dyn Rollout>> {
-        Some(Deployment::standing(&self.nomad, &self.history, self.history.current()?))
+        self.own.spec.active_groups().map(step).collect()
     }
 
     pub(super) fn changes(&self, group: &Group) -> Changes {

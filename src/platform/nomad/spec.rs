@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::Timing;
+use crate::model::{Settings, Timing};
 
 const SECOND: u64 = 1_000_000_000;
 const META_PREFIX: &str = "sluicegate_";
@@ -248,10 +248,10 @@ impl Spec {
         self.active_groups().all(|group| group.update.health_check == "manual")
     }
 
-    pub fn settings(&self) -> BTreeMap<String, String> {
+    pub fn settings(&self) -> Settings {
         let setting =
             |(key, value): (&String, &String)| Some((key.strip_prefix(META_PREFIX)?.into(), value.clone()));
-        self.meta.iter().filter_map(setting).collect()
+        Settings(self.meta.iter().filter_map(setting).collect())
     }
 }
 

@@ -1,109 +1,178 @@
 //! A job that Nomad already has, for the commands that take its name.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
+use futures::StreamExt;
+use tokio::sync::OnceCell;
 
 use super::{
-    Deployment, Nomad,
+    Nomad,
     history::History,
+    observer::Observer,
     spec::{Job, Spec},
-    wire,
+    wire::{Allocation, Deployment, Evaluation},
 };
 use crate::{
-    http::patiently,
-    model::{Error, ErrorKind, Policy, Query, Result, RolloutName},
-    platform::{Rollout, Target},
+    http::{Request, patiently},
+    model::{Error, ErrorKind, InstanceId, Instances, Output, PlatformCommand, Result, RolloutName},
+    platform::{Locator, Looked, Rollout, Target},
 };
 
-pub struct StoredJob {
+/// Enough for that many long lines, read from the end of a log.
+const BYTES_PER_LINE: usize = 1024;
+
+pub struct NamedJob {
     nomad: Nomad,
-    history: History,
-    current: Job,
+    id: String,
+    may_read_nodes: OnceCell<()>,
+}
+
+/// A supervisor keeps many, so a whole version is read again on the rare occasion that it is submitted.
+pub struct StoredJob {
+    pub(super) nomad: Nomad,
+    /// The current version.
+    pub(super) spec: Arc<Spec>,
+    versions: BTreeMap<u64, Arc<Spec>>,
+    deployment: Option<Deployment>,
+}
+
+#[async_trait]
+impl Locator for NamedJob {
+    async fn look(&self, identify: Option<u64>, awaits_rollout: bool) -> Result<Looked> {
+        let (nomad, id) = (&self.nomad, &self.id);
+        let proof = self.may_read_nodes.get_or_try_init(|| async { nomad.servers().await.map(drop) });
+        let (mut history, _) = tokio::try_join!(nomad.history(id), proof)?;
+        if awaits_rollout && !is_scheduled(&history) {
+            history = Box::pin(self.await_scheduler(history)).await?;
+        }
+        let current = history.current().ok_or_else(|| {
+            Error::usage(format!("there is no job \"{id}\" in namespace \"{}\"", nomad.namespace()))
+                .hint("check the name and --namespace; `sluicegate run FILE` submits a job")
+        })?;
+        let mut state = history.state(nomad, &current.spec);
+        if let Some((job, version)) = history
+            .versions
+            .iter()
+            .zip(&mut state.versions)
+            .find(|(job, _)| Some(job.spec.version) == identify)
+        {
+            version.fingerprint = match Box::pin(nomad.fingerprint(job)).await {
+                Err(error) if error.kind == ErrorKind::Usage => None,
+                fingerprint => Some(fingerprint?),
+            };
+        }
+        let (version, deployment) =
+            (current.spec.version, history.deployment_of(current.spec.version).cloned());
+        let versions: BTreeMap<u64, Arc<Spec>> =
+            history.versions.into_iter().map(|job| (job.spec.version, job.spec.into())).collect();
+        let spec = versions.get(&version).cloned().unwrap_or_default();
+        Ok((state, Arc::new(StoredJob { nomad: nomad.clone(), spec, versions, deployment })))
+    }
+}
+
+fn is_scheduled(history: &History) -> bool {
+    !history.lacks_a_version()
+        && history.current().is_none_or(|job| history.deployment_of(job.spec.version).is_some())
+}
+
+impl NamedJob {
+    /// A version has no deployment until the scheduler has looked at it, and may need none.
+    async fn await_scheduler(&self, mut before: History) -> Result<History> {
+        let (nomad, id) = (&self.nomad, &self.id);
+        let mut evaluations = nomad.http.watch::<Vec<Evaluation>>(nomad.get(&["job", id, "evaluations"]));
+        let version = |history: &History| history.current().map(|job| job.spec.version);
+        loop {
+            let is_idle =
+                matches!(evaluations.next().await, Some(Ok(all)) if !all.iter().any(Evaluation::is_due));
+            let history = nomad.history(id).await?;
+            // Those evaluations say nothing of a version that came after them.
+            if is_scheduled(&history) || is_idle && version(&history) == version(&before) {
+                return Ok(history);
+            }
+            before = history;
+        }
+    }
 }
 
 #[async_trait]
 impl Target for StoredJob {
-    fn title(&self) -> RolloutName {
-        self.nomad.title(&self.current.spec)
+    async fn observe(&self, instances: Instances) -> Result<Arc<dyn Rollout>> {
+        let (nomad, spec) = (&self.nomad, &self.spec);
+        let observer = |deployment: Deployment| Observer::new(nomad, spec, self.versions.clone(), deployment);
+        if instances != Instances::OfRollout {
+            return Ok(Arc::new(observer(Deployment::standing_for(spec))));
+        }
+        let mut observer = observer(self.deployment()?.clone());
+        // In this order, so that an allocation that joins in between is not taken for an outsider.
+        let read = |request: Request| patiently(move || nomad.http.read::<Vec<Allocation>>(request.clone()));
+        let of_job = read(nomad.get(&["job", &spec.id, "allocations"])).await?;
+        let members = read(nomad.get(&["deployment", "allocations", &observer.deployment.id])).await?;
+        let members: BTreeSet<String> = members.into_iter().map(|allocation| allocation.id).collect();
+        let outsiders =
+            of_job.into_iter().filter(|a| a.job_version == spec.version && !members.contains(&a.id));
+        observer.outsiders = outsiders.map(|allocation| allocation.id).collect();
+        Ok(Arc::new(observer))
     }
 
-    fn queries(&self) -> Vec<Query> {
-        self.current.spec.queries(&Policy::default())
+    async fn apply(&self, command: &PlatformCommand) -> Result<()> {
+        self.carry_out(command).await
     }
 
     async fn prove_writable(&self) -> Result<()> {
-        self.nomad.plan(&self.current).await.map(drop)
+        self.nomad.plan(&self.whole(self.spec.version).await?).await.map(drop)
     }
 
-    /// The deployment that follows a hand-back does not count: it restarts nothing.
-    async fn rollout(&self) -> Result<Option<Box<dyn Rollout>>> {
-        let spec = &self.current.spec;
-        match self.history.deployment_of(spec.version) {
-            _ if self.history.is_hand_back(&self.current) => Ok(None),
-            Some(deployment) if deployment.is_active() && !spec.awaits_verdicts() => Err(Error::usage(
-                format!("Nomad judges the deployment of \"{}\" by itself, so it cannot be held", spec.id),
-            )
-            .hint(
-                "submit the job with `sluicegate run`, or set health_check = \"manual\" in its update block",
-            )),
-            Some(deployment) => {
-                Ok(Some(Deployment::attach(&self.nomad, &self.history, deployment, None).await?))
-            }
-            None => self.nomad.await_deployment(&spec.id, spec.version, None).await,
-        }
+    async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
+        let (nomad, spec) = (&self.nomad, &self.spec);
+        let allocations: Vec<Allocation> =
+            nomad.http.read(nomad.get(&["job", &spec.id, "allocations"])).await.ok()?;
+        let allocation = allocations.iter().find(|allocation| allocation.id == *instance.0)?;
+        let task = allocation.suspect(spec.group(&allocation.task_group)?)?;
+        let request = nomad.get(&["client", "fs", "logs", &allocation.id]).with("task", Some(task));
+        let request =
+            request.with("type", Some("stderr")).with("plain", Some(true)).with("origin", Some("end"));
+        let reply =
+            nomad.http.send(request.with("offset", Some(lines.saturating_mul(BYTES_PER_LINE)))).await.ok()?;
+        Output::tail(task, &String::from_utf8_lossy(&reply.body), lines)
+    }
+}
+
+impl StoredJob {
+    pub(super) fn deployment(&self) -> Result<&Deployment> {
+        self.deployment
+            .as_ref()
+            .ok_or_else(|| Error::conflict(format!("version {} has no deployment", self.spec.version)))
     }
 
-    async fn latest(&self) -> Result<Box<dyn Rollout>> {
-        match self.history.deployment_of(self.current.spec.version) {
-            Some(deployment)
-                if deployment.status != "successful" && !self.history.is_hand_back(&self.current) =>
-            {
-                Deployment::attach(&self.nomad, &self.history, deployment, None).await
-            }
-            _ => Ok(Deployment::standing(&self.nomad, &self.history, &self.current)),
-        }
-    }
-
-    fn standing(&self) -> Result<Box<dyn Rollout>> {
-        let spec = &self.current.spec;
-        if spec.stop || !matches!(spec.kind(), "service" | "system") {
-            let what = if spec.stop { "stopped".into() } else { format!("a {} job", spec.kind()) };
-            return Err(Error::usage(format!(
-                "job \"{}\" is {what}, so it has nothing to wait for",
-                spec.id
-            ))
-            .hint("name a service or system job that is running"));
-        }
-        Ok(Deployment::standing(&self.nomad, &self.history, &self.current))
+    pub(super) async fn whole(&self, version: u64) -> Result<Job> {
+        let versions = self.nomad.versions(&self.spec.id).await?;
+        let job = versions.into_iter().find(|job| job.spec.version == version);
+        job.ok_or_else(|| Error::conflict(format!("Nomad no longer has version {version} of the job")))
     }
 }
 
 impl Nomad {
-    /// A job that Nomad has.
-    pub async fn job(&self, id: &str) -> Result<StoredJob> {
-        let (history, _) = tokio::try_join!(self.history(id), self.servers())?;
-        let current = history.current().cloned().ok_or_else(|| {
-            Error::usage(format!("there is no job \"{id}\" in namespace \"{}\"", self.namespace()))
-                .hint("check the name and --namespace; `sluicegate run FILE` submits a job")
-        })?;
-        Ok(StoredJob { nomad: self.clone(), history, current })
+    pub fn job(&self, id: &str) -> Arc<dyn Locator> {
+        Arc::new(NamedJob { nomad: self.clone(), id: id.into(), may_read_nodes: OnceCell::new() })
     }
 
     /// The jobs in this namespace that have a deployment under way.
-    pub async fn jobs_rolling_out(&self) -> Result<Vec<Box<dyn Target>>> {
-        let all: Vec<wire::Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
+    pub async fn jobs_rolling_out(&self) -> Result<Vec<Looked>> {
+        let all: Vec<Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
             .await
             .map_err(|e| self.lacks(e, "read-job"))?;
         let active = all.iter().filter(|deployment| deployment.is_active());
-        let mut jobs: Vec<Box<dyn Target>> = Vec::new();
+        let mut jobs = Vec::new();
         for (namespace, id) in
             active.map(|d| (&d.namespace, &d.job_id)).collect::<BTreeSet<(&String, &String)>>()
         {
-            match self.in_namespace(namespace).job(id).await {
-                Ok(job) if !job.history.is_hand_back(&job.current) => jobs.push(Box::new(job)),
-                Err(error) if error.kind != ErrorKind::Usage => return Err(error),
-                _ => {}
+            match self.in_namespace(namespace).job(id).look(None, false).await {
+                Err(error) if error.kind == ErrorKind::Usage => {}
+                job => jobs.push(job?),
             }
         }
         Ok(jobs)
@@ -119,7 +188,11 @@ impl Nomad {
     pub(super) async fn region_name(&self) -> Result<String> {
         match &self.region {
             Some(region) => Ok(region.clone()),
-            None => Ok(self.servers().await?.region().into()),
+            None => self
+                .home
+                .get_or_try_init(|| async { Ok(self.servers().await?.region().into()) })
+                .await
+                .cloned(),
         }
     }
 
@@ -128,7 +201,7 @@ impl Nomad {
     }
 
     /// Takes a stored job, which has its region and namespace filled in.
-    pub(super) fn title(&self, job: &Spec) -> RolloutName {
+    pub(super) fn name_of(&self, job: &Spec) -> RolloutName {
         let region = job.region.as_deref().unwrap_or("global");
         let mut arguments = vec![job.id.clone()];
         if self.namespace() != "default" {

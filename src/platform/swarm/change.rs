@@ -1,8 +1,8 @@
 //! A new image or spec for a service, and what became of the same one before.
 
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
@@ -10,28 +10,18 @@ use serde_json::{Value, json};
 
 use super::{
     Swarm,
-    hold::{FAILED, Hold, Saved},
-    service::{HOLD, Service, Spec, digest},
-    update::{Update, refuse_unfit},
+    hold::{Hold, Saved},
+    service::{HOLD, Service, Spec, content, digest},
 };
 use crate::{
-    model::{Error, Policy, Query, Result, RolloutName, Shape},
-    platform::{Change, Rollout, input, tags},
+    model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape},
+    platform::{Change, Locator, input, tags},
 };
 
 pub enum Wanted {
     Image(String),
     /// A file, or `-` for stdin.
     Spec(PathBuf),
-}
-
-/// How the update to this same spec went, if it is the latest.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Previous {
-    None,
-    Succeeded,
-    Held,
-    Failed(String),
 }
 
 pub struct Prepared {
@@ -42,7 +32,8 @@ pub struct Prepared {
     source: String,
     /// Whether tasks have to be replaced.
     replaces: bool,
-    pub previous: Previous,
+    /// It is what the service has, or is being updated to.
+    is_current: bool,
     pub shape: Shape,
     /// Leave the update to Swarm.
     pub is_forced: bool,
@@ -72,19 +63,12 @@ impl Swarm {
         // Swarm pauses an update of its own that has failed.
         let is_unfinished = hold.is_some() || service.update_status["State"] == "paused";
         let replaces = again || is_unfinished || !is_same("TaskTemplate") || !is_same("EndpointSpec");
-        let previous = match &hold {
-            Some(hold)
-                if hold.saved.source == source
-                    && new.template()["ContainerSpec"]["Image"]
-                        == own.template()["ContainerSpec"]["Image"] =>
-            {
-                hold.note(FAILED, &hold.rollout(&service.spec))
-                    .map_or(Previous::Held, |cause| Previous::Failed(cause.into()))
+        let is_current = match &hold {
+            Some(hold) => {
+                hold.saved.source == source
+                    && new.template()["ContainerSpec"]["Image"] == own.template()["ContainerSpec"]["Image"]
             }
-            None if forms.iter().any(|form| essence(&new.0) == essence(form)) && !is_unfinished => {
-                Previous::Succeeded
-            }
-            _ => Previous::None,
+            None => forms.iter().any(|form| essence(&new.0) == essence(form)) && !is_unfinished,
         };
         // The counter tells the new tasks from the old ones for certain, whatever else has changed.
         match replaces {
@@ -101,7 +85,7 @@ impl Swarm {
             new,
             source,
             replaces,
-            previous,
+            is_current,
             shape: Shape::default(),
             is_forced: false,
         })
@@ -109,22 +93,43 @@ impl Swarm {
 }
 
 impl Prepared {
-    pub fn settings(&self) -> BTreeMap<String, String> {
+    pub fn settings(&self) -> Settings {
         self.new.settings()
     }
 
-    pub fn queries(&self, policy: &Policy) -> Vec<Query> {
-        self.new
-            .services()
-            .iter()
-            .filter(|name| !policy.ignored_services.contains(name))
-            .map(|name| tags::query(name))
-            .collect()
+    pub fn locator(&self) -> Arc<dyn Locator> {
+        self.swarm.service_named(&self.service.id)
+    }
+
+    pub fn proposal(&self, policy: &Policy, require_checks: bool) -> Result<Proposal> {
+        let (index, services) = (self.service.version.index, self.new.services());
+        let awaited = services.iter().filter(|name| !policy.ignored_services.contains(name));
+        let stopped = if self.replaces { self.batch_size() } else { 0 };
+        // Forcing an update that is held takes the hold off, which is a change.
+        let is_unheld = self.is_forced && self.hold.is_some();
+        Ok(Proposal {
+            name: self.service.rollout_name(),
+            version: index,
+            over: index,
+            fingerprint: Some(self.source.clone()),
+            same_as: (self.is_current && !is_unheld).then(|| content(self.service.spec.template())),
+            settings: self.settings(),
+            groups: self.new.needs(),
+            queries: awaited.map(|name| tags::query(name)).collect(),
+            first_steps: vec![FirstStep {
+                group: self.new.name().into(),
+                wanted: self.new.replicas(),
+                stopped,
+                left_dead: 0,
+            }],
+            warnings: self.review(require_checks)?,
+            outline: Some(self.outline()),
+            ..Proposal::default()
+        })
     }
 
     /// Refuses what Swarm cannot do, and returns warnings about what the gate cannot protect.
-    pub fn review(&self, policy: &Policy, require_checks: bool) -> Result<Vec<String>> {
-        refuse_unfit(self.new.name(), policy)?;
+    fn review(&self, require_checks: bool) -> Result<Vec<String>> {
         if self.shape.canary.is_some_and(|count| count > 0) || self.shape.keep_gate || require_checks {
             return Err(Error::usage("--canary, --keep-gate and --require-checks do not apply to Swarm")
                 .hint("leave them out; nothing was changed"));
@@ -138,7 +143,7 @@ impl Prepared {
     }
 
     /// What a submission would do, in a sentence. The spec's values are left out, since they can be secrets.
-    pub fn outline(&self) -> String {
+    fn outline(&self) -> String {
         match self.replaces {
             true => format!(
                 "{} tasks would be replaced, {} at a time, each awaited in the catalog as: {}",
@@ -148,16 +153,6 @@ impl Prepared {
             ),
             false => "no task would be replaced".into(),
         }
-    }
-
-    /// How many tasks the submission itself stops, and how many the service wants.
-    pub fn first_stops(&self) -> BTreeMap<String, (usize, usize)> {
-        let stopped = if self.replaces { self.batch_size() } else { 0 };
-        BTreeMap::from([(self.new.name().into(), (stopped, self.new.replicas()))])
-    }
-
-    pub fn standing(&self) -> Box<dyn Rollout> {
-        Update::boxed(&self.swarm, self.service.clone(), None)
     }
 
     fn batch_size(&self) -> usize {
@@ -171,34 +166,17 @@ impl Prepared {
 
 #[async_trait]
 impl Change for Prepared {
-    fn title(&self) -> RolloutName {
-        self.service.title()
-    }
-
-    fn modify_index(&self) -> u64 {
-        self.service.version.index
-    }
-
-    fn next_version(&self) -> (u64, Option<Value>) {
-        (self.service.version.index, None)
-    }
-
-    async fn submit(&self) -> Result<Option<Box<dyn Rollout>>> {
+    async fn submit(&self) -> Result<bool> {
         // Swarm's own notes on an update move the version too. Only a change to the spec is a conflict.
         let now = self.swarm.named(&self.service.id).await?;
         let over = if now.spec == self.service.spec { &now } else { &self.service };
         if self.is_forced || !self.replaces {
             self.swarm.write(over, &self.new).await?;
             self.swarm.discard(self.service.spec.label(HOLD)).await;
-            return Ok(None);
+            return Ok(false);
         }
         let saved = Saved::new(&self.service, self.hold.as_ref(), &self.new, self.source.clone());
-        self.swarm.begin_hold(over, &self.new, &saved, self.batch_size()).await?;
-        self.resume().await
-    }
-
-    async fn resume(&self) -> Result<Option<Box<dyn Rollout>>> {
-        self.swarm.held_update(&self.service.id).await
+        self.swarm.begin_hold(over, &self.new, &saved, self.batch_size()).await.map(|()| true)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A swarm as a whole, for an audit. No supervisor gates it: only an update that we start can be held.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use futures::{
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     http::Request,
     model::{Blind, Entry, Host, Inventory, Key, Life, Member, Observed, Result, Run},
-    platform::{Candidate, Platform, Target, tags},
+    platform::{Candidate, Locator, Platform, tags},
 };
 
 const ID_LENGTH: usize = 25;
@@ -31,8 +31,8 @@ impl Platform for Swarm {
         stream::iter([Err(Blind("a supervisor cannot gate Swarm".into()))]).boxed()
     }
 
-    async fn target(&self, [.., name]: &Key) -> Result<Box<dyn Target>> {
-        self.open(name).await
+    async fn locate(&self, [.., name]: &Key) -> Result<Arc<dyn Locator>> {
+        Ok(self.service_named(name))
     }
 
     async fn inventory(&self) -> Result<Inventory> {
@@ -65,7 +65,7 @@ fn member(task: &Task, service: Option<&Service>, host: Option<&Host>) -> Member
     let state = task.status.state.clone();
     Member {
         aliases: vec![task.id.clone()],
-        target: service.map_or_else(|| "a removed service".into(), |service| service.title().target),
+        target: service.map_or_else(|| "a removed service".into(), |service| service.rollout_name().target),
         host: task.node_id.clone(),
         life: match () {
             () if task.has_ended() => Life::Ended(state),

@@ -11,7 +11,7 @@ mod target;
 mod task;
 mod update;
 
-pub use change::{Previous, Wanted};
+pub use change::Wanted;
 pub use client::{Engine, Swarm};
 
 const PLATFORM: &str = "swarm";

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
@@ -21,6 +22,7 @@ use crate::{
         Blind, Error, ErrorKind, Group, Instance, InstanceId, Observed, Phase, Result, Snapshot, Timing,
         Verdict,
     },
+    platform::Rollout,
 };
 
 /// Docker has no events for tasks. A task that restarts gets a new ID, so nothing can hide between two reads.
@@ -56,8 +58,11 @@ impl Observer {
     pub fn id(&self) -> String {
         self.hold.as_ref().map(|hold| hold.rollout(&self.service.spec)).unwrap_or_default()
     }
+}
 
-    pub fn watch(self: &Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
+#[async_trait]
+impl Rollout for Observer {
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let polls = stream::unfold(
             (self.clone(), Duration::ZERO, Backoff::default()),
             |(observer, pause, mut backoff)| async move {
@@ -70,7 +75,7 @@ impl Observer {
         polls.boxed()
     }
 
-    pub async fn read(&self) -> Observed<Snapshot> {
+    async fn read(&self) -> Observed<Snapshot> {
         match self.now().await {
             Ok(now) => Ok(now.snapshot),
             Err(error) if error.kind == ErrorKind::Conflict => {
@@ -79,7 +84,9 @@ impl Observer {
             Err(error) => Err(Blind(error.message)),
         }
     }
+}
 
+impl Observer {
     /// A conflict means that the service is gone.
     pub async fn now(&self) -> Result<Now> {
         // In this order, so that a task never comes without the spec that explains it.
@@ -149,7 +156,7 @@ impl Observer {
             _ if spec.template() != self.service.spec.template() => {
                 Phase::Superseded("a later change to the service has replaced it".into())
             }
-            Some(cause) => Phase::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into()),
+            Some(cause) => Phase::failed(cause),
             None if is_complete => Phase::Succeeded,
             None if is_handed_back => Phase::Superseded("someone has taken the hold off the service".into()),
             None if hold.is_some_and(|hold| hold.note(PAUSED, &id).is_some()) => Phase::Paused,

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{PLATFORM, Swarm};
 use crate::{
     http::Request,
-    model::{Error, Key, Result, RolloutName},
+    model::{Content, Error, Key, Result, RolloutName, Settings},
     platform::tags,
 };
 
@@ -51,7 +51,7 @@ impl Spec {
         serde_json::from_value(self.0["Labels"].clone()).unwrap_or_default()
     }
 
-    pub fn settings(&self) -> BTreeMap<String, String> {
+    pub fn settings(&self) -> Settings {
         tags::settings(&self.labels())
     }
 
@@ -118,15 +118,16 @@ impl Spec {
 
 /// Whether a task's spec is this template. Only a service's has a runtime, and Swarm keeps a task whose node fits a new placement.
 pub fn is_same_template(a: &Value, b: &Value) -> bool {
-    let compared = |template: &Value| {
-        template
-            .as_object()
-            .cloned()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|(key, _)| key != "Runtime" && key != "Placement")
-    };
-    compared(a).eq(compared(b))
+    compared(a) == compared(b)
+}
+
+pub fn content(template: &Value) -> Content {
+    Content { digest: digest(&compared(template)), counts: Vec::new() }
+}
+
+fn compared(template: &Value) -> Value {
+    let fields = template.as_object().cloned().unwrap_or_default().into_iter();
+    fields.filter(|(key, _)| key != "Runtime" && key != "Placement").collect()
 }
 
 pub fn digest(value: &Value) -> String {
@@ -169,7 +170,7 @@ impl Swarm {
 }
 
 impl Service {
-    pub fn title(&self) -> RolloutName {
+    pub fn rollout_name(&self) -> RolloutName {
         let target = format!("{PLATFORM}:{}", self.spec.name());
         RolloutName {
             key: Swarm::key_of(self.spec.name()),

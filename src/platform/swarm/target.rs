@@ -1,60 +1,115 @@
 //! A service, for the commands that take its name.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
-use super::{Swarm, hold::Hold, service::Service, update::Update};
+use super::{
+    Swarm,
+    hold::{FAILED, Hold},
+    observer::Observer,
+    service::{Service, Spec, content},
+    update::Update,
+};
 use crate::{
-    model::{Error, Instance, Query, Result, RolloutName},
-    platform::{Rollout, Target, tags},
+    model::{
+        Capabilities, Error, GroupNeeds, Instance, Phase, Result, RolloutName, RolloutState, TargetState,
+        Version,
+    },
+    platform::{Locator, Looked, Rollout, tags},
 };
 
 struct Named {
     swarm: Swarm,
-    service: Service,
-    hold: Option<Hold>,
+    name: String,
 }
 
 impl Swarm {
-    pub async fn open(&self, name: &str) -> Result<Box<dyn Target>> {
-        let service = self.named(name).await?;
-        Ok(Box::new(Named { swarm: self.clone(), hold: self.hold_of(&service).await?, service }))
+    pub fn service_named(&self, name: &str) -> Arc<dyn Locator> {
+        Arc::new(Named { swarm: self.clone(), name: name.into() })
     }
 }
 
 #[async_trait]
-impl Target for Named {
-    fn title(&self) -> RolloutName {
-        self.service.title()
+impl Locator for Named {
+    async fn look(&self, _: Option<u64>, awaits_rollout: bool) -> Result<Looked> {
+        let service = self.swarm.named(&self.name).await?;
+        let hold = self.swarm.hold_of(&service).await?;
+        let (name, observer) =
+            (service.rollout_name(), Observer::new(&self.swarm, service.clone(), hold.clone()));
+        let is_ungated = hold.is_none()
+            && awaits_rollout
+            && observer.read().await.is_ok_and(|snapshot| snapshot.old.iter().any(Instance::is_live));
+        let current = Version {
+            number: name.version,
+            content: content(service.spec.template()),
+            not_gateable: is_ungated.then(|| {
+                Error::usage(format!("Swarm is updating {} by itself, so it cannot be held", name.target))
+                    .hint("start updates with `sluicegate run`; `sluicegate wait` can follow this one")
+            }),
+            is_stable: hold.is_none(),
+            settings: service.spec.settings(),
+            groups: service.spec.needs(),
+            ..Version::default()
+        };
+        let state = TargetState {
+            capabilities: capabilities(&name),
+            versions: match &hold {
+                Some(hold) => held_versions(current, &service, hold),
+                None => vec![current],
+            },
+            queries: service.spec.services().iter().map(|service| tags::query(service)).collect(),
+            name,
+            ..TargetState::default()
+        };
+        Ok((state, Arc::new(Update(observer))))
     }
+}
 
-    fn queries(&self) -> Vec<Query> {
-        self.service.spec.services().iter().map(|service| tags::query(service)).collect()
+impl Spec {
+    pub fn needs(&self) -> Vec<GroupNeeds> {
+        vec![GroupNeeds { name: self.name().into(), ..GroupNeeds::default() }]
     }
+}
 
-    /// Whoever may read from an engine may write to it, and a trial write would release a batch.
-    async fn prove_writable(&self) -> Result<()> {
-        Ok(())
-    }
+/// The update under way, and the spec that it would be reverted to.
+fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Version> {
+    let (id, saved) = (hold.rollout(&service.spec), &hold.saved);
+    let phase = hold.note(FAILED, &id).map_or(Phase::Running, Phase::failed);
+    let held = Version {
+        number: saved.version,
+        fingerprint: Some(saved.source.clone()),
+        is_held: true,
+        is_borrowed: true,
+        rollout: Some(RolloutState { id, phase, reverted_to: None }),
+        ..current
+    };
+    let stable = Version {
+        number: saved.stable_version,
+        content: content(saved.stable.template()),
+        is_stable: true,
+        ..Version::default()
+    };
+    vec![held, stable]
+}
 
-    async fn rollout(&self) -> Result<Option<Box<dyn Rollout>>> {
-        let update = self.latest().await?;
-        if self.hold.is_none()
-            && update.read().await.is_ok_and(|snapshot| snapshot.old.iter().any(Instance::is_live))
-        {
-            return Err(Error::usage(format!(
-                "Swarm is updating {} by itself, so it cannot be held",
-                self.title().target
-            ))
-            .hint("start updates with `sluicegate run`; `sluicegate wait` can follow this one"));
-        }
-        Ok(self.hold.is_some().then_some(update))
-    }
-
-    async fn latest(&self) -> Result<Box<dyn Rollout>> {
-        Ok(Update::boxed(&self.swarm, self.service.clone(), self.hold.clone()))
-    }
-
-    fn standing(&self) -> Result<Box<dyn Rollout>> {
-        Ok(Update::boxed(&self.swarm, self.service.clone(), None))
+fn capabilities(name: &RolloutName) -> Capabilities {
+    Capabilities {
+        no_restart: Some(
+            Error::usage("Swarm cannot restart a task in place, so --retries does not apply")
+                .hint("leave it out"),
+        ),
+        no_advance_by_instance: Some(
+            Error::usage("Swarm can only release whole batches, so --advance instance does not apply")
+                .hint("leave it out, or pass --max-parallel 1"),
+        ),
+        no_versions: Some(
+            Error::usage("Swarm keeps no earlier versions, so --version does not apply").hint("leave it out"),
+        ),
+        left_by_failure: Some(format!(
+            "the service is still held, and any write to it starts one more batch; run a fix, or: {} --revert",
+            name.command("abort")
+        )),
+        ..Capabilities::default()
     }
 }

@@ -12,10 +12,10 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 
+use crate::engine::BeforeReleaseHook;
 use crate::{
     model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
     report::{Chapter, json},
-    rollout::Clearance,
 };
 
 pub use self::hook::Hook;
@@ -29,6 +29,12 @@ pub struct Hooks {
     pub on_healthy: Option<Hook>,
     pub on_finish: Option<Hook>,
     pub timeout: Duration,
+}
+
+impl Hooks {
+    pub fn has_any(&self) -> bool {
+        self.before_release.is_some() || self.on_healthy.is_some() || self.on_finish.is_some()
+    }
 }
 
 pub struct Listener {
@@ -62,7 +68,7 @@ impl Listener {
         })
     }
 
-    pub fn clearance(self: &Arc<Self>) -> Option<Clearance> {
+    pub fn before_release(self: &Arc<Self>) -> Option<BeforeReleaseHook> {
         let (listener, hook) = (self.clone(), self.hooks.before_release.clone()?);
         Some(Arc::new(move |batch: Vec<InstanceView>| {
             let instances: Vec<Value> =

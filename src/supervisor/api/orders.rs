@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 
 use super::{Refusal, Supervisor};
 use crate::{
-    model::{Error, Key, Verb, prose},
-    rollout::{Order, Steered, under_way},
+    engine::Executor,
+    lifecycle::{Conduct, Goal, Onward, OverrideRequest},
+    model::{Error, Key, Summary, Verb, prose},
 };
 
 /// A misspelt `instances` must not approve the whole batch.
@@ -43,40 +44,34 @@ pub async fn steer(
     let (key, id) = match active {
         Some(key) => (key, id),
         None => {
-            let account =
+            let progress =
                 supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
-            account.map(|account| (account.key, account.rollout)).ok_or_else(Refusal::no_rollout)?
+            progress.map(|progress| (progress.key, progress.rollout)).ok_or_else(Refusal::no_rollout)?
         }
     };
     // In a task, so that a client that hangs up cannot leave it recorded and not done.
     let ours = supervisor.clone();
     let steered = tokio::spawn(async move { ours.carry_out(key, id, order).await }).await;
-    let Steered { summary, unrecorded } = steered
+    let summary = steered
         .unwrap_or_else(|_| Err(Error::unavailable("the override was cut short")))
         .map_err(|error| supervisor.refusal(error))?;
     let message = prose(&summary.message, &supervisor.keeper.secrets);
-    Ok(Json(json!({"message": message, "recorded": unrecorded.is_none()})))
+    Ok(Json(json!({"message": message, "recorded": !summary.is_unrecorded})))
 }
 
 impl Supervisor {
-    async fn carry_out(&self, key: Key, id: String, order: Order) -> Result<Steered, Error> {
-        let rollout = under_way(&*self.target(&key).await?).await?;
-        if rollout.title().id != id {
-            return Err(Error::conflict("a later rollout has replaced this one")
-                .hint("nothing was changed; GET /v1/rollouts has its ID"));
-        }
-        let mut steered = self.keeper.steer(&*rollout, &order).await?;
-        if let Some(error) = steered.unrecorded.take_if(|_| order.verb == Verb::Promote) {
-            return Err(Error::unavailable(format!("nothing is promoted without a record: {error}"))
-                .hint("try again once Consul is back"));
-        }
-        self.targets().look_at(key, order.revert.then_some(id));
+    async fn carry_out(&self, key: Key, id: String, order: OverrideRequest) -> Result<Summary, Error> {
+        let revert = order.revert.then(|| id.clone());
+        let goal = Goal::Override(OverrideRequest { rollout: Some(id), ..order }, Onward::Nothing);
+        let mut executor = Executor::new(self.keeper.clone(), self.locate(&key).await?);
+        let steered = executor.run(goal, Conduct::SUPERVISOR).await?;
+        self.targets().look_at(key, revert);
         self.wake.notify_one();
         Ok(steered)
     }
 }
 
-fn order(verb: Verb, body: &[u8]) -> Result<Order, String> {
+fn order(verb: Verb, body: &[u8]) -> Result<OverrideRequest, String> {
     let Body { reason, instances, revert, actor } = match body.trim_ascii() {
         [] => Body::default(),
         body => serde_json::from_slice(body).map_err(|error| format!("the body cannot be read: {error}"))?,
@@ -89,7 +84,7 @@ fn order(verb: Verb, body: &[u8]) -> Result<Order, String> {
         () if revert && verb != Verb::Abort => Err("only abort takes revert".into()),
         () => {
             let by = given(actor).map_or_else(|| "the API".into(), |actor| format!("{actor} (API)"));
-            Ok(Order { verb, instances, revert, by, reason })
+            Ok(OverrideRequest { verb, instances, revert, by, reason, rollout: None })
         }
     }
 }

@@ -58,8 +58,8 @@ pub async fn history(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
 }
 
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
-    let account = supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
-    Ok(Json(supervisor.progress_cache.document(&account.ok_or_else(Refusal::no_rollout)?)))
+    let progress = supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
+    Ok(Json(supervisor.progress_cache.document(&progress.ok_or_else(Refusal::no_rollout)?)))
 }
 
 pub async fn audit(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
@@ -79,7 +79,7 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
     let events = supervisor.progress_cache.changes().map(move |change| {
         let _kept = &permit;
         let (kind, data) = match change {
-            Ok(account) => ("rollout", supervisor.progress_cache.document(&account)),
+            Ok(progress) => ("rollout", supervisor.progress_cache.document(&progress)),
             Err(error) => ("blind", json!({"error": prose(&error.to_string(), &supervisor.keeper.secrets)})),
         };
         Ok::<Event, Infallible>(Event::default().event(kind).data(data.to_string()))
@@ -87,8 +87,8 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-fn list(supervisor: &Supervisor, accounts: &[Progress]) -> Json<Value> {
+fn list(supervisor: &Supervisor, progresses: &[Progress]) -> Json<Value> {
     let rollouts: Vec<Value> =
-        accounts.iter().map(|account| supervisor.progress_cache.document(account)).collect();
+        progresses.iter().map(|progress| supervisor.progress_cache.document(progress)).collect();
     Json(json!({"time": Timestamp::now(), "rollouts": rollouts}))
 }

@@ -1,0 +1,160 @@
+//! Runs one lifecycle: starts each command that it gives, and feeds it whatever comes back.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::{BoxStream, FuturesUnordered},
+};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    Gatekeeper,
+    calls::Answer,
+    watches::{Attachment, Watches},
+};
+use crate::{
+    consul::store::TargetKeys,
+    lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Now, Step},
+    model::{Control, Event, Key, Result, Settings, StoreError, Summary},
+    platform::{Change, Locator, Target},
+};
+
+/// How often a command tries for the lock on the instances outside its rollout.
+const OUTSIDE_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Executor {
+    pub(super) keeper: Gatekeeper,
+    pub(super) locator: Arc<dyn Locator>,
+    /// What `Call::Submit` submits.
+    pub(super) change: Option<Arc<dyn Change>>,
+    /// As it was last looked at.
+    pub(super) target: Option<Arc<dyn Target>>,
+    pub(super) attachment: Option<Arc<Attachment>>,
+    /// The keys whose lock it has tried to take.
+    pub locked: Option<TargetKeys>,
+    call: Option<BoxFuture<'static, Answer>>,
+    writes: FuturesUnordered<BoxFuture<'static, Input>>,
+    /// They end with the watches.
+    hooks: FuturesUnordered<BoxFuture<'static, Input>>,
+    control: Option<BoxStream<'static, Result<Control, StoreError>>>,
+    watches: Watches,
+}
+
+impl Executor {
+    pub fn new(keeper: Gatekeeper, locator: Arc<dyn Locator>) -> Self {
+        Self {
+            keeper,
+            locator,
+            change: None,
+            target: None,
+            attachment: None,
+            locked: None,
+            call: None,
+            writes: FuturesUnordered::new(),
+            hooks: FuturesUnordered::new(),
+            control: None,
+            watches: Watches::default(),
+        }
+    }
+
+    pub fn submitting(self, change: Arc<dyn Change>) -> Self {
+        Self { change: Some(change), ..self }
+    }
+
+    /// Dropping it is safe at any point, as dying is.
+    pub async fn run(&mut self, goal: Goal, conduct: Conduct) -> Result<Summary> {
+        let mut lifecycle = Box::new(Lifecycle::new(self.keeper.request(goal, conduct)));
+        let (origin, mut input) = (Instant::now(), Input::Start);
+        loop {
+            let Step { commands, wake } =
+                lifecycle.step(input, Now { moment: origin.elapsed(), time: Timestamp::now() });
+            for command in commands {
+                if let Some(result) = self.start(command, lifecycle.key()) {
+                    return result;
+                }
+            }
+            input = self.next(wake.map(|wake| origin + wake)).await;
+        }
+    }
+
+    /// The watches come before a reply, so that a confirming read is compared with the latest that they show.
+    async fn next(&mut self, wake: Option<Instant>) -> Input {
+        tokio::select! {
+            biased;
+            Some(Some(control)) = OptionFuture::from(self.control.as_mut().map(StreamExt::next)) => Input::Control(control),
+            input = self.watches.next() => input,
+            Some((reply, target)) = OptionFuture::from(self.call.as_mut()) => {
+                self.call = None;
+                self.target = target.or(self.target.take());
+                Input::Reply(reply)
+            }
+            Some(input) = self.writes.next() => input,
+            Some(input) = self.hooks.next() => input,
+            Some(()) = OptionFuture::from(wake.map(sleep_until)) => Input::Time,
+        }
+    }
+
+    /// Returns the result, if this is the last command.
+    fn start(&mut self, command: Command, key: &Key) -> Option<Result<Summary>> {
+        let keys = || self.keeper.store.keys(key);
+        match command {
+            Command::Call(call) => self.call = Some(self.answer(call, keys())),
+            Command::Lock(write) => {
+                self.writes.push(super::calls::write_lock(keys(), write).map(Input::Locked).boxed());
+                self.locked = Some(keys());
+            }
+            Command::Write(write, session) => {
+                self.writes.push(super::calls::write(keys(), write, session).map(Input::Written).boxed());
+            }
+            Command::WatchControl => self.control = Some(keys().watch_control()),
+            Command::Watch(instances) => {
+                self.attachment = self.target.clone().map(|target| Attachment::new(target, instances));
+                self.watches = Watches::start(self.attachment.clone());
+            }
+            Command::WatchAgain => self.watches = Watches::start(self.attachment.clone()),
+            Command::WatchCatalog(queries) => self.watches.follow(&self.keeper.store.consul, &queries),
+            Command::RunHook(group, batch) => {
+                let run = self.keeper.before_release.as_ref().map(|hook| hook(batch));
+                self.hooks.extend(run.map(|run| run.map(|result| Input::Hook(group, result)).boxed()));
+            }
+            Command::GateOutsideRollout(settings) => self.hooks.push(self.gate_outside_rollout(settings)),
+            Command::StopWatching => (self.watches, self.hooks) = Default::default(),
+            Command::Tell(event) => (self.keeper.events)(event),
+            Command::LeaveBehind(what) => self.keeper.leave_behind(what),
+            Command::Finish(result) => {
+                (self.watches, self.hooks, self.writes, self.call, self.control) = Default::default();
+                return Some(result);
+            }
+        }
+        None
+    }
+
+    /// It never ends. The rollout's own lifecycle tells of any trouble that they share.
+    fn gate_outside_rollout(&self, settings: Settings) -> BoxFuture<'static, Input> {
+        let (loud, locator) = (self.keeper.clone(), self.locator.clone());
+        let events = Arc::new(move |event: Event| {
+            if let Event::Released(ids, _) = event {
+                ids.iter().for_each(|id| {
+                    loud.note(format!("{id} is good and not part of the rollout, so it was let through"))
+                });
+            }
+        });
+        let quiet = Gatekeeper {
+            events,
+            settings,
+            identity: self.keeper.identity.clone(),
+            ..Gatekeeper::new(self.keeper.store.clone(), self.keeper.secrets.clone())
+        };
+        Box::pin(async move {
+            loop {
+                let _ = Self::new(quiet.clone(), locator.clone())
+                    .run(Goal::OutsideRollout, Conduct::COMMAND)
+                    .await;
+                sleep(OUTSIDE_RETRY).await;
+            }
+        })
+    }
+}

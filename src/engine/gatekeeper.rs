@@ -1,0 +1,82 @@
+//! Who gates, and with what.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::BoxFuture;
+
+use crate::{
+    consul::store::Store,
+    lifecycle::{Conduct, Goal, HookChoice, Request},
+    model::{Event, Events, Holder, InstanceView, LeftBehind, Outcome, Secrets, Settings, Summary},
+};
+
+/// Says whether this batch may be released, or why not.
+pub type BeforeReleaseHook =
+    Arc<dyn Fn(Vec<InstanceView>) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Gatekeeper {
+    pub store: Store,
+    /// What others are told of us.
+    pub identity: Holder,
+    /// From flags and variables.
+    pub settings: Settings,
+    pub before_release: Option<BeforeReleaseHook>,
+    /// Why a rollout is to go on without the hook that it had.
+    pub skips_hook: Option<String>,
+    pub take_over: bool,
+    pub events: Events,
+    pub secrets: Secrets,
+    pub left_behind: Arc<Mutex<LeftBehind>>,
+}
+
+impl Gatekeeper {
+    /// One that has no name, settings, hooks or listener yet.
+    pub fn new(store: Store, secrets: Secrets) -> Self {
+        Self {
+            store,
+            identity: Holder::default(),
+            settings: Settings::default(),
+            before_release: None,
+            skips_hook: None,
+            take_over: false,
+            events: Arc::new(|_| {}),
+            secrets,
+            left_behind: Arc::default(),
+        }
+    }
+
+    pub fn request(&self, goal: Goal, conduct: Conduct) -> Request {
+        let before_release = match (&self.before_release, &self.skips_hook) {
+            (Some(_), _) => HookChoice::Given,
+            (None, Some(reason)) => HookChoice::Skipped(reason.clone()),
+            (None, None) => HookChoice::None,
+        };
+        Request {
+            goal,
+            conduct,
+            identity: self.identity.clone(),
+            flags: self.settings.clone(),
+            before_release,
+            take_over: self.take_over,
+            secrets: self.secrets.clone(),
+        }
+    }
+
+    pub fn warn(&self, warning: impl Into<String>) {
+        (self.events)(Event::Warning(warning.into()));
+    }
+
+    pub fn note(&self, note: impl Into<String>) {
+        (self.events)(Event::Note(note.into()));
+    }
+
+    pub fn leave_behind(&self, what: LeftBehind) {
+        *self.left_behind.lock().unwrap_or_else(PoisonError::into_inner) = what;
+    }
+
+    /// The summary for a command that is stopped before it has ended.
+    pub fn stopped(&self, outcome: Outcome, why: &str) -> Summary {
+        self.left_behind.lock().unwrap_or_else(PoisonError::into_inner).summary(outcome, why)
+    }
+}

@@ -1,0 +1,68 @@
+//! The reads and watches behind `status`.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::{
+    Gatekeeper,
+    calls::recall,
+    watches::{Attachment, Watches, read_once},
+};
+use crate::lifecycle::shown_instances;
+use crate::{
+    lifecycle::{Input, Status, StatusSources},
+    model::{Observation, Query},
+    platform::Looked,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+
+impl Gatekeeper {
+    pub async fn status(&self, looked: &Looked) -> Status {
+        let (sources, attachment) = self.sources(looked).await;
+        let seen = read_once(&attachment, &self.store.consul, Some(&sources.policy)).await;
+        sources.compose(&seen, Timestamp::now(), &self.secrets)
+    }
+
+    /// Calls `show` on every change and every second, until the rollout has ended.
+    pub async fn follow(&self, looked: &Looked, mut show: impl FnMut(&Status)) {
+        let ((mut sources, attachment), keys) =
+            (self.sources(looked).await, self.store.keys(&looked.0.name.key));
+        let (mut progresses, mut controls) = (keys.watch_progress(), keys.watch_control());
+        let (mut watches, mut seen) = (Watches::start(Some(attachment)), Observation::default());
+        loop {
+            tokio::select! {
+                input = watches.next() => match input {
+                    Input::Platform(platform) => {
+                        if let Ok(snapshot) = &platform {
+                            let wanted: BTreeSet<Query> = snapshot.queries(&sources.policy).cloned().collect();
+                            watches.follow(&self.store.consul, &wanted);
+                            seen.catalog.retain(|query, _| wanted.contains(query));
+                        }
+                        seen.platform = Some(platform);
+                    }
+                    Input::Catalog(query, entries) => drop(seen.catalog.insert(query, entries)),
+                    _ => {}
+                },
+                Some(progress) = progresses.next() => sources.progress = progress,
+                Some(control) = controls.next() => sources.control = control,
+                () = sleep(TICK) => {}
+            }
+            if seen.is_whole(&sources.policy) {
+                let status = sources.compose(&seen, Timestamp::now(), &self.secrets);
+                show(&status);
+                if status.is_idle || status.progress.outcome.is_some() {
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn sources(&self, (state, target): &Looked) -> (StatusSources, Arc<Attachment>) {
+        let stored = recall(&self.store.keys(&state.name.key), Duration::MAX).await;
+        (StatusSources::new(state, stored), Attachment::new(target.clone(), shown_instances(state)))
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads and follows a target's instances, and the catalog entries that they call for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::{
+    StreamExt,
+    future::join_all,
+    stream::{self, BoxStream},
+};
+use tokio::{sync::OnceCell, time::sleep};
+use tokio_stream::StreamMap;
+
+use crate::{
+    consul::Consul,
+    http::Backoff,
+    lifecycle::Input,
+    model::{Blind, Entry, Instances, Observation, Observed, Policy, Query, Snapshot},
+    platform::{Rollout, Target},
+};
+
+/// Some of a target's instances. Finding them can take reads, which are made once.
+pub struct Attachment {
+    target: Arc<dyn Target>,
+    instances: Instances,
+    rollout: OnceCell<Arc<dyn Rollout>>,
+}
+
+#[derive(Default)]
+pub struct Watches {
+    platform: Option<BoxStream<'static, Observed<Snapshot>>>,
+    catalog: StreamMap<Query, BoxStream<'static, Observed<Vec<Entry>>>>,
+}
+
+impl Attachment {
+    pub fn new(target: Arc<dyn Target>, instances: Instances) -> Arc<Self> {
+        Arc::new(Self { target, instances, rollout: OnceCell::new() })
+    }
+
+    pub async fn read(&self) -> Observed<Snapshot> {
+        self.rollout().await?.read().await
+    }
+
+    async fn rollout(&self) -> Observed<Arc<dyn Rollout>> {
+        let found = self.rollout.get_or_try_init(|| self.target.observe(self.instances)).await;
+        found.cloned().map_err(|error| Blind(error.message))
+    }
+
+    /// Each failure to find the instances is an item. The watch that follows never ends.
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
+        let attempts = stream::unfold((self, None::<Box<Backoff>>), |(attachment, mut backoff)| async move {
+            if let Some(backoff) = &mut backoff {
+                sleep(backoff.next_delay()).await;
+            }
+            let attempt = match attachment.rollout().await {
+                Ok(rollout) => rollout.watch(),
+                Err(blind) => stream::iter([Err(blind)]).boxed(),
+            };
+            Some((attempt, (attachment, Some(backoff.unwrap_or_default()))))
+        });
+        attempts.flatten().boxed()
+    }
+}
+
+impl Watches {
+    pub fn start(attachment: Option<Arc<Attachment>>) -> Self {
+        Self { platform: attachment.map(Attachment::watch), catalog: StreamMap::new() }
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Input {
+        let Some(platform) = &mut self.platform else { return std::future::pending().await };
+        tokio::select! {
+            biased;
+            Some(seen) = platform.next() => Input::Platform(seen),
+            Some((query, seen)) = self.catalog.next() => Input::Catalog(query, seen),
+            else => std::future::pending().await,
+        }
+    }
+
+    pub fn follow(&mut self, consul: &Consul, wanted: &BTreeSet<Query>) {
+        let unwanted: Vec<Query> =
+            self.catalog.keys().filter(|query| !wanted.contains(query)).cloned().collect();
+        unwanted.iter().for_each(|query| drop(self.catalog.remove(query)));
+        for query in wanted {
+            if !self.catalog.contains_key(query) {
+                let watch = consul.watch_entries(query).map(|reply| reply.map_err(Blind::from));
+                self.catalog.insert(query.clone(), watch.boxed());
+            }
+        }
+    }
+}
+
+/// One look at the instances, and at the entries that the policy calls for.
+pub async fn read_once(attachment: &Attachment, consul: &Consul, policy: Option<&Policy>) -> Observation {
+    let platform = attachment.read().await;
+    let queries = platform.iter().zip(policy).flat_map(|(snapshot, policy)| snapshot.queries(policy));
+    let queries: BTreeSet<Query> = queries.cloned().collect();
+    Observation {
+        catalog: read_queries(consul, Vec::from_iter(queries)).await,
+        platform: Some(platform),
+        standby: None,
+    }
+}
+
+/// From the leader, side by side.
+pub async fn read_queries(consul: &Consul, queries: Vec<Query>) -> BTreeMap<Query, Observed<Vec<Entry>>> {
+    let entries = join_all(queries.iter().map(|query| consul.entries(query))).await;
+    queries.into_iter().zip(entries.into_iter().map(|reply| reply.map_err(Blind::from))).collect()
+}

@@ -1,0 +1,134 @@
+//! What a lifecycle keeps from one state to the next.
+
+use super::State;
+use std::{sync::Arc, time::Duration};
+
+use super::{Call, Command, Now, Request, lock::IfTaken, locker::Locker, recall::Origin, records::Records};
+use crate::model::{
+    Error, Event, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result, RolloutName,
+    StoreError, Summary, TargetState, Verb,
+};
+
+/// For bookkeeping that must not keep a command waiting.
+pub const BRIEFLY: Duration = Duration::from_secs(3);
+/// Long enough for a leader election.
+pub const PATIENTLY: Duration = Duration::from_secs(20);
+
+pub struct Context {
+    pub request: Request,
+    pub now: Now,
+    pub commands: Vec<Command>,
+    pub wake: Option<Moment>,
+    /// Of the rollout in hand, or else of the target.
+    pub name: RolloutName,
+    /// As it was last looked at.
+    pub target: Arc<TargetState>,
+    pub instances: Instances,
+    /// The version that this command answers for, with its revert if it has one. `None` until it is submitted.
+    pub subject: Option<RolloutName>,
+    pub locker: Option<Locker>,
+    pub if_taken: IfTaken,
+    pub records: Records,
+    pub origin: Origin,
+    pub overrides: (u64, Result<Overrides, StoreError>),
+    /// To be recorded once the rollout has an ID.
+    pub arrival: Option<Verb>,
+    pub is_proven: bool,
+    pub must_recall: bool,
+    /// The IDs of the rollouts whose start was last told, and whose gating last ended.
+    pub started: Option<String>,
+    pub ended: Option<String>,
+    /// The writes that were sent for the rollout in hand. Each is tried once, and the next look tells its effect.
+    pub sent: Vec<(PlatformCommand, Result<()>)>,
+    pub submit_error: Option<Error>,
+    /// An override that has taken effect.
+    pub steered: Option<Summary>,
+    /// It only closes the rollout that it has aborted, without a word.
+    pub only_closes: bool,
+    /// Consul is known to be out of reach, so nothing is read from it and nothing is gated.
+    pub lacks_consul: bool,
+    /// What it ends with, once that is stored.
+    pub closing: Option<Result<Summary>>,
+    pub left_behind: LeftBehind,
+}
+
+impl Context {
+    pub fn new(request: Request) -> Self {
+        Self {
+            request,
+            now: Now::default(),
+            commands: Vec::new(),
+            wake: None,
+            name: RolloutName::default(),
+            target: Arc::default(),
+            instances: Instances::OfRollout,
+            subject: None,
+            locker: None,
+            if_taken: IfTaken::Refuse,
+            records: Records::default(),
+            origin: Origin::New,
+            overrides: (0, Ok(Overrides::default())),
+            arrival: None,
+            is_proven: false,
+            must_recall: true,
+            started: None,
+            ended: None,
+            sent: Vec::new(),
+            submit_error: None,
+            steered: None,
+            only_closes: false,
+            lacks_consul: false,
+            closing: None,
+            left_behind: LeftBehind::default(),
+        }
+    }
+
+    pub fn call(&mut self, call: Call) {
+        self.commands.push(Command::Call(call));
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        if !self.only_closes {
+            self.commands.push(Command::Tell(event));
+        }
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.tell(Event::Warning(warning.into()));
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.tell(Event::Note(note.into()));
+    }
+
+    /// If it has not, the lifecycle is woken when it does.
+    pub fn has_come(&mut self, time: Moment) -> bool {
+        let has_come = time <= self.now.moment;
+        if !has_come {
+            self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+        }
+        has_come
+    }
+
+    /// From here on, being stopped leaves this behind.
+    pub fn leave_behind(&mut self, what: &str, how_to_resume: &str) {
+        self.left_behind =
+            LeftBehind { what: what.into(), hint: Some(format!("to resume, {how_to_resume}")) };
+        self.commands.push(Command::LeaveBehind(self.left_behind.clone()));
+    }
+
+    /// The overrides of the rollout in hand.
+    pub fn overrides(&self) -> &[Override] {
+        self.overrides.1.as_ref().map_or(&[], |all| all.of(&self.name.id))
+    }
+
+    pub fn finish(&mut self, result: Result<Summary>) -> State {
+        let result = match self.steered.take().filter(|_| self.only_closes) {
+            Some(steered) => Ok(Summary { hint: result.ok().and_then(|closed| closed.hint), ..steered }),
+            None => result,
+        };
+        self.commands.push(Command::Finish(result));
+        self.locker = None;
+        State::Finished
+    }
+}

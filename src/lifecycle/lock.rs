@@ -1,0 +1,193 @@
+//! Lock: what a lifecycle makes of getting the lock, not getting it, and losing it.
+
+use std::time::Duration;
+
+use super::{
+    Command, Goal, State,
+    context::{BRIEFLY, Context, PATIENTLY},
+    locker::{Claim, LockEvent, Locker},
+};
+use crate::model::{Control, Error, Holder, Outcome, Overrides, StoreError, Summary, Verb};
+
+/// How a command ends if someone else keeps the lock.
+pub enum IfTaken {
+    /// With exit 3.
+    Refuse,
+    /// Quietly, to be tried again.
+    Leave,
+    Say(Summary),
+    /// Its override is in their hands.
+    HandOver,
+}
+
+impl Context {
+    pub(super) fn lock(&mut self, claim: Claim, if_taken: IfTaken) -> State {
+        let is_forced = self.request.is_forced();
+        let claim =
+            if self.request.take_over && !self.only_closes || is_forced { Claim::TakeOver } else { claim };
+        let limit = if is_forced { BRIEFLY } else { Duration::MAX };
+        self.locker = Some(Locker::start(&self.request.identity, claim, limit, self.now, &mut self.commands));
+        self.if_taken = if_taken;
+        self.arrival = is_forced.then_some(Verb::Force);
+        State::Lock
+    }
+
+    pub(super) fn session(&self) -> Option<String> {
+        self.locker.as_ref()?.session().cloned()
+    }
+
+    /// Someone else holds the lock, and we stay to see what they do.
+    pub(super) fn is_following(&self) -> bool {
+        self.locker.as_ref().is_some_and(|locker| locker.session().is_none())
+    }
+
+    pub(super) fn saw_control(&mut self, control: Result<Control, StoreError>) {
+        match control.as_ref().map(|control| &control.overrides) {
+            Ok(Some(overrides)) => self.overrides = overrides.clone(),
+            Ok(None) if self.overrides.1.is_err() => self.overrides = (0, Ok(Overrides::default())),
+            // Overrides that KV has lost are still meant.
+            _ => {}
+        }
+        if let Some(locker) = &mut self.locker {
+            locker.saw(control);
+        }
+    }
+
+    pub(super) fn lock_written(&mut self, result: Result<String, StoreError>) {
+        if let Some(locker) = &mut self.locker {
+            locker.written(result, self.now.moment);
+        }
+    }
+
+    pub(super) fn keep_lock(&mut self) -> Option<LockEvent> {
+        let (event, wake) = self.locker.as_mut()?.advance(self.now, &mut self.commands);
+        wake.map(|wake| self.has_come(wake));
+        event
+    }
+
+    /// A write has shown that the lock is lost. It is either taken again, or found to be another's.
+    pub(super) fn await_lock(&mut self) -> State {
+        self.locker.iter_mut().for_each(Locker::doubt);
+        self.has_come(self.now.moment + Duration::from_millis(1));
+        State::Relock(self.now.moment + PATIENTLY)
+    }
+
+    pub(super) fn lock_changed(&mut self, state: State, event: LockEvent) -> State {
+        match event {
+            LockEvent::Taken(displaced) => {
+                if let Some(holder) = displaced {
+                    self.warn(format!("took over from {holder}"));
+                    self.arrival = self.arrival.or(self.takes_over().then_some(Verb::TakeOver));
+                }
+                self.locked(state)
+            }
+            LockEvent::TakenAgain if matches!(state, State::Override(_)) => state,
+            // What the platform says of a submission must not be dropped. The next write needs the lock again.
+            LockEvent::TakenAgain if matches!(state, State::Submit) && !self.records.is_awaited() => {
+                self.must_recall = true;
+                state
+            }
+            LockEvent::TakenAgain => {
+                self.note("took the lock again; every soak starts over");
+                self.restart()
+            }
+            LockEvent::Outwaiting(holder) => {
+                self.note(format!("{holder} does not answer; waiting for its lock to expire"));
+                state
+            }
+            LockEvent::Following(holder) => self.follow(&holder),
+            LockEvent::Refused(holder) => self.refused_lock(&holder),
+            LockEvent::Lost(holder) => match self.closing.take() {
+                Some(result) => self.finish(result),
+                None => {
+                    let summary = self.stopped_gating(&format!("{holder} has taken over"));
+                    self.finish(Ok(self.conclude(summary)))
+                }
+            },
+            LockEvent::Failed(error) => self.failed_to_lock(state, error),
+        }
+    }
+
+    fn takes_over(&self) -> bool {
+        self.request.take_over || matches!(self.request.goal, Goal::Override(_, super::Onward::TakeOver))
+    }
+
+    fn locked(&mut self, state: State) -> State {
+        if let State::Override(steering) = state {
+            return self.record_override(steering);
+        }
+        if self.steered.is_some() {
+            self.note(format!("nobody else is gating {}, so this command does", self.name.target));
+        }
+        self.restart()
+    }
+
+    fn restart(&mut self) -> State {
+        self.commands.push(Command::StopWatching);
+        self.records.abandon_wait();
+        self.closing = None;
+        // What looked like a person's approval may have been another gatekeeper's, so a success is judged again.
+        if self.records.record.failure.is_none() {
+            (self.ended, self.records.record.overridden) = (None, false);
+        }
+        self.prepare_afresh()
+    }
+
+    fn follow(&mut self, holder: &Holder) -> State {
+        if let Some(error) = self.cannot_hand_over(holder) {
+            return self.finish(Err(error));
+        }
+        let steered = self.steered.as_ref().map(|steered| format!("{}; ", steered.message));
+        self.note(format!(
+            "{}{holder} holds the lock; following until it is free",
+            steered.unwrap_or_default()
+        ));
+        self.warn_of_idle_flags();
+        self.prepare_afresh()
+    }
+
+    fn refused_lock(&mut self, holder: &Holder) -> State {
+        let taken = format!("{} is being gated by {holder}", self.name.target);
+        let result = match (&self.if_taken, &self.steered) {
+            (IfTaken::Leave, _) => Ok(Summary::new(Outcome::Superseded, taken)),
+            (IfTaken::Say(summary), _) => Ok(summary.clone()),
+            (IfTaken::HandOver, Some(steered)) => {
+                let message = format!("{}; {holder} goes on with it", steered.message);
+                let summary = Summary { message, ..steered.clone() };
+                self.warn_of_idle_flags();
+                self.cannot_hand_over(holder).map_or(Ok(summary), Err)
+            }
+            _ => Err(Error::conflict(taken).hint(format!(
+                "follow it with `{} --watch`, or displace them with --take-over",
+                self.name.command("status")
+            ))),
+        };
+        self.finish(result)
+    }
+
+    fn warn_of_idle_flags(&mut self) {
+        let flags: Vec<String> =
+            self.request.flags.0.keys().map(|name| format!("--{}", name.replace('_', "-"))).collect();
+        if !flags.is_empty() && self.steered.is_some() {
+            self.warn(format!(
+                "the other gatekeeper keeps its own settings, so {} would need --take-over",
+                flags.join(", ")
+            ));
+        }
+    }
+
+    fn failed_to_lock(&mut self, state: State, error: StoreError) -> State {
+        self.locker = None;
+        if self.request.is_forced() {
+            self.warn("Consul does not answer, so this rollout is not recorded");
+            self.lacks_consul = true;
+        } else if error.is_lasting() && !self.request.conduct.needs_lock {
+            self.warn(format!(
+                "this rollout is gated but not recorded or locked, so only the same command can resume it, and overrides cannot reach it: {error}"
+            ));
+        } else if !matches!(state, State::Override(_)) {
+            return self.finish(Err(error.into()));
+        }
+        self.locked(state)
+    }
+}

@@ -1,0 +1,145 @@
+//! What goes into a lifecycle, and what comes out.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::model::{
+    Control, Entry, Event, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment, Observation,
+    Observed, Output, Override, PlatformCommand, Policy, Progress, Query, Record, Result, Settings, Snapshot,
+    StoreError, Summary, TargetState,
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// All that is decided goes by this.
+    pub moment: Moment,
+    /// For the record.
+    pub time: Timestamp,
+}
+
+pub struct Step {
+    /// In the order in which to start them.
+    pub commands: Vec<Command>,
+    /// When to give it `Input::Time`, if nothing else has come.
+    pub wake: Option<Moment>,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Start,
+    Time,
+    Reply(Reply),
+    Platform(Observed<Snapshot>),
+    Catalog(Query, Observed<Vec<Entry>>),
+    Control(Result<Control, StoreError>),
+    /// With the session that was used. `LockLost` means that someone else has the lock.
+    Locked(Result<String, StoreError>),
+    Written(Result<(), StoreError>),
+    /// The before-release hook has ended for this group.
+    Hook(String, Result<(), String>),
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// Gives `Input::Reply`. It replaces any call that is still unanswered.
+    Call(Call),
+    /// Gives `Input::Locked`.
+    Lock(LockWrite),
+    /// Gives `Input::Written`. It must go through only while this session holds the lock.
+    Write(Write, String),
+    /// Gives `Input::Control` from a fresh read, and then on every change or error. It replaces an earlier one.
+    WatchControl,
+    /// Gives `Input::Platform` in the same way, for the target as it was last looked at.
+    Watch(Instances),
+    /// Starts that watch again, and ends those on the catalog.
+    WatchAgain,
+    /// Gives `Input::Catalog` for these and no others.
+    WatchCatalog(BTreeSet<Query>),
+    /// Gives `Input::Hook`.
+    RunHook(String, Vec<InstanceView>),
+    /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.
+    GateOutsideRollout(Settings),
+    /// Ends the last five.
+    StopWatching,
+    Tell(Event),
+    LeaveBehind(LeftBehind),
+    Finish(Result<Summary>),
+}
+
+#[derive(Debug)]
+pub enum Call {
+    /// Reads the target, with the fingerprint of this version. It may wait for the platform to make a rollout.
+    Look {
+        identify: Option<u64>,
+        awaits_rollout: bool,
+    },
+    /// Proves the right to read these from the catalog, and perhaps to write to the target.
+    Prove {
+        queries: Vec<Query>,
+        writes: bool,
+    },
+    /// Reads the target's keys, within this time.
+    Recall(Duration),
+    /// Reads instances, and the entries that the policy calls for if there is one.
+    Read(Instances, Option<Policy>),
+    /// Reads the watched instances and these entries from their leaders, and beside that makes a write.
+    Confirm(Vec<Query>, Option<(Write, String)>),
+    Submit,
+    Apply(PlatformCommand),
+    /// The last lines of these instances' error output.
+    Tails(Vec<InstanceId>, usize),
+    /// Each is for the rollout with this ID, and needs no lock.
+    AddOverride(String, Override, Duration),
+    WithdrawOverride(String, Override, Duration),
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    /// A usage error means that there is no such target.
+    Looked(Result<Arc<TargetState>>),
+    Proved(Result<()>),
+    Recalled(Box<Stored>),
+    Read(Observation),
+    Confirmed(Observation, Result<(), StoreError>),
+    /// Whether it made a version that may have a rollout.
+    Submitted(Result<bool>),
+    Applied(Result<()>),
+    Tails(Vec<(InstanceId, Output)>),
+    OverrideStored(Result<(), StoreError>),
+}
+
+#[derive(Debug)]
+pub struct Stored {
+    pub record: Result<Option<Record>, StoreError>,
+    pub progress: Result<Option<Progress>, StoreError>,
+    pub control: Result<Control, StoreError>,
+}
+
+#[derive(Debug)]
+pub enum LockWrite {
+    /// Takes the lock if it is free, ours or still at this index, and clears any knock.
+    Take { holder: Holder, displacing: Option<u64>, limit: Duration },
+    /// Changes a lock that this session holds, and clears any knock.
+    Rewrite(Holder, String),
+    /// Asks the holder to show that it is alive. Gives no session.
+    Knock(Holder),
+}
+
+#[derive(Debug)]
+pub enum Write {
+    /// Only proves that the lock is held.
+    Nothing,
+    Record(Box<Record>),
+    Progress(Box<Progress>),
+    History(Box<Progress>),
+    Override(String, Override),
+}
+
+impl Stored {
+    /// Why it could not be read, other than for a key in an unknown format.
+    pub fn error(&self) -> Option<StoreError> {
+        let errors = [self.record.as_ref().err(), self.progress.as_ref().err(), self.control.as_ref().err()];
+        errors.into_iter().flatten().find(|error| !matches!(error, StoreError::Format(_))).cloned()
+    }
+}

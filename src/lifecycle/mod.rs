@@ -1,0 +1,175 @@
+//! What happens next to one target: inputs and the time go in, commands and the next wake-up come out.
+//!
+//! Every command starts the same machine, with a different `Request`. After each write to the platform it reads
+//! the target again, and `next` decides from that and from the record. A successor does just the same, which is why
+//! dying between two writes changes only the time taken.
+//!
+//! Nothing here reads a clock, does I/O or knows a platform. `clippy.toml` lists what is banned.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod check;
+mod close;
+mod context;
+mod gating;
+mod hand_back;
+mod lock;
+mod locker;
+mod messages;
+mod next;
+mod prepare;
+mod recall;
+mod records;
+mod request;
+mod rerun;
+mod retry;
+mod revert;
+mod settings;
+mod status;
+mod steer;
+mod submit;
+#[cfg(test)]
+mod tests;
+mod versions;
+mod wait;
+
+use self::{context::Context, gating::Gating, hand_back::Approving, steer::Steering};
+pub use self::{
+    messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
+    request::{Conduct, Goal, HookChoice, Onward, OverrideRequest, Request, Submit},
+    settings::choose_settings,
+    status::{Status, StatusSources, shown_instances},
+};
+use crate::model::{Key, Moment, PlatformCommand, StoreError};
+
+pub struct Lifecycle {
+    state: State,
+    context: Context,
+}
+
+/// docs/architecture.md has the diagram.
+enum State {
+    /// Reads the target, and refuses what cannot be done. Nothing has been changed.
+    Check,
+    /// Records a person's override, and carries it out.
+    Override(Box<Steering>),
+    Lock,
+    /// Waits until this time to have the lock again.
+    Relock(Moment),
+    /// Reads the record and the target afresh, and chooses among the states below.
+    Prepare,
+    /// Waits until this time for the gatekeeper that it follows.
+    Follow(Moment),
+    Submit,
+    /// Releases one batch after another, and promotes the canaries.
+    Gate(Box<Gating>),
+    /// Records the intent, and then hands the job back or reverts it.
+    Write(PlatformCommand),
+    /// Sees the deployment of a hand-back to its end.
+    HandBack(Box<Approving>),
+    /// Stores how it ended.
+    Close,
+    Finished,
+}
+
+impl Lifecycle {
+    /// Its first input is `Input::Start`.
+    pub fn new(request: Request) -> Self {
+        Self { state: State::Check, context: Context::new(request) }
+    }
+
+    /// The target whose keys the commands mean.
+    pub fn key(&self) -> &Key {
+        &self.context.name.key
+    }
+
+    pub fn step(&mut self, input: Input, now: Now) -> Step {
+        let (context, state) = (&mut self.context, std::mem::replace(&mut self.state, State::Finished));
+        context.now = now;
+        let mut state = context.take(state, input);
+        if let Some(event) = context.keep_lock() {
+            state = context.lock_changed(state, event);
+        }
+        loop {
+            state = context.pass_time(state);
+            let Some(saved) = context.write_records(&state) else { break };
+            state = context.saved(state, saved);
+        }
+        let (commands, wake) = (std::mem::take(&mut context.commands), context.wake.take());
+        self.state = state;
+        Step { commands, wake }
+    }
+}
+
+impl Context {
+    fn take(&mut self, mut state: State, input: Input) -> State {
+        match (&mut state, input) {
+            (State::Finished, _) | (_, Input::Time) => {}
+            (_, Input::Start) => self.look(),
+            (_, Input::Reply(reply)) => return self.replied(state, reply),
+            (_, Input::Control(control)) => self.saw_control(control),
+            (_, Input::Locked(result)) => self.lock_written(result),
+            (_, Input::Written(result)) => self.records.written(result, self.now.moment),
+            (State::Gate(gating), Input::Platform(seen)) => self.saw_platform(gating, seen),
+            (State::Gate(gating), Input::Catalog(query, seen)) => gating.saw_catalog(query, seen),
+            (State::Gate(gating), Input::Hook(group, result)) => {
+                gating.hook_ended(&group, &result, self.now.moment)
+            }
+            (State::HandBack(approving), Input::Platform(seen)) => approving.saw(seen, self.now.moment),
+            (_, Input::Platform(_) | Input::Catalog(..) | Input::Hook(..)) => {}
+        }
+        state
+    }
+
+    fn replied(&mut self, state: State, reply: Reply) -> State {
+        match (state, reply) {
+            (State::Check, Reply::Looked(target)) => self.check_target(target),
+            (State::Check, Reply::Proved(proof)) => self.check_rights(proof),
+            (State::Check, Reply::Recalled(stored)) => self.check_records(stored),
+            (State::Check, Reply::Read(seen)) => self.check_instances(&seen),
+
+            (State::Override(steering), reply) => self.steer(steering, reply),
+
+            (State::Prepare, Reply::Tails(tails)) => self.show_tails(tails),
+            (State::Prepare, Reply::Proved(proof)) => self.prepare_rights(proof),
+            (State::Prepare, Reply::Recalled(stored)) => self.prepare_records(stored),
+            (State::Prepare, Reply::Looked(target)) => self.prepare_target(target),
+
+            (State::Submit, Reply::Submitted(result)) => self.submitted(result),
+
+            (State::Gate(gating), Reply::Confirmed(fresh, fence)) => self.confirmed(gating, fresh, fence),
+            (State::Gate(gating), Reply::Applied(result)) => self.acted(gating, result),
+
+            (State::Write(command), Reply::Applied(result)) => self.wrote(command, result),
+            (State::HandBack(approving), Reply::Applied(result)) => {
+                self.approved_hand_back(approving, result)
+            }
+
+            // It answers a call of a state that the loss of the lock has ended.
+            (state, _) => state,
+        }
+    }
+
+    fn pass_time(&mut self, state: State) -> State {
+        match state {
+            State::Follow(until) if self.has_come(until) => self.prepare_afresh(),
+            State::Relock(until) if self.has_come(until) => self.give_up(StoreError::silent().into()),
+            State::Gate(gating) => self.gate(gating),
+            State::HandBack(approving) => self.approve_hand_back(approving),
+            state => state,
+        }
+    }
+
+    /// The records that this state was waiting for are stored, or will not be.
+    fn saved(&mut self, state: State, result: Result<(), StoreError>) -> State {
+        match (state, result) {
+            (State::Gate(gating), result) => self.failure_recorded(gating, result),
+            (_, Err(StoreError::LockLost)) => self.await_lock(),
+            (State::Close, result) => self.closed(result),
+            (_, Err(error)) if !self.request.is_forced() => self.give_up(error.into()),
+            (State::Submit, _) => self.send_submission(),
+            (State::Write(command), _) => self.send_write(command),
+            (state, _) => state,
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Prepare: with the lock, read the record and the target afresh, and go on from what they show.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Call, Goal, HookChoice, State, Stored,
+    context::{BRIEFLY, Context, PATIENTLY},
+    next::Next,
+    recall::{Origin, recall},
+};
+use crate::model::{
+    Error, ErrorKind, Event, Instances, Override, Phase, Progress, Record, Result, RolloutName, TargetState,
+    Verb, Version,
+};
+
+/// How often a follower looks whether the gatekeeper has moved on.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
+
+impl Context {
+    pub(super) fn prepare_afresh(&mut self) -> State {
+        self.must_recall = true;
+        self.prepare()
+    }
+
+    pub(super) fn prepare(&mut self) -> State {
+        if !self.is_proven && !self.is_following() && !self.only_closes && !self.lacks_consul {
+            // A token that sees an empty catalog would fail a healthy rollout.
+            self.call(Call::Prove { queries: self.target.queries.clone(), writes: false });
+        } else if self.must_recall && !self.lacks_consul {
+            let is_urgent = self.request.is_forced()
+                || self.records.record.failure.is_some() && !self.request.conduct.stays;
+            self.call(Call::Recall(if is_urgent { BRIEFLY } else { PATIENTLY }));
+        } else {
+            self.look();
+        }
+        State::Prepare
+    }
+
+    pub(super) fn prepare_rights(&mut self, proof: Result<()>) -> State {
+        self.is_proven = true;
+        match (proof, &self.steered) {
+            (Err(error), Some(steered)) => {
+                let message = format!("{}, but nobody gates it: {error}", steered.message);
+                self.finish(Err(Error { message, ..error }))
+            }
+            (Err(error), None) => self.finish(Err(error)),
+            (Ok(()), _) => self.prepare(),
+        }
+    }
+
+    pub(super) fn prepare_records(&mut self, stored: Box<Stored>) -> State {
+        let is_optional = self.request.is_forced() || matches!(self.request.goal, Goal::Wait { .. });
+        match self.recall_records(*stored) {
+            Err(error) if !is_optional => self.give_up(error.into()),
+            _ => {
+                self.must_recall = false;
+                self.prepare()
+            }
+        }
+    }
+
+    pub(super) fn prepare_target(&mut self, target: Result<Arc<TargetState>>) -> State {
+        self.target = match target {
+            Ok(target) => target,
+            Err(error) if error.kind == ErrorKind::Usage => {
+                TargetState { versions: Vec::new(), ..TargetState::clone(&self.target) }.into()
+            }
+            Err(error) => {
+                let error = self.submit_error.take().unwrap_or(error);
+                return self.give_up(error);
+            }
+        };
+        self.go_on()
+    }
+
+    /// Every run comes through here, the first as well as one that takes over.
+    pub(super) fn go_on(&mut self) -> State {
+        let target = self.target.clone();
+        let subject = match (&self.request.goal, self.subject.clone()) {
+            (Goal::Wait { .. }, _) => return self.end_wait(),
+            _ if self.instances != Instances::OfRollout => return self.begin_outside_rollout(),
+            (_, None) => return self.announce(),
+            (_, Some(subject)) => subject,
+        };
+        self.record_unseen(Some(subject.version));
+        let Some(version) = target.latest(&self.records.record) else { return self.overtaken(&subject) };
+        let (record, origin) = recall(&target, &self.records.record, version);
+        let is_same_rollout =
+            [subject.id.as_str(), ""].contains(&version.rollout_id()) || subject.id.is_empty();
+        if (version.number != subject.version || !is_same_rollout) && record.reverts != Some(subject.version)
+        {
+            return self.overtaken(&subject);
+        }
+        self.take_on(version, record, origin);
+        match self.next(version) {
+            Next::Gate => self.begin_gate(version),
+            _ if self.is_following() => self.follow_on(),
+            Next::Nothing => self.nothing_to_gate(),
+            Next::Write(command) => self.write(version, command),
+            Next::ApproveHandBack => self.begin_hand_back(),
+            Next::Leave(summary) => self.leave(Ok(summary)),
+            Next::GiveUp(error) => self.give_up(error),
+            Next::Close(summary) => self.close(summary),
+        }
+    }
+
+    /// A version can be replaced before any gatekeeper has put it on record. Its settings may be needed for
+    /// what follows it, and it belongs in the history. Without a subject, it is about to be replaced.
+    pub(super) fn record_unseen(&mut self, subject: Option<u64>) {
+        let (target, stored) = (self.target.clone(), &self.records.record);
+        let latest = target.latest(stored).map(|latest| latest.number).filter(|_| subject.is_some());
+        let is_unseen = |version: &&Version| {
+            let is_reverted = version.rollout.as_ref().is_some_and(|rollout| rollout.reverted_to.is_some());
+            let is_unrecorded = stored.version < version.number || stored.rollout.is_empty();
+            stored.submission_of(version).is_some()
+                || is_reverted && is_unrecorded && subject == Some(version.number)
+        };
+        let Some(version) = target.versions.iter().rfind(is_unseen) else { return };
+        if Some(version.number) == latest || version.rollout.is_none() {
+            return;
+        }
+        let record = Record { made_at: Some(self.now.time), ..recall(&target, stored, version).0 };
+        if self.records.progress.rollout != record.rollout {
+            self.close_earlier();
+            // The history goes by this time, and its successor is about to start.
+            let started_at = self.now.time.checked_sub(Duration::from_millis(1)).unwrap_or(self.now.time);
+            self.records.progress =
+                Progress { reverts: record.reverts, started_at, ..Progress::new(&target.name_of(version)) };
+            self.records.save_progress();
+        }
+        self.records.record = record;
+        self.records.save_record();
+    }
+
+    pub(super) fn follow_on(&mut self) -> State {
+        let until = self.now.moment + FOLLOW_INTERVAL;
+        self.has_come(until);
+        State::Follow(until)
+    }
+
+    /// Makes this version's record the one in hand.
+    fn take_on(&mut self, version: &Version, mut record: Record, origin: Origin) {
+        let name = self.target.name_of(version);
+        if (&self.name.id, self.name.version) != (&name.id, name.version) {
+            self.sent.clear();
+        }
+        if self.records.progress.rollout != record.rollout {
+            self.close_earlier();
+        }
+        let file = self
+            .request
+            .submit()
+            .filter(|_| self.subject.as_ref().is_some_and(|ours| ours.version == version.number));
+        if let Some(submit) = file {
+            record.borrowed.clone_from(&submit.proposal.borrowed);
+        }
+        // Without the lock there is never a record, and the command has said so.
+        let is_excused = file.is_some() || self.session().is_none();
+        let is_unreadable = self.records.unreadable.is_some() && origin == Origin::New;
+        record.settings_unknown =
+            (record.settings_unknown && !is_excused || is_unreadable) && !self.request.take_over;
+        // A person has resumed a rollout whose failure was only a pause.
+        if record.outcome.is_some()
+            && self.target.capabilities.fails_by_pausing
+            && version.phase() == Some(&Phase::Running)
+        {
+            (record.outcome, record.failure, self.records.progress.outcome) = (None, None, None);
+        }
+        record.made_at.get_or_insert(self.now.time);
+        self.name = RolloutName { id: record.rollout.clone(), ..name };
+        (self.records.record, self.origin) = (record, origin);
+        self.explain_failure();
+    }
+
+    /// Starts this rollout's progress, or goes on with it.
+    pub(super) fn open(&mut self) {
+        let (name, now) = (self.name.clone(), self.now.time);
+        let is_first = self.started.as_ref() != Some(&name.id);
+        if is_first {
+            self.tell_revert();
+            self.started = Some(name.id.clone());
+            self.tell(Event::Started {
+                title: name.clone(),
+                is_revert: self.records.record.reverts.is_some(),
+            });
+        }
+        if self.is_following() {
+            return;
+        }
+        let (record, who) = (&mut self.records.record, Some(self.request.identity.who.clone()));
+        let skip = match &self.request.before_release {
+            HookChoice::Skipped(reason) if record.had_hook => Some(reason),
+            _ => None,
+        };
+        record.had_hook =
+            (record.had_hook || self.request.before_release == HookChoice::Given) && skip.is_none();
+        let skip = skip.map(|reason| Override {
+            reason: Some(self.fit_reason(reason)),
+            skips_hook: true,
+            ..Override::new(Verb::TakeOver, who.clone(), now)
+        });
+        if let Some(done) = skip.or(self.arrival.take().map(|verb| Override::new(verb, who, now))) {
+            self.records.save_override(&name.id, done);
+        }
+        if self.records.progress.rollout != name.id {
+            self.records.progress =
+                Progress { reverts: self.records.record.reverts, started_at: now, ..Progress::new(&name) };
+        }
+        if self.records.progress.is_open() {
+            self.records.progress.gatekeeper = self.locker.as_ref().map(|locker| locker.us().to_string());
+            self.records.save_progress();
+        }
+        // Last, since it replaces the announcement, from which a successor could make up for the progress.
+        self.records.save_record();
+        // Without a record, only the job file knows the settings and what to hand back.
+        let record = &self.records.record;
+        if self.records.keeps_record || record.borrowed.is_none() || record.reverts.is_some() {
+            let hook = if record.had_hook { ", with the same hooks" } else { "" };
+            self.leave_behind("the rollout is still held", &format!("run{hook}: {}", name.command("gate")));
+        }
+    }
+}

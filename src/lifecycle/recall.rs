@@ -1,0 +1,105 @@
+//! What is known of a version: its settings, its hook and what it borrowed. A takeover never weakens the gate.
+
+use crate::model::{
+    Borrowed, Failure, Memory, Phase, Record, Revert, RolloutState, Settings, Submission, TargetState,
+    Version,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The record is about it.
+    Recorded,
+    /// It was submitted as the record announced, or by the platform as a revert.
+    Announced,
+    /// It carries on where an unfinished rollout left off, as after scaling.
+    Inherited,
+    /// The record says nothing of it.
+    New,
+}
+
+/// The record that this version has or should get, given the one that is stored.
+pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Record, Origin) {
+    if stored.is_about(version) {
+        return (stored.clone(), Origin::Recorded);
+    }
+    let blank = Record {
+        rollout: version.rollout_id().into(),
+        version: version.number,
+        next: stored.next.clone().filter(|next| next.version > version.number && next.revert.is_none()),
+        ..Record::default()
+    };
+    let (known, origin) = match stored.submission_of(version) {
+        Some(next) => (next.clone(), Origin::Announced),
+        None => from_earlier(target, stored, version)
+            .unwrap_or_else(|| (unannounced(target, stored, version), Origin::New)),
+    };
+    let record = Record {
+        settings: known.settings,
+        settings_unknown: known.settings_unknown,
+        borrowed: known.borrowed.filter(|_| version.is_borrowed),
+        had_hook: known.had_hook,
+        reverts: known.revert.as_ref().map(|revert| revert.from),
+        revert: known.revert,
+        // Whoever gated it first would have replaced the record that we have.
+        memory: Memory { is_partial: stored.submission_of(version).is_none(), ..Memory::default() },
+        ..blank
+    };
+    (record, origin)
+}
+
+fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Option<(Submission, Origin)> {
+    let earlier =
+        target.before(version.number).next().filter(|earlier| earlier.number + 1 == version.number)?;
+    let (record, origin) = recall(target, stored, earlier);
+    if origin == Origin::New {
+        return None;
+    }
+    if let Some(RolloutState { reverted_to: Some(to), phase: Phase::Failed(cause), .. }) = &earlier.rollout {
+        let failure =
+            record.failure.clone().unwrap_or_else(|| Failure { cause: cause.clone(), ..Failure::default() });
+        let revert =
+            Revert { from: earlier.number, failure, to: *to, digest: version.content.digest.clone() };
+        return Some((for_revert(&record, revert, target.own_values_of(version)), Origin::Announced));
+    }
+    let is_same = |other: &Version| other.content.digest == version.content.digest;
+    // It can only be a revert whose announcement was lost, or was never made because Consul was down.
+    let goes_back =
+        version.is_borrowed && record.outcome.is_none() && target.revert_target(earlier).is_ok_and(is_same);
+    if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
+        return None;
+    }
+    let Record { settings, settings_unknown, borrowed, had_hook, .. } = record;
+    let borrowed = target.own_values_of(version).filter(|_| goes_back).or(borrowed);
+    Some((
+        Submission { settings, settings_unknown, borrowed, had_hook, ..Submission::default() },
+        Origin::Inherited,
+    ))
+}
+
+/// A revert is gated as the version that failed was, and nobody is standing by to promote it.
+pub fn for_revert(failed: &Record, revert: Revert, borrowed: Option<Borrowed>) -> Submission {
+    Submission {
+        version: revert.from + 1,
+        fingerprint: None,
+        settings: Settings::one("promote", "auto").over(failed.settings.clone()),
+        borrowed,
+        settings_unknown: failed.settings_unknown,
+        had_hook: failed.had_hook,
+        revert: Some(revert),
+    }
+}
+
+/// A version in our form was submitted by a `run`, which may have had flags and hooks.
+fn unannounced(target: &TargetState, stored: &Record, version: &Version) -> Submission {
+    // Scaling or reverting a borrowed job makes a later version, with the same values to hand back.
+    let is_a_copy =
+        target.before(version.number).any(|earlier| earlier.content.digest == version.content.digest);
+    // A job's own values can happen to be the ones that we borrow.
+    let only_looks_borrowed = stored.borrowed.is_none()
+        && target.version(stored.version).is_some_and(|recorded| recorded.is_borrowed);
+    let is_explained =
+        *stored != Record::default() && !stored.settings_unknown && (is_a_copy || only_looks_borrowed);
+    let settings_unknown = version.is_borrowed && target.capabilities.forgets_own_values && !is_explained;
+    let borrowed = target.own_values_of(version).or_else(|| stored.borrowed.clone().filter(|_| is_a_copy));
+    Submission { borrowed, settings_unknown, ..Submission::default() }
+}

@@ -1,0 +1,137 @@
+//! What a lifecycle is started with. This data is all that tells one command from another.
+
+use std::time::Duration;
+
+use crate::model::{Holder, Key, Proposal, Secrets, Settings, Verb};
+
+#[derive(Clone)]
+pub struct Request {
+    pub goal: Goal,
+    pub conduct: Conduct,
+    /// What others are told of us.
+    pub identity: Holder,
+    /// From flags and variables.
+    pub flags: Settings,
+    pub before_release: HookChoice,
+    pub take_over: bool,
+    pub secrets: Secrets,
+}
+
+#[derive(Clone)]
+pub enum Goal {
+    Submit(Box<Submit>),
+    /// Gate the current version's rollout, or say how it ended.
+    Gate,
+    /// Finish what is unfinished under this key, unless it has opted out. With a rollout that is to be reverted.
+    Adopt {
+        key: Key,
+        revert: Option<String>,
+    },
+    /// Let through the good instances that appear outside the rollout, for as long as it lasts.
+    OutsideRollout,
+    /// Change nothing, and end once every instance is good. With the version that they must run.
+    Wait {
+        version: Option<u64>,
+    },
+    Override(OverrideRequest, Onward),
+}
+
+#[derive(Clone, Default)]
+pub struct Submit {
+    pub proposal: Proposal,
+    pub redeploy: bool,
+    pub dry_run: bool,
+    pub detach: bool,
+    pub force: bool,
+}
+
+/// What a person asks for.
+#[derive(Clone)]
+pub struct OverrideRequest {
+    pub verb: Verb,
+    /// IDs or their beginnings. None stands for the current batch.
+    pub instances: Vec<String>,
+    pub revert: bool,
+    pub by: String,
+    pub reason: Option<String>,
+    /// The ID of the only rollout that it is for.
+    pub rollout: Option<String>,
+}
+
+/// What a command does once its override has taken effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Onward {
+    /// Nothing, because a supervisor is at hand.
+    Nothing,
+    /// It gates the rollout, unless someone else does.
+    IfAlone,
+    /// The same, but it stays until the end either way.
+    Follow,
+    /// It has hooks to run, so it gates the rollout whoever else does.
+    TakeOver,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub enum HookChoice {
+    #[default]
+    None,
+    Given,
+    /// The rollout is to go on without the hook that it had, for this reason.
+    Skipped(String),
+}
+
+#[derive(Clone, Copy)]
+pub struct Conduct {
+    /// Flags are about this very rollout, so they beat what is on record.
+    pub flags_beat_record: bool,
+    /// It waits out any outage or promotion, and holds a rollout whose settings are bad instead of refusing it.
+    pub stays: bool,
+    /// It does not gate without the lock.
+    pub needs_lock: bool,
+    /// Nobody else may be there for the instances outside the rollout.
+    pub gates_outside_rollout: bool,
+    /// For how long it keeps the lock while it cannot see the platform, since another gatekeeper may.
+    pub hands_over_after: Duration,
+    /// For how long it tries to store a rollout's end.
+    pub closes_within: Duration,
+}
+
+impl Conduct {
+    pub const COMMAND: Self = Self {
+        flags_beat_record: true,
+        stays: false,
+        needs_lock: false,
+        gates_outside_rollout: true,
+        hands_over_after: Duration::MAX,
+        closes_within: Duration::from_secs(3),
+    };
+
+    pub const SUPERVISOR: Self = Self {
+        flags_beat_record: false,
+        stays: true,
+        needs_lock: true,
+        gates_outside_rollout: false,
+        // Longer than a leader election.
+        hands_over_after: Duration::from_secs(15),
+        closes_within: Duration::from_secs(60),
+    };
+}
+
+impl Request {
+    pub(super) fn submit(&self) -> Option<&Submit> {
+        if let Goal::Submit(submit) = &self.goal { Some(submit) } else { None }
+    }
+
+    pub(super) fn is_forced(&self) -> bool {
+        self.submit().is_some_and(|submit| submit.force)
+    }
+
+    /// Whether it asks for this rollout to be reverted, whatever is on record.
+    pub(super) fn reverts(&self, rollout: &str) -> bool {
+        match &self.goal {
+            Goal::Adopt { revert, .. } => revert.as_deref() == Some(rollout),
+            Goal::Override(asked, _) => asked.revert && asked.rollout.as_deref() == Some(rollout),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What a second run of the same job does. A retried pipeline must never turn green over a failure.
+
+use super::Submit;
+use crate::model::{Outcome, Phase, Proposal, Record, TargetState, Version};
+
+/// How the rollout of this same job went, if it is the latest.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Rerun {
+    /// The job is new or has changed, or is to be rolled out again.
+    Submit,
+    /// Its rollout is held.
+    Resume,
+    Succeeded,
+    Failed {
+        version: u64,
+        cause: String,
+    },
+}
+
+pub fn rerun(submit: &Submit, target: &TargetState, record: &Record) -> Rerun {
+    match earlier_run(&submit.proposal, target, record) {
+        Rerun::Succeeded | Rerun::Failed { .. } if submit.redeploy => Rerun::Submit,
+        rerun => rerun,
+    }
+}
+
+fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Rerun {
+    let is_same = |version: &&Version| Some(&version.content) == proposal.same_as.as_ref();
+    let Some(version) = target.latest(record).filter(is_same) else {
+        return target.reverted_failure(record).filter(is_same).map_or(Rerun::Submit, |failed| {
+            let on_record = record.revert.as_ref().filter(|revert| revert.from == failed.number);
+            let cause = on_record.map_or_else(|| cause_of(failed), |revert| revert.failure.cause.clone());
+            Rerun::Failed { version: failed.number, cause: format!("{cause}, and was reverted") }
+        });
+    };
+    let record = Some(record).filter(|record| record.is_about(version) && version.is_held);
+    let failed = |cause: String| Rerun::Failed { version: version.number, cause };
+    let has_failed = record.is_some_and(|record| {
+        record.failure.is_some() || matches!(record.outcome, Some(Outcome::Failed | Outcome::Unplaced))
+    });
+    let recorded_cause = record.and_then(|record| Some(record.failure.as_ref()?.cause.clone()));
+    match version.phase() {
+        Some(Phase::Paused) if has_failed => failed("it has failed before, and is left paused".into()),
+        Some(Phase::Running | Phase::Paused) if version.is_borrowed || proposal.borrowed.is_none() => {
+            Rerun::Resume
+        }
+        // It was cancelled, or is being rolled out without a gate. A new version puts either right.
+        Some(Phase::Running | Phase::Paused | Phase::Superseded(_)) => Rerun::Submit,
+        phase if has_failed || matches!(phase, Some(Phase::Failed(_))) => {
+            failed(recorded_cause.unwrap_or_else(|| cause_of(version)))
+        }
+        None if was_never_stable(version, record) => failed("it never became stable".into()),
+        _ => Rerun::Succeeded,
+    }
+}
+
+/// Nomad forgets a deployment after an hour, but marks only a successful version stable.
+pub fn was_never_stable(version: &Version, record: Option<&Record>) -> bool {
+    let needed_none = version.is_empty || record.is_some_and(|record| record.rollout.is_empty());
+    version.rollout.is_none() && version.is_held && !version.is_stable && !needed_none
+}
+
+fn cause_of(version: &Version) -> String {
+    match version.phase() {
+        Some(Phase::Failed(cause)) => cause.clone(),
+        _ => "it is on record as failed".into(),
+    }
+}

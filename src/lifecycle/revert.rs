@@ -1,0 +1,103 @@
+//! What follows a failure: its explanation, and how its revert is told.
+
+use super::State;
+use super::{Call, Goal, close::still_borrowed, context::Context};
+use crate::model::{Event, Failure, InstanceId, Outcome, Output, RolloutName, Summary, Verb, prose, shorten};
+
+/// More would bury the cause.
+const MOST_TAILS: usize = 3;
+const LONGEST_CAUSE: usize = 800;
+
+impl Context {
+    /// A cause is stored where many can read it, and can quote a hook or a check.
+    pub(super) fn fit_to_store(&self, failure: &Failure) -> Failure {
+        Failure {
+            cause: shorten(&prose(&failure.cause, &self.request.secrets), LONGEST_CAUSE),
+            ..failure.clone()
+        }
+    }
+
+    /// An abort may be on record, so the overrides are read afresh before anything is reverted.
+    pub(super) fn gate_failed(&mut self, failure: &Failure, lines: usize) -> State {
+        self.records.record.failure = Some(self.fit_to_store(failure));
+        self.records.save_record();
+        let failed: Vec<InstanceId> = failure.instances.iter().take(MOST_TAILS).cloned().collect();
+        if lines == 0 || failed.is_empty() {
+            return self.prepare_afresh();
+        }
+        self.call(Call::Tails(failed, lines));
+        State::Prepare
+    }
+
+    pub(super) fn show_tails(&mut self, tails: Vec<(InstanceId, Output)>) -> State {
+        tails.into_iter().for_each(|(id, output)| self.tell(Event::Output(id, output)));
+        self.prepare_afresh()
+    }
+
+    /// A person's abort or rejection says more than the platform does, and an abort says whether to revert.
+    pub(super) fn explain_failure(&mut self) {
+        let Ok(overrides) = &self.overrides.1 else {
+            // It may have been aborted without a revert.
+            return self.records.record.failure.iter_mut().for_each(|failure| failure.revert = false);
+        };
+        let record = &mut self.records.record;
+        if let (Some(failure), Some(stop)) = (&mut record.failure, overrides.stop(&record.rollout)) {
+            let revert = if stop.verb == Verb::Abort { stop.revert } else { failure.revert };
+            *failure = Failure {
+                cause: stop.to_string(),
+                unplaced: false,
+                revert,
+                instances: failure.instances.clone(),
+            };
+        }
+    }
+
+    pub(super) fn failed(&self, failure: &Failure) -> Summary {
+        let left = self.target.capabilities.left_by_failure.clone();
+        let hint = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name)).or(left);
+        Summary { hint, ..failure_of(&self.name, failure) }
+    }
+
+    pub(super) fn tell_revert(&mut self) {
+        if let Some(revert) = &self.records.record.revert {
+            let failed = RolloutName { version: revert.from, ..self.name.clone() };
+            self.warn(format!(
+                "{}; reverting to version {}",
+                failure_of(&failed, &revert.failure).message,
+                revert.to
+            ));
+        }
+    }
+
+    /// However a revert went, the rollout that called for it has failed.
+    pub(super) fn conclude(&self, summary: Summary) -> Summary {
+        let record = &self.records.record;
+        // To a run of the job that was gone back to, a revert is its own rollout.
+        let is_own = self.request.submit().is_some()
+            && self.subject.as_ref().is_some_and(|ours| ours.version == record.version);
+        let Some(version) = record.reverts.filter(|_| record.version == self.name.version && !is_own) else {
+            return summary;
+        };
+        let name = RolloutName { version, ..self.name.clone() };
+        let (failed, to) = match &record.revert {
+            Some(revert) => (failure_of(&name, &revert.failure), format!(" to version {}", revert.to)),
+            None => (Summary::new(Outcome::Failed, format!("{} failed", name.name())), String::new()),
+        };
+        if summary.outcome != Outcome::Succeeded {
+            let message =
+                format!("{}; the revert{to} did not finish either: {}", failed.message, summary.message);
+            return Summary { message, hint: summary.hint, ..failed };
+        }
+        let outcome = match (&self.request.goal, failed.outcome) {
+            // A revert is what was asked for.
+            (Goal::Override(asked, _), _) if asked.revert => Outcome::Succeeded,
+            (_, Outcome::Unplaced) => Outcome::Unplaced,
+            _ => Outcome::Reverted,
+        };
+        Summary { outcome, message: format!("{}; it was reverted{to}", failed.message), ..summary }
+    }
+}
+
+pub fn failure_of(name: &RolloutName, failure: &Failure) -> Summary {
+    Summary::new(failure.outcome(), format!("{} failed: {}", name.name(), failure.cause))
+}

@@ -1,0 +1,99 @@
+//! Which setting wins, and whether the result can be carried out.
+
+use std::collections::BTreeMap;
+
+use super::Conduct;
+use crate::model::{
+    Advance, Capabilities, Error, GroupNeeds, OnFailure, Policy, Resolved, Result, SETTINGS, Settings, span,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Given {
+    Flag,
+    Record,
+    Job,
+}
+
+/// Each value with where it came from.
+pub struct Chosen(BTreeMap<String, (String, Given)>);
+
+/// The job's own settings are the weakest.
+pub fn choose_settings(conduct: Conduct, flags: &Settings, recorded: &Settings, job: &Settings) -> Chosen {
+    let mut weakest_first = [(job, Given::Job), (flags, Given::Flag), (recorded, Given::Record)];
+    if conduct.flags_beat_record {
+        weakest_first.swap(1, 2);
+    }
+    let values = weakest_first.into_iter().flat_map(|(settings, given)| {
+        settings.0.iter().map(move |(name, text)| (name.clone(), (text.clone(), given)))
+    });
+    Chosen(values.collect())
+}
+
+impl Chosen {
+    pub fn values(&self) -> Settings {
+        Settings(self.0.iter().map(|(name, (text, _))| (name.clone(), text.clone())).collect())
+    }
+
+    pub fn resolve(&self) -> Result<Resolved> {
+        let is_understood = |name: &str, text: &str| {
+            SETTINGS.iter().any(|setting| setting.name == name && setting.check(text.trim()).is_ok())
+        };
+        match self
+            .0
+            .iter()
+            .find(|(name, (text, given))| *given == Given::Record && !is_understood(name, text))
+        {
+            Some((name, (text, _))) => Err(Error::usage(format!(
+                "this rollout has {name} = \"{text}\" on record, which this release does not understand"
+            ))
+            .hint("gate it with the release of sluicegate that began it")),
+            None => self.values().resolve(),
+        }
+    }
+
+    /// Refuses a policy that the platform cannot carry out, or under which no instance could ever pass.
+    pub(super) fn refuse_unfit(
+        &self,
+        policy: &Policy,
+        can: &Capabilities,
+        groups: &[GroupNeeds],
+    ) -> Result<()> {
+        let needs = [
+            (policy.retries > 0, &can.no_restart),
+            (policy.min_available.is_some(), &can.no_min_available),
+            (policy.on_failure == Some(OnFailure::Pause), &can.no_pause),
+            (policy.advance == Advance::Instance, &can.no_advance_by_instance),
+        ];
+        if let Some(refusal) =
+            needs.into_iter().find_map(|(is_needed, refusal)| refusal.clone().filter(|_| is_needed))
+        {
+            return Err(refusal);
+        }
+        for group in groups.iter().filter(|_| !policy.ungated) {
+            let soak = policy.soak(group.timing, &group.services);
+            if let Some((which, deadline)) = policy.outrun_deadline(group.timing, soak) {
+                return Err(Error::usage(format!(
+                    "group \"{}\" needs a soak of {}{}, which does not fit in its {which} deadline of {}{}",
+                    group.name,
+                    span(soak),
+                    self.source_of("min_healthy_time"),
+                    span(deadline),
+                    self.source_of(&format!("{which}_deadline")),
+                ))
+                .hint(format!(
+                    "raise {which}_deadline or shorten the soak; a check that starts as passing adds its time to fail"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn source_of(&self, name: &str) -> String {
+        match self.0.get(name) {
+            Some((_, Given::Flag)) => format!(" (--{})", name.replace('_', "-")),
+            Some((_, Given::Record)) => " (on record for this rollout)".into(),
+            Some((_, Given::Job)) => format!(" (sluicegate_{name})"),
+            None => String::new(),
+        }
+    }
+}

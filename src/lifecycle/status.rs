@@ -1,0 +1,154 @@
+//! A rollout as it stands: what can be seen now, joined with what only its gatekeeper knows.
+
+use jiff::Timestamp;
+
+use super::{Conduct, choose_settings, recall::recall};
+use crate::{
+    gate::Gate,
+    model::{
+        Control, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation, Outcome,
+        Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError, TargetState, Verb,
+        Version,
+    },
+};
+
+pub struct Status {
+    pub progress: Progress,
+    /// There is no rollout under way, and `progress` tells of the last one, if any.
+    pub is_idle: bool,
+    /// The platform waits for a gatekeeper.
+    pub is_held: bool,
+    /// What could not be seen.
+    pub blind: Option<String>,
+    /// Why the records are left out.
+    pub unread: Option<StoreError>,
+}
+
+pub struct StatusSources {
+    name: RolloutName,
+    pub policy: Policy,
+    pub progress: Result<Option<Progress>, StoreError>,
+    pub control: Result<Control, StoreError>,
+}
+
+/// The rollout's if that is under way or went wrong, else those that run.
+pub fn shown_instances(target: &TargetState) -> Instances {
+    let (latest, current) = (target.latest(&Record::default()), target.current());
+    let is_shown = latest.zip(current).is_some_and(|(latest, current)| {
+        latest.number == current.number && current.phase().is_some_and(|phase| *phase != Phase::Succeeded)
+    });
+    if is_shown { Instances::OfRollout } else { Instances::Running }
+}
+
+impl StatusSources {
+    pub fn new(target: &TargetState, stored: super::Stored) -> Self {
+        let (absent, record) = (Version::default(), stored.record.clone().ok().flatten().unwrap_or_default());
+        let version = target.current().unwrap_or(&absent);
+        let (name, recorded, is_held) = match shown_instances(target) {
+            Instances::OfRollout => {
+                (target.name_of(version), recall(target, &record, version).0.settings, version.is_held)
+            }
+            _ => (target.name.clone(), Settings::default(), false),
+        };
+        // A bad setting is for a gatekeeper to report.
+        let chosen = choose_settings(Conduct::COMMAND, &Settings::default(), &recorded, &version.settings);
+        let policy = Policy { watch_only: !is_held, ..chosen.resolve().unwrap_or_default().policy };
+        Self { name, policy, progress: stored.record.and(stored.progress), control: stored.control }
+    }
+
+    pub fn compose(&self, seen: &Observation, now: Timestamp, secrets: &Secrets) -> Status {
+        let title = &self.name;
+        let is_idle = title.id.is_empty();
+        // Handing a job back makes one more version.
+        let is_this = |stored: &&Progress| {
+            stored.rollout == title.id
+                || is_idle && stored.outcome.is_some() && stored.version + 1 >= title.version
+        };
+        let stored = self.progress.as_ref().ok().and_then(Option::as_ref).filter(is_this);
+        let mut progress = stored.cloned().unwrap_or_else(|| Progress::new(title));
+        let control = self.control.as_ref().ok();
+        let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
+
+        let mut gate = Gate::new(self.policy.clone(), None, Moment::ZERO);
+        gate.step(seen, Moment::ZERO);
+        let view = gate.view();
+        if seen.snapshot().is_some() {
+            progress.absorb(&view, now, secrets);
+        }
+        let overrides = control.and_then(|control| Some(&control.overrides.as_ref()?.1));
+        progress.list_overrides(
+            overrides
+                .and_then(|all| Some(all.as_ref().ok()?.of(&progress.rollout.clone())))
+                .unwrap_or_default(),
+            now,
+        );
+        for (instance, view) in progress.instances.iter_mut().zip(&view.instances) {
+            instance.by_hand = progress
+                .overrides
+                .iter()
+                .any(|done| done.verb == Verb::Approve && done.instances.contains(&view.id));
+            join(
+                instance,
+                view,
+                stored.and_then(|stored| stored.instance(&view.id)),
+                holder.is_some(),
+                is_idle,
+            );
+        }
+        let told = stored.filter(|stored| holder.is_some() || stored.paused && progress.paused);
+        for group in &mut progress.groups {
+            let theirs = told.and_then(|told| told.groups.iter().find(|theirs| theirs.group == group.group));
+            if let Some(theirs) = theirs.filter(|theirs| theirs.held.is_some()) {
+                (group.held, group.remedy) = (theirs.held.clone(), theirs.remedy.clone());
+            }
+        }
+        progress.gatekeeper = holder;
+        let ending =
+            match (stored.and_then(|stored| stored.outcome), seen.snapshot().map(|snapshot| &snapshot.phase))
+            {
+                (Some(outcome), _) => Some((outcome, stored.and_then(|stored| stored.reason.clone()))),
+                _ if is_idle => None,
+                (_, Some(Phase::Succeeded)) => Some((Outcome::Succeeded, None)),
+                (_, Some(Phase::Failed(why))) => Some((Outcome::Failed, Some(why.clone()))),
+                (_, Some(Phase::Superseded(why))) => Some((Outcome::Superseded, Some(why.clone()))),
+                _ => None,
+            };
+        match ending {
+            Some((outcome, reason)) => (progress.outcome, progress.reason) = (Some(outcome), reason),
+            None => progress.reason = progress.reason.take().or_else(|| told?.reason.clone()),
+        }
+        let unread = self.progress.as_ref().err().or(self.control.as_ref().err());
+        let unread = unread.or(overrides.and_then(|overrides| overrides.as_ref().err())).cloned();
+        Status {
+            progress,
+            is_idle,
+            is_held: !self.policy.watch_only,
+            blind: seen.blindness().map(|blind| blind.0.clone()),
+            unread,
+        }
+    }
+}
+
+/// One look shows whether an instance is good. For how long, and what became of it, only the progress knows.
+fn join(
+    instance: &mut InstanceProgress,
+    view: &InstanceView,
+    stored: Option<&InstanceProgress>,
+    is_gated: bool,
+    is_idle: bool,
+) {
+    let is_good = view.reason.is_none();
+    instance.timeline = stored.map(|stored| stored.timeline.clone()).unwrap_or_default();
+    instance.good_since = stored.and_then(|stored| stored.good_since).filter(|_| is_good && is_gated);
+    instance.hint = view.advice.clone();
+    instance.state = match stored.map(|stored| stored.state) {
+        Some(InstanceState::Failed) if !view.is_approved && !is_idle => InstanceState::Failed,
+        _ if matches!(view.state, InstanceState::Failed | InstanceState::Gone) => view.state,
+        Some(InstanceState::Waived) => InstanceState::Waived,
+        _ if instance.by_hand => InstanceState::Approved,
+        Some(InstanceState::Soaking) if is_good && is_gated => InstanceState::Soaking,
+        Some(InstanceState::Ready) if is_good && is_gated && !view.is_approved => InstanceState::Ready,
+        _ if is_good && (view.is_approved || is_idle) => InstanceState::Approved,
+        _ => view.state,
+    };
+}

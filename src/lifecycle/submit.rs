@@ -1,0 +1,255 @@
+//! Submit: the checks of a new version, its announcement, and the submission itself.
+
+use super::{
+    Call, HookChoice, State, Submit, choose_settings,
+    context::{Context, PATIENTLY},
+    lock::IfTaken,
+    locker::Claim,
+    rerun::{Rerun, rerun},
+    settings::Chosen,
+};
+use crate::{
+    gate::is_serving,
+    model::{
+        Blind, Error, ErrorKind, FirstStep, Instances, Observation, Outcome, Policy, Proposal, Result,
+        Settings, Submission, Summary, Version,
+    },
+};
+
+impl Context {
+    /// Only called for `Goal::Submit`.
+    fn submission(&self) -> Submit {
+        self.request.submit().cloned().unwrap_or_default()
+    }
+
+    fn settings_of(&self, proposal: &Proposal) -> Chosen {
+        choose_settings(self.request.conduct, &self.request.flags, &Settings::default(), &proposal.settings)
+    }
+
+    fn policy_of(&self, submit: &Submit) -> Result<Policy> {
+        let chosen = self.settings_of(&submit.proposal);
+        let policy = Policy { ungated: submit.force, ..chosen.resolve()?.policy };
+        chosen.refuse_unfit(&policy, &self.target.capabilities, &submit.proposal.groups).map(|()| policy)
+    }
+
+    pub(super) fn check_proposal(&mut self) -> State {
+        let submit = self.submission();
+        if let Err(error) = self.policy_of(&submit) {
+            return self.finish(Err(error));
+        }
+        if submit.force {
+            self.warn("--force: THE GATE IS OFF. Nothing checks that clients can find the new instances");
+            self.is_proven = true;
+            return self.check_rerun();
+        }
+        // The first batch starts on submission, so the catalog must be known to be readable before that.
+        self.call(Call::Prove { queries: submit.proposal.queries, writes: false });
+        State::Check
+    }
+
+    pub(super) fn check_rerun(&mut self) -> State {
+        let (submit, target) = (self.submission(), self.target.clone());
+        let rerun = rerun(&submit, &target, &self.records.record);
+        let Some(latest) = target.latest(&self.records.record).filter(|_| rerun != Rerun::Submit) else {
+            return self.check_new_version(&submit);
+        };
+        let said = match &rerun {
+            Rerun::Failed { version, cause } => {
+                let name = &self.name.target;
+                let message = format!(
+                    "this job was already rolled out as {name} version {version}, which failed: {cause}"
+                );
+                Summary::new(Outcome::Failed, message).hint(
+                    match latest.number != *version && latest.is_rolling_out() {
+                        true => format!(
+                            "its revert is under way; if nobody gates that, run: {}",
+                            self.name.command("gate")
+                        ),
+                        false => "fix the job, or pass --redeploy to roll it out again as it is".into(),
+                    },
+                )
+            }
+            _ => Summary::new(Outcome::Unchanged, format!("no change to {}", self.name.target)),
+        };
+        if submit.dry_run {
+            let intention = match (rerun, &submit.proposal.outline) {
+                (Rerun::Resume, _) => "this job is already submitted, and its rollout would be resumed",
+                (_, Some(_)) => return self.finish(Ok(said)),
+                (Rerun::Failed { .. }, _) => {
+                    "this job has failed before, and would be refused without --redeploy"
+                }
+                _ => "no change",
+            };
+            return self.dry_run(intention);
+        }
+        let (subject, is_unfinished) = (self.subject_of(latest), self.is_unfinished(latest));
+        let (subject, claim, if_taken) = match rerun {
+            Rerun::Resume => {
+                self.note("this job is already submitted and held; resuming");
+                (target.name_of(latest), Claim::OutwaitDead, IfTaken::Refuse)
+            }
+            Rerun::Failed { version, .. }
+                if is_unfinished && subject.version == version && !submit.detach =>
+            {
+                (subject, Claim::OutwaitDead, IfTaken::Say(said))
+            }
+            Rerun::Succeeded if is_unfinished || self.is_hand_back_due(latest, &submit.proposal) => {
+                (target.name_of(latest), Claim::Follow, IfTaken::Refuse)
+            }
+            _ => return self.finish(Ok(said)),
+        };
+        self.subject = Some(subject);
+        self.leave_behind("the rollout is still held", "run the same command again");
+        self.lock(claim, if_taken)
+    }
+
+    /// For when there is no record to say so.
+    fn is_hand_back_due(&self, version: &Version, proposal: &Proposal) -> bool {
+        let record = &self.records.record;
+        match self.target.hand_back_of(version, record) {
+            Some(own) => own.is_rolling_out() && !record.is_about(version),
+            None => {
+                version.is_borrowed
+                    && proposal.borrowed.is_some()
+                    && !(record.is_about(version) && record.overridden)
+            }
+        }
+    }
+
+    fn check_new_version(&mut self, submit: &Submit) -> State {
+        let Proposal { refusal, warnings, first_steps, same_as, .. } = &submit.proposal;
+        if let Some(refusal) = refusal {
+            return self.finish(Err(refusal.clone()));
+        }
+        for FirstStep { group, wanted, left_dead, .. } in first_steps.iter().filter(|step| step.left_dead > 0)
+        {
+            let dead = format!(
+                "{left_dead} of the {wanted} instances of group \"{group}\" are dead, and a change in place does not replace them"
+            );
+            if !submit.force && (left_dead >= wanted || submit.redeploy && same_as.is_some()) {
+                let hint = "change a task's env too, so that they are replaced; nothing was submitted";
+                return self.finish(Ok(Summary::new(Outcome::Failed, dead).hint(hint)));
+            }
+            self.warn(dead);
+        }
+        warnings.iter().for_each(|warning| self.warn(warning));
+        let policy = self.policy_of(submit).unwrap_or_default();
+        if policy.min_available.is_none() || policy.ungated || self.target.versions.is_empty() {
+            return self.lock_for_submission(submit);
+        }
+        self.call(Call::Read(Instances::Running, Some(policy)));
+        State::Check
+    }
+
+    /// `--min-available` for the first batch, which waits for no verdict.
+    pub(super) fn check_min_available(&mut self, seen: &Observation) -> State {
+        let submit = self.submission();
+        let policy = self.policy_of(&submit).unwrap_or_default();
+        if let Some(Blind(why)) = seen.blindness() {
+            let error = Error::unavailable(format!("cannot count what is serving: {why}"));
+            return self.finish(Err(error.hint("try again; nothing was submitted")));
+        }
+        for FirstStep { group, wanted, stopped, .. } in &submit.proposal.first_steps {
+            let instances = seen
+                .snapshot()
+                .into_iter()
+                .flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
+            let serving = instances.filter(|i| i.group == *group && is_serving(i, seen, &policy)).count();
+            if let Some(least) = policy.min_available_broken(*wanted, serving, serving, *stopped) {
+                return self.finish(Err(Error::usage(format!(
+                    "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
+                ))
+                .hint("lower --min-available or max_parallel, or add a canary; nothing was submitted")));
+            }
+        }
+        self.lock_for_submission(&submit)
+    }
+
+    fn lock_for_submission(&mut self, Submit { proposal, dry_run, .. }: &Submit) -> State {
+        if *dry_run {
+            return self.dry_run(proposal.outline.as_deref().unwrap_or("nothing was submitted"));
+        }
+        self.lock(Claim::Submit(proposal.over), IfTaken::Refuse)
+    }
+
+    fn dry_run(&mut self, intention: &str) -> State {
+        self.finish(Ok(Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))))
+    }
+
+    /// Stores the settings before the version exists, so that whoever finds it finds them too.
+    pub(super) fn announce(&mut self) -> State {
+        let (proposal, target) = (self.submission().proposal, self.target.clone());
+        // A fingerprint that is on record for this version says that it is this job, whoever sent it.
+        let is_ours =
+            |version: &&Version| version.fingerprint.is_some() && version.fingerprint == proposal.fingerprint;
+        if let Some(version) = target.version(proposal.version).filter(is_ours) {
+            self.subject = Some(target.name_of(version));
+            return self.go_on();
+        }
+        if let Some(error) = self.submit_error.take() {
+            return self.refused_submission(error);
+        }
+        let is_overtaken = target.capabilities.no_versions.is_none()
+            && target.current().map_or(0, |current| current.number + 1) != proposal.version;
+        if is_overtaken {
+            return self.finish(Err(Error::changed_meanwhile(&self.name.target)));
+        }
+        self.record_unseen(None);
+        self.records.record.next = Some(Submission {
+            version: proposal.version,
+            settings: self.settings_of(&proposal).values(),
+            had_hook: self.request.before_release == HookChoice::Given,
+            fingerprint: proposal.fingerprint,
+            borrowed: proposal.borrowed,
+            ..Submission::default()
+        });
+        self.records.save_record();
+        self.await_records(PATIENTLY);
+        State::Submit
+    }
+
+    pub(super) fn send_submission(&mut self) -> State {
+        self.leave_behind("the rollout is still held", "run the same command again");
+        self.call(Call::Submit);
+        State::Submit
+    }
+
+    pub(super) fn submitted(&mut self, result: Result<bool>) -> State {
+        let version = self.submission().proposal.version;
+        match result {
+            Ok(true) => {
+                // It is known to be ours now, which spares the platform the proof.
+                self.records.record.next.iter_mut().for_each(|next| next.fingerprint = None);
+                self.name.version = version;
+                self.subject = Some(self.name.clone());
+            }
+            Ok(false) => return self.finish(Ok(self.nothing_to_roll_out())),
+            Err(error) if error.kind == ErrorKind::Usage => return self.refused_submission(error),
+            // Only its reply may have been lost.
+            Err(error) => self.submit_error = Some(error),
+        }
+        self.prepare()
+    }
+
+    fn refused_submission(&mut self, error: Error) -> State {
+        // The first release would give these settings to the next job with this version number.
+        if error.kind != ErrorKind::Unavailable {
+            self.records.record.next = None;
+            self.records.save_record();
+        }
+        self.leave(Err(error))
+    }
+
+    pub(super) fn nothing_to_roll_out(&self) -> Summary {
+        let target = &self.name.target;
+        match self.request.is_forced() {
+            true => Summary::new(
+                Outcome::Detached,
+                format!("submitted {target}, for the platform to roll out by itself"),
+            ),
+            false => {
+                Summary::new(Outcome::Succeeded, format!("submitted {target}, which has nothing to roll out"))
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What a platform says of a job, workload or service, and what it can be told to do with it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Error, ExpectedService, Failure, InstanceId, Key, Phase, Query, RolloutName, Settings, Snapshot, Timing,
+};
+
+/// A target as it was when it was read.
+#[derive(Clone, Debug, Default)]
+pub struct TargetState {
+    pub name: RolloutName,
+    pub capabilities: Capabilities,
+    /// Newest first. Empty if there is no such target.
+    pub versions: Vec<Version>,
+    /// The catalog reads that gating it will take, as far as they are known in advance.
+    pub queries: Vec<Query>,
+    /// Why it has nothing to wait for.
+    pub not_running: Option<Error>,
+    pub outside_rollout: Option<OutsideRollout>,
+}
+
+/// For a platform that also holds instances that no rollout started, as after scaling.
+#[derive(Clone, Debug)]
+pub struct OutsideRollout {
+    /// They have a lock of their own.
+    pub key: Key,
+    /// Some await a verdict now.
+    pub is_waiting: bool,
+}
+
+/// What a platform cannot do for a target, each with its refusal, and what it needs that others do not.
+#[derive(Clone, Debug, Default)]
+pub struct Capabilities {
+    pub no_restart: Option<Error>,
+    pub no_min_available: Option<Error>,
+    pub no_pause: Option<Error>,
+    pub no_advance_by_instance: Option<Error>,
+    pub no_revert: Option<String>,
+    /// Why `wait --version` cannot tell.
+    pub no_versions: Option<Error>,
+    /// A failed rollout must be paused instead, so the records alone tell of the failure.
+    pub fails_by_pausing: bool,
+    /// It must be told of a failure that came after the last release.
+    pub keeps_late_failures: bool,
+    /// It does not keep what was borrowed, so only the record says what to hand back.
+    pub forgets_own_values: bool,
+    /// A revert waits for good on the failed version's instances, unless they are removed.
+    pub revert_needs_removal: bool,
+    /// What a failure that is not reverted leaves behind, beyond what was borrowed.
+    pub left_by_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Version {
+    pub number: u64,
+    pub content: Content,
+    /// Given if it was asked for. See `Submission::fingerprint`.
+    pub fingerprint: Option<String>,
+    /// The platform waits for our verdicts.
+    pub is_held: bool,
+    /// Why its rollout cannot be gated.
+    pub not_gateable: Option<Error>,
+    /// It is in the form that we hold a rollout in, so a hand-back must follow its success.
+    pub is_borrowed: bool,
+    /// Its `update` values, unless they are borrowed ones.
+    pub own_values: Option<Borrowed>,
+    /// A revert may go back to it.
+    pub is_stable: bool,
+    /// It wants no instance.
+    pub is_empty: bool,
+    pub rollout: Option<RolloutState>,
+    /// The settings that it carries itself.
+    pub settings: Settings,
+    pub groups: Vec<GroupNeeds>,
+    /// What the gate cannot protect here, where nothing could say so before submitting.
+    pub cautions: Vec<String>,
+}
+
+/// Equal for versions that differ at most in what borrowing changes and the server adds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Content {
+    /// Of everything but the counts.
+    pub digest: String,
+    pub counts: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RolloutState {
+    pub id: String,
+    /// `Running` if it would take a look at the instances to say more.
+    pub phase: Phase,
+    /// The platform has itself gone back to this version.
+    pub reverted_to: Option<u64>,
+}
+
+/// What decides whether a group's soak fits in its deadlines.
+#[derive(Clone, Debug, Default)]
+pub struct GroupNeeds {
+    pub name: String,
+    pub timing: Timing,
+    pub services: Vec<ExpectedService>,
+}
+
+/// Each group's own values for the settings that we change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Borrowed(pub BTreeMap<String, OwnValues>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OwnValues {
+    pub health_check: String,
+    pub auto_revert: bool,
+    pub auto_promote: bool,
+    pub progress_deadline_ns: u64,
+    pub max_parallel: usize,
+    pub canary: usize,
+}
+
+/// Which instances of a target to look at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instances {
+    /// Those of the current version's rollout.
+    OfRollout,
+    /// Those that run, whatever started them.
+    Running,
+    /// Those that await a verdict outside a rollout. With `lasts`, it does not end when there are none.
+    OutsideRollout { lasts: bool },
+}
+
+/// One write to a target's current version. Doing it twice must be harmless, since a reply can be lost.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PlatformCommand {
+    Approve(Vec<InstanceId>),
+    Pause,
+    Resume,
+    Promote,
+    /// In place.
+    Restart(Vec<InstanceId>),
+    /// `undecided` are the other instances that have no verdict, and can get none afterwards.
+    Fail {
+        failure: Failure,
+        undecided: Vec<InstanceId>,
+    },
+    HandBack(Option<Borrowed>),
+    /// Submits this version again, held. `own` replaces any values that are still borrowed in it.
+    Revert {
+        to: u64,
+        own: Option<Borrowed>,
+    },
+    /// See `Capabilities::revert_needs_removal`.
+    RemoveFailed,
+}
+
+impl TargetState {
+    pub fn current(&self) -> Option<&Version> {
+        self.versions.first()
+    }
+
+    pub fn version(&self, number: u64) -> Option<&Version> {
+        self.versions.iter().find(|version| version.number == number)
+    }
+
+    /// The versions before this one, newest first.
+    pub fn before(&self, number: u64) -> impl Iterator<Item = &Version> {
+        self.versions.iter().skip_while(move |version| version.number != number).skip(1)
+    }
+
+    pub fn name_of(&self, version: &Version) -> RolloutName {
+        RolloutName { id: version.rollout_id().into(), version: version.number, ..self.name.clone() }
+    }
+}
+
+impl Version {
+    /// Empty if it has none.
+    pub fn rollout_id(&self) -> &str {
+        self.rollout.as_ref().map_or("", |rollout| &rollout.id)
+    }
+
+    pub fn phase(&self) -> Option<&Phase> {
+        Some(&self.rollout.as_ref()?.phase)
+    }
+
+    pub fn is_rolling_out(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Running | Phase::Paused))
+    }
+}
+
+impl Borrowed {
+    /// Has the gate carry out what the platform was told not to.
+    pub fn restore(&self, snapshot: &mut Snapshot) {
+        for group in &mut snapshot.groups {
+            if let Some(own) = self.0.get(&group.name) {
+                (group.auto_promote, group.auto_revert) = (own.auto_promote, own.auto_revert);
+                group.timing = self.timing(&group.name, group.timing);
+            }
+        }
+    }
+
+    pub fn timing(&self, group: &str, held: Timing) -> Timing {
+        let own = self.0.get(group).map(|own| Duration::from_nanos(own.progress_deadline_ns));
+        Timing { progress_deadline: own.unwrap_or(held.progress_deadline), ..held }
+    }
+}

@@ -1,0 +1,125 @@
+//! A workload and its revisions, in the lifecycle's words.
+
+use super::{
+    GATE,
+    kind::Kind,
+    stored::{Revision, Stored},
+    workload::{FINISHED, STABLE, has_gate},
+};
+use crate::{
+    model::{
+        Capabilities, Content, Error, GroupNeeds, OutsideRollout, Phase, RolloutName, RolloutState,
+        TargetState, Version,
+    },
+    platform::tags,
+};
+
+impl Stored {
+    /// `is_waiting` says that pods await a verdict outside a rollout.
+    pub fn state(&self, is_waiting: bool) -> TargetState {
+        let (target, key) = (self.name.target(), self.name.key(false));
+        let arguments = [target.clone()].into_iter().chain(self.cluster.arguments.clone()).collect();
+        let stable = self.stable();
+        let earlier =
+            self.earlier.iter().rev().chain(stable.filter(|stable| stable.hash == self.current.hash));
+        let earlier = earlier.map(|revision| Version {
+            is_stable: stable.is_some_and(|stable| stable.hash == revision.hash),
+            ..version(revision)
+        });
+        TargetState {
+            name: RolloutName { target, key, id: String::new(), version: self.current.number, arguments },
+            capabilities: self.capabilities(),
+            versions: [self.current_version()].into_iter().chain(earlier).collect(),
+            queries: self.services().iter().map(|service| tags::query(service)).collect(),
+            not_running: None,
+            outside_rollout: Some(OutsideRollout { key: self.name.key(true), is_waiting }),
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.workload.note(FINISHED) == self.id()
+    }
+
+    /// The last revision that we saw rolled out, or failing that the one before this.
+    fn stable(&self) -> Option<&Revision> {
+        let mut all = self.earlier.iter().chain([&self.current]);
+        all.find(|revision| revision.hash == self.workload.note(STABLE)).or(self.earlier.last())
+    }
+
+    fn current_version(&self) -> Version {
+        let (is_gated, (failed, _, cause)) = (has_gate(&self.current.template), self.workload.failure());
+        let is_open = is_gated && !self.is_finished();
+        let phase = if failed == self.id() { Phase::failed(cause) } else { Phase::Running };
+        Version {
+            is_held: is_gated,
+            not_gateable: (!is_gated && !self.is_finished()).then(|| {
+                Error::usage(format!("{} has no readiness gate, so it cannot be held", self.name.target()))
+                    .hint(format!(
+                        "add this under spec.template.spec: readinessGates: [{{conditionType: {GATE}}}]"
+                    ))
+            }),
+            // Handing it back is noting that it has finished.
+            is_borrowed: is_open,
+            is_stable: !is_open,
+            rollout: is_open.then(|| RolloutState { id: self.id(), phase, reverted_to: None }),
+            settings: self.workload.settings(),
+            groups: vec![GroupNeeds {
+                name: self.name.name.clone(),
+                timing: self.workload.timing(),
+                services: Vec::new(),
+            }],
+            cautions: self.cautions(),
+            ..version(&self.current)
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            no_restart: Some(
+                Error::usage("Kubernetes cannot restart a pod in place, so --retries does not apply")
+                    .hint("leave it out; a liveness probe restarts a container"),
+            ),
+            no_min_available: Some(
+                Error::usage("a held pod serves nobody, so holding it cannot keep --min-available")
+                    .hint("leave it out, and set the workload's maxUnavailable"),
+            ),
+            no_pause: self.workload.unheld_strategy().map(|strategy| {
+                Error::usage(format!("a pause would hold nothing, because the {strategy} strategy does not wait for new pods to be ready"))
+                    .hint("use the RollingUpdate strategy")
+            }),
+            keeps_late_failures: true,
+            revert_needs_removal: self.name.kind == Kind::StatefulSet,
+            ..Capabilities::default()
+        }
+    }
+
+    fn cautions(&self) -> Vec<String> {
+        let workload = &self.workload;
+        let containers = |list: &str| {
+            workload.template()["spec"][list].as_array().cloned().unwrap_or_default().into_iter()
+        };
+        let lasting = containers("initContainers")
+            .filter(|init| init["restartPolicy"] == "Always")
+            .chain(containers("containers"));
+        let unprobed = lasting.filter(|container| container["readinessProbe"].is_null());
+        let mut cautions: Vec<String> =
+            unprobed.map(|container| format!("container {} has no readiness probe, so it counts as good once it is registered and running", container["name"])).collect();
+        if self.services().is_empty() {
+            cautions.push("its pods name no service, so they count as good once they are running".into());
+        }
+        cautions.extend(
+            workload.is_recreated().then(|| {
+                "the Recreate strategy removes every old pod before the gate can hold anything".into()
+            }),
+        );
+        cautions
+    }
+}
+
+fn version(revision: &Revision) -> Version {
+    Version {
+        number: revision.number,
+        content: Content { digest: revision.hash.clone(), counts: Vec::new() },
+        ..Version::default()
+    }
+}

@@ -1,0 +1,69 @@
+//! The writes to a job and its deployment: verdicts, a hand-back and a revert.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::{spec::Job, stored::StoredJob};
+use crate::model::{InstanceId, PlatformCommand, Result};
+
+impl StoredJob {
+    pub(super) async fn carry_out(&self, command: &PlatformCommand) -> Result<()> {
+        match command {
+            PlatformCommand::Approve(batch) => {
+                self.send("allocation-health", json!({"HealthyAllocationIDs": batch})).await
+            }
+            PlatformCommand::Pause => self.send("pause", json!({"Pause": true})).await,
+            PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,
+            PlatformCommand::Promote => self.send("promote", json!({"All": true})).await,
+            PlatformCommand::Restart(ids) => self.restart(ids).await,
+            PlatformCommand::Fail { failure, undecided } => {
+                self.fail([&failure.instances[..], undecided].concat()).await
+            }
+            PlatformCommand::HandBack(own) => {
+                self.submit_again(self.spec.version, |job| job.restored(own.as_ref())).await
+            }
+            PlatformCommand::Revert { to, own } => {
+                let held = |job: &Job| {
+                    let own = job.restored(own.as_ref());
+                    if own.spec.is_manual() { own } else { own.to_borrowed() }
+                };
+                self.submit_again(*to, held).await
+            }
+            PlatformCommand::RemoveFailed => Ok(()),
+        }
+    }
+
+    async fn send(&self, verb: &str, mut body: Value) -> Result<()> {
+        let (nomad, id) = (&self.nomad, &self.deployment()?.id);
+        body["DeploymentID"] = json!(id);
+        let reply = nomad.http.send(nomad.put(&["deployment", verb, id], body)).await;
+        reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
+    }
+
+    /// One unhealthy allocation fails the deployment.
+    async fn fail(&self, unhealthy: Vec<InstanceId>) -> Result<()> {
+        if !unhealthy.is_empty() {
+            match self.send("allocation-health", json!({"UnhealthyAllocationIDs": unhealthy})).await {
+                // The allocation has been collected since.
+                Err(error) if error.message.contains("unknown alloc") => {}
+                result => return result,
+            }
+        }
+        self.send("fail", json!({})).await
+    }
+
+    /// Stopping an allocation instead would take one more old one down with it.
+    async fn restart(&self, ids: &[InstanceId]) -> Result<()> {
+        let nomad = &self.nomad;
+        let restart = |id: &InstanceId| {
+            nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], json!({})))
+        };
+        let refusal = join_all(ids.iter().map(restart)).await.into_iter().find_map(Result::err);
+        refusal.map_or(Ok(()), |error| Err(nomad.lacks(error, "alloc-lifecycle")))
+    }
+
+    async fn submit_again(&self, version: u64, edit: impl FnOnce(&Job) -> Job) -> Result<()> {
+        let (job, source) = tokio::join!(self.whole(version), self.nomad.source_of(&self.spec.id, version));
+        self.nomad.register(&edit(&job?).for_submission(), self.spec.job_modify_index, source).await
+    }
+}

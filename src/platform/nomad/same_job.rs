@@ -1,0 +1,171 @@
+//! Whether two jobs are the same. Nothing else decides that.
+//!
+//! The server fills in defaults and adds fields of its own, so a file never equals the job that is read back. Only
+//! the server can compare the two, which it does in a plan.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Nomad,
+    history::History,
+    spec::{Job, groups_mut},
+    wire::Plan,
+};
+use crate::model::{Content, ErrorKind, Result};
+
+/// No job has this ID, so that a plan for it lists every field.
+const NO_JOB: &str = "sluicegate-fingerprint";
+const BOOKKEEPING: [&str; 7] =
+    ["Version", "VersionTag", "Stable", "Status", "StatusDescription", "SubmitTime", "NomadTokenID"];
+
+impl Job {
+    /// For comparing two stored versions.
+    pub fn content(&self) -> Content {
+        // A nudge is no change.
+        let plain = self.with_updates(|_, update| {
+            (update.max_parallel, update.canary, update.stagger) =
+                (1, 0, update.stagger.saturating_add(2) / 1000);
+        });
+        let mut raw = plain.to_borrowed().raw;
+        if let Some(fields) = raw.as_object_mut() {
+            // The server derives `Update` from the groups' own.
+            fields.retain(|key, _| {
+                key != "Update" && !BOOKKEEPING.contains(&key.as_str()) && !key.ends_with("Index")
+            });
+        }
+        for group in groups_mut(&mut raw) {
+            group.remove("Count");
+            if let Some(scaling) = group.get_mut("Scaling").and_then(Value::as_object_mut) {
+                scaling.retain(|key, _| key != "ID" && !key.ends_with("Index"));
+            }
+            if let Some(constraints) = group.get_mut("Constraints").and_then(Value::as_array_mut) {
+                constraints.sort_by_key(Value::to_string);
+                constraints.dedup();
+            }
+        }
+        Content {
+            digest: digest(&raw),
+            counts: self.spec.task_groups.iter().map(|group| group.count()).collect(),
+        }
+    }
+
+    /// A job that was read back, without what the server would add to it a second time.
+    pub fn for_submission(&self) -> Self {
+        let mut job = self.clone();
+        if let Some(fields) = job.raw.as_object_mut() {
+            fields.remove("VersionTag");
+        }
+        if job.raw["JobModifyIndex"].as_u64() > Some(0) {
+            for group in groups_mut(&mut job.raw).filter(|group| has_identity(group)) {
+                if let Some(constraints) = group.get_mut("Constraints").and_then(Value::as_array_mut) {
+                    let added = constraints.iter().rposition(is_for_identities);
+                    added.map(|position| constraints.remove(position));
+                }
+            }
+        }
+        job
+    }
+
+    /// Whether a plan would call this stored job changed, even by its own file.
+    fn has_additions(&self) -> bool {
+        self.raw["TaskGroups"].as_array().into_iter().flatten().any(|group| {
+            let constraints = group["Constraints"].as_array().into_iter().flatten();
+            group["Scaling"]["CreateIndex"].as_u64() > Some(0)
+                || constraints.filter(|rule| is_for_identities(rule)).count() > 1
+        })
+    }
+
+    /// What a plan does not list.
+    fn unlisted(&self) -> Value {
+        let spreads = |holder: &Value| -> Value {
+            let spread = |spread: &Value| {
+                let targets = spread["SpreadTarget"].as_array().cloned().unwrap_or_default();
+                json!([spread["Attribute"], spread["Weight"].as_i64().unwrap_or(50), targets])
+            };
+            holder["Spreads"].as_array().into_iter().flatten().map(spread).collect()
+        };
+        let groups = self.raw["TaskGroups"].as_array().into_iter().flatten().map(spreads);
+        let staggers: Vec<u64> = self.spec.task_groups.iter().map(|group| group.update.stagger).collect();
+        json!([spreads(&self.raw), groups.collect::<Value>(), staggers])
+    }
+}
+
+impl Nomad {
+    /// The same for a file and for the version that it became.
+    pub(super) async fn fingerprint(&self, job: &Job) -> Result<String> {
+        let mut probe = job.for_submission();
+        // Stopped, it costs the scheduler nothing.
+        (probe.raw["Name"], probe.raw["ID"], probe.raw["Stop"]) =
+            (json!(job.spec.name()), json!(NO_JOB), json!(true));
+        probe.spec.id = NO_JOB.into();
+        let mut fields = Vec::new();
+        list_fields(&self.plan(&probe).await?.diff, "", &mut fields);
+        fields.sort();
+        fields.dedup();
+        Ok(digest(&json!(fields)))
+    }
+
+    /// The stored version that this file is, if it is the current one or the one that the current one replaced
+    /// by going back. `forms` are the file as it is and as it would be held, with their plans.
+    pub(super) async fn stored_as<'a>(
+        &self,
+        forms: [(&Job, &Plan); 2],
+        fingerprint: Option<&str>,
+        history: &'a History,
+    ) -> Result<Option<&'a Job>> {
+        let Some(current) = history.current() else { return Ok(None) };
+        if forms.iter().any(|(_, plan)| plan.changes_nothing()) {
+            return Ok(Some(current));
+        }
+        if current.has_additions() {
+            let stored = self.fingerprint(current).await?;
+            for (form, _) in forms.iter().filter(|(form, _)| form.unlisted() == current.unlisted()) {
+                if self.fingerprint(form).await? == stored {
+                    return Ok(Some(current));
+                }
+            }
+        }
+        let digest = current.content().digest;
+        let mut earlier = history.versions.iter().skip_while(|job| job.content().digest == digest);
+        let Some(undone) = earlier.next().filter(|_| earlier.any(|job| job.content().digest == digest))
+        else {
+            return Ok(None);
+        };
+        Ok(match self.fingerprint(undone).await {
+            // Nomad no longer accepts that version, and it accepts this file.
+            Err(error) if error.kind == ErrorKind::Usage => None,
+            stored => (Some(stored?.as_str()) == fingerprint).then_some(undone),
+        })
+    }
+}
+
+/// From 1.7, the server appends this to a group on each submission.
+fn is_for_identities(constraint: &Value) -> bool {
+    constraint["LTarget"] == "${attr.nomad.version}" && constraint["RTarget"] == ">= 1.7.0-a"
+}
+
+fn has_identity(group: &serde_json::Map<String, Value>) -> bool {
+    fn list(holder: Option<&Value>) -> impl Iterator<Item = &Value> {
+        holder.and_then(Value::as_array).into_iter().flatten()
+    }
+    let has_one = |services: Option<&Value>| list(services).any(|service| service["Identity"].is_object());
+    has_one(group.get("Services"))
+        || list(group.get("Tasks"))
+            .any(|task| list(task.get("Identities")).next().is_some() || has_one(task.get("Services")))
+}
+
+/// Tokens are left out, since the server does not store them.
+fn list_fields(diff: &Value, path: &str, fields: &mut Vec<String>) {
+    let list = |key: &str| diff[key].as_array().into_iter().flatten();
+    let kept = list("Fields").filter(|field| field["Name"] != "VaultToken" && field["Name"] != "ConsulToken");
+    let own: Vec<String> = kept.map(|field| format!("{}={}", field["Name"], field["New"])).collect();
+    fields.push(format!("{path} {}", own.join(" ")));
+    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(list) {
+        list_fields(item, &format!("{path}/{}", item["Name"]), fields);
+    }
+}
+
+fn digest(value: &Value) -> String {
+    hex::encode(&Sha256::digest(value.to_string())[..8])
+}

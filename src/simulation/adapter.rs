@@ -1,0 +1,272 @@
+//! The model of Nomad in the lifecycle's words, as src/platform/nomad puts the real one.
+
+use std::time::Duration;
+
+use super::{
+    nomad::{self, Allocation, Form, Job, JobVersion, Nomad, Status, Task},
+    scenario::Scenario,
+};
+use crate::model::*;
+
+const KEPT_VERSIONS: usize = 6;
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub struct Adapter<'a> {
+    pub nomad: &'a Nomad,
+    pub scenario: &'a Scenario,
+}
+
+pub fn id_of(allocation: usize) -> InstanceId {
+    InstanceId(format!("a{allocation}").into())
+}
+
+pub fn allocation_of(id: &InstanceId) -> usize {
+    id.0[1..].parse().unwrap()
+}
+
+pub fn rollout_id(version: usize) -> String {
+    format!("d{version}")
+}
+
+pub fn key() -> Key {
+    ["nomad", "global", "default", "web"].map(String::from)
+}
+
+pub fn flags_of(scenario: &Scenario) -> Settings {
+    Settings(scenario.flags.iter().map(|(name, value)| (name.to_string(), value.clone())).collect())
+}
+
+fn query() -> Query {
+    Query { subject: Subject::Service("web".into()), scope: Scope::default() }
+}
+
+fn content(job: Job) -> Content {
+    Content { digest: job.content.to_string(), counts: vec![job.count] }
+}
+
+impl Adapter<'_> {
+    pub fn target(&self, identify: Option<u64>) -> Result<TargetState> {
+        let current = self
+            .nomad
+            .versions
+            .len()
+            .checked_sub(1)
+            .ok_or_else(|| Error::usage("there is no job \"web\""))?;
+        let version = |(number, version): (usize, &JobVersion)| Version {
+            number: number as u64,
+            content: content(version.job),
+            fingerprint: (identify == Some(number as u64)).then(|| format!("{:?}", version.job)),
+            is_held: version.job.form != Form::Own,
+            not_gateable: (version.job.form == Form::Own && version.is_active())
+                .then(|| Error::usage("Nomad judges it")),
+            is_borrowed: version.job.form == Form::Borrowed,
+            own_values: (version.job.form != Form::Borrowed).then(|| self.own_values(version.job.form)),
+            is_stable: version.is_stable,
+            rollout: Some(RolloutState {
+                id: rollout_id(number),
+                phase: phase(version),
+                reverted_to: version.reverted_to.map(|to| to as u64),
+            }),
+            settings: self.meta(version.job),
+            groups: if number == current { self.needs(version.job.form) } else { Vec::new() },
+            ..Version::default()
+        };
+        Ok(TargetState {
+            name: RolloutName { version: current as u64, ..RolloutName::of_key(&key()) },
+            capabilities: Capabilities {
+                fails_by_pausing: self.scenario.is_system,
+                forgets_own_values: true,
+                ..Capabilities::default()
+            },
+            versions: self.nomad.versions.iter().enumerate().rev().take(KEPT_VERSIONS).map(version).collect(),
+            queries: vec![query()],
+            ..TargetState::default()
+        })
+    }
+
+    /// `job` is in the form in which it would be submitted.
+    pub fn proposal(&self, job: Job) -> Proposal {
+        let (versions, scenario) = (&self.nomad.versions, self.scenario);
+        let current = versions.last().map(|version| version.job);
+        let undone = versions
+            .iter()
+            .rev()
+            .map(|version| version.job)
+            .find(|other| Some(other.content) != current.map(|current| current.content));
+        let is_same = |stored: &Job| content(*stored) == content(job);
+        let step = |group: usize| FirstStep {
+            group: format!("g{group}"),
+            wanted: job.count,
+            stopped: if scenario.canary > 0 { 0 } else { scenario.max_parallel },
+            left_dead: 0,
+        };
+        Proposal {
+            name: RolloutName::of_key(&key()),
+            version: versions.len() as u64,
+            over: versions.len() as u64,
+            fingerprint: Some(format!("{job:?}")),
+            same_as: current.filter(is_same).or(undone.filter(is_same)).map(content),
+            borrowed: (job.form == Form::Borrowed).then(|| self.own_values(Form::Own)),
+            settings: self.meta(job),
+            groups: self.needs(Form::Own),
+            queries: vec![query()],
+            first_steps: (0..scenario.groups).map(step).collect(),
+            ..Proposal::default()
+        }
+    }
+
+    /// Of this version's deployment, or with `is_running` of the job as it runs.
+    pub fn snapshot(&self, number: usize, is_running: bool) -> Snapshot {
+        let (nomad, version) = (self.nomad, &self.nomad.versions[number]);
+        let mut snapshot = Snapshot { phase: phase(version), ..Snapshot::default() };
+        for (id, allocation) in nomad.allocations.iter().enumerate() {
+            let instance = || Instance {
+                verdict: None.or(verdict(allocation).filter(|_| !is_running)),
+                ..instance(id, allocation)
+            };
+            match is_running {
+                true if allocation.version >= number && allocation.is_live() => {
+                    snapshot.instances.push(instance())
+                }
+                false if allocation.version == number => snapshot.instances.push(instance()),
+                _ if allocation.version < number && allocation.is_live() => snapshot.old.push(instance()),
+                _ => {}
+            }
+        }
+        let group = |needs: GroupNeeds| Group {
+            name: needs.name,
+            desired: version.job.count,
+            batch_size: self.scenario.max_parallel,
+            canaries: if is_running { 0 } else { version.canaries },
+            promoted: version.is_promoted,
+            auto_revert: self.scenario.auto_revert && version.job.form != Form::Borrowed,
+            timing: needs.timing,
+            unplaced: version.is_unplaced.then(|| "no node fits".into()),
+            ..Group::default()
+        };
+        snapshot.groups = self.needs(version.job.form).into_iter().map(group).collect();
+        if is_running {
+            let is_full = snapshot.old.is_empty()
+                && snapshot.instances.len() >= self.scenario.groups * version.job.count;
+            snapshot.phase = match snapshot.phase {
+                _ if is_full => Phase::Succeeded,
+                failed @ Phase::Failed(_) => failed,
+                _ => Phase::Running,
+            };
+        }
+        snapshot
+    }
+
+    pub fn entries(&self) -> Vec<Entry> {
+        let entry = |(id, allocation): (usize, &Allocation)| {
+            let status = match allocation.check {
+                nomad::Check::Unregistered => return None,
+                nomad::Check::Critical => CheckStatus::Critical,
+                nomad::Check::Warning => CheckStatus::Warning,
+                nomad::Check::Passing => CheckStatus::Passing,
+            };
+            let (create_index, modify_index) = allocation.indexes;
+            let check = Check {
+                id: "alive".into(),
+                name: "alive".into(),
+                status,
+                create_index,
+                modify_index,
+                ..Check::default()
+            };
+            Some(Entry {
+                id: format!("a{id}"),
+                name: "web".into(),
+                checks: vec![check],
+                create_index,
+                ..Entry::default()
+            })
+        };
+        self.nomad.allocations.iter().enumerate().filter_map(entry).collect()
+    }
+
+    fn meta(&self, job: Job) -> Settings {
+        if self.scenario.uses_meta && job.content == nomad::NEW {
+            flags_of(self.scenario)
+        } else {
+            Settings::default()
+        }
+    }
+
+    fn needs(&self, form: Form) -> Vec<GroupNeeds> {
+        let healthy_deadline = Duration::from_millis(self.scenario.healthy_deadline);
+        let progress_deadline = if form == Form::Borrowed { WEEK } else { 4 * healthy_deadline };
+        let timing = Timing {
+            min_healthy: Duration::from_millis(self.scenario.soak),
+            healthy_deadline,
+            progress_deadline,
+        };
+        (0..self.scenario.groups)
+            .map(|group| GroupNeeds { name: format!("g{group}"), timing, services: Vec::new() })
+            .collect()
+    }
+
+    pub fn own_values(&self, form: Form) -> Borrowed {
+        let Scenario { auto_revert, auto_promote, max_parallel, canary, .. } = *self.scenario;
+        let own = |needs: GroupNeeds| {
+            let health_check = if form == Form::Own { "checks" } else { "manual" }.into();
+            let progress_deadline_ns = needs.timing.progress_deadline.as_nanos() as u64;
+            (
+                needs.name,
+                OwnValues {
+                    health_check,
+                    auto_revert,
+                    auto_promote,
+                    progress_deadline_ns,
+                    max_parallel,
+                    canary,
+                },
+            )
+        };
+        Borrowed(self.needs(form).into_iter().map(own).collect())
+    }
+}
+
+fn phase(version: &JobVersion) -> Phase {
+    match version.status {
+        Status::Running => Phase::Running,
+        Status::Paused => Phase::Paused,
+        Status::Successful => Phase::Succeeded,
+        Status::Failed => Phase::Failed("Nomad says: failed".into()),
+        Status::Cancelled => Phase::Superseded("a later deployment has replaced it".into()),
+    }
+}
+
+fn verdict(allocation: &Allocation) -> Option<Verdict> {
+    allocation.healthy.map(|healthy| if healthy { Verdict::Healthy } else { Verdict::Unhealthy })
+}
+
+fn instance(number: usize, allocation: &Allocation) -> Instance {
+    let id = id_of(number);
+    let service = ExpectedService {
+        source: Source::Catalog(query()),
+        marks: vec![Mark::id(&*id.0)],
+        name: "web".into(),
+        form: None,
+        checks: vec![ExpectedCheck { name: "alive".into(), ..ExpectedCheck::default() }],
+    };
+    Instance {
+        id,
+        group: format!("g{}", allocation.group),
+        number: allocation.slot as u32,
+        slot: format!("{}.{}", allocation.group, allocation.slot),
+        node: "node".into(),
+        run: match allocation.task {
+            Task::Starting => Run::Starting("it is starting".into()),
+            Task::Running => Run::Running,
+            Task::Crashed => Run::Crashed("exit code 1".into()),
+            Task::Stopped => Run::Stopped("stopped".into()),
+        },
+        incarnation: allocation.restarts,
+        canary: allocation.is_canary,
+        is_in_place: allocation.is_in_place,
+        displaces_old: allocation.displaced_one && !allocation.is_in_place,
+        services: [service].into(),
+        ..Instance::default()
+    }
+}

@@ -1,0 +1,128 @@
+//! How a run ended, and whether its commands told the truth about that.
+
+use super::{
+    nomad::{Form, Job, NEW, Status},
+    process::Role,
+    scenario::FaultKind,
+    world::World,
+};
+use crate::{
+    lifecycle::{Goal, Submit},
+    model::{Outcome, Summary},
+};
+
+/// What must be the same with faults as without.
+#[derive(Debug, PartialEq)]
+pub struct Ending {
+    /// Every version of the job, with its deployment.
+    pub versions: Vec<(Job, Status)>,
+    /// The version, outcome and reverted version of each rollout.
+    pub history: Vec<(u64, Option<Outcome>, Option<u64>)>,
+    /// The exit codes of the same command once more, and of `wait --version` for the scenario's version.
+    pub afterwards: Vec<u8>,
+}
+
+impl World {
+    /// Exit 0 means done.
+    pub fn judge_exit(&mut self, id: usize, summary: &Summary) {
+        let process = &self.processes[id];
+        if summary.outcome != Outcome::Succeeded
+            || process.role == Role::Watcher
+            || process.is_override && !process.has_started
+        {
+            return;
+        }
+        let Some(version) = summary.released_version.map(|version| version as usize) else {
+            return self.oracle.check("a success names its version", process.is_override);
+        };
+        let is_done = self.nomad.versions[version].status == Status::Successful
+            || version + 1 < self.nomad.versions.len();
+        self.oracle.check("exit 0 comes after the last deployment has ended", is_done);
+    }
+
+    /// Runs the scenario until nothing more happens. An error says what is wrong.
+    pub fn play(&mut self) -> Result<Ending, String> {
+        self.settle()?;
+        let versions: Vec<(Job, Status)> =
+            self.nomad.versions.iter().map(|version| (version.job, version.status)).collect();
+        let history =
+            self.consul.history.values().map(|past| (past.version, past.outcome, past.reverts)).collect();
+        let is_closed = self.consul.progress.as_ref().is_none_or(|progress| progress.outcome.is_some());
+        self.oracle.check("no progress is left open", is_closed);
+
+        let (mut afterwards, first_end) = (Vec::new(), self.people.ends.len());
+        self.is_calm = true;
+        let is_the_files = versions.last().is_some_and(|(job, _)| {
+            job.count == self.scenario.count && (job.form != Form::Manual || self.scenario.is_native)
+        });
+        if is_the_files && !self.has_lost_records() && !self.people.has_met_a_stranger {
+            self.start_run(Role::Watcher, Submit::default());
+            self.settle()?;
+            self.oracle.check("a second run changes nothing", self.nomad.versions.len() == versions.len());
+        }
+        let reverted = versions.iter().position(|(job, _)| job.content == NEW).filter(|_| {
+            versions.last().is_some_and(|(job, status)| job.content == 1 && *status == Status::Successful)
+        });
+        if let Some(version) = reverted.filter(|_| !self.has_lost_records()) {
+            let request = self.request("wait", Goal::Wait { version: Some(version as u64) }, false, false);
+            self.spawn(Role::Watcher, request, None);
+            self.settle()?;
+        }
+        let watchers =
+            self.people.ends[first_end..].iter().filter(|(id, _)| self.processes[*id].role == Role::Watcher);
+        afterwards.extend(watchers.map(|(_, summary)| summary.outcome.exit_code()));
+        self.oracle.check(
+            "the oracle has had something to judge",
+            self.oracle.has_seen_a_release()
+                || versions.iter().any(|(_, status)| *status != Status::Successful),
+        );
+        match self.oracle.violations.first() {
+            Some(violation) => Err(format!("it is not true that {violation}")),
+            None => Ok(Ending { versions, history, afterwards }),
+        }
+    }
+
+    fn settle(&mut self) -> Result<(), String> {
+        let has_ended = self.run_until(|world| world.is_quiet() || !world.oracle.violations.is_empty());
+        has_ended.then_some(()).ok_or_else(|| "it never ends".into())
+    }
+
+    /// The outcome of each gatekeeper that saw the last rollout to its end, other than a person's command.
+    pub fn outcomes(&self) -> Vec<(Outcome, bool)> {
+        let ends = self.people.ends.iter().map(|(id, summary)| (&self.processes[*id], summary.outcome));
+        let gated = ends.filter(|(process, _)| {
+            process.has_started && !process.is_override && process.role != Role::Watcher
+        });
+        let is_final = |outcome: Outcome| {
+            matches!(outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Reverted | Outcome::Unplaced)
+        };
+        gated
+            .filter(|(_, outcome)| is_final(*outcome))
+            .map(|(process, outcome)| (outcome, process.was_disturbed))
+            .collect()
+    }
+
+    /// Whether anything was lost that the end depends on. The rules hold all the same.
+    pub fn may_end_otherwise(&self) -> bool {
+        let has_died = self.has_had(&[
+            FaultKind::KillBefore,
+            FaultKind::KillAfter,
+            FaultKind::StopBefore,
+            FaultKind::StopAfter,
+        ]);
+        // Such a job is not handed back.
+        let relies_on_a_flag =
+            self.has_had(&[
+                FaultKind::Relapse,
+                FaultKind::Deregistration,
+                FaultKind::TaskRestart,
+                FaultKind::Flap,
+            ]) && self.scenario.flag("ignore_check").or(self.scenario.flag("ignore_service")).is_some();
+        relies_on_a_flag
+            || self.people.has_lost_an_override
+            || self.people.has_met_a_stranger
+            || self.has_had(&[FaultKind::LostKv])
+                && self.processes.iter().filter(|process| process.role != Role::Watcher).count() > 1
+            || !self.scenario.may_write_kv && has_died
+    }
+}

@@ -1,0 +1,356 @@
+//! A model of Nomad: job versions, deployments and the scheduler, as docs/nomad.md describes them.
+
+use super::scenario::{Millis, Scenario, Trouble};
+
+/// How long Nomad's own health tracking takes.
+pub const OWN_SOAK: Millis = 10_000;
+/// The content of the version that the scenario is about.
+pub const NEW: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Nomad judges it.
+    Own,
+    Manual,
+    Borrowed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub content: u8,
+    pub count: usize,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Running,
+    Paused,
+    Successful,
+    Failed,
+    Cancelled,
+}
+
+/// Each version has one deployment, with the version's number as its ID.
+#[derive(Clone, Debug)]
+pub struct JobVersion {
+    pub job: Job,
+    pub status: Status,
+    pub is_stable: bool,
+    pub canaries: usize,
+    pub is_promoted: bool,
+    pub reverted_to: Option<usize>,
+    pub is_unplaced: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Unregistered,
+    Critical,
+    Warning,
+    Passing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Starting,
+    Running,
+    Crashed,
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub group: usize,
+    pub slot: usize,
+    pub content: u8,
+    pub version: usize,
+    pub is_in_place: bool,
+    pub is_canary: bool,
+    pub was_promoted: bool,
+    pub displaced_one: bool,
+    pub is_replacement: bool,
+    pub healthy: Option<bool>,
+    pub task: Task,
+    pub restarts: u64,
+    /// By a gatekeeper.
+    pub retries: usize,
+    pub check: Check,
+    /// The catalog's indexes of its registration and of its last change.
+    pub indexes: (u64, u64),
+    /// Every state that it has had, and since when.
+    pub log: Vec<(Millis, Task, Check)>,
+    /// It takes its next step by itself at this time.
+    pub due: Option<Millis>,
+}
+
+#[derive(Default)]
+pub struct Nomad {
+    pub versions: Vec<JobVersion>,
+    pub allocations: Vec<Allocation>,
+    /// They move with every change to Nomad, and to the catalog.
+    pub index: u64,
+    pub catalog_index: u64,
+    /// A person has mended the trouble.
+    pub is_mended: bool,
+}
+
+impl Allocation {
+    pub fn is_live(&self) -> bool {
+        matches!(self.task, Task::Starting | Task::Running)
+    }
+}
+
+impl JobVersion {
+    pub fn is_active(&self) -> bool {
+        matches!(self.status, Status::Running | Status::Paused)
+    }
+}
+
+impl Nomad {
+    pub fn latest(&self) -> Option<&JobVersion> {
+        self.versions.last()
+    }
+
+    pub fn members(&self, version: usize) -> impl Iterator<Item = (usize, &Allocation)> {
+        self.allocations.iter().enumerate().filter(move |(_, allocation)| allocation.version == version)
+    }
+
+    pub fn register(&mut self, job: Job, scenario: &Scenario, now: Millis) {
+        let number = self.versions.len();
+        self.versions.iter_mut().filter(|old| old.is_active()).for_each(|old| old.status = Status::Cancelled);
+        for id in 0..self.allocations.len() {
+            let allocation = &mut self.allocations[id];
+            if allocation.is_live() && (allocation.is_canary || allocation.slot >= job.count) {
+                self.set(id, Task::Stopped, Check::Unregistered, now);
+            } else if allocation.is_live() && allocation.content == job.content {
+                (allocation.version, allocation.is_in_place, allocation.healthy) = (number, true, None);
+            }
+        }
+        let replaces = self.allocations.iter().any(|old| old.is_live() && old.version != number);
+        let has_in_place = self.members(number).next().is_some();
+        let canaries = if replaces && !has_in_place { scenario.canary } else { 0 };
+        let status = Status::Running;
+        self.versions.push(JobVersion {
+            job,
+            status,
+            is_stable: false,
+            canaries,
+            is_promoted: false,
+            reverted_to: None,
+            is_unplaced: false,
+        });
+        self.schedule(scenario, now);
+    }
+
+    /// Follows every change.
+    pub fn schedule(&mut self, scenario: &Scenario, now: Millis) {
+        self.index += 1;
+        let Some(number) = self.versions.len().checked_sub(1) else { return };
+        let version = self.versions[number].clone();
+        let needs_promotion = version.canaries > 0 && !version.is_promoted;
+        let healthy = self.members(number).filter(|(_, member)| member.healthy == Some(true)).count();
+        if !version.is_active() {
+            return;
+        }
+        if !needs_promotion && healthy >= scenario.groups * version.job.count {
+            (self.versions[number].status, self.versions[number].is_stable) = (Status::Successful, true);
+            return;
+        }
+        if version.status == Status::Paused {
+            return;
+        }
+        if needs_promotion
+            && version.job.form != Form::Borrowed
+            && scenario.auto_promote
+            && self.promote(scenario, now)
+        {
+            return;
+        }
+        for (group, slot) in
+            (0..scenario.groups).flat_map(|group| (0..version.job.count).map(move |slot| (group, slot)))
+        {
+            let in_group =
+                || self.members(number).map(|(_, member)| member).filter(|member| member.group == group);
+            let awaited = |member: &&Allocation| member.is_live() || member.due.is_some();
+            if in_group().filter(awaited).any(|member| member.slot == slot)
+                || needs_promotion && slot >= version.canaries
+            {
+                continue;
+            }
+            let old = self.old_in(group, slot, number).filter(|_| !needs_promotion);
+            if old.is_some()
+                && in_group().filter(awaited).filter(|member| member.healthy != Some(true)).count()
+                    >= scenario.max_parallel
+            {
+                continue;
+            }
+            if scenario.trouble == Trouble::Unplaceable && version.job.content == NEW && !self.is_mended {
+                self.versions[number].is_unplaced = true;
+                return;
+            }
+            let is_replacement = in_group().any(|member| member.slot == slot);
+            self.versions[number].is_unplaced = false;
+            old.into_iter().for_each(|old| self.set(old, Task::Stopped, Check::Unregistered, now));
+            self.allocations.push(Allocation {
+                group,
+                slot,
+                content: version.job.content,
+                version: number,
+                is_in_place: false,
+                is_canary: needs_promotion,
+                was_promoted: false,
+                displaced_one: old.is_some(),
+                is_replacement,
+                healthy: None,
+                task: Task::Starting,
+                restarts: 0,
+                retries: 0,
+                check: Check::Unregistered,
+                indexes: (0, 0),
+                log: vec![(now, Task::Starting, Check::Unregistered)],
+                due: Some(now + 150 + 70 * slot as u64),
+            });
+        }
+    }
+
+    fn old_in(&self, group: usize, slot: usize, version: usize) -> Option<usize> {
+        self.allocations
+            .iter()
+            .position(|old| (old.group, old.slot) == (group, slot) && old.version != version && old.is_live())
+    }
+
+    pub fn canaries_are_healthy(&self, scenario: &Scenario) -> bool {
+        let healthy =
+            self.allocations.iter().filter(|a| a.is_canary && a.is_live() && a.healthy == Some(true)).count();
+        self.latest().is_some_and(|version| {
+            version.is_active() && version.canaries > 0 && healthy >= version.canaries * scenario.groups
+        })
+    }
+
+    pub fn promote(&mut self, scenario: &Scenario, now: Millis) -> bool {
+        if !self.canaries_are_healthy(scenario) {
+            return false;
+        }
+        let number = self.versions.len() - 1;
+        self.versions[number].is_promoted = true;
+        for id in 0..self.allocations.len() {
+            let canary = &mut self.allocations[id];
+            if canary.is_canary && canary.is_live() {
+                // It is registered anew, and its check starts as critical.
+                (canary.is_canary, canary.was_promoted, canary.due) = (false, true, Some(now + 300));
+                let (group, slot, task) = (canary.group, canary.slot, canary.task);
+                self.set(id, task, Check::Critical, now);
+                self.old_in(group, slot, number)
+                    .into_iter()
+                    .for_each(|old| self.set(old, Task::Stopped, Check::Unregistered, now));
+            }
+        }
+        self.schedule(scenario, now);
+        true
+    }
+
+    pub fn fail(&mut self, scenario: &Scenario, now: Millis) {
+        let number = self.versions.len() - 1;
+        self.versions[number].status = Status::Failed;
+        self.index += 1;
+        let failed = self.versions[number].job;
+        let stable = self
+            .versions
+            .iter()
+            .rposition(|version| version.is_stable)
+            .filter(|stable| self.versions[*stable].job.content != failed.content);
+        if let Some(stable) = stable.filter(|_| scenario.auto_revert && failed.form != Form::Borrowed) {
+            self.versions[number].reverted_to = Some(stable);
+            self.register(self.versions[stable].job, scenario, now);
+        }
+    }
+
+    /// Every change to an allocation goes through here, so that its log is whole.
+    pub fn set(&mut self, id: usize, task: Task, check: Check, now: Millis) {
+        let allocation = &mut self.allocations[id];
+        self.index += u64::from(task != allocation.task);
+        if check != allocation.check {
+            self.catalog_index += 1;
+            let created = if allocation.check == Check::Unregistered {
+                self.catalog_index
+            } else {
+                allocation.indexes.0
+            };
+            allocation.indexes = (created, self.catalog_index);
+        }
+        if (task, check) != (allocation.task, allocation.check) {
+            allocation.log.push((now, task, check));
+        }
+        (allocation.task, allocation.check) = (task, check);
+        allocation.due.take_if(|_| task == Task::Stopped);
+    }
+
+    pub fn restart(&mut self, id: usize, now: Millis) {
+        if self.allocations[id].is_live() {
+            self.set(id, Task::Starting, Check::Unregistered, now);
+            (self.allocations[id].restarts, self.allocations[id].due) =
+                (self.allocations[id].restarts + 1, Some(now + 200));
+        }
+    }
+
+    /// An allocation starts, registers, passes its check or recovers, as far as its trouble lets it.
+    pub fn step(&mut self, id: usize, scenario: &Scenario, now: Millis) {
+        let allocation = &mut self.allocations[id];
+        allocation.due = None;
+        let is_struck = (allocation.content, allocation.group, allocation.slot) == (NEW, 0, scenario.slot)
+            && !self.is_mended;
+        let trouble = if is_struck { scenario.trouble } else { Trouble::None };
+        let (task, check, next) = match (allocation.task, allocation.check, trouble) {
+            (Task::Stopped, ..) => return,
+            // It has waited out its delay, and is rescheduled.
+            (Task::Crashed, ..) => return self.schedule(scenario, now),
+            (Task::Starting, _, Trouble::Crashes) => (Task::Crashed, Check::Unregistered, Some(5000)),
+            (Task::Starting, _, Trouble::CrashesOnce) if !allocation.is_replacement => {
+                (Task::Crashed, Check::Unregistered, Some(5000))
+            }
+            (Task::Starting, ..) => (Task::Running, Check::Unregistered, Some(100)),
+            (_, _, Trouble::Unregistered) => return,
+            (_, Check::Unregistered, _) => (Task::Running, Check::Critical, Some(300)),
+            (_, _, Trouble::Critical) => return,
+            (_, _, Trouble::MendedByRestart) if allocation.retries == 0 => return,
+            (_, _, Trouble::CriticalOncePromoted) if allocation.was_promoted => return,
+            (_, _, Trouble::Warns) => (Task::Running, Check::Warning, None),
+            _ => (Task::Running, Check::Passing, None),
+        };
+        allocation.due = next.map(|delay: Millis| now + delay);
+        if task == Task::Crashed {
+            allocation.healthy = Some(false);
+        }
+        self.set(id, task, check, now);
+    }
+
+    pub fn mend(&mut self, scenario: &Scenario, now: Millis) {
+        if !std::mem::replace(&mut self.is_mended, true) {
+            self.allocations
+                .iter_mut()
+                .filter(|a| a.is_live())
+                .for_each(|a| a.due = a.due.or(Some(now + 10)));
+            self.schedule(scenario, now);
+        }
+    }
+
+    /// Nomad's own health tracking, for a version that does not wait for verdicts.
+    pub fn track_health(&mut self, scenario: &Scenario, now: Millis) {
+        let Some(number) =
+            self.versions.len().checked_sub(1).filter(|number| self.versions[*number].job.form == Form::Own)
+        else {
+            return;
+        };
+        let is_due = |a: &Allocation| {
+            a.version == number
+                && a.healthy.is_none()
+                && a.check == Check::Passing
+                && a.log.last().is_some_and(|last| last.0 + OWN_SOAK <= now)
+        };
+        if self.versions[number].is_active() && self.allocations.iter().any(is_due) {
+            self.allocations.iter_mut().filter(|a| is_due(a)).for_each(|a| a.healthy = Some(true));
+            self.schedule(scenario, now);
+        }
+    }
+}

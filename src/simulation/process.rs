@@ -1,0 +1,285 @@
+//! One sluicegate process: a lifecycle, and the executor's part played over a network that can fail.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    adapter::key,
+    nomad::Job,
+    scenario::{FaultKind, Millis},
+    world::{Happening, World},
+};
+use crate::{
+    lifecycle::{Call, Command, Goal, Input, Lifecycle, LockWrite, Now, Request, Write},
+    model::*,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Pipeline,
+    Person,
+    Supervisor(usize),
+    Watcher,
+}
+
+/// Each is replaced as a whole, after which what was on its way in it is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Call,
+    Write,
+    Hook,
+    Timer,
+    Control,
+    Platform,
+    Catalog,
+}
+
+pub const WATCHES: [Lane; 3] = [Lane::Control, Lane::Platform, Lane::Catalog];
+
+#[derive(Clone, Copy, Default)]
+pub struct Watch {
+    pub is_on: bool,
+    pub is_busy: bool,
+    /// The index that it last showed. `None` makes the next read a fresh one.
+    pub seen: Option<u64>,
+}
+
+pub struct Process {
+    pub role: Role,
+    pub lifecycle: Option<Lifecycle>,
+    pub job: Option<(Job, usize)>,
+    pub is_override: bool,
+    pub session: Option<String>,
+    pub generations: [u32; 7],
+    pub watches: [Watch; 3],
+    pub queries: Vec<Query>,
+    /// The current version as of its last look, and that of the instances that it watches.
+    pub looked_at: usize,
+    pub watched: (usize, Instances),
+    pub confirmed_at: Millis,
+    pub frozen_until: Millis,
+    /// What it had yet to do when it was frozen.
+    pub pending: Vec<(Command, Millis)>,
+    pub view: Arc<View>,
+    pub has_started: bool,
+    /// Something has gone wrong for it, or it has met another gatekeeper.
+    pub was_disturbed: bool,
+}
+
+impl World {
+    pub fn spawn(&mut self, role: Role, request: Request, job: Option<Job>) {
+        self.processes.push(Process {
+            role,
+            job: job.map(|job| (job, self.nomad.versions.len())),
+            is_override: matches!(request.goal, Goal::Override(..)),
+            lifecycle: Some(Lifecycle::new(request)),
+            session: None,
+            generations: [0; 7],
+            watches: Default::default(),
+            queries: Vec::new(),
+            looked_at: 0,
+            watched: (0, Instances::OfRollout),
+            confirmed_at: 0,
+            frozen_until: 0,
+            pending: Vec::new(),
+            view: Arc::default(),
+            has_started: false,
+            was_disturbed: false,
+        });
+        self.deliver(self.processes.len() - 1, Input::Start);
+    }
+
+    pub fn deliver(&mut self, id: usize, input: Input) {
+        let now = Now {
+            moment: Duration::from_millis(self.now),
+            time: Timestamp::from_millisecond(self.now as i64).unwrap(),
+        };
+        let Some(lifecycle) = &mut self.processes[id].lifecycle else { return };
+        let step = lifecycle.step(input, now);
+        assert!(lifecycle.key() == &key() || lifecycle.key() == &Key::default());
+        let generation = self.replace(id, Lane::Timer);
+        if let Some(wake) = step.wake {
+            assert!(wake > now.moment, "the lifecycle would spin");
+            let at = u64::try_from(wake.as_nanos().div_ceil(1_000_000)).unwrap();
+            self.at(at, Happening::Input(id, Lane::Timer, generation, Input::Time.into()));
+        }
+        self.carry_out(id, step.commands.into_iter().map(|command| (command, self.now)).collect());
+    }
+
+    /// Each command comes with the time at which it was given.
+    pub fn carry_out(&mut self, id: usize, commands: Vec<(Command, Millis)>) {
+        for (command, given_at) in commands {
+            let process = &mut self.processes[id];
+            match command {
+                _ if process.lifecycle.is_none() => return,
+                _ if process.frozen_until > self.now => process.pending.push((command, given_at)),
+                Command::Call(_) | Command::Lock(_) | Command::Write(..) | Command::RunHook(..) => {
+                    self.send(id, command, given_at)
+                }
+                Command::WatchControl => self.set_watch(id, Lane::Control, true),
+                Command::Watch(instances) => {
+                    process.watched = (process.looked_at, instances);
+                    self.set_watch(id, Lane::Platform, true);
+                    self.set_watch(id, Lane::Catalog, false);
+                }
+                Command::WatchAgain => {
+                    self.set_watch(id, Lane::Platform, true);
+                    self.set_watch(id, Lane::Catalog, false);
+                }
+                Command::WatchCatalog(queries) => {
+                    process.queries = Vec::from_iter(queries);
+                    let is_on = !process.queries.is_empty();
+                    self.set_watch(id, Lane::Catalog, is_on);
+                }
+                Command::StopWatching => {
+                    process.view = Arc::default();
+                    self.set_watch(id, Lane::Platform, false);
+                    self.set_watch(id, Lane::Catalog, false);
+                    self.replace(id, Lane::Hook);
+                }
+                Command::GateOutsideRollout(_) => panic!("Nomad has no instances outside a rollout"),
+                Command::Tell(event) => self.hear(id, event),
+                Command::LeaveBehind(_) => {}
+                Command::Finish(result) => self.end(id, Some(result.unwrap_or_else(Summary::from)), true),
+            }
+        }
+    }
+
+    fn send(&mut self, id: usize, command: Command, given_at: Millis) {
+        let label = label(&command);
+        self.trace(id, || format!("-> {label}"));
+        self.requests.push(label);
+        let faults = self.strike(id, label);
+        let has = |kind: FaultKind| faults.iter().find(|fault| fault.kind == kind).map(|fault| fault.lasts);
+        if has(FaultKind::KillBefore).or(has(FaultKind::StopBefore)).is_some() {
+            return self.end(id, None, has(FaultKind::KillBefore).is_none());
+        }
+        if let Some(time) = has(FaultKind::FreezeBefore) {
+            self.freeze(id, time);
+            return self.processes[id].pending.push((command, given_at));
+        }
+        let lane = match command {
+            Command::Call(_) => Lane::Call,
+            Command::RunHook(..) => Lane::Hook,
+            _ => Lane::Write,
+        };
+        let generation = if lane == Lane::Call {
+            self.replace(id, lane)
+        } else {
+            self.processes[id].generations[lane as usize]
+        };
+        if label == "confirm" {
+            self.processes[id].confirmed_at = given_at;
+        }
+        let loss =
+            [FaultKind::LostRequest, FaultKind::LostReply].into_iter().find(|kind| has(*kind).is_some());
+        let delay = has(FaultKind::SlowReply).map_or(0, |time| time.min(5000));
+        let request =
+            super::server::Request { process: id, lane, generation, command, given_at, loss, delay };
+        let arrival = self.now + self.latency();
+        self.at(arrival, Happening::Request(request.into()));
+        if has(FaultKind::KillAfter).or(has(FaultKind::StopAfter)).is_some() {
+            self.end(id, None, has(FaultKind::KillAfter).is_none());
+        } else if let Some(time) = has(FaultKind::FreezeAfter) {
+            self.freeze(id, time);
+        }
+    }
+
+    fn freeze(&mut self, id: usize, time: Millis) {
+        let (until, expiry) = (self.now + time, self.now + self.rng.u64(10_000..20_000));
+        self.processes[id].frozen_until = until;
+        self.at(until, Happening::Thaw(id));
+        if let Some(session) = self.processes[id].session.clone().filter(|_| expiry < until) {
+            self.at(expiry, Happening::SessionEnds(session));
+        }
+    }
+
+    /// Without a summary, it was killed or stopped.
+    pub fn end(&mut self, id: usize, summary: Option<Summary>, gives_up_lock: bool) {
+        self.trace(id, || match &summary {
+            Some(Summary { outcome, message, hint, .. }) => format!(
+                "{outcome}: {message}{}",
+                hint.as_ref().map(|hint| format!(" [{hint}]")).unwrap_or_default()
+            ),
+            None => "dies".into(),
+        });
+        let process = &mut self.processes[id];
+        (process.lifecycle, process.watches) = (None, Default::default());
+        if let Some(session) = process.session.clone() {
+            // What it has sent still arrives.
+            let expiry = self.now + if gives_up_lock { self.latency() } else { self.rng.u64(10_000..20_000) };
+            self.at(expiry, Happening::SessionEnds(session));
+        }
+        self.ended(id, summary);
+    }
+
+    fn hear(&mut self, id: usize, event: Event) {
+        let process = &mut self.processes[id];
+        process.has_started |= matches!(event, Event::Started { .. });
+        match event {
+            Event::Progress(view) => process.view = view,
+            Event::Note(text) => self.trace(id, || text),
+            Event::Warning(text) => self.trace(id, || format!("warning: {text}")),
+            Event::Override(done) => self.trace(id, || done.to_string()),
+            Event::Started { title, is_revert } => self.trace(id, || {
+                format!("gating {}{}", title.name(), if is_revert { ", a revert" } else { "" })
+            }),
+            Event::Released(ids, _) => self.trace(id, || {
+                format!("released {}", ids.iter().map(InstanceId::short).collect::<Vec<&str>>().join(", "))
+            }),
+            Event::Output(instance, _) => self.trace(id, || format!("stderr of {instance}")),
+            Event::Slip(_) => self.trace(id, || "slip".into()),
+        }
+    }
+
+    fn set_watch(&mut self, id: usize, lane: Lane, is_on: bool) {
+        self.replace(id, lane);
+        *self.processes[id].watch(lane) = Watch { is_on, ..Watch::default() };
+    }
+
+    fn replace(&mut self, id: usize, lane: Lane) -> u32 {
+        let generation = &mut self.processes[id].generations[lane as usize];
+        *generation += 1;
+        *generation
+    }
+}
+
+impl Process {
+    pub fn watch(&mut self, lane: Lane) -> &mut Watch {
+        &mut self.watches[lane as usize - Lane::Control as usize]
+    }
+}
+
+fn label(command: &Command) -> &'static str {
+    match command {
+        Command::Call(Call::Look { .. }) => "look",
+        Command::Call(Call::Prove { .. }) => "prove",
+        Command::Call(Call::Recall(_)) => "recall",
+        Command::Call(Call::Read(..)) => "read",
+        Command::Call(Call::Confirm(..)) => "confirm",
+        Command::Call(Call::Submit) => "submit",
+        Command::Call(Call::Tails(..)) => "tails",
+        Command::Call(Call::AddOverride(..)) | Command::Write(Write::Override(..), _) => "add override",
+        Command::Call(Call::WithdrawOverride(..)) => "withdraw override",
+        Command::Call(Call::Apply(command)) => match command {
+            PlatformCommand::Approve(_) => "approve",
+            PlatformCommand::Pause => "pause",
+            PlatformCommand::Resume => "resume",
+            PlatformCommand::Promote => "promote",
+            PlatformCommand::Restart(_) => "restart",
+            PlatformCommand::Fail { .. } => "fail",
+            PlatformCommand::HandBack(_) => "hand back",
+            PlatformCommand::Revert { .. } => "revert",
+            PlatformCommand::RemoveFailed => "remove failed",
+        },
+        Command::Lock(LockWrite::Take { .. }) => "take lock",
+        Command::Lock(LockWrite::Rewrite(..)) => "rewrite lock",
+        Command::Lock(LockWrite::Knock(_)) => "knock",
+        Command::Write(Write::Record(_) | Write::Nothing, _) => "store record",
+        Command::Write(Write::Progress(progress), _) if progress.outcome.is_some() => "store end",
+        Command::Write(Write::Progress(_), _) => "store progress",
+        Command::Write(Write::History(_), _) => "store history",
+        _ => "hook",
+    }
+}

@@ -1,0 +1,358 @@
+//! What the models answer to each request and watch, with the oracle looking on.
+
+use std::sync::Arc;
+
+use super::{
+    adapter::{Adapter, allocation_of},
+    nomad::{Form, Job, NEW, Status},
+    oracle::{Decision, Rules},
+    process::{Lane, Role},
+    scenario::{FaultKind, Hook, Millis},
+    world::{Happening, World},
+};
+use crate::{
+    lifecycle::{Call, Command, Input, LockWrite, Reply, Stored},
+    model::*,
+};
+
+pub struct Request {
+    pub process: usize,
+    pub lane: Lane,
+    pub generation: u32,
+    pub command: Command,
+    pub given_at: Millis,
+    pub loss: Option<FaultKind>,
+    pub delay: Millis,
+}
+
+fn no_answer() -> Error {
+    Error::unavailable("no answer")
+}
+
+fn no_kv() -> StoreError {
+    StoreError::Unavailable(no_answer())
+}
+
+impl World {
+    pub fn adapter(&self) -> Adapter<'_> {
+        Adapter { nomad: &self.nomad, scenario: &self.scenario }
+    }
+
+    pub fn serve(
+        &mut self,
+        Request { process: id, lane, generation, command, given_at, loss, delay }: Request,
+    ) {
+        let is_sent = loss != Some(FaultKind::LostRequest);
+        let (nomad, consul) =
+            (is_sent && !self.has(FaultKind::NomadDown), is_sent && !self.has(FaultKind::ConsulDown));
+        let is_answered = loss.is_none();
+        self.processes[id].was_disturbed |= !nomad || !consul || !is_answered || delay > 0;
+        let from_nomad =
+            |result: Option<Result<()>>| result.filter(|_| is_answered).unwrap_or_else(|| Err(no_answer()));
+        let from_consul = |result: Option<Result<(), StoreError>>| {
+            result.filter(|_| is_answered).unwrap_or_else(|| Err(no_kv()))
+        };
+        let (sees_nomad, sees_consul) = (nomad && is_answered, consul && is_answered);
+        let denied = (!self.scenario.may_write_kv)
+            .then(|| StoreError::Denied(Error::unavailable("permission denied")));
+        let mut delay = delay;
+        let input = match command {
+            Command::Lock(write) => {
+                let result = consul.then(|| denied.map_or_else(|| self.write_lock(id, write), Err));
+                Input::Locked(result.filter(|_| is_answered).unwrap_or_else(|| Err(no_kv())))
+            }
+            Command::Write(write, session) => {
+                Input::Written(from_consul(consul.then(|| self.consul.write(write, &session))))
+            }
+            Command::RunHook(group, batch) => {
+                delay += self.rng.u64(..600);
+                Input::Hook(group, self.run_hook(&batch, given_at))
+            }
+            Command::Call(call) => Input::Reply(match call {
+                Call::Look { identify, .. } if sees_nomad => {
+                    Reply::Looked(self.adapter().target(identify).map(Arc::new))
+                }
+                Call::Look { .. } => Reply::Looked(Err(no_answer())),
+                Call::Prove { .. } => Reply::Proved(from_nomad(consul.then_some(Ok(())))),
+                Call::Recall(_) if sees_consul => Reply::Recalled(self.consul.stored().into()),
+                Call::Recall(_) => Reply::Recalled(
+                    Stored { record: Err(no_kv()), progress: Err(no_kv()), control: Err(no_kv()) }.into(),
+                ),
+                Call::Read(instances, policy) => {
+                    let version = self.processes[id].looked_at;
+                    let mut seen = self.observe((version, instances), sees_nomad, Vec::new(), true);
+                    let queries = seen
+                        .snapshot()
+                        .zip(policy.as_ref())
+                        .into_iter()
+                        .flat_map(|(snapshot, policy)| snapshot.queries(policy));
+                    seen.catalog = self
+                        .observe((version, instances), false, queries.cloned().collect(), sees_consul)
+                        .catalog;
+                    Reply::Read(seen)
+                }
+                Call::Confirm(queries, fence) => {
+                    let fenced = fence.map_or(Ok(()), |(write, session)| {
+                        from_consul(consul.then(|| self.consul.write(write, &session)))
+                    });
+                    Reply::Confirmed(
+                        self.observe(self.processes[id].watched, sees_nomad, queries, sees_consul),
+                        fenced,
+                    )
+                }
+                Call::Submit => Reply::Submitted(from_nomad(nomad.then(|| self.submit(id))).map(|()| true)),
+                Call::Apply(command) => {
+                    Reply::Applied(from_nomad(nomad.then(|| self.apply(id, &command, given_at))))
+                }
+                Call::Tails(ids, _) => Reply::Tails(
+                    ids.into_iter().filter_map(|id| Some((id, Output::tail("web", "oops", 1)?))).collect(),
+                ),
+                Call::AddOverride(rollout, done, _) => {
+                    let result = consul
+                        .then(|| denied.map_or_else(|| Ok(self.consul.add_override(&rollout, done)), Err));
+                    self.people.has_lost_an_override |= !sees_consul;
+                    Reply::OverrideStored(from_consul(result))
+                }
+                Call::WithdrawOverride(rollout, done, _) => {
+                    let withdraw = |all: &mut Overrides, _| all.known.retain(|old| old.at != done.at);
+                    self.people.has_lost_an_override |= !self.struck.is_empty();
+                    Reply::OverrideStored(from_consul(
+                        consul.then(|| Ok(self.consul.edit_overrides(&rollout, withdraw))),
+                    ))
+                }
+            }),
+            _ => unreachable!("it is no request"),
+        };
+        let arrival = self.now + self.latency() + delay;
+        self.at(arrival, Happening::Input(id, lane, generation, input.into()));
+    }
+
+    /// What a watch shows now, or `None` if it has nothing new.
+    pub fn show(&mut self, id: usize, lane: Lane) -> Option<Input> {
+        let (down, stale, index) = match lane {
+            Lane::Control => (FaultKind::ConsulDown, FaultKind::ControlStale, self.consul.index),
+            Lane::Platform => (FaultKind::NomadDown, FaultKind::NomadStale, self.nomad.index),
+            _ => (FaultKind::ConsulDown, FaultKind::CatalogStale, self.nomad.catalog_index),
+        };
+        let (is_up, is_stale) = (!self.has(down), self.has(stale));
+        let index = Some(if is_up { index } else { u64::MAX });
+        let process = &mut self.processes[id];
+        let watch = process.watch(lane);
+        if watch.seen == index || watch.seen.is_some() && is_stale && is_up {
+            return None;
+        }
+        watch.seen = index;
+        process.was_disturbed |= !is_up;
+        let (watched, queries) = (process.watched, process.queries.clone());
+        Some(match lane {
+            Lane::Control => Input::Control(is_up.then(|| self.consul.control()).ok_or_else(no_kv)),
+            Lane::Platform => Input::Platform(self.observe(watched, is_up, Vec::new(), true).platform?),
+            _ => self
+                .observe(watched, false, queries, is_up)
+                .catalog
+                .into_iter()
+                .map(|(query, entries)| Input::Catalog(query, entries))
+                .next()?,
+        })
+    }
+
+    fn observe(
+        &self,
+        (version, instances): (usize, Instances),
+        sees_nomad: bool,
+        queries: Vec<Query>,
+        sees_consul: bool,
+    ) -> Observation {
+        let blind = || Blind("no answer".into());
+        let platform = sees_nomad
+            .then(|| self.adapter().snapshot(version, instances == Instances::Running))
+            .ok_or_else(blind);
+        let catalog = queries
+            .into_iter()
+            .map(|query| (query, sees_consul.then(|| self.adapter().entries()).ok_or_else(blind)));
+        Observation { platform: Some(platform), catalog: catalog.collect(), standby: None }
+    }
+
+    fn write_lock(&mut self, id: usize, write: LockWrite) -> Result<String, StoreError> {
+        let (name, is_alive) = (format!("s{id}.{}", self.now), self.processes[id].lifecycle.is_some());
+        let session = match self.processes[id].session.clone() {
+            Some(session) => session,
+            None => {
+                self.consul.sessions.insert(name.clone());
+                if !is_alive {
+                    self.at(self.now + 15_000, Happening::SessionEnds(name.clone()));
+                }
+                self.processes[id].session.insert(name).clone()
+            }
+        };
+        self.processes[id].session.take_if(|session| !self.consul.sessions.contains(session));
+        let result = self.consul.write_lock(write, &session);
+        self.processes[id].was_disturbed |= result.is_err();
+        result
+    }
+
+    fn run_hook(&mut self, batch: &[InstanceView], began: Millis) -> Result<(), String> {
+        let ids: Vec<usize> = batch.iter().map(|view| allocation_of(&view.id)).collect();
+        let is_new = ids.iter().any(|id| self.nomad.allocations[*id].content == NEW) && !self.nomad.is_mended;
+        let fails = match self.scenario.hook {
+            Hook::FailsAtFirst => self.requests.iter().filter(|label| **label == "hook").count() <= 2,
+            hook => hook == Hook::FailsForTheNewVersion && is_new,
+        };
+        self.oracle.hook_passes.extend(ids.iter().filter(|_| !fails).map(|id| (*id, began)));
+        if fails { Err("exit status 1".into()) } else { Ok(()) }
+    }
+
+    fn submit(&mut self, id: usize) -> Result<()> {
+        let (job, over) = self.processes[id].job.unwrap();
+        let rules =
+            if job.content == NEW { Rules::with_flags(&self.scenario) } else { Rules::plain(&self.scenario) };
+        self.register(job, over, rules)
+    }
+
+    /// `over` is the number of versions that the job must have.
+    pub fn register(&mut self, job: Job, over: usize, rules: Rules) -> Result<()> {
+        if over != self.nomad.versions.len() {
+            return Err(Error::conflict("someone else changed the job"));
+        }
+        let may_be_lost = job.form == Form::Manual && self.has_had(&[FaultKind::LostKv]);
+        self.oracle
+            .rules
+            .insert(over, if may_be_lost { rules.or(&Rules::plain(&self.scenario)) } else { rules });
+        self.oracle.held_by_person = None;
+        self.nomad.register(job, &self.scenario, self.now);
+        Ok(())
+    }
+
+    fn apply(&mut self, id: usize, command: &PlatformCommand, given_at: Millis) -> Result<()> {
+        let (process, now, scenario) = (&self.processes[id], self.now, self.scenario.clone());
+        let (version, decision) =
+            (process.looked_at, Decision { confirmed_at: process.confirmed_at, sent_at: given_at });
+        // An override is the one command that such a process sends before it gates anything.
+        let by_person = process.is_override && !process.has_started;
+        let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
+        let numbers = |ids: &[InstanceId]| ids.iter().map(allocation_of).collect::<Vec<usize>>();
+        match command {
+            PlatformCommand::HandBack(own) => {
+                let was_let_through = self
+                    .nomad
+                    .members(version)
+                    .any(|(id, member)| member.is_live() && self.oracle.by_hand.contains(&(version, id)));
+                self.oracle.check("only a success is handed back", self.nomad.versions[version].is_stable);
+                self.oracle.check(
+                    "what a person let through is not handed back",
+                    !was_let_through || self.has_lost_records(),
+                );
+                self.oracle.check(
+                    "a job gets its own values back",
+                    *own == Some(self.adapter().own_values(Form::Own)),
+                );
+                return self.register(Job { form: Form::Own, ..job }, version + 1, rules);
+            }
+            PlatformCommand::Revert { to, own } => {
+                let stable = self.nomad.versions[*to as usize].clone();
+                self.oracle.check("a revert is wanted", rules.may_revert || self.people.has_lost_an_override);
+                self.oracle.check(
+                    "a revert goes back to a stable version",
+                    stable.is_stable && stable.job.content != job.content,
+                );
+                let is_manual =
+                    own.as_ref().is_some_and(|own| *own == self.adapter().own_values(Form::Manual));
+                let job = Job { form: if is_manual { Form::Manual } else { Form::Borrowed }, ..stable.job };
+                // A revert that is made without Consul has no record.
+                let rules = if self.processes[id].session.is_none()
+                    || by_person && self.people.has_lost_an_override
+                {
+                    rules.or(&Rules::plain(&scenario))
+                } else {
+                    rules
+                };
+                return self.register(
+                    job,
+                    version + 1,
+                    Rules { may_revert: false, may_promote: true, ..rules },
+                );
+            }
+            PlatformCommand::Restart(ids) => {
+                for id in numbers(ids) {
+                    self.oracle
+                        .check("only --retries restarts an instance", scenario.flag("retries").is_some());
+                    self.nomad.allocations[id].retries += 1;
+                    self.nomad.restart(id, now);
+                }
+                return Ok(());
+            }
+            _ if !self.nomad.versions[version].is_active() => {
+                return Err(Error::unavailable("the deployment has ended"));
+            }
+            PlatformCommand::Approve(ids) => {
+                let ids = numbers(ids);
+                if by_person {
+                    self.oracle.by_hand.extend(ids.iter().map(|id| (version, *id)));
+                } else {
+                    self.oracle.approving(&self.nomad, version, &ids, decision);
+                }
+                let before = self.nomad.allocations.len();
+                for id in ids {
+                    self.nomad.allocations[id].healthy.get_or_insert(true);
+                }
+                self.nomad.schedule(&scenario, now);
+                let displacing: Vec<usize> = self.nomad.allocations[before..]
+                    .iter()
+                    .filter(|new| new.displaced_one)
+                    .map(|new| new.group)
+                    .collect();
+                for group in displacing.into_iter().filter(|_| !by_person && job.form == Form::Borrowed) {
+                    self.oracle.stopped_old(&self.nomad, version, group, decision);
+                }
+            }
+            PlatformCommand::Pause => {
+                let is_for_promotion =
+                    self.nomad.canaries_are_healthy(&scenario) && !self.nomad.versions[version].is_promoted;
+                if by_person && self.people.is_pausing(&scenario) {
+                    self.oracle.held_by_person = Some((now, None));
+                } else if !by_person && !is_for_promotion {
+                    self.people.is_paused_by_failure = true;
+                }
+                self.nomad.versions[version].status = Status::Paused;
+            }
+            PlatformCommand::Resume => {
+                if by_person {
+                    self.people.resumed(&mut self.oracle, now);
+                } else if self.nomad.versions[version].status == Status::Paused {
+                    self.oracle.advancing(&self.nomad, version, decision);
+                }
+                self.nomad.versions[version].status = Status::Running;
+            }
+            PlatformCommand::Promote => {
+                if !self.nomad.versions[version].is_promoted {
+                    self.oracle.promoting(&self.nomad, version);
+                    self.oracle.advancing(&self.nomad, version, decision);
+                }
+                if !self.nomad.promote(&scenario, now) {
+                    return Err(Error::unavailable("there are no canaries to promote"));
+                }
+            }
+            PlatformCommand::Fail { failure, undecided } => {
+                self.oracle.check("a system job is never failed", !scenario.is_system);
+                numbers(&failure.instances)
+                    .into_iter()
+                    .chain(numbers(undecided))
+                    .for_each(|id| self.nomad.allocations[id].healthy = Some(false));
+                let is_decided = self.nomad.members(version).all(|(_, member)| {
+                    member.healthy.is_some() || !member.is_live() || member.log[0].0 + 6000 > given_at
+                });
+                self.oracle.check(
+                    "a failure leaves no instance without a verdict",
+                    is_decided || self.processes[id].was_disturbed || self.processes[id].role == Role::Person,
+                );
+                self.oracle
+                    .rules
+                    .insert(version + 1, Rules { may_revert: false, may_promote: true, ..rules });
+                self.nomad.fail(&scenario, now);
+            }
+            PlatformCommand::RemoveFailed => unreachable!("Nomad does not ask for it"),
+        }
+        self.nomad.schedule(&scenario, now);
+        Ok(())
+    }
+}
