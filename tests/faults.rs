@@ -9,28 +9,26 @@ mod scene;
 mod support;
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    ops::RangeInclusive,
+    sync::Mutex,
     thread::{self, sleep},
     time::Duration,
 };
 
 use rustix::process::Signal;
-use scene::{IN_FLIGHT, SOAK, Scene, Switch};
+use scene::{ALL_BUT_ONE, IN_FLIGHT, NONE, SOAK, Scene, Switch};
 use support::*;
 
 /// How long a fault lasts. Nothing is asserted of it.
 const A_WHILE: Duration = Duration::from_secs(8);
 
 /// Lifts the fault after a while, under sluicegate, and never under Nomad alone.
-fn outage(edit: impl Fn(Job) -> Job, fault: impl Fn(&Case, bool)) {
+fn outage(edit: impl Fn(Job) -> Job, fault: impl Fn(&Case, bool), serving: RangeInclusive<usize>) {
     let alone = Scene::on(Case::alone(), &edit);
     fault(&alone.case, true);
     alone.case.submit(&alone.job);
     alone.case.becomes("successful");
-    assert!(alone.row("Nomad alone") > 0, "the observer must be able to see an early release");
+    assert!(alone.row("Nomad alone", NONE) > 0, "the observer must be able to see an early release");
     drop(alone);
 
     let scene = Scene::on(Case::alone(), &edit);
@@ -38,7 +36,7 @@ fn outage(edit: impl Fn(Job) -> Job, fault: impl Fn(&Case, bool)) {
     let mut run = scene.run().env("CONSUL_HTTP_ADDR", &scene.case.lab.catalog.address).start();
     run.says("hint:");
     fault(&scene.case, false);
-    scene.finishes(&mut run);
+    scene.finishes_with(&mut run, serving);
 }
 
 fn cut(case: &Case, is_on: bool) {
@@ -63,26 +61,29 @@ fn during_a_soak(scene: &Scene, command: Sluicegate, fault: impl Fn(&mut Running
 
 fn through_a_relay(fault: impl Fn(&Request, Option<Reply>) -> Option<Reply> + Send + Sync + 'static) {
     let scene = Scene::new();
-    let switch = Switch::before(&scene.case.lab.catalog.address, fault);
-    during_a_soak(&scene, scene.run().env("CONSUL_HTTP_ADDR", &switch.address), |_, is_on| switch.set(is_on));
+    switched_during_a_soak(&scene, &Switch::before(&scene.case.lab.catalog.address, fault));
+}
+
+fn switched_during_a_soak(scene: &Scene, switch: &Switch) {
+    during_a_soak(scene, scene.run().env("CONSUL_HTTP_ADDR", &switch.address), |_, is_on| switch.set(is_on));
 }
 
 #[test]
 #[ignore = "slow"]
 fn agent_cut_off() {
-    outage(|job| job, cut);
+    outage(|job| job, cut, ALL_BUT_ONE);
 }
 
 #[test]
 #[ignore = "slow"]
 fn agent_cut_off_and_no_check() {
-    outage(|job| job.service("Checks", json!([])), cut);
+    outage(|job| job.service("Checks", json!([])), cut, ALL_BUT_ONE);
 }
 
 #[test]
 #[ignore = "slow"]
 fn node_in_maintenance() {
-    outage(|job| job, Case::node_maintenance);
+    outage(|job| job, Case::node_maintenance, NONE);
 }
 
 #[test]
@@ -103,13 +104,14 @@ fn dead_behind_a_check_that_has_not_run() {
     let alone = Scene::new();
     alone.case.submit(&dead(&alone));
     eventually("a verdict", || alone.case.approved() > 0);
-    assert!(alone.row("Nomad alone") > 0);
+    // The verdict stops the next old instance, which the observer may have seen by now.
+    assert!(alone.row("Nomad alone", 1..=2) > 0);
 
     let scene = Scene::new();
     let mut run = scene.case.run(&dead(&scene)).start();
     run.says("soaking");
     (0..4).for_each(|_| scene.case.stays_held(&mut run, 0, 1));
-    assert_eq!(scene.row("sluicegate"), 0);
+    assert_eq!(scene.row("sluicegate", ALL_BUT_ONE), 0);
 }
 
 #[test]
@@ -120,7 +122,7 @@ fn earlier_batch_relapses() {
     eventually("a verdict", || alone.case.approved() > 0);
     alone.case.nth(1).answer(503);
     alone.case.becomes("successful");
-    assert!(alone.row("Nomad alone") > 0);
+    assert!(alone.row("Nomad alone", 1..=1) > 0);
     drop(alone);
 
     let scene = Scene::new();
@@ -130,7 +132,7 @@ fn earlier_batch_relapses() {
     first.answer(503);
     run.says("approved earlier");
     first.answer(200);
-    scene.finishes(&mut run);
+    scene.finishes_with(&mut run, 1..=2);
 }
 
 #[test]
@@ -168,22 +170,18 @@ fn consul_quorum_lost() {
 /// A real follower cannot be made to lag on loopback, so a relay answers as one that stopped before the relapse.
 #[test]
 fn stale_follower() {
-    let scene = Scene::new();
-    let (server, lags) = (scene.case.lab.catalog.address.clone(), Arc::new(AtomicBool::new(false)));
-    let (is_lagging, last) = (lags.clone(), Mutex::new(None::<Reply>));
-    let relay = Relay::start(move |request| {
-        let reply = request.forward(&server)?;
+    let (scene, last) = (Scene::new(), Mutex::new(None));
+    let follower = Switch::scripted(&scene.case.lab.catalog.address, move |request, reply, lags| {
         if !request.target.starts_with("/v1/health/") || request.parameter("consistent").is_some() {
-            return Some(reply);
+            return reply;
         }
         let mut last = last.lock().unwrap();
-        if !is_lagging.load(SeqCst) {
-            *last = Some(reply);
+        if !lags {
+            *last = reply;
         }
         last.clone()
     });
-    let command = scene.run().env("CONSUL_HTTP_ADDR", &relay.unwrap().address);
-    during_a_soak(&scene, command, |_, is_on| lags.store(is_on, SeqCst));
+    switched_during_a_soak(&scene, &follower);
 }
 
 #[test]

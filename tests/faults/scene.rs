@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::Write,
+    ops::RangeInclusive,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -16,6 +17,10 @@ use crate::support::*;
 pub const SOAK: Duration = Duration::from_secs(3);
 /// From a confirming read to its verdict. No gatekeeper can know of a relapse in that time.
 pub const IN_FLIGHT: Duration = Duration::from_millis(500);
+
+/// The fewest serving when only the instance that is being replaced is ever missing.
+pub const ALL_BUT_ONE: RangeInclusive<usize> = 2..=2;
+pub const NONE: RangeInclusive<usize> = 0..=0;
 
 /// Between these two times, exactly these entries were passing and reachable.
 type Sample = (SystemTime, SystemTime, BTreeSet<String>);
@@ -109,8 +114,9 @@ impl Scene {
         verdicts.iter().filter(|(_, at)| is_early(*at)).count()
     }
 
-    /// Prints the row past the test harness, and returns its early releases.
-    pub fn row(&self, tool: &str) -> usize {
+    /// Prints the row past the test harness, asserts its fewest serving, and returns its early releases.
+    #[track_caller]
+    pub fn row(&self, tool: &str, serving: RangeInclusive<usize>) -> usize {
         let (early, fewest) = (
             self.early_releases(1),
             self.samples.lock().unwrap().iter().map(|(.., good)| good.len()).min().unwrap(),
@@ -122,13 +128,19 @@ impl Scene {
             status.as_str().unwrap()
         );
         std::io::stderr().write_all(line.as_bytes()).unwrap();
+        assert!(serving.contains(&fewest), "the fewest serving were {fewest}, not {serving:?}");
         early
     }
 
     #[track_caller]
     pub fn finishes(&self, run: &mut Running) {
+        self.finishes_with(run, ALL_BUT_ONE);
+    }
+
+    #[track_caller]
+    pub fn finishes_with(&self, run: &mut Running, serving: RangeInclusive<usize>) {
         run.exits(0);
-        assert_eq!((self.row("sluicegate"), self.case.approved()), (0, 3));
+        assert_eq!((self.row("sluicegate", serving), self.case.approved()), (0, 3));
     }
 }
 
@@ -142,6 +154,14 @@ impl Switch {
         server: &str,
         fault: impl Fn(&Request, Option<Reply>) -> Option<Reply> + Send + Sync + 'static,
     ) -> Self {
+        Self::scripted(server, move |request, reply, is_on| if is_on { fault(request, reply) } else { reply })
+    }
+
+    /// The script sees every reply, and is told whether the switch is on.
+    pub fn scripted(
+        server: &str,
+        script: impl Fn(&Request, Option<Reply>, bool) -> Option<Reply> + Send + Sync + 'static,
+    ) -> Self {
         let (server, is_on) = (server.to_owned(), Arc::new(AtomicBool::new(false)));
         let switch = is_on.clone();
         let relay = Relay::start(move |request| {
@@ -149,7 +169,7 @@ impl Switch {
             let request =
                 Request { target: request.target.replace("wait=10s", "wait=1s"), ..request.clone() };
             let reply = request.forward(&server);
-            if switch.load(SeqCst) { fault(&request, reply) } else { reply }
+            script(&request, reply, switch.load(SeqCst))
         });
         Self { address: relay.unwrap().address, is_on }
     }
