@@ -1,5 +1,7 @@
 //! Canaries, blue-green and promotion.
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 fn canaried(case: &Case, version: u32) -> Job {
@@ -31,6 +33,17 @@ fn auto_promote_is_carried_out_and_handed_back() {
     let ended = case.deploy(&canaried(&case, 2).update("AutoPromote", true)).said("canary: ").said("resumed");
     assert_eq!(ended.releases(), [1, 1]);
     assert_eq!(case.stored_update("AutoPromote"), true);
+}
+
+#[test]
+fn the_pause_for_a_promotion_is_ended_by_whoever_gates_next() {
+    let case = Case::shared();
+    case.deploy(&canaried(&case, 1));
+    let at_resume = Trap::Before(|request| request.body_has(r#""Pause":false"#));
+    let mut run = case.run_into(at_resume, &canaried(&case, 2).update("AutoPromote", true), &[]);
+    run.signal(Signal::TERM).exits(143);
+    assert_eq!((case.is_promoted(), &case.deployment()["Status"]), (true, &json!("paused")));
+    assert_eq!(case.command("gate").exits(0).said("resumed").releases(), [1]);
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 /// A command that keeps its event, and then some of its variables, in the file `log`.
@@ -44,6 +46,34 @@ fn a_smoke_test_that_hangs_is_ended_and_fails_the_instance_at_its_deadline() {
         let command = || fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         eventually("the hook to end", || !command().contains("sleep"));
     }
+}
+
+#[test]
+fn a_smoke_test_outlives_its_run_and_holds_until_a_gatekeeper_has_one() {
+    let case = Case::shared();
+    let mut supervisor = case.supervise().serving();
+    let mut run = case.run(&case.job(1).count(1)).args(&["--before-release", "false"]).start();
+    run.says("the before-release hook failed").signal(Signal::TERM).exits(143).said("with the same hooks");
+    case.stays_held(supervisor.says("has a before-release hook, and its gatekeeper does not"), 0, 1);
+
+    case.command("gate").args(&["--before-release", LOGGER]).exits(0);
+    assert_eq!(each(&logged(&case), "event"), ["before_release"]);
+}
+
+#[test]
+fn skipping_a_smoke_test_takes_a_reason_and_is_recorded() {
+    let case = Case::shared();
+    let mut run = case.run(&case.job(1).count(1)).args(&["--before-release", "false"]).start();
+    run.says("the before-release hook failed").signal(Signal::TERM).exits(143);
+    let skip = || case.command("gate").by("ops").args(&["--skip-hook"]);
+    skip().exits(64).said("--reason");
+    assert_eq!(skip().args(&["--reason", "the test is wrong"]).exits(0).releases(), [1]);
+
+    let done = &case.history("overrides")[0][0];
+    assert_eq!(
+        [&done["skips_hook"], &done["by"], &done["reason"]],
+        [&json!(true), &json!("ops"), &json!("the test is wrong")]
+    );
 }
 
 #[test]

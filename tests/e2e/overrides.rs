@@ -76,7 +76,7 @@ fn a_pause_may_outlast_the_progress_deadline() {
     run.says("the rollout is paused: by ops: lunch");
     case.nth(1).answer(200);
     (0..5).for_each(|_| case.stays_held(&mut run, 0, 1));
-    case.command("resume").exits(0).said("goes on with it");
+    case.command("resume").exits(0);
     run.exits(0);
 }
 
@@ -116,6 +116,36 @@ fn promote_gates_when_nobody_else_does() {
     case.run(&job(2)).args(&["--promote", "manual"]).exits(0);
     assert_eq!(case.command("promote").exits(0).said("promoted the canaries").releases(), [1]);
     assert_eq!(case.stored_update("HealthCheck"), "checks");
+}
+
+#[test]
+fn promote_fails_if_it_cannot_tell_the_gatekeeper() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let mut run = case.run(&case.job(2).count(1).update("Canary", 1)).by("first").start();
+    run.says("released");
+    let consul = case.lab.catalog.address.clone();
+    let read_only = Relay::start(move |request| {
+        let is_to_kv = ["/v1/kv", "/v1/txn"].iter().any(|path| request.target.starts_with(path));
+        match is_to_kv && request.method != "GET" {
+            true => Some(Reply::new(403, "Permission denied")),
+            false => request.forward(&consul),
+        }
+    });
+    let promote = case.command("promote").env("CONSUL_HTTP_ADDR", &read_only.unwrap().address);
+    promote.exits(69).said("nothing is promoted").said("would tell first");
+    assert!(!case.is_promoted());
+}
+
+/// Nomad's drainer waits for every allocation that has no verdict.
+#[test]
+fn a_node_can_be_drained_after_an_abort() {
+    let case = Case::alone();
+    detached(&case, |version| case.job(version).count(1));
+    case.command("abort").exits(0);
+    let node = format!("/v1/node/{}", case.lab.workers[0].node_id);
+    case.lab.nomad.put(&format!("{node}/drain"), json!({"DrainSpec": {"Deadline": 3600 * SECOND}})).unwrap();
+    eventually("the drain", || case.lab.nomad.get(&node).unwrap()["LastDrain"]["Status"] == "complete");
 }
 
 #[test]

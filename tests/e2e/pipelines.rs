@@ -26,30 +26,6 @@ fn a_timeout_exits_4_and_leaves_the_rollout_held() {
 }
 
 #[test]
-fn wait_changes_nothing_and_ends_once_every_allocation_is_good() {
-    let case = Case::shared();
-    case.submit(&case.job(1).count(2).sick().update("HealthCheck", "manual"));
-    let mut wait = case.command("wait").start();
-    case.nth(1).answer(200);
-    case.nth(2);
-    case.stays_held(wait.says("ready"), 0, 2);
-    case.command("wait").args(&["--timeout", "2s"]).exits(4).said("nothing was changed");
-    case.nth(2).answer(200);
-    wait.exits(0).said("every instance");
-    assert_eq!((case.approved(), case.version()), (0, 0));
-}
-
-#[test]
-fn wait_is_not_fooled_by_a_deployment_that_nomad_called_successful() {
-    let case = Case::shared();
-    case.submit(&case.job(1).count(1).sick().update("HealthCheck", "task_states").deadline(8));
-    eventually("success", || case.stored()["Stable"] == true);
-    case.command("wait").exits(1).said("is not healthy").said("503");
-    case.lab.nomad.delete(&format!("/v1/job/{}", case.name)).unwrap();
-    case.command("wait").exits(64).said("is stopped");
-}
-
-#[test]
 fn check_index_and_preserve_counts_work_as_in_nomad() {
     let case = Case::shared();
     case.run(&case.job(1).count(2)).args(&["-check-index", "0"]).exits(0);

@@ -23,6 +23,46 @@ fn a_record_of_an_unknown_format_is_reported_and_left_untouched() {
 }
 
 #[test]
+fn an_override_of_an_unknown_verb_holds_until_a_resume_and_spares_the_others() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let mut run = case.run(&case.job(2).count(1).update("Canary", 1)).start();
+    run.says("released");
+    let done = |number, verb| json!({"number": number, "verb": verb, "instances": [], "revert": false, "by": "ops", "at": "2026-01-01T00:00:00Z"});
+    let (key, overrides) = (case.key("control") + "/overrides", [done(1, "promote"), done(2, "snooze")]);
+    let list = json!({"format": 1, "rollout": case.deployment()["ID"], "overrides": overrides});
+    case.lab.catalog.put(&key, list).unwrap();
+    case.stays_held(run.says("promotion allowed by ops").says("\"snooze\" is on record"), 1, 1);
+    assert!(!case.is_promoted());
+
+    case.command("resume").exits(0);
+    run.exits(0).said("promoted the canaries");
+    assert_eq!(each(&case.stored_key(&key)["overrides"], "verb"), ["promote", "snooze", "resume"]);
+}
+
+#[test]
+fn a_run_whose_keys_are_lost_still_holds_on_a_relapse_of_what_it_approved() {
+    let case = Case::shared();
+    let run = |job: Job| case.run(&job.count(2)).args(&["--kv-prefix", &case.name]);
+    run(case.job(1)).exits(0);
+    let mut run = run(case.job(2).sick()).start();
+    run.says("503");
+    let first = case.nth(1);
+    first.answer(200);
+    run.says("released");
+    first.answer(503);
+    eventually("the relapse", || Witness::reachable(&case.lab.catalog, &case.name) == 0);
+    case.nth(2).answer(200);
+    run.says("approved earlier");
+
+    case.lab.catalog.delete(&format!("/v1/kv/{}/?recurse", case.name)).unwrap();
+    case.stays_held(run.says("took the lock again"), 1, 2);
+    first.answer(200);
+    run.exits(0).never_said("someone else");
+    assert_eq!(case.stored_update("HealthCheck"), "checks");
+}
+
+#[test]
 fn the_history_is_bounded_and_outlives_the_job() {
     let case = Case::shared();
     for day in 1..=25 {

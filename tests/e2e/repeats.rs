@@ -23,7 +23,10 @@ fn after_a_success_there_is_no_change_even_with_no_deployment_on_record() {
         false => request.forward(&nomad),
     })
     .unwrap();
-    case.run(&broken).env("NOMAD_ADDR", &forgetful.address).exits(1).said("never became stable");
+    let again = || case.run(&broken).env("NOMAD_ADDR", &forgetful.address).exits(1);
+    again().said("missed its healthy deadline");
+    case.lab.catalog.delete(&case.key("record")).unwrap();
+    again().said("never became stable");
 }
 
 fn forget_deployments(case: &Case) {
@@ -67,17 +70,11 @@ fn after_being_killed_it_resumes() {
 #[test]
 fn after_being_killed_just_before_the_hand_back_it_hands_back() {
     let case = Case::shared();
-    let (job, nomad) = (case.job(1).count(1), case.lab.nomad.address.clone());
-    let is_hand_back = |request: &Request| {
-        request.target.starts_with("/v1/jobs") && !String::from_utf8_lossy(&request.body).contains("manual")
-    };
-    let relay =
-        Relay::start(move |request| (!is_hand_back(request)).then(|| request.forward(&nomad))?).unwrap();
-    let mut run = case.run(&job).env("NOMAD_ADDR", &relay.address).start();
-    eventually("the hand-back", || relay.requests().iter().any(is_hand_back));
-    run.kill();
+    let job = case.job(1).count(1);
+    case.run_into(Trap::Before(is_hand_back), &job, &[]).kill();
+    case.expire_lock();
     assert_eq!(case.stored_update("HealthCheck"), "manual");
-    case.deploy(&job).said("no change");
+    case.deploy(&job).said("is rolled out");
     assert_eq!(case.stored_update("HealthCheck"), "checks");
 }
 
@@ -89,4 +86,15 @@ fn a_job_that_nomad_is_rolling_out_ungated_is_taken_over() {
     case.nth(1);
     case.stays_held(case.run(&job).start().says("failing"), 0, 1);
     assert_eq!(case.stored_update("HealthCheck"), "manual");
+}
+
+#[test]
+fn a_redeploy_that_would_leave_its_instances_dead_fails() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).group("ReschedulePolicy", json!({"Attempts": 0, "Unlimited": false}));
+    case.deploy(&job);
+    case.nth(1).crash();
+    eventually("its death", || case.allocations()[0].stub["ClientStatus"] == "failed");
+    case.run(&job).args(&["--redeploy"]).exits(1).said("1 of the 1 instances").said("are dead");
+    assert_eq!(case.version(), 1);
 }

@@ -58,3 +58,29 @@ fn the_servers_revert_to_a_version_that_it_judges_itself_is_watched() {
     let failed = case.run(&manual).exits(1).said("can only be watched").said("reverted to version 0");
     assert!(failed.releases().is_empty());
 }
+
+/// The same command again ends as an undisturbed one does.
+fn a_rerun_finishes_the_revert(trap: Trap) {
+    let case = Case::shared();
+    let job = |version| case.job(version).count(1).update("AutoRevert", true);
+    case.deploy(&job(1));
+    case.run_into(trap, &job(2).crashing(), &[]).kill();
+    case.expire_lock();
+
+    case.run(&job(2).crashing()).exits(1).said("crashed").said("it was reverted to version 1");
+    assert_eq!([case.running_version(), case.stored_update("HealthCheck")], ["1", "checks"]);
+    assert_eq!((case.version(), &case.deployment()["Status"]), (4, &json!("successful")));
+    assert_eq!(case.history("outcome"), ["succeeded", "failed", "succeeded"]);
+}
+
+#[test]
+fn a_run_that_is_killed_before_its_revert_makes_it_when_run_again() {
+    a_rerun_finishes_the_revert(Trap::Before(|request| {
+        is_submission(request) && request.body_has(r#""VERSION":"1""#)
+    }));
+}
+
+#[test]
+fn a_run_that_is_killed_during_its_revert_finishes_it_when_run_again() {
+    a_rerun_finishes_the_revert(Trap::Before(is_approval));
+}

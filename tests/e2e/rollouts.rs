@@ -32,8 +32,9 @@ fn a_batch_waits_for_its_slowest_and_is_released_in_one_call() {
     case.nth(2).answer(200);
     run.exits(0);
 
-    let verdicts: Vec<_> =
-        relay.requests().into_iter().filter(|r| r.target.contains("allocation-health")).collect();
+    // The hand-back's deployment gets verdicts of its own.
+    let before_hand_back = relay.requests().into_iter().take_while(|request| !is_hand_back(request));
+    let verdicts: Vec<_> = before_hand_back.filter(is_approval).collect();
     assert_eq!(verdicts.len(), 1);
     let verdict: Value = serde_json::from_slice(&verdicts[0].body).unwrap();
     assert_eq!(verdict["HealthyAllocationIDs"].as_array().unwrap().len(), 2);

@@ -123,3 +123,25 @@ fn a_refused_submission_leaves_no_settings_for_the_next() {
         .exits(3);
     case.stays_held(case.command("gate").start().says("is critical"), 0, 1);
 }
+
+#[test]
+fn the_flags_of_a_run_that_never_submitted_do_not_reach_someone_elses_version() {
+    let case = Case::shared();
+    let job = |version| case.job(version).count(1).manual().sick();
+    let mut cancelled = case.run_into(Trap::Before(is_submission), &job(1), &["--ignore-check", "alive"]);
+    cancelled.signal(Signal::TERM).exits(143);
+    let announced = case.stored_key(&case.key("record"))["next"].clone();
+    assert_eq!([&announced["version"], &announced["settings"]["ignore_check"]], [&json!(0), &json!("alive")]);
+
+    case.submit(&job(2));
+    case.stays_held(case.supervise().serving().says("is critical"), 0, 1);
+}
+
+#[test]
+fn a_supervisor_that_finds_the_recorded_settings_unfit_leaves_them_for_the_next_gatekeeper() {
+    let case = Case::shared();
+    case.run(&case.job(1).count(1)).args(&["--detach", "--min-healthy-time", "4m"]).exits(0);
+    let mut supervisor = case.supervise().args(&["--healthy-deadline", "1m"]).serving();
+    supervisor.says("does not fit in its healthy deadline").signal(Signal::TERM).exits(0);
+    case.stays_held(case.command("gate").start().says("must pass for 4m"), 0, 1);
+}

@@ -1,8 +1,13 @@
 //! Faults on the way to Nomad and Consul. A relay in front of the real server produces them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
 };
 
 use rustix::process::Signal;
@@ -36,7 +41,7 @@ fn unseen_time_earns_no_credit(
     run.says("soaking");
     fault.store(true, SeqCst);
     run.says("held: cannot see").says(cause);
-    let (before, start) = (relay.requests().len(), std::time::Instant::now());
+    let (before, start) = (relay.requests().len(), Instant::now());
     (0..2).for_each(|_| case.stays_held(&mut run, 0, 1));
     let rate = (relay.requests().len() - before) as f64 / start.elapsed().as_secs_f64();
     assert!(rate < 6.0, "{rate} requests a second");
@@ -95,7 +100,7 @@ fn an_index_that_goes_100_40_0_causes_no_spin_and_no_missed_change() {
     .unwrap();
     let reads = || relay.requests().into_iter().filter(|request| request.target.starts_with("/v1/health/"));
     let sent = |index| reads().filter(|request| request.parameter("index") == Some(index)).count();
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     let mut run = case.run(&case.job(1).count(1).sick()).env("CONSUL_HTTP_ADDR", &relay.address).start();
     for (expected, next) in [("100", 40), ("40", 0), ("1", 0)] {
         eventually("a blocking query", || sent(expected) > 1);
@@ -172,6 +177,32 @@ fn lost_replies_are_read_again_and_the_final_record_is_complete() {
         [&json!("approved"), &json!("approved"), &Value::Null]
     );
     assert_eq!((case.version(), case.stored_update("HealthCheck")), (3, json!("checks")));
+}
+
+#[test]
+fn a_slow_verdict_restarts_no_other_groups_soak() {
+    let case = Case::shared();
+    let (nomad, is_first) = (case.lab.nomad.address.clone(), AtomicBool::new(true));
+    let (verdict_at, times) = mpsc::channel();
+    let slow = Relay::start(move |request| {
+        if is_approval(request) {
+            if is_first.swap(false, SeqCst) {
+                thread::sleep(Duration::from_secs(3));
+            }
+            verdict_at.send(Instant::now()).unwrap();
+        }
+        request.forward(&nomad)
+    });
+    let other = case.job(1).count(1).update("MinHealthyTime", 7 * SECOND);
+    let job = case.job(1).count(1).sick().with_group("h", other);
+    let mut run = case.run(&job).env("NOMAD_ADDR", &slow.unwrap().address).start();
+    run.says("must pass for 7s");
+    case.nth(1).answer(200);
+    run.exits(0);
+
+    let times: Vec<Instant> = times.try_iter().collect();
+    let between = times[1] - times[0];
+    assert!(between < Duration::from_secs(7), "a whole soak followed the slow verdict: {between:?}");
 }
 
 #[test]

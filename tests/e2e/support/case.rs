@@ -125,6 +125,10 @@ impl Case {
         eventually(status, || is_so(self.deployment()));
     }
 
+    pub fn is_promoted(&self) -> bool {
+        self.deployment()["TaskGroups"]["g"]["Promoted"] == true
+    }
+
     /// Calls `/v1/deployment/VERB` on the latest deployment, as an operator with `nomad` would.
     pub fn steer(&self, verb: &str, mut body: Value) {
         body["DeploymentID"] = self.deployment()["ID"].clone();
@@ -188,6 +192,19 @@ impl Case {
         self.lab.catalog.get(&format!("{path}?raw")).unwrap_or_default()
     }
 
+    /// One field of each rollout in the history, newest first.
+    #[track_caller]
+    pub fn history(&self, field: &str) -> Vec<Value> {
+        super::each(&self.status(&["--history"])["history"], field)
+    }
+
+    /// Ends the session that holds the lock, which its time to live would take many seconds to do.
+    pub fn expire_lock(&self) {
+        let lock = self.lab.catalog.list(&(self.key("control") + "/lock")).unwrap().remove(0);
+        let session = lock["Session"].as_str().unwrap();
+        self.lab.catalog.put(&format!("/v1/session/destroy/{session}"), json!({})).unwrap();
+    }
+
     /// A way to Consul that the test can cut, for `CONSUL_HTTP_ADDR`.
     pub fn link_to_consul(&self) -> Valve {
         let target = self.lab.catalog.address.replace("http://", "").parse().unwrap();
@@ -206,6 +223,19 @@ impl Case {
     pub fn node_maintenance(&self, enable: bool) {
         self.lab.workers[0].agent.put(&format!("/v1/agent/maintenance?enable={enable}"), json!({})).unwrap();
     }
+
+    /// Nomad 1.11.3 crashes if a job is purged while a plan for it is under way, so the job is stopped first.
+    fn purge(&self) {
+        let (nomad, job) = (&self.lab.nomad, format!("/v1/job/{}", self.name));
+        let _ = nomad.delete(&job);
+        let is_due =
+            |evaluation: &Value| evaluation["Status"] == "pending" && evaluation["WaitUntil"].is_null();
+        let _ = until("the job's evaluations", || {
+            let evaluations = nomad.list(&format!("{job}/evaluations")).unwrap_or_default();
+            Ok((!evaluations.iter().any(is_due)).then_some(()))
+        });
+        let _ = nomad.delete(&format!("{job}?purge=true"));
+    }
 }
 
 impl Drop for Case {
@@ -214,7 +244,7 @@ impl Drop for Case {
             self.lab.crashes().iter().for_each(|crash| eprintln!("--- an agent of the lab crashed:{crash}"));
         }
         if Arc::strong_count(&self.lab) > 1 {
-            let _ = self.lab.nomad.delete(&format!("/v1/job/{}?purge=true", self.name));
+            self.purge();
         }
     }
 }

@@ -6,6 +6,7 @@ mod job;
 mod process;
 mod schema;
 mod supervisor;
+mod trap;
 
 pub use case::{Case, eventually};
 pub use job::{Job, SECOND, check, task};
@@ -17,6 +18,7 @@ pub use sluicegate_lab::{
     relay::{Relay, Reply, Request},
 };
 pub use supervisor::{Supervisor, TOKEN};
+pub use trap::{Trap, is_approval, is_hand_back, is_submission};
 
 /// One field of each object in a list.
 pub fn each(list: &Value, field: &str) -> Vec<Value> {

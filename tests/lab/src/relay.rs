@@ -84,6 +84,10 @@ impl Request {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    pub fn body_has(&self, text: &str) -> bool {
+        String::from_utf8_lossy(&self.body).contains(text)
+    }
+
     /// The value of a query parameter, as it was sent.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let pairs = self.target.split_once('?')?.1.split('&');
