@@ -121,6 +121,9 @@ pub fn write(keys: TargetKeys, write: Write, session: String) -> BoxFuture<'stat
         Write::Record(record) => vec![keys.set_record(&record)],
         Write::Progress(progress) => vec![keys.set_progress(&progress)],
         Write::History(progress) => return Box::pin(async move { keys.archive(&progress, &session).await }),
+        Write::MissingHistory(progress) => {
+            return Box::pin(async move { keys.archive_if_missing(&progress, &session).await });
+        }
         Write::Override(rollout, done) => {
             return Box::pin(async move { keys.add_override(&rollout, &done).await });
         }

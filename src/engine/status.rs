@@ -11,8 +11,8 @@ use super::{
     calls::recall,
     watches::{Attachment, Watches, read_once},
 };
-use crate::lifecycle::shown_instances;
 use crate::{
+    lifecycle::shown_instances,
     lifecycle::{Input, Status, StatusSources},
     model::{Observation, Query},
     platform::Looked,

@@ -44,7 +44,14 @@ impl Gate {
             Phase::Failed(cause) => {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
-            Phase::Succeeded => self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of))?,
+            Phase::Succeeded => match self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of))
+            {
+                Some(ending) => ending,
+                None => {
+                    self.policy.unfit.iter().for_each(|why| self.hold_all(&Hold::Unfit(why.clone()), holds));
+                    return None;
+                }
+            },
             Phase::Running if self.policy.watch_only && !self.policy.is_following => {
                 Ending::Failed(self.instance_failure().or_else(|| self.group_failure(holds))?)
             }
@@ -81,7 +88,7 @@ impl Gate {
     fn steer(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
         let paused = self.is_paused().then(|| Hold::Paused(self.pause_cause.clone()));
         if let Some(hold) = self.policy.unfit.clone().map(Hold::Unfit).or(paused) {
-            holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), hold.clone())));
+            self.hold_all(&hold, holds);
             return self.policy.unfit.is_none().then(|| self.release_free(as_of, holds))?;
         }
         let advance = match self.promotion {
@@ -183,8 +190,12 @@ impl Gate {
         if is_proven && self.vacancies().next().is_none() {
             return Some(Action::Resume);
         }
-        holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), Hold::Promoted)));
+        self.hold_all(&Hold::Promoted, holds);
         None
+    }
+
+    fn hold_all(&self, hold: &Hold, holds: &mut Holds) {
+        holds.extend(self.groups.iter().map(|(group, _)| (group.name.clone(), hold.clone())));
     }
 
     fn awaits_promotion(&self) -> bool {

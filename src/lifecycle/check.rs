@@ -30,7 +30,8 @@ impl Context {
             (Err(error), Goal::Adopt { key, .. }) if error.kind == ErrorKind::Usage => {
                 TargetState { name: RolloutName::of_key(key), ..TargetState::default() }.into()
             }
-            (Err(error), Goal::Adopt { .. }) if error.kind == ErrorKind::Conflict => {
+            (Err(error), Goal::Adopt { key, .. }) if error.kind == ErrorKind::Conflict => {
+                self.name = RolloutName::of_key(key);
                 return self.nothing_to_gate();
             }
             (Err(error), _) => return self.finish(Err(error)),

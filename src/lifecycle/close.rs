@@ -1,8 +1,7 @@
 //! Close: how a rollout ended, and the record of that.
 
-use super::State;
 use super::{
-    Command,
+    Command, State,
     context::{BRIEFLY, Context},
     revert::failure_of,
 };
@@ -157,7 +156,7 @@ impl Context {
 
     fn warn_if_still_borrowed(&mut self, summary: &Summary) {
         let record = &self.records.record;
-        if record.borrowed.is_some() && record.overridden {
+        if record.borrowed.is_some() && record.overridden && self.target.capabilities.forgets_own_values {
             let left = still_borrowed(&self.name);
             return self
                 .warn(format!("an instance was approved by hand, waived or excused by a flag, so {left}"));

@@ -1,9 +1,10 @@
 //! What a lifecycle keeps from one state to the next.
 
-use super::State;
 use std::{sync::Arc, time::Duration};
 
-use super::{Call, Command, Now, Request, lock::IfTaken, locker::Locker, recall::Origin, records::Records};
+use super::{
+    Call, Command, Now, Request, State, lock::IfTaken, locker::Locker, recall::Origin, records::Records,
+};
 use crate::model::{
     Error, Event, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result, RolloutName,
     StoreError, Summary, TargetState, Verb,

@@ -1,10 +1,9 @@
 //! The writes that follow a rollout's end, and the deployment that a hand-back starts.
 
-use super::State;
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Call, Command,
+    Call, Command, State,
     context::{Context, PATIENTLY},
     recall::for_revert,
     retry::Retry,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Command, Goal, State,
+    Command, Goal, HookChoice, State,
     context::{BRIEFLY, Context, PATIENTLY},
     locker::{Claim, LockEvent, Locker},
 };
@@ -23,8 +23,11 @@ pub enum IfTaken {
 impl Context {
     pub(super) fn lock(&mut self, claim: Claim, if_taken: IfTaken) -> State {
         let is_forced = self.request.is_forced();
-        let claim =
-            if self.request.take_over && !self.only_closes || is_forced { Claim::TakeOver } else { claim };
+        let claim = match claim {
+            _ if is_forced => Claim::Force,
+            _ if self.request.take_over && !self.only_closes => Claim::TakeOver,
+            claim => claim,
+        };
         let limit = if is_forced { BRIEFLY } else { Duration::MAX };
         self.locker = Some(Locker::start(&self.request.identity, claim, limit, self.now, &mut self.commands));
         self.if_taken = if_taken;
@@ -101,7 +104,8 @@ impl Context {
                 Some(result) => self.finish(result),
                 None => {
                     let summary = self.stopped_gating(&format!("{holder} has taken over"));
-                    self.finish(Ok(self.conclude(summary)))
+                    // A supervisor answers for no failure, and must know to look again.
+                    self.finish(Ok(if self.request.conduct.stays { summary } else { self.conclude(summary) }))
                 }
             },
             LockEvent::Failed(error) => self.failed_to_lock(state, error),
@@ -116,7 +120,9 @@ impl Context {
         if let State::Override(steering) = state {
             return self.record_override(steering);
         }
-        if self.steered.is_some() {
+        if self.steered.is_some() && self.started.is_some() {
+            self.note("the lock is free again, and this command has taken it");
+        } else if self.steered.is_some() {
             self.note(format!("nobody else is gating {}, so this command does", self.name.target));
         }
         self.restart()
@@ -157,6 +163,8 @@ impl Context {
                 self.warn_of_idle_flags();
                 self.cannot_hand_over(holder).map_or(Ok(summary), Err)
             }
+            _ if self.takes_over() => Err(Error::conflict(taken)
+                .hint("to displace them takes a Consul token that may write the lock, and a release that can read it")),
             _ => Err(Error::conflict(taken).hint(format!(
                 "follow it with `{} --watch`, or displace them with --take-over",
                 self.name.command("status")
@@ -166,8 +174,9 @@ impl Context {
     }
 
     fn warn_of_idle_flags(&mut self) {
-        let flags: Vec<String> =
-            self.request.flags.0.keys().map(|name| format!("--{}", name.replace('_', "-"))).collect();
+        let skip = matches!(self.request.before_release, HookChoice::Skipped(_)).then_some("skip_hook");
+        let names = self.request.flags.0.keys().map(String::as_str).chain(skip);
+        let flags: Vec<String> = names.map(|name| format!("--{}", name.replace('_', "-"))).collect();
         if !flags.is_empty() && self.steered.is_some() {
             self.warn(format!(
                 "the other gatekeeper keeps its own settings, so {} would need --take-over",

@@ -24,6 +24,8 @@ pub enum Claim {
     /// Wait for as long as it is held.
     Follow,
     TakeOver,
+    /// The same, and go on beside a holder that cannot be displaced for want of the right.
+    Force,
     /// Displace a holder in order to submit over this modify index, unless it is doing the same.
     Submit(u64),
 }
@@ -205,7 +207,8 @@ impl Locker {
         let displaces = match self.claim {
             _ if holder.is(&self.us) => true,
             Claim::IfFree => false,
-            Claim::TakeOver => true,
+            Claim::TakeOver => may_write,
+            Claim::Force => true,
             Claim::Submit(index) => holder.submits_over != Some(index) || holder.yields,
             Claim::OutwaitDead | Claim::Follow => holder.yields && may_write,
         };

@@ -133,6 +133,8 @@ pub enum Write {
     Record(Box<Record>),
     Progress(Box<Progress>),
     History(Box<Progress>),
+    /// The same, unless the history has this rollout already.
+    MissingHistory(Box<Progress>),
     Override(String, Override),
 }
 

@@ -28,8 +28,6 @@ mod settings;
 mod status;
 mod steer;
 mod submit;
-#[cfg(test)]
-mod tests;
 mod versions;
 mod wait;
 

@@ -60,7 +60,13 @@ impl Context {
     }
 
     pub(super) fn prepare_target(&mut self, target: Result<Arc<TargetState>>) -> State {
+        let number = |target: &TargetState| target.current().map(|current| current.number);
         self.target = match target {
+            // The record was read first, so it may not tell of this version yet.
+            Ok(target) if self.is_following() && number(&target) != number(&self.target) => {
+                self.target = target;
+                return self.prepare_afresh();
+            }
             Ok(target) => target,
             Err(error) if error.kind == ErrorKind::Usage => {
                 TargetState { versions: Vec::new(), ..TargetState::clone(&self.target) }.into()
@@ -116,7 +122,7 @@ impl Context {
                 || is_reverted && is_unrecorded && subject == Some(version.number)
         };
         let Some(version) = target.versions.iter().rfind(is_unseen) else { return };
-        if Some(version.number) == latest || version.rollout.is_none() {
+        if Some(version.number) == latest || version.rollout.is_none() || self.is_following() {
             return;
         }
         let record = Record { made_at: Some(self.now.time), ..recall(&target, stored, version).0 };
@@ -155,7 +161,7 @@ impl Context {
             record.borrowed.clone_from(&submit.proposal.borrowed);
         }
         // Without the lock there is never a record, and the command has said so.
-        let is_excused = file.is_some() || self.session().is_none();
+        let is_excused = file.is_some() || self.locker.is_none();
         let is_unreadable = self.records.unreadable.is_some() && origin == Origin::New;
         record.settings_unknown =
             (record.settings_unknown && !is_excused || is_unreadable) && !self.request.take_over;

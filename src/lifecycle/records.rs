@@ -41,6 +41,7 @@ enum Due {
     Publish,
     Progress(Box<Progress>),
     History(Box<Progress>),
+    MissingHistory(Box<Progress>),
     Override(String, Override),
 }
 
@@ -98,7 +99,11 @@ impl Records {
 
     pub fn written(&mut self, result: Result<(), StoreError>, now: Moment) {
         match (self.sending.take(), result) {
-            (_, Ok(())) | (Some(Due::Override(..) | Due::History(_)), Err(StoreError::Format(_))) => {
+            (_, Ok(()))
+            | (
+                Some(Due::Override(..) | Due::History(_) | Due::MissingHistory(_)),
+                Err(StoreError::Format(_)),
+            ) => {
                 self.retry.succeeded();
                 self.error = None;
             }
@@ -132,7 +137,10 @@ impl Records {
         let (mut record, other) = match stored.made_at {
             _ if ours.settings_unknown => (stored, ours),
             Some(made_at) if !stored.settings_unknown && Some(made_at) <= ours.made_at => (stored, ours),
-            _ => (restored(Record { outcome: stored.outcome, ..ours }), stored),
+            _ => {
+                let memory = Memory { promoting: stored.memory.promoting, ..ours.memory };
+                (restored(Record { outcome: stored.outcome, memory, ..ours }), stored)
+            }
         };
         if record.made_at != other.made_at {
             record.had_hook |= other.had_hook;
@@ -185,7 +193,13 @@ impl Context {
         self.peek(stored);
         (self.records.keeps_record, self.records.keeps_progress) =
             (may_write && is_readable.0, may_write && is_readable.1);
-        self.records.queue.retain(|due| matches!(due, Due::Override(..)));
+        // The rest follows again from what was read, and another gatekeeper may have known better how a rollout ended.
+        let still_due = |due: Due| match due {
+            Due::Override(..) | Due::MissingHistory(_) => Some(due),
+            Due::History(progress) => Some(Due::MissingHistory(progress)),
+            Due::Record | Due::Publish | Due::Progress(_) => None,
+        };
+        self.records.queue = self.records.queue.drain(..).filter_map(still_due).collect();
         self.records.error = None;
         self.records.retry.succeeded();
         error.filter(|error| self.session().is_some() || !error.is_lasting()).map_or(Ok(()), Err)
@@ -238,6 +252,7 @@ impl Context {
             Due::Publish => Write::Progress(self.records.progress.clone().into()),
             Due::Progress(progress) => Write::Progress(progress.clone()),
             Due::History(progress) => Write::History(progress.clone()),
+            Due::MissingHistory(progress) => Write::MissingHistory(progress.clone()),
             Due::Override(rollout, done) => Write::Override(rollout.clone(), done.clone()),
         };
         self.records.sending = Some(due);

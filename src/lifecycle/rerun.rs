@@ -28,7 +28,8 @@ fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Re
     let is_same = |version: &&Version| Some(&version.content) == proposal.same_as.as_ref();
     let Some(version) = target.latest(record).filter(is_same) else {
         return target.reverted_failure(record).filter(is_same).map_or(Rerun::Submit, |failed| {
-            let on_record = record.revert.as_ref().filter(|revert| revert.from == failed.number);
+            let announced = record.next.iter().flat_map(|next| &next.revert);
+            let on_record = announced.chain(&record.revert).find(|revert| revert.from == failed.number);
             let cause = on_record.map_or_else(|| cause_of(failed), |revert| revert.failure.cause.clone());
             Rerun::Failed { version: failed.number, cause: format!("{cause}, and was reverted") }
         });

@@ -1,7 +1,6 @@
 //! What follows a failure: its explanation, and how its revert is told.
 
-use super::State;
-use super::{Call, Goal, close::still_borrowed, context::Context};
+use super::{Call, Goal, State, close::still_borrowed, context::Context};
 use crate::model::{Event, Failure, InstanceId, Outcome, Output, RolloutName, Summary, Verb, prose, shorten};
 
 /// More would bury the cause.

@@ -53,6 +53,7 @@ impl Context {
         let Some(latest) = target.latest(&self.records.record).filter(|_| rerun != Rerun::Submit) else {
             return self.check_new_version(&submit);
         };
+        let (subject, is_unfinished) = (self.subject_of(latest), self.is_unfinished(latest));
         let said = match &rerun {
             Rerun::Failed { version, cause } => {
                 let name = &self.name.target;
@@ -60,7 +61,7 @@ impl Context {
                     "this job was already rolled out as {name} version {version}, which failed: {cause}"
                 );
                 Summary::new(Outcome::Failed, message).hint(
-                    match latest.number != *version && latest.is_rolling_out() {
+                    match latest.number != *version && (latest.is_rolling_out() || is_unfinished) {
                         true => format!(
                             "its revert is under way; if nobody gates that, run: {}",
                             self.name.command("gate")
@@ -82,7 +83,6 @@ impl Context {
             };
             return self.dry_run(intention);
         }
-        let (subject, is_unfinished) = (self.subject_of(latest), self.is_unfinished(latest));
         let (subject, claim, if_taken) = match rerun {
             Rerun::Resume => {
                 self.note("this job is already submitted and held; resuming");

@@ -1,7 +1,6 @@
 //! `wait`: the gate without verdicts, and whether what is good is the version that was meant.
 
-use super::State;
-use super::{Call, Goal, choose_settings, context::Context};
+use super::{Call, Goal, State, choose_settings, context::Context};
 use crate::model::{
     Capabilities, Ending, Error, Event, Instances, Outcome, Phase, Policy, Result, RolloutName, Settings,
     Summary, Version,

@@ -18,9 +18,9 @@ use super::{
     status,
     text::{self, Line},
 };
-use crate::lifecycle::Status;
 use crate::{
     audit::Report,
+    lifecycle::Status,
     model::{Event, Progress, Secrets, Summary, plain, prose},
     platform::nomad::Preview,
 };

@@ -6,8 +6,10 @@ use console::style;
 use jiff::Timestamp;
 
 use super::lines::{Heading, Row};
-use crate::lifecycle::Status;
-use crate::model::{InstanceProgress, InstanceState, Progress, command, plain, span};
+use crate::{
+    lifecycle::Status,
+    model::{InstanceProgress, InstanceState, Progress, command, plain, span},
+};
 
 pub fn current(status: &Status) -> Vec<String> {
     let (progress, mut lines) = (&status.progress, Vec::new());

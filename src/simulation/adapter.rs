@@ -71,7 +71,7 @@ impl Adapter<'_> {
             groups: if number == current { self.needs(version.job.form) } else { Vec::new() },
             ..Version::default()
         };
-        Ok(TargetState {
+        let mut target = TargetState {
             name: RolloutName { version: current as u64, ..RolloutName::of_key(&key()) },
             capabilities: Capabilities {
                 fails_by_pausing: self.scenario.is_system,
@@ -81,7 +81,9 @@ impl Adapter<'_> {
             versions: self.nomad.versions.iter().enumerate().rev().take(KEPT_VERSIONS).map(version).collect(),
             queries: vec![query()],
             ..TargetState::default()
-        })
+        };
+        (self.scenario.edit_target)(&mut target);
+        Ok(target)
     }
 
     /// `job` is in the form in which it would be submitted.
@@ -121,7 +123,7 @@ impl Adapter<'_> {
         let mut snapshot = Snapshot { phase: phase(version), ..Snapshot::default() };
         for (id, allocation) in nomad.allocations.iter().enumerate() {
             let instance = || Instance {
-                verdict: None.or(verdict(allocation).filter(|_| !is_running)),
+                verdict: verdict(allocation).filter(|_| !is_running),
                 ..instance(id, allocation)
             };
             match is_running {
@@ -154,6 +156,7 @@ impl Adapter<'_> {
                 _ => Phase::Running,
             };
         }
+        (self.scenario.edit_snapshot)(&mut snapshot);
         snapshot
     }
 

@@ -21,17 +21,18 @@ pub struct Consul {
     pub history: BTreeMap<(Timestamp, String), Progress>,
     /// Those that are alive.
     pub sessions: BTreeSet<String>,
-    /// The record is in a later release's format.
+    /// Each is in a later release's format.
     pub has_later_record: bool,
+    pub has_later_overrides: bool,
 }
 
 impl Consul {
     pub fn control(&self) -> Control {
-        Control {
-            lock: self.lock.clone(),
-            knock: self.knock,
-            overrides: self.overrides.clone().map(|(index, all)| (index, Ok(all))),
-        }
+        let overrides = match self.has_later_overrides {
+            true => Some((self.index, Err(StoreError::Format("the key".into())))),
+            false => self.overrides.clone().map(|(index, all)| (index, Ok(all))),
+        };
+        Control { lock: self.lock.clone(), knock: self.knock, overrides }
     }
 
     pub fn stored(&self) -> Stored {
@@ -73,7 +74,9 @@ impl Consul {
             Write::Nothing => {}
             Write::Record(record) => (self.record, self.has_later_record) = (Some(*record), false),
             Write::Progress(progress) => self.progress = Some(*progress),
-            Write::History(progress) => {
+            Write::MissingHistory(progress) if self.history.keys().any(|(_, id)| *id == progress.rollout) => {
+            }
+            Write::History(progress) | Write::MissingHistory(progress) => {
                 self.history.retain(|(_, rollout), _| *rollout != progress.rollout);
                 self.history.insert((progress.started_at, progress.rollout.clone()), *progress);
             }

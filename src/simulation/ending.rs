@@ -32,9 +32,9 @@ impl World {
         {
             return;
         }
-        let Some(version) = summary.released_version.map(|version| version as usize) else {
-            return self.oracle.check("a success names its version", process.is_override);
-        };
+        self.oracle
+            .check("a success names its version", summary.released_version.is_some() || process.is_override);
+        let Some(version) = summary.released_version.map(|version| version as usize) else { return };
         let is_done = self.nomad.versions[version].status == Status::Successful
             || version + 1 < self.nomad.versions.len();
         self.oracle.check("exit 0 comes after the last deployment has ended", is_done);
@@ -120,6 +120,7 @@ impl World {
             ]) && self.scenario.flag("ignore_check").or(self.scenario.flag("ignore_service")).is_some();
         relies_on_a_flag
             || self.people.has_lost_an_override
+            || self.people.has_lost_a_restart
             || self.people.has_met_a_stranger
             || self.has_had(&[FaultKind::LostKv])
                 && self.processes.iter().filter(|process| process.role != Role::Watcher).count() > 1

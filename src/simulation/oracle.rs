@@ -9,7 +9,7 @@ use super::{
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 24;
+pub const RULES: usize = 25;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,7 @@ pub struct Oracle {
     pub rules: BTreeMap<usize, Rules>,
     /// Version and allocation.
     pub by_hand: BTreeSet<(usize, usize)>,
+    pub last_by_hand: Option<Millis>,
     waived: BTreeSet<(usize, usize)>,
     /// When a hook that succeeded began, by allocation.
     pub hook_passes: Vec<(usize, Millis)>,
@@ -135,8 +136,9 @@ impl Oracle {
             );
         }
         let members = || nomad.members(version).filter(|(_, member)| member.is_live());
-        let is_last =
-            !new.is_empty() && members().all(|(id, member)| member.healthy.is_some() || new.contains(&id));
+        let is_last = !new.is_empty()
+            && self.last_by_hand < Some(decision.confirmed_at)
+            && members().all(|(id, member)| member.healthy.is_some() || new.contains(&id));
         for &id in &new {
             let allocation = &nomad.allocations[id];
             let since = rules.good_since(allocation, rules.soak, decision);
@@ -211,10 +213,11 @@ impl Oracle {
     /// After a release has stopped old instances of this group.
     pub fn stopped_old(&mut self, nomad: &Nomad, version: usize, group: usize, decision: Decision) {
         let rules = self.rules[&version].clone();
-        let in_group = nomad.allocations.iter().filter(|member| member.group == group && member.is_live());
-        let serving = in_group.filter(|member| rules.good_since(member, 0, decision).is_some()).count();
-        if rules.min_available > 0 {
-            self.check("a release keeps --min-available", serving >= rules.min_available);
+        let in_group = nomad.allocations.iter().filter(|member| member.group == group);
+        let good = in_group.filter(|member| rules.good_since(member, 0, decision).is_some());
+        let (serving, lost): (Vec<_>, Vec<_>) = good.partition(|member| member.is_live());
+        if rules.min_available > 0 && !lost.is_empty() {
+            self.check("a release keeps --min-available", serving.len() >= rules.min_available);
         }
     }
 

@@ -28,12 +28,17 @@ pub struct People {
     pub has_steered: bool,
     pub has_lost_an_override: bool,
     pub has_met_a_stranger: bool,
+    /// It uses up a retry all the same.
+    pub has_lost_a_restart: bool,
     /// How each process ended that lived to say so.
     pub ends: Vec<(usize, Summary)>,
     /// When the scenario's person first acted, and whether they are done.
     acted_at: Option<Millis>,
     is_done: bool,
     stuck_since: Option<Millis>,
+    /// How often the pipeline was refused the lock, and when it tries again.
+    refusals: u64,
+    not_before: Millis,
     remedies: usize,
     is_told_to_gate: bool,
     supervisors: Vec<Supervisor>,
@@ -140,7 +145,7 @@ impl World {
             revert,
             by: "ana".into(),
             reason: Some("why not".into()),
-            rollout: None,
+            rollout: Some(rollout_id(self.nomad.versions.len() - 1)),
         };
         let name = format!("{verb:?}").to_lowercase();
         let request = self.request(&name, Goal::Override(asked, onward), false, onward == Onward::TakeOver);
@@ -149,7 +154,7 @@ impl World {
     }
 
     pub fn people_look(&mut self) {
-        if self.has(FaultKind::NomadDown) {
+        if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
             return;
         }
         if std::mem::take(&mut self.people.wants_second_gatekeeper) && self.is_submitted() {
@@ -175,7 +180,17 @@ impl World {
             |process: &Process| process.job.is_none_or(|(job, _)| job.content != self.people.file);
         let may_start =
             self.running(Role::Pipeline).all(|process| is_outdated(process) && !self.is_submitted());
-        if !self.people.needs_a_command || !may_start {
+        // With the records, all that told of a revert which was on its way can be lost.
+        let is_orphaned = self.has_had(&[FaultKind::LostKv])
+            && self
+                .nomad
+                .latest()
+                .is_some_and(|latest| latest.status == Status::Running && latest.job.form != Form::Own)
+            && self.processes.iter().all(|process| process.lifecycle.is_none());
+        if is_orphaned && !self.people.needs_a_command {
+            (self.people.needs_a_command, self.people.is_told_to_gate) = (true, true);
+        }
+        if !self.people.needs_a_command || !may_start || self.now < self.people.not_before {
             return;
         }
         self.people.needs_a_command = false;
@@ -249,8 +264,10 @@ impl World {
                 (self.people.acted_at, self.people.has_steered) = (Some(now), true);
             }
             Person::UsesALaterRelease if is_over => {
-                let is_lifted =
-                    |(_, all): &(u64, Overrides)| all.known.iter().any(|done| done.verb == Verb::Resume);
+                let is_lifted = |(_, all): &(u64, Overrides)| {
+                    let last = all.unknown.last().map_or(0, |(number, _)| *number);
+                    all.known.iter().any(|done| done.verb == Verb::Resume && done.number > last)
+                };
                 self.people.is_done = self.consul.overrides.as_ref().is_some_and(is_lifted);
                 self.oracle.held_by_person = None;
                 self.nomad.mend(&scenario, now);
@@ -289,10 +306,11 @@ impl World {
         let holds: Vec<Hold> =
             live.flat_map(|process| &process.view.groups).filter_map(|group| group.hold.clone()).collect();
         let is_failed_for_good = scenario.is_system && scenario.flag("on_failure") != Some("pause");
-        if self.people.is_paused_by_failure
-            && !is_failed_for_good
-            && holds.iter().any(|hold| matches!(hold, Hold::Paused(_)))
-        {
+        let is_for_a_failure = |hold: &Hold| match hold {
+            Hold::Paused(Some(cause)) if !cause.contains("ana") => true,
+            hold => matches!(hold, Hold::Paused(_)) && self.people.is_paused_by_failure,
+        };
+        if !is_failed_for_good && holds.iter().any(is_for_a_failure) {
             self.nomad.mend(&scenario, self.now);
             return self.steer(Verb::Resume, false, Vec::new());
         }
@@ -300,7 +318,7 @@ impl World {
             && self.nomad.latest().is_some_and(|latest| !latest.is_promoted);
         let is_orphaned = self.has_had(&[FaultKind::LostKv])
             && holds.iter().any(|hold| matches!(hold, Hold::Paused(None)))
-            && !self.people.is_pausing(&scenario);
+            && !(self.people.is_pausing(&scenario) && self.oracle.held_by_person.is_some());
         let is_barred = holds.iter().any(|hold| {
             matches!(hold, Hold::HookMissing) || matches!(hold, Hold::Unfit(why) if !why.contains("snooze"))
         });
@@ -396,6 +414,10 @@ impl World {
                 && summary.hint.as_ref().is_some_and(|hint| hint.contains("if nobody gates that"))
             {
                 (self.people.needs_a_command, self.people.is_told_to_gate) = (true, true);
+            }
+            if role == Role::Pipeline && summary.message.contains("is being gated by") {
+                self.people.not_before = self.now + 1000 * self.people.refusals;
+                self.people.refusals += 1;
             }
             self.judge_exit(id, &summary);
             self.people.ends.push((id, summary));

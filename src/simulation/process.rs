@@ -62,6 +62,7 @@ pub struct Process {
     /// What it had yet to do when it was frozen.
     pub pending: Vec<(Command, Millis)>,
     pub view: Arc<View>,
+    pub left_behind: LeftBehind,
     pub has_started: bool,
     /// Something has gone wrong for it, or it has met another gatekeeper.
     pub was_disturbed: bool,
@@ -84,6 +85,7 @@ impl World {
             frozen_until: 0,
             pending: Vec::new(),
             view: Arc::default(),
+            left_behind: LeftBehind::default(),
             has_started: false,
             was_disturbed: false,
         });
@@ -97,7 +99,7 @@ impl World {
         };
         let Some(lifecycle) = &mut self.processes[id].lifecycle else { return };
         let step = lifecycle.step(input, now);
-        assert!(lifecycle.key() == &key() || lifecycle.key() == &Key::default());
+        assert!(lifecycle.key()[3] == key()[3] || lifecycle.key() == &Key::default());
         let generation = self.replace(id, Lane::Timer);
         if let Some(wake) = step.wake {
             assert!(wake > now.moment, "the lifecycle would spin");
@@ -138,9 +140,9 @@ impl World {
                     self.set_watch(id, Lane::Catalog, false);
                     self.replace(id, Lane::Hook);
                 }
-                Command::GateOutsideRollout(_) => panic!("Nomad has no instances outside a rollout"),
+                Command::GateOutsideRollout(_) => self.trace(id, || "gates outside the rollout too".into()),
                 Command::Tell(event) => self.hear(id, event),
-                Command::LeaveBehind(_) => {}
+                Command::LeaveBehind(left) => process.left_behind = left,
                 Command::Finish(result) => self.end(id, Some(result.unwrap_or_else(Summary::from)), true),
             }
         }
@@ -197,7 +199,8 @@ impl World {
 
     /// Without a summary, it was killed or stopped.
     pub fn end(&mut self, id: usize, summary: Option<Summary>, gives_up_lock: bool) {
-        self.trace(id, || match &summary {
+        let stopped = self.processes[id].left_behind.summary(Outcome::Terminated, "stopped");
+        self.trace(id, || match summary.as_ref().or(gives_up_lock.then_some(&stopped)) {
             Some(Summary { outcome, message, hint, .. }) => format!(
                 "{outcome}: {message}{}",
                 hint.as_ref().map(|hint| format!(" [{hint}]")).unwrap_or_default()
@@ -218,7 +221,14 @@ impl World {
         let process = &mut self.processes[id];
         process.has_started |= matches!(event, Event::Started { .. });
         match event {
-            Event::Progress(view) => process.view = view,
+            Event::Progress(view) => {
+                let before = std::mem::replace(&mut process.view, view.clone());
+                let is_new =
+                    |hold: &&Hold| before.groups.iter().all(|group| group.hold.as_ref() != Some(hold));
+                for hold in view.groups.iter().filter_map(|group| group.hold.as_ref()).filter(is_new) {
+                    self.trace(id, || format!("holds: {hold}"));
+                }
+            }
             Event::Note(text) => self.trace(id, || text),
             Event::Warning(text) => self.trace(id, || format!("warning: {text}")),
             Event::Override(done) => self.trace(id, || done.to_string()),
@@ -251,7 +261,7 @@ impl Process {
     }
 }
 
-fn label(command: &Command) -> &'static str {
+pub fn label(command: &Command) -> &'static str {
     match command {
         Command::Call(Call::Look { .. }) => "look",
         Command::Call(Call::Prove { .. }) => "prove",
@@ -279,7 +289,7 @@ fn label(command: &Command) -> &'static str {
         Command::Write(Write::Record(_) | Write::Nothing, _) => "store record",
         Command::Write(Write::Progress(progress), _) if progress.outcome.is_some() => "store end",
         Command::Write(Write::Progress(_), _) => "store progress",
-        Command::Write(Write::History(_), _) => "store history",
+        Command::Write(Write::History(_) | Write::MissingHistory(_), _) => "store history",
         _ => "hook",
     }
 }

@@ -4,7 +4,10 @@
 
 use fastrand::Rng;
 
-use crate::lifecycle::Onward;
+use crate::{
+    lifecycle::Onward,
+    model::{Error, Snapshot, TargetState},
+};
 
 pub type Millis = u64;
 
@@ -40,6 +43,13 @@ pub struct Scenario {
     /// If `run` dies before it submits, someone else submits another job.
     pub has_stranger: bool,
     pub faults: Vec<Fault>,
+    /// Nobody starts a command unasked, and every message takes equally long.
+    pub is_scripted: bool,
+    /// For a script about another platform, or about a state of Nomad that its model lacks.
+    pub edit_target: fn(&mut TargetState),
+    pub edit_snapshot: fn(&mut Snapshot),
+    /// The answer to every request with this label.
+    pub refusal: Option<(&'static str, Error)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,6 +164,10 @@ impl Default for Scenario {
             has_unfit_supervisor: false,
             has_stranger: false,
             faults: Vec::new(),
+            is_scripted: false,
+            edit_target: |_| {},
+            edit_snapshot: |_| {},
+            refusal: None,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{
     adapter::{Adapter, allocation_of},
     nomad::{Form, Job, NEW, Status},
     oracle::{Decision, Rules},
-    process::{Lane, Role},
+    process::{Lane, Role, label},
     scenario::{FaultKind, Hook, Millis},
     world::{Happening, World},
 };
@@ -47,6 +47,9 @@ impl World {
             (is_sent && !self.has(FaultKind::NomadDown), is_sent && !self.has(FaultKind::ConsulDown));
         let is_answered = loss.is_none();
         self.processes[id].was_disturbed |= !nomad || !consul || !is_answered || delay > 0;
+        let refusal = self.scenario.refusal.clone().filter(|(refused, _)| *refused == label(&command));
+        let (nomad, consul) = (nomad && refusal.is_none(), consul && refusal.is_none());
+        let no_answer = || refusal.clone().map_or_else(no_answer, |(_, error)| error);
         let from_nomad =
             |result: Option<Result<()>>| result.filter(|_| is_answered).unwrap_or_else(|| Err(no_answer()));
         let from_consul = |result: Option<Result<(), StoreError>>| {
@@ -102,14 +105,17 @@ impl World {
                 }
                 Call::Submit => Reply::Submitted(from_nomad(nomad.then(|| self.submit(id))).map(|()| true)),
                 Call::Apply(command) => {
+                    self.people.has_lost_a_restart |=
+                        !nomad && matches!(command, PlatformCommand::Restart(_));
                     Reply::Applied(from_nomad(nomad.then(|| self.apply(id, &command, given_at))))
                 }
                 Call::Tails(ids, _) => Reply::Tails(
                     ids.into_iter().filter_map(|id| Some((id, Output::tail("web", "oops", 1)?))).collect(),
                 ),
                 Call::AddOverride(rollout, done, _) => {
-                    let result = consul
-                        .then(|| denied.map_or_else(|| Ok(self.consul.add_override(&rollout, done)), Err));
+                    let result = consul.then(|| {
+                        denied.map_or(Ok(()), Err).map(|()| self.consul.add_override(&rollout, done))
+                    });
                     self.people.has_lost_an_override |= !sees_consul;
                     Reply::OverrideStored(from_consul(result))
                 }
@@ -117,7 +123,7 @@ impl World {
                     let withdraw = |all: &mut Overrides, _| all.known.retain(|old| old.at != done.at);
                     self.people.has_lost_an_override |= !self.struck.is_empty();
                     Reply::OverrideStored(from_consul(
-                        consul.then(|| Ok(self.consul.edit_overrides(&rollout, withdraw))),
+                        consul.then(|| self.consul.edit_overrides(&rollout, withdraw)).map(Ok),
                     ))
                 }
             }),
@@ -156,7 +162,7 @@ impl World {
         })
     }
 
-    fn observe(
+    pub fn observe(
         &self,
         (version, instances): (usize, Instances),
         sees_nomad: bool,
@@ -281,6 +287,7 @@ impl World {
                 }
                 return Ok(());
             }
+            PlatformCommand::RemoveFailed => {}
             _ if !self.nomad.versions[version].is_active() => {
                 return Err(Error::unavailable("the deployment has ended"));
             }
@@ -288,6 +295,7 @@ impl World {
                 let ids = numbers(ids);
                 if by_person {
                     self.oracle.by_hand.extend(ids.iter().map(|id| (version, *id)));
+                    self.oracle.last_by_hand = Some(now);
                 } else {
                     self.oracle.approving(&self.nomad, version, &ids, decision);
                 }
@@ -350,7 +358,6 @@ impl World {
                     .insert(version + 1, Rules { may_revert: false, may_promote: true, ..rules });
                 self.nomad.fail(&scenario, now);
             }
-            PlatformCommand::RemoveFailed => unreachable!("Nomad does not ask for it"),
         }
         self.nomad.schedule(&scenario, now);
         Ok(())

@@ -112,7 +112,7 @@ impl World {
     }
 
     pub fn latency(&mut self) -> Millis {
-        self.rng.u64(1..=40)
+        if self.scenario.is_scripted { 10 } else { self.rng.u64(1..=40) }
     }
 
     pub fn has(&self, kind: FaultKind) -> bool {
@@ -166,7 +166,7 @@ impl World {
         faults
     }
 
-    fn lose_kv(&mut self) {
+    pub fn lose_kv(&mut self) {
         self.consul.lose_keys();
         // Nothing says of a job that is `manual` by itself that it had flags. Nor is a promotion or an abort told twice.
         for (version, rules) in &mut self.oracle.rules {

@@ -118,6 +118,11 @@ impl TargetKeys {
         Operation::new("set", &self.key("progress")).value(&progress.stored())
     }
 
+    pub async fn archive_if_missing(&self, progress: &Progress, session: &str) -> Result<(), StoreError> {
+        let is_there = self.history().await?.iter().flatten().any(|past| past.rollout == progress.rollout);
+        if is_there { Ok(()) } else { self.archive(progress, session).await }
+    }
+
     /// Adds an ended rollout to the history, and drops the oldest beyond its bound.
     pub async fn archive(&self, progress: &Progress, session: &str) -> Result<(), StoreError> {
         let folder = self.key("history") + "/";

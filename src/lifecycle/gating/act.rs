@@ -1,11 +1,10 @@
 //! From a confirming read to the platform's reply.
 
 use super::{Gating, Stage, is_consul_down};
-use crate::lifecycle::State;
 use crate::{
     gate::Confirmation,
     lifecycle::{
-        Call, Command,
+        Call, Command, State,
         context::{BRIEFLY, Context},
         locker::Locker,
     },
@@ -28,7 +27,10 @@ impl Context {
         if let Some(Ok(snapshot)) = &mut fresh.platform {
             self.restore_own_values(snapshot);
         }
-        if matches!(intent, Action::End(_)) && is_consul_down(&gating.seen) {
+        // The catalog was not read for an end if Consul was down, and it may be back by now.
+        if matches!(intent, Action::End(_))
+            && (is_consul_down(&gating.seen) || !fresh.is_whole(&gating.policy))
+        {
             fresh = Observation { platform: fresh.platform, ..gating.seen.clone() };
         }
         if let Err(error) = &fence {

@@ -1,11 +1,10 @@
 //! The policy that a rollout is gated by, or why it can only be held.
 
-use crate::lifecycle::State;
 use std::time::Duration;
 
 use crate::{
     lifecycle::{
-        Command, Goal, HookChoice, choose_settings, context::Context, recall::Origin, settings::Chosen,
+        Command, Goal, HookChoice, State, choose_settings, context::Context, recall::Origin, settings::Chosen,
     },
     model::{
         Advance, BeforeRelease, Capabilities, Event, Failure, GroupNeeds, Instances, OnFailure, Outcome,

@@ -50,11 +50,11 @@ impl Context {
         match &self.overrides.1 {
             Ok(overrides) => overrides.not_understood(&self.name.id).map(|verb| {
                 format!(
-                    "the override \"{verb}\" is on record, which this release does not know; gate it with a later release, or go on with `{}`",
+                    "the override \"{verb}\" is on record, which this release does not know; take it over with a later release, or go on with `{}`",
                     self.name.command("resume")
                 )
             }),
-            Err(error) => Some(format!("its overrides cannot be read, because {error}; gate it with the release that wrote that key, or delete the key")),
+            Err(error) => Some(format!("its overrides cannot be read, because {error}; take it over with the release that wrote that key, or delete the key")),
         }
     }
 }

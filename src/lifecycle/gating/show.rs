@@ -1,9 +1,8 @@
 //! What people are told of the gate, now and through the progress.
 
 use super::Gating;
-use crate::lifecycle::locker::Locker;
 use crate::{
-    lifecycle::context::Context,
+    lifecycle::{context::Context, locker::Locker},
     model::{Event, Notice, View, span},
 };
 

@@ -169,8 +169,12 @@ impl Context {
                     Some("without a record this is only a pause; run it again once Consul is back".into());
             }
             (summary.is_unrecorded, self.lacks_consul) = (true, !error.is_lasting());
+        }
+        // We go by it even if KV never had it, or has lost it.
+        let index = if unrecorded.is_some() { u64::MAX } else { 0 };
+        if self.overrides.0 <= index {
             self.overrides = (
-                u64::MAX,
+                index,
                 Ok(Overrides { rollout: self.name.id.clone(), known: vec![done], unknown: Vec::new() }),
             );
         }

@@ -12,8 +12,8 @@ use futures::FutureExt;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use crate::engine::BeforeReleaseHook;
 use crate::{
+    engine::BeforeReleaseHook,
     model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
     report::{Chapter, json},
 };

@@ -1,0 +1,91 @@
+//! Scenarios and faults that are drawn from seeds.
+
+use std::{collections::BTreeMap, env, ops::Range, sync::Mutex, thread};
+
+use fastrand::Rng;
+
+use super::{Undisturbed, oracle, scenario::Scenario, world::World};
+
+/// What fits in a minute on two cores, unoptimised.
+const SEEDS: Range<u64> = 0..2000;
+/// This many seeds in a row draw different faults for one scenario, and so share its undisturbed run.
+const DRAWS: u64 = 4;
+
+fn play_undisturbed(number: u64, is_traced: bool) -> Result<Undisturbed, String> {
+    Undisturbed::play(&Scenario::draw(&mut Rng::with_seed(number)), number, is_traced)
+}
+
+fn disturb(undisturbed: &Undisturbed, seed: u64) -> Result<World, String> {
+    let mut scenario = Scenario::clone(&undisturbed.world.scenario);
+    scenario.draw_faults(&mut Rng::with_seed(!seed), &undisturbed.world.requests);
+    undisturbed.compare(scenario, seed)
+}
+
+fn replay(seed: u64) -> Result<World, String> {
+    disturb(&play_undisturbed(seed / DRAWS, true)?, seed)
+}
+
+#[derive(Default)]
+struct Tally {
+    /// How often each rule had something to judge.
+    judged: BTreeMap<&'static str, usize>,
+    failed: Vec<u64>,
+}
+
+fn play_all(seeds: &Range<u64>) -> Tally {
+    // A long run goes on after a failure, to find more than one.
+    let most_failures = (seeds.end - seeds.start).div_ceil(5000) as usize;
+    let (numbers, tally) =
+        (Mutex::new(seeds.start / DRAWS..seeds.end.div_ceil(DRAWS)), Mutex::new(Tally::default()));
+    let next =
+        || numbers.lock().unwrap().next().filter(|_| tally.lock().unwrap().failed.len() < most_failures);
+    let work = || {
+        while let Some(number) = next() {
+            let undisturbed = play_undisturbed(number, false);
+            for seed in (number * DRAWS..(number + 1) * DRAWS).filter(|seed| seeds.contains(seed)) {
+                let world = undisturbed.as_ref().map_err(String::clone).and_then(|calm| disturb(calm, seed));
+                let mut tally = tally.lock().unwrap();
+                match world {
+                    Ok(world) => {
+                        for (rule, times) in world.oracle.judged {
+                            *tally.judged.entry(rule).or_default() += times;
+                        }
+                    }
+                    Err(why) => {
+                        println!("seed {seed}: {}", why.lines().nth(1).unwrap());
+                        tally.failed.push(seed);
+                    }
+                }
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    tally.into_inner().unwrap()
+}
+
+#[test]
+fn no_fault_breaks_a_rule_or_changes_the_end() {
+    let seeds = env::var("SIMULATION_SEEDS").map_or(SEEDS, |text| {
+        let (from, to) = text.split_once("..").expect("SIMULATION_SEEDS is a range, such as 0..100");
+        from.parse().unwrap()..to.parse().unwrap()
+    });
+    let Tally { judged, failed } = play_all(&seeds);
+    if let Some(&seed) = failed.iter().min() {
+        panic!("{}\nSIMULATION_SEEDS={seed}..{} replays this", replay(seed).err().unwrap(), seed + 1);
+    }
+    judged.iter().for_each(|(rule, times)| println!("{times:10}  {rule}"));
+    if seeds.end - seeds.start >= SEEDS.end {
+        assert_eq!(judged.len(), oracle::RULES, "each rule must have had something to judge");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let transcript = |seed| replay(seed).ok().unwrap().transcript.unwrap();
+    (0..10).for_each(|seed| assert_eq!(transcript(seed), transcript(seed)));
+    assert_ne!(transcript(0), transcript(1));
+}
