@@ -129,6 +129,10 @@ impl Locker {
         matches!(self.state, LockState::Displaced(_))
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.was_lost || self.is_displaced()
+    }
+
     pub fn set_yields(&mut self, yields: bool) {
         self.us.yields = yields;
     }
