@@ -173,13 +173,18 @@ impl Context {
 
     /// Ends once what is due is stored, and leaves the rollout open.
     pub(super) fn leave(&mut self, result: Result<Summary>) -> State {
-        if self.records.progress.is_open() && self.records.progress.rollout == self.name.id {
-            self.records.save_progress();
-        }
+        self.save_open_progress();
         self.commands.push(Command::StopWatching);
         self.closing = Some(result);
         self.await_records(BRIEFLY);
         State::Close
+    }
+
+    /// A successor puts into the history only what it finds open.
+    pub(super) fn save_open_progress(&mut self) {
+        if self.records.progress.is_open() && self.records.progress.rollout == self.name.id {
+            self.records.save_progress();
+        }
     }
 
     pub(super) fn closed(&mut self, result: Result<(), StoreError>) -> State {

@@ -59,6 +59,7 @@ impl Context {
                     Revert { from: version.number, failure, to: *to, digest: digest.unwrap_or_default() };
                 record.next = Some(for_revert(record, revert, own.clone()));
                 self.subject = Some(self.name.clone());
+                self.save_open_progress();
             }
             _ => {}
         }

@@ -62,8 +62,15 @@ impl Context {
         }
     }
 
-    pub(super) fn keep_lock(&mut self) -> Option<LockEvent> {
-        let (event, wake) = self.locker.as_mut()?.advance(self.now, &mut self.commands);
+    pub(super) fn has_lost_lock(&self) -> bool {
+        self.locker.as_ref().is_some_and(Locker::is_lost)
+    }
+
+    pub(super) fn keep_lock(&mut self, state: &State) -> Option<LockEvent> {
+        // A lock that is taken again may have the same session, and would let a stale write through.
+        let is_writing =
+            self.records.is_writing() || matches!(state, State::Gate(gating) if gating.is_confirming());
+        let (event, wake) = self.locker.as_mut()?.advance(self.now, !is_writing, &mut self.commands);
         wake.map(|wake| self.has_come(wake));
         event
     }

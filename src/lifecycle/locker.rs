@@ -174,7 +174,12 @@ impl Locker {
     }
 
     /// Does what the lock calls for now. Returns what has come of it, and when to be called again.
-    pub fn advance(&mut self, now: Now, commands: &mut Vec<Command>) -> (Option<LockEvent>, Option<Moment>) {
+    pub fn advance(
+        &mut self,
+        now: Now,
+        may_take_again: bool,
+        commands: &mut Vec<Command>,
+    ) -> (Option<LockEvent>, Option<Moment>) {
         if !self.is_writing && self.must_read && now.moment >= self.retry.not_before {
             self.must_read = false;
             commands.push(Command::WatchControl);
@@ -182,7 +187,7 @@ impl Locker {
             let seen = self.seen.take();
             commands.extend(match (&seen, &self.state) {
                 (seen, LockState::Taking { .. }) => self.try_for(seen.as_ref(), now),
-                (Some(seen), _) => self.keep(seen, now.moment),
+                (Some(seen), _) => self.keep(seen, may_take_again, now.moment),
                 (None, _) => None,
             });
             self.seen = seen;
@@ -242,7 +247,7 @@ impl Locker {
         is_news.then(|| self.tell(LockEvent::Outwaiting(holder.clone())))?
     }
 
-    fn keep(&mut self, seen: &Result<Control, StoreError>, now: Moment) -> Option<Command> {
+    fn keep(&mut self, seen: &Result<Control, StoreError>, may_take: bool, now: Moment) -> Option<Command> {
         let (lock, knock) = match seen {
             Ok(control) => (control.lock.as_ref(), control.knock),
             Err(error) => {
@@ -269,7 +274,7 @@ impl Locker {
             // It is free, or with a holder that yields, or ours by an attempt whose reply was lost.
             _ => {
                 (self.state, self.was_lost) = (LockState::Unsure(StoreError::LockLost.to_string()), true);
-                Some(self.take(lock))
+                may_take.then(|| self.take(lock))
             }
         }
     }

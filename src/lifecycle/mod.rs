@@ -85,7 +85,7 @@ impl Lifecycle {
         let (context, state) = (&mut self.context, std::mem::replace(&mut self.state, State::Finished));
         context.now = now;
         let mut state = context.take(state, input);
-        if let Some(event) = context.keep_lock() {
+        if let Some(event) = context.keep_lock(&state) {
             state = context.lock_changed(state, event);
         }
         loop {

@@ -79,6 +79,10 @@ impl Records {
         }
     }
 
+    pub fn is_writing(&self) -> bool {
+        self.sending.is_some()
+    }
+
     /// A write of the record that goes past the queue must not overtake one that is in it.
     pub fn is_writing_record(&self) -> bool {
         matches!(self.sending, Some(Due::Record))
@@ -122,10 +126,10 @@ impl Records {
     /// What KV has lost of the record that we had is kept, and written again.
     fn take_record(&mut self, stored: Option<Record>) {
         let ours = std::mem::take(&mut self.record);
-        // Another gatekeeper may have released more since we had it.
+        // Another gatekeeper may have released more since we had it, and heard what we have not acted on.
         let restored = |ours: Record| {
             let is_partial = ours.memory.is_partial || !ours.rollout.is_empty();
-            Record { memory: Memory { is_partial, ..ours.memory }, ..ours }
+            Record { memory: Memory { is_partial, ..ours.memory }, overrides_seen: 0, ..ours }
         };
         let stored = match stored {
             Some(stored) if !self.is_ours || stored.position() > ours.position() => {
@@ -219,7 +223,9 @@ impl Context {
             _ => false,
         };
         let session = self.session();
-        if let Some(session) = session.clone().filter(|_| is_free) {
+        if self.has_lost_lock() {
+            self.records.error = Some(StoreError::LockLost);
+        } else if let Some(session) = session.clone().filter(|_| is_free) {
             self.send_next(session);
         }
         let (until, records) = (self.records.awaited_until?, &self.records);

@@ -39,6 +39,7 @@ pub struct Oracle {
     /// Version and allocation.
     pub by_hand: BTreeSet<(usize, usize)>,
     pub last_by_hand: Option<Millis>,
+    pub last_resume: Option<Millis>,
     waived: BTreeSet<(usize, usize)>,
     /// When a hook that succeeded began, by allocation.
     pub hook_passes: Vec<(usize, Millis)>,
@@ -205,9 +206,11 @@ impl Oracle {
         }
     }
 
-    pub fn promoting(&mut self, nomad: &Nomad, version: usize) {
+    pub fn promoting(&mut self, nomad: &Nomad, version: usize, decision: Decision) {
         self.check("canaries are promoted only when that is wanted", self.rules[&version].may_promote);
-        self.check("a promotion is made while paused", nomad.versions[version].status == Status::Paused);
+        let was_paused = nomad.versions[version].status == Status::Paused
+            || self.last_resume > Some(decision.confirmed_at);
+        self.check("a promotion is made while paused", was_paused);
     }
 
     /// After a release has stopped old instances of this group.

@@ -25,6 +25,8 @@ pub struct People {
     pub needs_a_command: bool,
     pub wants_second_gatekeeper: bool,
     pub is_paused_by_failure: bool,
+    /// A gatekeeper that was frozen has sent a pause, which may have been for a promotion that is over.
+    pub may_have_a_stray_pause: bool,
     pub has_steered: bool,
     pub has_lost_an_override: bool,
     pub has_met_a_stranger: bool,
@@ -316,7 +318,7 @@ impl World {
         }
         let awaits_promotion = self.nomad.canaries_are_healthy(&scenario)
             && self.nomad.latest().is_some_and(|latest| !latest.is_promoted);
-        let is_orphaned = self.has_had(&[FaultKind::LostKv])
+        let is_orphaned = (self.has_had(&[FaultKind::LostKv]) || self.people.may_have_a_stray_pause)
             && holds.iter().any(|hold| matches!(hold, Hold::Paused(None)))
             && !(self.people.is_pausing(&scenario) && self.oracle.held_by_person.is_some());
         let is_barred = holds.iter().any(|hold| {

@@ -318,12 +318,15 @@ impl World {
                     self.nomad.canaries_are_healthy(&scenario) && !self.nomad.versions[version].is_promoted;
                 if by_person && self.people.is_pausing(&scenario) {
                     self.oracle.held_by_person = Some((now, None));
+                } else if !by_person && self.processes[id].frozen_until > given_at {
+                    self.people.may_have_a_stray_pause = true;
                 } else if !by_person && !is_for_promotion {
                     self.people.is_paused_by_failure = true;
                 }
                 self.nomad.versions[version].status = Status::Paused;
             }
             PlatformCommand::Resume => {
+                self.oracle.last_resume = Some(now);
                 if by_person {
                     self.people.resumed(&mut self.oracle, now);
                 } else if self.nomad.versions[version].status == Status::Paused {
@@ -333,7 +336,7 @@ impl World {
             }
             PlatformCommand::Promote => {
                 if !self.nomad.versions[version].is_promoted {
-                    self.oracle.promoting(&self.nomad, version);
+                    self.oracle.promoting(&self.nomad, version, decision);
                     self.oracle.advancing(&self.nomad, version, decision);
                 }
                 if !self.nomad.promote(&scenario, now) {

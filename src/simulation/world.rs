@@ -10,7 +10,7 @@ use super::{
     oracle::{Oracle, Rules},
     people::People,
     process::{Lane, Process, WATCHES},
-    scenario::{Fault, FaultKind, Millis, Scenario},
+    scenario::{Fault, FaultKind, Millis, Person, Scenario},
     server::Request,
 };
 use crate::lifecycle::{Input, Reply};
@@ -175,6 +175,8 @@ impl World {
             }
         }
         self.people.has_lost_an_override |= self.people.has_steered;
+        // Unlike a pause, a later release's override is nowhere else.
+        self.oracle.held_by_person.take_if(|_| self.scenario.person == Person::UsesALaterRelease);
     }
 
     fn break_an_instance(&mut self, kind: FaultKind, lasts: Millis) {

@@ -126,3 +126,21 @@ pub fn cause(action: Option<Action>) -> String {
         other => panic!("expected a failure, not {other:?}"),
     }
 }
+
+impl Bench {
+    pub fn hold(&self) -> Option<Hold> {
+        self.gate.view().groups[0].hold.clone()
+    }
+
+    pub fn shown(&self, number: usize) -> InstanceView {
+        self.gate.view().instances.into_iter().find(|view| view.id == id(number)).unwrap()
+    }
+
+    /// Waits for the release of these, and has the platform take it and start the next ones.
+    #[track_caller]
+    pub fn advance(&mut self, batch: &[usize], next: &[usize]) {
+        assert_eq!(self.run(SOAK), released(batch));
+        batch.iter().for_each(|number| self.snapshot.instances[*number].verdict = Some(Verdict::Healthy));
+        self.snapshot.instances.extend(next.iter().copied().map(instance));
+    }
+}

@@ -38,7 +38,9 @@ impl Context {
         }
         self.hear(&mut gating);
         match gating.gate.confirm(&intent, &gating.seen, &fresh, (asked, self.now.moment)) {
-            Confirmation::Act(Action::End(Ending::Succeeded)) if matches!(fence, Err(StoreError::LockLost)) => {
+            Confirmation::Act(Action::End(Ending::Succeeded))
+                if matches!(fence, Err(StoreError::LockLost)) =>
+            {
                 self.not_recorded(gating, &StoreError::LockLost)
             }
             // Only the catalog can tell whether the job passes without our flags, and so may be handed back.

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Call, Command, Goal, State, context::Context, locker::Locker, retry::Retry};
+use super::{Call, Command, Goal, State, context::Context, retry::Retry};
 use crate::{
     gate::Gate,
     model::{
@@ -151,6 +151,8 @@ impl Context {
             (Some(Action::End(ending @ Ending::Blind(_))), _) => {
                 return self.gate_ended(gating, ending, &Observation::default());
             }
+            // If the lock is another's, then so are the approvals that look like a person's, and so is the last word.
+            (Some(Action::End(Ending::Succeeded)), _) if self.has_lost_lock() => {}
             (Some(intent), Stage::Watching)
                 if !self.records.is_writing_record() && self.has_come(gating.retry.not_before) =>
             {
@@ -187,9 +189,7 @@ impl Context {
     fn confirm(&mut self, gating: &mut Gating, intent: Action) {
         let is_end = matches!(intent, Action::End(_));
         self.records.record.memory = gating.gate.memory().before(&intent);
-        // If the lock is another's, then so are the approvals that look like a person's, and so is the last word.
-        let proves_success = intent == Action::End(Ending::Succeeded)
-            && (!is_consul_down(&gating.seen) || self.locker.as_ref().is_some_and(Locker::is_lost));
+        let proves_success = intent == Action::End(Ending::Succeeded) && !is_consul_down(&gating.seen);
         let session = self.session().filter(|_| (!is_end || proves_success) && !gating.policy.ungated);
         // An end changes nothing, so it need not wait for a Consul that is known to be down.
         let queries = if is_end && is_consul_down(&gating.seen) {

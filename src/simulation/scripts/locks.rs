@@ -135,7 +135,13 @@ fn a_supervisor_that_is_displaced_from_a_revert_reports_no_failure() {
 
 #[test]
 fn a_holder_that_thaws_claims_no_success_while_its_successor_is_judging() {
-    let scenario = Scenario { trouble: Trouble::CriticalOncePromoted, slot: 0, count: 1, auto_promote: true, ..canary_job() };
+    let scenario = Scenario {
+        trouble: Trouble::CriticalOncePromoted,
+        slot: 0,
+        count: 1,
+        auto_promote: true,
+        ..canary_job()
+    };
     let mut script = Script::new(Scenario { healthy_deadline: 30_000, ..scenario });
     script.fault(FreezeBefore, "confirm", 25_000).run().until("FreezeBefore").wait(20_000).supervise();
     script.ends(&[Superseded, Failed]);
