@@ -110,7 +110,7 @@ fn a_task_that_stays_pending_exits_2_with_swarms_reason() {
             .stdin(web.write("spec", spec.0.to_string()))
     };
     run().exits(2).said("scheduling constraints not satisfied").said("still held");
-    run().exits(1).said("has already failed");
+    run().exits(1).said("was already rolled out").said("scheduling constraints not satisfied");
 }
 
 #[test]

@@ -18,7 +18,8 @@ impl Context {
     pub(super) fn next(&self, version: &Version) -> Next {
         let (target, record) = (&self.target, &self.records.record);
         if let Some(own) = target.hand_back_of(version, record) {
-            let awaits_us = own.phase() == Some(&Phase::Running) && (record.outcome.is_none() || own.is_held);
+            let is_ours = record.outcome.is_none() || record.hands_back || own.is_held;
+            let awaits_us = is_ours && own.phase() == Some(&Phase::Running);
             return if awaits_us { Next::ApproveHandBack } else { self.close_as_it_is() };
         }
         let is_gated = self.ended.as_deref() == Some(version.rollout_id()) || version.rollout.is_none();

@@ -82,9 +82,11 @@ impl Context {
         let (target, name) = (&self.target, RolloutName { version: number, ..self.name.clone() });
         let history = format!("see `{} --history`", name.command("status"));
         let (Some(wanted), Some(current)) = (target.version(number), target.current()) else {
-            return Some(Err(
-                Error::usage(format!("{} has no version {number}, or no longer", name.target)).hint(history)
-            ));
+            return Some(Err(Error::usage(format!(
+                "{} has no version {number} among those that are kept",
+                name.target
+            ))
+            .hint(history)));
         };
         let has_failed =
             matches!(wanted.phase(), Some(Phase::Failed(_))) || self.records.record.reverts == Some(number);

@@ -3,7 +3,7 @@
 use super::{
     nomad::{Form, Job, NEW, Status},
     process::Role,
-    scenario::FaultKind,
+    scenario::{FaultKind, Trouble},
     world::World,
 };
 use crate::{
@@ -118,7 +118,12 @@ impl World {
                 FaultKind::TaskRestart,
                 FaultKind::Flap,
             ]) && self.scenario.flag("ignore_check").or(self.scenario.flag("ignore_service")).is_some();
+        // Nomad then ends the deployment at a moment of its own.
+        let races_a_promotion = self.scenario.is_native
+            && self.scenario.auto_promote
+            && self.scenario.trouble == Trouble::CriticalOncePromoted;
         relies_on_a_flag
+            || races_a_promotion
             || self.people.has_lost_an_override
             || self.people.has_lost_a_restart
             || self.people.has_met_a_stranger

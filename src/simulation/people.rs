@@ -417,6 +417,9 @@ impl World {
             {
                 (self.people.needs_a_command, self.people.is_told_to_gate) = (true, true);
             }
+            // It has looked just before a dead run's submission arrived, and then counted what that had stopped.
+            self.people.needs_a_command |=
+                summary.message.contains("its first batch stops") && self.is_submitted();
             if role == Role::Pipeline && summary.message.contains("is being gated by") {
                 self.people.not_before = self.now + 1000 * self.people.refusals;
                 self.people.refusals += 1;

@@ -170,6 +170,8 @@ impl World {
         self.consul.lose_keys();
         // Nothing says of a job that is `manual` by itself that it had flags. Nor is a promotion or an abort told twice.
         for (version, rules) in &mut self.oracle.rules {
+            // Only the record counts waivers.
+            rules.may_waive *= 2;
             if self.nomad.versions.get(*version).is_none_or(|version| version.job.form == Form::Manual) {
                 *rules = rules.or(&Rules::plain(&self.scenario));
             }

@@ -229,6 +229,11 @@ impl Context {
                 self.finish(Ok(self.conclude(self.left_behind.summary(Outcome::Unavailable, &why))))
             }
             _ if self.is_following() => self.follow_on(),
+            // What has replaced it may be its revert, from a gatekeeper that we displaced.
+            Ending::Superseded(_) if self.records.record.failure.is_some() && self.subject.is_some() => {
+                self.ended = Some(name.id);
+                self.prepare_afresh()
+            }
             Ending::Superseded(why) => self.close(self.stopped_gating(&why)),
             _ if self.instances != Instances::OfRollout => {
                 let message = format!("no instance of {} awaits a verdict outside a rollout", name.target);

@@ -115,3 +115,11 @@ fn a_job_that_passes_only_by_a_flag_is_not_handed_back_on_a_read_without_the_cat
     script.ends(&[Succeeded]);
     assert_eq!(script.nomad.versions.len(), 2);
 }
+
+#[test]
+fn a_hand_back_that_lands_after_another_has_closed_the_rollout_is_still_awaited() {
+    let mut script = Script::new(one());
+    script.fault(FreezeBefore, "hand back", 3000).run().until("FreezeBefore").lose_kv().gate();
+    script.ends(&[Succeeded, Succeeded]);
+    assert_eq!(script.nomad.versions[2].status, Status::Successful);
+}

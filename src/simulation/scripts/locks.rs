@@ -146,3 +146,10 @@ fn a_holder_that_thaws_claims_no_success_while_its_successor_is_judging() {
     script.fault(FreezeBefore, "confirm", 25_000).run().until("FreezeBefore").wait(20_000).supervise();
     script.ends(&[Superseded, Failed]);
 }
+
+#[test]
+fn a_revert_that_lands_after_a_take_over_is_gated_by_the_new_holder() {
+    let mut script = Script::new(Scenario { is_system: true, auto_revert: true, ..bad_job() });
+    script.fault(FreezeBefore, "revert", 1000).run().until("FreezeBefore").fault(SlowReply, "confirm", 1200);
+    script.start("gate", Goal::Gate, |request| request.take_over = true).ends(&[Superseded, Reverted]);
+}
