@@ -198,7 +198,7 @@ impl Locker {
         } else {
             self.must_read.then_some(self.retry.not_before)
         };
-        (self.event.take(), wake.filter(|wake| *wake > now.moment))
+        (self.event.take(), wake)
     }
 
     fn try_for(&mut self, seen: Option<&Result<Control, StoreError>>, now: Now) -> Option<Command> {

@@ -49,8 +49,10 @@ pub use settings::{Resolved, SETTINGS, SettingScope, Settings};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };
+#[cfg(any(test, feature = "kubernetes"))]
+pub use target::OutsideRollout;
 pub use target::{
-    Borrowed, Capabilities, Content, GroupNeeds, Instances, OutsideRollout, OwnValues, PlatformCommand,
-    RolloutState, TargetState, Version,
+    Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState,
+    TargetState, Version,
 };
 pub use view::{GroupView, InstanceState, InstanceView, View};

@@ -99,7 +99,9 @@ impl World {
         };
         let Some(lifecycle) = &mut self.processes[id].lifecycle else { return };
         let step = lifecycle.step(input, now);
-        assert!(lifecycle.key()[3] == key()[3] || lifecycle.key() == &Key::default());
+        if step.commands.iter().any(|command| matches!(command, Command::Lock(_) | Command::Write(..))) {
+            assert_eq!(lifecycle.key()[1..], key()[1..], "it would write another target's keys");
+        }
         let generation = self.replace(id, Lane::Timer);
         if let Some(wake) = step.wake {
             assert!(wake > now.moment, "the lifecycle would spin");

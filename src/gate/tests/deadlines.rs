@@ -203,3 +203,13 @@ fn retries_are_counted_for_each_instance_and_a_crash_is_not_retried() {
         assert!(matches!(bench.run(seconds(1)), Some(Action::Fail(_))));
     }
 }
+
+#[test]
+fn the_time_without_a_place_stands_still_in_a_pause() {
+    let mut bench = Bench::new(Policy::default(), 1, 0);
+    (bench.snapshot.groups[0].unplaced, bench.snapshot.phase) = (Some("full".into()), Phase::Paused);
+    bench.run(seconds(200));
+    bench.snapshot.phase = Phase::Running;
+    assert_eq!(cause(bench.run(seconds(90))), "group \"g\" could not be placed: full");
+    assert_eq!(bench.now, seconds(260));
+}

@@ -115,3 +115,19 @@ fn an_entry_that_is_registered_anew_starts_the_soak_again_and_shows_its_new_port
     assert!(matches!(bench.shown(0).error, Some(Reason::Reregistered { .. })));
     assert_eq!(Vec::from_iter(bench.shown(0).endpoints.iter().map(|endpoint| endpoint.port)), [8080]);
 }
+
+#[test]
+fn a_check_whose_index_moves_has_flapped_unless_new_output_explains_it() {
+    let has_flapped = |edit: fn(&mut Check)| {
+        let mut bench = Bench::new(Policy::default(), 1, 1);
+        bench.run(seconds(5));
+        edit(&mut bench.entries[0].checks[0]);
+        bench.run(seconds(60));
+        bench.now > SOAK
+    };
+    assert!(has_flapped(|check| check.modify_index = 1));
+    assert!(!has_flapped(|check| (check.modify_index, check.output) = (1, "2 ms".into())));
+    assert!(!has_flapped(|check| check.follows_gap = true));
+    assert!(has_flapped(|c| (c.modify_index, c.output, c.create_index) = (1, "2 ms".into(), 1)));
+    assert!(has_flapped(|c| (c.modify_index, c.output, c.follows_gap) = (1, "2 ms".into(), true)));
+}

@@ -94,3 +94,34 @@ fn an_ignored_name_may_hold_a_comma() {
         [true, true, false, false, false]
     );
 }
+
+#[test]
+fn only_the_last_release_waits_for_the_bake() {
+    let mut bench = Bench::new(Policy { bake: seconds(30), ..Policy::default() }, 2, 1);
+    bench.advance(&[0], &[1]);
+    assert_eq!((bench.run(seconds(60)), bench.now), (released(&[1]), 2 * SOAK + seconds(30)));
+    assert_eq!(bench.gate.ready_at(&[id(0), id(1)]), Some(2 * SOAK));
+
+    let mut two_groups = Bench::new(Policy { bake: seconds(30), ..Policy::default() }, 1, 1);
+    two_groups.snapshot.groups.push(Group { name: "h".into(), ..two_groups.snapshot.groups[0].clone() });
+    assert_eq!(two_groups.run(SOAK), released(&[0]));
+}
+
+#[test]
+fn a_successor_does_not_wait_for_an_instance_that_was_waived() {
+    let mut bench = Bench::new(continuing("1"), 2, 2);
+    let memory = Memory { waived: [id(0)].into(), ..Memory::default() }.before(&Action::Release(vec![id(0)]));
+    bench.gate = Gate::new(continuing("1"), Some(memory), Moment::ZERO);
+    bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
+    bench.entries.remove(0);
+    assert_eq!(bench.run(SOAK), released(&[1]));
+}
+
+#[test]
+fn a_gate_that_stands_by_still_says_that_an_instance_is_not_running() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.standby = Some(Blind("no lock".into()));
+    bench.snapshot.instances[0].run = Run::Starting("pulling its image".into());
+    bench.run(seconds(1));
+    assert!(matches!(bench.shown(0).reason, Some(Reason::NotRunning(_))));
+}

@@ -88,3 +88,30 @@ fn a_rollout_that_was_left_open_by_a_job_that_is_gone_is_closed() {
     script.change(|scenario| scenario.refusal = Some(("look", Error::usage("there is no such job"))));
     script.supervise().settle().gate().ends(&[Detached, Superseded, Invalid]);
 }
+
+#[test]
+fn a_job_that_is_gone_is_named_by_its_key() {
+    let refusal = Some(("look", Error::usage("there is no such job")));
+    Script::new(Scenario { refusal, ..job() }).supervise().ends(&[Unchanged]);
+}
+
+#[test]
+fn a_success_that_needs_no_hand_back_is_recorded_as_one_even_after_a_later_job() {
+    let mut script = killed(Scenario { is_native: true, count: 1, ..job() }, StopAfter, "approve");
+    script.register(4, 1, Form::Own).supervise().ends(&[Succeeded]);
+}
+
+#[test]
+fn a_revert_that_is_replaced_while_its_successor_takes_the_lock_is_closed() {
+    let mut script = Script::running(reverting_job(), "a revert");
+    script.wait(500).stop(0).gate().until("take lock").register(4, 2, Form::Own).ends(&[Failed]);
+}
+
+#[test]
+fn a_failure_that_nomad_has_reverted_before_any_record_keeps_its_cause() {
+    let mut script = killed(Scenario { is_native: true, auto_revert: true, ..job() }, StopAfter, "submit");
+    let rules = Rules::plain(&script.scenario);
+    script.oracle.rules.insert(2, rules);
+    script.world.nomad.fail(&script.world.scenario, script.world.now);
+    script.tell("Nomad fails the deployment").gate().ends(&[Reverted]);
+}

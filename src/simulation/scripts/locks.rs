@@ -153,3 +153,16 @@ fn a_revert_that_lands_after_a_take_over_is_gated_by_the_new_holder() {
     script.fault(FreezeBefore, "revert", 1000).run().until("FreezeBefore").fault(SlowReply, "confirm", 1200);
     script.start("gate", Goal::Gate, |request| request.take_over = true).ends(&[Superseded, Reverted]);
 }
+
+#[test]
+fn a_command_that_waits_out_a_dead_holder_gives_up_without_consul() {
+    let mut script = Script::running(slow_job(), "gating");
+    script.kill(0).gate().until("does not answer").outage(ConsulDown, 100_000).ends(&[Unavailable]);
+}
+
+#[test]
+fn a_follower_outlasts_an_outage_of_consul() {
+    let mut script = Script::running(slow_job(), "gating");
+    script.order_with(asked(Verb::Resume), Onward::Follow, |_| {}).wait(40_000).outage(ConsulDown, 5000);
+    script.ends(&[Succeeded, Succeeded]);
+}

@@ -131,3 +131,30 @@ fn resume_does_not_gate_with_a_token_that_cannot_read_the_catalog() {
     script.change(|scenario| scenario.refusal = Some(("prove", Error::unavailable("permission denied"))));
     script.order(Verb::Resume).ends(&[Detached, Unavailable]);
 }
+
+#[test]
+fn a_job_that_cannot_be_looked_at_is_not_taken_for_a_new_one() {
+    let mut script = Script::new(job());
+    script.fault(LostReply, "look", 0).run().settle().fault(LostReply, "look", 0).supervise();
+    script.ends(&[Unavailable; 2]);
+}
+
+#[test]
+fn a_supervisor_looks_again_at_a_revert_that_got_no_answer() {
+    let mut script = Script::detached(Scenario { auto_revert: true, ..bad_job() });
+    script.fault(LostRequest, "revert", 0).supervise().settle().supervise();
+    script.ends(&[Detached, Unavailable, Reverted]);
+}
+
+#[test]
+fn the_first_sight_of_a_job_that_nobody_announced_costs_no_write() {
+    let mut script = Script::new(Scenario { count: 1, ..job() });
+    script.register(2, 1, Form::Manual).fault(NomadDown, "store progress", 1000).supervise();
+    script.ends(&[Succeeded]);
+}
+
+#[test]
+fn a_job_that_cannot_be_looked_at_is_not_taken_for_gone() {
+    let mut script = Script::detached(job());
+    script.gate().until("take lock").fault(LostReply, "look", 0).ends(&[Detached, Unavailable]);
+}
