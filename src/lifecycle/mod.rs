@@ -28,6 +28,8 @@ mod settings;
 mod status;
 mod steer;
 mod submit;
+#[cfg(test)]
+mod tests;
 mod versions;
 mod wait;
 

@@ -64,6 +64,8 @@ pub struct Process {
     pub view: Arc<View>,
     pub left_behind: LeftBehind,
     pub has_started: bool,
+    /// As it told them of its releases.
+    pub lags: Vec<Duration>,
     /// Something has gone wrong for it, or it has met another gatekeeper.
     pub was_disturbed: bool,
 }
@@ -87,6 +89,7 @@ impl World {
             view: Arc::default(),
             left_behind: LeftBehind::default(),
             has_started: false,
+            lags: Vec::new(),
             was_disturbed: false,
         });
         self.deliver(self.processes.len() - 1, Input::Start);
@@ -237,9 +240,11 @@ impl World {
             Event::Started { title, is_revert } => self.trace(id, || {
                 format!("gating {}{}", title.name(), if is_revert { ", a revert" } else { "" })
             }),
-            Event::Released(ids, _) => self.trace(id, || {
-                format!("released {}", ids.iter().map(InstanceId::short).collect::<Vec<&str>>().join(", "))
-            }),
+            Event::Released(ids, lag) => {
+                process.lags.push(lag);
+                let names: Vec<&str> = ids.iter().map(InstanceId::short).collect();
+                self.trace(id, || format!("released {}", names.join(", ")));
+            }
             Event::Output(instance, _) => self.trace(id, || format!("stderr of {instance}")),
             Event::Slip(_) => self.trace(id, || "slip".into()),
         }

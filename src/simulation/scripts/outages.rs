@@ -59,6 +59,7 @@ fn a_slow_verdict_restarts_no_soak() {
     let mut script = Script::new(job());
     script.fault(SlowReply, "approve", 4000).run().until("released a3");
     assert!(script.now < 7500);
+    assert_eq!(script.processes[0].lags[0].as_secs(), 4);
     script.ends(&[Succeeded]);
 }
 

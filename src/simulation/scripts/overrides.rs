@@ -239,3 +239,9 @@ fn an_override_whose_reply_is_lost_has_taken_effect() {
     }
     script.ends(&[Detached, Succeeded, Succeeded, Succeeded, Succeeded]);
 }
+
+#[test]
+fn an_override_that_nothing_follows_displaces_nobody_whatever_its_hooks() {
+    let mut script = Script::running(job(), "released");
+    script.order_with(asked(Verb::Abort), Onward::TakeOver, |_| {}).ends(&[Failed, Succeeded]);
+}

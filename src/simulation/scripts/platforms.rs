@@ -180,3 +180,12 @@ fn an_abort_of_a_system_job_closes_it_even_if_kv_is_lost_meanwhile() {
     let mut script = Script::detached(Scenario { is_system: true, ..job() });
     script.fault(LostKv, "take lock", 0).order(Verb::Abort).ends(&[Detached, Succeeded]);
 }
+
+#[test]
+fn an_instance_outside_a_rollout_does_not_bake() {
+    let mut script = Script::new(Scenario { count: 1, edit_target: has_instances_outside, ..job() });
+    script.register(2, 1, Form::Manual);
+    script
+        .start("gate", Goal::Gate, |request| request.flags = Settings::one("bake", "30s"))
+        .ends(&[Unchanged]);
+}
