@@ -16,6 +16,7 @@ mod engine;
 mod fuzz;
 mod gate;
 mod http;
+mod input;
 mod lifecycle;
 mod model;
 mod platform;

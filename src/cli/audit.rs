@@ -104,6 +104,10 @@ impl Execute for Audit {
         &self.common
     }
 
+    fn only_tells(&self) -> bool {
+        true
+    }
+
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let Context { gatekeeper, printer, .. } = context;
         let rules = Rules {

@@ -1,67 +1,133 @@
 //! A TOML file of flags. What it sets is checked by the same parser as the command line.
 
-use std::{ffi::OsString, fs};
+use std::{error::Error as _, ffi::OsString, path::Path};
 
-use clap::{ArgMatches, Command, parser::ValueSource};
+use clap::{Arg, ArgMatches, Command, parser::ValueSource};
 use toml::{Table, Value};
 
-use crate::model::{Error, Result};
+use crate::{
+    input,
+    model::{Error, ErrorKind, Result},
+};
 
-/// The arguments that `--config` adds: those that no flag or variable has set.
-pub fn arguments(root: &Command, matches: &ArgMatches) -> Result<Vec<OsString>> {
-    let Some((command, matches)) =
-        matches.subcommand().and_then(|(name, matches)| Some((root.find_subcommand(name)?, matches)))
-    else {
-        return Ok(Vec::new());
-    };
-    let Some(path) = matches.try_get_one::<String>("config").ok().flatten().filter(|path| !path.is_empty())
-    else {
-        return Ok(Vec::new());
-    };
-    let mut arguments = Vec::new();
-    for (key, value) in read(path)? {
-        let long = key.replace('_', "-");
-        let flag = command
-            .get_arguments()
-            .find(|flag| flag.get_long() == Some(&long) && long != "config")
-            .ok_or_else(|| {
-                Error::usage(format!("{path} sets \"{key}\", which is not a flag"))
-                    .hint(format!("see `sluicegate {} --help`", command.get_name()))
-            })?;
-        let id = flag.get_id().as_str();
-        // An empty variable counts as unset.
-        let has_value = matches.get_raw(id).is_some_and(|mut values| values.any(|value| !value.is_empty()));
-        if has_value && matches.value_source(id) != Some(ValueSource::DefaultValue) {
-            continue;
-        }
-        for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
-            arguments.extend(match value {
-                Value::Boolean(is_on) if !flag.get_action().takes_values() => {
-                    is_on.then(|| format!("--{long}"))
-                }
-                Value::String(text) => Some(format!("--{long}={text}")),
-                Value::Integer(number) => Some(format!("--{long}={number}")),
-                Value::Boolean(is_on) => Some(format!("--{long}={is_on}")),
-                _ => {
-                    return Err(Error::usage(format!("{path} gives \"{key}\" a value that no flag takes"))
-                        .hint("use a string, or a list of them"));
-                }
-            });
-        }
-    }
-    Ok(arguments.into_iter().map(OsString::from).collect())
+/// What `--config` adds: the flags that no flag or variable has set.
+#[derive(Default)]
+pub struct Config {
+    path: String,
+    entries: Vec<Entry>,
 }
 
-fn read(path: &str) -> Result<Table> {
-    let text = fs::read_to_string(path).map_err(|error| {
-        Error::usage(format!("cannot read {path}: {error}"))
-            .hint("check the path given to --config, and that the file is UTF-8")
-    })?;
+struct Entry {
+    key: String,
+    flag: Arg,
+    /// `None` for a switch.
+    value: Option<String>,
+}
+
+impl Config {
+    pub fn read(root: &Command, matches: &ArgMatches) -> Result<Self> {
+        let Some((command, matches)) =
+            matches.subcommand().and_then(|(name, matches)| Some((root.find_subcommand(name)?, matches)))
+        else {
+            return Ok(Self::default());
+        };
+        let Some(path) =
+            matches.try_get_one::<String>("config").ok().flatten().filter(|path| !path.is_empty())
+        else {
+            return Ok(Self::default());
+        };
+        let (mut entries, help) = (Vec::new(), format!("see `sluicegate {} --help`", command.get_name()));
+        for (key, value) in parse(path)? {
+            let long = key.replace('_', "-");
+            let flag = command
+                .get_arguments()
+                .find(|flag| flag.get_long() == Some(&long) && long != "config" && long != "help")
+                .ok_or_else(|| {
+                    Error::usage(format!("{path} sets \"{key}\", which is not a flag")).hint(&help)
+                })?;
+            let id = flag.get_id().as_str();
+            // An empty variable counts as unset.
+            let has_value =
+                matches.get_raw(id).is_some_and(|mut values| values.any(|value| !value.is_empty()));
+            if has_value && matches.value_source(id) != Some(ValueSource::DefaultValue) {
+                continue;
+            }
+            let refusal =
+                |why: &str| Error::usage(format!("{path} gives \"{key}\" a bad value: {why}")).hint(&help);
+            let mut own = Vec::new();
+            for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
+                let value = match (value, flag.get_action().takes_values()) {
+                    (Value::Boolean(false), false) => continue,
+                    (Value::Boolean(true), false) => None,
+                    (_, false) => return Err(refusal("expected true or false")),
+                    (Value::String(text), _) => Some(text),
+                    (Value::Integer(number), _) => Some(number.to_string()),
+                    (Value::Boolean(is_on), _) => Some(is_on.to_string()),
+                    _ => return Err(refusal("expected a string, or a list of them")),
+                };
+                own.push(Entry { key: key.clone(), flag: flag.clone(), value });
+            }
+            check(command, &own).map_err(|why| refusal(&why))?;
+            entries.extend(own);
+        }
+        Ok(Self { path: path.clone(), entries })
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = OsString> {
+        self.entries.iter().map(Entry::argument)
+    }
+
+    /// Names the key whose value an error is about, for what is checked only when it is used.
+    pub fn blame(&self, error: Error) -> Error {
+        let told = error.with_hint();
+        let is_named = |Entry { flag, value, .. }: &&Entry| {
+            let words = || told.split(|c: char| c.is_whitespace() || ",;\"`".contains(c));
+            let is_flag = |word: &str| word.trim_end_matches(':').strip_prefix("--") == flag.get_long();
+            value.as_ref().is_some_and(|value| words().any(|word| word.trim_end_matches(':') == value))
+                || words().any(|word| is_flag(word) || flag.get_env().is_some_and(|name| name == word))
+        };
+        match self.entries.iter().find(is_named).filter(|_| error.kind == ErrorKind::Usage) {
+            Some(Entry { key, .. }) => {
+                Error { message: format!("{error} (\"{key}\" in {})", self.path), ..error }
+            }
+            None => error,
+        }
+    }
+}
+
+impl Entry {
+    fn argument(&self) -> OsString {
+        let (long, value) = (self.flag.get_long().unwrap_or_default(), self.value.as_ref());
+        value.map_or_else(|| format!("--{long}"), |value| format!("--{long}={value}")).into()
+    }
+}
+
+/// Why the values of one key are refused. The parser's whole message would quote them, and they may be secrets.
+fn check(command: &Command, entries: &[Entry]) -> Result<(), String> {
+    use clap::error::ErrorKind::{ArgumentConflict, InvalidValue, ValueValidation};
+    let alone = command.clone().no_binary_name(true).mut_args(|flag| flag.env(None));
+    let (Err(error), Some(entry)) =
+        (alone.try_get_matches_from(entries.iter().map(Entry::argument)), entries.first())
+    else {
+        return Ok(());
+    };
+    let choices: Vec<String> =
+        entry.flag.get_possible_values().iter().map(|choice| choice.get_name().into()).collect();
+    match (error.kind(), error.source()) {
+        (ValueValidation, Some(why)) => Err(why.to_string()),
+        (InvalidValue, _) if !choices.is_empty() => Err(format!("expected one of {}", choices.join(", "))),
+        (InvalidValue, _) => Err("it cannot be empty".into()),
+        (ArgumentConflict, _) => Err("expected one value, not a list".into()),
+        // It needs another flag, which may be anywhere.
+        _ => Ok(()),
+    }
+}
+
+fn parse(path: &str) -> Result<Table> {
+    let text = input::read(Path::new(path), "config file", input::SMALL)?;
     // The parser's whole message quotes the line, which may hold a secret.
     text.parse().map_err(|error: toml::de::Error| {
-        let line =
-            text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default().matches('\n').count()
-                + 1;
+        let line = input::line_at(&text, error.span().map_or(0, |span| span.start));
         Error::usage(format!("line {line} of {path} is not TOML: {}", error.message()))
             .hint("correct that line")
     })

@@ -1,6 +1,6 @@
 //! The variables that the official CLIs read, each with a flag. Nomad's own flag names are aliases.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
 use clap::{ArgAction, Args};
 use secrecy::SecretString;
@@ -9,10 +9,10 @@ use crate::{
     consul::Consul,
     http::Connection,
     model::{Result, Secrets},
-    platform::nomad::Nomad,
+    platform::nomad::{JobTokens, Nomad},
 };
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Connections {
     #[command(flatten)]
     nomad: NomadFlags,
@@ -21,7 +21,7 @@ pub struct Connections {
 }
 
 /// Values are strings, because pipelines often set a variable to nothing, which means unset.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Nomad")]
 struct NomadFlags {
     /// Nomad's address [default: http://127.0.0.1:4646]
@@ -61,9 +61,12 @@ struct NomadFlags {
     #[arg(long, alias = "tls-skip-verify", env = "NOMAD_SKIP_VERIFY", value_name = "BOOL", value_parser = switch::<false>,
           action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     nomad_skip_verify: Option<bool>,
+    /// Sent with a job that uses Vault, up to Nomad 1.9; prefer the variable
+    #[arg(long, env = "VAULT_TOKEN", value_name = "TOKEN")]
+    vault_token: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Consul")]
 struct ConsulFlags {
     /// Consul's address [default: 127.0.0.1:8500]
@@ -114,12 +117,25 @@ impl Connections {
         &self.nomad.namespace
     }
 
+    /// As a flag of `run`, it goes into the job too.
+    pub fn consul_namespace(&self) -> Option<String> {
+        given(&self.consul.consul_namespace)
+    }
+
     pub fn open(&self, secrets: &Secrets) -> Result<(Nomad, Consul)> {
-        let (nomad, consul) = (self.nomad.connection(secrets), self.consul.connection(secrets));
-        Ok((
-            Nomad::new(&nomad, given(&self.nomad.namespace.last().cloned()), given(&self.nomad.region))?,
-            Consul::new(&consul, given(&self.consul.consul_namespace), given(&self.consul.consul_partition))?,
-        ))
+        let namespace = self.consul_namespace().or_else(|| given(&env::var("CONSUL_NAMESPACE").ok()));
+        let consul =
+            Consul::new(&self.consul.connection(secrets), namespace, given(&self.consul.consul_partition))?;
+        let NomadFlags { namespace, region, vault_token, .. } = &self.nomad;
+        vault_token.iter().for_each(|token| secrets.add(token));
+        let tokens = JobTokens { consul: Some(consul.client.clone()), vault: given(vault_token) };
+        let nomad = Nomad::new(
+            &self.nomad.connection(secrets),
+            given(&namespace.last().cloned()),
+            given(region),
+            tokens,
+        )?;
+        Ok((nomad, consul))
     }
 }
 
@@ -166,7 +182,7 @@ pub fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
 }
 
 /// Takes what Go's `ParseBool` takes. An empty value gives `UNSET`.
-fn switch<const UNSET: bool>(text: &str) -> Result<bool, &'static str> {
+pub fn switch<const UNSET: bool>(text: &str) -> Result<bool, &'static str> {
     match text.to_lowercase().as_str() {
         "" => Ok(UNSET),
         "1" | "t" | "true" => Ok(true),

@@ -2,20 +2,31 @@
 
 use std::{fs::File, io, sync::Arc, time::Duration};
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{
+    config::Config,
     flags::{Choices, Common, DEFAULT_PREFIX},
+    limits::{Limits, no_resources},
     platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
     consul::store::Store,
     engine::Gatekeeper,
-    model::{Error, Holder, Outcome, Result, Secrets, Summary, plain, span, suggest_commands_with},
+    input::off_thread,
+    model::{Error, Holder, LeftBehind, Outcome, Result, Secrets, Summary, plain, suggest_commands_with},
     platform::nomad::Nomad,
-    report::{Format, Printer, hooks::Listener},
+    report::{
+        Format, Printer,
+        hooks::Listener,
+        output::{self, Stream},
+    },
 };
+
+/// For the hooks once `--timeout` has passed, since `--on-finish` must be able to tell of that.
+const HOOK_GRACE: Duration = Duration::from_secs(5);
+/// For the last words, once the command should have ended.
+const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Context {
     pub nomad: Nomad,
@@ -36,19 +47,19 @@ pub trait Execute {
         Choices::default()
     }
 
+    /// What it prints is its result, so it has failed if that is lost.
+    fn only_tells(&self) -> bool {
+        false
+    }
+
     /// Dropping it is safe at any point, as dying is.
     async fn execute(&self, context: &Context) -> Result<Summary>;
 }
 
-pub struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-pub fn run(name: &str, command: &impl Execute) -> Outcome {
+pub fn run(name: &str, command: &impl Execute, config: &Config) -> Outcome {
     let common = command.common();
     if common.verbose {
-        let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let layer = tracing_subscriber::fmt::layer().with_writer(|| Stream::Err).with_target(false);
         let ours = Targets::new().with_target("sluicegate", tracing::Level::DEBUG);
         tracing_subscriber::registry().with(layer).with(ours).init();
     }
@@ -59,17 +70,49 @@ pub fn run(name: &str, command: &impl Execute) -> Outcome {
     }
     let secrets = Secrets::default();
     let printer = Arc::new(Printer::new(format, secrets.clone(), common.no_color));
-    let summary = block_on(attempt(name, command, &printer, &secrets)).unwrap_or_else(Summary::from);
-    printer.finish(&summary);
-    summary.outcome
+    block_on(command.choices().following.timeout, async |limits| {
+        let result = attempt(name, command, &printer, &secrets, limits).await;
+        let summary = result.unwrap_or_else(|error| config.blame(error).into());
+        finish(&printer, &summary, command.only_tells(), limits).await
+    })
 }
 
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(no_resources)?;
-    let result = runtime.block_on(work);
-    // A read of stdin or a name lookup may still be blocked.
-    runtime.shutdown_background();
-    result
+/// For a command that has only this to say.
+pub fn tell(summary: &Summary) -> Outcome {
+    let printer = Printer::new(Format::Plain, Secrets::default(), false);
+    block_on(None, async |limits| finish(&printer, summary, true, limits).await)
+}
+
+fn block_on(timeout: Option<Duration>, work: impl AsyncFnOnce(&mut Limits) -> Outcome) -> Outcome {
+    let run = || -> Result<Outcome> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(no_resources)?;
+        let result = runtime.block_on(async { Ok(work(&mut Limits::start(timeout)?).await) });
+        // A read of stdin or a name lookup may still be blocked.
+        runtime.shutdown_background();
+        result
+    };
+    run().unwrap_or_else(|error| {
+        let _ = io::Write::write_all(&mut io::stderr(), format!("error: {}\n", error.with_hint()).as_bytes());
+        Outcome::Unavailable
+    })
+}
+
+async fn finish(printer: &Printer, summary: &Summary, only_tells: bool, limits: &mut Limits) -> Outcome {
+    let written = limits.within(OUTPUT_GRACE, async {
+        printer.finish(summary).await;
+        output::stdout_error().inspect(|error| {
+            let what = if only_tells { "error" } else { "warning" };
+            Stream::Err.send(format!("{what}: cannot write to stdout: {error}\n"));
+        });
+        output::flushed().await;
+    });
+    match (written.await, output::stdout_error()) {
+        _ if !only_tells || summary.outcome.exit_code() != 0 => summary.outcome,
+        (Err((outcome, _)), _) => outcome,
+        (_, Some(_)) => Outcome::Unavailable,
+        (Ok(()), None) => summary.outcome,
+    }
 }
 
 async fn attempt<C: Execute>(
@@ -77,17 +120,58 @@ async fn attempt<C: Execute>(
     command: &C,
     printer: &Arc<Printer>,
     secrets: &Secrets,
+    limits: &mut Limits,
 ) -> Result<Summary> {
-    let (common, choices, mut signals) = (command.common(), command.choices(), Signals::listen()?);
-    if let Some(path) = choices.following.report() {
-        printer.report_to(File::options().create(true).append(true).open(&path).map_err(|error| {
-            Error::usage(format!("cannot write the report {}: {error}", path.display()))
-                .hint("check the path given to --report")
-        })?);
+    let (context, listener) =
+        match limits.within(Duration::ZERO, set_up(name, command, printer, secrets)).await {
+            Ok(set_up) => set_up?,
+            Err((outcome, why)) => {
+                let summary = LeftBehind::default().summary(outcome, &format!("{why} while opening a file"));
+                return Ok(
+                    summary.hint("check that no file among the flags is a pipe with nobody at its other end")
+                );
+            }
+        };
+    let gatekeeper = &context.gatekeeper;
+    let result = match limits.within(Duration::ZERO, command.execute(&context)).await {
+        Ok(result) => result,
+        Err(_) if C::IS_SERVICE => Ok(Summary::new(
+            Outcome::Succeeded,
+            "stopped; its rollouts are held until another supervisor takes them",
+        )),
+        Err((outcome, why)) => Ok(gatekeeper.stopped(outcome, &why)),
+    };
+    gatekeeper.store.session.close().await;
+    if !limits.was_signalled() {
+        let summary = result.clone().unwrap_or_else(Summary::from);
+        if let Err((_, why)) = limits.within(HOOK_GRACE, listener.finish(&summary)).await {
+            gatekeeper.warn(format!("stopped before the hooks had finished: {why}"));
+        }
     }
-    let (nomad, consul) = common.connections.open(secrets)?;
+    result
+}
+
+async fn set_up(
+    name: &str,
+    command: &impl Execute,
+    printer: &Arc<Printer>,
+    secrets: &Secrets,
+) -> Result<(Context, Arc<Listener>)> {
+    let (common, choices) = (command.common(), command.choices());
+    if let Some(path) = choices.following.report() {
+        let open = move || {
+            File::options().create(true).append(true).open(&path).map_err(|error| {
+                Error::usage(format!("cannot write the report {}: {error}", path.display()))
+                    .hint("check the path given to --report")
+            })
+        };
+        printer.report_to(off_thread(open).await?);
+    }
+    let (connections, known) = (common.connections.clone(), secrets.clone());
+    let (nomad, consul) = off_thread(move || connections.open(&known)).await?;
     let sink = printer.clone();
-    let listener = Listener::new(choices.hooks()?, secrets.clone(), Arc::new(move |event| sink.event(event)));
+    let hooks = choices.hooks(&common.kv_prefix)?;
+    let listener = Listener::new(hooks, secrets.clone(), Arc::new(move |event| sink.event(event)));
     let gatekeeper = Gatekeeper {
         identity: Holder {
             who: plain(&common.actor()),
@@ -102,48 +186,6 @@ async fn attempt<C: Execute>(
         events: listener.events(),
         ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };
-    let context = Context {
-        nomad,
-        kubernetes: common.kubernetes.clone(),
-        docker: common.docker.clone(),
-        gatekeeper,
-        printer: printer.clone(),
-    };
-    let gatekeeper = &context.gatekeeper;
-    let limit = choices.following.timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
-    let summary = tokio::select! {
-        result = command.execute(&context) => result.unwrap_or_else(Summary::from),
-        outcome = signals.next() => match C::IS_SERVICE {
-            true => Summary::new(Outcome::Succeeded, "stopped; its rollouts are held until another supervisor takes them"),
-            false => gatekeeper.stopped(outcome, &outcome.to_string()),
-        },
-        () = tokio::time::sleep(limit) => gatekeeper.stopped(Outcome::TimedOut, &format!("timed out after {}", span(limit))),
-    };
-    gatekeeper.store.session.close().await;
-    if !matches!(summary.outcome, Outcome::Interrupted | Outcome::Terminated) {
-        tokio::select! {
-            () = listener.finish(&summary) => {}
-            _ = signals.next() => gatekeeper.warn("stopped before the hooks had finished"),
-        }
-    }
-    Ok(summary)
-}
-
-impl Signals {
-    pub fn listen() -> Result<Self> {
-        let listen = |kind: SignalKind| signal(kind).map_err(no_resources);
-        Ok(Self { interrupt: listen(SignalKind::interrupt())?, terminate: listen(SignalKind::terminate())? })
-    }
-
-    pub async fn next(&mut self) -> Outcome {
-        tokio::select! {
-            _ = self.interrupt.recv() => Outcome::Interrupted,
-            _ = self.terminate.recv() => Outcome::Terminated,
-        }
-    }
-}
-
-fn no_resources(error: io::Error) -> Error {
-    Error::unavailable(format!("cannot start: {error}"))
-        .hint("check this process's limits on files and threads")
+    let (kubernetes, docker) = (common.kubernetes.clone(), common.docker.clone());
+    Ok((Context { nomad, kubernetes, docker, gatekeeper, printer: printer.clone() }, listener))
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     consul::store::Store,
     model::{Error, ErrorKind, Outcome, Query, Result, Scope, Subject, Summary},
-    platform::nomad::{JobFile, Nomad},
+    platform::nomad::{Job, JobFile, Nomad},
     report::Finding,
 };
 
@@ -31,22 +31,28 @@ impl Execute for Doctor {
         &self.common
     }
 
+    fn only_tells(&self) -> bool {
+        true
+    }
+
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let any_service = vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }];
         let needs = match &self.file {
             Some(path) => {
-                Some(needs_of(&self.values.read(path.clone(), context).await?, &context.nomad).await)
+                Some(self.needs_of(&self.values.read(path.clone(), context).await?, &context.nomad).await)
             }
             None => None,
         };
-        let (nomad, queries) = match needs {
-            Some(Ok(needs)) => needs,
+        let (job, (nomad, queries)) = match needs {
+            Some(Ok((job, needs))) => (Some(job), needs),
             Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
             // The checks below say what is wrong with the connection.
-            _ => (context.nomad.clone(), any_service),
+            _ => (None, (context.nomad.clone(), any_service)),
         };
-        let (mut findings, more) =
-            tokio::join!(check_nomad(&nomad), check_consul(&context.gatekeeper.store, &queries));
+        let (mut findings, more) = tokio::join!(
+            check_nomad(&nomad, job.as_ref()),
+            check_consul(&context.gatekeeper.store, &queries)
+        );
         findings.extend(more);
         findings.iter().for_each(|finding| context.printer.finding(finding));
         Ok(match findings.iter().filter(|finding| finding.required && !finding.ok).count() {
@@ -58,12 +64,15 @@ impl Execute for Doctor {
     }
 }
 
-async fn needs_of(file: &JobFile, nomad: &Nomad) -> Result<(Nomad, Vec<Query>)> {
-    let job = file.parse(nomad).await?;
-    nomad.needs_of(&job, job.spec.settings().resolve()?.shape)
+impl Doctor {
+    async fn needs_of(&self, file: &JobFile, nomad: &Nomad) -> Result<(Job, (Nomad, Vec<Query>))> {
+        let job = file.parse(nomad).await?;
+        let needs = nomad.needs_of(&job, job.spec.settings().resolve()?.shape, self.values.allow_ungated)?;
+        Ok((job, needs))
+    }
 }
 
-async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {
+async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {
     let (address, namespace) = (nomad.address(), nomad.namespace());
     let mut findings = vec![finding("nomad", nomad.ping().await, format!("Nomad answers at {address}"))];
     if findings[0].ok {
@@ -85,6 +94,15 @@ async fn check_nomad(nomad: &Nomad) -> Vec<Finding> {
                 format!("the Nomad token may submit jobs in namespace \"{namespace}\""),
             ),
         ]);
+        if let Some(job) = job
+            && let Some(proof) = nomad.prove_may_mount(job).await
+        {
+            findings.push(finding(
+                "nomad_volumes",
+                proof,
+                "the Nomad token may use the job's volumes".into(),
+            ));
+        }
     }
     findings
 }

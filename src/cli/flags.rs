@@ -163,12 +163,12 @@ impl<const SCOPE: u8> Gating<SCOPE> {
 }
 
 impl Choices {
-    pub fn hooks(&self) -> Result<Hooks> {
+    pub fn hooks(&self, kv_prefix: &str) -> Result<Hooks> {
         let FollowUps { on_healthy, on_finish, hook_timeout } = &self.following.hooks;
         let parse = |text: &Option<String>, flag: &str| {
             text.as_ref()
                 .filter(|text| !text.trim().is_empty())
-                .map(|text| Hook::parse(text, flag))
+                .map(|text| Hook::parse(text, flag, kv_prefix))
                 .transpose()
         };
         Ok(Hooks {

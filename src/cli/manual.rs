@@ -5,10 +5,10 @@ use std::{fs, path::PathBuf};
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Cli, with_tidy_variables};
+use super::{Cli, context::tell, with_tidy_variables};
 use crate::{
-    model::{Outcome, Secrets, Summary},
-    report::{Format, Printer, print_raw},
+    model::{Outcome, Summary},
+    report::output::Stream,
 };
 
 #[derive(Args)]
@@ -27,8 +27,8 @@ impl Completions {
     pub fn execute(&self) -> Outcome {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "sluicegate", &mut script);
-        print_raw(&script);
-        Outcome::Succeeded
+        Stream::Out.send(script);
+        tell(&Summary::new(Outcome::Succeeded, ""))
     }
 }
 
@@ -42,7 +42,6 @@ impl Man {
             Err(error) => Summary::new(Outcome::Invalid, format!("cannot write to {folder}: {error}"))
                 .hint("name a folder that you may write to"),
         };
-        Printer::new(Format::Plain, Secrets::default(), false).finish(&summary);
-        summary.outcome
+        tell(&summary)
     }
 }

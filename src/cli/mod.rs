@@ -7,8 +7,9 @@ mod context;
 mod doctor;
 mod flags;
 mod gate;
+mod limits;
 mod manual;
-mod one_dash;
+mod nomad_flags;
 mod platforms;
 mod run;
 mod settings;
@@ -21,11 +22,11 @@ use std::{env, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::context::run;
-use crate::{
-    model::{Outcome, Secrets, Verb},
-    report::{Format, Printer},
+use self::{
+    config::Config,
+    context::{run, tell},
 };
+use crate::model::{Error, Outcome, Verb};
 
 /// Holds a rolling update until each new instance is passing in the Consul catalog
 #[derive(Parser)]
@@ -82,24 +83,24 @@ enum Command {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = match parse() {
-        Ok(cli) => cli,
+    let (cli, config) = match parse() {
+        Ok(parsed) => parsed,
         Err(outcome) => return ExitCode::from(outcome.exit_code()),
     };
     let outcome = match &cli.command {
-        Command::Run(command) => run("run", command),
-        Command::Gate(command) => run("gate", command),
-        Command::Wait(command) => run("wait", command),
-        Command::Status(command) => run("status", command),
-        Command::Approve(command) => run("approve", &command.steer(Verb::Approve)),
-        Command::Reject(command) => run("reject", &command.steer(Verb::Reject)),
-        Command::Pause(command) => run("pause", &command.steer()),
-        Command::Resume(command) => run("resume", &command.steer(Verb::Resume)),
-        Command::Promote(command) => run("promote", &command.steer(Verb::Promote)),
-        Command::Abort(command) => run("abort", &command.steer()),
-        Command::Supervise(command) => run("supervise", command),
-        Command::Audit(command) => run("audit", command),
-        Command::Doctor(command) => run("doctor", command),
+        Command::Run(command) => run("run", command, &config),
+        Command::Gate(command) => run("gate", command, &config),
+        Command::Wait(command) => run("wait", command, &config),
+        Command::Status(command) => run("status", command, &config),
+        Command::Approve(command) => run("approve", &command.steer(Verb::Approve), &config),
+        Command::Reject(command) => run("reject", &command.steer(Verb::Reject), &config),
+        Command::Pause(command) => run("pause", &command.steer(), &config),
+        Command::Resume(command) => run("resume", &command.steer(Verb::Resume), &config),
+        Command::Promote(command) => run("promote", &command.steer(Verb::Promote), &config),
+        Command::Abort(command) => run("abort", &command.steer(), &config),
+        Command::Supervise(command) => run("supervise", command, &config),
+        Command::Audit(command) => run("audit", command, &config),
+        Command::Doctor(command) => run("doctor", command, &config),
         Command::Completions(completions) => completions.execute(),
         Command::Man(man) => man.execute(),
     };
@@ -107,20 +108,21 @@ pub fn main() -> ExitCode {
 }
 
 /// Prints help, or what is wrong with the arguments, by itself.
-fn parse() -> Result<Cli, Outcome> {
+fn parse() -> Result<(Cli, Config), Outcome> {
     let told = |error: clap::Error| {
         let _ = error.print();
         // clap's own code for bad usage, 2, means "could not be placed" here.
         if error.use_stderr() { Outcome::Invalid } else { Outcome::Succeeded }
     };
-    let mut command = with_tidy_variables(Cli::command());
-    let mut arguments = one_dash::respell(&command, env::args_os());
-    let matches = command.try_get_matches_from_mut(&arguments).map_err(told)?;
-    arguments.extend(config::arguments(&command, &matches).map_err(|error| {
-        Printer::new(Format::Plain, Secrets::default(), false).finish(&error.into());
-        Outcome::Invalid
-    })?);
-    command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)).map_err(told)
+    let refused = |error: Error| tell(&error.into());
+    let command = with_tidy_variables(Cli::command());
+    let mut arguments = nomad_flags::respell(&command, env::args_os().collect()).map_err(refused)?;
+    // A flag may need another that only the config file has.
+    let matches = command.clone().ignore_errors(true).try_get_matches_from(&arguments).map_err(told)?;
+    let config = Config::read(&command, &matches).map_err(refused)?;
+    arguments.extend(config.arguments());
+    let cli = command.try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches));
+    Ok((cli.map_err(told)?, config))
 }
 
 /// An empty variable counts as unset. Help shows no variable's value, since some are tokens.

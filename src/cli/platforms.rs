@@ -8,7 +8,7 @@ use super::{connection::given, context::Context};
 use crate::{
     engine::Executor,
     lifecycle::{Conduct, Goal},
-    model::{Result, Summary},
+    model::{KUBERNETES, Result, SWARM, Summary, job_in_argument},
     platform::{
         Locator, Platform,
         swarm::{Engine, Swarm},
@@ -17,9 +17,6 @@ use crate::{
 
 #[cfg(feature = "kubernetes")]
 use crate::platform::kubernetes::Kubernetes;
-
-pub const KUBERNETES: &str = "k8s:";
-pub const SWARM: &str = "swarm:";
 
 #[derive(Args)]
 pub struct PlatformFlags {
@@ -89,7 +86,7 @@ impl Context {
         match (name.strip_prefix(KUBERNETES), name.strip_prefix(SWARM)) {
             (Some(workload), _) => self.kubernetes.locate(workload).await,
             (_, Some(service)) => Ok(self.docker.connect()?.service_named(service)),
-            _ => Ok(self.nomad.job(name)),
+            _ => Ok(self.nomad.job(job_in_argument(name))),
         }
     }
 
@@ -107,7 +104,7 @@ impl Context {
         if let Some(service) = name.and_then(|name| name.strip_prefix(SWARM)) {
             return Ok(Swarm::key_of(service).into());
         }
-        Ok(self.nomad.key().await?.into_iter().chain(name.map(String::from)).collect())
+        Ok(self.nomad.key().await?.into_iter().chain(name.map(job_in_argument).map(String::from)).collect())
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     lifecycle::shown_instances,
     model::{Error, ErrorKind, Instances, Outcome, Progress, Result, StoreError, Summary},
+    report::output,
 };
 
 #[derive(Args)]
@@ -31,8 +32,13 @@ impl Execute for Status {
         &self.common
     }
 
+    fn only_tells(&self) -> bool {
+        true
+    }
+
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let Context { nomad, gatekeeper, printer, .. } = context;
+        let mut unseen = Vec::new();
         let jobs = match &self.target {
             Some(target) => match async { context.locate(target).await?.look(None, false).await }.await {
                 // The history outlives a purged job.
@@ -47,19 +53,23 @@ impl Execute for Status {
                 job => vec![job?],
             },
             None => {
-                let mut jobs = nomad.jobs_rolling_out().await?;
+                let (mut jobs, errors) = nomad.jobs_rolling_out().await?;
+                unseen = errors;
                 jobs.retain(|(state, _)| shown_instances(state) == Instances::OfRollout);
                 jobs
             }
         };
         if let (true, [job]) = (self.watch, &jobs[..]) {
-            gatekeeper.follow(job, |status| printer.watched(status)).await;
+            tokio::select! {
+                () = gatekeeper.follow(job, |status| printer.watched(status)) => {}
+                () = output::stdout_closed() => {}
+            }
             return Ok(done());
         }
         let statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
         let past = if self.history { Some(self.past(context).await?) } else { None };
         printer.status(&statuses, self.target.is_some(), past.as_deref());
-        if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()) {
+        if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()).or(unseen.first()) {
             return Err(Error::unavailable(format!("not everything could be seen: {why}"))
                 .hint("run `sluicegate doctor`"));
         }

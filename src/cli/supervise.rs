@@ -16,6 +16,7 @@ use super::{
 use crate::{
     engine::Gatekeeper,
     http::Token,
+    input::off_thread,
     model::{Error, Event, Result, Settings, Summary},
     report::{Format, Log, hooks::Hook},
     supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
@@ -105,7 +106,7 @@ impl Execute for Supervise {
 
     async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
         let secrets = &gatekeeper.secrets;
-        let (hooks, channels) = (self.choices().hooks()?, self.channels()?);
+        let (hooks, channels) = (self.choices().hooks(&self.common.kv_prefix)?, self.channels()?);
         if self.platforms.platform.contains(&Name::Swarm) {
             return Err(Error::usage(
                 "a supervisor cannot gate Swarm, because only an update that sluicegate starts can be held",
@@ -116,7 +117,8 @@ impl Execute for Supervise {
         let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));
         let HttpFlags { listen, api_token, api_token_file, api_private, tls_cert, tls_key } = &self.http;
         let (value, file) = (given::<SecretString>(api_token), given::<PathBuf>(api_token_file));
-        let token = Token::new(value.as_ref(), file.as_deref(), secrets)?;
+        let known = secrets.clone();
+        let token = off_thread(move || Token::new(value.as_ref(), file.as_deref(), &known)).await?;
         let server =
             Server::bind(listen, token, *api_private, tls_cert.as_deref().zip(tls_key.as_deref())).await?;
 
@@ -142,8 +144,12 @@ impl Supervise {
     fn channels(&self) -> Result<Vec<Channel>> {
         let plain = self.notify.iter().map(|url| (url, "--notify", false));
         let all = plain.chain(self.notify_slack.iter().map(|url| (url, "--notify-slack", true)));
-        let channel = |(url, flag, is_slack): (&String, &str, bool)| match Hook::parse(url, flag)? {
-            Hook::Command(_) => {
+        let channel = |(url, flag, is_slack): (&String, &str, bool)| match Hook::parse(
+            url,
+            flag,
+            &self.common.kv_prefix,
+        )? {
+            Hook::Command { .. } => {
                 Err(Error::usage(format!("{flag} takes a URL")).hint("start it with https://"))
             }
             hook => Ok(Channel { hook, is_slack }),

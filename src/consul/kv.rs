@@ -74,7 +74,7 @@ impl Consul {
     }
 
     pub fn watch_pairs(&self, prefix: &str) -> Watch<Vec<Pair>> {
-        let watch = self.client.watch(self.kv(prefix).with("recurse", Some("")).bulky());
+        let watch = self.client.watch(self.kv(prefix).with("recurse", Some("")).bulky().shrinking());
         watch.map(|reply| reply.map(Option::unwrap_or_default)).boxed()
     }
 

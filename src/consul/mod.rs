@@ -28,7 +28,7 @@ pub use self::{
 
 #[derive(Clone)]
 pub struct Consul {
-    client: Client,
+    pub client: Client,
     /// For reaching other agents in the same way.
     connection: Arc<Connection>,
     refuses_partial: bool,

@@ -48,7 +48,8 @@ struct Service {
     #[serde(default)]
     address: String,
     #[serde(default)]
-    port: u16,
+    /// Consul takes any integer.
+    port: i64,
     #[serde(default, deserialize_with = "or_default")]
     tags: Vec<String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -103,7 +104,7 @@ impl Service {
             name: self.service.clone(),
             node: node.node.clone(),
             address: if self.address.is_empty() { &node.address } else { &self.address }.clone(),
-            port: self.port,
+            port: self.port.try_into().unwrap_or(0),
             tags: self.tags.clone(),
             meta: self.meta.clone(),
             create_index: self.create_index,

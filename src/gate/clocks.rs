@@ -57,7 +57,8 @@ impl Gate {
                 is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_sound(self.now);
             let answerable =
                 track.awaits_verdict() || track.standing == Standing::Approved && !waits_for_person;
-            track.ticking = running && answerable && (unfinished || vacant.contains(id));
+            track.ticking =
+                running && answerable && !track.instance.is_queued && (unfinished || vacant.contains(id));
         }
         let done: Vec<bool> = self.batches().map(|batch| batch.is_done_after(0)).collect();
         let all_done = done.iter().all(|done| *done);

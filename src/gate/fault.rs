@@ -9,6 +9,10 @@ use super::{
 };
 use crate::model::{Action, Failure, Hold, OnFailure, Reason, Run, Verdict, span};
 
+const AFTER_A_CRASH: &str =
+    "to gate the replacement of an instance that crashes, pass --on-failure continue --max-failures N";
+const WITHOUT_ROOM: &str = "if capacity is on its way, raise --healthy-deadline to wait for it";
+
 impl Gate {
     /// The answer to instances that have failed. A restart comes before the policy.
     pub(super) fn answer_instances(&self) -> Option<Action> {
@@ -65,7 +69,12 @@ impl Gate {
             0 => String::new(),
             others => format!(" (and {others} more failed)"),
         };
+        let is_replaceable = first.instance.is_replaceable
+            && matches!(first.instance.run, Run::Crashed(_))
+            && self.policy.on_failure != Some(OnFailure::Continue)
+            && !self.policy.watch_only;
         Some(Failure {
+            way_out: is_replaceable.then(|| AFTER_A_CRASH.into()).or_else(|| first.lingering()),
             cause: format!("{} {cause}{others}", first.instance.id),
             instances: faults.iter().map(|(track, _)| track.instance.id.clone()).collect(),
             unplaced: first.instance.node.is_empty()
@@ -131,7 +140,13 @@ impl Gate {
                 _ => return None,
             };
             let (unplaced, revert) = (group.unplaced.is_some(), self.wants_revert(group.auto_revert));
-            Some(Failure { cause, instances: Vec::new(), unplaced, revert })
+            Some(Failure {
+                cause,
+                instances: Vec::new(),
+                unplaced,
+                revert,
+                way_out: unplaced.then(|| WITHOUT_ROOM.into()),
+            })
         })
     }
 
@@ -142,6 +157,7 @@ impl Gate {
             instances: Vec::new(),
             unplaced: self.groups.iter().any(|(group, _)| group.unplaced.is_some()),
             revert: self.wants_revert(self.groups.iter().any(|(group, _)| group.auto_revert)),
+            way_out: None,
         })
     }
 }

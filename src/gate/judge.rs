@@ -14,6 +14,7 @@ pub fn judge<'a>(
 ) -> Result<Vec<&'a Check>, Reason> {
     match &instance.run {
         Run::Running => {}
+        _ if instance.runs_under(policy) => {}
         Run::Starting(words) | Run::Crashed(words) | Run::Stopping(words) | Run::Stopped(words) => {
             return Err(Reason::NotRunning(words.clone()));
         }

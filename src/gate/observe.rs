@@ -69,6 +69,9 @@ impl Gate {
 
     /// Returns whether this is the first sight of its approval.
     fn observe_instance(&mut self, instance: &Instance, seen: &Observation, read: Read) -> bool {
+        let running =
+            instance.runs_under(&self.policy).then(|| Instance { run: Run::Running, ..instance.clone() });
+        let instance = running.as_ref().unwrap_or(instance);
         let soak = self.policy.soak(self.timing(&instance.group), &instance.services);
         let Some(track) = self.tracks.get_mut(&instance.id) else { return false };
         let judged = match &seen.standby {

@@ -219,6 +219,17 @@ impl Track {
         if self.waived { Standing::Exempt } else { Standing::Approved }
     }
 
+    /// What to do if it is held by tasks that are meant to keep running.
+    pub fn lingering(&self) -> Option<String> {
+        let tasks = self.instance.lingering_tasks.join(",");
+        (!tasks.is_empty() && matches!(self.instance.run, Run::Starting(_))).then(|| {
+            format!(
+                "if that task is meant to keep running, pass --ignore-task {}",
+                shell_words::quote(&tasks)
+            )
+        })
+    }
+
     /// Why the hook failed for it.
     pub fn veto(&self) -> Option<&String> {
         self.hook_result.as_ref()?.as_ref().err()

@@ -37,7 +37,7 @@ impl Gate {
         let running_for = track.running_since.map(|since| self.now.saturating_sub(since));
         let advice = track.reason.as_ref().and_then(|reason| match (reason, instance.advice) {
             (Reason::NotRegistered { .. }, Some(advice)) => Some(advice.into()),
-            _ => reason.hint(&instance.node),
+            _ => track.lingering().or_else(|| reason.hint(&instance.node)),
         });
         InstanceView {
             id: instance.id.clone(),
@@ -58,7 +58,7 @@ impl Gate {
             running_for,
             reason: track.complaint().cloned(),
             error: track.error.clone(),
-            hint: advice.clone().filter(|_| running_for >= Some(HINT_AFTER)),
+            hint: advice.clone().filter(|_| running_for.unwrap_or(track.waited) >= HINT_AFTER),
             advice,
         }
     }
@@ -68,7 +68,9 @@ impl Observation {
     /// Whether an instance is good only because this policy is more lenient than its job.
     pub fn relies_on(&self, policy: &Policy) -> bool {
         let mut instances = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.instances);
-        instances.any(|i| is_serving(i, self, policy) && !is_serving(i, self, &Policy::default()))
+        // The platform does not wait for such tasks either.
+        let strict = Policy { ignored_tasks: policy.ignored_tasks.clone(), ..Policy::default() };
+        instances.any(|i| is_serving(i, self, policy) && !is_serving(i, self, &strict))
     }
 
     /// A sentence for each instance that was given up but may still run, or still be found by clients.

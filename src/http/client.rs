@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Method,
     header::{CONTENT_TYPE, HeaderValue},
 };
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::{
-    Connection, HttpError, Product,
+    Connection, HttpError, Product, Token,
     budget::{Budget, Lane},
     connection::Transport,
     count_failure,
@@ -22,6 +23,7 @@ use crate::model::Result;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LARGEST_REPLY: usize = 256 << 20;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 #[derive(Clone)]
 pub struct Client {
@@ -40,7 +42,9 @@ pub struct Request {
     may_be_absent: bool,
     may_be_refused: bool,
     must_be_whole: bool,
+    has_a_job: bool,
     pub(super) is_bulky: bool,
+    pub(super) index_may_fall: bool,
 }
 
 pub struct Reply {
@@ -60,7 +64,9 @@ impl Request {
             may_be_absent: false,
             may_be_refused: false,
             must_be_whole: false,
+            has_a_job: false,
             is_bulky: false,
+            index_may_fall: false,
         }
     }
 
@@ -96,6 +102,16 @@ impl Request {
         Self { is_bulky: true, ..self }
     }
 
+    /// For a list whose index is that of its newest item, and so falls when that is deleted.
+    pub fn shrinking(self) -> Self {
+        Self { index_may_fall: true, ..self }
+    }
+
+    /// For a request with a job in it, whose refusal can quote any words from that job.
+    pub fn with_a_job(self) -> Self {
+        Self { has_a_job: true, ..self }
+    }
+
     /// Adds a query parameter, unless it has no value.
     pub fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
         self.query.extend(value.map(|value| (name, value.to_string())));
@@ -110,6 +126,11 @@ impl Client {
 
     pub fn address(&self) -> &str {
         &self.transport.shown
+    }
+
+    /// The one that it sends now.
+    pub fn token(&self) -> Option<SecretString> {
+        self.transport.token.as_ref().map(Token::current)
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, HttpError> {
@@ -170,9 +191,8 @@ impl Client {
     async fn exchange(&self, request: Request) -> Result<Reply, Problem> {
         let Transport { http, base, token, basic_auth, .. } = &*self.transport;
         let mut url = base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(self.product.prefix).extend(&request.path);
-        }
+        let prefix: String = self.product.prefix.iter().map(|segment| format!("/{segment}")).collect();
+        url.set_path(&format!("{}{prefix}{}", base.path().trim_end_matches('/'), escaped(&request.path)));
         let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
         if let Some(Ok(mut value)) =
             token.as_ref().map(|token| HeaderValue::from_str(token.current().expose_secret()))
@@ -202,7 +222,11 @@ impl Client {
             body = b"null".into();
         } else if !response.status().is_success() {
             let body = String::from_utf8_lossy(&body).trim().to_owned();
-            return Err(Problem::Refused { status: response.status().as_u16(), body });
+            return Err(Problem::Refused {
+                status: response.status().as_u16(),
+                body,
+                may_quote: request.has_a_job,
+            });
         }
         if request.must_be_whole
             && response
@@ -213,6 +237,7 @@ impl Client {
             return Err(Problem::Refused {
                 status: 403,
                 body: "the token may not read all of the results".into(),
+                may_quote: false,
             });
         }
         let index =
@@ -238,6 +263,19 @@ impl Client {
     pub(super) fn error(&self, problem: Problem) -> HttpError {
         HttpError { product: self.product, address: self.address().to_owned(), problem }
     }
+}
+
+/// A URL would drop a tab, and a segment that is a dot or two. Such a segment is joined to the next by an
+/// escaped slash, which Nomad reads as a plain one.
+fn escaped(segments: &[String]) -> String {
+    let (mut path, mut follows_dots) = (String::new(), false);
+    for segment in segments {
+        let is_dots = matches!(segment.as_str(), "." | "..");
+        path += if follows_dots { "%2F" } else { "/" };
+        path.extend(utf8_percent_encode(segment, ESCAPED));
+        follows_dots = is_dots;
+    }
+    path
 }
 
 fn transport_problem(error: &reqwest::Error) -> Problem {

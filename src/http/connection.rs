@@ -2,20 +2,25 @@
 
 use std::{
     fs,
-    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use reqwest::{
     Certificate, ClientBuilder, Identity, Url,
+    dns::{Addrs, Name, Resolve, Resolving},
     header::{self, HeaderMap, HeaderValue},
     redirect,
 };
 use secrecy::{ExposeSecret, SecretString};
+use tokio::net::lookup_host;
 
 use super::{Token, budget::CALLS};
-use crate::model::{Error, Result, Secrets};
+use crate::{
+    input,
+    model::{Error, Result, Secrets},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -122,7 +127,7 @@ impl Connection {
         builder = if base.scheme() == "https" { self.secure(builder)? } else { builder.tls_certs_only([]) };
         if let Some(name) = self.server_name.as_deref().filter(|_| base.scheme() == "https") {
             headers.extend(HeaderValue::from_str(base.authority()).ok().map(|host| (header::HOST, host)));
-            builder = builder.no_proxy().resolve_to_addrs(name, &resolve(&base, product)?);
+            builder = builder.no_proxy().dns_resolver(OwnHost::of(&base));
             base.set_host(Some(name))
                 .map_err(|_| Error::usage(format!("\"{name}\" is not a TLS server name")))?;
         }
@@ -182,7 +187,12 @@ impl Connection {
         };
         let mut roots = Vec::new();
         for file in &authorities {
-            roots.extend(Certificate::from_pem_bundle(&read(file, "CA certificate")?).unwrap_or_default());
+            match input::read(file, "CA certificate", input::LARGE) {
+                Ok(pem) => roots.extend(Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default()),
+                Err(error) if self.ca_file.is_some() => return Err(error),
+                // A folder can have other files too.
+                Err(_) => {}
+            }
         }
         if let Some(source) = self.ca_file.as_ref().or(self.ca_folder.as_ref()) {
             if roots.is_empty() {
@@ -219,18 +229,25 @@ pub fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-fn resolve(url: &Url, product: &Product) -> Result<Vec<SocketAddr>> {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let addresses =
-        (host, url.port_or_known_default().unwrap_or_default()).to_socket_addrs().map_err(|error| {
-            Error::unavailable(format!("cannot resolve {host}: {error}"))
-                .hint(format!("check {}", product.address_variable))
-        })?;
-    Ok(addresses.collect())
+/// With a TLS server name in the URL, this looks up the address's own host in its place.
+struct OwnHost(String);
+
+impl OwnHost {
+    fn of(url: &Url) -> Self {
+        Self(url.host_str().unwrap_or_default().trim_matches(['[', ']']).into())
+    }
+}
+
+impl Resolve for OwnHost {
+    fn resolve(&self, _: Name) -> Resolving {
+        // Port 0 stands for the URL's.
+        let lookup = lookup_host((self.0.clone(), 0));
+        Box::pin(async move { Ok(Box::new(lookup.await?) as Addrs) })
+    }
 }
 
 fn read(path: &Path, what: &str) -> Result<Vec<u8>> {
-    fs::read(path).map_err(|error| unreadable(path, what, &error))
+    input::read(path, what, input::SMALL).map(String::into_bytes)
 }
 
 fn unreadable(path: &Path, what: &str, error: &std::io::Error) -> Error {

@@ -5,6 +5,38 @@ use std::fmt;
 use super::Product;
 use crate::model::{Blind, Error, excerpt};
 
+/// How a server begins to tell of trouble that is its own, and may pass.
+const TROUBLE: [&str; 16] = [
+    "No cluster leader",
+    "node is not the leader",
+    "leadership ",
+    "Not ready to serve",
+    "no servers",
+    "timed out enqueuing",
+    "raft is already shutdown",
+    "failed to get conn",
+    "failed to start stream",
+    "EOF",
+    "unexpected EOF",
+    "read tcp",
+    "write tcp",
+    "stream closed",
+    "session shutdown",
+    "i/o deadline",
+];
+/// These mean the same anywhere in a refusal that cannot quote a job.
+const TROUBLE_ANYWHERE: [&str; 9] = [
+    "leader",
+    "rpc error making call",
+    "connection",
+    "timed out",
+    "timeout",
+    "No path to datacenter",
+    "No known",
+    "not ready",
+    "rate limit",
+];
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct HttpError {
     pub(super) product: &'static Product,
@@ -21,6 +53,8 @@ pub(super) enum Problem {
     Refused {
         status: u16,
         body: String,
+        /// The request had a job in it.
+        may_quote: bool,
     },
     Garbled(String),
     IndexWentBack,
@@ -42,9 +76,23 @@ impl HttpError {
         }
     }
 
+    /// Whether these are the server's words. Where it may quote a job, only the words that it begins with are.
+    pub fn says(&self, words: &str) -> bool {
+        match &self.problem {
+            Problem::Refused { body, may_quote: true, .. } => {
+                body.trim_start_matches("rpc error: ").starts_with(words)
+            }
+            _ => self.body().contains(words),
+        }
+    }
+
+    pub fn wants_https(&self) -> bool {
+        self.says("Client sent an HTTP request to an HTTPS server")
+    }
+
     pub fn is_denied(&self) -> bool {
         let words = ["Permission denied", "ACL not found", "ACL token not found", "ACL token expired"];
-        matches!(self.status(), Some(401 | 403)) || words.iter().any(|words| self.body().contains(words))
+        matches!(self.status(), Some(401 | 403)) || words.iter().any(|words| self.says(words))
     }
 
     pub fn is_unreachable(&self) -> bool {
@@ -53,23 +101,10 @@ impl HttpError {
 
     /// Both servers answer 500 to a bad request and to a leader election alike, so the words decide.
     pub fn is_transient(&self) -> bool {
-        let words = [
-            "leader",
-            "rpc error making call",
-            "EOF",
-            "connection",
-            "timed out",
-            "timeout",
-            "No path to datacenter",
-            "No known",
-            "no servers",
-            "not ready",
-            "Not ready to serve",
-            "rate limit",
-        ];
         match &self.problem {
-            Problem::Refused { status: 500, body } => {
-                !self.is_denied() && words.iter().any(|w| body.contains(w))
+            Problem::Refused { status: 500, may_quote, .. } => {
+                let anywhere = TROUBLE_ANYWHERE.iter().filter(|_| !may_quote);
+                !self.is_denied() && TROUBLE.iter().chain(anywhere).any(|words| self.says(words))
             }
             Problem::Refused { status, .. } => matches!(status, 429 | 502..=504),
             Problem::Unreachable(cause) | Problem::Broken(cause) => !is_tls(cause),
@@ -89,10 +124,8 @@ impl HttpError {
             Problem::Refused { status: 300..400, .. } => {
                 format!("redirects are not followed; set {address_variable} to the final address")
             }
-            Problem::Refused { body, .. } if body.contains("No path to region") => {
-                "check --region, NOMAD_REGION and the job's region".into()
-            }
-            Problem::Refused { body, .. } if body.contains("HTTPS server") => {
+            _ if self.says("No path to region") => "check --region, NOMAD_REGION and the job's region".into(),
+            _ if self.wants_https() => {
                 format!("start {address_variable} with https://")
             }
             _ => format!("check {address_variable}, and that {name} is running and has a leader"),
@@ -106,7 +139,7 @@ impl fmt::Display for HttpError {
         match &self.problem {
             Problem::Unreachable(cause) => write!(f, "cannot reach {name} at {address}: {cause}"),
             Problem::Broken(cause) => write!(f, "no answer from {name} at {address}: {cause}"),
-            Problem::Refused { status, body } => {
+            Problem::Refused { status, body, .. } => {
                 write!(f, "{name} at {address} answered {status}: {}", quote(body))
             }
             Problem::Garbled(cause) => write!(f, "{address} did not answer as {name} does: {cause}"),

@@ -1,7 +1,6 @@
 //! A token that is given outright, or kept in a file that someone may replace.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::{Duration, Instant},
@@ -9,7 +8,10 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::model::{Error, Result, Secrets};
+use crate::{
+    input,
+    model::{Result, Secrets},
+};
 
 const REREAD: Duration = Duration::from_secs(1);
 
@@ -23,16 +25,18 @@ impl Token {
     /// The file beats the value. Each token is added to `secrets`, in case a server or proxy quotes it.
     pub fn new(value: Option<&SecretString>, file: Option<&Path>, secrets: &Secrets) -> Result<Option<Self>> {
         let text = match (file, value) {
-            (Some(file), _) => fs::read_to_string(file).map_err(|error| {
-                Error::usage(format!("cannot read the token file {}: {error}", file.display()))
-                    .hint("check the path and its permissions")
-            })?,
+            (Some(file), _) => read(file)?,
             (None, Some(value)) => value.expose_secret().into(),
             (None, None) => return Ok(None),
         };
         secrets.add(text.trim());
         let latest = Mutex::new((text.trim().into(), Instant::now()));
-        Ok(Some(Self { file: file.map(PathBuf::from), latest, secrets: secrets.clone() }))
+        // A pipe is read only once, since the next read could block.
+        Ok(Some(Self {
+            file: file.filter(|file| file.is_file()).map(PathBuf::from),
+            latest,
+            secrets: secrets.clone(),
+        }))
     }
 
     /// A file that is missing or empty is being replaced, so the last token stands.
@@ -40,7 +44,7 @@ impl Token {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(file) = self.file.as_ref().filter(|_| latest.1.elapsed() >= REREAD) {
             latest.1 = Instant::now();
-            let text = fs::read_to_string(file).unwrap_or_default();
+            let text = read(file).unwrap_or_default();
             if !text.trim().is_empty() && text.trim() != latest.0.expose_secret() {
                 self.secrets.add(text.trim());
                 latest.0 = text.trim().into();
@@ -48,4 +52,8 @@ impl Token {
         }
         latest.0.clone()
     }
+}
+
+fn read(file: &Path) -> Result<String> {
+    input::read(file, "token file", input::SMALL)
 }

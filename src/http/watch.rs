@@ -94,24 +94,30 @@ impl Watcher {
     }
 
     async fn read<T: DeserializeOwned>(&mut self, previous: Option<u64>) -> Result<T, HttpError> {
-        let reply = match previous {
-            None => self.client.send_in(Lane::Poll, self.client.consistently(self.request.clone())).await?,
+        let mut reply = match previous {
+            None => self.afresh().await?,
             Some(index) => self.change_since(index).await?,
         };
+        // A restored snapshot or a stale server: what happened in between is unknown.
+        if previous.is_some_and(|previous| reply.index.max(1) < previous) {
+            if !self.request.index_may_fall {
+                return Err(self.client.error(Problem::IndexWentBack));
+            }
+            reply = self.afresh().await?;
+        }
         self.answered_at = Instant::now();
         if self.request.is_bulky {
             let bytes = u32::try_from(reply.body.len()).unwrap_or(u32::MAX);
             self.paid_at = self.paid_at.max(self.answered_at) + (COST_PER_BYTE * bytes).min(BURST);
         }
-        // An index of 0 would never block.
-        let index = reply.index.max(1);
-        // A restored snapshot or a stale server: what happened in between is unknown.
-        if previous.is_some_and(|previous| index < previous) {
-            return Err(self.client.error(Problem::IndexWentBack));
-        }
         let value = self.client.decode(&reply)?;
-        self.index = Some(index);
+        // An index of 0 would never block.
+        self.index = Some(reply.index.max(1));
         Ok(value)
+    }
+
+    fn afresh(&self) -> impl Future<Output = Result<Reply, HttpError>> {
+        self.client.send_in(Lane::Poll, self.client.consistently(self.request.clone()))
     }
 
     /// Blocks if a connection can be spared for that, and else polls.

@@ -113,9 +113,15 @@ impl Context {
 
     /// From here on, being stopped leaves this behind.
     pub fn leave_behind(&mut self, what: &str, how_to_resume: &str) {
-        self.left_behind =
-            LeftBehind { what: what.into(), hint: Some(format!("to resume, {how_to_resume}")) };
-        self.commands.push(Command::LeaveBehind(self.left_behind.clone()));
+        self.set_left_behind(LeftBehind {
+            what: what.into(),
+            hint: Some(format!("to resume, {how_to_resume}")),
+        });
+    }
+
+    pub fn set_left_behind(&mut self, left: LeftBehind) {
+        self.left_behind = left.clone();
+        self.commands.push(Command::LeaveBehind(left));
     }
 
     /// The overrides of the rollout in hand.

@@ -8,6 +8,7 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod batch_job;
 mod check;
 mod close;
 mod context;
@@ -30,10 +31,11 @@ mod steer;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod ungated;
 mod versions;
 mod wait;
 
-use self::{context::Context, gating::Gating, hand_back::Approving, steer::Steering};
+use self::{batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, steer::Steering};
 pub use self::{
     messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
     request::{Conduct, Goal, HookChoice, Onward, OverrideRequest, Request, Submit},
@@ -69,6 +71,10 @@ enum State {
     HandBack(Box<Approving>),
     /// Stores how it ended.
     Close,
+    /// Submits a job that has no rollout to hold.
+    Ungated,
+    /// Waits for such a job to run to its end.
+    BatchJob(Box<BatchJob>),
     Finished,
 }
 
@@ -116,6 +122,7 @@ impl Context {
                 gating.hook_ended(&group, &result, self.now.moment)
             }
             (State::HandBack(approving), Input::Platform(seen)) => approving.saw(seen, self.now.moment),
+            (State::BatchJob(job), Input::Platform(seen)) => job.saw(seen),
             (_, Input::Platform(_) | Input::Catalog(..) | Input::Hook(..)) => {}
         }
         state
@@ -145,6 +152,9 @@ impl Context {
                 self.approved_hand_back(approving, result)
             }
 
+            (State::Ungated, reply) => self.ungated_replied(reply),
+            (State::BatchJob(job), Reply::Tails(tails)) => self.end_batch_job(job, tails),
+
             // It answers a call of a state that the loss of the lock has ended.
             (state, _) => state,
         }
@@ -156,6 +166,7 @@ impl Context {
             State::Relock(until) if self.has_come(until) => self.give_up(StoreError::silent().into()),
             State::Gate(gating) => self.gate(gating),
             State::HandBack(approving) => self.approve_hand_back(approving),
+            State::BatchJob(job) => self.follow_batch_job(job),
             state => state,
         }
     }

@@ -4,7 +4,7 @@ use super::{Call, Goal, State, close::still_borrowed, context::Context};
 use crate::model::{Event, Failure, InstanceId, Outcome, Output, RolloutName, Summary, Verb, prose, shorten};
 
 /// More would bury the cause.
-const MOST_TAILS: usize = 3;
+pub const MOST_TAILS: usize = 3;
 const LONGEST_CAUSE: usize = 800;
 
 impl Context {
@@ -47,6 +47,7 @@ impl Context {
                 unplaced: false,
                 revert,
                 instances: failure.instances.clone(),
+                way_out: None,
             };
         }
     }
@@ -54,6 +55,8 @@ impl Context {
     pub(super) fn failed(&self, failure: &Failure) -> Summary {
         let left = self.target.capabilities.left_by_failure.clone();
         let hint = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name)).or(left);
+        let hint =
+            failure.way_out.iter().cloned().chain(hint).reduce(|first, second| format!("{first}; {second}"));
         Summary { hint, ..failure_of(&self.name, failure) }
     }
 
@@ -93,10 +96,12 @@ impl Context {
             (_, Outcome::Unplaced) => Outcome::Unplaced,
             _ => Outcome::Reverted,
         };
-        Summary { outcome, message: format!("{}; it was reverted{to}", failed.message), ..summary }
+        let hint = summary.hint.or(failed.hint);
+        Summary { outcome, message: format!("{}; it was reverted{to}", failed.message), hint, ..summary }
     }
 }
 
 pub fn failure_of(name: &RolloutName, failure: &Failure) -> Summary {
-    Summary::new(failure.outcome(), format!("{} failed: {}", name.name(), failure.cause))
+    let summary = Summary::new(failure.outcome(), format!("{} failed: {}", name.name(), failure.cause));
+    Summary { hint: failure.way_out.clone(), ..summary }
 }

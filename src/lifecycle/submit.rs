@@ -18,11 +18,11 @@ use crate::{
 
 impl Context {
     /// Only called for `Goal::Submit`.
-    fn submission(&self) -> Submit {
+    pub(super) fn submission(&self) -> Submit {
         self.request.submit().cloned().unwrap_or_default()
     }
 
-    fn settings_of(&self, proposal: &Proposal) -> Chosen {
+    pub(super) fn settings_of(&self, proposal: &Proposal) -> Chosen {
         choose_settings(self.request.conduct, &self.request.flags, &Settings::default(), &proposal.settings)
     }
 
@@ -34,6 +34,9 @@ impl Context {
 
     pub(super) fn check_proposal(&mut self) -> State {
         let submit = self.submission();
+        if let Some(ungated) = &submit.proposal.ungated {
+            return self.check_ungated(&submit, ungated);
+        }
         if let Err(error) = self.policy_of(&submit) {
             return self.finish(Err(error));
         }
@@ -149,7 +152,7 @@ impl Context {
             let error = Error::unavailable(format!("cannot count what is serving: {why}"));
             return self.finish(Err(error.hint("try again; nothing was submitted")));
         }
-        for FirstStep { group, wanted, stopped, .. } in &submit.proposal.first_steps {
+        for FirstStep { group, wanted, stopped, interrupted, .. } in &submit.proposal.first_steps {
             let instances = seen
                 .snapshot()
                 .into_iter()
@@ -160,6 +163,13 @@ impl Context {
                     "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
                 ))
                 .hint("lower --min-available or max_parallel, or add a canary; nothing was submitted")));
+            }
+            if let Some(least) = policy.min_available_broken(*wanted, serving, serving, stopped + interrupted)
+            {
+                return self.finish(Err(Error::usage(format!(
+                    "group \"{group}\" has {serving} serving, and a service or check changes in place in {interrupted} at once, which could leave fewer than {least}"
+                ))
+                .hint("change a task's env too, to roll it out in batches; nothing was submitted")));
             }
         }
         self.lock_for_submission(&submit)
@@ -172,7 +182,7 @@ impl Context {
         self.lock(Claim::Submit(proposal.over), IfTaken::Refuse)
     }
 
-    fn dry_run(&mut self, intention: &str) -> State {
+    pub(super) fn dry_run(&mut self, intention: &str) -> State {
         self.finish(Ok(Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))))
     }
 

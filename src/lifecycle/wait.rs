@@ -48,7 +48,8 @@ impl Context {
         let target = &self.name.target;
         let summary = match ending {
             Ending::Failed(failure) => {
-                Summary::new(failure.outcome(), format!("{target} is not healthy: {}", failure.cause))
+                let message = format!("{target} is not healthy: {}", failure.cause);
+                Summary { hint: failure.way_out.clone(), ..Summary::new(failure.outcome(), message) }
             }
             Ending::Superseded(why) => {
                 Summary::new(Outcome::Superseded, format!("stopped watching {target}: {why}"))

@@ -46,6 +46,8 @@ pub struct Failure {
     pub unplaced: bool,
     /// The last stable version should be restored.
     pub revert: bool,
+    /// What to pass if the platform alone would have gone on, and that is wanted.
+    pub way_out: Option<String>,
 }
 
 /// Something to tell the user once.

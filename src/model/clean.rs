@@ -11,8 +11,13 @@ pub fn plain(text: &str) -> String {
     spaced.filter(|c| !c.is_control() && !reorders(*c)).collect()
 }
 
-/// For text that may quote a secret. It is hidden twice, since a control sequence can split one.
+/// For a message that may quote a secret. It is hidden twice, since a control sequence can split one.
 pub fn prose(text: &str, secrets: &Secrets) -> String {
+    secrets.hide_in_message(&plain(&secrets.hide_in_message(text)))
+}
+
+/// The same for a line that has no words of ours, as from a task's log.
+pub fn quotation(text: &str, secrets: &Secrets) -> String {
     secrets.hide(&plain(&secrets.hide(text)))
 }
 

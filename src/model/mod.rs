@@ -29,19 +29,21 @@ mod view;
 pub use action::{Action, Ending, Failure, Notice};
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
-pub use clean::{excerpt, plain, prose, shorten};
+pub use clean::{excerpt, plain, prose, quotation, shorten};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use inventory::{Host, Inventory, Life, Member};
 pub use lock::{Control, Holder, Lock, StoreError};
 pub use memory::Memory;
-pub use name::{Key, RolloutName, command, suggest_commands_with};
+pub use name::{
+    KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
+};
 pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};
-pub use proposal::{FirstStep, Proposal};
+pub use proposal::{Afterwards, FirstStep, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};

@@ -2,6 +2,13 @@
 
 use std::sync::OnceLock;
 
+use super::plain;
+
+pub const KUBERNETES: &str = "k8s:";
+pub const SWARM: &str = "swarm:";
+/// Only for a job whose ID would be taken for a flag or another platform's target.
+const NOMAD: &str = "nomad:";
+
 static COMMON_ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
 
 /// Tells a target from every other that shares a Consul: its platform, region or kind, namespace and name.
@@ -22,7 +29,12 @@ pub struct RolloutName {
 impl RolloutName {
     /// For a target that has not been read.
     pub fn of_key(key: &Key) -> Self {
-        Self { target: key[3].clone(), key: key.clone(), arguments: vec![key[3].clone()], ..Self::default() }
+        Self {
+            target: key[3].clone(),
+            key: key.clone(),
+            arguments: vec![argument_for_job(&key[3])],
+            ..Self::default()
+        }
     }
 
     pub fn name(&self) -> String {
@@ -37,10 +49,44 @@ impl RolloutName {
 
 pub fn command(verb: &str, arguments: &[String]) -> String {
     let common = COMMON_ARGUMENTS.get().into_iter().flatten();
-    format!("sluicegate {verb} {}", shell_words::join(arguments.iter().chain(common)))
+    let words: Vec<String> = arguments.iter().chain(common).map(|word| quote(word)).collect();
+    format!("sluicegate {verb} {}", words.join(" "))
+}
+
+/// What cannot be shown is written as an escape, or the command would name another target.
+fn quote(word: &str) -> String {
+    if plain(word) == word {
+        return shell_words::quote(word).into();
+    }
+    let escape = |byte: u8| match byte {
+        b' '..=b'~' if !b"'\\".contains(&byte) => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("$'{}'", word.bytes().map(escape).collect::<String>())
+}
+
+pub fn argument_for_job(id: &str) -> String {
+    if is_ambiguous(id) { format!("{NOMAD}{id}") } else { id.into() }
+}
+
+pub fn job_in_argument(argument: &str) -> &str {
+    argument.strip_prefix(NOMAD).filter(|id| is_ambiguous(id)).unwrap_or(argument)
+}
+
+fn is_ambiguous(id: &str) -> bool {
+    ["-", KUBERNETES, SWARM].iter().any(|start| id.trim_start_matches(NOMAD).starts_with(start))
 }
 
 /// What every command that this process suggests must end with, to mean the same locks and records.
 pub fn suggest_commands_with(arguments: Vec<String>) {
     COMMON_ARGUMENTS.get_or_init(|| arguments);
+}
+
+#[test]
+fn fuzz_every_job_has_an_argument_that_means_it() {
+    crate::fuzz::check(crate::fuzz::text(&["-", "k8s:", "swarm:", "nomad:", "x"]), |id| {
+        let argument = argument_for_job(&id);
+        assert_eq!(job_in_argument(&argument), id);
+        assert!(!["-", KUBERNETES, SWARM].iter().any(|start| argument.starts_with(start)));
+    });
 }

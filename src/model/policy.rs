@@ -24,6 +24,7 @@ pub struct Policy {
     pub progress_deadline: Option<Duration>,
     pub ignored_checks: Names,
     pub ignored_services: Names,
+    pub ignored_tasks: Names,
     /// `None` follows the job.
     pub on_failure: Option<OnFailure>,
     pub max_failures: Option<Quantity>,

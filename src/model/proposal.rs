@@ -26,6 +26,24 @@ pub struct Proposal {
     pub warnings: Vec<String>,
     /// What a dry run says, if it has no plan to show.
     pub outline: Option<String>,
+    /// It gets no rollout that could be held.
+    pub ungated: Option<Ungated>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ungated {
+    /// Why not.
+    pub refusal: Error,
+    pub afterwards: Afterwards,
+}
+
+/// What a job does once it is submitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Afterwards {
+    Serves,
+    Finishes,
+    /// Nothing that could be waited for.
+    Nothing,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +51,8 @@ pub struct FirstStep {
     pub group: String,
     pub wanted: usize,
     pub stopped: usize,
+    /// Instances whose services change in place, in a way that could take them from their clients.
+    pub interrupted: usize,
     /// Instances that are dead, and that this submission would not replace.
     pub left_dead: usize,
 }

@@ -64,6 +64,13 @@ pub const SETTINGS: &[Setting] = &[
         apply: |to, text| names(text).map(|names| to.policy.ignored_services = names),
     },
     Setting {
+        name: "ignore_task",
+        scope: SettingScope::Watching,
+        value_name: Some(LIST),
+        help: "Do not wait for these poststart tasks to finish",
+        apply: |to, text| names(text).map(|names| to.policy.ignored_tasks = names),
+    },
+    Setting {
         name: "allow_warning",
         scope: SettingScope::Watching,
         value_name: None,

@@ -95,6 +95,12 @@ pub struct Instance {
     pub canary: bool,
     /// It was there before this rollout, which updated it in place.
     pub is_in_place: bool,
+    /// It may not start until another has stopped, so its deadline has not begun.
+    pub is_queued: bool,
+    /// The platform would start another if it crashed.
+    pub is_replaceable: bool,
+    /// Tasks that should finish and still run, if it is `Starting` only for their sake.
+    pub lingering_tasks: Box<[String]>,
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
     pub services: Arc<[ExpectedService]>,
@@ -181,6 +187,13 @@ impl Group {
 }
 
 impl Instance {
+    /// It only waits for tasks that this policy ignores.
+    pub fn runs_under(&self, policy: &Policy) -> bool {
+        matches!(self.run, Run::Starting(_))
+            && !self.lingering_tasks.is_empty()
+            && self.lingering_tasks.iter().all(|task| policy.ignored_tasks.contains(task))
+    }
+
     pub fn awaits_verdict(&self) -> bool {
         self.is_live() && self.verdict.is_none()
     }

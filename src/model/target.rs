@@ -125,6 +125,9 @@ pub enum Instances {
     OfRollout,
     /// Those that run, whatever started them.
     Running,
+    /// The latest attempts of a job that is meant to end. One that has finished is healthy, and the phase is
+    /// `Succeeded` once no more will come.
+    OfBatchJob,
     /// Those that await a verdict outside a rollout. With `lasts`, it does not end when there are none.
     OutsideRollout { lasts: bool },
 }

@@ -27,7 +27,7 @@ pub struct GroupView {
     pub expires: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InstanceView {
     pub id: InstanceId,
     pub group: String,
@@ -56,9 +56,10 @@ pub struct InstanceView {
     pub hint: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceState {
+    #[default]
     Starting,
     Unregistered,
     Failing,

@@ -1,7 +1,6 @@
 //! Orchestrators. Each says what it can do, shows its instances and carries out commands. It decides nothing.
 
 mod conflict;
-mod input;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod nomad;

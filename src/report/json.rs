@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
-use crate::model::{Endpoint, Event, InstanceView, Progress, RolloutName, Secrets, Summary, prose};
+use crate::model::{
+    Endpoint, Event, InstanceView, Progress, RolloutName, Secrets, Summary, prose, quotation,
+};
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
     match change {
@@ -29,7 +31,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
         }
         Event::Slip(instances) => json!({"event": "slip", "ids": instances}),
         Event::Output(instance, output) => {
-            let lines: Vec<String> = output.lines.iter().map(|line| prose(line, secrets)).collect();
+            let lines: Vec<String> = output.lines.iter().map(|line| quotation(line, secrets)).collect();
             json!({"event": "log", "id": instance.0, "task": output.source, "lines": lines})
         }
         Event::Note(note) => json!({"event": "note", "message": prose(note, secrets)}),

@@ -6,10 +6,15 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::model::{InstanceId, InstanceView, Secrets, Summary, plain, prose, span};
+use crate::model::{InstanceId, InstanceState, InstanceView, Secrets, Summary, plain, prose, shorten, span};
 
 /// An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 64;
+/// GitHub shows nothing of a step summary that is larger.
+const LARGEST: u64 = 1 << 20;
+/// Room for them, and for the notes of what is left out.
+const HEADINGS: usize = 8192;
+const LONGEST_TEXT: usize = 2000;
 
 /// Each instance of each version as it was at each of its changes, and when.
 #[derive(Default)]
@@ -28,48 +33,70 @@ impl Timelines {
     }
 }
 
+/// `written` is the size of the file that it is added to.
 pub fn report(
     summary: &Summary,
     chapters: &[Chapter],
     timelines: &Timelines,
     remarks: &[String],
     secrets: &Secrets,
+    written: u64,
 ) -> String {
-    let words = |text: &str| code(&prose(text, secrets));
-    let outcome = summary.outcome;
-    let mut page = vec![format!("## sluicegate: {outcome}\n\n{}\n", words(&summary.message))];
-    page.extend(summary.hint.iter().map(|hint| format!("Next: {}\n", words(hint))));
+    let words = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT));
+    let mut page = format!("## sluicegate: {}\n\n{}\n\n", summary.outcome, words(&summary.message));
+    page.extend(summary.hint.iter().map(|hint| format!("Next: {}\n\n", words(hint))));
+    // A file that is past the limit already is not for GitHub.
+    let left = LARGEST.checked_sub(written).unwrap_or(LARGEST);
+    let mut room = usize::try_from(left).unwrap_or(usize::MAX).saturating_sub(page.len() + HEADINGS);
+    let remarks = fit(
+        remarks.iter().map(|remark| (true, format!("- {}\n", words(remark)))).collect(),
+        room / 4,
+        "lines",
+    );
+    room = room.saturating_sub(remarks.len());
     for chapter in chapters {
         let (what, title) = (if chapter.is_revert { "Revert" } else { "Rollout" }, &chapter.title);
-        page.push(format!("### {what} of {}, version {}\n", code(&plain(&title.target)), title.version));
-        page.push("| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|".into());
-        for instance in &chapter.view.instances {
+        page += &format!("### {what} of {}, version {}\n\n", code(&plain(&title.target)), title.version);
+        page += "| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|\n";
+        let rows = |instance: &InstanceView| {
             let names = [
                 format!("{} {}", instance.group, instance.number),
                 instance.id.to_string(),
                 instance.node.clone(),
             ];
             let mut head = names.map(|name| code(&plain(&name))).join(" | ");
-            for (elapsed, then) in
-                timelines.0.get(&(title.version, instance.id.clone())).into_iter().flatten()
-            {
-                let row = format!(
-                    "| {head} | {} | {} | {} |",
-                    span(*elapsed),
-                    then.state,
-                    words(&lines::detail(then, false))
-                );
-                page.push(row);
-                head = " |  | ".into();
-            }
-        }
-        page.push(String::new());
+            let timeline = timelines.0.get(&(title.version, instance.id.clone())).into_iter().flatten();
+            let rows = timeline.map(|(elapsed, then)| {
+                let (head, detail) =
+                    (std::mem::replace(&mut head, " |  | ".into()), words(&lines::detail(then, false)));
+                format!("| {head} | {} | {} | {detail} |\n", span(*elapsed), then.state)
+            });
+            (instance.state != InstanceState::Approved, rows.collect())
+        };
+        page += &fit(chapter.view.instances.iter().map(rows).collect(), room / chapters.len(), "instances");
+        page += "\n";
     }
     if !remarks.is_empty() {
-        page.push("### Warnings and logs\n".into());
-        page.extend(remarks.iter().map(|remark| format!("- {}", words(remark))));
+        page += &format!("### Warnings and logs\n\n{remarks}");
     }
-    page.join("\n") + "\n"
+    page
+}
+
+/// As many of these parts as there is room for, in their order. Those that are marked get their room first.
+fn fit(parts: Vec<(bool, String)>, mut room: usize, what: &str) -> String {
+    let mut is_kept = vec![false; parts.len()];
+    for marked in [true, false] {
+        for ((_, text), is_kept) in parts.iter().zip(&mut is_kept).filter(|((mark, _), _)| *mark == marked) {
+            *is_kept = text.len() <= room;
+            room -= if *is_kept { text.len() } else { 0 };
+        }
+    }
+    let kept: String =
+        parts.into_iter().zip(&is_kept).filter(|(_, is)| **is).map(|((_, text), _)| text).collect();
+    match is_kept.iter().filter(|is| !**is).count() {
+        0 => kept,
+        more => format!("{kept}\n{more} more {what} are left out, to keep this file under 1 MiB.\n"),
+    }
 }
 
 /// A code span is the one place where no renderer makes links, mentions or HTML of text. A pipe would
@@ -85,4 +112,34 @@ fn code(text: &str) -> String {
 fn text_cannot_leave_its_code_span_or_cell() {
     assert_eq!(code("<img> [a](b)"), "`<img> [a](b)`");
     assert_eq!(code("a`` | @b`"), "``` a`` ¦ @b` ```");
+}
+
+#[test]
+fn a_report_stays_under_githubs_limit_and_keeps_the_instances_in_trouble() {
+    use crate::model::*;
+    let instance = |number: u32| InstanceView {
+        id: InstanceId(format!("{number}").into()),
+        state: if number == 29_999 { InstanceState::Failed } else { InstanceState::Approved },
+        ..InstanceView::default()
+    };
+    let (mut chapter, mut timelines) = (Chapter::new(RolloutName::default(), false), Timelines::default());
+    let view = View { instances: (0..30_000).map(instance).collect(), ..View::default() };
+    timelines.0 =
+        view.instances.iter().map(|one| ((0, one.id.clone()), vec![(Duration::ZERO, one.clone())])).collect();
+    chapter.view = view.into();
+    let (summary, remarks) = (Summary::new(Outcome::Failed, "why"), vec!["x".repeat(5000); 500]);
+    for written in [0, 900_000] {
+        let page = report(
+            &summary,
+            std::slice::from_ref(&chapter),
+            &timelines,
+            &remarks,
+            &Secrets::default(),
+            written,
+        );
+        assert!((LARGEST - 20_000..LARGEST).contains(&(written + page.len() as u64)), "{}", page.len());
+        assert!(
+            page.contains("`29999` | `  ` | 0s | failed") && page.contains("more instances are left out")
+        );
+    }
 }

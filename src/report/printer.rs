@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::File,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use super::{
     Finding, audit,
     changes::Chapter,
-    json, markdown, preview,
+    json, markdown,
+    output::{self, Stream},
+    preview,
     screen::Screen,
     status,
     text::{self, Line},
@@ -93,7 +95,7 @@ impl Printer {
                 let changes = chapter.advance(view);
                 timelines.extend(chapter, &changes, self.start.elapsed());
                 match (screen, self.format) {
-                    (Some(screen), _) => print_raw(screen.draw(chapter, &self.secrets).as_bytes()),
+                    (Some(screen), _) => Stream::Out.offer(screen.draw(chapter, &self.secrets)),
                     (None, Format::Json) => {
                         changes.iter().for_each(|change| self.json(json::change(change, &self.secrets)))
                     }
@@ -163,46 +165,57 @@ impl Printer {
         let is_news = state.document.as_ref() != Some(&document);
         state.document = Some(document);
         match (&mut state.screen, self.format) {
-            (Some(screen), _) => print_raw(screen.show(status::current(status)).as_bytes()),
+            (Some(screen), _) => Stream::Out.offer(screen.show(status::current(status))),
             (None, _) if !is_news => {}
-            (None, Format::Json) => result(&json::progress(progress).to_string()),
-            (None, _) => result(&(status::current(status).join("\n") + "\n")),
+            (None, Format::Json) => news(&json::progress(progress).to_string()),
+            (None, _) => news(&(status::current(status).join("\n") + "\n")),
         }
     }
 
-    pub fn finish(&self, summary: &Summary) {
-        let state = self.state();
-        if let Some(mut file) = state.report.as_ref() {
-            let page =
-                markdown::report(summary, &state.chapters, &state.timelines, &state.remarks, &self.secrets);
-            if let Err(error) = file.write_all(page.as_bytes()) {
-                log(&format!("warning: cannot write the report: {error}"));
-            }
+    /// Ends once everything is written.
+    pub async fn finish(&self, summary: &Summary) {
+        self.last_words(summary);
+        if let Some((file, page)) = self.take_report(summary)
+            && let Err(error) = output::append(file, page).await
+        {
+            Stream::Err.send(format!("warning: cannot write the report: {error}\n"));
         }
+        output::flushed().await;
+    }
+
+    fn last_words(&self, summary: &Summary) {
         for line in text::summary(summary, &self.secrets) {
             match line {
                 Line::Result(_) if self.format == Format::Json => {}
                 Line::Result(line) => result(&line),
-                Line::Log(line) => log(&line),
+                Line::Log(line) => Stream::Err.send(line + "\n"),
             }
         }
+        let state = self.state();
         if self.format == Format::Json && state.document.is_none() {
-            self.json(json::finished(summary, &state.chapters, &self.secrets));
+            result(&json::stamped(json::finished(summary, &state.chapters, &self.secrets)).to_string());
         }
+    }
+
+    fn take_report(&self, summary: &Summary) -> Option<(File, String)> {
+        let State { report, chapters, timelines, remarks, .. } = &mut *self.state();
+        let file = report.take()?;
+        let written = file.metadata().map_or(0, |file| file.len());
+        Some((file, markdown::report(summary, chapters, timelines, remarks, &self.secrets, written)))
     }
 
     fn above_screen(&self, state: &mut State, lines: Vec<Line>) {
         let State { chapters, screen, .. } = state;
-        screen.iter_mut().for_each(|screen| print_raw(screen.erase().as_bytes()));
+        screen.iter_mut().for_each(|screen| Stream::Out.offer(screen.erase()));
         for line in lines {
             match line {
-                Line::Result(line) if screen.is_some() => result(&line),
+                Line::Result(line) if screen.is_some() => news(&line),
                 Line::Result(line) => self.timed(&line),
                 Line::Log(line) => log(&line),
             }
         }
         if let (Some(screen), Some(chapter)) = (screen, chapters.last()) {
-            print_raw(screen.draw(chapter, &self.secrets).as_bytes());
+            Stream::Out.offer(screen.draw(chapter, &self.secrets));
         }
     }
 
@@ -212,11 +225,11 @@ impl Printer {
     }
 
     fn timed(&self, line: &str) {
-        result(&format!("{:6.1}s  {line}", self.start.elapsed().as_secs_f64()));
+        news(&format!("{:6.1}s  {line}", self.start.elapsed().as_secs_f64()));
     }
 
     fn json(&self, event: Value) {
-        result(&json::stamped(event).to_string());
+        news(&json::stamped(event).to_string());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -224,16 +237,15 @@ impl Printer {
     }
 }
 
-/// A closed pipe must not stop a rollout halfway, so errors are dropped.
-pub fn print_raw(bytes: &[u8]) {
-    let mut stdout = io::stdout().lock();
-    let _ = stdout.write_all(bytes).and_then(|()| stdout.flush());
+fn result(line: &str) {
+    Stream::Out.send(format!("{line}\n"));
 }
 
-fn result(line: &str) {
-    print_raw(format!("{line}\n").as_bytes());
+/// One of a stream of lines.
+fn news(line: &str) {
+    Stream::Out.offer(format!("{line}\n"));
 }
 
 pub(super) fn log(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+    Stream::Err.offer(format!("{line}\n"));
 }

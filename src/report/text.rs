@@ -6,7 +6,7 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::model::{Event, InstanceId, Secrets, Summary, plain, prose};
+use crate::model::{Event, InstanceId, Secrets, Summary, plain, prose, quotation};
 
 pub enum Line {
     Result(String),
@@ -49,7 +49,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
         Event::Output(instance, output) => {
             let heading = plain(&format!("stderr of task \"{}\" in {instance} ends with:", output.source));
             // The bar keeps a line from passing for ours, or for a command to a CI runner.
-            let quoted = output.lines.iter().map(|line| format!("  | {}", prose(line, secrets)));
+            let quoted = output.lines.iter().map(|line| format!("  | {}", quotation(line, secrets)));
             [heading].into_iter().chain(quoted).map(Line::Log).collect()
         }
         Event::Override(done) => vec![Line::Result(prose(&done.to_string(), secrets))],

@@ -97,6 +97,7 @@ impl Adapter<'_> {
             .find(|other| Some(other.content) != current.map(|current| current.content));
         let is_same = |stored: &Job| content(*stored) == content(job);
         let step = |group: usize| FirstStep {
+            interrupted: 0,
             group: format!("g{group}"),
             wanted: job.count,
             stopped: if scenario.canary > 0 { 0 } else { scenario.max_parallel },

@@ -28,6 +28,7 @@ impl World {
         let process = &self.processes[id];
         if summary.outcome != Outcome::Succeeded
             || process.role == Role::Watcher
+            || process.is_ungated
             || process.is_override && !process.has_started
         {
             return;

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
-    future::try_join_all,
     stream::{self, BoxStream},
 };
 use serde_json::{Value, json};
@@ -13,12 +12,13 @@ use tokio::{sync::Mutex, time::Instant};
 use super::Selection;
 use crate::{
     consul::store::{ControlWatch, Store, key_of},
+    http::few_at_a_time,
     model::{Key, Progress, StoreError, command, plain},
     report::json,
 };
 
 /// Readers within this time share a read.
-const FRESH: Duration = Duration::from_millis(250);
+pub const FRESH: Duration = Duration::from_millis(250);
 const HISTORY: usize = 50;
 /// The length of an ID as it is printed.
 const SHORTEST_PREFIX: usize = 8;
@@ -57,7 +57,8 @@ impl ProgressCache {
     pub async fn history(&self) -> Result<Vec<Progress>, StoreError> {
         let keys = self.history_keys().await?;
         let progresses =
-            try_join_all(keys.iter().take(HISTORY).map(|key| self.store.read(key)).map(skip_unknown)).await?;
+            few_at_a_time(keys.iter().take(HISTORY).map(|key| skip_unknown(self.store.read(key))).collect())
+                .await?;
         Ok(progresses.into_iter().flatten().collect())
     }
 

@@ -157,3 +157,28 @@ fn on_finish_tells_of_a_failure_and_wait_runs_on_healthy() {
     assert_eq!(each(&events, "event"), ["finished", "healthy", "finished"]);
     assert_eq!(events[0]["outcome"], "failed");
 }
+
+#[test]
+fn a_hook_gets_the_kv_prefix_and_does_not_outlast_the_timeout() {
+    let case = Case::shared();
+    let hook = "echo $SLUICEGATE_KV_PREFIX $SLUICEGATE_OUTCOME >told; /bin/sleep 9999";
+    let flags = ["--kv-prefix", "team", "--timeout", "8s", "--hook-timeout", "1h", "--on-finish", hook];
+    case.run(&case.job(1).count(1).sick())
+        .args(&flags)
+        .exits(4)
+        .said("stopped before the hooks had finished");
+    assert_eq!(std::fs::read_to_string(case.path("told")).unwrap(), "team timed_out\n");
+}
+
+#[test]
+fn a_hook_dies_with_its_gatekeeper() {
+    let case = Case::shared();
+    let hook = "/bin/sleep 9999 & echo $! >sleeper; wait";
+    let mut run = case.run(&case.job(1).count(1)).args(&["--before-release", hook]).start();
+    let pid = || std::fs::read_to_string(case.path("sleeper")).unwrap_or_default();
+    eventually("the hook", || pid().ends_with('\n'));
+    run.kill();
+    let is_running =
+        || std::fs::read(format!("/proc/{}/cmdline", pid().trim())).is_ok_and(|line| !line.is_empty());
+    eventually("its end", || !is_running());
+}

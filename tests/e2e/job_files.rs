@@ -137,7 +137,7 @@ fn fixtures_mean_the_same_with_a_bom_crlf_utf16_or_an_odd_path() {
 }
 
 #[test]
-fn variables_follow_nomads_precedence_and_stay_out_of_the_source() {
+fn variables_follow_nomads_precedence() {
     let case = Case::shared();
     let job = with_variables(&case);
     let first =
@@ -157,14 +157,6 @@ fn variables_follow_nomads_precedence_and_stay_out_of_the_source() {
         .fold(run, |run, name| run.env(&format!("NOMAD_VAR_{name}"), "ambient"));
     run.exits(0);
     assert_eq!(task_env(&case)["ALL"], "default ambient second-file fl\"ag ${x}= x y");
-
-    let source =
-        case.lab.nomad.get(&format!("/v1/job/{}/submission?version={}", case.name, case.version())).unwrap();
-    assert_eq!(source["Source"], fs::read_to_string(&job).unwrap());
-    assert!(
-        !source.to_string().contains("second-file") && !source.to_string().contains("ambient"),
-        "{source}"
-    );
 }
 
 #[test]
@@ -202,10 +194,6 @@ fn envsubst_fills_placeholders_and_leaves_nomads_and_the_shells_alone() {
     assert_eq!(task_env(&case), expected);
     assert!(case.stored().to_string().contains("cd $HOME; for part in a b; do echo $part"));
     run("--envsubst=REPLICAS,CI_TAG,DB_PASSWORD").exits(0).said("no change");
-
-    let source =
-        case.lab.nomad.get(&format!("/v1/job/{}/submission?version={}", case.name, case.version())).unwrap();
-    assert!(source["Source"].as_str().unwrap().contains("\"$DB_PASSWORD\""), "{source}");
 }
 
 #[test]

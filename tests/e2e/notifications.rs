@@ -1,6 +1,12 @@
 //! A supervisor's webhooks.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use crate::support::*;
 
@@ -43,4 +49,37 @@ fn webhooks_are_retried_in_order_and_one_that_hangs_delays_nothing() {
     assert!(text.ends_with("approved by ops: &lt;!channel&gt; &amp; @\u{200b}here"), "{text}");
     assert!(!supervisor.says("will be tried again").printed().contains("s3cr3t"));
     case.supervise().args(&["--notify", "mail root"]).exits(64).said("takes a URL");
+}
+
+#[test]
+fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
+    let case = Case::shared();
+    let webhook = |is_date: bool| {
+        let (times, until) = (Arc::new(Mutex::new(Vec::new())), |time| {
+            jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&time)
+        });
+        let calls = times.clone();
+        let server = Relay::start(move |_| {
+            let (now, mut calls) = (jiff::Timestamp::now(), calls.lock().unwrap());
+            calls.push(now);
+            let wait = if is_date { until(now + Duration::from_secs(4)).unwrap() } else { "3".into() };
+            Some(if calls.len() == 1 {
+                Reply::new(429, "").with_header("retry-after", wait)
+            } else {
+                Reply::new(200, "")
+            })
+        });
+        (server.unwrap(), times)
+    };
+    let webhooks = [webhook(false), webhook(true)];
+    let _supervisor = case
+        .supervise()
+        .args(&["--notify", &webhooks[0].0.address, "--notify", &webhooks[1].0.address])
+        .serving();
+    case.submit(&case.job(1).count(1).manual().sick());
+    for (_, times) in &webhooks {
+        eventually("a second try", || times.lock().unwrap().len() > 1);
+        let times = times.lock().unwrap();
+        assert!(times[1].duration_since(times[0]).as_secs_f64() > 2.9, "{times:?}");
+    }
 }

@@ -226,7 +226,7 @@ fn token_files_beat_tokens() {
         .args(&["--nomad-token-file", &file("n", &secured.nomad)])
         .env("CONSUL_HTTP_TOKEN_FILE", file("c", &secured.consul))
         .exits(0);
-    wrong().env("CONSUL_HTTP_TOKEN_FILE", "absent").exits(64).said("cannot read the token file absent");
+    wrong().env("CONSUL_HTTP_TOKEN_FILE", "absent").exits(64).said("absent: cannot read the token file");
 }
 
 #[test]
@@ -345,4 +345,73 @@ fn an_unknown_instance_is_an_orphan_only_to_a_token_that_reads_every_namespace()
     let fix = case.audit(&["--fix", "--remove-last"]).env("NOMAD_TOKEN", secured.nomad_token(&(wide + " ")));
     fix.env("CONSUL_HTTP_TOKEN", fixing).start().ends().said("through its agent");
     assert!(!case.has_entry(&case.name, &id));
+}
+
+#[test]
+fn doctor_and_run_name_the_rights_that_a_jobs_volumes_take() {
+    let mut secured = Secured::new();
+    let volumes = json!({
+        "data": {"Name": "data", "Type": "host", "Source": "certs", "ReadOnly": true},
+        "disk": {"Name": "disk", "Type": "csi", "Source": "d", "AccessMode": "multi-node-multi-writer", "AttachmentMode": "file-system"},
+    });
+    let job = secured.case.job(1).group("Volumes", volumes);
+    let file = secured.case.write("job", job.0.to_string());
+    let rules = secured
+        .doctor()
+        .args(&[&file])
+        .exits(69)
+        .said("host_volume \"certs\" { policy = \"read\" }")
+        .printed();
+    secured.signed(secured.case.run(&job)).exits(69).said("csi-mount-volume");
+
+    let rules = rules.lines().find_map(|line| line.split_once("submit-job and: ")).unwrap().1;
+    secured.nomad = secured.nomad_token(&format!("{}\n{rules}", documented("### Nomad policy")));
+    secured.doctor().args(&[&file]).exits(0).said("may use the job's volumes");
+    assert!(!secured.case.exists());
+}
+
+#[test]
+fn a_certificate_from_a_flag_joins_its_key_from_the_config_file() {
+    let secured = Secured::new();
+    let (case, security) = (&secured.case, secured.case.lab.security.as_ref().unwrap());
+    let config = case.write("tls.toml", format!("tls_key = '{}'", security.key));
+    let supervisor =
+        secured.signed(case.supervise()).args(&["--config", &config, "--tls-cert", &security.cert]).serving();
+    assert!(supervisor.url.starts_with("https://"));
+    case.supervise().args(&["--config", &config]).exits(64).said("--tls-cert");
+}
+
+/// Only a Nomad up to 1.9 checks that, so `.ci/run` has this among the tests for the oldest one.
+#[test]
+fn the_submitters_consul_token_goes_with_a_hand_back_and_a_revert() {
+    let mut secured = Secured::on(Case::on(Lab::start_checking_submitters().unwrap()));
+    let registers = format!("service \"{}\" {{ policy = \"write\" }}", secured.case.name);
+    secured.consul = secured.consul_token(&(documented("### Consul policy") + &registers));
+    let job = |version| secured.case.job(version).count(1).update("AutoRevert", true);
+    secured.signed(secured.case.run(&job(1))).exits(0).said("handed back as");
+    secured.signed(secured.case.run(&job(1))).exits(0).said("no change");
+    secured.signed(secured.case.run(&job(2).crashing())).exits(1).said("it was reverted");
+}
+
+#[test]
+fn with_acls_too_the_same_file_is_no_change_or_stays_failed() {
+    let secured = Secured::new();
+    let (case, run) = (&secured.case, |job: &Job| secured.signed(secured.case.run(job)));
+    let job = |version| case.job(version).count(1).group("Tasks/1", task("other", &["idle"]));
+    run(&job(1)).exits(0);
+    run(&job(1)).exits(0).said("no change");
+    let unlisted = [
+        job(1).group("Tasks/1/Lifecycle", json!({"Hook": "prestart", "Sidecar": true})),
+        job(1).group("Spreads", json!([{"Attribute": "${node.datacenter}"}])),
+        job(1).update("Stagger", 7 * SECOND),
+    ];
+    unlisted.iter().for_each(|job| drop(run(job).args(&["--dry-run"]).exits(0).never_said("no change")));
+
+    let bad = job(2).sick().deadline(3);
+    run(&bad).exits(1);
+    let failed = case.version();
+    run(&bad).exits(1).said("already rolled out");
+    assert_eq!(case.version(), failed);
+    case.nth(1).answer(200);
+    run(&bad).args(&["--redeploy", "--healthy-deadline", "1m"]).exits(0);
 }

@@ -214,3 +214,18 @@ fn time_spent_frozen_earns_no_credit() {
     case.stays_held(run.signal(Signal::CONT), 0, 1);
     run.exits(0);
 }
+
+#[test]
+fn a_kv_index_that_falls_is_no_loss_of_sight() {
+    let case = Case::shared();
+    let address = case.lab.catalog.address.clone();
+    let relay = Relay::start(move |request| {
+        let is_kv_watch = request.target.starts_with("/v1/kv/") && request.parameter("index").is_some();
+        let reply = Request { target: request.target.replace("wait=10s", "wait=1s"), ..request.clone() }
+            .forward(&address)?;
+        Some(if is_kv_watch { reply.with_header("x-consul-index", 1) } else { reply })
+    })
+    .unwrap();
+    let job = case.job(1).count(1).update("MinHealthyTime", 4 * SECOND);
+    case.run(&job).env("CONSUL_HTTP_ADDR", &relay.address).exits(0).never_said("went backwards");
+}

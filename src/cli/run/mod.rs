@@ -10,19 +10,23 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 use super::{
     context::{Context, Execute},
     flags::{Choices, Common, Gating, SkipReason},
-    platforms::{KUBERNETES, SWARM},
     settings::SUBMITTING,
 };
 use crate::{
     engine::Executor,
     lifecycle::{Conduct, Goal, Submit, choose_settings},
-    model::{Error, Policy, Proposal, Resolved, Result, Settings, Summary},
+    model::{Error, KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary},
     platform::{Change, Locator},
 };
 
+use self::nomad::Submitting;
 pub use self::nomad::Values;
 
 #[derive(Args)]
+#[command(mut_arg("consul_namespace", |flag| flag
+    // As with `nomad job run`, the flag changes the job and the variable does not.
+    .env(None)
+    .help("Put the job's services in this namespace; CONSUL_NAMESPACE only says where to look (Consul Enterprise)")))]
 pub struct Run {
     /// A Nomad job in HCL or JSON, - for stdin, or swarm:SERVICE
     file: PathBuf,
@@ -44,12 +48,8 @@ pub struct Run {
     /// Roll out without the gate, even while Consul is down
     #[arg(long)]
     force: bool,
-    /// Submit only if the job's modify index is this; 0 means that the job must be new
-    #[arg(long, value_name = "INDEX")]
-    check_index: Option<u64>,
-    /// Keep the counts that the job's groups have now
-    #[arg(long)]
-    preserve_counts: bool,
+    #[command(flatten)]
+    submitting: Submitting,
     #[command(flatten)]
     values: Values,
     /// Accepted as `nomad job run` takes it. The format is told from the content.
@@ -66,6 +66,10 @@ pub struct Run {
 impl Execute for Run {
     fn common(&self) -> &Common {
         &self.common
+    }
+
+    fn only_tells(&self) -> bool {
+        self.dry_run
     }
 
     fn choices(&self) -> Choices {
@@ -107,7 +111,9 @@ impl Run {
         context: &Context,
     ) -> Result<Summary> {
         let Self { redeploy, dry_run, detach, force, .. } = *self;
-        let goal = Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force }));
+        let allow_ungated = self.values.allow_ungated;
+        let goal =
+            Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force, allow_ungated }));
         Executor::new(context.gatekeeper.clone(), locator)
             .submitting(change)
             .run(goal, Conduct::COMMAND)

@@ -2,15 +2,37 @@
 
 use std::{env, path::PathBuf, sync::Arc};
 
-use clap::Args;
+use clap::{ArgAction, Args};
 
 use super::{Context, Run};
 use crate::{
-    model::{Error, Outcome, Result, Summary},
+    cli::connection::{given, switch},
+    input::off_thread,
+    model::{Outcome, Result, Summary},
     platform::nomad::{JobFile, JobInput, Options},
 };
 
-/// The values that a job file takes from outside.
+/// The flags of `nomad job run` that bear on the submission.
+#[derive(Args, Default, PartialEq)]
+pub struct Submitting {
+    /// Submit only if the job's modify index is this; 0 means that the job must be new
+    #[arg(long, value_name = "INDEX")]
+    check_index: Option<u64>,
+    /// Keep the counts that the job's groups have now
+    #[arg(long)]
+    preserve_counts: bool,
+    /// Keep the resources that the job's tasks have now
+    #[arg(long)]
+    preserve_resources: bool,
+    /// The priority of the submission's evaluation [default: the job's]
+    #[arg(long, value_name = "1-100", value_parser = clap::value_parser!(u8).range(..=100))]
+    eval_priority: Option<u8>,
+    /// Store this Vault namespace in the job
+    #[arg(long, value_name = "NAME")]
+    vault_namespace: Option<String>,
+}
+
+/// How a job file is read, and the values that it takes from outside.
 #[derive(Args)]
 pub struct Values {
     /// Set an HCL variable; beats --var-file, which beats NOMAD_VAR_*
@@ -22,6 +44,16 @@ pub struct Values {
     /// Fill $NAME and ${NAME} from the environment: these names, or all that are set
     #[arg(long, value_name = "NAME,...", num_args = 0.., require_equals = true, value_delimiter = ',')]
     envsubst: Option<Vec<String>>,
+    /// Show the values of these variables and placeholders, in plans too
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    show_var: Vec<String>,
+    /// Set to false to ignore values for variables that the job does not declare
+    #[arg(long, value_name = "BOOL", value_parser = switch::<true>,
+          action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hcl2_strict: Option<bool>,
+    /// Take a job that cannot be gated, such as a batch job, as it is
+    #[arg(long, env = "SLUICEGATE_ALLOW_UNGATED", value_parser = switch::<false>)]
+    pub allow_ungated: bool,
 }
 
 impl Values {
@@ -38,13 +70,20 @@ impl Values {
             variable_files: self.var_file.clone(),
             envsubst: self.envsubst.clone(),
             environment: environment.collect(),
+            is_strict: self.hcl2_strict != Some(false),
+            shown: self
+                .show_var
+                .iter()
+                .map(|name| name.trim().into())
+                .filter(|name: &String| !name.is_empty())
+                .collect(),
         };
-        // On a thread of its own, so that Ctrl-C and --timeout work while stdin is silent.
-        let secrets = context.gatekeeper.secrets.clone();
-        let read = tokio::task::spawn_blocking(move || JobFile::read(&input, &secrets));
-        read.await.map_err(|_| {
-            Error::usage("the job file could not be read").hint("check that it is a Nomad job")
-        })?
+        let (shown, secrets) = (input.shown.clone(), context.gatekeeper.secrets.clone());
+        let file = off_thread(move || JobFile::read(&input, &secrets)).await?;
+        for name in shown.iter().filter(|name| !file.takes(name)) {
+            context.gatekeeper.warn(format!("the job has no variable \"{name}\" to show"));
+        }
+        Ok(file)
     }
 }
 
@@ -57,9 +96,15 @@ impl Run {
         }
         let parsed = file.parse(nomad).await?;
         let resolved = self.resolve(&parsed.spec.settings(), context)?;
+        let Submitting { check_index, preserve_counts, preserve_resources, eval_priority, .. } =
+            self.submitting;
         let options = Options {
-            check_index: self.check_index,
-            preserve_counts: self.preserve_counts,
+            check_index,
+            preserve_counts,
+            preserve_resources,
+            eval_priority,
+            consul_namespace: self.common.connections.consul_namespace(),
+            vault_namespace: given(&self.submitting.vault_namespace),
             shape: resolved.shape,
             force: self.force,
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Run};
+use super::{Context, Run, Submitting};
 use crate::{
     model::{Error, Result, Summary},
     platform::swarm::Wanted,
@@ -10,9 +10,11 @@ use crate::{
 
 impl Run {
     pub(super) async fn update_service(&self, name: &str, context: &Context) -> Result<Summary> {
-        if !self.values.is_empty() || self.check_index.is_some() || self.preserve_counts {
-            return Err(Error::usage("variables, --check-index and --preserve-counts are for Nomad jobs")
-                .hint("leave them out"));
+        if !self.values.is_empty() || self.submitting != Submitting::default() {
+            return Err(Error::usage(
+                "variables, --check-index, --preserve-counts and their kin are for Nomad jobs",
+            )
+            .hint("leave them out"));
         }
         let wanted = self.image.clone().map(Wanted::Image).or(self.spec.clone().map(Wanted::Spec));
         let wanted = wanted.ok_or_else(|| {

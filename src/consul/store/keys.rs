@@ -32,8 +32,10 @@ pub struct TargetKeys {
 
 impl Store {
     pub fn keys(&self, key: &[String]) -> TargetKeys {
+        // Consul would read a part that is a dot or two as it is read in a path.
+        let escaped = |part: &String| if part == "." || part == ".." { NON_ALPHANUMERIC } else { ESCAPED };
         let segments: Vec<String> =
-            key.iter().map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
+            key.iter().map(|part| utf8_percent_encode(part, escaped(part)).to_string()).collect();
         TargetKeys { store: self.clone(), name: segments.join("/"), is_patient: false }
     }
 

@@ -213,3 +213,57 @@ fn the_time_without_a_place_stands_still_in_a_pause() {
     assert_eq!(cause(bench.run(seconds(90))), "group \"g\" could not be placed: full");
     assert_eq!(bench.now, seconds(260));
 }
+
+#[test]
+fn the_healthy_deadline_begins_once_the_instance_may_start() {
+    let mut bench = Bench::new(Policy { progress_deadline: Some(seconds(900)), ..Policy::default() }, 1, 1);
+    (bench.snapshot.instances[0].run, bench.snapshot.instances[0].is_queued) =
+        (Run::Starting("later".into()), true);
+    assert_eq!(bench.run(seconds(100)), None);
+    bench.snapshot.instances[0].is_queued = false;
+    assert!(cause(bench.run(seconds(100))).contains("healthy deadline"));
+    assert_eq!(bench.now, seconds(160));
+}
+
+#[test]
+fn a_failure_that_the_platform_would_have_outlasted_names_the_way_out() {
+    let way_out = |policy: Policy, edit: fn(&mut Snapshot)| {
+        let mut bench = Bench::new(policy, 1, 1);
+        edit(&mut bench.snapshot);
+        match bench.run(seconds(90)) {
+            Some(Action::Fail(failure) | Action::End(Ending::Failed(failure))) => {
+                failure.way_out.unwrap_or_default()
+            }
+            other => panic!("{other:?}"),
+        }
+    };
+    fn crash(snapshot: &mut Snapshot) {
+        (snapshot.instances[0].run, snapshot.instances[0].is_replaceable) =
+            (Run::Crashed("exit 1".into()), true);
+    }
+    assert!(way_out(Policy::default(), crash).contains("--on-failure continue"));
+    assert_eq!(way_out(Policy { on_failure: Some(OnFailure::Continue), ..Policy::default() }, crash), "");
+    assert_eq!(way_out(Policy { watch_only: true, ..Policy::default() }, crash), "");
+    assert_eq!(way_out(Policy::default(), |all| all.instances[0].run = Run::Crashed("exit 1".into())), "");
+    let no_room =
+        |all: &mut Snapshot| (all.instances, all.groups[0].unplaced) = (Vec::new(), Some("full".into()));
+    assert!(way_out(Policy::default(), no_room).contains("--healthy-deadline"));
+    assert!(way_out(Policy::default(), linger).ends_with("--ignore-task a,b"));
+}
+
+fn linger(snapshot: &mut Snapshot) {
+    snapshot.instances[0].run = Run::Starting("task a has not finished".into());
+    snapshot.instances[0].lingering_tasks = ["a".into(), "b".into()].into();
+}
+
+#[test]
+fn an_instance_runs_if_every_task_that_lingers_is_ignored() {
+    for (ignored, expected) in [("a", None), ("b,a", released(&[0]))] {
+        let policy = Policy { ignored_tasks: Names(ignored.into()), ..Policy::default() };
+        let mut bench = Bench::new(policy.clone(), 1, 1);
+        linger(&mut bench.snapshot);
+        assert_eq!(bench.run(SOAK), expected);
+        assert_eq!(bench.shown(0).hint.is_some(), expected.is_none());
+        assert!(!bench.seen().relies_on(&policy), "the job can be handed back");
+    }
+}

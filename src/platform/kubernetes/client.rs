@@ -1,6 +1,11 @@
 //! The connection, found as kubectl finds it, and what its errors mean.
 
-use std::{env, path::Path, time::Duration};
+use std::{
+    env,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use kube::{
     Client, Config,
@@ -10,6 +15,7 @@ use tokio::time::timeout;
 
 use crate::{
     http::{count_failure, quote, root_cause},
+    input,
     model::{Error, Result},
 };
 
@@ -30,6 +36,7 @@ impl Kubernetes {
         let is_chosen = file.is_some()
             || context.is_some()
             || env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        refuse_oversize(file)?;
         let mut config = match file.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
             Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(unusable)?,
             Err(error) => Config::incluster().ok().filter(|_| !is_chosen).ok_or_else(|| unusable(error))?,
@@ -109,4 +116,18 @@ fn unusable(error: KubeconfigError) -> Error {
     };
     Error::usage(format!("the kubeconfig cannot be used: {cause}"))
         .hint("check KUBECONFIG, --kubeconfig and --context, as for kubectl")
+}
+
+/// `kube` reads a kubeconfig whole, whatever it is.
+fn refuse_oversize(file: Option<&Path>) -> Result<()> {
+    let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+    let paths: Vec<PathBuf> = match (file, listed) {
+        (Some(file), _) => vec![file.into()],
+        (None, Some(listed)) => env::split_paths(&listed).collect(),
+        (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+    };
+    // A pipe can be read only once.
+    let mut readable =
+        paths.iter().filter(|path| path.metadata().is_ok_and(|file| !file.file_type().is_fifo()));
+    readable.try_for_each(|path| input::read(path, "kubeconfig", input::LARGE).map(drop))
 }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{
-    spec::{Group, Role},
+    spec::{Group, Role, Spec, Task},
     wire::{Allocation, TaskEvent, TaskState},
 };
 use crate::model::Run;
@@ -21,6 +21,20 @@ const TROUBLE: [&str; 7] = [
 impl Allocation {
     pub fn index(&self) -> u32 {
         self.name.rsplit_once('[').and_then(|(_, index)| index.strip_suffix(']')?.parse().ok()).unwrap_or(0)
+    }
+
+    /// Shared with its replacement. Every allocation of a system job's group has the same name.
+    pub fn slot(&self, job: &Spec) -> String {
+        match job.kind() {
+            "system" | "sysbatch" => format!("{} {}", self.name, self.node_id),
+            _ => self.name.clone(),
+        }
+    }
+
+    /// Its client has not begun with it, because the allocation before it must first stop or hand over its disk.
+    pub fn is_queued(&self) -> bool {
+        let mut events = self.task_states.iter().flat_map(|(_, task)| &task.events);
+        self.client_status == "pending" && events.all(|event| event.kind == "Received")
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -48,7 +62,10 @@ impl Allocation {
             "complete" if self.is_wanted() => Run::Crashed(self.crash()),
             "complete" | "failed" => Run::Stopped(why()),
             _ if !self.is_wanted() => Run::Stopping(format!("its stop is not confirmed yet ({})", why())),
-            _ => self.unfinished_task(group).map_or(Run::Running, Run::Starting),
+            _ if self.is_queued() => {
+                Run::Starting("it waits for its node, or for the allocation before it to stop".into())
+            }
+            _ => self.unfinished_tasks(group).next().map(|(_, why)| why).map_or(Run::Running, Run::Starting),
         }
     }
 
@@ -80,14 +97,25 @@ impl Allocation {
         }
     }
 
-    fn unfinished_task(&self, group: &Group) -> Option<String> {
+    /// The poststart tasks that still run, if nothing else is unfinished.
+    pub fn lingering_tasks(&self, group: &Group) -> Box<[String]> {
+        let is_running = |name: &String| {
+            self.task_states.iter().any(|(known, task)| known == name && task.state == "running")
+        };
+        let names = self
+            .unfinished_tasks(group)
+            .map(|(task, _)| (task.may_linger() && is_running(&task.name)).then(|| task.name.clone()));
+        names.collect::<Option<Box<[String]>>>().unwrap_or_default()
+    }
+
+    fn unfinished_tasks<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = (&'a Task, String)> {
         let mut tasks: Vec<_> = group.tasks.iter().collect();
         // What the others wait for comes first.
         tasks.sort_by_key(|task| task.lifecycle.hook != "prestart");
-        tasks.into_iter().find_map(|task| {
+        tasks.into_iter().filter_map(|task| {
             let name = &task.name;
             let state = self.task_states.iter().find(|(known, _)| known == name).map(|(_, state)| state);
-            match (task.role(), state.map(|state| state.state.as_str())) {
+            let why = match (task.role(), state.map(|state| state.state.as_str())) {
                 (Role::Poststop, _)
                 | (Role::OneShot, Some("dead"))
                 | (Role::LongRunning, Some("running")) => None,
@@ -96,7 +124,8 @@ impl Allocation {
                     "task \"{name}\" is not running{}",
                     state.map(TaskState::delay).unwrap_or_default()
                 )),
-            }
+            };
+            Some((task, why?))
         })
     }
 }

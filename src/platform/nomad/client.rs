@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use tokio::sync::{Mutex, OnceCell};
+use serde_json::Value;
+use tokio::sync::{Mutex, OnceCell, watch};
 
 use super::{
     history::History,
     inventory::Cache,
+    register::JobTokens,
     spec::Job,
-    wire::{Deployment, Members, Plan, Versions},
+    wire::{Deployment, Members, Versions},
 };
 use crate::{
     http::{Client, Connection, HttpError, NOMAD, Request, patiently},
@@ -25,16 +26,26 @@ pub struct Nomad {
     /// The region of the agent that we talk to.
     pub(super) home: Arc<OnceCell<String>>,
     pub(super) cache: Arc<Mutex<Cache>>,
+    pub(super) tokens: Arc<JobTokens>,
+    /// As the servers were last listed.
+    pub(super) release: watch::Sender<Option<(u32, u32)>>,
 }
 
 impl Nomad {
-    pub fn new(connection: &Connection, namespace: Option<String>, region: Option<String>) -> Result<Self> {
+    pub fn new(
+        connection: &Connection,
+        namespace: Option<String>,
+        region: Option<String>,
+        tokens: JobTokens,
+    ) -> Result<Self> {
         Ok(Self {
             http: Client::new(&NOMAD, connection)?,
             namespace,
             region,
             home: Arc::default(),
             cache: Arc::default(),
+            tokens: tokens.into(),
+            release: watch::Sender::new(None),
         })
     }
 
@@ -66,13 +77,19 @@ impl Nomad {
 
     /// Also proves that nodes may be read, which finding an allocation's Consul agent takes.
     pub(super) async fn servers(&self) -> Result<Members> {
-        patiently(|| self.http.read(self.get(&["agent", "members"]))).await.map_err(|error| match error {
+        let members = patiently(|| self.http.read::<Members>(self.get(&["agent", "members"]))).await;
+        members.iter().for_each(|members| _ = self.release.send_replace(members.oldest_release()));
+        members.map_err(|error| match error {
             _ if error.body().contains("Permission denied") => {
                 Error::unavailable("the Nomad token may not read nodes")
                     .hint("check NOMAD_TOKEN, and add to its policy: node { policy = \"read\" }")
             }
             _ => error.into(),
         })
+    }
+
+    pub(super) fn oldest_release(&self) -> Option<(u32, u32)> {
+        *self.release.borrow()
     }
 
     pub(super) async fn history(&self, job: &str) -> Result<History> {
@@ -97,24 +114,8 @@ impl Nomad {
         self.http.read(self.get(&["job", job, "deployments"])).await
     }
 
-    /// Changes nothing, but takes the right to submit, and validates the job.
-    pub(super) async fn plan(&self, job: &Job) -> Result<Plan> {
-        let request = self.put(&["job", &job.spec.id, "plan"], json!({"Job": job.raw, "Diff": true}));
-        patiently(|| self.http.call(request.clone())).await.map_err(|error| self.refusal(error))
-    }
-
-    /// What a failed plan or submission means.
-    pub(super) fn refusal(&self, error: HttpError) -> Error {
-        let is_ours = error.is_denied() || error.is_transient() || error.body().contains("No path to");
-        if is_ours || !matches!(error.status(), Some(400 | 500)) {
-            return self.lacks(error, "submit-job");
-        }
-        Error::usage(format!("Nomad refuses the job: {}", tidy(error.body())))
-            .hint("correct the job; nothing was submitted")
-    }
-
     pub(super) fn lacks(&self, error: HttpError, capability: &str) -> Error {
-        if !error.body().contains("Permission denied") {
+        if !error.says("Permission denied") {
             return error.into();
         }
         let namespace = self.namespace();

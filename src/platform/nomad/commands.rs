@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::{spec::Job, stored::StoredJob};
+use super::{register::Extras, spec::Job, stored::StoredJob};
 use crate::model::{InstanceId, PlatformCommand, Result};
 
 impl StoredJob {
@@ -64,6 +64,10 @@ impl StoredJob {
 
     async fn submit_again(&self, version: u64, edit: impl FnOnce(&Job) -> Job) -> Result<()> {
         let (job, source) = tokio::join!(self.whole(version), self.nomad.source_of(&self.spec.id, version));
-        self.nomad.register(&edit(&job?).for_submission(), self.spec.job_modify_index, source).await
+        let extras = Extras { source, ..Extras::default() };
+        self.nomad
+            .register(&edit(&job?).for_submission(), self.spec.job_modify_index, &extras)
+            .await
+            .map(drop)
     }
 }

@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
-use super::{Nomad, client::stored, review::refuse_ungateable, spec::Job};
-use crate::model::{Error, Policy, Query, Result, Shape};
+use super::{Nomad, client::stored, register::Extras, spec::Job};
+use crate::model::{Error, ErrorKind, Policy, Query, Result, Shape};
 
 const PROBE: &str = "sluicegate-doctor";
+const IMPOSSIBLE_INDEX: u64 = 1 << 53;
 
 impl Nomad {
     pub fn address(&self) -> &str {
@@ -42,9 +43,20 @@ impl Nomad {
         }
     }
 
+    /// `None` if it has no volumes or plugins. Nomad checks those rights before the modify index, and no job has this one.
+    pub async fn prove_may_mount(&self, job: &Job) -> Option<Result<()>> {
+        if job.volume_rules(self.namespace()).is_empty() {
+            return None;
+        }
+        Some(match self.register(job, IMPOSSIBLE_INDEX, &Extras::default()).await {
+            Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
+            result => result.map(drop),
+        })
+    }
+
     /// The connection as this job would use it, and the catalog reads that gating it would take.
-    pub fn needs_of(&self, job: &Job, shape: Shape) -> Result<(Self, Vec<Query>)> {
-        refuse_ungateable(&job.shaped(shape).spec)?;
+    pub fn needs_of(&self, job: &Job, shape: Shape, allows_ungated: bool) -> Result<(Self, Vec<Query>)> {
+        job.shaped(shape).spec.obstacle().filter(|_| !allows_ungated).map_or(Ok(()), Err)?;
         Ok((self.for_job(job), job.spec.queries(&Policy::default())))
     }
 }

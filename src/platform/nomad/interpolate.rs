@@ -33,6 +33,11 @@ impl Variables {
         }
         if let Some(node) = place.node {
             known.add_node(node);
+            // These can change, and an allocation keeps the values that it started with, even through an update.
+            if place.allocation.is_none_or(|allocation| node.modify_index < allocation.create_index) {
+                node.attributes.iter().for_each(|(key, value)| known.set(&format!("attr.{key}"), value));
+                node.meta.iter().for_each(|(key, value)| known.set(&format!("meta.{key}"), value));
+            }
         }
         let meta = [Some(&job.meta), Some(&group.meta), task.map(|task| &task.meta)];
         for (key, value) in meta.into_iter().flatten().flatten() {
@@ -95,8 +100,6 @@ impl Variables {
         self.set("node.unique.name", &node.name);
         self.set("node.class", &node.node_class);
         self.set("node.pool", &node.node_pool);
-        node.attributes.iter().for_each(|(key, value)| self.set(&format!("attr.{key}"), value));
-        node.meta.iter().for_each(|(key, value)| self.set(&format!("meta.{key}"), value));
     }
 
     fn add_environment(&mut self, task: &Task) {
@@ -112,6 +115,25 @@ impl Variables {
             }
         }
     }
+}
+
+/// Whether a service could take a value from its node's attributes or meta.
+pub fn uses_node_values(job: &Spec) -> bool {
+    job.task_groups.iter().any(|group| {
+        let tasks = group.tasks.iter().flat_map(|task| task.env.values().chain(task.meta.values()));
+        let services = group.lasting_services().flat_map(|(_, service)| {
+            let checks = service.checks.iter().map(|check| &check.name);
+            let meta = service.meta.iter().chain(&service.canary_meta).flat_map(|(key, value)| [key, value]);
+            [&service.name, &service.port_label]
+                .into_iter()
+                .chain(&service.tags)
+                .chain(&service.canary_tags)
+                .chain(meta)
+                .chain(checks)
+        });
+        let mut texts = job.meta.values().chain(group.meta.values()).chain(tasks).chain(services);
+        texts.any(|text| text.contains("${attr.") || text.contains("${meta."))
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Nomad: a deployment whose `health_check` is `manual` waits for our verdicts.
 
 mod allocation;
+mod batch_job;
 mod borrow;
 mod check_id;
 mod client;
@@ -16,6 +17,7 @@ mod lists;
 mod observer;
 mod placement;
 mod preview;
+mod register;
 mod registry;
 mod review;
 mod same_job;
@@ -23,9 +25,12 @@ mod sight;
 mod spec;
 mod stored;
 mod submit;
+mod ungateable;
 mod wire;
 
 pub use client::Nomad;
 pub use jobfile::{JobFile, JobInput};
 pub use preview::Preview;
+pub use register::JobTokens;
+pub use spec::Job;
 pub use submit::{Options, Prepared};

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use super::{
     Nomad,
     expect::Expectation,
-    interpolate::Place,
+    interpolate::{Place, uses_node_values},
     placement::unplaced,
     spec::{self, Job, Spec},
     wire::{Allocation, Deployment, DeploymentGroup, Evaluation, Node, is_set},
@@ -38,7 +38,8 @@ pub struct Observer {
 #[derive(Default)]
 pub struct Known {
     pub versions: BTreeMap<u64, Arc<Spec>>,
-    pub nodes: BTreeMap<String, Box<Node>>,
+    /// Each with the `create_index` of the newest allocation as of its read.
+    pub nodes: BTreeMap<String, (Box<Node>, u64)>,
 }
 
 impl Observer {
@@ -71,7 +72,7 @@ impl Observer {
 
         let displaced = relevant.iter().filter(|a| !is_ours(a) && !a.is_wanted());
         let displaced = displaced.filter(|a| !matches!(a.client_status.as_str(), "failed" | "lost"));
-        let displaced: BTreeSet<String> = displaced.map(|allocation| self.slot(allocation)).collect();
+        let displaced: BTreeSet<String> = displaced.map(|allocation| allocation.slot(&self.spec)).collect();
         let mut snapshot = Snapshot { phase: self.phase(deployments), ..Snapshot::default() };
         for allocation in relevant {
             let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
@@ -179,14 +180,14 @@ impl Observer {
             .collect();
         let place = Place {
             allocation: Some(allocation),
-            node: known.nodes.get(&allocation.node_id).map(AsRef::as_ref),
+            node: known.nodes.get(&allocation.node_id).map(|(node, _)| node.as_ref()),
         };
         let run = allocation.run(group);
         Ok(Instance {
             id,
             group: allocation.task_group.clone(),
             number: allocation.index(),
-            slot: self.slot(allocation),
+            slot: allocation.slot(&self.spec),
             node: allocation.node_name.clone(),
             incarnation: allocation.incarnation(),
             last_restart: allocation.last_restart().filter(|_| !matches!(run, Run::Crashed(_))),
@@ -197,17 +198,12 @@ impl Observer {
                 .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
             canary: allocation.deployment_status.canary,
             is_in_place: in_place,
+            is_queued: allocation.is_queued(),
+            is_replaceable: group.reschedule_policy.unlimited || group.reschedule_policy.attempts > 0,
+            lingering_tasks: allocation.lingering_tasks(group),
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
             ..Instance::default()
         })
-    }
-
-    /// Every allocation of a system job's group has the same name.
-    fn slot(&self, allocation: &Allocation) -> String {
-        match self.spec.kind() {
-            "system" => format!("{} {}", allocation.name, allocation.node_id),
-            _ => allocation.name.clone(),
-        }
     }
 
     /// Reads the nodes and job versions that these allocations are the first to mention.
@@ -221,19 +217,20 @@ impl Observer {
                 known.versions.insert(job.spec.version, job.spec.into());
             }
         }
-        let new: BTreeSet<String> = allocations
-            .iter()
-            .map(|a| &a.node_id)
-            .filter(|id| !known.nodes.contains_key(*id))
-            .cloned()
-            .collect();
+        let newest = allocations.iter().map(|a| a.create_index).max().unwrap_or(0);
+        // An allocation goes by its node as that was when it started.
+        let is_unread = |allocation: &&&Allocation| {
+            let read_at = known.nodes.get(&allocation.node_id).map(|(_, read_at)| *read_at);
+            read_at.is_none_or(|read_at| read_at < allocation.create_index && uses_node_values(&self.spec))
+        };
+        let new: BTreeSet<String> = allocations.iter().filter(is_unread).map(|a| a.node_id.clone()).collect();
         let reads = stream::iter(new).map(|id| async move {
             let node: Option<Node> = self.nomad.http.find(self.nomad.get(&["node", &id])).await?;
-            Ok::<(String, Box<Node>), HttpError>((id, node.unwrap_or_default().into()))
+            Ok::<(String, (Box<Node>, u64)), HttpError>((id, (node.unwrap_or_default().into(), newest)))
         });
-        known.nodes.extend(
-            reads.buffer_unordered(CONCURRENT_READS).try_collect::<Vec<(String, Box<Node>)>>().await?,
-        );
+        let nodes: Vec<(String, (Box<Node>, u64))> =
+            reads.buffer_unordered(CONCURRENT_READS).try_collect().await?;
+        known.nodes.extend(nodes);
         Ok(())
     }
 
@@ -245,7 +242,7 @@ impl Observer {
                 reads.push(async {
                     (
                         allocation.id.clone(),
-                        self.nomad.registered(allocation, group).await.map_err(Blind::from),
+                        self.nomad.registered(allocation, &self.spec, group).await.map_err(Blind::from),
                     )
                 });
             }

@@ -46,11 +46,12 @@ impl Prepared {
         if self.own_diff["Type"] == "Edited" {
             list_changes(&self.own_diff, "", file, &mut changes);
         }
+        let gated = self.held.spec.active_groups().filter(|_| self.ungated.is_none());
         Preview {
             target: self.own.spec.id.clone(),
             modify_index: self.plan.job_modify_index,
             changes,
-            groups: self.held.spec.active_groups().map(|group| self.group_preview(group, policy)).collect(),
+            groups: gated.map(|group| self.group_preview(group, policy)).collect(),
         }
     }
 
@@ -107,16 +108,5 @@ fn list_changes(diff: &Value, path: &str, file: &JobFile, changes: &mut Vec<Chan
     }
     for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(changed) {
         list_changes(item, &format!("{path}{}.", text(item, "Name")), file, changes);
-    }
-}
-
-impl JobFile {
-    /// A function can turn a value into anything, so text is safe only if the file spells it out. Nomad
-    /// writes durations and defaults as numbers.
-    fn may_show(&self, value: &str) -> bool {
-        let is_ours = |given: &String| given == value || given.len() > 3 && value.contains(given);
-        let is_spelled_out =
-            self.source.contains(value) || value.parse::<u64>().is_ok() || value.parse::<bool>().is_ok();
-        self.values.is_empty() || is_spelled_out && !self.values.iter().any(is_ours)
     }
 }

@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use super::{
     Nomad,
-    spec::Group,
+    expect::Expectation,
+    spec::{Group, Spec},
     wire::{Allocation, CheckResult, Registration},
 };
 use crate::{
     http::HttpError,
-    model::{Check, CheckStatus, Entry},
+    model::{Check, CheckStatus, Entry, Pattern},
 };
 
 impl Nomad {
     pub(super) async fn registered(
         &self,
         allocation: &Allocation,
+        job: &Spec,
         group: &Group,
     ) -> Result<Vec<Entry>, HttpError> {
         let services = self.http.read::<Option<Vec<Registration>>>(self.get(&[
@@ -31,14 +33,29 @@ impl Nomad {
         ]));
         let (services, results) = tokio::try_join!(services, results)?;
         let results = results.unwrap_or_default();
+        let expected = Expectation::in_advance(job, group).services();
         let entry = |service: Registration| {
-            let belongs = |result: &CheckResult| {
+            let name = &service.service_name;
+            let has_its_owner = |result: &CheckResult| {
                 // A group's check may name a task too, so either owner will do.
-                let prefix =
-                    |owner: &str| format!("_nomad-task-{}-{owner}-{}-", allocation.id, result.service);
                 let owners = [result.task.clone(), format!("group-{}", group.name)];
-                result.service == service.service_name
-                    && owners.iter().any(|o| service.id.starts_with(&prefix(o)))
+                owners.iter().any(|owner| {
+                    service.id.starts_with(&format!("_nomad-task-{}-{owner}-{name}-", allocation.id))
+                })
+            };
+            let is_own = |result: &CheckResult| result.service == *name && has_its_owner(result);
+            // A check's ID leaves out its service. So its result keeps the name from before a renaming, and
+            // services with the same check share one.
+            let defined =
+                expected.iter().filter(|it| it.marks.iter().any(|mark| mark.id.matches(&service.id)));
+            let mut missing: Vec<&Pattern> =
+                defined.flat_map(|it| &it.checks).map(|check| &check.name).collect();
+            missing.retain(|check| {
+                !results.values().any(|result| is_own(result) && check.matches(&result.check))
+            });
+            let belongs = |result: &CheckResult| {
+                is_own(result)
+                    || has_its_owner(result) && missing.iter().any(|check| check.matches(&result.check))
             };
             Entry {
                 checks: results.iter().filter(|(_, result)| belongs(result)).map(check).collect(),
@@ -46,7 +63,7 @@ impl Nomad {
                 name: service.service_name,
                 node: allocation.node_name.clone(),
                 address: service.address,
-                port: service.port,
+                port: service.port.try_into().unwrap_or(0),
                 tags: service.tags,
                 ..Entry::default()
             }

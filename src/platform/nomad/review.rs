@@ -5,82 +5,18 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    Nomad, Prepared,
-    client::{release_of, tidy},
+    Prepared,
+    client::tidy,
     expect::Expectation,
     history::NO_FURTHER_DEPLOYMENT,
-    spec::{Group, Job, Spec},
-    wire::{Changes, Members, Node},
+    spec::{Group, Spec},
+    ungateable::no_deployment,
+    wire::Changes,
 };
-use crate::{
-    http::patiently,
-    model::{
-        Error, ExpectedService, FirstStep, GroupNeeds, Names, OnFailure, Pattern, Policy, Quantity, Query,
-        Result, Shape, Tolerance, span,
-    },
+use crate::model::{
+    Error, ExpectedService, FirstStep, GroupNeeds, Names, OnFailure, Pattern, Policy, Query, Result,
+    Tolerance, span,
 };
-
-const PLAIN_RUN: &str = "submit it with `nomad job run`; nothing was submitted";
-
-pub fn refuse_ungateable(job: &Spec) -> Result<()> {
-    let unbatched = job.active_groups().find(|group| group.update.max_parallel == 0);
-    let (why, hint) = match (job.kind(), unbatched) {
-        _ if job.periodic.is_some() => ("it is periodic".into(), PLAIN_RUN),
-        _ if job.parameterized_job.is_some() => ("it is parameterized".into(), PLAIN_RUN),
-        (kind @ ("batch" | "sysbatch"), _) => (format!("it is a {kind} job"), PLAIN_RUN),
-        _ if job.stop => ("it is marked as stopped".into(), "remove \"Stop\" from the file"),
-        (_, Some(group)) => {
-            (format!("group \"{}\" has max_parallel = 0", group.name), "set max_parallel to 1 or more")
-        }
-        _ if job.multiregion.is_some() => {
-            return Err(Error::usage(format!("\"{}\" is a multiregion job, which cannot be gated", job.id))
-                .hint(PLAIN_RUN));
-        }
-        _ => return Ok(()),
-    };
-    Err(no_deployment(job, &why).hint(hint))
-}
-
-impl Nomad {
-    pub(super) async fn refuse_unfit_system_job(
-        &self,
-        job: &Job,
-        shape: Shape,
-        servers: &Members,
-    ) -> Result<()> {
-        let spec = job.shaped(shape).spec;
-        if !spec.is_system() {
-            return Ok(());
-        }
-        // One old client is enough for the scheduler to make no deployment.
-        let nodes: Vec<Node> = patiently(|| self.http.read(self.get(&["nodes"]))).await?;
-        let clients =
-            nodes.iter().filter(|node| node.status == "ready").filter_map(|node| release_of(&node.version));
-        if let Some((major, minor)) =
-            clients.chain(servers.oldest_release()).min().filter(|oldest| *oldest < (1, 11))
-        {
-            let why = format!("it is a system job and Nomad {major}.{minor} is older than 1.11");
-            return Err(no_deployment(&spec, &why).hint(PLAIN_RUN));
-        }
-        if spec.active_groups().any(|group| group.update.canary > 0) {
-            return Err(Error::usage(
-                "the canaries of a system job cannot be gated, because a pause does not hold their promotion",
-            )
-            .hint("pass --canary 0; each batch is gated anyway. Nothing was submitted"));
-        }
-        if matches!(shape.max_parallel, Some(Quantity::Percent(_))) {
-            return Err(Error::usage(
-                "a system job has no count that --max-parallel could be a percentage of",
-            )
-            .hint("give a count; nothing was submitted"));
-        }
-        Ok(())
-    }
-}
-
-fn no_deployment(job: &Spec, why: &str) -> Error {
-    Error::usage(format!("job \"{}\" gets no deployment to gate, because {why}", job.id))
-}
 
 impl Spec {
     /// The catalog reads that gating it will take, as far as they are known in advance.
@@ -123,7 +59,7 @@ impl Prepared {
                 .filter(|text| !text.is_empty())
                 .map(|text| format!("Nomad says: {text}")),
         );
-        if policy.ungated {
+        if policy.ungated || self.ungated.is_some() {
             return Ok(warnings);
         }
         warnings.extend(self.idle_settings(policy));
@@ -138,6 +74,7 @@ impl Prepared {
             }
             warnings.extend(slow_checks(&services, soak));
             warnings.extend(self.unprotected(group));
+            warnings.extend(self.overruled(group, &services));
         }
         Ok(warnings)
     }
@@ -151,6 +88,11 @@ impl Prepared {
                 group: group.name.clone(),
                 wanted: if self.own.spec.is_system() { on_every_node } else { group.count() },
                 stopped: changes.destructive_update + changes.stop,
+                interrupted: if self.diff_of(group).is_some_and(could_break_a_service) {
+                    changes.in_place_update
+                } else {
+                    0
+                },
                 left_dead: self
                     .left_dead
                     .get(&group.name)
@@ -184,7 +126,11 @@ impl Prepared {
     fn idle_settings(&self, policy: &Policy) -> Vec<String> {
         let (services, mut warnings) = (self.own.spec.services(), Vec::new());
         let checks = services.iter().flat_map(|service| &service.checks).map(|check| &check.name).collect();
-        let lists: [(&str, &Names, Vec<&Pattern>); 2] = [
+        let tasks = self.own.spec.active_groups().flat_map(|group| &group.tasks);
+        let tasks: Vec<Pattern> =
+            tasks.filter(|task| task.may_linger()).map(|task| task.name.as_str().into()).collect();
+        let lists: [(&str, &Names, Vec<&Pattern>); 3] = [
+            ("poststart task", &policy.ignored_tasks, tasks.iter().collect()),
             ("service", &policy.ignored_services, services.iter().map(|service| &service.name).collect()),
             ("check", &policy.ignored_checks, checks),
         ];
@@ -218,6 +164,27 @@ impl Prepared {
         warnings
     }
 
+    fn diff_of(&self, group: &Group) -> Option<&Value> {
+        list(&self.plan.diff, "TaskGroups").find(|diff| diff["Name"] == *group.name)
+    }
+
+    /// Nomad alone would not look at these checks.
+    fn overruled(&self, group: &Group, services: &[ExpectedService]) -> Option<String> {
+        let checks = services.iter().flat_map(|service| &service.checks);
+        let names: Vec<String> = checks
+            .filter(|check| check.tolerance != Tolerance::Anything)
+            .map(|check| check.name.to_string())
+            .collect();
+        let is_lax = self.own.spec.group(&group.name)?.update.health_check == "task_states";
+        (is_lax && !names.is_empty()).then(|| {
+            format!(
+                "group \"{}\" says health_check = \"task_states\", but its checks must pass too, since clients go by them; to leave any out: --ignore-check {}",
+                group.name,
+                shell_words::quote(&names.join(","))
+            )
+        })
+    }
+
     fn unprotected(&self, group: &Group) -> Vec<String> {
         let (name, update, changes) = (&group.name, &group.update, self.changes(group));
         let mut warnings = Vec::new();
@@ -228,8 +195,8 @@ impl Prepared {
                 update.max_parallel
             ));
         }
-        let mut diffs = self.plan.diff["TaskGroups"].as_array().into_iter().flatten();
-        if changes.in_place_update > 0 && diffs.any(|diff| diff["Name"] == **name && changes_a_service(diff))
+        if changes.in_place_update > 0
+            && self.diff_of(group).is_some_and(|diff| !changed_services(diff).is_empty())
         {
             warnings.push(format!(
                 "the services or checks of group \"{name}\" change in place, in every allocation at once; change a task's env too to roll them out in batches"
@@ -282,8 +249,21 @@ fn slow_checks(services: &[ExpectedService], soak: Duration) -> Vec<String> {
     warning.collect()
 }
 
-fn changes_a_service(diff: &Value) -> bool {
-    let list = |key: &str| diff[key].as_array().into_iter().flatten();
-    list("Objects").any(|object| object["Name"] == "Service" && object["Type"] != "None")
-        || list("Tasks").any(changes_a_service)
+fn list<'a>(diff: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    diff[key].as_array().into_iter().flatten().filter(|item| item["Type"] != "None")
+}
+
+fn changed_services(group: &Value) -> Vec<&Value> {
+    let owners = [group].into_iter().chain(list(group, "Tasks"));
+    owners.flat_map(|owner| list(owner, "Objects")).filter(|object| object["Name"] == "Service").collect()
+}
+
+/// A new service, other tags or meta, and the removal of a check take no instance away from its clients.
+fn could_break_a_service(group: &Value) -> bool {
+    let is_label = |item: &Value| {
+        let name = item["Name"].as_str().unwrap_or_default().trim_start_matches("Canary");
+        name == "Tags" || name.starts_with("Meta[") || name == "Check" && item["Type"] == "Deleted"
+    };
+    let mut kept = changed_services(group).into_iter().filter(|service| service["Type"] != "Added");
+    kept.any(|service| !list(service, "Fields").chain(list(service, "Objects")).all(is_label))
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Nomad,
     history::History,
-    spec::{Job, groups_mut},
+    spec::{Job, groups_mut, list},
     wire::Plan,
 };
 use crate::model::{Content, ErrorKind, Result};
@@ -76,19 +76,44 @@ impl Job {
         })
     }
 
-    /// What a plan does not list.
+    /// What some release's plan does not list, with the server's defaults. `stagger` is one more.
     fn unlisted(&self) -> Value {
-        let spreads = |holder: &Value| -> Value {
-            let spread = |spread: &Value| {
-                let targets = spread["SpreadTarget"].as_array().cloned().unwrap_or_default();
-                json!([spread["Attribute"], spread["Weight"].as_i64().unwrap_or(50), targets])
-            };
-            holder["Spreads"].as_array().into_iter().flatten().map(spread).collect()
+        const SECOND: u64 = 1_000_000_000;
+        let spread = json!({"Attribute": "", "Weight": 50, "SpreadTarget": []});
+        let migrate = json!({"MaxParallel": 1, "HealthCheck": "checks", "MinHealthyTime": 10 * SECOND, "HealthyDeadline": 300 * SECOND});
+        let mount = json!({"Volume": "", "Destination": "", "ReadOnly": false, "PropagationMode": "private"});
+        let plugin = json!({"ID": "", "Type": "", "MountDir": "/csi", "StagePublishBaseDir": "/local/csi", "HealthTimeout": 30 * SECOND});
+        let each = |items: &Value, defaults: &Value| {
+            Value::from_iter(list(items).map(|item| filled(item, defaults)))
         };
-        let groups = self.raw["TaskGroups"].as_array().into_iter().flatten().map(spreads);
-        let staggers: Vec<u64> = self.spec.task_groups.iter().map(|group| group.update.stagger).collect();
-        json!([spreads(&self.raw), groups.collect::<Value>(), staggers])
+        let task = |task: &Value| {
+            let lifecycle = filled(&task["Lifecycle"], &json!({"Hook": "", "Sidecar": false}));
+            json!([lifecycle, each(&task["VolumeMounts"], &mount), filled(&task["CSIPluginConfig"], &plugin)])
+        };
+        let groups = list(&self.raw["TaskGroups"]).map(|group| {
+            let tasks = Value::from_iter(list(&group["Tasks"]).map(task));
+            json!([each(&group["Spreads"], &spread), filled(&group["Migrate"], &migrate), tasks])
+        });
+        json!([each(&self.raw["Spreads"], &spread), groups.collect::<Value>()])
     }
+
+    /// Whether the two are alike in all that a plan does not list.
+    fn agrees_with(&self, other: &Self) -> bool {
+        let staggers =
+            |job: &Self| Vec::from_iter(job.spec.task_groups.iter().map(|group| group.update.stagger));
+        self.unlisted() == other.unlisted() && staggers(self) == staggers(other)
+    }
+}
+
+/// The fields of `defaults`, each with the value that `object` gives it if it gives one.
+fn filled(object: &Value, defaults: &Value) -> Value {
+    let field = |(key, default): (&String, &Value)| {
+        (
+            key.clone(),
+            Some(&object[key]).filter(|value| !value.is_null() && *value != "").unwrap_or(default).clone(),
+        )
+    };
+    defaults.as_object().into_iter().flatten().map(field).collect()
 }
 
 impl Nomad {
@@ -115,12 +140,17 @@ impl Nomad {
         history: &'a History,
     ) -> Result<Option<&'a Job>> {
         let Some(current) = history.current() else { return Ok(None) };
-        if forms.iter().any(|(_, plan)| plan.changes_nothing()) {
+        // With ACLs the stored job names the token that submitted it, so every plan updates it in place.
+        let has_token = current.raw["NomadTokenID"].as_str().is_some_and(|token| !token.is_empty());
+        let is_same = |(form, plan): &(&Job, &Plan)| {
+            plan.changes_nothing() || has_token && plan.diff["Type"] == "None" && form.agrees_with(current)
+        };
+        if forms.iter().any(is_same) {
             return Ok(Some(current));
         }
         if current.has_additions() {
             let stored = self.fingerprint(current).await?;
-            for (form, _) in forms.iter().filter(|(form, _)| form.unlisted() == current.unlisted()) {
+            for (form, _) in forms.iter().filter(|(form, _)| form.agrees_with(current)) {
                 if self.fingerprint(form).await? == stored {
                     return Ok(Some(current));
                 }
@@ -135,7 +165,8 @@ impl Nomad {
         Ok(match self.fingerprint(undone).await {
             // Nomad no longer accepts that version, and it accepts this file.
             Err(error) if error.kind == ErrorKind::Usage => None,
-            stored => (Some(stored?.as_str()) == fingerprint).then_some(undone),
+            stored => (Some(stored?.as_str()) == fingerprint && undone.unlisted() == forms[0].0.unlisted())
+                .then_some(undone),
         })
     }
 }
@@ -146,22 +177,20 @@ fn is_for_identities(constraint: &Value) -> bool {
 }
 
 fn has_identity(group: &serde_json::Map<String, Value>) -> bool {
-    fn list(holder: Option<&Value>) -> impl Iterator<Item = &Value> {
-        holder.and_then(Value::as_array).into_iter().flatten()
-    }
-    let has_one = |services: Option<&Value>| list(services).any(|service| service["Identity"].is_object());
-    has_one(group.get("Services"))
-        || list(group.get("Tasks"))
-            .any(|task| list(task.get("Identities")).next().is_some() || has_one(task.get("Services")))
+    let has_one = |services: &Value| list(services).any(|service| service["Identity"].is_object());
+    let field = |key: &str| group.get(key).unwrap_or(&Value::Null);
+    has_one(field("Services"))
+        || list(field("Tasks"))
+            .any(|task| list(&task["Identities"]).next().is_some() || has_one(&task["Services"]))
 }
 
 /// Tokens are left out, since the server does not store them.
 fn list_fields(diff: &Value, path: &str, fields: &mut Vec<String>) {
-    let list = |key: &str| diff[key].as_array().into_iter().flatten();
-    let kept = list("Fields").filter(|field| field["Name"] != "VaultToken" && field["Name"] != "ConsulToken");
+    let kept =
+        list(&diff["Fields"]).filter(|field| field["Name"] != "VaultToken" && field["Name"] != "ConsulToken");
     let own: Vec<String> = kept.map(|field| format!("{}={}", field["Name"], field["New"])).collect();
     fields.push(format!("{path} {}", own.join(" ")));
-    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(list) {
+    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(|key| list(&diff[key])) {
         list_fields(item, &format!("{path}/{}", item["Name"]), fields);
     }
 }

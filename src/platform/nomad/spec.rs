@@ -50,6 +50,14 @@ pub struct Group {
     pub consul: ConsulBlock,
     pub services: Vec<Service>,
     pub tasks: Vec<Task>,
+    pub reschedule_policy: Reschedule,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Reschedule {
+    pub attempts: i64,
+    pub unlimited: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -197,6 +205,11 @@ impl Job {
     }
 }
 
+/// The items of a list, of which null has none.
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
 pub fn groups_mut(job: &mut Value) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
     job.get_mut("TaskGroups")
         .and_then(Value::as_array_mut)
@@ -227,6 +240,10 @@ impl Spec {
 
     pub fn is_system(&self) -> bool {
         self.kind() == "system"
+    }
+
+    pub fn is_batch(&self) -> bool {
+        matches!(self.kind(), "batch" | "sysbatch")
     }
 
     pub fn group(&self, name: &str) -> Option<&Group> {
@@ -269,6 +286,11 @@ impl Group {
 }
 
 impl Task {
+    /// It is meant to finish, but Nomad calls its allocation healthy while it runs.
+    pub fn may_linger(&self) -> bool {
+        self.lifecycle.hook == "poststart" && !self.lifecycle.sidecar
+    }
+
     pub fn role(&self) -> Role {
         match self.lifecycle.hook.as_str() {
             "poststop" => Role::Poststop,

@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Nomad,
+    batch_job::BatchJob,
     history::History,
     observer::Observer,
     spec::{Job, Spec},
@@ -18,7 +19,10 @@ use super::{
 };
 use crate::{
     http::{Request, patiently},
-    model::{Error, ErrorKind, InstanceId, Instances, Output, PlatformCommand, Result, RolloutName},
+    model::{
+        Error, ErrorKind, InstanceId, Instances, Output, PlatformCommand, Result, RolloutName,
+        argument_for_job,
+    },
     platform::{Locator, Looked, Rollout, Target},
 };
 
@@ -103,6 +107,9 @@ impl Target for StoredJob {
     async fn observe(&self, instances: Instances) -> Result<Arc<dyn Rollout>> {
         let (nomad, spec) = (&self.nomad, &self.spec);
         let observer = |deployment: Deployment| Observer::new(nomad, spec, self.versions.clone(), deployment);
+        if instances == Instances::OfBatchJob {
+            return Ok(Arc::new(BatchJob { nomad: nomad.clone(), spec: spec.clone() }));
+        }
         if instances != Instances::OfRollout {
             return Ok(Arc::new(observer(Deployment::standing_for(spec))));
         }
@@ -160,22 +167,23 @@ impl Nomad {
         Arc::new(NamedJob { nomad: self.clone(), id: id.into(), may_read_nodes: OnceCell::new() })
     }
 
-    /// The jobs in this namespace that have a deployment under way.
-    pub async fn jobs_rolling_out(&self) -> Result<Vec<Looked>> {
+    /// The jobs in this namespace that have a deployment under way, and why any cannot be read.
+    pub async fn jobs_rolling_out(&self) -> Result<(Vec<Looked>, Vec<String>)> {
         let all: Vec<Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
             .await
             .map_err(|e| self.lacks(e, "read-job"))?;
         let active = all.iter().filter(|deployment| deployment.is_active());
-        let mut jobs = Vec::new();
+        let (mut jobs, mut unseen) = (Vec::new(), Vec::new());
         for (namespace, id) in
             active.map(|d| (&d.namespace, &d.job_id)).collect::<BTreeSet<(&String, &String)>>()
         {
             match self.in_namespace(namespace).job(id).look(None, false).await {
                 Err(error) if error.kind == ErrorKind::Usage => {}
-                job => jobs.push(job?),
+                Err(error) => unseen.push(format!("job \"{id}\": {error}")),
+                Ok(job) => jobs.push(job),
             }
         }
-        Ok(jobs)
+        Ok((jobs, unseen))
     }
 
     /// What the keys of this namespace's jobs begin with.
@@ -203,7 +211,7 @@ impl Nomad {
     /// Takes a stored job, which has its region and namespace filled in.
     pub(super) fn name_of(&self, job: &Spec) -> RolloutName {
         let region = job.region.as_deref().unwrap_or("global");
-        let mut arguments = vec![job.id.clone()];
+        let mut arguments = vec![argument_for_job(&job.id)];
         if self.namespace() != "default" {
             arguments.extend(["--namespace".into(), self.namespace().into()]);
         }

@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 use super::{
     JobFile, Nomad,
     history::History,
+    register::Extras,
     spec::{Job, Spec, groups_mut},
     wire::{Allocation, Plan},
 };
 use crate::{
     http::patiently,
-    model::{Borrowed, Content, Error, ErrorKind, Policy, Proposal, Result, Shape},
+    model::{Borrowed, Content, Error, ErrorKind, Policy, Proposal, Result, Shape, Ungated},
     platform::{Change, Locator},
 };
 
@@ -36,7 +37,8 @@ pub struct Prepared {
     /// By group, the allocations that have failed and that nothing has replaced.
     pub(super) left_dead: BTreeMap<String, usize>,
     region: String,
-    source: Option<Value>,
+    pub(super) ungated: Option<Ungated>,
+    extras: Extras,
     fingerprint: Option<String>,
     same_as: Option<Content>,
 }
@@ -47,6 +49,10 @@ pub struct Options {
     /// Submit only over this modify index. 0 means that the job must be new.
     pub check_index: Option<u64>,
     pub preserve_counts: bool,
+    pub preserve_resources: bool,
+    pub eval_priority: Option<u8>,
+    pub consul_namespace: Option<String>,
+    pub vault_namespace: Option<String>,
     pub shape: Shape,
     /// Submit the job as it is, for Nomad to judge.
     pub force: bool,
@@ -62,7 +68,14 @@ impl Options {
             ))
             .hint("someone has changed it since your plan; plan again. Nothing was submitted"));
         }
+        if let Some(namespace) = &self.consul_namespace {
+            (job.raw["ConsulNamespace"], job.spec.consul_namespace) = (json!(namespace), namespace.clone());
+        }
+        self.vault_namespace.iter().for_each(|namespace| job.raw["VaultNamespace"] = json!(namespace));
         let Some(current) = current else { return Ok(job) };
+        if self.preserve_resources {
+            copy_resources(&current.raw, &mut job.raw);
+        }
         if self.preserve_counts {
             for (group, raw) in job.spec.task_groups.iter_mut().zip(groups_mut(&mut job.raw)) {
                 if let Some(running) = current.spec.group(&group.name) {
@@ -75,21 +88,36 @@ impl Options {
     }
 }
 
+/// To each task from the one of the same name.
+fn copy_resources(from: &Value, to: &mut Value) {
+    fn named<'a>(list: &'a Value, name: &Value) -> Option<&'a Value> {
+        list.as_array()?.iter().find(|item| item["Name"] == *name)
+    }
+    for group in groups_mut(to) {
+        let Some(running) = group.get("Name").and_then(|name| named(&from["TaskGroups"], name)) else {
+            continue;
+        };
+        for task in group.get_mut("Tasks").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(running) = named(&running["Tasks"], &task["Name"]) {
+                task["Resources"] = running["Resources"].clone();
+            }
+        }
+    }
+}
+
 impl Nomad {
     pub async fn prepare(&self, file: &JobFile, own: Job, options: &Options) -> Result<Prepared> {
-        let (nomad, source) = (self.for_job(&own), Some(file.submission()));
-        super::review::refuse_ungateable(&own.shaped(options.shape).spec)?;
-        let id = &own.spec.id;
+        let (nomad, id) = (self.for_job(&own), &own.spec.id);
         let (history, servers, left_dead) =
             tokio::try_join!(nomad.history(id), nomad.servers(), nomad.dead_allocations(id))?;
-        nomad.refuse_unfit_system_job(&own, options.shape, &servers).await?;
+        let ungated = nomad.ungated(&own, options.shape).await?;
         let (own, leftover) = without_our_values(own, &history);
         let own = options.apply(own.for_submission(), history.current())?;
-        let shaped = own.shaped(options.shape);
+        let shaped = if ungated.is_some() { own.clone() } else { own.shaped(options.shape) };
         let is_native =
             options.shape.keep_gate || own.spec.active_groups().next().is_some() && own.spec.is_manual();
-        let (own, held) =
-            if is_native || options.force { (shaped.clone(), shaped) } else { (own, shaped.to_borrowed()) };
+        let is_borrowed = !is_native && !options.force && ungated.is_none();
+        let (own, held) = if is_borrowed { (own, shaped.to_borrowed()) } else { (shaped.clone(), shaped) };
         // Planning the job's own form also proves that it can be handed back.
         let (own_plan, plan, fingerprint) =
             tokio::join!(nomad.plan(&own), nomad.plan(&held), nomad.fingerprint(&held));
@@ -115,7 +143,8 @@ impl Nomad {
             leftover,
             left_dead,
             region,
-            source,
+            ungated,
+            extras: Extras { source: file.submission(), eval_priority: options.eval_priority },
             fingerprint,
             same_as,
         })
@@ -144,20 +173,6 @@ impl Nomad {
             .await
             .ok()
             .flatten()
-    }
-
-    /// Guarded by the modify index that it goes over, so that it never overwrites someone else's change.
-    pub(super) async fn register(&self, job: &Job, over: u64, source: Option<Value>) -> Result<()> {
-        let body =
-            json!({"Job": job.raw, "EnforceIndex": true, "JobModifyIndex": over, "Submission": source});
-        let request = self.put(&["jobs"], body);
-        match patiently(|| self.http.send(request.clone())).await {
-            Ok(_) => Ok(()),
-            Err(error) if error.body().contains("Enforcing job modify index") => Err(Error::changed_meanwhile(&job.spec.id)),
-            Err(error) if error.is_transient() && !error.is_unreachable() => Err(Error::from(error)
-                .hint("the job may have been submitted; if so it is held, and running the same command again resumes it")),
-            Err(error) => Err(self.refusal(error)),
-        }
     }
 }
 
@@ -190,8 +205,15 @@ fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
 #[async_trait]
 impl Change for Prepared {
     async fn submit(&self) -> Result<bool> {
-        let job = if self.plan.changes_nothing() { self.held.nudged() } else { self.held.clone() };
-        self.nomad.register(&job, self.plan.job_modify_index, self.source.clone()).await.map(|()| true)
+        let (mut job, mut over) = (self.held.clone(), self.plan.job_modify_index);
+        if self.runs_again() {
+            let mut stopped = job.clone();
+            stopped.raw["Stop"] = json!(true);
+            over = self.nomad.register(&stopped, over, &Extras::default()).await?;
+        } else if self.plan.changes_nothing() || self.is_current() && self.plan.diff["Type"] == "None" {
+            job = job.nudged();
+        }
+        self.nomad.register(&job, over, &self.extras).await.map(|_| true)
     }
 }
 
@@ -210,7 +232,7 @@ impl Prepared {
         };
         Ok(Proposal {
             name: self.nomad.name_of(&spec),
-            version: current.map_or(0, |current| current + 1),
+            version: current.map_or(0, |current| current + 1 + u64::from(self.runs_again())),
             over: self.plan.job_modify_index,
             fingerprint: self.fingerprint.clone(),
             same_as: self.same_as.clone(),
@@ -222,7 +244,17 @@ impl Prepared {
             refusal: self.refusal(policy),
             warnings: self.review(policy, require_checks)?,
             outline: None,
+            ungated: self.ungated.clone(),
         })
+    }
+
+    /// An unchanged batch job runs again only if it was stopped in between.
+    fn runs_again(&self) -> bool {
+        self.own.spec.is_batch() && self.is_current()
+    }
+
+    fn is_current(&self) -> bool {
+        self.same_as.is_some() && self.same_as == self.history.current().map(Job::content)
     }
 
     pub(super) fn borrowed(&self) -> Option<Borrowed> {

@@ -185,6 +185,7 @@ pub struct Annotations {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Changes {
+    #[serde(deserialize_with = "at_least_zero")]
     pub place: usize,
     pub stop: usize,
     pub ignore: usize,
@@ -208,7 +209,7 @@ pub struct Registration {
     #[serde(default)]
     pub address: String,
     #[serde(default)]
-    pub port: u16,
+    pub port: i64,
     #[serde(default, deserialize_with = "or_default")]
     pub tags: Vec<String>,
 }
@@ -245,6 +246,11 @@ impl Plan {
         self.diff["Type"] == "None"
             && self.annotations.groups.values().all(|group| group.in_place_update == 0)
     }
+}
+
+/// For a job that no node fits, the system scheduler can count an unsigned number down past zero.
+fn at_least_zero<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    Ok(u64::deserialize(from)?.cast_signed().try_into().unwrap_or(0))
 }
 
 fn as_pairs<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[(String, TaskState)]>, D::Error> {

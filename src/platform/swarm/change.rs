@@ -14,8 +14,9 @@ use super::{
     service::{HOLD, Service, Spec, content, digest},
 };
 use crate::{
+    input,
     model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape},
-    platform::{Change, Locator, input, tags},
+    platform::{Change, Locator, tags},
 };
 
 pub enum Wanted {
@@ -117,6 +118,7 @@ impl Prepared {
             groups: self.new.needs(),
             queries: awaited.map(|name| tags::query(name)).collect(),
             first_steps: vec![FirstStep {
+                interrupted: 0,
                 group: self.new.name().into(),
                 wanted: self.new.replicas(),
                 stopped,
@@ -182,10 +184,8 @@ impl Change for Prepared {
 
 /// A service's spec, or what `docker service inspect` prints.
 async fn read(path: &Path, own: &Spec) -> Result<Spec> {
-    // On a thread of its own, so that Ctrl-C and --timeout work while stdin is silent.
     let path = path.to_owned();
-    let read = tokio::task::spawn_blocking(move || input::read(&path, "spec")).await;
-    let (name, text) = read.map_err(|_| Error::usage("the spec could not be read"))??;
+    let (name, text) = input::off_thread(move || input::read_or_stdin(&path, "spec", input::SMALL)).await?;
     let invalid = |why: String| {
         Error::usage(format!("{name} {why}"))
             .hint("give a service's spec in JSON, as `docker service inspect` prints it; nothing was changed")

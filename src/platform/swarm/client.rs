@@ -1,12 +1,13 @@
 //! The connection to a manager's engine, found as the docker CLI finds it.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, path::PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
     http::{Client, Connection, DOCKER, HttpError, Request, quote},
+    input,
     model::{Error, Result},
 };
 
@@ -98,7 +99,9 @@ fn folder() -> Option<PathBuf> {
 /// Going by the default socket instead could update a service of the same name in the wrong swarm.
 fn context() -> Option<String> {
     let stored = || {
-        let config: Value = serde_json::from_slice(&fs::read(folder()?.join("config.json")).ok()?).ok()?;
+        let config: Value =
+            serde_json::from_str(&input::read(&folder()?.join("config.json"), "config", input::SMALL).ok()?)
+                .ok()?;
         config["currentContext"].as_str().map(String::from)
     };
     env::var("DOCKER_CONTEXT")

@@ -2,30 +2,27 @@
 
 use std::{process::Stdio, time::Duration};
 
-use reqwest::{Url, redirect};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::Command,
+    process::{ChildStdin, Command},
     time::{sleep, timeout},
 };
 
-use crate::{
-    http::{is_loopback, root_cause},
-    model::{Error, Result, span},
-};
+use super::webhook::Webhook;
+use crate::model::{Error, Result, span};
 
 /// How much of a hook's output is kept to explain its failure.
-const KEPT: usize = 4096;
+pub const KEPT: usize = 4096;
 const QUOTED_LINES: usize = 3;
 /// A process that the hook left behind can keep its output open for good.
 const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub enum Hook {
-    Command(String),
-    Url(Url, reqwest::Client),
+    Command { script: String, kv_prefix: String },
+    Url(Webhook),
 }
 
 /// Ends a hook's processes if it is given up on.
@@ -33,57 +30,30 @@ struct Group(Option<Pid>);
 
 impl Hook {
     /// `what` names the flag or key. A URL is never quoted, since it often is a secret.
-    pub fn parse(text: &str, what: &str) -> Result<Self> {
+    pub fn parse(text: &str, what: &str, kv_prefix: &str) -> Result<Self> {
         let text = text.trim();
         if !["http://", "https://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) {
-            return Ok(Self::Command(text.into()));
+            return Ok(Self::Command { script: text.into(), kv_prefix: kv_prefix.into() });
         }
-        let invalid = |cause: String| {
+        Webhook::new(text).map(Self::Url).map_err(|cause| {
             Error::usage(format!("the URL of {what} cannot be used: {cause}")).hint("correct it")
-        };
-        let url = Url::parse(text).map_err(|error| invalid(error.to_string()))?;
-        let mut client = reqwest::Client::builder().redirect(redirect::Policy::none());
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        if url.host_str().is_some_and(is_loopback) {
-            client = client.no_proxy();
-        }
-        Ok(Self::Url(url, client.build().map_err(|error| invalid(root_cause(&error)))?))
+        })
     }
 
     /// The error is a phrase such as "exit status 1: …".
     pub async fn call(&self, event: &Value, limit: Duration) -> Result<(), String> {
-        let call = async {
-            match self {
-                Self::Command(script) => run(script, event).await,
-                Self::Url(url, client) => post(url, client, event).await,
+        let result = match self {
+            Self::Command { script, kv_prefix } => timeout(limit, run(script, kv_prefix, event)).await,
+            Self::Url(webhook) => {
+                webhook.wait_as_asked(limit).await?;
+                timeout(limit, webhook.post(event)).await
             }
         };
-        timeout(limit, call).await.unwrap_or_else(|_| Err(format!("timed out after {}", span(limit))))
+        result.unwrap_or_else(|_| Err(format!("timed out after {}", span(limit))))
     }
 }
 
-async fn post(url: &Url, client: &reqwest::Client, event: &Value) -> Result<(), String> {
-    let host = url.host_str().unwrap_or_default();
-    let reply = client.post(url.clone()).json(event).send().await;
-    let mut reply =
-        reply.map_err(|error| format!("cannot reach {host}: {}", root_cause(&error.without_url())))?;
-    if reply.status().is_success() {
-        return Ok(());
-    }
-    let start = reply.chunk().await.ok().flatten().unwrap_or_default();
-    // Servers like to quote the path that they do not know.
-    let body = String::from_utf8_lossy(&start[..start.len().min(KEPT)]).into_owned();
-    let private = [url.path(), url.query().unwrap_or_default()].into_iter().filter(|part| part.len() > 1);
-    Err(format!(
-        "{host} answered {}{}",
-        reply.status().as_u16(),
-        quote(&private.fold(body, |body, part| body.replace(part, "…")))
-    ))
-}
-
-async fn run(script: &str, event: &Value) -> Result<(), String> {
+async fn run(script: &str, kv_prefix: &str, event: &Value) -> Result<(), String> {
     let mut command = Command::new("/bin/sh");
     command
         .args(["-c", script])
@@ -96,9 +66,11 @@ async fn run(script: &str, event: &Value) -> Result<(), String> {
     {
         command.env_remove(name);
     }
-    let mut child =
-        command.envs(variables(event)).spawn().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
+    command.envs(variables(event)).env("SLUICEGATE_KV_PREFIX", kv_prefix);
+    let unstarted = |error: std::io::Error| format!("cannot start /bin/sh: {error}");
+    let mut child = command.spawn().map_err(unstarted)?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let watcher = group.end_with_us().map_err(unstarted)?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (mut printed, mut complained) = (Vec::new(), Vec::new());
     let feed = async {
@@ -120,6 +92,9 @@ async fn run(script: &str, event: &Value) -> Result<(), String> {
         }
     };
     group.0 = None;
+    if let Some(mut line) = watcher {
+        let _ = line.write_all(b"\n").await;
+    }
     let status = status.map_err(|error| error.to_string())?;
     let output = if complained.trim_ascii().is_empty() { printed } else { complained };
     let how = status.code().map_or_else(|| status.to_string(), |code| format!("exit status {code}"));
@@ -134,7 +109,7 @@ async fn keep_end(stream: Option<impl AsyncRead + Unpin>, end: &mut Vec<u8>) {
     }
 }
 
-fn quote(output: &str) -> String {
+pub fn quote(output: &str) -> String {
     let lines: Vec<&str> = output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("; ");
     if last.is_empty() { last } else { format!(": {last}") }
@@ -167,6 +142,16 @@ fn variables(event: &Value) -> Vec<(String, String)> {
         .filter(|(_, value)| !value.is_null())
         .map(|(name, value)| (format!("SLUICEGATE_{name}"), text(value)))
         .collect()
+}
+
+impl Group {
+    /// Adds a process that ends the group if this one dies, in whatever way. A line on its stdin calls that off.
+    fn end_with_us(&self) -> std::io::Result<Option<ChildStdin>> {
+        let Some(group) = self.0 else { return Ok(None) };
+        let mut watcher = Command::new("/bin/sh");
+        watcher.args(["-c", "read -r line || kill -KILL 0"]).process_group(group.as_raw_nonzero().get());
+        Ok(watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.stdin.take())
+    }
 }
 
 impl Drop for Group {

@@ -1,6 +1,7 @@
 //! The user's hooks, driven by the events of one rollout.
 
 mod hook;
+mod webhook;
 
 use std::{
     collections::BTreeSet,

@@ -11,6 +11,7 @@ mod platforms;
 mod status;
 mod submissions;
 mod takeovers;
+mod ungated;
 mod waits;
 
 use std::{

@@ -141,3 +141,16 @@ fn force_needs_no_consul() {
     assert!(script.oracle.violations.drain(..).any(|rule| rule.contains("whole soak")));
     script.ends(&[Succeeded]);
 }
+
+#[test]
+fn a_change_in_place_keeps_min_available() {
+    let mut script = Script::new(Scenario { flags: flags(&[("min_available", "1")]), ..job() });
+    for interrupted in [1, 2] {
+        script.run_with(|submit| {
+            let step = &mut submit.proposal.first_steps[0];
+            (submit.dry_run, step.stopped, step.interrupted) = (true, 0, interrupted);
+        });
+        script.settle();
+    }
+    script.ends(&[Unchanged, Invalid]);
+}

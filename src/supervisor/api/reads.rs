@@ -4,28 +4,40 @@ use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Json,
+    body::Bytes,
     extract::{Path, State},
     http::{StatusCode, header::CONTENT_TYPE},
     response::{
-        IntoResponse,
+        IntoResponse, Response,
         sse::{Event, KeepAlive, Sse},
     },
 };
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::Instant,
+};
 
 use super::{Refusal, Supervisor};
 use crate::{
     audit::Report,
-    model::{Progress, prose},
+    model::{Progress, StoreError, prose},
+    supervisor::progress_cache::{FRESH, ProgressCache},
 };
 
 /// Each stream is a watch on Consul.
 static STREAMS: Semaphore = Semaphore::const_new(16);
+/// Each may read the history's keys.
+static LOOKUPS: Semaphore = Semaphore::const_new(2);
+static ROLLOUTS: Kept = Mutex::const_new(None);
+static HISTORY: Kept = Mutex::const_new(None);
+static AUDIT: Kept = Mutex::const_new(None);
 
 type Ours = State<Arc<Supervisor>>;
+type Answer = Result<Response, Refusal>;
+type Kept = Mutex<Option<(Instant, Result<Bytes, StoreError>)>>;
 
 /// Says which server is out of sight, and not why: this route needs no token.
 pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
@@ -43,29 +55,25 @@ pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
-pub async fn rollouts(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
-    Ok(list(
-        &supervisor,
-        &supervisor.progress_cache.latest().await.map_err(|error| supervisor.refusal(error))?,
-    ))
+pub async fn rollouts(State(supervisor): Ours) -> Answer {
+    let cache = &supervisor.progress_cache;
+    shared(&supervisor, &ROLLOUTS, async { Ok(list(cache, &cache.latest().await?)) }).await
 }
 
-pub async fn history(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
-    Ok(list(
-        &supervisor,
-        &supervisor.progress_cache.history().await.map_err(|error| supervisor.refusal(error))?,
-    ))
+pub async fn history(State(supervisor): Ours) -> Answer {
+    let cache = &supervisor.progress_cache;
+    shared(&supervisor, &HISTORY, async { Ok(list(cache, &cache.history().await?)) }).await
 }
 
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
+    let _turn = LOOKUPS.acquire().await;
     let progress = supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
     Ok(Json(supervisor.progress_cache.document(&progress.ok_or_else(Refusal::no_rollout)?)))
 }
 
-pub async fn audit(State(supervisor): Ours) -> Result<Json<Value>, Refusal> {
-    let report =
-        supervisor.audit_keys().report::<Report>().await.map_err(|error| supervisor.refusal(error))?;
-    Ok(Json(json!({"audit": report})))
+pub async fn audit(State(supervisor): Ours) -> Answer {
+    let read = async { Ok(json!({"audit": supervisor.audit_keys().report::<Report>().await?})) };
+    shared(&supervisor, &AUDIT, read).await
 }
 
 pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusal> {
@@ -87,8 +95,25 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-fn list(supervisor: &Supervisor, progresses: &[Progress]) -> Json<Value> {
-    let rollouts: Vec<Value> =
-        progresses.iter().map(|progress| supervisor.progress_cache.document(progress)).collect();
-    Json(json!({"time": Timestamp::now(), "rollouts": rollouts}))
+/// However many clients ask, a document is read and written out once in a while, so gating is never crowded out.
+async fn shared(
+    supervisor: &Supervisor,
+    kept: &Kept,
+    read: impl Future<Output = Result<Value, StoreError>>,
+) -> Answer {
+    let mut kept = kept.lock().await;
+    let (_, body) = match kept.take().filter(|(made_at, _)| made_at.elapsed() < FRESH) {
+        Some(fresh) => kept.insert(fresh),
+        None => {
+            let body = read.await.map(|document| document.to_string().into());
+            kept.insert((Instant::now(), body))
+        }
+    };
+    Ok(([(CONTENT_TYPE, "application/json")], body.clone().map_err(|error| supervisor.refusal(error))?)
+        .into_response())
+}
+
+fn list(cache: &ProgressCache, progresses: &[Progress]) -> Value {
+    let rollouts: Vec<Value> = progresses.iter().map(|progress| cache.document(progress)).collect();
+    json!({"time": Timestamp::now(), "rollouts": rollouts})
 }

@@ -28,6 +28,7 @@ use tokio_rustls::{
 use super::{Supervisor, guard::Access, router};
 use crate::{
     http::Token,
+    input,
     model::{Error, Result},
 };
 
@@ -71,7 +72,10 @@ impl Server {
             return Err(Error::usage("--api-private needs a token")
                 .hint("pass --api-token-file or set SLUICEGATE_API_TOKEN"));
         }
-        let tls = tls.map(|(certificate, key)| acceptor(certificate, key)).transpose()?;
+        let files = tls.map(|(certificate, key)| (certificate.to_owned(), key.to_owned()));
+        let tls =
+            input::off_thread(|| files.map(|(certificate, key)| acceptor(&certificate, &key)).transpose())
+                .await?;
         let listener = TcpListener::bind(&addresses[..]).await.map_err(cannot)?;
         let url = format!(
             "http{}://{}/",
@@ -127,11 +131,12 @@ fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
         Error::usage(format!("{} cannot be read as {what}", path.display()))
             .hint("give a certificate and its unencrypted key, in PEM form")
     };
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect::<Result<Vec<CertificateDer>, _>>);
+    let chain = input::read(certificate, "certificate", input::SMALL)?;
+    let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<CertificateDer>, _>>();
     let chain =
         chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| invalid(certificate, "a certificate"))?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|_| invalid(key, "a key"))?;
+    let secret = PrivateKeyDer::from_pem_slice(input::read(key, "key", input::SMALL)?.as_bytes())
+        .map_err(|_| invalid(key, "a key"))?;
     let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions();
     let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret));

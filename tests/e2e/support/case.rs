@@ -263,7 +263,11 @@ impl Allocation {
     }
 
     pub fn crash(&self) {
-        let _ = self.server().get("/exit/1");
+        self.exit(1);
+    }
+
+    pub fn exit(&self, code: u8) {
+        let _ = self.server().get(&format!("/exit/{code}"));
     }
 
     fn server(&self) -> Api {

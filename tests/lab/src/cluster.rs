@@ -60,6 +60,13 @@ impl Lab {
         Self::launch(Sandbox::new(None)?, true)?.with_first_worker()
     }
 
+    /// The same, and a Nomad up to 1.9 wants a Consul token with each job.
+    pub fn start_checking_submitters() -> Result<Self> {
+        let mut lab = Self::launch(Sandbox::new(None)?, true)?;
+        lab.security.iter_mut().for_each(|security| security.checks_submitters = true);
+        lab.with_first_worker()
+    }
+
     fn launch(sandbox: Sandbox, is_secured: bool) -> Result<Self> {
         let ports = Ports::claim()?;
         sandbox.add_program("consul", &Sources::default().consul()?)?;
@@ -123,7 +130,7 @@ impl Lab {
     /// The variables that point `sluicegate`, `nomad` and `consul` at this cluster, without tokens.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let nomad = ("NOMAD_ADDR", self.nomad.address.clone());
-        let Some(Security { ca, cert, key }) = &self.security else {
+        let Some(Security { ca, cert, key, .. }) = &self.security else {
             return vec![nomad, ("CONSUL_HTTP_ADDR", self.catalog.address.clone())];
         };
         let mut variables =

@@ -12,6 +12,8 @@ pub struct Security {
     pub ca: String,
     pub cert: String,
     pub key: String,
+    /// Nomad wants a Consul token with each job.
+    pub(crate) checks_submitters: bool,
 }
 
 impl Security {
@@ -30,6 +32,7 @@ impl Security {
             ca: sandbox.write("ca.pem", &authority.pem())?,
             cert: sandbox.write("cert.pem", &cert.pem())?,
             key: sandbox.write("key.pem", &key.serialize_pem())?,
+            checks_submitters: false,
         })
     }
 
@@ -48,6 +51,9 @@ impl Security {
     pub(crate) fn secure_nomad(&self, config: &mut Value) {
         config["acl"] = json!({"enabled": true});
         config["consul"]["token"] = json!(Self::MANAGEMENT_TOKEN);
+        if self.checks_submitters {
+            config["consul"]["allow_unauthenticated"] = json!(false);
+        }
         config["tls"] = json!({
             "http": true, "rpc": true, "verify_https_client": true,
             "ca_file": self.ca, "cert_file": self.cert, "key_file": self.key,

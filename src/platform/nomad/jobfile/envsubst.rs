@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::escape;
-use crate::model::{Error, Result};
+use super::{
+    escape,
+    lexer::{Context, Kind, Lexer},
+};
+use crate::{
+    input::LARGE,
+    model::{Error, Result},
+};
 
 /// Set wherever we run, but in a job they mean Nomad's variable or the task's own.
 const NOT_OURS: [&str; 15] = [
@@ -42,38 +48,46 @@ pub fn substitute(
         listed => listed.iter().any(|wanted| wanted == name),
     };
     let (mut text, mut used) = (String::new(), Values::new());
-    let mut heredoc: Option<&str> = None;
-    for line in source.split_inclusive('\n') {
-        let (mut rest, mut is_quoted) = (line, false);
-        while let Some(first) = rest.chars().next() {
-            let found = placeholder(rest).filter(|(name, _)| is_wanted(name));
-            if let Some(((name, value), after)) =
-                found.and_then(|(name, after)| Some((environment.get_key_value(name)?, after)))
-            {
-                let quoted = serde_json::Value::from(value.as_str()).to_string();
-                text += &match (heredoc, is_quoted) {
-                    (Some(_), _) => escape::in_heredoc(value),
-                    (None, true) if is_json => quoted[1..quoted.len() - 1].into(),
-                    (None, true) => escape::in_quotes(value),
-                    (None, false) => value.clone(),
-                };
-                used.insert(name.clone(), value.clone());
-                rest = after;
+    // The source has been copied up to the first, and searched up to the second.
+    let (mut copied, mut searched) = (0, 0);
+    let lexer = if is_json { Lexer::json(source) } else { Lexer::hcl(source) };
+    for token in lexer.filter(|token| token.kind != Kind::Comment) {
+        for at in token.text.match_indices('$').map(|(at, _)| token.start + at) {
+            if at < searched {
                 continue;
             }
-            // An escape is copied whole, so that its second character starts nothing.
-            let is_escape = ["$$", "\\\"", "\\\\"].iter().any(|escape| rest.starts_with(escape));
-            let (taken, after) = rest.split_at(if is_escape { 2 } else { first.len_utf8() });
-            is_quoted ^= taken == "\"";
-            text += taken;
-            rest = after;
+            searched = at + if source[at..].starts_with("$$") { 2 } else { 1 };
+            let Some((name, after)) = placeholder(&source[at..]).filter(|(name, _)| is_wanted(name)) else {
+                continue;
+            };
+            let Some(value) = environment.get(name) else { continue };
+            text += &source[copied..at];
+            text += &written(value, token.context, is_json, after);
+            used.entry(name.into()).or_insert_with(|| value.clone());
+            (copied, searched) = (source.len() - after.len(), source.len() - after.len());
+            if text.len() + after.len() > LARGE {
+                return Err(Error::usage(format!(
+                    "with ${name} filled in, the job file is larger than {} MiB",
+                    LARGE >> 20
+                ))
+                .hint("give --envsubst only the names that the job needs"));
+            }
         }
-        heredoc = match heredoc {
-            Some(end) => Some(end).filter(|end| line.trim() != *end),
-            None => heredoc_marker(line),
-        };
     }
-    Ok((text, used))
+    Ok((text + &source[copied..], used))
+}
+
+fn written(value: &str, context: Context, is_json: bool, after: &str) -> String {
+    match context {
+        Context::Code => value.into(),
+        _ if is_json => {
+            let quoted = serde_json::Value::from(value).to_string();
+            quoted[1..quoted.len() - 1].into()
+        }
+        // With nothing between them, a `%` before it and a brace after it would start a template.
+        Context::Quotes if !value.is_empty() || !after.starts_with('{') => escape::in_quotes(value),
+        Context::Quotes | Context::Heredoc => escape::in_heredoc(value),
+    }
 }
 
 /// The name in a placeholder that starts here, and the text after it.
@@ -83,11 +97,6 @@ fn placeholder(text: &str) -> Option<(&str, &str)> {
     let start = inner.unwrap_or(text);
     let (name, after) = start.split_at(start.find(|c| !is_word(c)).unwrap_or(start.len()));
     Some((name, if inner.is_some() { after.strip_prefix('}')? } else { after }))
-}
-
-fn heredoc_marker(line: &str) -> Option<&str> {
-    let marker = line.trim_end().rsplit_once("<<")?.1.trim_start_matches('-');
-    (!marker.is_empty() && marker.chars().all(|c| is_word(c) || c == '-')).then_some(marker)
 }
 
 fn is_word(c: char) -> bool {
@@ -131,6 +140,15 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_value_is_written_for_the_innermost_string_and_left_out_of_comments() {
+        let fill =
+            |source: &str| substitute(source, &[], &[("X".into(), "\"".into())].into(), false).unwrap().0;
+        assert_eq!(fill(r#"a = "${f("$X")}""#), r#"a = "${f("\u0022")}""#);
+        assert_eq!(fill("a = <<E\n${f(\"${X}\")}\nE\n"), "a = <<E\n${f(\"\\u0022\")}\nE\n");
+        assert_eq!(fill("/* \" $X */ a = \"$X\" # <<E\nb = $X"), "/* \" $X */ a = \"\\u0022\" # <<E\nb = \"");
+    }
+
     const PIECES: &[&str] = &[
         "$", "%", "{", "}", "${", "%{", "\"", "\\", "\n", "\r", "\u{8}", "\u{c}", "E", "<<E", "$X", "${X}",
         " ", "#",
@@ -144,10 +162,11 @@ mod tests {
             Element::Literal(literal) => literal.to_string(),
             other => other.as_interpolation().unwrap().expr.as_str().unwrap().into(),
         };
-        value.as_heredoc_template().map_or_else(
-            || value.as_str().unwrap().into(),
-            |heredoc| heredoc.template.iter().map(piece).collect(),
-        )
+        match (value.as_heredoc_template(), value.as_string_template()) {
+            (Some(heredoc), _) => heredoc.template.iter().map(piece).collect(),
+            (_, Some(template)) => template.iter().map(piece).collect(),
+            _ => value.as_str().unwrap().into(),
+        }
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Writes values so that HCL reads them as they are.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
 
 /// The inside of a quoted string. Whatever stands before or after it, no part of it starts a template.
 pub fn in_quotes(text: &str) -> String {
@@ -16,16 +18,30 @@ pub fn in_heredoc(text: &str) -> String {
     format!("${{\"{}\"}}", in_quotes(text))
 }
 
-pub fn expression(value: &Value) -> String {
-    let list = |items: Vec<String>| items.join(", ");
-    match value {
-        Value::String(text) => format!("\"{}\"", in_quotes(text)),
-        Value::Array(items) => format!("[{}]", list(items.iter().map(expression).collect())),
-        Value::Object(fields) => {
-            let field =
-                |(key, value): (&String, &Value)| format!("\"{}\" = {}", in_quotes(key), expression(value));
-            format!("{{{}}}", list(fields.iter().map(field).collect()))
+/// Numbers are copied as they are written, since they can have more digits than any type of ours.
+pub fn from_json(value: &RawValue) -> serde_json::Result<String> {
+    let text = value.get();
+    Ok(match text.bytes().next() {
+        Some(b'"') => quoted(&serde_json::from_str::<String>(text)?),
+        Some(b'[') => {
+            let items = serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(from_json);
+            format!("[{}]", items.collect::<serde_json::Result<Vec<String>>>()?.join(", "))
         }
-        plain => plain.to_string(),
-    }
+        Some(b'{') => {
+            let fields = serde_json::from_str::<BTreeMap<String, &RawValue>>(text)?.into_iter();
+            let fields = fields.map(|(key, value)| Ok(format!("{} = {}", quoted(&key), from_json(value)?)));
+            format!("{{{}}}", fields.collect::<serde_json::Result<Vec<String>>>()?.join(", "))
+        }
+        _ => text.into(),
+    })
+}
+
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", in_quotes(text))
+}
+
+/// What a run of text in quotes stands for.
+pub fn undo(text: &str) -> String {
+    let text = text.replace("$${", "${").replace("%%{", "%{");
+    serde_json::from_str(&format!("\"{text}\"")).unwrap_or(text)
 }

@@ -1,90 +1,160 @@
 //! HCL is parsed by Nomad, so that a file means exactly what it means to `nomad job run`.
 
-use std::{io, process::Stdio};
+use std::{
+    io::{self, Write},
+    os::fd::AsRawFd,
+    process::{Output, Stdio},
+    thread,
+};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::JobFile;
+use super::{JobFile, text};
 use crate::{
-    http::patiently,
+    http::{HttpError, patiently},
+    input::line_at,
     model::{Error, Result},
     platform::nomad::Nomad,
 };
 
+/// An agent before 1.6 gives this job the default, whatever value it is sent.
+const PROBE: &str = "variable \"id\" {\ndefault = \"ignored\"\n}\njob \"probe\" {\nid = var.id\n}\n";
+
 impl JobFile {
     pub(super) async fn parse_hcl(&self, nomad: &Nomad) -> Result<Value> {
-        let body = json!({"JobHCL": self.text, "Variables": self.variables.as_file()});
-        let request = nomad.put(&["jobs", "parse"], body);
-        match patiently(|| nomad.http.call(request.clone())).await {
-            Ok(job) => Ok(job),
-            Err(error) if error.body().contains("filesystem function disabled") => self.parse_locally().await,
-            Err(error) if error.status() == Some(400) && error.body().contains("parse") => {
-                Err(self.malformed(error.body()))
-            }
+        if let Some(function) = self.survey.file_function {
+            return self.parse_locally(&format!("the job calls {function}(), which reads local files")).await;
+        }
+        let own = self.survey.namespace.as_ref().filter(|own| *own != nomad.namespace());
+        let parsed = match (self.ask_agent(nomad).await, own) {
             // Parsing takes a right in the connection's namespace, and the token may be for the job's alone.
-            Err(error) => match self
-                .own_namespace()
-                .filter(|own| error.is_denied() && own != nomad.namespace())
-            {
-                Some(own) => Box::pin(self.parse_hcl(&Nomad { namespace: Some(own), ..nomad.clone() })).await,
-                None => Err(nomad.lacks(error, "submit-job")),
-            },
-        }
-    }
-
-    fn own_namespace(&self) -> Option<String> {
-        let file = hcl::parse(&self.text).ok()?;
-        let job = file.blocks().find(|block| block.identifier() == "job")?;
-        match job.body().attributes().find(|attribute| attribute.key() == "namespace")?.expr() {
-            hcl::Expression::String(namespace) => Some(namespace.clone()),
-            _ => None,
-        }
-    }
-
-    /// The agent will not read our files, so a job that uses `file()` needs the `nomad` program. Values
-    /// reach it through its environment, which other users cannot read.
-    async fn parse_locally(&self) -> Result<Value> {
-        let mut command = Command::new("nomad");
-        command.args(["job", "run", "-output", "-no-color", "-"]).envs(self.variables.as_environment());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let run = async {
-            let mut child = command.spawn()?;
-            if let Some(mut stdin) = child.stdin.take() {
-                // If it has stopped reading, its own message says why.
-                let _ = stdin.write_all(self.text.as_bytes()).await;
+            (Err(error), Some(own)) if error.is_denied() => {
+                let nomad = nomad.in_namespace(own);
+                self.ask_agent(&nomad).await.map_err(|error| self.refused(&nomad, error))
             }
-            child.wait_with_output().await
+            (parsed, _) => parsed.map_err(|error| self.refused(nomad, error)),
         };
-        let output = run.await.map_err(|error: io::Error| {
+        match parsed? {
+            Some(job) => self.decode(&job),
+            None => self.parse_locally("this Nomad is older than 1.6, and would ignore the variables").await,
+        }
+    }
+
+    /// `None` if the agent ignores variables.
+    async fn ask_agent(&self, nomad: &Nomad) -> Result<Option<Vec<u8>>, HttpError> {
+        let parse = |job: &str, variables: &str| {
+            nomad.put(&["jobs", "parse"], json!({"JobHCL": job, "Variables": variables})).with_a_job()
+        };
+        if !self.variables.is_empty() {
+            let probe: Value = patiently(|| nomad.http.call(parse(PROBE, "id = \"taken\""))).await?;
+            if probe["ID"] != "taken" {
+                return Ok(None);
+            }
+        }
+        let request = parse(&self.text, &self.variable_file());
+        Ok(Some(patiently(|| nomad.http.send(request.clone())).await?.body))
+    }
+
+    fn refused(&self, nomad: &Nomad, error: HttpError) -> Error {
+        match error.status() {
+            Some(400) if !error.wants_https() => self.malformed(error.body()),
+            _ => nomad.lacks(error, "submit-job"),
+        }
+    }
+
+    /// Nomad calls the job and its variables by the same name, so they are told apart by their line numbers.
+    fn variable_file(&self) -> String {
+        if self.variables.is_empty() {
+            String::new()
+        } else {
+            "\n".repeat(self.lines()) + &self.variables.as_file()
+        }
+    }
+
+    fn lines(&self) -> usize {
+        line_at(&self.text, self.text.len())
+    }
+
+    /// `why` is the reason that the agent will not do.
+    async fn parse_locally(&self, why: &str) -> Result<Value> {
+        let output = self.run_nomad().await.map_err(|error| {
             let name = &self.name;
             let file = if name == "<stdin>" { "FILE".into() } else { shell_words::quote(name) };
-            Error::usage(format!("{name}: the job reads local files, which takes a `nomad` on PATH: {error}"))
-                .hint(format!(
-                    "install it, or on a machine that has it: nomad job run -output {file} | sluicegate run -"
-                ))
+            Error::usage(format!("{name}: {why}, so it takes a `nomad` on PATH: {error}")).hint(format!(
+                "install it, or on a machine that has it: nomad job run -output {file} | sluicegate run -"
+            ))
         })?;
-        match serde_json::from_slice::<Value>(&output.stdout) {
-            Ok(mut wrapped) if output.status.success() && wrapped["Job"].is_object() => {
-                Ok(wrapped["Job"].take())
-            }
-            _ => Err(self.malformed(&String::from_utf8_lossy(&output.stderr))),
+        match output.status.success() {
+            true => Ok(self.decode(&output.stdout)?.get_mut("Job").map(Value::take).unwrap_or_default()),
+            false => Err(self.malformed(&String::from_utf8_lossy(&output.stderr))),
         }
     }
 
-    /// Nomad calls every file `input.hcl` or `stdin`, and wraps the position in headings.
+    /// The values go through a pipe, so that neither the disk nor another user sees them.
+    async fn run_nomad(&self) -> io::Result<Output> {
+        let (reader, mut writer) = io::pipe()?;
+        fcntl_setfd(&reader, FdFlags::empty())?;
+        let mut command = Command::new("nomad");
+        command.args([
+            "job",
+            "run",
+            "-output",
+            "-no-color",
+            &format!("-var-file=/dev/fd/{}", reader.as_raw_fd()),
+            "-",
+        ]);
+        // Up to 1.9 it would put these into the job.
+        command.env_remove("CONSUL_HTTP_TOKEN").env_remove("VAULT_TOKEN");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let (mut child, variables) = (command.spawn()?, self.variable_file());
+        drop(reader);
+        // If it has stopped reading either, its own message says why.
+        thread::Builder::new().spawn(move || writer.write_all(variables.as_bytes()))?;
+        if let Some(mut stdin) = child.stdin.take() {
+            let _ = stdin.write_all(self.text.as_bytes()).await;
+        }
+        child.wait_with_output().await
+    }
+
+    /// A small file can expand to a large job.
+    fn decode(&self, json: &[u8]) -> Result<Value> {
+        text::refuse_oversize(&format!("{} as JSON", self.name), &String::from_utf8_lossy(json))?;
+        serde_json::from_slice(json).map_err(|_| {
+            Error::unavailable("what came back from parsing the job is not JSON")
+                .hint("check NOMAD_ADDR, and that any `nomad` on PATH is Nomad")
+        })
+    }
+
+    /// Nomad has names of its own for our files, and wraps the position in headings.
     fn malformed(&self, text: &str) -> Error {
-        let text = text.split_whitespace().collect::<Vec<&str>>().join(" ");
-        let text = text.replace("stdin:", "input.hcl:");
-        let message = match text.find("input.hcl:") {
-            Some(start) => text[start..].replace("input.hcl", &self.name),
-            None => format!("{}: {}", self.name, text.trim_start_matches("Failed to parse job: ")),
-        };
-        let hint = if message.contains("Unset variable") {
-            "set it with --var, --var-file or NOMAD_VAR_*"
-        } else {
-            "correct the file"
+        let mut is_placed = false;
+        let mut words = Vec::new();
+        for word in text.trim_start_matches("Failed to parse job: ").split_whitespace() {
+            let place = self.place(word);
+            if place.is_some() && !std::mem::replace(&mut is_placed, true) {
+                words.clear();
+            }
+            words.push(place.unwrap_or_else(|| word.into()));
+        }
+        let message = if is_placed { words.join(" ") } else { format!("{}: {}", self.name, words.join(" ")) };
+        let hint = match message {
+            _ if message.starts_with("the value of variable") => "correct that value",
+            _ if message.contains("Unset variable") => "set it with --var, --var-file or NOMAD_VAR_*",
+            _ => "correct the file",
         };
         Error::usage(message).hint(hint)
+    }
+
+    /// Our name for a position such as `input.hcl:3,1-9:`.
+    fn place(&self, word: &str) -> Option<String> {
+        let (file, position) = word.split_once(':')?;
+        let line: usize = position.split(',').next()?.parse().ok()?;
+        match line.checked_sub(self.lines()) {
+            _ if !matches!(file, "input.hcl" | "stdin") && !file.starts_with("/dev/fd/") => None,
+            Some(line @ 1..) => Some(format!("the value of variable \"{}\":", self.variables.at_line(line)?)),
+            _ => Some(format!("{}:{position}", self.name)),
+        }
     }
 }

@@ -4,6 +4,9 @@ mod envsubst;
 mod escape;
 mod hcl;
 mod json;
+mod lexer;
+mod outline;
+mod survey;
 mod text;
 mod variables;
 
@@ -11,11 +14,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde_json::{Value, json};
 
-use self::variables::Variables;
+use self::{survey::Survey, variables::Variables};
 use super::{Nomad, spec::Job};
 use crate::{
+    input,
     model::{Error, Result, Secrets},
-    platform,
 };
 
 /// Where a job and its values come from.
@@ -29,42 +32,66 @@ pub struct JobInput {
     /// The names to substitute. An empty list stands for all that are set.
     pub envsubst: Option<Vec<String>>,
     pub environment: BTreeMap<String, String>,
+    /// A value for a variable that the job does not declare is an error.
+    pub is_strict: bool,
+    /// The variables and placeholders whose values are no secret.
+    pub shown: Vec<String>,
 }
 
 pub struct JobFile {
     name: String,
     /// As it was read, before substitution.
-    pub(super) source: String,
+    source: String,
     text: String,
     /// The job, if the file holds it in the API's form.
     json: Option<Value>,
+    survey: Survey,
     variables: Variables,
     /// The environment variables that were substituted.
     pub substituted: Vec<String>,
-    /// Every value that came from outside the file, however short.
-    pub(super) values: Vec<String>,
+    /// The values that came from outside the file, however short.
+    hidden: Vec<String>,
+    shown: Vec<String>,
+    /// No variable or placeholder is a secret.
+    is_public: bool,
 }
 
 impl JobFile {
     /// Does all that can be done without Nomad. The values of variables are added to `secrets`.
     pub fn read(input: &JobInput, secrets: &Secrets) -> Result<Self> {
-        let (name, source) = platform::input::read(&input.path, "job file")?;
+        let (name, source) = input::read_or_stdin(&input.path, "job file", input::LARGE)?;
         if source.trim().is_empty() {
             return Err(Error::usage(format!("{name}:1: the job file is empty"))
                 .hint("give a Nomad job in HCL or JSON"));
         }
+        let is_secret = |name: &String| !input.shown.contains(name);
         let (text, filled) = match &input.envsubst {
-            Some(names) => envsubst::substitute(&source, names, &input.environment, json::is_json(&source))?,
+            Some(names) => {
+                text::refuse_oversize(&name, &source)?;
+                envsubst::substitute(&source, names, &input.environment, json::is_json(&source))?
+            }
             None => (source.clone(), BTreeMap::new()),
         };
-        let (substituted, mut values): (Vec<String>, Vec<String>) = filled.into_iter().unzip();
-        values.iter().for_each(|value| secrets.add(value));
-        text::refuse_deep_nesting(&name, &text)?;
+        filled.iter().filter(|(name, _)| is_secret(name)).for_each(|(_, value)| secrets.add(value));
+        text::refuse_oversize(&name, &text)?;
         let json = json::parse(&name, &text).map_err(|error| text::blame_template(error, &name, &source))?;
-        let variables = Variables::collect(input, &text, json.is_some())?;
-        values.extend(variables.values());
-        values.iter().for_each(|value| secrets.add(value));
-        Ok(Self { name, source, text, json, variables, substituted, values })
+        let survey = json.is_none().then(|| Survey::of(&text));
+        let variables = Variables::collect(input, survey.as_ref())?;
+        let substituted: Vec<String> = filled.keys().cloned().collect();
+        let is_public = !substituted.iter().chain(variables.names()).any(is_secret);
+        let (mut hidden, mut shown) = (Vec::new(), Vec::new());
+        for (name, value) in filled.into_iter().chain(variables.values()) {
+            if is_secret(&name) { &mut hidden } else { &mut shown }.push(value);
+        }
+        hidden.iter().for_each(|value| secrets.add(value));
+        let survey = survey.unwrap_or_default();
+        Ok(Self { name, source, text, json, survey, variables, substituted, hidden, shown, is_public })
+    }
+
+    /// Whether the job takes a value by this name.
+    pub fn takes(&self, name: &String) -> bool {
+        self.substituted.contains(name)
+            || self.survey.variables.as_ref().is_some_and(|all| all.contains_key(name))
     }
 
     pub async fn parse(&self, nomad: &Nomad) -> Result<Job> {
@@ -85,8 +112,23 @@ impl JobFile {
         Ok(job)
     }
 
-    /// What Nomad's UI shows as the job's source. It holds no values from outside the file.
-    pub(super) fn submission(&self) -> Value {
-        json!({"Source": self.source, "Format": if self.json.is_some() { "json" } else { "hcl2" }})
+    /// What Nomad's UI shows as the job's source. The UI can submit that again, so it is whole or absent.
+    pub(super) fn submission(&self) -> Option<Value> {
+        let format = if self.json.is_some() { "json" } else { "hcl2" };
+        (self.is_public && self.survey.file_function.is_none())
+            .then(|| json!({"Source": self.text, "Format": format, "Variables": self.variables.as_file()}))
+    }
+
+    /// For a value in a plan. A function can turn a secret into anything, so text is safe only if the file and
+    /// the values that are shown spell it out. Nomad writes durations and defaults as numbers.
+    pub(super) fn may_show(&self, value: &str) -> bool {
+        let is_in = |secret: &String| secret == value || secret.len() > 3 && value.contains(secret);
+        let is_spelled_out = || {
+            let parts = self.shown.iter().filter(|part| !part.is_empty());
+            let rest = parts.fold(value.to_owned(), |rest, part| rest.replace(part, "\0"));
+            rest.split('\0').all(|piece| self.source.contains(piece)) || self.source.contains(value)
+        };
+        let is_plain = value.parse::<u64>().is_ok() || value.parse::<bool>().is_ok();
+        self.hidden.is_empty() || (is_plain || is_spelled_out()) && !self.hidden.iter().any(is_in)
     }
 }

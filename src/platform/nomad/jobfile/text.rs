@@ -1,27 +1,34 @@
-//! Checks on a job file's text, and the line that a problem is on.
+//! Limits on a job file's text, and the line that a problem is on.
 
-use crate::model::{Error, ErrorKind, Result};
+use super::{
+    json::is_json,
+    lexer::{Kind, Lexer},
+};
+use crate::{
+    input::line_at,
+    model::{Error, ErrorKind, Result},
+};
 
 /// Real jobs stay below 20. Parsers recurse, and Nomad's runs inside its agent.
 const DEEPEST: usize = 100;
+/// A parsed object takes a hundred times the room of its text, and a job is held in several forms.
+const MOST_BRACKETS: usize = 50_000;
+const MOST_TOKENS: usize = 1_000_000;
 
-pub fn refuse_deep_nesting(name: &str, text: &str) -> Result<()> {
-    let mut depth: usize = 0;
-    for (index, line) in text.lines().enumerate() {
-        for byte in line.bytes() {
-            match byte {
-                b'{' | b'[' | b'(' => depth += 1,
-                b'}' | b']' | b')' => depth = depth.saturating_sub(1),
-                _ => continue,
+pub fn refuse_oversize(name: &str, text: &str) -> Result<()> {
+    let mut brackets = 0;
+    for (count, token) in if is_json(text) { Lexer::json(text) } else { Lexer::hcl(text) }.enumerate() {
+        brackets += usize::from(token.is(Kind::Open, "{") || token.is(Kind::Open, "["));
+        let excess = match token.depth {
+            depth if depth > DEEPEST => format!("brackets are nested more than {DEEPEST} deep"),
+            _ if brackets > MOST_BRACKETS => {
+                format!("it has more than {MOST_BRACKETS} blocks, objects and lists")
             }
-            if depth > DEEPEST {
-                return Err(Error::usage(format!(
-                    "{name}:{}: brackets are nested more than {DEEPEST} deep",
-                    index + 1
-                ))
-                .hint("check that it is a job file, and that its brackets are closed"));
-            }
-        }
+            _ if count >= MOST_TOKENS => format!("it has more than {MOST_TOKENS} words and symbols"),
+            _ => continue,
+        };
+        return Err(Error::usage(format!("{name}:{}: {excess}", line_at(text, token.start)))
+            .hint("check that it is the right file, and that its brackets are closed"));
     }
     Ok(())
 }

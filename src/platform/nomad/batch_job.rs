@@ -1,0 +1,108 @@
+//! The allocations of a batch or sysbatch job, which are meant to end.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Nomad,
+    placement::unplaced,
+    spec::Spec,
+    wire::{Allocation, Evaluation},
+};
+use crate::{
+    http::Request,
+    model::{Group, Instance, InstanceId, Observed, Phase, Run, Snapshot, Verdict},
+    platform::Rollout,
+};
+
+pub struct BatchJob {
+    pub nomad: Nomad,
+    pub spec: Arc<Spec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Current {
+    version: u64,
+    stop: bool,
+    /// `dead` once every allocation has ended, and the scheduler has nothing more in mind.
+    status: String,
+}
+
+#[async_trait]
+impl Rollout for BatchJob {
+    fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
+        let lists = [self.job(), self.list("allocations"), self.list("evaluations")];
+        let changes = stream::select_all(lists.map(|list| self.nomad.http.watch::<IgnoredAny>(list)));
+        let read = move |_| {
+            let job = self.clone();
+            async move { job.read().await }
+        };
+        changes.ready_chunks(3).then(read).boxed()
+    }
+
+    async fn read(&self) -> Observed<Snapshot> {
+        let (http, spec) = (&self.nomad.http, &self.spec);
+        // First, so that the allocations of a job that is dead are final.
+        let current: Option<Current> = http.read(self.job()).await?;
+        let (mut allocations, evaluations): (Vec<Allocation>, Vec<Evaluation>) =
+            tokio::try_join!(http.read(self.list("allocations")), http.read(self.list("evaluations")))?;
+        let phase = match current {
+            None => Phase::Superseded("the job was purged".into()),
+            Some(current) if current.stop => Phase::Superseded("the job was stopped".into()),
+            Some(current) if current.version != spec.version => {
+                Phase::Superseded(format!("version {} has replaced it", current.version))
+            }
+            Some(current) if current.status == "dead" && !evaluations.iter().any(Evaluation::is_due) => {
+                Phase::Succeeded
+            }
+            Some(_) => Phase::Running,
+        };
+        allocations.retain(|allocation| allocation.job_version == spec.version);
+        allocations.sort_by_key(|allocation| allocation.create_index);
+        let latest: BTreeMap<String, &Allocation> = allocations.iter().map(|a| (a.slot(spec), a)).collect();
+        let groups = spec.active_groups().map(|group| Group {
+            name: group.name.clone(),
+            desired: group.count(),
+            unplaced: unplaced(&evaluations, spec.job_modify_index, &group.name),
+            ..Group::default()
+        });
+        let instances = latest.into_values().filter_map(|allocation| self.instance(allocation)).collect();
+        Ok(Snapshot { phase, groups: groups.collect(), instances, ..Snapshot::default() })
+    }
+}
+
+impl BatchJob {
+    fn instance(&self, allocation: &Allocation) -> Option<Instance> {
+        let has_finished = allocation.client_status == "complete" && allocation.is_wanted();
+        let run = match allocation.run(self.spec.group(&allocation.task_group)?) {
+            _ if has_finished => Run::Stopped("it has finished".into()),
+            // Some of its tasks may have finished.
+            Run::Starting(_) if allocation.client_status == "running" => Run::Running,
+            run => run,
+        };
+        Some(Instance {
+            id: InstanceId(allocation.id.as_str().into()),
+            group: allocation.task_group.clone(),
+            number: allocation.index(),
+            node: allocation.node_name.clone(),
+            run,
+            verdict: has_finished.then_some(Verdict::Healthy),
+            ..Instance::default()
+        })
+    }
+
+    fn job(&self) -> Request {
+        self.nomad.get(&["job", &self.spec.id]).or_null()
+    }
+
+    fn list(&self, of: &str) -> Request {
+        self.nomad.get(&["job", &self.spec.id, of])
+    }
+}

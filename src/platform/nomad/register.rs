@@ -1,0 +1,139 @@
+//! Sending a job to Nomad, for a plan or for good: the tokens that go with it, and what a refusal means.
+
+use std::collections::BTreeSet;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use super::{
+    Nomad,
+    client::tidy,
+    spec::{Job, list},
+    wire::Plan,
+};
+use crate::{
+    http::{Client, HttpError, patiently},
+    model::{Error, Result},
+};
+
+/// The last release that takes a Consul or Vault token with a job.
+const LAST_WITH_TOKENS: (u32, u32) = (1, 9);
+
+/// Nomad may want these with a job, and never stores them. So a hand-back or a revert needs them again.
+#[derive(Default)]
+pub struct JobTokens {
+    /// Its token is the one to send.
+    pub consul: Option<Client>,
+    pub vault: Option<SecretString>,
+}
+
+#[derive(Default)]
+pub struct Extras {
+    /// The text that Nomad's UI shows.
+    pub source: Option<Value>,
+    pub eval_priority: Option<u8>,
+}
+
+impl Nomad {
+    /// Changes nothing, but takes the right to submit, and validates the job.
+    pub(super) async fn plan(&self, job: &Job) -> Result<Plan> {
+        // A plan would count a Consul token as a change, and does not check it.
+        let body = json!({"Job": self.with_tokens(job, false), "Diff": true});
+        let request = self.put(&["job", &job.spec.id, "plan"], body).with_a_job();
+        patiently(|| self.http.call(request.clone())).await.map_err(|error| self.refusal(error))
+    }
+
+    /// Guarded by the modify index that it goes over, so that it never overwrites someone else's change.
+    /// Returns the new one.
+    pub(super) async fn register(&self, job: &Job, over: u64, extras: &Extras) -> Result<u64> {
+        let source = match &extras.source {
+            // Nomad gives a version without a source that of version 0, which only an empty one prevents.
+            None if over > 0 => {
+                self.source_of(&job.spec.id, 0).await.map(|_| json!({"Source": "", "Format": "hcl2"}))
+            }
+            source => source.clone(),
+        };
+        let body = json!({
+            "Job": self.with_tokens(job, true), "EnforceIndex": true, "JobModifyIndex": over,
+            "Submission": source, "EvalPriority": extras.eval_priority,
+        });
+        let request = self.put(&["jobs"], body).with_a_job();
+        match patiently(|| self.http.call::<Value>(request.clone())).await {
+            Ok(reply) => Ok(reply["JobModifyIndex"].as_u64().unwrap_or_default()),
+            Err(error) if error.says("Enforcing job modify index") => {
+                Err(Error::changed_meanwhile(&job.spec.id))
+            }
+            Err(error) if error.is_transient() && !error.is_unreachable() => Err(Error::from(error).hint(
+                "the job may have been submitted; if so, running the same command again goes on with it",
+            )),
+            Err(error)
+                if error.says("Permission denied") && !job.volume_rules(self.namespace()).is_empty() =>
+            {
+                let rules = Vec::from_iter(job.volume_rules(self.namespace())).join(" ");
+                Err(Error::unavailable("the Nomad token may not submit a job with these volumes or plugins")
+                    .hint(format!("check NOMAD_TOKEN, and that its policy has submit-job and: {rules}")))
+            }
+            Err(error) => Err(self.refusal(error)),
+        }
+    }
+
+    fn with_tokens(&self, job: &Job, is_for_good: bool) -> Value {
+        let mut raw = job.raw.clone();
+        let consul = self.tokens.consul.as_ref().filter(|_| is_for_good).and_then(Client::token);
+        let vault = self.tokens.vault.clone().filter(|_| job.tasks().any(|task| task["Vault"].is_object()));
+        let is_old = self.oldest_release().is_some_and(|release| release <= LAST_WITH_TOKENS);
+        for (field, token) in [("ConsulToken", consul), ("VaultToken", vault)] {
+            if let Some(token) = token.filter(|_| is_old && raw[field].as_str().is_none_or(str::is_empty)) {
+                raw[field] = token.expose_secret().into();
+            }
+        }
+        raw
+    }
+
+    /// Nomad answers 500 to a bad job, and to trouble of its own too.
+    fn refusal(&self, error: HttpError) -> Error {
+        let is_ours =
+            error.is_denied() || error.is_transient() || error.says("No path to") || error.wants_https();
+        if is_ours || !matches!(error.status(), Some(400 | 500)) {
+            return self.lacks(error, "submit-job");
+        }
+        let hint = match error.says("job-submitter consul token")
+            || error.says("Vault used in the job but missing")
+        {
+            true => "up to Nomad 1.9, set CONSUL_HTTP_TOKEN and VAULT_TOKEN as for `nomad job run`",
+            false => "correct the job; nothing was submitted",
+        };
+        Error::usage(format!("Nomad refuses the job: {}", tidy(error.body()))).hint(hint)
+    }
+}
+
+impl Job {
+    fn tasks(&self) -> impl Iterator<Item = &Value> {
+        list(&self.raw["TaskGroups"]).flat_map(|group| list(&group["Tasks"]))
+    }
+
+    /// The policy rules that submitting it takes, beyond `submit-job`. A plan checks none of them.
+    pub(super) fn volume_rules(&self, namespace: &str) -> BTreeSet<String> {
+        let in_namespace =
+            |right: &str| format!("namespace \"{namespace}\" {{ capabilities = [\"{right}\"] }}");
+        let mut rules = BTreeSet::new();
+        for group in list(&self.raw["TaskGroups"]) {
+            for (name, volume) in group["Volumes"].as_object().into_iter().flatten() {
+                let mut mounts = list(&group["Tasks"]).flat_map(|task| list(&task["VolumeMounts"]));
+                let is_shared = mounts
+                    .any(|mount| mount["Volume"] == **name && mount["PropagationMode"] == "bidirectional");
+                let policy = if volume["ReadOnly"] == true && !is_shared { "read" } else { "write" };
+                rules.extend(match volume["Type"] == "csi" {
+                    true => vec![in_namespace("csi-mount-volume"), "plugin { policy = \"read\" }".into()],
+                    false => vec![format!("host_volume {} {{ policy = \"{policy}\" }}", volume["Source"])],
+                });
+            }
+        }
+        rules.extend(
+            self.tasks()
+                .any(|task| task["CSIPluginConfig"].is_object())
+                .then(|| in_namespace("csi-register-plugin")),
+        );
+        rules
+    }
+}
