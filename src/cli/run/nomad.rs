@@ -107,6 +107,7 @@ impl Run {
             vault_namespace: given(&self.submitting.vault_namespace),
             shape: resolved.shape,
             force: self.force,
+            allow_ungated: self.values.allow_ungated,
         };
         let job = Arc::new(nomad.prepare(&file, parsed, &options).await?);
         gatekeeper.secrets.disclose(&job.public_names());

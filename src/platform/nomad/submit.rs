@@ -56,6 +56,7 @@ pub struct Options {
     pub shape: Shape,
     /// Submit the job as it is, for Nomad to judge.
     pub force: bool,
+    pub allow_ungated: bool,
 }
 
 impl Options {
@@ -110,7 +111,10 @@ impl Nomad {
         let (nomad, id) = (self.for_job(&own), &own.spec.id);
         let (history, servers, left_dead) =
             tokio::try_join!(nomad.history(id), nomad.servers(), nomad.dead_allocations(id))?;
-        let ungated = nomad.ungated(&own, options.shape).await?;
+        let ungated = match nomad.ungated(&own, options.shape).await? {
+            Some(ungated) if !options.allow_ungated => return Err(ungated.refusal),
+            ungated => ungated,
+        };
         let (own, leftover) = without_our_values(own, &history);
         let own = options.apply(own.for_submission(), history.current())?;
         let shaped = if ungated.is_some() { own.clone() } else { own.shaped(options.shape) };
