@@ -143,4 +143,17 @@ impl Bench {
         batch.iter().for_each(|number| self.snapshot.instances[*number].verdict = Some(Verdict::Healthy));
         self.snapshot.instances.extend(next.iter().copied().map(instance));
     }
+
+    /// As `new`, for a gate that has this on record.
+    pub fn recalling(memory: Memory, policy: Policy, desired: usize, started: usize) -> Self {
+        Self {
+            gate: Gate::new(policy.clone(), Some(memory), Moment::ZERO),
+            ..Self::new(policy, desired, started)
+        }
+    }
+
+    /// The platform shows it as approved.
+    pub fn approve(&mut self, number: usize) {
+        self.snapshot.instances[number].verdict = Some(Verdict::Healthy);
+    }
 }

@@ -1,11 +1,14 @@
 //! The rule on plain values.
 
+mod approvals;
 mod bench;
 mod deadlines;
 mod entries;
+mod holds;
 mod oracle;
 mod pods;
 mod policies;
 mod properties;
 mod rule;
+mod sight;
 mod views;
