@@ -43,7 +43,6 @@ pub struct Submit {
     pub dry_run: bool,
     pub detach: bool,
     pub force: bool,
-    pub allow_ungated: bool,
 }
 
 /// What a person asks for.

@@ -9,9 +9,6 @@ use crate::model::{
 
 impl Context {
     pub(super) fn check_ungated(&mut self, submit: &Submit, ungated: &Ungated) -> State {
-        if !submit.allow_ungated {
-            return self.finish(Err(ungated.refusal.clone()));
-        }
         let (proposal, chosen) = (&submit.proposal, self.settings_of(&submit.proposal));
         let waits = afterwards(submit) == Afterwards::Serves;
         let groups = if waits { &proposal.groups[..] } else { &[] };

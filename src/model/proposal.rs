@@ -26,7 +26,7 @@ pub struct Proposal {
     pub warnings: Vec<String>,
     /// What a dry run says, if it has no plan to show.
     pub outline: Option<String>,
-    /// It gets no rollout that could be held.
+    /// It gets no rollout that could be held, and is to be submitted all the same.
     pub ungated: Option<Ungated>,
 }
 

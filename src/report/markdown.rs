@@ -54,7 +54,7 @@ pub fn report(
         "lines",
     );
     room = room.saturating_sub(remarks.len());
-    for chapter in chapters {
+    for chapter in chapters.iter().filter(|chapter| !chapter.view.instances.is_empty()) {
         let (what, title) = (if chapter.is_revert { "Revert" } else { "Rollout" }, &chapter.title);
         page += &format!("### {what} of {}, version {}\n\n", code(&plain(&title.target)), title.version);
         page += "| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|\n";

@@ -77,7 +77,7 @@ impl World {
             role,
             job: job.map(|job| (job, self.nomad.versions.len())),
             is_override: matches!(request.goal, Goal::Override(..)),
-            is_ungated: matches!(&request.goal, Goal::Submit(submit) if submit.allow_ungated),
+            is_ungated: matches!(&request.goal, Goal::Submit(submit) if submit.proposal.ungated.is_some()),
             lifecycle: Some(Lifecycle::new(request)),
             session: None,
             generations: [0; 7],

@@ -111,9 +111,7 @@ impl Run {
         context: &Context,
     ) -> Result<Summary> {
         let Self { redeploy, dry_run, detach, force, .. } = *self;
-        let allow_ungated = self.values.allow_ungated;
-        let goal =
-            Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force, allow_ungated }));
+        let goal = Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force }));
         Executor::new(context.gatekeeper.clone(), locator)
             .submitting(change)
             .run(goal, Conduct::COMMAND)

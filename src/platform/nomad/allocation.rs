@@ -62,9 +62,6 @@ impl Allocation {
             "complete" if self.is_wanted() => Run::Crashed(self.crash()),
             "complete" | "failed" => Run::Stopped(why()),
             _ if !self.is_wanted() => Run::Stopping(format!("its stop is not confirmed yet ({})", why())),
-            _ if self.is_queued() => {
-                Run::Starting("it waits for its node, or for the allocation before it to stop".into())
-            }
             _ => self.unfinished_tasks(group).next().map(|(_, why)| why).map_or(Run::Running, Run::Starting),
         }
     }

@@ -73,9 +73,14 @@ impl Observer {
         let displaced = relevant.iter().filter(|a| !is_ours(a) && !a.is_wanted());
         let displaced = displaced.filter(|a| !matches!(a.client_status.as_str(), "failed" | "lost"));
         let displaced: BTreeSet<String> = displaced.map(|allocation| allocation.slot(&self.spec)).collect();
+        let stopping = relevant.iter().filter(|a| !a.is_wanted() && !a.has_ended());
+        let stopping: BTreeSet<String> = stopping.map(|allocation| allocation.slot(&self.spec)).collect();
         let mut snapshot = Snapshot { phase: self.phase(deployments), ..Snapshot::default() };
         for allocation in relevant {
             let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
+            if instance.is_queued && instance.is_live() && stopping.contains(&instance.slot) {
+                instance.run = Run::Starting("it waits for the allocation before it to stop".into());
+            }
             if is_ours(allocation) {
                 instance.displaces_old = allocation.create_index >= since
                     && !instance.canary

@@ -4,8 +4,8 @@ use super::*;
 
 fn ungated(afterwards: Afterwards) -> impl Fn(&mut Submit) {
     move |submit| {
-        let refusal = Error::usage("it gets no deployment").hint("pass --allow-ungated");
-        (submit.proposal.ungated, submit.allow_ungated) = (Some(Ungated { refusal, afterwards }), true);
+        let refusal = Error::usage("it gets no deployment");
+        submit.proposal.ungated = Some(Ungated { refusal, afterwards });
     }
 }
 
@@ -39,13 +39,12 @@ fn has_no_room(snapshot: &mut Snapshot) {
 }
 
 #[test]
-fn nothing_is_submitted_without_the_flag_with_bad_settings_or_in_a_dry_run() {
+fn nothing_is_submitted_in_a_dry_run_without_the_catalog_or_with_bad_settings() {
     let mut script = Script::new(job());
-    script.run_with(with(Afterwards::Nothing, |submit| submit.allow_ungated = false)).settle();
     script.run_with(with(Afterwards::Serves, |submit| submit.dry_run = true)).settle();
     script.fault(ConsulDown, "prove", 50).run_with(ungated(Afterwards::Serves)).settle();
     script.change(|scenario| scenario.flags = flags(&[("min_healthy_time", "1h")]));
-    script.run_with(ungated(Afterwards::Serves)).ends(&[Invalid, Unchanged, Unavailable, Invalid]);
+    script.run_with(ungated(Afterwards::Serves)).ends(&[Unchanged, Unavailable, Invalid]);
 }
 
 #[test]
