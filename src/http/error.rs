@@ -6,18 +6,22 @@ use super::Product;
 use crate::model::{Blind, Error, excerpt};
 
 /// How a server begins to tell of trouble that is its own, and may pass.
-const TROUBLE: [&str; 16] = [
+const TROUBLE: [&str; 20] = [
     "No cluster leader",
     "node is not the leader",
     "leadership ",
     "Not ready to serve",
     "no servers",
-    "timed out enqueuing",
+    "timed out",
     "raft is already shutdown",
     "failed to get conn",
     "failed to start stream",
     "EOF",
     "unexpected EOF",
+    "msgpack decode error",
+    "connection ",
+    "keepalive timeout",
+    "dial tcp",
     "read tcp",
     "write tcp",
     "stream closed",
@@ -25,11 +29,10 @@ const TROUBLE: [&str; 16] = [
     "i/o deadline",
 ];
 /// These mean the same anywhere in a refusal that cannot quote a job.
-const TROUBLE_ANYWHERE: [&str; 9] = [
+const TROUBLE_ANYWHERE: [&str; 8] = [
     "leader",
     "rpc error making call",
     "connection",
-    "timed out",
     "timeout",
     "No path to datacenter",
     "No known",
@@ -175,4 +178,19 @@ pub fn root_cause(mut error: &dyn std::error::Error) -> String {
         error = source;
     }
     error.to_string()
+}
+
+#[test]
+fn only_the_start_of_a_refusal_that_may_quote_a_job_tells_of_the_server() {
+    let refusal = |body: &str, may_quote| {
+        let problem = Problem::Refused { status: 500, body: body.into(), may_quote };
+        HttpError { product: &super::NOMAD, address: String::new(), problem }
+    };
+    for body in ["No cluster leader", "rpc error: rpc error: EOF", "rpc error: connection is shut down"] {
+        assert!(refusal(body, true).is_transient() && refusal(body, false).is_transient(), "{body}");
+    }
+    let quoting =
+        refusal("1 error occurred:\n\t* Task group No cluster leader: Permission denied is no driver", true);
+    assert!(!quoting.is_transient() && !quoting.is_denied());
+    assert!(refusal("Raft leader not found", false).is_transient());
 }

@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    fs::File,
     os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -126,8 +127,13 @@ fn refuse_oversize(file: Option<&Path>) -> Result<()> {
         (None, Some(listed)) => env::split_paths(&listed).collect(),
         (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
-    // A pipe can be read only once.
-    let mut readable =
-        paths.iter().filter(|path| path.metadata().is_ok_and(|file| !file.file_type().is_fifo()));
-    readable.try_for_each(|path| input::read(path, "kubeconfig", input::LARGE).map(drop))
+    // A pipe can be read only once, and a file that cannot be read is for `kube` to explain or pass over.
+    let is_readable = |path: &&PathBuf| {
+        path.metadata().is_ok_and(|file| !file.file_type().is_fifo() && !file.is_dir())
+            && File::open(path).is_ok()
+    };
+    paths
+        .iter()
+        .filter(is_readable)
+        .try_for_each(|path| input::read(path, "kubeconfig", input::LARGE).map(drop))
 }
