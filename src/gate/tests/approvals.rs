@@ -46,12 +46,7 @@ fn the_crash_of_an_instance_that_a_person_approved_is_shown_and_fails_nothing() 
 
 #[test]
 fn an_instance_that_was_marked_unhealthy_is_not_released_by_its_waiver() {
-    let policy = Policy {
-        on_failure: Some(OnFailure::Continue),
-        max_failures: Some(Quantity::Count(1)),
-        ..Policy::default()
-    };
-    let mut bench = Bench::new(policy, 1, 1);
+    let mut bench = Bench::new(continuing("1"), 1, 1);
     bench.snapshot.instances[0].verdict = Some(Verdict::Unhealthy);
     assert!(matches!(bench.run(seconds(0)), Some(Action::Waive(_))));
     assert_eq!(bench.run(seconds(30)), None);

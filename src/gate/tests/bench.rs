@@ -10,6 +10,10 @@ pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
+pub fn continuing(most: &str) -> Policy {
+    Policy { on_failure: Some(OnFailure::Continue), max_failures: most.parse().ok(), ..Policy::default() }
+}
+
 pub fn id(number: usize) -> InstanceId {
     InstanceId(format!("i{number}").into())
 }

@@ -48,12 +48,7 @@ fn a_replacement_that_a_person_approved_fills_a_vacancy_without_being_ready() {
 
 #[test]
 fn a_replacement_that_is_waived_is_not_held_by_the_vacancy_that_it_fills() {
-    let policy = Policy {
-        on_failure: Some(OnFailure::Continue),
-        max_failures: Some(Quantity::Count(1)),
-        ..Policy::default()
-    };
-    let mut bench = Bench::new(policy, 2, 1);
+    let mut bench = Bench::new(continuing("1"), 2, 1);
     bench.advance(&[0], &[9]);
     (bench.snapshot.instances[0].run, bench.snapshot.instances[1].slot) = (stopped(), "0".into());
     assert!(matches!(bench.run(seconds(60)), Some(Action::Waive(_))));

@@ -3,10 +3,6 @@
 use super::bench::*;
 use crate::{gate::*, model::*};
 
-fn continuing(most: &str) -> Policy {
-    Policy { on_failure: Some(OnFailure::Continue), max_failures: most.parse().ok(), ..Policy::default() }
-}
-
 #[test]
 fn a_waived_instance_waits_for_the_rest_of_its_batch() {
     let mut bench = Bench::new(continuing("1"), 2, 2);
