@@ -27,6 +27,7 @@ impl Executor {
     pub(super) fn answer(&self, call: Call, keys: TargetKeys) -> BoxFuture<'static, Answer> {
         let consul = self.keeper.store.consul.clone();
         let target = self.target.clone().ok_or_else(|| Error::usage("there is no such target"));
+        let change = self.change.clone().ok_or_else(|| Error::usage("there is nothing to submit"));
         let reply: BoxFuture<'static, Reply> = match call {
             Call::Look { identify, awaits_rollout } => {
                 let locator = self.locator.clone();
@@ -68,9 +69,16 @@ impl Executor {
                     )
                 }))
             }
-            Call::Submit => {
-                let change = self.change.clone().ok_or_else(|| Error::usage("there is nothing to submit"));
-                async move { change?.submit().await }.map(Reply::Submitted).boxed()
+            Call::Forecast(None, temporary) => {
+                async move { change?.forecast(&temporary).await }.map(Reply::Forecast).boxed()
+            }
+            Call::Forecast(Some(version), temporary) => {
+                async move { target?.forecast(version, &temporary).await }.map(Reply::Forecast).boxed()
+            }
+            Call::Submit { temporary, follows_delay_step } => {
+                async move { change?.submit(&temporary, follows_delay_step).await }
+                    .map(Reply::Submitted)
+                    .boxed()
             }
             Call::Apply(command) => {
                 urgently(async move { target?.apply(&command).await }).map(Reply::Applied).boxed()

@@ -8,7 +8,9 @@ use super::{
     rule::Promotion,
     track::{Standing, Track},
 };
-use crate::model::{Action, Advance, BeforeRelease, Ending, Hold, InstanceId, Moment, Phase, Promote, span};
+use crate::model::{
+    Action, Advance, BeforeRelease, Ending, Hold, InstanceId, Moment, Phase, Promote, Run, span,
+};
 
 /// How long to stay blind when the job sets no progress deadline.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
@@ -79,10 +81,27 @@ impl Gate {
             .filter(|track| track.instance.is_live() && !track.instance.echoes.is_empty());
         let is_confirmed = self.policy.is_outside_rollout
             || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
-        if is_confirmed && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary) {
+        if is_confirmed
+            && self.can_do_without_extras(as_of)
+            && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary)
+        {
             return Some(Ending::Succeeded);
         }
         self.instance_failure().map(Ending::Failed)
+    }
+
+    /// The extra instances stop once it has succeeded, which may be long after the last release.
+    fn can_do_without_extras(&self, as_of: Moment) -> bool {
+        self.groups.iter().all(|(group, state)| {
+            let members = || self.tracks.values().filter(|track| track.instance.group == group.name);
+            let is_missing = |track: &Track| match track.instance.run {
+                Run::Starting(_) | Run::Running => !track.is_sound(as_of),
+                Run::Crashed(_) => state.is_short && !is_replaced(track, members(), |_| true),
+                Run::Stopping(_) | Run::Stopped(_) => false,
+            };
+            !members().any(|track| track.instance.is_extra && track.instance.is_live())
+                || !members().filter(|track| track.standing == Standing::Approved).any(is_missing)
+        })
     }
 
     fn steer(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
@@ -230,7 +249,7 @@ impl Gate {
 
     fn min_available_hold(&self, batch: &Batch, stopped: usize) -> Option<Hold> {
         let (serving, old) = (batch.progress.serving, batch.progress.old_serving);
-        let floor = self.policy.min_available_broken(batch.group.desired, serving, old, stopped)?;
+        let floor = self.policy.min_available_broken(batch.group.own_count(), serving, old, stopped)?;
         Some(Hold::MinAvailable { floor, serving })
     }
 

@@ -28,7 +28,7 @@ impl Gate {
         if self.policy.on_failure != Some(OnFailure::Continue) {
             return Some(self.pause_or_fail(failure));
         }
-        let total = self.groups.iter().map(|(group, _)| group.desired).sum();
+        let total = self.groups.iter().map(|(group, _)| group.own_count()).sum();
         let allowed = self.policy.max_failures.map_or(0, |most| most.at_most(total));
         if self.memory.waived.len() + failure.instances.len() <= allowed {
             return Some(Action::Waive(failure));

@@ -21,7 +21,8 @@ impl Gate {
                 batch: number,
                 batches,
                 serving: batch.progress.serving,
-                desired: group.desired,
+                desired: group.own_count(),
+                extra: group.extra,
                 hold: self.holds.get(&group.name).cloned(),
                 expires: group.expires.clone(),
             }
@@ -46,6 +47,7 @@ impl Gate {
             node: instance.node.clone(),
             state: track.state(self.now),
             canary: instance.canary,
+            is_extra: instance.is_extra,
             is_approved: !track.awaits_verdict(),
             is_proven: track.standing == Standing::Approved && !self.policy.ungated,
             by_hand: track.standing == Standing::Exempt

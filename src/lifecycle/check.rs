@@ -138,7 +138,10 @@ impl Context {
     pub(super) fn is_unfinished(&self, version: &Version) -> bool {
         let (target, stored, progress) = (&self.target, &self.records.record, &self.records.progress);
         let (record, origin) = recall(target, stored, version);
-        if progress.is_open() && progress.rollout == version.rollout_id() {
+        // A hand-back that is held would wait for good.
+        let is_awaited =
+            target.hand_back_of(version, stored).is_some_and(|own| own.is_held && own.is_rolling_out());
+        if is_awaited || progress.is_open() && progress.rollout == version.rollout_id() {
             return true;
         }
         match origin {
@@ -151,6 +154,9 @@ impl Context {
                 && version.fingerprint.is_none() =>
             {
                 true
+            }
+            _ if version.is_delay_step || version.is_stable && !version.temporary.is_empty() => {
+                target.hand_back_of(version, stored).is_none()
             }
             _ => version.is_rolling_out() || self.request.reverts(version.rollout_id()),
         }

@@ -13,7 +13,15 @@ impl Context {
     /// How the rollout of a version that has had its gate ended, since its hand-back can still fail.
     pub(super) fn succeeded(&self, name: &RolloutName) -> Summary {
         let (target, record) = (&self.target, &self.records.record);
-        let own = target.version(name.version).and_then(|held| target.hand_back_of(held, record));
+        let held = target.version(name.version);
+        let own = held.and_then(|held| target.hand_back_of(held, record));
+        if let Some(step) = held.filter(|held| held.is_delay_step) {
+            let (given, end) =
+                (step.temporary.in_words(), if own.is_some() { "; it is given back" } else { "" });
+            let message =
+                format!("{} only added {given} for a job that was never submitted{end}", name.name());
+            return Summary::new(Outcome::Unchanged, message);
+        }
         let how = if self.request.is_forced() { ", without the gate" } else { "" };
         let mut summary = match (own, own.and_then(Version::phase)) {
             (Some(own), Some(Phase::Failed(cause))) if record.outcome != Some(Outcome::Succeeded) => {
@@ -26,6 +34,12 @@ impl Context {
                     .hint(format!("see: {}", name.command("status")));
             }
             _ if name.id.is_empty() => self.nothing_to_roll_out(),
+            (Some(own), _) if own.is_borrowed => {
+                let given = held.map(|held| held.temporary.in_words()).unwrap_or_default();
+                let message =
+                    format!("{} is rolled out, and version {} gives back {given}", name.name(), own.number);
+                Summary::new(Outcome::Succeeded, message)
+            }
             (Some(own), _) => Summary::new(
                 Outcome::Succeeded,
                 format!("{} is rolled out, and handed back as version {}", name.name(), own.number),
@@ -126,7 +140,7 @@ impl Context {
         if is_open && is_latest && !self.name.id.is_empty() && self.started.as_ref() != Some(&self.name.id) {
             self.open();
         }
-        if summary.outcome == Outcome::Succeeded && is_recorded {
+        if matches!(summary.outcome, Outcome::Succeeded | Outcome::Unchanged) && is_recorded {
             self.warn_if_still_borrowed(&summary);
         }
         let ends_progress =
@@ -156,17 +170,29 @@ impl Context {
 
     fn warn_if_still_borrowed(&mut self, summary: &Summary) {
         let record = &self.records.record;
-        if record.borrowed.is_some() && record.overridden && self.target.capabilities.forgets_own_values {
+        let refusal = self.sent.iter().find_map(|(sent, result)| {
+            result
+                .as_ref()
+                .err()
+                .filter(|_| matches!(sent, PlatformCommand::HandBack(_) | PlatformCommand::RemoveMarker))
+        });
+        let current = self.target.current();
+        if let Some((error, current)) =
+            refusal.zip(current.filter(|it| it.number == self.name.version && !it.temporary.is_empty()))
+        {
+            let (given, gate) = (current.temporary.in_words(), self.name.command("gate"));
+            return self
+                .warn(format!("it still has {given}, which `{gate}` tries again to give back: {error}"));
+        }
+        let stays_held = record.overridden && record.borrowed.as_ref().is_some_and(|own| !own.is_held());
+        if stays_held && self.target.capabilities.forgets_own_values {
             let left = still_borrowed(&self.name);
             return self
                 .warn(format!("an instance was approved by hand, waived or excused by a flag, so {left}"));
         }
         let is_handed_back = summary.released_version != Some(self.name.version);
-        let refusal = self.sent.iter().find_map(|(sent, result)| {
-            result.as_ref().err().filter(|_| matches!(sent, PlatformCommand::HandBack(_)) && !is_handed_back)
-        });
-        let is_held = self.target.current().is_some_and(|current| current.is_borrowed);
-        if let Some(error) = refusal.filter(|_| is_held || record.borrowed.is_some()) {
+        let is_held = current.is_some_and(|current| current.is_borrowed);
+        if let Some(error) = refusal.filter(|_| !is_handed_back && (is_held || record.borrowed.is_some())) {
             self.warn(format!("it was not handed back: {error}"));
         }
     }

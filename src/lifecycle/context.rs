@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Call, Command, Now, Request, State, lock::IfTaken, locker::Locker, recall::Origin, records::Records,
+    zero_downtime::Plan,
 };
 use crate::model::{
     Error, Event, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result, RolloutName,
-    StoreError, Summary, TargetState, Verb,
+    StoreError, Summary, TargetState, Temporary, Verb,
 };
 
 /// For bookkeeping that must not keep a command waiting.
@@ -41,6 +42,9 @@ pub struct Context {
     pub ended: Option<String>,
     /// The writes that were sent for the rollout in hand. Each is tried once, and the next look tells its effect.
     pub sent: Vec<(PlatformCommand, Result<()>)>,
+    pub plan: Plan,
+    /// For a revert of the rollout in hand, once they have been worked out.
+    pub revert_values: Option<Temporary>,
     pub submit_error: Option<Error>,
     /// An override that has taken effect.
     pub steered: Option<Summary>,
@@ -75,6 +79,8 @@ impl Context {
             started: None,
             ended: None,
             sent: Vec::new(),
+            plan: Plan::default(),
+            revert_values: None,
             submit_error: None,
             steered: None,
             only_closes: false,
@@ -113,8 +119,12 @@ impl Context {
 
     /// From here on, being stopped leaves this behind.
     pub fn leave_behind(&mut self, what: &str, how_to_resume: &str) {
+        // Until its version has been seen, a submission has what was planned for it.
+        let seen = self.subject.as_ref().and(self.target.current()).map(|current| &current.temporary);
+        let temporary = Some(seen.unwrap_or(&self.plan.temporary)).filter(|temporary| !temporary.is_empty());
         self.set_left_behind(LeftBehind {
-            what: what.into(),
+            what: temporary
+                .map_or_else(|| what.into(), |temporary| format!("{what}, with {}", temporary.in_words())),
             hint: Some(format!("to resume, {how_to_resume}")),
         });
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Call, Command, State,
     context::{Context, PATIENTLY},
-    recall::for_revert,
+    recall::{for_revert, for_second_pass},
     retry::Retry,
 };
 use crate::model::{
@@ -47,8 +47,16 @@ impl Context {
     pub(super) fn write(&mut self, version: &Version, command: PlatformCommand) -> State {
         let record = &mut self.records.record;
         match &command {
-            PlatformCommand::HandBack(_) => (record.hands_back, record.outcome) = (true, None),
-            PlatformCommand::Revert { to, own } => {
+            PlatformCommand::HandBack(_) => {
+                (record.hands_back, record.outcome) = (true, None);
+                // The version that it prepared for is not coming, and this one takes its number.
+                record.next.take_if(|_| version.is_delay_step);
+            }
+            PlatformCommand::RemoveMarker => {
+                (record.next, record.outcome) = (Some(for_second_pass(record, version)), None);
+                self.save_open_progress();
+            }
+            PlatformCommand::Revert { to, own, .. } => {
                 let digest = self
                     .target
                     .before(version.number)

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    Control, Entry, Event, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment, Observation,
-    Observed, Output, Override, PlatformCommand, Policy, Progress, Query, Record, Result, Settings, Snapshot,
-    StoreError, Summary, TargetState,
+    Control, Entry, Event, Forecast, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment,
+    Observation, Observed, Output, Override, PlatformCommand, Policy, Progress, Query, Record, Result,
+    Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,7 +85,12 @@ pub enum Call {
     Read(Instances, Option<Policy>),
     /// Reads the watched instances and these entries from their leaders, and beside that makes a write.
     Confirm(Vec<Query>, Option<(Write, String)>),
-    Submit,
+    /// What submitting this stored version again would do with these values. `None` stands for the proposal.
+    Forecast(Option<u64>, Temporary),
+    Submit {
+        temporary: Temporary,
+        follows_delay_step: bool,
+    },
     Apply(PlatformCommand),
     /// The last lines of these instances' error output.
     Tails(Vec<InstanceId>, usize),
@@ -102,6 +107,7 @@ pub enum Reply {
     Recalled(Box<Stored>),
     Read(Observation),
     Confirmed(Observation, Result<(), StoreError>),
+    Forecast(Result<Forecast>),
     /// Whether it made a version that may have a rollout.
     Submitted(Result<bool>),
     Applied(Result<()>),

@@ -34,8 +34,12 @@ mod tests;
 mod ungated;
 mod versions;
 mod wait;
+mod zero_downtime;
 
-use self::{batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, steer::Steering};
+use self::{
+    batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, steer::Steering,
+    zero_downtime::Planning,
+};
 pub use self::{
     messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
     request::{Conduct, Goal, HookChoice, Onward, OverrideRequest, Request, Submit},
@@ -53,6 +57,8 @@ pub struct Lifecycle {
 enum State {
     /// Reads the target, and refuses what cannot be done. Nothing has been changed.
     Check,
+    /// Works out the temporary values of a submission or a revert.
+    Plan(Box<Planning>),
     /// Records a person's override, and carries it out.
     Override(Box<Steering>),
     Lock,
@@ -65,7 +71,8 @@ enum State {
     Submit,
     /// Releases one batch after another, and promotes the canaries.
     Gate(Box<Gating>),
-    /// Records the intent, and then hands the job back or reverts it.
+    /// Records the intent, and then submits a stored version again: a delay step, a second pass, a hand-back or
+    /// a revert.
     Write(PlatformCommand),
     /// Sees the deployment of a hand-back to its end.
     HandBack(Box<Approving>),
@@ -135,6 +142,8 @@ impl Context {
             (State::Check, Reply::Recalled(stored)) => self.check_records(stored),
             (State::Check, Reply::Read(seen)) => self.check_instances(&seen),
 
+            (State::Plan(planning), Reply::Forecast(forecast)) => self.planned(planning, forecast),
+
             (State::Override(steering), reply) => self.steer(steering, reply),
 
             (State::Prepare, Reply::Tails(tails)) => self.show_tails(tails),
@@ -164,6 +173,7 @@ impl Context {
         match state {
             State::Follow(until) if self.has_come(until) => self.prepare_afresh(),
             State::Relock(until) if self.has_come(until) => self.give_up(StoreError::silent().into()),
+            State::Plan(planning) => self.await_room(planning),
             State::Gate(gating) => self.gate(gating),
             State::HandBack(approving) => self.approve_hand_back(approving),
             State::BatchJob(job) => self.follow_batch_job(job),

@@ -1,10 +1,14 @@
 //! What the latest version needs next, going only by the target and the record.
 
 use super::{context::Context, recall::Origin, rerun::was_never_stable};
-use crate::model::{Error, ErrorKind, Failure, Phase, PlatformCommand, Record, Result, Summary, Version};
+use crate::model::{
+    Error, ErrorKind, Failure, Phase, PlatformCommand, Record, Result, Summary, Version, ZeroDowntime,
+};
 
 pub enum Next {
     Gate,
+    /// Works out the temporary values of a revert to this version.
+    Plan(ZeroDowntime, u64),
     Write(PlatformCommand),
     ApproveHandBack,
     Close(Summary),
@@ -17,10 +21,17 @@ pub enum Next {
 impl Context {
     pub(super) fn next(&self, version: &Version) -> Next {
         let (target, record) = (&self.target, &self.records.record);
+        let base = target.without_delay_steps(version);
         if let Some(own) = target.hand_back_of(version, record) {
             let is_ours = record.outcome.is_none() || record.hands_back || own.is_held;
-            let awaits_us = is_ours && own.phase() == Some(&Phase::Running);
+            // A delay step has passed no gate, so its instances are only as proven as they were before it.
+            let is_proven = !version.is_delay_step || own.is_held || base.is_some_and(|base| base.is_stable);
+            let awaits_us = is_ours && is_proven && own.phase() == Some(&Phase::Running);
             return if awaits_us { Next::ApproveHandBack } else { self.close_as_it_is() };
+        }
+        // Without a record, it may be the step of a live command that cannot take the lock.
+        if version.is_delay_step && (self.origin != Origin::New || !self.request.conduct.stays) {
+            return self.send_once(PlatformCommand::HandBack(base.and_then(|base| base.own_values.clone())));
         }
         let is_gated = self.ended.as_deref() == Some(version.rollout_id()) || version.rollout.is_none();
         if !is_gated {
@@ -51,12 +62,20 @@ impl Context {
     fn after_success(&self, version: &Version) -> Next {
         let record = &self.records.record;
         // The platform's own health tracking could fail the very instance that was let through.
-        let is_allowed =
-            !self.target.capabilities.forgets_own_values || record.borrowed.is_some() && !record.overridden;
-        let hand_back = PlatformCommand::HandBack(record.borrowed.clone());
-        match self.result_of(&hand_back) {
-            _ if !version.is_borrowed || !is_allowed => self.close_as_it_is(),
-            None => Next::Write(hand_back),
+        let is_allowed = !self.target.capabilities.forgets_own_values
+            || record.borrowed.as_ref().is_some_and(|own| !record.overridden || own.is_held());
+        if !version.is_borrowed || !is_allowed && version.temporary.is_empty() {
+            return self.close_as_it_is();
+        }
+        self.send_once(match version.temporary.has_marker() {
+            true => PlatformCommand::RemoveMarker,
+            false => PlatformCommand::HandBack(record.borrowed.clone().filter(|_| is_allowed)),
+        })
+    }
+
+    fn send_once(&self, command: PlatformCommand) -> Next {
+        match self.result_of(&command) {
+            None => Next::Write(command),
             Some(Err(error)) if error.kind == ErrorKind::Unavailable => Next::GiveUp(error),
             Some(_) => self.close_as_it_is(),
         }
@@ -92,19 +111,19 @@ impl Context {
         }
         // A version that was never handed back has lost its own values. The failed one's are the best guess.
         let own = target.own_values_of(stable).or_else(|| record.borrowed.clone());
-        let revert = PlatformCommand::Revert { to: stable.number, own };
+        if let Some(wanted) = self.wanted_for_revert(version).filter(|_| self.revert_values.is_none()) {
+            return Next::Plan(wanted, stable.number);
+        }
+        let temporary = self.revert_values.clone().unwrap_or_default();
+        let revert = PlatformCommand::Revert { to: stable.number, own, temporary };
         match self.result_of(&revert) {
             None => Next::Write(revert),
             Some(Err(error)) if error.kind == ErrorKind::Unavailable => Next::GiveUp(error),
             Some(result) => {
                 let why = result.err().map_or_else(|| "nothing came of it".into(), |error| error.message);
                 summary.message += &format!("; it could not be reverted: {why}");
-                Next::Close(
-                    summary.hint(format!(
-                        "to try the revert again, run: {} --revert",
-                        self.name.command("abort")
-                    )),
-                )
+                let again = format!("to try the revert again, run: {} --revert", self.name.command("abort"));
+                Next::Close(summary.hint(self.left_over().unwrap_or(again)))
             }
         }
     }
@@ -116,7 +135,7 @@ impl Context {
             || stop.is_some_and(|stop| stop.revert) && !record.revert_refused
     }
 
-    fn result_of(&self, command: &PlatformCommand) -> Option<Result<()>> {
+    pub(super) fn result_of(&self, command: &PlatformCommand) -> Option<Result<()>> {
         self.sent.iter().find(|(sent, _)| sent == command).map(|(_, result)| result.clone())
     }
 

@@ -9,8 +9,8 @@ use super::{
     recall::{Origin, recall},
 };
 use crate::model::{
-    Error, ErrorKind, Event, Instances, Override, Phase, Progress, Record, Result, RolloutName, TargetState,
-    Verb, Version,
+    Error, ErrorKind, Event, Instances, Override, Phase, Progress, Proposal, Record, Result, RolloutName,
+    TargetState, Verb, Version,
 };
 
 /// How often a follower looks whether the gatekeeper has moved on.
@@ -88,6 +88,9 @@ impl Context {
             (_, None) => return self.announce(),
             (_, Some(subject)) => subject,
         };
+        // Whoever answers for a version answers for its second pass.
+        let second = target.version(subject.version).and_then(|first| target.second_pass_of(first));
+        let subject = second.map_or(subject, |second| self.subject.insert(target.name_of(second)).clone());
         self.record_unseen(Some(subject.version));
         let Some(version) = target.latest(&self.records.record) else { return self.overtaken(&subject) };
         let (record, origin) = recall(&target, &self.records.record, version);
@@ -102,6 +105,7 @@ impl Context {
             Next::Gate => self.begin_gate(version),
             _ if self.is_following() => self.follow_on(),
             Next::Nothing => self.nothing_to_gate(),
+            Next::Plan(wanted, to) => self.begin_plan(wanted, Some(to)),
             Next::Write(command) => self.write(version, command),
             Next::ApproveHandBack => self.begin_hand_back(),
             Next::Leave(summary) => self.leave(Ok(summary)),
@@ -126,7 +130,9 @@ impl Context {
             return;
         }
         let record = Record { made_at: Some(self.now.time), ..recall(&target, stored, version).0 };
-        if self.records.progress.rollout != record.rollout {
+        if version.is_delay_step {
+            self.close_earlier();
+        } else if self.records.progress.rollout != record.rollout {
             self.close_earlier();
             // The history goes by this time, and its successor is about to start.
             let started_at = self.now.time.checked_sub(Duration::from_millis(1)).unwrap_or(self.now.time);
@@ -149,6 +155,7 @@ impl Context {
         let name = self.target.name_of(version);
         if (&self.name.id, self.name.version) != (&name.id, name.version) {
             self.sent.clear();
+            self.revert_values = None;
         }
         if self.records.progress.rollout != record.rollout {
             self.close_earlier();
@@ -158,7 +165,8 @@ impl Context {
             .submit()
             .filter(|_| self.subject.as_ref().is_some_and(|ours| ours.version == version.number));
         if let Some(submit) = file {
-            record.borrowed.clone_from(&submit.proposal.borrowed);
+            let Proposal { borrowed, own_values, .. } = &submit.proposal;
+            record.borrowed = borrowed.clone().or(own_values.clone().filter(|_| version.is_borrowed));
         }
         // Without the lock there is never a record, and the command has said so.
         let is_excused = file.is_some() || self.locker.is_none();
@@ -184,6 +192,11 @@ impl Context {
         let is_first = self.started.as_ref() != Some(&name.id);
         if is_first {
             self.tell_revert();
+            if self.target.current().is_some_and(|current| self.target.is_second_pass(current)) {
+                self.note(
+                    "the new services are good; replacing each instance once more, to remove the marker",
+                );
+            }
             self.started = Some(name.id.clone());
             self.tell(Event::Started {
                 title: name.clone(),

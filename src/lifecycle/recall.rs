@@ -61,6 +61,9 @@ fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Opt
             Revert { from: earlier.number, failure, to: *to, digest: version.content.digest.clone() };
         return Some((for_revert(&record, revert, target.own_values_of(version)), Origin::Announced));
     }
+    if target.second_pass_of(earlier).is_some() {
+        return Some((for_second_pass(&record, earlier), Origin::Announced));
+    }
     let is_same = |other: &Version| other.content.digest == version.content.digest;
     // It can only be a revert whose announcement was lost, or was never made because Consul was down.
     let goes_back =
@@ -81,12 +84,19 @@ pub fn for_revert(failed: &Record, revert: Revert, borrowed: Option<Borrowed>) -
     Submission {
         version: revert.from + 1,
         fingerprint: None,
+        copy_of: None,
         settings: Settings::one("promote", "auto").over(failed.settings.clone()),
         borrowed,
         settings_unknown: failed.settings_unknown,
         had_hook: failed.had_hook,
         revert: Some(revert),
     }
+}
+
+pub fn for_second_pass(record: &Record, first: &Version) -> Submission {
+    let Record { settings, settings_unknown, borrowed, had_hook, revert, .. } = record.clone();
+    let (version, copy_of) = (first.number + 1, Some(first.content.digest.clone()));
+    Submission { version, fingerprint: None, copy_of, settings, settings_unknown, borrowed, had_hook, revert }
 }
 
 /// A version in our form was submitted by a `run`, which may have had flags and hooks.

@@ -34,6 +34,9 @@ fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Re
             Rerun::Failed { version: failed.number, cause: format!("{cause}, and was reverted") }
         });
     };
+    if version.is_delay_step {
+        return if target.hand_back_of(version, record).is_some() { Rerun::Succeeded } else { Rerun::Resume };
+    }
     let record = Some(record).filter(|record| record.is_about(version) && version.is_held);
     let failed = |cause: String| Rerun::Failed { version: version.number, cause };
     let has_failed = record.is_some_and(|record| {

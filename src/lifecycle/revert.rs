@@ -54,10 +54,24 @@ impl Context {
 
     pub(super) fn failed(&self, failure: &Failure) -> Summary {
         let left = self.target.capabilities.left_by_failure.clone();
-        let hint = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name)).or(left);
+        let borrowed = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name));
+        let hint = self.left_over().or(borrowed).or(left);
         let hint =
             failure.way_out.iter().cloned().chain(hint).reduce(|first, second| format!("{first}; {second}"));
         Summary { hint, ..failure_of(&self.name, failure) }
+    }
+
+    /// The temporary values of a version that has failed. Submitting it without them would go on with its rollout.
+    pub(super) fn left_over(&self) -> Option<String> {
+        let current = self.target.current().filter(|current| !current.temporary.is_empty())?;
+        let way_back = match self.target.revert_target(current) {
+            Ok(_) => format!("and so does: {} --revert", self.name.command("abort")),
+            Err(_) => "if need be of the same file, with --redeploy".into(),
+        };
+        Some(format!(
+            "the job still has {}; the next rollout that succeeds gives that back, {way_back}",
+            current.temporary.in_words()
+        ))
     }
 
     pub(super) fn tell_revert(&mut self) {

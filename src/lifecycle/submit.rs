@@ -7,12 +7,13 @@ use super::{
     locker::Claim,
     rerun::{Rerun, rerun},
     settings::Chosen,
+    zero_downtime::hint_at_losses,
 };
 use crate::{
     gate::is_serving,
     model::{
-        Blind, Error, ErrorKind, FirstStep, Instances, Observation, Outcome, Policy, Proposal, Result,
-        Settings, Submission, Summary, Version,
+        Blind, Error, ErrorKind, Event, FirstStep, Instances, LeftBehind, Observation, Outcome,
+        PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Version,
     },
 };
 
@@ -69,7 +70,10 @@ impl Context {
                             "its revert is under way; if nobody gates that, run: {}",
                             self.name.command("gate")
                         ),
-                        false => "fix the job, or pass --redeploy to roll it out again as it is".into(),
+                        false => {
+                            let left = self.left_over().map(|left| format!("; {left}")).unwrap_or_default();
+                            format!("fix the job, or pass --redeploy to roll it out again as it is{left}")
+                        }
                     },
                 )
             }
@@ -88,7 +92,9 @@ impl Context {
         }
         let (subject, claim, if_taken) = match rerun {
             Rerun::Resume => {
-                self.note("this job is already submitted and held; resuming");
+                if !latest.is_delay_step {
+                    self.note("this job is already submitted and held; resuming");
+                }
                 (target.name_of(latest), Claim::OutwaitDead, IfTaken::Refuse)
             }
             Rerun::Failed { version, .. }
@@ -111,6 +117,7 @@ impl Context {
         let record = &self.records.record;
         match self.target.hand_back_of(version, record) {
             Some(own) => own.is_rolling_out() && !record.is_about(version),
+            None if !version.temporary.is_empty() => true,
             None => {
                 version.is_borrowed
                     && proposal.borrowed.is_some()
@@ -136,9 +143,23 @@ impl Context {
             self.warn(dead);
         }
         warnings.iter().for_each(|warning| self.warn(warning));
-        let policy = self.policy_of(submit).unwrap_or_default();
+        let wanted = self.policy_of(submit).unwrap_or_default().zero_downtime;
+        match wanted.is_wanted() {
+            true if submit.force => self.warn("with --force, nothing is done against lost requests"),
+            true if self.target.capabilities.takes_temporary_values => return self.begin_plan(wanted, None),
+            false if !submit.force => {
+                hint_at_losses(first_steps).into_iter().for_each(|hint| self.tell(Event::Hint(hint)))
+            }
+            _ => {}
+        }
+        self.check_first_batch()
+    }
+
+    pub(super) fn check_first_batch(&mut self) -> State {
+        let submit = self.submission();
+        let policy = self.policy_of(&submit).unwrap_or_default();
         if policy.min_available.is_none() || policy.ungated || self.target.versions.is_empty() {
-            return self.lock_for_submission(submit);
+            return self.lock_for_submission(&submit);
         }
         self.call(Call::Read(Instances::Running, Some(policy)));
         State::Check
@@ -152,7 +173,9 @@ impl Context {
             let error = Error::unavailable(format!("cannot count what is serving: {why}"));
             return self.finish(Err(error.hint("try again; nothing was submitted")));
         }
-        for FirstStep { group, wanted, stopped, interrupted, .. } in &submit.proposal.first_steps {
+        for FirstStep { group, wanted, stopped, interrupted, .. } in
+            submit.proposal.first_steps.iter().filter(|step| step.wanted > 0)
+        {
             let instances = seen
                 .snapshot()
                 .into_iter()
@@ -183,7 +206,11 @@ impl Context {
     }
 
     pub(super) fn dry_run(&mut self, intention: &str) -> State {
-        self.finish(Ok(Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))))
+        let steps = self.plan.steps.take().map(Box::new);
+        self.finish(Ok(Summary {
+            steps,
+            ..Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))
+        }))
     }
 
     /// Stores the settings before the version exists, so that whoever finds it finds them too.
@@ -199,28 +226,67 @@ impl Context {
         if let Some(error) = self.submit_error.take() {
             return self.refused_submission(error);
         }
+        let takes_delay_step = !self.plan.delay_step.is_empty();
+        if let Some(current) =
+            target.current().filter(|it| takes_delay_step && it.number + 2 == proposal.version)
+        {
+            return self.take_delay_step(current, &proposal);
+        }
         let is_overtaken = target.capabilities.no_versions.is_none()
-            && target.current().map_or(0, |current| current.number + 1) != proposal.version;
+            && target.current().map_or(0, |current| current.number + 1) != proposal.version
+            || takes_delay_step && !target.current().is_some_and(|current| current.is_delay_step);
         if is_overtaken {
             return self.finish(Err(Error::changed_meanwhile(&self.name.target)));
         }
         self.record_unseen(None);
-        self.records.record.next = Some(Submission {
-            version: proposal.version,
-            settings: self.settings_of(&proposal).values(),
-            had_hook: self.request.before_release == HookChoice::Given,
-            fingerprint: proposal.fingerprint,
-            borrowed: proposal.borrowed,
-            ..Submission::default()
-        });
+        self.records.record.next = Some(self.announcement(&proposal));
         self.records.save_record();
         self.await_records(PATIENTLY);
         State::Submit
     }
 
+    fn announcement(&self, proposal: &Proposal) -> Submission {
+        Submission {
+            version: proposal.version,
+            settings: self.settings_of(proposal).values(),
+            had_hook: self.request.before_release == HookChoice::Given,
+            fingerprint: proposal.fingerprint.clone(),
+            borrowed: proposal.borrowed.clone(),
+            ..Submission::default()
+        }
+    }
+
+    /// It is announced with our settings, which a release that cannot give its values back does not know.
+    fn take_delay_step(&mut self, current: &Version, proposal: &Proposal) -> State {
+        let command = PlatformCommand::Delay(self.plan.delay_step.clone());
+        if let Some(result) = self.result_of(&command) {
+            let error = result.err().unwrap_or_else(|| Error::changed_meanwhile(&self.name.target));
+            return self.refused_submission(error);
+        }
+        self.record_unseen(None);
+        self.records.record.next = Some(Submission {
+            version: current.number + 1,
+            fingerprint: None,
+            copy_of: Some(current.content.digest.clone()),
+            borrowed: self.target.without_delay_steps(current).and_then(|base| base.own_values.clone()),
+            ..self.announcement(proposal)
+        });
+        let (given, gate) = (self.plan.delay_step.in_words(), self.name.command("gate"));
+        self.note(format!(
+            "giving the running instances {given} first, in place, as version {}",
+            current.number + 1
+        ));
+        self.set_left_behind(LeftBehind {
+            what: format!("the job is not submitted, and the running instances may have been given {given}"),
+            hint: Some(format!("to go on, run the same command again; to give that back, run: {gate}")),
+        });
+        self.write(current, command)
+    }
+
     pub(super) fn send_submission(&mut self) -> State {
         self.leave_behind("the rollout is still held", "run the same command again");
-        self.call(Call::Submit);
+        let (temporary, follows_delay_step) = (self.plan.temporary.clone(), !self.plan.delay_step.is_empty());
+        self.call(Call::Submit { temporary, follows_delay_step });
         State::Submit
     }
 
@@ -247,7 +313,14 @@ impl Context {
             self.records.record.next = None;
             self.records.save_record();
         }
-        self.leave(Err(error))
+        let Some(step) = self.target.current().filter(|current| current.is_delay_step) else {
+            return self.leave(Err(error));
+        };
+        let (given, gate) = (step.temporary.in_words(), self.name.command("gate"));
+        let hint = error.hint.as_ref().map(|hint| format!("{hint}; ")).unwrap_or_default();
+        self.leave(Err(
+            error.hint(format!("{hint}the running instances were given {given}, which `{gate}` gives back"))
+        ))
     }
 
     pub(super) fn nothing_to_roll_out(&self) -> Summary {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Call, Goal, Reply, State, Submit, context::Context};
 use crate::model::{
-    Afterwards, Capabilities, Error, ErrorKind, LeftBehind, Outcome, Result, Summary, TargetState, Ungated,
+    Afterwards, Capabilities, Error, ErrorKind, LeftBehind, Outcome, Result, Summary, TargetState, Temporary,
+    Ungated,
 };
 
 impl Context {
@@ -65,7 +66,7 @@ impl Context {
             }
             None => {
                 self.leave_ungated("it may have been submitted");
-                self.call(Call::Submit);
+                self.call(Call::Submit { temporary: Temporary::default(), follows_delay_step: false });
                 State::Ungated
             }
         }
@@ -131,7 +132,7 @@ fn unprotected(afterwards: Afterwards) -> &'static str {
     match afterwards {
         Afterwards::Serves => {
             "its instances are replaced without a look at the catalog, a failure is not reverted by sluicegate, and \
-             neither --min-available nor --before-release applies"
+             --min-available, --before-release and --zero-downtime do not apply"
         }
         Afterwards::Finishes => "nothing holds it, and nothing undoes a failure",
         Afterwards::Nothing => "nothing that it starts or stops is held or watched",

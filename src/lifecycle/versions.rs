@@ -5,15 +5,52 @@ use crate::model::{Borrowed, Phase, Record, TargetState, Version};
 impl TargetState {
     /// The version that only gives back what this one had borrowed.
     pub(super) fn hand_back_of(&self, held: &Version, record: &Record) -> Option<&Version> {
-        let has_succeeded = held.is_stable || record.hands_back && record.is_about(held);
+        let has_succeeded =
+            held.is_stable || held.is_delay_step || record.hands_back && record.is_about(held);
         let is_a_release = |own: &Version| record.is_about(own) || record.submission_of(own).is_some();
         self.version(held.number + 1).filter(|own| {
             held.is_borrowed
                 && has_succeeded
-                && !own.is_borrowed
+                && !held.temporary.has_marker()
+                && (!own.is_borrowed || !held.temporary.is_empty() && own.temporary.is_empty())
                 && own.content == held.content
                 && !is_a_release(own)
         })
+    }
+
+    /// The version that only removes this one's marker, and so replaces its instances once more.
+    pub(super) fn second_pass_of(&self, first: &Version) -> Option<&Version> {
+        self.version(first.number + 1).filter(|second| {
+            first.is_stable
+                && first.temporary.has_marker()
+                && second.is_borrowed
+                && second.content == first.content
+                && second.temporary == first.temporary.without_marker()
+        })
+    }
+
+    pub(super) fn is_second_pass(&self, version: &Version) -> bool {
+        let first = self.before(version.number).next();
+        first
+            .and_then(|first| self.second_pass_of(first))
+            .is_some_and(|second| second.number == version.number)
+    }
+
+    /// This version, or if it is a delay step, the one that it was made from.
+    pub(super) fn without_delay_steps(&self, version: &Version) -> Option<&Version> {
+        self.versions
+            .iter()
+            .skip_while(|other| other.number != version.number)
+            .find(|other| !other.is_delay_step)
+    }
+
+    /// Whether a copy of it would neither go on with a held rollout, nor turn a failure into a success.
+    pub(super) fn is_settled(&self, version: &Version, record: &Record) -> bool {
+        let Some(base) = self.without_delay_steps(version) else { return false };
+        let held = self.before(base.number).next().filter(|held| self.hand_back_of(held, record).is_some());
+        base.is_stable
+            || !matches!(base.phase(), Some(Phase::Failed(_)))
+                && (!base.is_held || held.is_some_and(|held| self.is_settled(held, record)))
     }
 
     /// The current version, or the one that it hands back.
@@ -27,7 +64,9 @@ impl TargetState {
         if let Some(why) = &self.capabilities.no_revert {
             return Err(why.clone());
         }
-        match self.before(failed.number).find(|version| version.is_stable) {
+        // A first pass is stable to the platform, but only half of a rollout.
+        let stable = || self.before(failed.number).filter(|version| version.is_stable);
+        match stable().find(|version| !version.temporary.has_marker()).or(stable().next()) {
             None => Err("no earlier version was ever stable".into()),
             Some(stable) if stable.content == failed.content => {
                 Err("the last stable version is the same job".into())

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Error, ErrorKind, InstanceId, Outcome, Override, RolloutName, View};
+use super::{Error, ErrorKind, InstanceId, Outcome, Override, RolloutName, Steps, View};
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -20,6 +20,8 @@ pub enum Event {
     Output(InstanceId, Output),
     Override(Override),
     Note(String),
+    /// What could be done better.
+    Hint(String),
     Warning(String),
 }
 
@@ -33,6 +35,8 @@ pub struct Summary {
     pub released_version: Option<u64>,
     /// An override took effect, and is not on record.
     pub is_unrecorded: bool,
+    /// Of a dry run.
+    pub steps: Option<Box<Steps>>,
 }
 
 /// What a command leaves behind if it is stopped, and how to go on from there.
@@ -56,7 +60,14 @@ impl LeftBehind {
 
 impl Summary {
     pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { outcome, message: message.into(), hint: None, released_version: None, is_unrecorded: false }
+        Self {
+            outcome,
+            message: message.into(),
+            hint: None,
+            released_version: None,
+            is_unrecorded: false,
+            steps: None,
+        }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {

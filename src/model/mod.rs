@@ -24,6 +24,7 @@ mod secrets;
 mod settings;
 mod snapshot;
 mod target;
+mod temporary;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
@@ -43,7 +44,7 @@ pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};
-pub use proposal::{Afterwards, FirstStep, Proposal, Ungated};
+pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
@@ -57,4 +58,5 @@ pub use target::{
     Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState,
     TargetState, Version,
 };
+pub use temporary::{Disruption, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime};
 pub use view::{GroupView, InstanceState, InstanceView, View};

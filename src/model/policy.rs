@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use super::{Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance};
+use super::{Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance, ZeroDowntime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -30,6 +30,7 @@ pub struct Policy {
     pub max_failures: Option<Quantity>,
     pub retries: usize,
     pub before_release: BeforeRelease,
+    pub zero_downtime: ZeroDowntime,
     /// Never give up for being blind, and never end for a promotion.
     pub stays: bool,
     /// What cannot be used, recalled or understood. Nothing is released, and nothing fails.

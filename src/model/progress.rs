@@ -46,6 +46,7 @@ pub struct GroupProgress {
     pub batches: usize,
     pub serving: usize,
     pub desired: usize,
+    pub extra: usize,
     pub held: Option<String>,
     /// The command that ends the hold, if it waits for a person.
     pub remedy: Option<String>,
@@ -60,6 +61,8 @@ pub struct InstanceProgress {
     pub node: String,
     pub state: InstanceState,
     pub canary: bool,
+    #[serde(default)]
+    pub extra: bool,
     pub by_hand: bool,
     pub reason: Option<String>,
     pub error: Option<String>,
@@ -110,6 +113,7 @@ impl Progress {
             batches: group.batches,
             serving: group.serving,
             desired: group.desired,
+            extra: group.extra,
             held: group.hold.as_ref().map(|hold| words(hold)),
             remedy: group.hold.as_ref().and_then(Hold::remedy).map(String::from),
             expires: group.expires.clone(),
@@ -159,7 +163,9 @@ impl Progress {
         let (outcome, reason) =
             match self.overrides.iter().find(|done| matches!(done.verb, Verb::Abort | Verb::Reject)) {
                 Some(stop) => (Outcome::Failed, stop.to_string()),
-                None if through > 0 && through >= self.groups.iter().map(|group| group.desired).sum() => {
+                None if through > 0
+                    && through >= self.groups.iter().map(|group| group.desired + group.extra).sum() =>
+                {
                     (Outcome::Succeeded, "every instance was approved".into())
                 }
                 None => {
@@ -192,6 +198,7 @@ impl InstanceProgress {
             node: view.node.clone(),
             state: view.state,
             canary: view.canary,
+            extra: view.is_extra,
             by_hand: view.by_hand,
             reason: view.reason.as_ref().map(words),
             error: view.error.as_ref().map(words).or_else(|| old?.error.clone()),

@@ -1,5 +1,7 @@
 //! A new version that the platform has checked. Nothing has been changed yet.
 
+use std::time::Duration;
+
 use super::{Borrowed, Content, Error, GroupNeeds, Query, RolloutName, Settings};
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,8 @@ pub struct Proposal {
     /// The stored version that is this same job.
     pub same_as: Option<Content>,
     pub borrowed: Option<Borrowed>,
+    /// Its `update` values, which a version with temporary values borrows even if it is held by itself.
+    pub own_values: Option<Borrowed>,
     /// The settings that it carries itself.
     pub settings: Settings,
     pub groups: Vec<GroupNeeds>,
@@ -46,13 +50,44 @@ pub enum Afterwards {
     Nothing,
 }
 
+/// What the platform would do with a version in one particular form.
+#[derive(Clone, Debug, Default)]
+pub struct Forecast {
+    pub first_steps: Vec<FirstStep>,
+    /// See `Submission::fingerprint`. Only a proposal has one.
+    pub fingerprint: Option<String>,
+}
+
+/// A group that is to be removed has one too, and wants no instance.
 #[derive(Clone, Debug, Default)]
 pub struct FirstStep {
     pub group: String,
+    /// Its own count.
     pub wanted: usize,
+    /// The count that it has now.
+    pub present: usize,
+    pub batch_size: usize,
+    /// How many come first if anything is replaced.
+    pub canaries: usize,
+    /// Some instance is replaced, in this batch or a later one, or stops while another has yet to start.
+    pub replaces: bool,
     pub stopped: usize,
     /// Instances whose services change in place, in a way that could take them from their clients.
     pub interrupted: usize,
     /// Instances that are dead, and that this submission would not replace.
     pub left_dead: usize,
+    /// Why an instance would have no place.
+    pub unplaced: Option<String>,
+    /// One of its instances is being stopped, and will leave a place.
+    pub is_stopping: bool,
+    /// For how long an instance goes on once it has left the catalog: one that runs now, and a new one.
+    /// `None` without services.
+    pub shutdown_delays: (Option<Duration>, Option<Duration>),
+    pub has_traefik_tags: bool,
+    /// A service that stays in the catalog while the task behind it may have stopped.
+    pub leaves_late: Option<String>,
+    /// A volume that a second copy must not write to.
+    pub single_writer: Option<String>,
+    /// The variable through which an instance reads its own number.
+    pub reads_its_number: Option<String>,
 }

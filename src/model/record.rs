@@ -53,6 +53,9 @@ pub struct Submission {
     pub version: u64,
     /// The same for a job as it is sent and as it is stored, so that no other job of that version is taken for it.
     pub fingerprint: Option<String>,
+    /// In its place, for a copy of a stored version: the digest of that one's content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
     pub settings: Settings,
     pub settings_unknown: bool,
     pub borrowed: Option<Borrowed>,
@@ -106,9 +109,12 @@ impl Record {
     /// What was stored before this version was submitted.
     pub fn submission_of(&self, version: &Version) -> Option<&Submission> {
         self.next.as_ref().filter(|next| match (&next.revert, &next.fingerprint) {
+            _ if next.copy_of.is_some() => {
+                version.number == next.version && next.copy_of.as_ref() == Some(&version.content.digest)
+            }
             (Some(revert), _) => version.number > revert.from && version.content.digest == revert.digest,
             (None, Some(_)) => version.number == next.version && version.fingerprint == next.fingerprint,
-            // The first release kept no fingerprint.
+            // The first release kept neither.
             (None, None) => version.number == next.version,
         })
     }

@@ -149,6 +149,28 @@ pub const SETTINGS: &[Setting] = &[
         apply: |to, text| count(text).map(|times| to.policy.retries = times),
     },
     Setting {
+        name: "zero_downtime",
+        scope: SettingScope::Gating,
+        value_name: None,
+        help: "Lose no request: --surge, a --shutdown-delay of 5s (20s with Traefik's tags), and a changed \
+               service or check rolled out in batches",
+        apply: |to, text| switch(text).map(|on| to.policy.zero_downtime.is_on = on),
+    },
+    Setting {
+        name: "surge",
+        scope: SettingScope::Gating,
+        value_name: None,
+        help: "Start one batch more than the count, so that nothing stops before a verdict",
+        apply: |to, text| switch(text).map(|on| to.policy.zero_downtime.surge = Some(on)),
+    },
+    Setting {
+        name: "shutdown_delay",
+        scope: SettingScope::Gating,
+        value_name: Some("DURATION"),
+        help: "Keep each instance that is stopped running this long after it has left the catalog",
+        apply: |to, text| duration(text).map(|time| to.policy.zero_downtime.shutdown_delay = Some(time)),
+    },
+    Setting {
         name: "max_parallel",
         scope: SettingScope::Submitting,
         value_name: Some("N|N%"),

@@ -52,6 +52,8 @@ pub enum Phase {
 pub struct Group {
     pub name: String,
     pub desired: usize,
+    /// How many of those are beyond its own count, for the time of the rollout.
+    pub extra: usize,
     pub batch_size: usize,
     /// How many canaries come first, or 0.
     pub canaries: usize,
@@ -93,6 +95,8 @@ pub struct Instance {
     pub last_restart: Option<String>,
     pub verdict: Option<Verdict>,
     pub canary: bool,
+    /// It is beyond its group's own count, and stops once the rollout is over.
+    pub is_extra: bool,
     /// It was there before this rollout, which updated it in place.
     pub is_in_place: bool,
     /// It may not start until another has stopped, so its deadline has not begun.
@@ -181,6 +185,10 @@ impl Phase {
 }
 
 impl Group {
+    pub fn own_count(&self) -> usize {
+        self.desired.saturating_sub(self.extra)
+    }
+
     pub fn needs_promotion(&self) -> bool {
         self.canaries > 0 && !self.promoted
     }

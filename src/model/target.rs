@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, ExpectedService, Failure, InstanceId, Key, Phase, Query, RolloutName, Settings, Snapshot, Timing,
+    Disruption, Error, ExpectedService, Failure, InstanceId, Key, Phase, Query, RolloutName, Settings,
+    Snapshot, Temporary, Timing,
 };
 
 /// A target as it was when it was read.
@@ -41,6 +42,10 @@ pub struct Capabilities {
     pub no_revert: Option<String>,
     /// Why `wait --version` cannot tell.
     pub no_versions: Option<Error>,
+    /// Why it cannot have extra instances, though it takes temporary values.
+    pub no_surge: Option<String>,
+    /// A version can be planned and submitted with `Temporary` values.
+    pub takes_temporary_values: bool,
     /// A failed rollout must be paused instead, so the records alone tell of the failure.
     pub fails_by_pausing: bool,
     /// It must be told of a failure that came after the last release.
@@ -67,6 +72,9 @@ pub struct Version {
     pub is_borrowed: bool,
     /// Its `update` values, unless they are borrowed ones.
     pub own_values: Option<Borrowed>,
+    pub temporary: Temporary,
+    /// It is the version before it with a shutdown delay, and only prepares for the next.
+    pub is_delay_step: bool,
     /// A revert may go back to it.
     pub is_stable: bool,
     /// It wants no instance.
@@ -77,9 +85,10 @@ pub struct Version {
     pub groups: Vec<GroupNeeds>,
     /// What the gate cannot protect here, where nothing could say so before submitting.
     pub cautions: Vec<String>,
+    pub disruption: Option<Box<Disruption>>,
 }
 
-/// Equal for versions that differ at most in what borrowing changes and the server adds.
+/// Equal for versions that differ at most in what we change for a rollout and the server adds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Content {
     /// Of everything but the counts.
@@ -146,11 +155,17 @@ pub enum PlatformCommand {
         failure: Failure,
         undecided: Vec<InstanceId>,
     },
+    /// Submits the current version again, held, as a delay step with these values.
+    Delay(Temporary),
+    /// Submits the current version again, without its marker.
+    RemoveMarker,
+    /// Gives back any temporary values, and these `update` values.
     HandBack(Option<Borrowed>),
     /// Submits this version again, held. `own` replaces any values that are still borrowed in it.
     Revert {
         to: u64,
         own: Option<Borrowed>,
+        temporary: Temporary,
     },
     /// See `Capabilities::revert_needs_removal`.
     RemoveFailed,
@@ -191,6 +206,11 @@ impl Version {
 }
 
 impl Borrowed {
+    /// With these values too, the platform waits for verdicts.
+    pub fn is_held(&self) -> bool {
+        self.0.values().all(|own| own.health_check == "manual")
+    }
+
     /// Has the gate carry out what the platform was told not to.
     pub fn restore(&self, snapshot: &mut Snapshot) {
         for group in &mut snapshot.groups {

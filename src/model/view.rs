@@ -22,7 +22,9 @@ pub struct GroupView {
     pub batches: usize,
     /// Good instances, old and new together.
     pub serving: usize,
+    /// Its own count, and the instances that it has beyond that.
     pub desired: usize,
+    pub extra: usize,
     pub hold: Option<Hold>,
     pub expires: Option<String>,
 }
@@ -35,6 +37,7 @@ pub struct InstanceView {
     pub node: String,
     pub state: InstanceState,
     pub canary: bool,
+    pub is_extra: bool,
     /// Anyone has approved it, whatever has become of it since.
     pub is_approved: bool,
     /// Approved because it met the whole rule.
@@ -78,8 +81,8 @@ impl View {
             now.good_since == then.good_since
                 && (&now.id, now.state, &now.reason, &now.error, &now.hint)
                     == (&then.id, then.state, &then.reason, &then.error, &then.hint)
-                && (&now.node, now.canary, now.is_approved, now.by_hand, now.soak)
-                    == (&then.node, then.canary, then.is_approved, then.by_hand, then.soak)
+                && (&now.node, now.canary, now.is_extra, now.is_approved, now.by_hand, now.soak)
+                    == (&then.node, then.canary, then.is_extra, then.is_approved, then.by_hand, then.soak)
         };
         (&self.groups, &self.blind, self.is_reading, self.instances.len())
             == (&earlier.groups, &earlier.blind, earlier.is_reading, earlier.instances.len())

@@ -13,8 +13,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::model::{
-    Host, InstanceId, Instances, Inventory, Key, Observed, Output, PlatformCommand, Result, Snapshot,
-    TargetState,
+    Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Observed, Output, PlatformCommand, Result,
+    Snapshot, TargetState, Temporary,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -61,6 +61,11 @@ pub trait Target: Send + Sync {
     /// It must not reach a later version.
     async fn apply(&self, command: &PlatformCommand) -> Result<()>;
 
+    /// For a platform that takes temporary values. See `Call::Forecast`.
+    async fn forecast(&self, _version: u64, _temporary: &Temporary) -> Result<Forecast> {
+        Err(no_temporary_values())
+    }
+
     async fn prove_writable(&self) -> Result<()>;
 
     /// The end of a failed instance's error output, if it can be had.
@@ -81,5 +86,14 @@ pub trait Rollout: Send + Sync {
 #[async_trait]
 pub trait Change: Send + Sync {
     /// As a new version even if it is unchanged. False if that can take no rollout.
-    async fn submit(&self) -> Result<bool>;
+    async fn submit(&self, temporary: &Temporary, follows_delay_step: bool) -> Result<bool>;
+
+    /// As `Target::forecast`.
+    async fn forecast(&self, _temporary: &Temporary) -> Result<Forecast> {
+        Err(no_temporary_values())
+    }
+}
+
+fn no_temporary_values() -> Error {
+    Error::usage("this platform takes no temporary count or shutdown delay")
 }

@@ -35,3 +35,9 @@ pub fn expected(service: &str, marks: &[Mark]) -> ExpectedService {
         checks: Vec::new(),
     }
 }
+
+/// Whether a service's tag has Traefik route to it.
+pub fn is_for_traefik(tag: &str) -> bool {
+    let tag = tag.replace(' ', "").to_ascii_lowercase();
+    tag.starts_with("traefik.") && tag != "traefik.enable=false"
+}

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, RolloutName, View};
 
-/// One rollout. A command that reverts has two.
+/// One rollout. A command that reverts, or makes a second pass, has more.
 #[derive(Default)]
 pub struct Chapter {
     pub title: RolloutName,

@@ -12,7 +12,8 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
     match change {
         Change::Group(group) => json!({
             "event": "group", "group": group.name, "batch": group.batch, "batches": group.batches,
-            "serving": group.serving, "desired": group.desired, "held": words(group.hold.as_ref(), secrets),
+            "serving": group.serving, "desired": group.desired, "extra": group.extra,
+            "held": words(group.hold.as_ref(), secrets),
             "expires": group.expires,
         }),
         Change::Instance(view) => with(instance(view, secrets), json!({"event": "instance"})),
@@ -35,6 +36,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
             json!({"event": "log", "id": instance.0, "task": output.source, "lines": lines})
         }
         Event::Note(note) => json!({"event": "note", "message": prose(note, secrets)}),
+        Event::Hint(hint) => json!({"event": "hint", "message": prose(hint, secrets)}),
         Event::Warning(warning) => json!({"event": "warning", "message": prose(warning, secrets)}),
     })
 }
@@ -71,13 +73,15 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
             "instances": instances.collect::<Vec<Value>>(),
         })
     };
+    // A second pass has replaced the instances of the first.
+    let own = chapters.iter().rfind(|chapter| !chapter.is_revert).or(chapters.first());
     with(
-        rollout(chapters.first()),
+        rollout(own),
         json!({
             "event": "finished", "outcome": summary.outcome, "exit_code": summary.outcome.exit_code(),
             "message": prose(&summary.message, secrets), "hint": words(summary.hint.as_ref(), secrets),
             "released_version": summary.released_version,
-            "revert": chapters.get(1).map(|revert| rollout(Some(revert))),
+            "revert": chapters.iter().skip(1).find(|chapter| chapter.is_revert).map(|revert| rollout(Some(revert))),
         }),
     )
 }
@@ -88,7 +92,7 @@ pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
         "services": view.endpoints.iter().map(service).collect::<Vec<Value>>(), "by_hand": view.by_hand,
         "id": view.id.0,
         "name": view.id.short(), "group": view.group, "number": view.number, "node": view.node,
-        "state": view.state.to_string(), "canary": view.canary,
+        "state": view.state.to_string(), "canary": view.canary, "extra": view.is_extra,
         "reason": words(view.reason.as_ref(), secrets), "error": words(view.error.as_ref(), secrets),
         "soaked_seconds": view.soaked.as_millis() as f64 / 1000.0, "soak_seconds": view.soak.as_secs_f64(),
     })

@@ -15,6 +15,7 @@ pub struct Heading<'a> {
     pub version: u64,
     pub batch: Option<(usize, usize)>,
     pub serving: (usize, usize),
+    pub extra: usize,
     pub expires: Option<&'a str>,
 }
 
@@ -26,6 +27,7 @@ pub struct Row<'a> {
     pub id: &'a InstanceId,
     pub node: &'a str,
     pub canary: bool,
+    pub is_extra: bool,
     pub detail: String,
 }
 
@@ -37,7 +39,11 @@ impl Heading<'_> {
             self.batch.map(|(batch, batches)| format!("  batch {batch} of {batches}")).unwrap_or_default();
         let expires = self.expires.map(|time| format!("  hold expires {}", plain(time))).unwrap_or_default();
         let (version, (serving, desired)) = (self.version, self.serving);
-        format!("{}  version {version}{batch}  serving {serving} of {desired}{expires}", style(name).bold())
+        let extra = if self.extra > 0 { format!(" + {} extra", self.extra) } else { String::new() };
+        format!(
+            "{}  version {version}{batch}  serving {serving} of {desired}{extra}{expires}",
+            style(name).bold()
+        )
     }
 }
 
@@ -65,7 +71,13 @@ impl Row<'_> {
             plain(self.id.short()),
             plain(self.node),
             colour.apply_to(format!("{:12}", self.state)),
-            if self.canary { "canary: " } else { "" },
+            if self.canary {
+                "canary: "
+            } else if self.is_extra {
+                "extra: "
+            } else {
+                ""
+            },
             self.detail,
         )
     }
@@ -78,6 +90,7 @@ pub fn group(chapter: &Chapter, group: &GroupView) -> String {
         version: chapter.title.version,
         batch: (!chapter.title.id.is_empty()).then_some((group.batch, group.batches)),
         serving: (group.serving, group.desired),
+        extra: group.extra,
         expires: group.expires.as_deref(),
     };
     heading.line()
@@ -101,6 +114,7 @@ pub fn instance(chapter: &Chapter, instance: &InstanceView, is_live: bool, secre
         id: &instance.id,
         node: &instance.node,
         canary: instance.canary,
+        is_extra: instance.is_extra,
         detail: prose(&detail(instance, is_live), secrets),
     };
     row.line(chapter.view.instances.iter().map(|other| (other.number, other.node.as_str())))

@@ -26,10 +26,17 @@ pub fn lines(preview: &Preview) -> Vec<String> {
             group.name,
             span(Duration::from_secs_f64(group.soak_seconds))
         ));
+        lines.extend(group.on_the_way.iter().map(|counts| {
+            format!(
+                "  at most {} instances on the way, and at least {} serving",
+                counts.most_instances, counts.fewest_instances
+            )
+        }));
         for service in &group.services {
             lines.push(format!("  awaits service \"{}\" in {}", service.name, service.registry));
             lines.extend(service.checks.iter().map(|check| format!("    and its check \"{check}\"")));
         }
     }
+    lines.extend(preview.steps.iter().zip(1..).map(|(step, number)| format!("step {number}: {step}")));
     lines
 }

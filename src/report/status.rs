@@ -22,6 +22,7 @@ pub fn current(status: &Status) -> Vec<String> {
             version: progress.version,
             batch: is_under_way.then_some((group.batch, group.batches)),
             serving: (group.serving, group.desired),
+            extra: group.extra,
             expires: group.expires.as_deref().filter(|_| is_under_way),
         };
         lines.push(heading.line());
@@ -96,9 +97,17 @@ pub fn past(progress: &Progress) -> Vec<String> {
 }
 
 fn row(progress: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
-    let InstanceProgress { state, number, id, node, canary, .. } = instance;
-    let row =
-        Row { state: *state, group, number: *number, id, node, canary: *canary, detail: plain(&detail) };
+    let InstanceProgress { state, number, id, node, canary, extra, .. } = instance;
+    let row = Row {
+        state: *state,
+        group,
+        number: *number,
+        id,
+        node,
+        canary: *canary,
+        is_extra: *extra,
+        detail: plain(&detail),
+    };
     row.line(progress.instances.iter().map(|other| (other.number, other.node.as_str())))
 }
 

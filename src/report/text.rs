@@ -54,6 +54,9 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
         }
         Event::Override(done) => vec![Line::Result(prose(&done.to_string(), secrets))],
         Event::Note(note) => vec![Line::Result(prose(note, secrets))],
+        Event::Hint(hint) => {
+            vec![Line::Log(format!("{} {}", style("hint:").for_stderr().bold(), prose(hint, secrets)))]
+        }
         Event::Warning(text) => vec![warning(text)],
     }
 }

@@ -40,6 +40,19 @@ fn query() -> Query {
     Query { subject: Subject::Service("web".into()), scope: Scope::default() }
 }
 
+/// The model has the same values in every group, so it takes the largest.
+pub fn values_of(temporary: &Temporary) -> TemporaryValues {
+    temporary.0.values().copied().max_by_key(|values| values.extra).unwrap_or_default()
+}
+
+pub fn held_with(job: Job, temporary: &Temporary) -> Job {
+    if temporary.is_empty() {
+        job
+    } else {
+        Job { form: Form::Borrowed, temporary: values_of(temporary), ..job }
+    }
+}
+
 fn content(job: Job) -> Content {
     Content { digest: job.content.to_string(), counts: vec![job.count] }
 }
@@ -61,6 +74,10 @@ impl Adapter<'_> {
                 .then(|| Error::usage("Nomad judges it")),
             is_borrowed: version.job.form == Form::Borrowed,
             own_values: (version.job.form != Form::Borrowed).then(|| self.own_values(version.job.form)),
+            temporary: (0..self.scenario.groups)
+                .map(|group| (format!("g{group}"), version.job.temporary))
+                .collect(),
+            is_delay_step: version.job.is_delay_step,
             is_stable: version.is_stable,
             rollout: Some(RolloutState {
                 id: rollout_id(number),
@@ -76,6 +93,8 @@ impl Adapter<'_> {
             capabilities: Capabilities {
                 fails_by_pausing: self.scenario.is_system,
                 forgets_own_values: true,
+                takes_temporary_values: true,
+                no_surge: self.scenario.is_system.then(|| "it is a system job".into()),
                 ..Capabilities::default()
             },
             versions: self.nomad.versions.iter().enumerate().rev().take(KEPT_VERSIONS).map(version).collect(),
@@ -97,11 +116,10 @@ impl Adapter<'_> {
             .find(|other| Some(other.content) != current.map(|current| current.content));
         let is_same = |stored: &Job| content(*stored) == content(job);
         let step = |group: usize| FirstStep {
-            interrupted: 0,
             group: format!("g{group}"),
             wanted: job.count,
             stopped: if scenario.canary > 0 { 0 } else { scenario.max_parallel },
-            left_dead: 0,
+            ..FirstStep::default()
         };
         Proposal {
             name: RolloutName::of_key(&key()),
@@ -110,11 +128,48 @@ impl Adapter<'_> {
             fingerprint: Some(format!("{job:?}")),
             same_as: current.filter(is_same).or(undone.filter(is_same)).map(content),
             borrowed: (job.form == Form::Borrowed).then(|| self.own_values(Form::Own)),
+            own_values: Some(self.own_values(if job.form == Form::Manual {
+                Form::Manual
+            } else {
+                Form::Own
+            })),
             settings: self.meta(job),
             groups: self.needs(Form::Own),
             queries: vec![query()],
             first_steps: (0..scenario.groups).map(step).collect(),
             ..Proposal::default()
+        }
+    }
+
+    pub fn forecast(&self, job: Job) -> Forecast {
+        let (current, scenario) = (self.nomad.latest().map(|version| version.job), self.scenario);
+        let step = |group: usize| {
+            let live = self.nomad.allocations.iter().filter(|old| old.group == group && old.is_live());
+            let (kept, surplus): (Vec<_>, Vec<_>) =
+                live.partition(|old| !old.is_canary && old.slot < job.total());
+            let (in_place, replaced): (Vec<&Allocation>, Vec<_>) =
+                kept.iter().partition(|old| old.fits(job, scenario));
+            let room = job.batch_size(scenario).saturating_sub(job.total().saturating_sub(kept.len()));
+            FirstStep {
+                group: format!("g{group}"),
+                wanted: job.count,
+                present: current.map_or(0, Job::total),
+                batch_size: job.batch_size(scenario),
+                canaries: scenario.canary,
+                replaces: !replaced.is_empty() || !surplus.is_empty() && kept.len() < job.total(),
+                stopped: surplus.len() + if scenario.canary > 0 { 0 } else { room.min(replaced.len()) },
+                interrupted: in_place.iter().filter(|old| old.content != job.content).count(),
+                unplaced: (scenario.is_full && job.temporary.extra > 0).then(|| "memory is exhausted".into()),
+                shutdown_delays: (
+                    current.map(|job| job.temporary.shutdown_delay),
+                    Some(job.temporary.shutdown_delay),
+                ),
+                ..FirstStep::default()
+            }
+        };
+        Forecast {
+            first_steps: (0..scenario.groups).map(step).collect(),
+            fingerprint: Some(format!("{job:?}")),
         }
     }
 
@@ -125,6 +180,7 @@ impl Adapter<'_> {
         for (id, allocation) in nomad.allocations.iter().enumerate() {
             let instance = || Instance {
                 verdict: verdict(allocation).filter(|_| !is_running),
+                is_extra: allocation.slot >= version.job.count && version.job.temporary.extra > 0,
                 ..instance(id, allocation)
             };
             match is_running {
@@ -138,8 +194,9 @@ impl Adapter<'_> {
         }
         let group = |needs: GroupNeeds| Group {
             name: needs.name,
-            desired: version.job.count,
-            batch_size: self.scenario.max_parallel,
+            desired: version.job.total(),
+            extra: version.job.temporary.extra,
+            batch_size: version.job.batch_size(self.scenario),
             canaries: if is_running { 0 } else { version.canaries },
             promoted: version.is_promoted,
             auto_revert: self.scenario.auto_revert && version.job.form != Form::Borrowed,
@@ -150,7 +207,7 @@ impl Adapter<'_> {
         snapshot.groups = self.needs(version.job.form).into_iter().map(group).collect();
         if is_running {
             let is_full = snapshot.old.is_empty()
-                && snapshot.instances.len() >= self.scenario.groups * version.job.count;
+                && snapshot.instances.len() >= self.scenario.groups * version.job.total();
             snapshot.phase = match snapshot.phase {
                 _ if is_full => Phase::Succeeded,
                 failed @ Phase::Failed(_) => failed,

@@ -1,7 +1,7 @@
 //! How a run ended, and whether its commands told the truth about that.
 
 use super::{
-    nomad::{Form, Job, NEW, Status},
+    nomad::{Form, Job, JobVersion, NEW, Status},
     process::Role,
     scenario::{FaultKind, Trouble},
     world::World,
@@ -14,7 +14,8 @@ use crate::{
 /// What must be the same with faults as without.
 #[derive(Debug, PartialEq)]
 pub struct Ending {
-    /// Every version of the job, with its deployment.
+    /// Every version of the job, with its deployment. A death can add a delay step and its hand-back, so those are
+    /// left out, here and in the numbers.
     pub versions: Vec<(Job, Status)>,
     /// The version, outcome and reverted version of each rollout.
     pub history: Vec<(u64, Option<Outcome>, Option<u64>)>,
@@ -26,6 +27,17 @@ impl World {
     /// Exit 0 means done.
     pub fn judge_exit(&mut self, id: usize, summary: &Summary) {
         let process = &self.processes[id];
+        let seen = self.nomad.versions.get(process.looked_at).map(|version| version.job);
+        if matches!(summary.outcome, Outcome::Failed | Outcome::Unplaced)
+            && process.has_started
+            && process.role != Role::Watcher
+            && !summary.message.contains("stopped gating")
+            && seen.is_some_and(|job| job != job.plain() && !job.is_delay_step)
+        {
+            let says = |hint: &String| hint.contains("still has") || hint.contains("sluicegate gate");
+            self.oracle
+                .check("a failure says what it leaves borrowed", summary.hint.as_ref().is_some_and(says));
+        }
         if summary.outcome != Outcome::Succeeded
             || process.role == Role::Watcher
             || process.is_ungated
@@ -44,10 +56,32 @@ impl World {
     /// Runs the scenario until nothing more happens. An error says what is wrong.
     pub fn play(&mut self) -> Result<Ending, String> {
         self.settle()?;
-        let versions: Vec<(Job, Status)> =
-            self.nomad.versions.iter().map(|version| (version.job, version.status)).collect();
-        let history =
-            self.consul.history.values().map(|past| (past.version, past.outcome, past.reverts)).collect();
+        let (all, made) = (&self.nomad.versions, self.nomad.versions.len());
+        let is_aside = |number: usize| {
+            all[number - usize::from(self.oracle.hand_backs.contains(&number))].job.is_delay_step
+        };
+        let renumbered =
+            |number: u64| (0..number).filter(|earlier| !is_aside(*earlier as usize)).count() as u64;
+        let versions: Vec<(Job, Status)> = (0..made)
+            .filter(|number| !is_aside(*number))
+            .map(|number| {
+                let JobVersion { mut job, status, .. } = all[number];
+                job.temporary.marker = job.temporary.marker.and(Some(0));
+                (job, status)
+            })
+            .collect();
+        let history = self.consul.history.values().filter(|past| !is_aside(past.version as usize));
+        let history = history
+            .map(|past| (renumbered(past.version), past.outcome, past.reverts.map(renumbered)))
+            .collect();
+        let new = all.iter().position(|version| version.job.content == NEW);
+        let has_failed = self.consul.record.as_ref().is_some_and(|record| record.failure.is_some());
+        let is_given_back = all.last().is_some_and(|last| {
+            last.job == last.job.plain()
+                || last.status != Status::Successful && !last.job.is_delay_step
+                || has_failed
+        });
+        self.oracle.check("only a failure leaves temporary values", is_given_back);
         let is_closed = self.consul.progress.as_ref().is_none_or(|progress| progress.outcome.is_some());
         self.oracle.check("no progress is left open", is_closed);
 
@@ -59,9 +93,9 @@ impl World {
         if is_the_files && !self.has_lost_records() && !self.people.has_met_a_stranger {
             self.start_run(Role::Watcher, Submit::default());
             self.settle()?;
-            self.oracle.check("a second run changes nothing", self.nomad.versions.len() == versions.len());
+            self.oracle.check("a second run changes nothing", self.nomad.versions.len() == made);
         }
-        let reverted = versions.iter().position(|(job, _)| job.content == NEW).filter(|_| {
+        let reverted = new.filter(|_| {
             versions.last().is_some_and(|(job, status)| job.content == 1 && *status == Status::Successful)
         });
         if let Some(version) = reverted.filter(|_| !self.has_lost_records()) {

@@ -1,6 +1,7 @@
 //! A model of Nomad: job versions, deployments and the scheduler, as docs/nomad.md describes them.
 
 use super::scenario::{Millis, Scenario, Trouble};
+use crate::model::TemporaryValues;
 
 /// How long Nomad's own health tracking takes.
 pub const OWN_SOAK: Millis = 10_000;
@@ -18,8 +19,12 @@ pub enum Form {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Job {
     pub content: u8,
+    /// Its own.
     pub count: usize,
     pub form: Form,
+    /// The same in every group.
+    pub temporary: TemporaryValues,
+    pub is_delay_step: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +69,7 @@ pub struct Allocation {
     pub group: usize,
     pub slot: usize,
     pub content: u8,
+    pub marker: Option<u64>,
     pub version: usize,
     pub is_in_place: bool,
     pub is_canary: bool,
@@ -72,6 +78,7 @@ pub struct Allocation {
     pub is_replacement: bool,
     pub healthy: Option<bool>,
     pub task: Task,
+    pub has_had_a_fault: bool,
     pub restarts: u64,
     /// By a gatekeeper.
     pub retries: usize,
@@ -95,7 +102,36 @@ pub struct Nomad {
     pub is_mended: bool,
 }
 
+impl Job {
+    pub fn new(content: u8, count: usize, form: Form) -> Self {
+        Self { content, count, form, temporary: TemporaryValues::default(), is_delay_step: false }
+    }
+
+    pub fn plain(self) -> Self {
+        Self::new(self.content, self.count, self.form)
+    }
+
+    pub fn total(self) -> usize {
+        self.count + self.temporary.extra
+    }
+
+    pub fn batch_size(self, scenario: &Scenario) -> usize {
+        self.temporary.batch_size.unwrap_or(scenario.max_parallel)
+    }
+}
+
 impl Allocation {
+    pub fn has_the_trouble(&self, scenario: &Scenario) -> bool {
+        (self.content, self.group, self.slot) == (NEW, 0, scenario.slot)
+            && !(scenario.spares_first_pass && self.marker.is_some())
+    }
+
+    /// Whether this job would update it in place.
+    pub fn fits(&self, job: Job, scenario: &Scenario) -> bool {
+        let tasks = |content: u8| if content == NEW && scenario.changes_only_a_check { 1 } else { content };
+        (tasks(self.content), self.marker) == (tasks(job.content), job.temporary.marker)
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.task, Task::Starting | Task::Running)
     }
@@ -121,10 +157,16 @@ impl Nomad {
         self.versions.iter_mut().filter(|old| old.is_active()).for_each(|old| old.status = Status::Cancelled);
         for id in 0..self.allocations.len() {
             let allocation = &mut self.allocations[id];
-            if allocation.is_live() && (allocation.is_canary || allocation.slot >= job.count) {
+            if allocation.is_live() && (allocation.is_canary || allocation.slot >= job.total()) {
                 self.set(id, Task::Stopped, Check::Unregistered, now);
-            } else if allocation.is_live() && allocation.content == job.content {
+            } else if allocation.is_live() && allocation.fits(job, scenario) {
                 (allocation.version, allocation.is_in_place, allocation.healthy) = (number, true, None);
+                // Another check is registered, and starts as critical.
+                if std::mem::replace(&mut allocation.content, job.content) != job.content {
+                    allocation.due = Some(now + 300);
+                    let task = allocation.task;
+                    self.set(id, task, Check::Critical, now);
+                }
             }
         }
         let replaces = self.allocations.iter().any(|old| old.is_live() && old.version != number);
@@ -153,7 +195,7 @@ impl Nomad {
         if !version.is_active() {
             return;
         }
-        if !needs_promotion && healthy >= scenario.groups * version.job.count {
+        if !needs_promotion && healthy >= scenario.groups * version.job.total() {
             (self.versions[number].status, self.versions[number].is_stable) = (Status::Successful, true);
             return;
         }
@@ -167,9 +209,12 @@ impl Nomad {
         {
             return;
         }
-        for (group, slot) in
-            (0..scenario.groups).flat_map(|group| (0..version.job.count).map(move |slot| (group, slot)))
-        {
+        let slots =
+            (0..scenario.groups).flat_map(|group| (0..version.job.total()).map(move |slot| (group, slot)));
+        let mut slots: Vec<(usize, usize)> = slots.collect();
+        // Placements come first, and count towards the batch.
+        slots.sort_by_key(|&(group, slot)| (group, self.old_in(group, slot, number).is_some()));
+        for (group, slot) in slots {
             let in_group =
                 || self.members(number).map(|(_, member)| member).filter(|member| member.group == group);
             let awaited = |member: &&Allocation| member.is_live() || member.due.is_some();
@@ -181,7 +226,7 @@ impl Nomad {
             let old = self.old_in(group, slot, number).filter(|_| !needs_promotion);
             if old.is_some()
                 && in_group().filter(awaited).filter(|member| member.healthy != Some(true)).count()
-                    >= scenario.max_parallel
+                    >= version.job.batch_size(scenario)
             {
                 continue;
             }
@@ -196,6 +241,7 @@ impl Nomad {
                 group,
                 slot,
                 content: version.job.content,
+                marker: version.job.temporary.marker,
                 version: number,
                 is_in_place: false,
                 is_canary: needs_promotion,
@@ -204,6 +250,7 @@ impl Nomad {
                 is_replacement,
                 healthy: None,
                 task: Task::Starting,
+                has_had_a_fault: false,
                 restarts: 0,
                 retries: 0,
                 check: Check::Unregistered,
@@ -241,9 +288,16 @@ impl Nomad {
                 (canary.is_canary, canary.was_promoted, canary.due) = (false, true, Some(now + 300));
                 let (group, slot, task) = (canary.group, canary.slot, canary.task);
                 self.set(id, task, Check::Critical, now);
-                self.old_in(group, slot, number)
-                    .into_iter()
-                    .for_each(|old| self.set(old, Task::Stopped, Check::Unregistered, now));
+                let is_free = |slot: &usize| {
+                    !self.allocations.iter().any(|a| a.is_live() && (a.group, a.slot) == (group, *slot))
+                };
+                let job = self.versions[number].job;
+                // Nomad stops the old one only if the group is over its count. Its replacement gets a free index.
+                match (self.old_in(group, slot, number), (job.count..job.total()).find(is_free)) {
+                    (Some(old), Some(free)) => self.allocations[old].slot = free,
+                    (Some(old), None) => self.set(old, Task::Stopped, Check::Unregistered, now),
+                    (None, _) => {}
+                }
             }
         }
         self.schedule(scenario, now);
@@ -298,8 +352,7 @@ impl Nomad {
     pub fn step(&mut self, id: usize, scenario: &Scenario, now: Millis) {
         let allocation = &mut self.allocations[id];
         allocation.due = None;
-        let is_struck = (allocation.content, allocation.group, allocation.slot) == (NEW, 0, scenario.slot)
-            && !self.is_mended;
+        let is_struck = allocation.has_the_trouble(scenario) && !self.is_mended;
         let trouble = if is_struck { scenario.trouble } else { Trouble::None };
         let (task, check, next) = match (allocation.task, allocation.check, trouble) {
             (Task::Stopped, ..) => return,

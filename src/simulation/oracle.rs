@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    nomad::{Allocation, Check, Form, Nomad, Status, Task},
+    nomad::{Allocation, Check, Form, NEW, Nomad, Status, Task},
     scenario::{Hook, Millis, Scenario},
 };
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 25;
+pub const RULES: usize = 29;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,8 @@ pub struct Rules {
     pub may_promote: bool,
     pub may_revert: bool,
     pub may_waive: usize,
+    pub surges: bool,
+    pub delays: bool,
     /// The worst that counts as good.
     pub accepts: Vec<Check>,
 }
@@ -38,6 +40,8 @@ pub struct Oracle {
     pub rules: BTreeMap<usize, Rules>,
     /// Version and allocation.
     pub by_hand: BTreeSet<(usize, usize)>,
+    /// The versions that only give back what the one before had borrowed.
+    pub hand_backs: BTreeSet<usize>,
     pub last_by_hand: Option<Millis>,
     pub last_resume: Option<Millis>,
     waived: BTreeSet<(usize, usize)>,
@@ -86,6 +90,8 @@ impl Rules {
                 _ => scenario.auto_revert,
             },
             may_waive: usize::from(scenario.flag("on_failure") == Some("continue")),
+            surges: scenario.surges(),
+            delays: scenario.delays(),
             accepts: tolerated.into_iter().filter(|(_, is)| *is).map(|(check, _)| check).collect(),
         }
     }
@@ -101,6 +107,8 @@ impl Rules {
             may_promote: self.may_promote || other.may_promote,
             may_revert: self.may_revert || other.may_revert,
             may_waive: self.may_waive.max(other.may_waive),
+            surges: self.surges && other.surges,
+            delays: self.delays && other.delays,
             accepts: [&self.accepts[..], &other.accepts].concat(),
         }
     }
@@ -115,6 +123,19 @@ impl Rules {
     }
 }
 
+/// The group and number of each allocation that clients can use, or could but for a fault that has struck it.
+pub fn serving(nomad: &Nomad) -> Vec<(usize, usize)> {
+    let is_serving = |allocation: &Allocation| match allocation.check {
+        _ if !allocation.is_live() => false,
+        Check::Passing | Check::Warning => true,
+        Check::Critical | Check::Unregistered => allocation.has_had_a_fault,
+    };
+    let all = nomad.allocations.iter().enumerate();
+    all.filter(|(_, allocation)| is_serving(allocation))
+        .map(|(id, allocation)| (allocation.group, id))
+        .collect()
+}
+
 impl Oracle {
     pub fn check(&mut self, rule: &'static str, holds: bool) {
         *self.judged.entry(rule).or_default() += 1;
@@ -127,9 +148,9 @@ impl Oracle {
         let (job, rules) = (nomad.versions[version].job, self.rules[&version].clone());
         let new: Vec<usize> =
             ids.iter().copied().filter(|id| nomad.allocations[*id].healthy.is_none()).collect();
-        if job.form == Form::Own {
+        if job.form == Form::Own || self.hand_backs.contains(&version) {
             let is_hand_back = version > 0
-                && nomad.versions[version - 1].is_stable
+                && (nomad.versions[version - 1].is_stable || nomad.versions[version - 1].job.is_delay_step)
                 && nomad.versions[version - 1].job.content == job.content;
             return self.check(
                 "only a hand-back is approved without a soak",
@@ -171,7 +192,7 @@ impl Oracle {
         }
         let completes = is_last
             && members().count()
-                == job.count * members().map(|(_, member)| member.group + 1).max().unwrap_or(0);
+                == job.total() * members().map(|(_, member)| member.group + 1).max().unwrap_or(0);
         let is_promoted = nomad.versions[version].canaries == 0 || nomad.versions[version].is_promoted;
         if completes
             && is_promoted
@@ -221,6 +242,34 @@ impl Oracle {
         let (serving, lost): (Vec<_>, Vec<_>) = good.partition(|member| member.is_live());
         if rules.min_available > 0 && !lost.is_empty() {
             self.check("a release keeps --min-available", serving.len() >= rules.min_available);
+        }
+    }
+
+    /// After a request of a gatekeeper. `before` were serving until then.
+    pub fn stopping(&mut self, nomad: &Nomad, before: &[(usize, usize)]) {
+        let (after, latest) = (serving(nomad), nomad.versions.len() - 1);
+        let (rules, job) = (self.rules[&latest].clone(), nomad.versions[latest].job);
+        let lost: Vec<&(usize, usize)> = before.iter().filter(|was| !after.contains(was)).collect();
+        // A first version does not surge. Whoever lets an instance through that serves nobody, or scales the job,
+        // answers for the count.
+        let is_lenient = nomad.versions[0].job.content == NEW
+            || rules.accepts.contains(&Check::Critical)
+            || rules.may_waive > 0
+            || !self.by_hand.is_empty()
+            || nomad.versions.iter().any(|other| other.job.count != job.count);
+        for &&(group, id) in &lost {
+            let in_group = |all: &[(usize, usize)]| all.iter().filter(|(of, _)| *of == group).count();
+            if rules.surges && !is_lenient {
+                self.check(
+                    "a surged group keeps its count",
+                    in_group(&after) >= job.count.min(in_group(before)),
+                );
+            }
+            let allocation = &nomad.allocations[id];
+            if rules.delays && !allocation.is_live() {
+                let delay = nomad.versions[allocation.version].job.temporary.shutdown_delay;
+                self.check("an instance stops with a shutdown delay", !delay.is_zero());
+            }
         }
     }
 

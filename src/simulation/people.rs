@@ -123,7 +123,7 @@ impl World {
 
     pub fn start_run(&mut self, role: Role, submit: Submit) {
         let form = if self.scenario.is_native { Form::Manual } else { Form::Borrowed };
-        let job = Job { content: self.people.file, count: self.scenario.count, form };
+        let job = Job::new(self.people.file, self.scenario.count, form);
         let goal = Goal::Submit(Submit { proposal: self.adapter().proposal(job), ..submit }.into());
         let request = self.request("run", goal, !self.scenario.uses_meta, true);
         self.spawn(role, request, Some(job));
@@ -204,10 +204,7 @@ impl World {
             && self.consul.lock.is_none()
         {
             // Its check is critical for a while, and its soak is the job's.
-            let (job, over) = (
-                Job { content: 4, count: self.scenario.count, form: Form::Manual },
-                self.nomad.versions.len(),
-            );
+            let (job, over) = (Job::new(4, self.scenario.count, Form::Manual), self.nomad.versions.len());
             self.register(job, over, Rules::plain(&self.scenario)).unwrap();
             (self.people.file, self.people.has_met_a_stranger, self.people.is_done) = (4, true, true);
         }
@@ -234,7 +231,8 @@ impl World {
         let (scenario, now, version) = (self.scenario.clone(), self.now, self.nomad.versions.len() - 1);
         let latest = self.nomad.versions[version].clone();
         let stuck = self.nomad.members(version).find(|(_, member)| {
-            (member.content, member.group, member.slot, member.task) == (NEW, 0, scenario.slot, Task::Running)
+            member.has_the_trouble(&scenario)
+                && member.task == Task::Running
                 && member.check != Check::Unregistered
         });
         let Some((id, stuck)) = stuck.filter(|_| !self.people.is_done && latest.is_active()) else { return };
@@ -242,7 +240,8 @@ impl World {
             (format!("a{id}"), stuck.healthy.is_some(), latest.status == Status::Paused);
         let is_over = self.people.acted_at.is_some_and(|at| at + A_WHILE <= now);
         match scenario.person {
-            Person::Approves if is_approved => self.people.is_done = true,
+            // A second pass needs the same again.
+            Person::Approves if is_approved => self.people.is_done = latest.job.temporary.marker.is_none(),
             Person::Approves => self.steer(Verb::Approve, false, vec![id]),
             // It waits for our own pause to end, which it could not be told from.
             _ if is_paused && self.consul.record.as_ref().is_some_and(|record| record.failure.is_some()) => {}
@@ -293,7 +292,9 @@ impl World {
             }
             Person::Scales => {
                 let rules = self.oracle.rules[&version].clone();
-                self.register(Job { count: latest.job.count + 1, ..latest.job }, version + 1, rules).unwrap();
+                let temporary = TemporaryValues { extra: 0, ..latest.job.temporary };
+                let scaled = Job { count: latest.job.total() + 1, temporary, ..latest.job };
+                self.register(scaled, version + 1, rules).unwrap();
                 self.nomad.mend(&scenario, now);
                 (self.people.is_done, self.people.needs_a_command) = (true, true);
             }

@@ -237,6 +237,7 @@ impl World {
                 }
             }
             Event::Note(text) => self.trace(id, || text),
+            Event::Hint(text) => self.trace(id, || format!("hint: {text}")),
             Event::Warning(text) => self.trace(id, || format!("warning: {text}")),
             Event::Override(done) => self.trace(id, || done.to_string()),
             Event::Started { title, is_revert } => self.trace(id, || {
@@ -277,7 +278,8 @@ pub fn label(command: &Command) -> &'static str {
         Command::Call(Call::Recall(_)) => "recall",
         Command::Call(Call::Read(..)) => "read",
         Command::Call(Call::Confirm(..)) => "confirm",
-        Command::Call(Call::Submit) => "submit",
+        Command::Call(Call::Forecast(..)) => "plan",
+        Command::Call(Call::Submit { .. }) => "submit",
         Command::Call(Call::Tails(..)) => "tails",
         Command::Call(Call::AddOverride(..)) | Command::Write(Write::Override(..), _) => "add override",
         Command::Call(Call::WithdrawOverride(..)) => "withdraw override",
@@ -288,6 +290,8 @@ pub fn label(command: &Command) -> &'static str {
             PlatformCommand::Promote => "promote",
             PlatformCommand::Restart(_) => "restart",
             PlatformCommand::Fail { .. } => "fail",
+            PlatformCommand::Delay(_) => "delay step",
+            PlatformCommand::RemoveMarker => "remove marker",
             PlatformCommand::HandBack(_) => "hand back",
             PlatformCommand::Revert { .. } => "revert",
             PlatformCommand::RemoveFailed => "remove failed",

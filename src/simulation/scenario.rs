@@ -23,6 +23,12 @@ pub struct Scenario {
     pub is_native: bool,
     pub is_system: bool,
     pub is_first_version: bool,
+    /// The new version has the same tasks as the one before it.
+    pub changes_only_a_check: bool,
+    /// Its trouble only shows in the second pass.
+    pub spares_first_pass: bool,
+    /// A plan finds no place for an extra instance.
+    pub is_full: bool,
     pub soak: Millis,
     pub healthy_deadline: Millis,
     pub flags: Vec<(&'static str, String)>,
@@ -148,6 +154,9 @@ impl Default for Scenario {
             is_native: false,
             is_system: false,
             is_first_version: false,
+            changes_only_a_check: false,
+            spares_first_pass: false,
+            is_full: false,
             soak: 2000,
             healthy_deadline: 40_000,
             flags: Vec::new(),
@@ -229,6 +238,11 @@ impl Scenario {
             scenario.hook = Hook::Passes;
         }
         scenario.draw_flags(rng);
+        if scenario.surges() && !scenario.is_first_version {
+            scenario.slot += usize::from(scenario.canary == 0 && rng.bool());
+            scenario.changes_only_a_check = scenario.flag("zero_downtime").is_some() && rng.u8(..3) == 0;
+            scenario.spares_first_pass = rng.bool();
+        }
         // Nothing keeps two gatekeepers apart without the lock, and nobody can tell the one there is anything.
         if person == Nothing && scenario.canary == 0 && !is_system && supervisors == 0 && rng.u8(..8) == 0 {
             (scenario.may_write_kv, scenario.detaches, scenario.successor) =
@@ -268,12 +282,23 @@ impl Scenario {
             (if on_failure == "continue" { 1 } else { 0 }, "max_failures", "1".into()),
             (4, "retries", "1".into()),
             (6, "log_lines", "0".into()),
+            (4, "zero_downtime", "true".into()),
+            (8, "surge", (rng.u8(..4) > 0).to_string()),
+            (8, "shutdown_delay", ms(rng.u64(..3) * 1000)),
         ];
         self.flags = flags
             .into_iter()
             .filter(|(odds, ..)| *odds > 0 && rng.u8(..*odds) == 0)
             .map(|(_, name, value)| (name, value))
             .collect();
+    }
+
+    pub fn surges(&self) -> bool {
+        self.flag("surge").or(self.flag("zero_downtime")) == Some("true") && !self.is_system
+    }
+
+    pub fn delays(&self) -> bool {
+        self.flag("shutdown_delay").map_or(self.flag("zero_downtime").is_some(), |delay| delay != "0ms")
     }
 
     pub fn flag(&self, name: &str) -> Option<&str> {

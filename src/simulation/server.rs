@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{
-    adapter::{Adapter, allocation_of},
+    adapter::{Adapter, allocation_of, held_with, values_of},
     nomad::{Form, Job, NEW, Status},
-    oracle::{Decision, Rules},
+    oracle::{Decision, Rules, serving},
     process::{Lane, Role, label},
     scenario::{FaultKind, Hook, Millis},
     world::{Happening, World},
@@ -103,11 +103,24 @@ impl World {
                         fenced,
                     )
                 }
-                Call::Submit => Reply::Submitted(from_nomad(nomad.then(|| self.submit(id))).map(|()| true)),
+                Call::Forecast(version, temporary) if sees_nomad => {
+                    let stored = version.map(|version| self.nomad.versions[version as usize].job.plain());
+                    let job = stored.unwrap_or_else(|| self.processes[id].job.unwrap().0);
+                    Reply::Forecast(Ok(self.adapter().forecast(held_with(job, &temporary))))
+                }
+                Call::Forecast(..) => Reply::Forecast(Err(no_answer())),
+                Call::Submit { temporary, follows_delay_step } => {
+                    let submit = |world: &mut Self| world.submit(id, &temporary, follows_delay_step);
+                    Reply::Submitted(
+                        from_nomad(nomad.then(|| self.counting_stops(id, submit))).map(|()| true),
+                    )
+                }
                 Call::Apply(command) => {
                     self.people.has_lost_a_restart |=
                         !nomad && matches!(command, PlatformCommand::Restart(_));
-                    Reply::Applied(from_nomad(nomad.then(|| self.apply(id, &command, given_at))))
+                    Reply::Applied(from_nomad(
+                        nomad.then(|| self.counting_stops(id, |world| world.apply(id, &command, given_at))),
+                    ))
                 }
                 Call::Tails(ids, _) => Reply::Tails(
                     ids.into_iter().filter_map(|id| Some((id, Output::tail("web", "oops", 1)?))).collect(),
@@ -208,8 +221,23 @@ impl World {
         if fails { Err("exit status 1".into()) } else { Ok(()) }
     }
 
-    fn submit(&mut self, id: usize) -> Result<()> {
+    /// Has the oracle judge what a request stops.
+    fn counting_stops(&mut self, id: usize, request: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let before = serving(&self.nomad);
+        let by_person = self.processes[id].is_override && !self.processes[id].has_started;
+        request(self)?;
+        if !by_person {
+            self.oracle.stopping(&self.nomad, &before);
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, id: usize, temporary: &Temporary, follows_delay_step: bool) -> Result<()> {
         let (job, over) = self.processes[id].job.unwrap();
+        let (job, over) = (held_with(job, temporary), over + usize::from(follows_delay_step));
+        if follows_delay_step && !self.nomad.latest().is_some_and(|latest| latest.job.is_delay_step) {
+            return Err(Error::conflict("someone else changed the job"));
+        }
         let rules =
             if job.content == NEW { Rules::with_flags(&self.scenario) } else { Rules::plain(&self.scenario) };
         self.register(job, over, rules)
@@ -238,23 +266,45 @@ impl World {
         let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
         let numbers = |ids: &[InstanceId]| ids.iter().map(allocation_of).collect::<Vec<usize>>();
         match command {
+            PlatformCommand::Delay(delays) => {
+                let step =
+                    Job { form: Form::Borrowed, temporary: values_of(delays), is_delay_step: true, ..job };
+                return self.register(step, version + 1, Rules::with_flags(&scenario));
+            }
+            PlatformCommand::RemoveMarker => {
+                self.oracle.check("only a success is handed back", self.nomad.versions[version].is_stable);
+                let second = Job { temporary: TemporaryValues { marker: None, ..job.temporary }, ..job };
+                return self.register(second, version + 1, Rules { may_promote: true, ..rules });
+            }
             PlatformCommand::HandBack(own) => {
                 let was_let_through = self
                     .nomad
                     .members(version)
                     .any(|(id, member)| member.is_live() && self.oracle.by_hand.contains(&(version, id)));
-                self.oracle.check("only a success is handed back", self.nomad.versions[version].is_stable);
+                let is_success = self.nomad.versions[version].is_stable;
+                self.oracle.check("only a success is handed back", is_success || job.is_delay_step);
+                let forms = [Form::Own, Form::Manual].into_iter().take(1 + usize::from(scenario.is_native));
+                let form = forms.into_iter().find(|form| *own == Some(self.adapter().own_values(*form)));
                 self.oracle.check(
                     "what a person let through is not handed back",
-                    !was_let_through || self.has_lost_records(),
+                    !was_let_through || form != Some(Form::Own) || self.has_lost_records(),
                 );
                 self.oracle.check(
                     "a job gets its own values back",
-                    *own == Some(self.adapter().own_values(Form::Own)),
+                    form.is_some() || own.is_none() && job != job.plain(),
                 );
-                return self.register(Job { form: Form::Own, ..job }, version + 1, rules);
+                if job.temporary.extra > 0 && version + 1 == self.nomad.versions.len() {
+                    self.oracle.advancing(&self.nomad, version, decision);
+                }
+                self.register(
+                    Job { form: form.unwrap_or(Form::Borrowed), ..job.plain() },
+                    version + 1,
+                    rules,
+                )?;
+                self.oracle.hand_backs.insert(version + 1);
+                return Ok(());
             }
-            PlatformCommand::Revert { to, own } => {
+            PlatformCommand::Revert { to, own, temporary } => {
                 let stable = self.nomad.versions[*to as usize].clone();
                 self.oracle.check("a revert is wanted", rules.may_revert || self.people.has_lost_an_override);
                 self.oracle.check(
@@ -263,7 +313,9 @@ impl World {
                 );
                 let is_manual =
                     own.as_ref().is_some_and(|own| *own == self.adapter().own_values(Form::Manual));
-                let job = Job { form: if is_manual { Form::Manual } else { Form::Borrowed }, ..stable.job };
+                let job =
+                    Job { form: if is_manual { Form::Manual } else { Form::Borrowed }, ..stable.job.plain() };
+                let job = held_with(job, temporary);
                 // A revert that is made without Consul has no record.
                 let rules = if self.processes[id].session.is_none()
                     || by_person && self.people.has_lost_an_override

@@ -71,9 +71,7 @@ impl World {
         };
         if !world.scenario.is_first_version {
             let form = if world.scenario.is_native { Form::Manual } else { Form::Own };
-            world
-                .register(Job { content: 1, count: world.scenario.count, form }, 0, Rules::default())
-                .unwrap();
+            world.register(Job::new(1, world.scenario.count, form), 0, Rules::default()).unwrap();
             (world.nomad.versions[0].status, world.nomad.versions[0].is_stable) = (Status::Successful, true);
             for id in 0..world.nomad.allocations.len() {
                 world.nomad.set(id, Task::Running, Check::Passing, 0);
@@ -187,6 +185,7 @@ impl World {
         };
         let fit: Vec<usize> = (0..self.nomad.allocations.len()).filter(is_fit).collect();
         let Some(&id) = self.rng.choice(&fit) else { return };
+        self.nomad.allocations[id].has_had_a_fault = true;
         if kind == FaultKind::TaskRestart {
             return self.nomad.restart(id, self.now);
         }

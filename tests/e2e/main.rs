@@ -45,3 +45,4 @@ mod upstream_faults;
 mod usage;
 mod values;
 mod waits;
+mod zero_downtime;

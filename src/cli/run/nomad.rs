@@ -114,7 +114,11 @@ impl Run {
         let proposal = job.proposal(&resolved.policy, resolved.require_checks)?;
         let summary = self.submit(proposal, job.locator(), job.clone(), context).await?;
         if self.dry_run && summary.outcome == Outcome::Unchanged {
-            printer.preview(&job.preview(&file, &resolved.policy));
+            printer.preview(&job.preview(
+                &file,
+                &resolved.policy,
+                summary.steps.as_deref().cloned().unwrap_or_default(),
+            ));
         }
         Ok(summary)
     }

@@ -24,6 +24,7 @@ impl Run {
         let mut update = context.docker.connect()?.prepare(name, &wanted, self.redeploy).await?;
         let resolved = self.resolve(&update.settings(), context)?;
         (update.shape, update.is_forced) = (resolved.shape, self.force);
+        update.zero_downtime = resolved.policy.zero_downtime;
         let proposal = update.proposal(&resolved.policy, resolved.require_checks)?;
         self.submit(proposal, update.locator(), Arc::new(update), context).await
     }

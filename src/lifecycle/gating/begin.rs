@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use crate::{
     lifecycle::{
-        Command, Goal, HookChoice, State, choose_settings, context::Context, recall::Origin, settings::Chosen,
+        Command, Goal, HookChoice, State, choose_settings, context::Context, recall::Origin,
+        settings::Chosen, zero_downtime::disruptions,
     },
     model::{
         Advance, BeforeRelease, Capabilities, Event, Failure, GroupNeeds, Instances, OnFailure, Outcome,
-        Phase, Policy, Resolved, Result, Settings, Summary, Verb, Version,
+        Phase, Policy, Resolved, Result, Settings, Summary, Verb, Version, ZeroDowntime,
     },
 };
 
@@ -35,7 +36,7 @@ impl Context {
         }
         self.open();
         if is_first {
-            self.warn_of_limits(version);
+            self.warn_of_limits(version, resolved.policy.zero_downtime);
         }
         if let Some(summary) = self.left_held(version) {
             return self.leave(Ok(summary));
@@ -90,9 +91,10 @@ impl Context {
         )
     }
 
-    fn choose(&self, version: &Version) -> Chosen {
+    pub(in crate::lifecycle) fn choose(&self, version: &Version) -> Chosen {
         let (request, record) = (&self.request, &self.records.record);
         let promotes = record.reverts.is_some()
+            || self.target.is_second_pass(version)
             || matches!(&request.goal, Goal::Override(asked, _) if asked.verb == Verb::Promote);
         let flags = if promotes { Settings::one("promote", "auto") } else { Settings::default() };
         choose_settings(
@@ -145,8 +147,20 @@ impl Context {
         Some(format!("{why}, or gate it by the job's own settings with `{gate} --take-over`"))
     }
 
-    fn warn_of_limits(&mut self, version: &Version) {
+    fn warn_of_limits(&mut self, version: &Version, wanted: ZeroDowntime) {
         version.cautions.iter().for_each(|caution| self.warn(caution));
+        version
+            .disruption
+            .iter()
+            .flat_map(|found| disruptions(wanted, found))
+            .for_each(|cause| self.warn(cause));
+        let is_past_us =
+            !version.is_borrowed && self.origin == Origin::New && self.request.submit().is_none();
+        if is_past_us && wanted.is_wanted() && self.target.capabilities.takes_temporary_values {
+            self.warn(
+                "only `sluicegate run` can add extra instances and a shutdown delay, and it did not submit this version",
+            );
+        }
         let record = &self.records.record;
         let is_guess = self.origin == Origin::New
             && !record.settings_unknown

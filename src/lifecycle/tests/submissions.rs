@@ -83,7 +83,7 @@ fn only_force_submits_what_could_not_be_announced() {
     for (goal, submits) in [(forced(), true), (submit(|_| {}), false)] {
         let mut context = context(goal, &[]);
         context.saved(State::Submit, Err(StoreError::silent()));
-        assert_eq!(matches!(context.last_call(), Some(Call::Submit)), submits);
+        assert_eq!(matches!(context.last_call(), Some(Call::Submit { .. })), submits);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Kubernetes: a pod with our readiness gate is not ready until we say so, and its controller waits for that.
 
 mod client;
+mod disruption;
 mod fleet;
 mod inventory;
 mod kind;

@@ -69,6 +69,7 @@ impl Stored {
                 services: Vec::new(),
             }],
             cautions: self.cautions(),
+            disruption: Some(self.workload.disruption(self.name.kind).into()),
             ..version(&self.current)
         }
     }

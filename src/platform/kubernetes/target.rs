@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     model::{Error, InstanceId, Instances, Output, Phase, PlatformCommand, Result},
-    platform::{Locator, Looked, Rollout, Target},
+    platform::{Locator, Looked, Rollout, Target, no_temporary_values},
 };
 
 pub struct Named {
@@ -79,6 +79,7 @@ impl Target for Stored {
                 self.annotate(notes).await
             }
             PlatformCommand::Revert { to, .. } => self.revert(*to).await,
+            PlatformCommand::Delay(_) | PlatformCommand::RemoveMarker => Err(no_temporary_values()),
             PlatformCommand::RemoveFailed => self.delete_held_pods().await,
         }
     }

@@ -96,7 +96,7 @@ impl Workload {
         })
     }
 
-    fn all(&self) -> usize {
+    pub fn all(&self) -> usize {
         self.spec()["replicas"]
             .as_u64()
             .or(self.0.data["status"]["desiredNumberScheduled"].as_u64())

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::spec::{Group, Job, Spec, Update, groups_mut};
-use crate::model::{Borrowed, OwnValues, Shape};
+use crate::model::{Borrowed, OwnValues, Shape, Temporary};
 
 const HOUR: u64 = 3_600_000_000_000;
 const WEEK: u64 = 7 * 24 * HOUR;
@@ -60,6 +60,11 @@ impl Spec {
 impl Job {
     pub fn to_borrowed(&self) -> Self {
         self.with_updates(|_, update| update.set(&held(update)))
+    }
+
+    /// Temporary values must be given back, so even a job that is `manual` by itself is then borrowed.
+    pub fn held_with(&self, temporary: &Temporary) -> Self {
+        if temporary.is_empty() { self.clone() } else { self.to_borrowed().with_temporary(temporary, false) }
     }
 
     /// The job with these values put back.

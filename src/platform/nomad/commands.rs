@@ -1,4 +1,4 @@
-//! The writes to a job and its deployment: verdicts, a hand-back and a revert.
+//! The writes to a job and its deployment: verdicts, and the versions that are copies of stored ones.
 
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -19,13 +19,19 @@ impl StoredJob {
             PlatformCommand::Fail { failure, undecided } => {
                 self.fail([&failure.instances[..], undecided].concat()).await
             }
-            PlatformCommand::HandBack(own) => {
-                self.submit_again(self.spec.version, |job| job.restored(own.as_ref())).await
+            PlatformCommand::Delay(delays) => {
+                let delayed = |job: &Job| job.without_temporary().to_borrowed().with_temporary(delays, true);
+                self.submit_again(self.spec.version, delayed).await
             }
-            PlatformCommand::Revert { to, own } => {
+            PlatformCommand::RemoveMarker => self.submit_again(self.spec.version, Job::without_marker).await,
+            PlatformCommand::HandBack(own) => {
+                self.submit_again(self.spec.version, |job| job.without_temporary().restored(own.as_ref()))
+                    .await
+            }
+            PlatformCommand::Revert { to, own, temporary } => {
                 let held = |job: &Job| {
-                    let own = job.restored(own.as_ref());
-                    if own.spec.is_manual() { own } else { own.to_borrowed() }
+                    let own = job.without_temporary().restored(own.as_ref());
+                    if own.spec.is_manual() { own } else { own.to_borrowed() }.held_with(temporary)
                 };
                 self.submit_again(*to, held).await
             }

@@ -65,6 +65,8 @@ impl History {
                 // allocation would also free its place in the batch for the next node.
                 fails_by_pausing: current.is_system(),
                 forgets_own_values: true,
+                takes_temporary_values: true,
+                no_surge: current.is_system().then(|| "a system job has one instance on each node".into()),
                 ..Capabilities::default()
             },
             versions,
@@ -90,6 +92,8 @@ impl History {
             }),
             is_borrowed: spec.looks_borrowed(),
             own_values: (!spec.looks_borrowed()).then(|| spec.own_values()),
+            temporary: spec.temporary(),
+            is_delay_step: spec.is_delay_step(),
             is_stable: spec.stable && !spec.stop,
             is_empty: spec.active_groups().next().is_none(),
             rollout: deployment.map(|deployment| RolloutState {

@@ -9,6 +9,7 @@ mod commands;
 mod doctor;
 mod expect;
 mod fleet;
+mod forecast;
 mod history;
 mod interpolate;
 mod inventory;
@@ -25,6 +26,7 @@ mod sight;
 mod spec;
 mod stored;
 mod submit;
+mod temporary;
 mod ungateable;
 mod wire;
 

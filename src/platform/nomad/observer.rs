@@ -144,6 +144,7 @@ impl Observer {
         Some(Group {
             name: group.name.clone(),
             desired: state.desired_total,
+            extra: group.count() - group.own_count(),
             batch_size: group.update.max_parallel,
             canaries: state.desired_canaries,
             promoted: state.promoted,
@@ -202,6 +203,7 @@ impl Observer {
                 .healthy
                 .map(|ok| if ok { Verdict::Healthy } else { Verdict::Unhealthy }),
             canary: allocation.deployment_status.canary,
+            is_extra: group.own_count() < group.count() && allocation.index() as usize >= group.own_count(),
             is_in_place: in_place,
             is_queued: allocation.is_queued(),
             is_replaceable: group.reschedule_policy.unlimited || group.reschedule_policy.attempts > 0,

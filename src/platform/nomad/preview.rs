@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{JobFile, Prepared, review::awaited, spec::Group};
-use crate::model::{HIDDEN, Policy, Source};
+use super::{JobFile, Prepared, forecast::changed, review::awaited, spec::Group};
+use crate::model::{GroupSteps, HIDDEN, Policy, Source, Steps};
 
 #[derive(Serialize)]
 pub struct Preview {
@@ -13,6 +13,9 @@ pub struct Preview {
     pub modify_index: u64,
     pub changes: Vec<Change>,
     pub groups: Vec<GroupPreview>,
+    /// Of a rollout that is to lose no request.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -30,6 +33,8 @@ pub struct GroupPreview {
     pub batches: Vec<usize>,
     pub soak_seconds: f64,
     pub services: Vec<ServicePreview>,
+    #[serde(flatten)]
+    pub on_the_way: Option<GroupSteps>,
 }
 
 #[derive(Serialize)]
@@ -41,7 +46,7 @@ pub struct ServicePreview {
 }
 
 impl Prepared {
-    pub fn preview(&self, file: &JobFile, policy: &Policy) -> Preview {
+    pub fn preview(&self, file: &JobFile, policy: &Policy, steps: Steps) -> Preview {
         let mut changes = Vec::new();
         if self.own_diff["Type"] == "Edited" {
             list_changes(&self.own_diff, "", file, &mut changes);
@@ -51,7 +56,10 @@ impl Prepared {
             target: self.own.spec.id.clone(),
             modify_index: self.plan.job_modify_index,
             changes,
-            groups: gated.map(|group| self.group_preview(group, policy)).collect(),
+            groups: gated
+                .map(|group| self.group_preview(group, policy, steps.groups.get(&group.name)))
+                .collect(),
+            steps: steps.steps,
         }
     }
 
@@ -67,8 +75,8 @@ impl Prepared {
         names
     }
 
-    fn group_preview(&self, group: &Group, policy: &Policy) -> GroupPreview {
-        let (changes, services) = (self.changes(group), awaited(&self.held.spec, group, policy));
+    fn group_preview(&self, group: &Group, policy: &Policy, steps: Option<&GroupSteps>) -> GroupPreview {
+        let (changes, services) = (self.planned().changes(group), awaited(&self.held.spec, group, policy));
         let first = changes.canary + changes.place + changes.in_place_update + changes.destructive_update;
         let (mut batches, mut left) = (vec![first], changes.ignore.saturating_sub(changes.canary));
         while left > 0 && first > 0 {
@@ -81,10 +89,12 @@ impl Prepared {
             registry: if matches!(service.source, Source::Catalog(_)) { "consul" } else { "nomad" },
             checks: service.checks.iter().map(|check| check.name.to_string()).collect(),
         });
+        let own = steps.and_then(|steps| steps.batches.clone());
         GroupPreview {
             name: group.name.clone(),
-            canaries: changes.canary,
-            batches,
+            canaries: if own.is_some() { group.update.canary } else { changes.canary },
+            batches: own.unwrap_or(batches),
+            on_the_way: steps.cloned(),
             soak_seconds: policy.soak(group.update.timing(), &services).as_secs_f64(),
             services: previews.collect(),
         }
@@ -92,10 +102,8 @@ impl Prepared {
 }
 
 fn list_changes(diff: &Value, path: &str, file: &JobFile, changes: &mut Vec<Change>) {
-    let changed =
-        |key: &str| diff[key].as_array().into_iter().flatten().filter(|item| item["Type"] != "None");
     let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
-    for field in changed("Fields") {
+    for field in changed(diff, "Fields") {
         let (old, new) = (text(field, "Old"), text(field, "New"));
         // The old value came by the same route as the new one. Of a removed one nothing is known.
         let is_shown = !new.is_empty() && file.may_show(&new);
@@ -106,7 +114,7 @@ fn list_changes(diff: &Value, path: &str, file: &JobFile, changes: &mut Vec<Chan
             new: show(new),
         });
     }
-    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(changed) {
+    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(|key| changed(diff, key)) {
         list_changes(item, &format!("{path}{}.", text(item, "Name")), file, changes);
     }
 }

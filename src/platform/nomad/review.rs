@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::{
     Prepared,
     client::tidy,
@@ -11,11 +9,10 @@ use super::{
     history::NO_FURTHER_DEPLOYMENT,
     spec::{Group, Spec},
     ungateable::no_deployment,
-    wire::Changes,
 };
 use crate::model::{
-    Error, ExpectedService, FirstStep, GroupNeeds, Names, OnFailure, Pattern, Policy, Query, Result,
-    Tolerance, span,
+    Error, ExpectedService, GroupNeeds, Names, OnFailure, Pattern, Policy, Query, Result, Tolerance,
+    ZeroDowntime, span,
 };
 
 impl Spec {
@@ -73,53 +70,10 @@ impl Prepared {
                 warnings.push(gap);
             }
             warnings.extend(slow_checks(&services, soak));
-            warnings.extend(self.unprotected(group));
+            warnings.extend(self.unprotected(group, policy.zero_downtime));
             warnings.extend(self.overruled(group, &services));
         }
         Ok(warnings)
-    }
-
-    pub(super) fn first_steps(&self) -> Vec<FirstStep> {
-        let step = |group: &Group| {
-            let changes = self.changes(group);
-            let on_every_node =
-                changes.place + changes.destructive_update + changes.in_place_update + changes.ignore;
-            FirstStep {
-                group: group.name.clone(),
-                wanted: if self.own.spec.is_system() { on_every_node } else { group.count() },
-                stopped: changes.destructive_update + changes.stop,
-                interrupted: if self.diff_of(group).is_some_and(could_break_a_service) {
-                    changes.in_place_update
-                } else {
-                    0
-                },
-                left_dead: self
-                    .left_dead
-                    .get(&group.name)
-                    .copied()
-                    .filter(|_| changes.destructive_update + changes.canary == 0)
-                    .unwrap_or(0)
-                    .min(changes.ignore),
-            }
-        };
-        self.own.spec.active_groups().map(step).collect()
-    }
-
-    pub(super) fn changes(&self, group: &Group) -> Changes {
-        let changes = self.plan.annotations.groups.get(&group.name).copied().unwrap_or_default();
-        if !self.held.spec.is_system() {
-            return changes;
-        }
-        // That scheduler counts every update before it applies the limit, and every node as a placement.
-        let first = changes.destructive_update.min(group.update.max_parallel);
-        Changes {
-            destructive_update: first,
-            ignore: changes.ignore + changes.destructive_update - first,
-            place: changes
-                .place
-                .saturating_sub(changes.destructive_update + changes.in_place_update + changes.ignore),
-            ..changes
-        }
     }
 
     /// Settings that will not do what their user expects.
@@ -164,10 +118,6 @@ impl Prepared {
         warnings
     }
 
-    fn diff_of(&self, group: &Group) -> Option<&Value> {
-        list(&self.plan.diff, "TaskGroups").find(|diff| diff["Name"] == *group.name)
-    }
-
     /// Nomad alone would not look at these checks.
     fn overruled(&self, group: &Group, services: &[ExpectedService]) -> Option<String> {
         let checks = services.iter().flat_map(|service| &service.checks);
@@ -185,29 +135,33 @@ impl Prepared {
         })
     }
 
-    fn unprotected(&self, group: &Group) -> Vec<String> {
-        let (name, update, changes) = (&group.name, &group.update, self.changes(group));
+    fn unprotected(&self, group: &Group, wanted: ZeroDowntime) -> Vec<String> {
+        let (planned, can_surge) = (self.planned(), !self.held.spec.is_system());
+        let (name, update, changes) = (&group.name, &group.update, planned.changes(group));
         let mut warnings = Vec::new();
         let is_whole = changes.ignore + changes.in_place_update == 0 && changes.canary == 0;
-        if changes.destructive_update > 0 && is_whole {
+        if changes.destructive_update > 0 && is_whole && !(can_surge && wanted.surges()) {
             warnings.push(format!(
                 "group \"{name}\" is replaced all at once (max_parallel {}, no canary), before the gate can hold anything; lower max_parallel or add a canary",
                 update.max_parallel
             ));
         }
-        if changes.in_place_update > 0
-            && self.diff_of(group).is_some_and(|diff| !changed_services(diff).is_empty())
-        {
+        let is_rolled = can_surge && wanted.is_on && planned.could_break_a_service(group);
+        if changes.in_place_update > 0 && planned.changes_a_service(group) && !is_rolled {
             warnings.push(format!(
                 "the services or checks of group \"{name}\" change in place, in every allocation at once; change a task's env too to roll them out in batches"
             ));
         }
-        if update.auto_promote && self.borrowed().is_none() {
+        if update.auto_promote && self.borrowed().is_none() && !wanted.surges() {
             warnings.push(format!(
                 "Nomad promotes group \"{name}\" by itself (auto_promote), and starts the next batch before the canaries have soaked in their new form"
             ));
         }
-        if let Some(metrics) = self.plan.failed_groups.get(name) {
+        if let Some(metrics) =
+            self.plan.failed_groups.get(name).filter(|_| {
+                changes.canary + changes.destructive_update == 0 || !(can_surge && wanted.surges())
+            })
+        {
             warnings.push(format!("group \"{name}\" cannot be placed as things are: {}", metrics.explain()));
         }
         warnings
@@ -247,23 +201,4 @@ fn slow_checks(services: &[ExpectedService], soak: Duration) -> Vec<String> {
         )
     });
     warning.collect()
-}
-
-fn list<'a>(diff: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    diff[key].as_array().into_iter().flatten().filter(|item| item["Type"] != "None")
-}
-
-fn changed_services(group: &Value) -> Vec<&Value> {
-    let owners = [group].into_iter().chain(list(group, "Tasks"));
-    owners.flat_map(|owner| list(owner, "Objects")).filter(|object| object["Name"] == "Service").collect()
-}
-
-/// A new service, other tags or meta, and the removal of a check take no instance away from its clients.
-fn could_break_a_service(group: &Value) -> bool {
-    let is_label = |item: &Value| {
-        let name = item["Name"].as_str().unwrap_or_default().trim_start_matches("Canary");
-        name == "Tags" || name.starts_with("Meta[") || name == "Check" && item["Type"] == "Deleted"
-    };
-    let mut kept = changed_services(group).into_iter().filter(|service| service["Type"] != "Added");
-    kept.any(|service| !list(service, "Fields").chain(list(service, "Objects")).all(is_label))
 }

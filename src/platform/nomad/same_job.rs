@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Nomad,
     history::History,
-    spec::{Job, groups_mut, list},
+    spec::{Group, Job, SECOND, groups_mut, list},
     wire::Plan,
 };
 use crate::model::{Content, ErrorKind, Result};
@@ -23,7 +23,7 @@ impl Job {
     /// For comparing two stored versions.
     pub fn content(&self) -> Content {
         // A nudge is no change.
-        let plain = self.with_updates(|_, update| {
+        let plain = self.without_temporary().with_updates(|_, update| {
             (update.max_parallel, update.canary, update.stagger) =
                 (1, 0, update.stagger.saturating_add(2) / 1000);
         });
@@ -44,10 +44,7 @@ impl Job {
                 constraints.dedup();
             }
         }
-        Content {
-            digest: digest(&raw),
-            counts: self.spec.task_groups.iter().map(|group| group.count()).collect(),
-        }
+        Content { digest: digest(&raw), counts: self.spec.task_groups.iter().map(Group::own_count).collect() }
     }
 
     /// A job that was read back, without what the server would add to it a second time.
@@ -78,7 +75,6 @@ impl Job {
 
     /// What some release's plan does not list, with the server's defaults. `stagger` is one more.
     fn unlisted(&self) -> Value {
-        const SECOND: u64 = 1_000_000_000;
         let spread = json!({"Attribute": "", "Weight": 50, "SpreadTarget": []});
         let migrate = json!({"MaxParallel": 1, "HealthCheck": "checks", "MinHealthyTime": 10 * SECOND, "HealthyDeadline": 300 * SECOND});
         let mount = json!({"Volume": "", "Destination": "", "ReadOnly": false, "PropagationMode": "private"});
@@ -99,9 +95,13 @@ impl Job {
 
     /// Whether the two are alike in all that a plan does not list.
     fn agrees_with(&self, other: &Self) -> bool {
+        self.unlisted() == other.unlisted() && self.has_staggers_of(other)
+    }
+
+    pub fn has_staggers_of(&self, other: &Self) -> bool {
         let staggers =
             |job: &Self| Vec::from_iter(job.spec.task_groups.iter().map(|group| group.update.stagger));
-        self.unlisted() == other.unlisted() && staggers(self) == staggers(other)
+        staggers(self) == staggers(other)
     }
 }
 
@@ -117,6 +117,14 @@ fn filled(object: &Value, defaults: &Value) -> Value {
 }
 
 impl Nomad {
+    /// `None` if an admission rule refuses the job by its ID.
+    pub(super) async fn fingerprint_if_allowed(&self, job: &Job) -> Result<Option<String>> {
+        match self.fingerprint(job).await {
+            Err(error) if error.kind == ErrorKind::Usage => Ok(None),
+            fingerprint => fingerprint.map(Some),
+        }
+    }
+
     /// The same for a file and for the version that it became.
     pub(super) async fn fingerprint(&self, job: &Job) -> Result<String> {
         let mut probe = job.for_submission();
@@ -148,7 +156,12 @@ impl Nomad {
         if forms.iter().any(is_same) {
             return Ok(Some(current));
         }
-        if current.has_additions() {
+        let (own, held) = (forms[0].0, forms[1].0);
+        if current.spec.has_notes() {
+            if self.was_given_temporary_values(current, [own, held]).await? {
+                return Ok(Some(current));
+            }
+        } else if current.has_additions() {
             let stored = self.fingerprint(current).await?;
             for (form, _) in forms.iter().filter(|(form, _)| form.agrees_with(current)) {
                 if self.fingerprint(form).await? == stored {
@@ -162,12 +175,29 @@ impl Nomad {
         else {
             return Ok(None);
         };
+        if undone.spec.has_notes() {
+            return Ok(self.was_given_temporary_values(undone, [own, held]).await?.then_some(undone));
+        }
         Ok(match self.fingerprint(undone).await {
             // Nomad no longer accepts that version, and it accepts this file.
             Err(error) if error.kind == ErrorKind::Usage => None,
-            stored => (Some(stored?.as_str()) == fingerprint && undone.unlisted() == forms[0].0.unlisted())
+            stored => (Some(stored?.as_str()) == fingerprint && undone.unlisted() == own.unlisted())
                 .then_some(undone),
         })
+    }
+
+    /// Whether `stored` is one of these forms of a file, but for its temporary values. A delay step has the file's
+    /// own shape.
+    async fn was_given_temporary_values(&self, stored: &Job, forms: [&Job; 2]) -> Result<bool> {
+        let form = forms[usize::from(!stored.spec.is_delay_step())].to_borrowed().nudged_like(stored);
+        if !form.agrees_with(stored) {
+            return Ok(false);
+        }
+        let plain = stored.without_temporary();
+        match tokio::try_join!(self.fingerprint(&plain), self.fingerprint(&form)) {
+            Err(error) if error.kind == ErrorKind::Usage => Ok(false),
+            both => both.map(|(stored, file)| stored == file),
+        }
     }
 }
 

@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::temporary::{Note, find_note};
 use crate::model::{Settings, Timing};
 
-const SECOND: u64 = 1_000_000_000;
+pub const SECOND: u64 = 1_000_000_000;
 const META_PREFIX: &str = "sluicegate_";
 
 /// Kept as JSON, so that fields from newer versions of Nomad survive.
@@ -51,6 +52,17 @@ pub struct Group {
     pub services: Vec<Service>,
     pub tasks: Vec<Task>,
     pub reschedule_policy: Reschedule,
+    pub shutdown_delay: i64,
+    pub scaling: Option<Scaling>,
+    #[serde(rename = "Constraints", deserialize_with = "find_note")]
+    pub note: Option<Box<Note>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Scaling {
+    pub min: Option<usize>,
+    pub max: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -85,6 +97,8 @@ pub struct ConsulBlock {
 pub struct Task {
     pub name: String,
     pub lifecycle: Lifecycle,
+    pub leader: bool,
+    pub shutdown_delay: i64,
     pub env: BTreeMap<String, String>,
     pub meta: BTreeMap<String, String>,
     pub consul: ConsulBlock,
@@ -274,7 +288,7 @@ impl Spec {
 
 impl Group {
     pub fn count(&self) -> usize {
-        self.count.unwrap_or(1)
+        self.count.or(self.scaling.and_then(|scaling| scaling.min)).unwrap_or(1)
     }
 
     /// The services that stay registered, each with its task unless it is the group's.

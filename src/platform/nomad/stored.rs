@@ -20,8 +20,8 @@ use super::{
 use crate::{
     http::{Request, patiently},
     model::{
-        Error, ErrorKind, InstanceId, Instances, Output, PlatformCommand, Result, RolloutName,
-        argument_for_job,
+        Error, ErrorKind, Forecast, InstanceId, Instances, Output, PlatformCommand, Result, RolloutName,
+        Temporary, argument_for_job,
     },
     platform::{Locator, Looked, Rollout, Target},
 };
@@ -64,10 +64,7 @@ impl Locator for NamedJob {
             .zip(&mut state.versions)
             .find(|(job, _)| Some(job.spec.version) == identify)
         {
-            version.fingerprint = match Box::pin(nomad.fingerprint(job)).await {
-                Err(error) if error.kind == ErrorKind::Usage => None,
-                fingerprint => Some(fingerprint?),
-            };
+            version.fingerprint = Box::pin(nomad.fingerprint_if_allowed(job)).await?;
         }
         let (version, deployment) =
             (current.spec.version, history.deployment_of(current.spec.version).cloned());
@@ -129,6 +126,15 @@ impl Target for StoredJob {
         self.carry_out(command).await
     }
 
+    async fn forecast(&self, version: u64, temporary: &Temporary) -> Result<Forecast> {
+        let (nomad, id) = (&self.nomad, &self.spec.id);
+        let history = nomad.history(id).await?;
+        let job = history.version(version).ok_or_else(|| no_longer_kept(version))?;
+        let job = job.without_temporary().to_borrowed().held_with(temporary).for_submission();
+        let first_steps = nomad.first_steps(&job, &history).await?;
+        Ok(Forecast { first_steps, fingerprint: None })
+    }
+
     async fn prove_writable(&self) -> Result<()> {
         self.nomad.plan(&self.whole(self.spec.version).await?).await.map(drop)
     }
@@ -158,8 +164,12 @@ impl StoredJob {
     pub(super) async fn whole(&self, version: u64) -> Result<Job> {
         let versions = self.nomad.versions(&self.spec.id).await?;
         let job = versions.into_iter().find(|job| job.spec.version == version);
-        job.ok_or_else(|| Error::conflict(format!("Nomad no longer has version {version} of the job")))
+        job.ok_or_else(|| no_longer_kept(version))
     }
+}
+
+fn no_longer_kept(version: u64) -> Error {
+    Error::conflict(format!("Nomad no longer has version {version} of the job"))
 }
 
 impl Nomad {

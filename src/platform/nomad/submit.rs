@@ -1,23 +1,20 @@
 //! Submitting a job: Nomad's plan for it, and its registration.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
     JobFile, Nomad,
+    forecast::{Ending, Planned},
     history::History,
     register::Extras,
-    spec::{Job, Spec, groups_mut},
-    wire::{Allocation, Plan},
+    spec::{Job, Spec, groups_mut, list},
+    wire::Plan,
 };
 use crate::{
-    http::patiently,
-    model::{Borrowed, Content, Error, ErrorKind, Policy, Proposal, Result, Shape, Ungated},
+    model::{Borrowed, Content, Error, Forecast, Policy, Proposal, Result, Shape, Temporary, Ungated},
     platform::{Change, Locator},
 };
 
@@ -34,8 +31,7 @@ pub struct Prepared {
     pub(super) history: History,
     /// What was done about values of ours in the file.
     pub(super) leftover: Option<String>,
-    /// By group, the allocations that have failed and that nothing has replaced.
-    pub(super) left_dead: BTreeMap<String, usize>,
+    allocations: Ending,
     region: String,
     pub(super) ungated: Option<Ungated>,
     extras: Extras,
@@ -80,8 +76,8 @@ impl Options {
         if self.preserve_counts {
             for (group, raw) in job.spec.task_groups.iter_mut().zip(groups_mut(&mut job.raw)) {
                 if let Some(running) = current.spec.group(&group.name) {
-                    group.count = running.count;
-                    raw.insert("Count".into(), json!(running.count));
+                    group.count = Some(running.own_count());
+                    raw.insert("Count".into(), json!(group.count));
                 }
             }
         }
@@ -91,8 +87,8 @@ impl Options {
 
 /// To each task from the one of the same name.
 fn copy_resources(from: &Value, to: &mut Value) {
-    fn named<'a>(list: &'a Value, name: &Value) -> Option<&'a Value> {
-        list.as_array()?.iter().find(|item| item["Name"] == *name)
+    fn named<'a>(items: &'a Value, name: &Value) -> Option<&'a Value> {
+        list(items).find(|item| item["Name"] == *name)
     }
     for group in groups_mut(to) {
         let Some(running) = group.get("Name").and_then(|name| named(&from["TaskGroups"], name)) else {
@@ -109,13 +105,13 @@ fn copy_resources(from: &Value, to: &mut Value) {
 impl Nomad {
     pub async fn prepare(&self, file: &JobFile, own: Job, options: &Options) -> Result<Prepared> {
         let (nomad, id) = (self.for_job(&own), &own.spec.id);
-        let (history, servers, left_dead) =
-            tokio::try_join!(nomad.history(id), nomad.servers(), nomad.dead_allocations(id))?;
+        let (history, servers, allocations) =
+            tokio::try_join!(nomad.history(id), nomad.servers(), nomad.ending_allocations(id))?;
         let ungated = match nomad.ungated(&own, options.shape).await? {
             Some(ungated) if !options.allow_ungated => return Err(ungated.refusal),
             ungated => ungated,
         };
-        let (own, leftover) = without_our_values(own, &history);
+        let (own, leftover) = without_our_values(own.without_temporary(), &history);
         let own = options.apply(own.for_submission(), history.current())?;
         let shaped = if ungated.is_some() { own.clone() } else { own.shaped(options.shape) };
         let is_native =
@@ -124,13 +120,8 @@ impl Nomad {
         let (own, held) = if is_borrowed { (own, shaped.to_borrowed()) } else { (shaped.clone(), shaped) };
         // Planning the job's own form also proves that it can be handed back.
         let (own_plan, plan, fingerprint) =
-            tokio::join!(nomad.plan(&own), nomad.plan(&held), nomad.fingerprint(&held));
-        let (own_plan, plan) = (own_plan?, plan?);
-        // An admission rule can refuse a job by its ID.
-        let fingerprint = match fingerprint {
-            Err(error) if error.kind == ErrorKind::Usage => None,
-            fingerprint => Some(fingerprint?),
-        };
+            tokio::join!(nomad.plan(&own), nomad.plan(&held), nomad.fingerprint_if_allowed(&held));
+        let (own_plan, plan, fingerprint) = (own_plan?, plan?, fingerprint?);
         if plan.job_modify_index != history.current().map_or(0, |current| current.spec.job_modify_index) {
             return Err(Error::changed_meanwhile(&own.spec.id));
         }
@@ -145,29 +136,13 @@ impl Nomad {
             own_diff: own_plan.diff,
             history,
             leftover,
-            left_dead,
+            allocations,
             region,
             ungated,
             extras: Extras { source: file.submission(), eval_priority: options.eval_priority },
             fingerprint,
             same_as,
         })
-    }
-
-    async fn dead_allocations(&self, job: &str) -> Result<BTreeMap<String, usize>> {
-        let read =
-            patiently(|| self.http.read::<Vec<Allocation>>(self.get(&["job", job, "allocations"]))).await;
-        let allocations = read.map_err(|error| self.lacks(error, "read-job"))?;
-        let live: BTreeSet<&String> =
-            allocations.iter().filter(|a| a.is_wanted() && !a.has_ended()).map(|a| &a.name).collect();
-        let dead = allocations
-            .iter()
-            .filter(|a| a.is_wanted() && a.client_status == "failed" && !live.contains(&a.name));
-        let mut counts = BTreeMap::new();
-        for (group, _) in dead.map(|a| (&a.task_group, &a.name)).collect::<BTreeSet<(&String, &String)>>() {
-            *counts.entry(group.clone()).or_default() += 1;
-        }
-        Ok(counts)
     }
 
     /// The text that Nomad's UI shows for a stored version. It is a nicety, so errors are dropped.
@@ -208,16 +183,31 @@ fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
 
 #[async_trait]
 impl Change for Prepared {
-    async fn submit(&self) -> Result<bool> {
-        let (mut job, mut over) = (self.held.clone(), self.plan.job_modify_index);
-        if self.runs_again() {
+    async fn submit(&self, temporary: &Temporary, follows_delay_step: bool) -> Result<bool> {
+        let (mut job, mut over) = (self.held.held_with(temporary), self.plan.job_modify_index);
+        if follows_delay_step {
+            let (id, planned) =
+                (&job.spec.id, self.history.current().map(|current| current.spec.version + 1));
+            let step = self.nomad.versions(id).await?.into_iter().next();
+            let step = step.filter(|step| step.spec.is_delay_step() && Some(step.spec.version) == planned);
+            over = step.ok_or_else(|| Error::changed_meanwhile(id))?.spec.job_modify_index;
+        } else if self.runs_again() {
             let mut stopped = job.clone();
             stopped.raw["Stop"] = json!(true);
             over = self.nomad.register(&stopped, over, &Extras::default()).await?;
-        } else if self.plan.changes_nothing() || self.is_current() && self.plan.diff["Type"] == "None" {
+        } else if self.plan.changes_nothing()
+            || self.is_current() && (self.plan.diff["Type"] == "None" || self.has_notes())
+        {
             job = job.nudged();
         }
         self.nomad.register(&job, over, &self.extras).await.map(|_| true)
+    }
+
+    async fn forecast(&self, temporary: &Temporary) -> Result<Forecast> {
+        let (nomad, job) = (&self.nomad, self.held.held_with(temporary));
+        let (first_steps, fingerprint) =
+            tokio::try_join!(nomad.first_steps(&job, &self.history), nomad.fingerprint_if_allowed(&job))?;
+        Ok(Forecast { first_steps, fingerprint })
     }
 }
 
@@ -241,15 +231,25 @@ impl Prepared {
             fingerprint: self.fingerprint.clone(),
             same_as: self.same_as.clone(),
             borrowed: self.borrowed(),
+            own_values: (!self.own.spec.looks_borrowed()).then(|| self.own.spec.own_values()),
             settings: self.own.spec.settings(),
             groups: self.own.spec.needs(),
             queries: self.own.spec.queries(policy),
-            first_steps: self.first_steps(),
+            first_steps: self.planned().first_steps(),
             refusal: self.refusal(policy),
             warnings: self.review(policy, require_checks)?,
             outline: None,
             ungated: self.ungated.clone(),
         })
+    }
+
+    pub(super) fn planned(&self) -> Planned<'_> {
+        Planned { job: &self.held, plan: &self.plan, history: &self.history, allocations: &self.allocations }
+    }
+
+    /// With the same temporary values again, the job would be unchanged.
+    fn has_notes(&self) -> bool {
+        self.history.current().is_some_and(|current| current.spec.has_notes())
     }
 
     /// An unchanged batch job runs again only if it was stopped in between.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     input,
-    model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape},
+    model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
     platform::{Change, Locator, tags},
 };
 
@@ -36,6 +36,7 @@ pub struct Prepared {
     /// It is what the service has, or is being updated to.
     is_current: bool,
     pub shape: Shape,
+    pub zero_downtime: ZeroDowntime,
     /// Leave the update to Swarm.
     pub is_forced: bool,
 }
@@ -88,6 +89,7 @@ impl Swarm {
             replaces,
             is_current,
             shape: Shape::default(),
+            zero_downtime: ZeroDowntime::default(),
             is_forced: false,
         })
     }
@@ -118,12 +120,12 @@ impl Prepared {
             groups: self.new.needs(),
             queries: awaited.map(|name| tags::query(name)).collect(),
             first_steps: vec![FirstStep {
-                interrupted: 0,
                 group: self.new.name().into(),
                 wanted: self.new.replicas(),
                 stopped,
-                left_dead: 0,
+                ..FirstStep::default()
             }],
+            refusal: self.refuse_second_writer(),
             warnings: self.review(require_checks)?,
             outline: Some(self.outline()),
             ..Proposal::default()
@@ -140,17 +142,32 @@ impl Prepared {
         let warnings = [
             is_whole.then_some("every task is replaced at once, before the gate can hold anything; lower --max-parallel, or use start-first"),
             self.new.services().is_empty().then_some("its label names no service, so a task counts as good once it is running"),
+            self.zero_downtime.shutdown_delay.is_some_and(|delay| !delay.is_zero()).then_some("Swarm has no shutdown delay; have the container go on serving for that long after its stop signal, within --stop-grace-period"),
         ];
         Ok(warnings.into_iter().flatten().map(String::from).collect())
+    }
+
+    /// Swarm may start the new task beside the old one. The service's own `start-first`, or a plain `--surge`, allows that.
+    fn refuse_second_writer(&self) -> Option<Error> {
+        let is_implied =
+            self.zero_downtime.is_on && self.zero_downtime.surge.is_none() && !self.starts_first_by_itself();
+        let mut mounts = self.new.template()["ContainerSpec"]["Mounts"].as_array()?.iter();
+        let volume =
+            mounts.find(|it| it["Type"] == "volume" && it["ReadOnly"] != true && it["Source"].is_string())?;
+        (is_implied && self.replaces).then(|| {
+            Error::usage(format!("service \"{}\" cannot surge: a new task would be a second writer of volume {}", self.new.name(), volume["Source"]))
+                .hint("pass --surge too if it bears that, or --surge=false to stop each batch first; nothing was changed")
+        })
     }
 
     /// What a submission would do, in a sentence. The spec's values are left out, since they can be secrets.
     fn outline(&self) -> String {
         match self.replaces {
             true => format!(
-                "{} tasks would be replaced, {} at a time, each awaited in the catalog as: {}",
+                "{} tasks would be replaced, {} at a time{}, each awaited in the catalog as: {}",
                 self.new.replicas(),
                 self.batch_size(),
+                if self.zero_downtime.surges() { " and the new ones first" } else { "" },
                 self.new.services().join(", ")
             ),
             false => "no task would be replaced".into(),
@@ -162,13 +179,17 @@ impl Prepared {
     }
 
     fn stops_first(&self) -> bool {
-        self.new.0["UpdateConfig"]["Order"] != "start-first"
+        !self.zero_downtime.surges() && !self.starts_first_by_itself()
+    }
+
+    fn starts_first_by_itself(&self) -> bool {
+        self.new.0["UpdateConfig"]["Order"] == "start-first"
     }
 }
 
 #[async_trait]
 impl Change for Prepared {
-    async fn submit(&self) -> Result<bool> {
+    async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
         // Swarm's own notes on an update move the version too. Only a change to the spec is a conflict.
         let now = self.swarm.named(&self.service.id).await?;
         let over = if now.spec == self.service.spec { &now } else { &self.service };
@@ -178,6 +199,7 @@ impl Change for Prepared {
             return Ok(false);
         }
         let saved = Saved::new(&self.service, self.hold.as_ref(), &self.new, self.source.clone());
+        let saved = Saved { surges: self.zero_downtime.surges(), ..saved };
         self.swarm.begin_hold(over, &self.new, &saved, self.batch_size()).await.map(|()| true)
     }
 }

@@ -36,6 +36,9 @@ pub struct Saved {
     /// What a revert goes back to.
     pub stable: Spec,
     pub stable_version: u64,
+    /// New tasks start before the old ones stop, in a revert too.
+    #[serde(default)]
+    pub surges: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +78,7 @@ impl Saved {
             update: new.0["UpdateConfig"].clone(),
             stable,
             stable_version,
+            surges: false,
         }
     }
 }
@@ -136,7 +140,7 @@ impl Swarm {
         let config =
             ConfigSpec { name: name.clone(), labels, data: BASE64_STANDARD.encode(json!(saved).to_string()) };
         self.send(Request::post(&["configs", "create"], json!(config))).await?;
-        let written = self.write(over, &new.held(&name, batch_size)).await;
+        let written = self.write(over, &new.held(&name, batch_size, saved.surges)).await;
         match &written {
             Ok(()) => self.discard(over.spec.label(HOLD)).await,
             // Its reply may only have been lost.

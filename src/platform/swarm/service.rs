@@ -106,8 +106,11 @@ impl Spec {
     }
 
     /// Left to Swarm, a rollback would go ungated.
-    pub fn held(&self, hold: &str, batch_size: usize) -> Self {
+    pub fn held(&self, hold: &str, batch_size: usize, surges: bool) -> Self {
         let mut spec = self.0.clone();
+        if surges {
+            spec["UpdateConfig"]["Order"] = json!("start-first");
+        }
         spec["UpdateConfig"]["Parallelism"] = json!(batch_size);
         spec["UpdateConfig"]["Delay"] = json!(TEN_YEARS_NS);
         spec["UpdateConfig"]["FailureAction"] = json!("pause");

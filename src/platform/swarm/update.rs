@@ -13,7 +13,7 @@ use super::{
 use crate::{
     http::Request,
     model::{Error, InstanceId, Instances, Output, Phase, PlatformCommand, Result},
-    platform::{Rollout, Target, conflict::despite_conflicts},
+    platform::{Rollout, Target, conflict::despite_conflicts, no_temporary_values},
 };
 
 const FRAME_HEADER: usize = 8;
@@ -85,7 +85,10 @@ impl Update {
     async fn revert(&self) -> Result<()> {
         let restore = |Now { service, .. }: Now, hold: Hold| async move {
             let stable = &hold.saved.stable;
-            let saved = Saved::new(&service, Some(&hold), stable, String::new());
+            let saved = Saved {
+                surges: hold.saved.surges,
+                ..Saved::new(&service, Some(&hold), stable, String::new())
+            };
             self.0.swarm.begin_hold(&service, stable, &saved, stable.batch_size()).await
         };
         self.change(restore).await
@@ -114,6 +117,7 @@ impl Target for Update {
             }
             PlatformCommand::HandBack(_) => self.hand_back().await,
             PlatformCommand::Revert { .. } => self.revert().await,
+            PlatformCommand::Delay(_) | PlatformCommand::RemoveMarker => Err(no_temporary_values()),
             PlatformCommand::RemoveFailed => Ok(()),
         }
     }

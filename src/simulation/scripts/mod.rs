@@ -13,6 +13,7 @@ mod submissions;
 mod takeovers;
 mod ungated;
 mod waits;
+mod zero_downtime;
 
 use std::{
     fmt::Write,
@@ -82,7 +83,7 @@ impl Script {
 
     fn run_with(&mut self, edit: impl FnOnce(&mut Submit)) -> &mut Self {
         let form = if self.scenario.is_native { Form::Manual } else { Form::Borrowed };
-        let job = Job { content: self.people.file, count: self.scenario.count, form };
+        let job = Job::new(self.people.file, self.scenario.count, form);
         let mut submit = Submit { proposal: self.adapter().proposal(job), ..Submit::default() };
         edit(&mut submit);
         let request = self.world.request("run", Goal::Submit(submit.into()), !self.scenario.uses_meta, true);
@@ -134,7 +135,7 @@ impl Script {
     /// Submits a job past sluicegate.
     fn register(&mut self, content: u8, count: usize, form: Form) -> &mut Self {
         let (over, rules) = (self.nomad.versions.len(), Rules::plain(&self.scenario));
-        self.world.register(Job { content, count, form }, over, rules).unwrap();
+        self.world.register(Job::new(content, count, form), over, rules).unwrap();
         self.tell(format!("someone submits job {content} with a count of {count}, {form:?}"))
     }
 
@@ -246,8 +247,10 @@ impl Script {
         }
         story.push('\n');
         for (number, version) in self.nomad.versions.iter().enumerate().skip(1) {
-            let Job { content, form, .. } = version.job;
+            let Job { content, form, temporary, .. } = version.job;
             write!(story, "\nversion {number}: job {content}, {form:?}, {:?}", version.status).unwrap();
+            let given: Temporary = [(String::new(), temporary)].into_iter().collect();
+            story.extend((!given.is_empty()).then(|| format!(", with {}", given.in_words())));
         }
         for Progress { version, outcome, released_version, overrides, .. } in self.consul.history.values() {
             write!(story, "\nhistory of {version}: {}", outcome.unwrap()).unwrap();

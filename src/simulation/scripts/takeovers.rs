@@ -58,7 +58,7 @@ fn a_supervisor_leaves_settings_on_record_that_it_finds_unfit() {
 #[test]
 fn a_setting_of_a_later_release_is_refused_by_a_command_and_held_by_a_supervisor() {
     let mut script = Script::detached(job());
-    script.consul.record.as_mut().unwrap().settings = Settings::one("surge", "1");
+    script.consul.record.as_mut().unwrap().settings = Settings::one("warp", "1");
     script.gate().settle().supervise().until("holds").wait(30_000).stop(2).ends(&[Detached, Invalid]);
 }
 

@@ -63,7 +63,8 @@ function detail(instance, hasEnded) {
   const progress = instance.state === "soaking" ? `${soaked} of ${span(instance.soak_seconds * 1000)}` : soaked;
   const past = instance.error ? `last error: ${instance.error}` : "";
   const text = instance.reason ?? (hasEnded ? past : progress);
-  return [instance.canary && "canary", instance.by_hand && "by hand", text].filter(Boolean).join("; ");
+  const marks = [instance.canary && "canary", instance.extra && "extra", instance.by_hand && "by hand"];
+  return [...marks, text].filter(Boolean).join("; ");
 }
 
 function instances(rollout, now) {
@@ -85,7 +86,8 @@ function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const left = group.expires && span(Date.parse(group.expires) - now);
     const expires = group.expires ? ` · the hold expires in ${left}, at ${clock(group.expires)}` : "";
-    const figures = `batch ${group.batch} of ${group.batches} · serving ${group.serving} of ${group.desired}`;
+    const count = group.extra ? `${group.desired} + ${group.extra} extra` : group.desired;
+    const figures = `batch ${group.batch} of ${group.batches} · serving ${group.serving} of ${count}`;
     return element("p", "quiet", `${group.group}: ${figures}${expires}`);
   });
   const hints = new Set(rollout.instances.map((instance) => instance.hint).filter(Boolean));

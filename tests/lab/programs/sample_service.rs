@@ -1,7 +1,8 @@
 //! The service that lab jobs run.
 //!
 //! - `sample-service` answers HTTP on 127.0.0.1:`$PORT` with the status `$STATUS` (200 if unset).
-//!   `/status/N` changes that status and `/exit/N` ends the process. The header `Allocation` says who answers.
+//!   `/status/N` changes that status and `/exit/N` ends the process. `/slow/N` takes N milliseconds. The header
+//!   `Allocation` says who answers. `/missing` is a 404.
 //! - `sample-service idle` runs without listening.
 //! - `sample-service exit N [LINE…]` prints the lines to stderr and exits with N.
 
@@ -10,7 +11,9 @@ use std::{
     error::Error,
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    process, thread,
+    process,
+    sync::atomic::{AtomicU16, Ordering},
+    thread,
     time::Duration,
 };
 
@@ -30,23 +33,28 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn serve() -> Result<(), Box<dyn Error>> {
-    let mut status: u16 = env::var("STATUS").map_or(Ok(200), |text| text.parse())?;
+    static STATUS: AtomicU16 = AtomicU16::new(0);
+    STATUS.store(env::var("STATUS").map_or(Ok(200), |text| text.parse())?, Ordering::SeqCst);
     let listener = TcpListener::bind(("127.0.0.1", env::var("PORT")?.parse()?))?;
     for client in listener.incoming().flatten() {
         // TCP checks connect and hang up, which is not worth a log line.
-        let _ = answer(&client, &mut status);
+        thread::spawn(move || drop(answer(&client, &STATUS)));
     }
     Ok(())
 }
 
-fn answer(mut client: &TcpStream, status: &mut u16) -> Result<(), Box<dyn Error>> {
+fn answer(mut client: &TcpStream, status: &AtomicU16) -> Result<(), Box<dyn Error>> {
     client.set_read_timeout(Some(Duration::from_secs(1)))?;
     let lines = BufReader::new(client).lines().map_while(Result::ok);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let path = head.first().and_then(|line| line.split(' ').nth(1)).ok_or("no request")?;
     if let Some(new) = path.strip_prefix("/status/") {
-        *status = new.parse()?;
+        status.store(new.parse()?, Ordering::SeqCst);
     }
+    if let Some(time) = path.strip_prefix("/slow/") {
+        thread::sleep(Duration::from_millis(time.parse()?));
+    }
+    let status = if path == "/missing" { 404 } else { status.load(Ordering::SeqCst) };
     let body = format!("version {}\n", env::var("VERSION").unwrap_or_default());
     let (length, id) = (body.len(), env::var("NOMAD_ALLOC_ID").unwrap_or_default());
     write!(

@@ -1,4 +1,4 @@
-//! Finds Nomad and Consul, installing them once if they are not on PATH.
+//! Finds Nomad, Consul and the other servers, installing them once if they are not on PATH.
 
 use std::{
     env,
@@ -19,6 +19,7 @@ const NOMAD: &str = "1.11.3";
 /// The only version on conda-forge.
 const CONSUL: &str = "1.7.3";
 const KUBERNETES: &str = "1.34.3";
+const TRAEFIK: &str = "3.7.1";
 const ETCD: &str = "3.4.16";
 
 /// Where programs come from, in the order of the fields.
@@ -54,13 +55,22 @@ impl Sources {
         self.find("consul", CONSUL)
     }
 
-    /// One of Kubernetes' programs or etcd, which only PATH or conda-forge can supply.
+    pub fn traefik(&self) -> Result<PathBuf> {
+        self.not_from_hashicorp("traefik", "traefik", TRAEFIK)
+    }
+
+    /// One of Kubernetes' programs, or etcd.
     pub fn kubernetes(&self, name: &str) -> Result<PathBuf> {
         let (package, version) = match name {
             "etcd" => ("etcd", ETCD),
             "kubectl" => ("kubernetes-client", KUBERNETES),
             _ => ("kubernetes-server", KUBERNETES),
         };
+        self.not_from_hashicorp(name, package, version)
+    }
+
+    /// Only PATH or conda-forge can supply it.
+    fn not_from_hashicorp(&self, name: &str, package: &str, version: &str) -> Result<PathBuf> {
         if let Some(program) = self.on_path(name) {
             return Ok(program);
         }

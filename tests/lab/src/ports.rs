@@ -63,6 +63,11 @@ impl Ports {
         [self.first + 1, self.first + 2, self.first + 3]
     }
 
+    /// For a block of its own.
+    pub fn proxy(&self) -> u16 {
+        self.first + 1
+    }
+
     pub fn for_tasks(&self) -> Range<u16> {
         self.first + FOR_AGENTS..self.first + BLOCK
     }

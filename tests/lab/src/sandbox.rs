@@ -65,7 +65,9 @@ impl Sandbox {
     /// Puts a program on the sandbox's PATH. A symbolic link could lead where `nobody` may not go.
     pub fn add_program(&self, name: &str, source: &Path) -> Result<()> {
         let (source, target) = (source.canonicalize()?, self.folder.join("bin").join(name));
-        if !geteuid().is_root() {
+        if target.exists() {
+            return Ok(());
+        } else if !geteuid().is_root() {
             unix::fs::symlink(source, target)?;
         } else if source.metadata()?.mode() & 0o005 != 0o005 || fs::hard_link(&source, &target).is_err() {
             write_program(&target, &fs::read(source)?)?;

@@ -1,0 +1,242 @@
+//! Plan: the temporary values with which a submission or a revert loses no request.
+
+mod choice;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::time::Duration;
+
+pub use self::words::{disruptions, hint_at_losses};
+use self::{
+    choice::{Choice, choose, refuse_second_copy},
+    words::{explain, outline},
+};
+use super::{Call, Goal, State, context::Context};
+use crate::model::{
+    ErrorKind, FirstStep, Forecast, Moment, Outcome, Result, Steps, Summary, Temporary, TemporaryValues,
+    Version, ZeroDowntime, span,
+};
+
+/// The extra instances of the last rollout keep their places through their shutdown delay.
+const ROOM_PATIENCE: Duration = Duration::from_secs(60);
+const ROOM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a submission takes, beyond its job.
+#[derive(Default)]
+pub struct Plan {
+    pub temporary: Temporary,
+    /// For the version that runs, which gets these first. Empty if it takes no such step.
+    pub delay_step: Temporary,
+    pub steps: Option<Steps>,
+}
+
+pub struct Planning {
+    wanted: ZeroDowntime,
+    /// The version that a revert goes back to. `None` stands for the proposal.
+    version: Option<u64>,
+    awaits: Awaited,
+    /// Of the version as it is.
+    steps: Vec<FirstStep>,
+    choice: Choice,
+    lacks_room_since: Option<Moment>,
+}
+
+/// The form whose forecast is on its way.
+enum Awaited {
+    AsItIs,
+    DelayStep,
+    Temporary,
+    /// None, until it is asked for again at this time.
+    Room(Moment),
+}
+
+impl Context {
+    pub(super) fn begin_plan(&mut self, wanted: ZeroDowntime, version: Option<u64>) -> State {
+        self.call(Call::Forecast(version, Temporary::default()));
+        let (awaits, steps, choice) = (Awaited::AsItIs, Vec::new(), Choice::default());
+        State::Plan(Box::new(Planning { wanted, version, awaits, steps, choice, lacks_room_since: None }))
+    }
+
+    /// What the failed version was given counts too, since its settings may be lost.
+    pub(super) fn wanted_for_revert(&self, failed: &Version) -> Option<ZeroDowntime> {
+        let set = self.choose(failed).resolve().unwrap_or_default().policy.zero_downtime;
+        let delay = Some(failed.temporary.shutdown_delay()).filter(|delay| !delay.is_zero());
+        let wanted = ZeroDowntime {
+            surge: set.surge.or((failed.temporary.extra() > 0).then_some(true)),
+            shutdown_delay: set.shutdown_delay.or(delay.filter(|_| !set.is_on)),
+            ..set
+        };
+        (self.target.capabilities.takes_temporary_values && wanted.is_wanted()).then_some(wanted)
+    }
+
+    pub(super) fn planned(&mut self, mut planning: Box<Planning>, forecast: Result<Forecast>) -> State {
+        let forecast = match forecast {
+            // Whatever is wrong with that version, the attempt to revert will say.
+            Err(error) if error.kind == ErrorKind::Usage && planning.version.is_some() => {
+                return self.revert_with(Temporary::default());
+            }
+            Err(error) if planning.version.is_some() => return self.give_up(error),
+            Err(error) if error.kind == ErrorKind::Usage && matches!(planning.awaits, Awaited::DelayStep) => {
+                self.skip_delay_step(&mut planning, &error.message);
+                return self.forecast_temporary(planning);
+            }
+            Err(error) => return self.finish(Err(error)),
+            Ok(forecast) => forecast,
+        };
+        match (&planning.awaits, planning.version) {
+            (Awaited::AsItIs, None) => self.choose_for_proposal(planning, forecast.first_steps),
+            (Awaited::AsItIs, Some(_)) => self.choose_for_revert(planning, forecast.first_steps),
+            (Awaited::DelayStep, _) => {
+                if forecast.first_steps.iter().any(|step| step.replaces || step.stopped > 0) {
+                    self.skip_delay_step(&mut planning, "the platform would replace some of them for it");
+                }
+                self.forecast_temporary(planning)
+            }
+            (Awaited::Temporary, None) => self.check_room(planning, forecast),
+            (Awaited::Room(_), _) => State::Plan(planning),
+            (Awaited::Temporary, Some(_)) => self.check_room_for_revert(*planning, &forecast),
+        }
+    }
+
+    fn choose_for_proposal(&mut self, mut planning: Box<Planning>, steps: Vec<FirstStep>) -> State {
+        let (target, version) = (self.target.clone(), self.submission().proposal.version);
+        if let Some(why) = target.capabilities.no_surge.as_ref().filter(|_| planning.wanted.surges()) {
+            self.warn(format!(
+                "{why}, so it gets a shutdown delay only, and each batch stops before its replacement starts"
+            ));
+        }
+        let marker = planning.wanted.is_on.then_some(version);
+        planning.choice = choose(planning.wanted, &target.capabilities, &steps, marker);
+        let mut surged = steps.iter().filter(|step| planning.choice.new.of(&step.group).extra > 0);
+        if let Some(refusal) = surged.find_map(|step| refuse_second_copy(planning.wanted, step)) {
+            return self.finish(Err(refusal));
+        }
+        planning.steps = steps;
+        let Some(current) = target.current().filter(|_| !planning.choice.old.is_empty()) else {
+            return self.forecast_temporary(planning);
+        };
+        if !target.is_settled(current, &self.records.record)
+            || current.temporary.extra() > 0
+            || current.temporary.has_marker()
+        {
+            self.skip_delay_step(&mut planning, "their own rollout has not finished");
+            return self.forecast_temporary(planning);
+        }
+        // A delay step that an earlier run left behind may have served other groups.
+        planning.choice.old = current.temporary.0.clone().into_iter().chain(planning.choice.old.0).collect();
+        self.call(Call::Forecast(Some(current.number), planning.choice.old.clone()));
+        planning.awaits = Awaited::DelayStep;
+        State::Plan(planning)
+    }
+
+    fn skip_delay_step(&mut self, planning: &mut Planning, why: &str) {
+        let delay = span(std::mem::take(&mut planning.choice.old).shutdown_delay());
+        self.warn(format!(
+            "the running instances cannot be given a shutdown delay of {delay}, because {why}; requests can be lost as they stop"
+        ));
+    }
+
+    fn forecast_temporary(&mut self, mut planning: Box<Planning>) -> State {
+        if planning.choice.new.is_empty() {
+            return self.accept_plan(&planning, None);
+        }
+        self.call(Call::Forecast(planning.version, planning.choice.new.clone()));
+        planning.awaits = Awaited::Temporary;
+        State::Plan(planning)
+    }
+
+    pub(super) fn await_room(&mut self, planning: Box<Planning>) -> State {
+        match planning.awaits {
+            Awaited::Room(until) if self.has_come(until) => self.forecast_temporary(planning),
+            _ => State::Plan(planning),
+        }
+    }
+
+    fn check_room(&mut self, mut planning: Box<Planning>, forecast: Forecast) -> State {
+        let Some(why) = lacks_room(&planning.choice.new, &forecast) else {
+            return self.accept_plan(&planning, Some(forecast));
+        };
+        let (now, is_news) = (self.now.moment, planning.lacks_room_since.is_none());
+        let patience = ROOM_PATIENCE + planning.choice.new.shutdown_delay();
+        if forecast.first_steps.iter().any(|step| step.is_stopping)
+            && now - *planning.lacks_room_since.get_or_insert(now) < patience
+        {
+            if is_news {
+                self.note(format!("{why}; waiting for the instances that are being stopped"));
+            }
+            planning.awaits = Awaited::Room(now + ROOM_INTERVAL);
+            return State::Plan(planning);
+        }
+        let left = self.target.current().filter(|current| current.temporary.extra() > 0).map(|_| {
+            format!(
+                "give back the extra instances of the last rollout with `{} --revert`, ",
+                self.name.command("abort")
+            )
+        });
+        self.finish(Ok(Summary::new(Outcome::Unplaced, why).hint(format!(
+            "{}make room or lower --max-parallel, or pass --surge=false to stop each batch first; nothing was changed",
+            left.unwrap_or_default()
+        ))))
+    }
+
+    fn accept_plan(&mut self, planning: &Planning, forecast: Option<Forecast>) -> State {
+        let Planning { wanted, steps, choice, .. } = planning;
+        explain(*wanted, steps, choice).into_iter().for_each(|event| self.tell(event));
+        if let Goal::Submit(submit) = &mut self.request.goal {
+            let proposal = &mut submit.proposal;
+            proposal.version += u64::from(!choice.old.is_empty());
+            if let Some(Forecast { first_steps, fingerprint }) = forecast {
+                (proposal.first_steps, proposal.fingerprint) = (first_steps, fingerprint);
+                proposal.borrowed = proposal.borrowed.take().or(proposal.own_values.clone());
+            }
+        }
+        let steps = Some(outline(steps, choice));
+        self.plan = Plan { temporary: choice.new.clone(), delay_step: choice.old.clone(), steps };
+        self.check_first_batch()
+    }
+
+    fn choose_for_revert(&mut self, mut planning: Box<Planning>, steps: Vec<FirstStep>) -> State {
+        // After any other failure, what a revert updates in place has its services already, or serves nobody.
+        let failed = self.target.current().filter(|failed| self.target.is_second_pass(failed));
+        let marker = failed.map(|failed| failed.number + 1);
+        planning.choice = choose(planning.wanted, &self.target.capabilities, &steps, marker);
+        let mut surged = steps.iter().filter(|step| planning.choice.new.of(&step.group).extra > 0);
+        let refusal = surged.find_map(|step| refuse_second_copy(planning.wanted, step));
+        planning.steps = steps;
+        match refusal {
+            Some(refusal) => self.revert_without_surge(*planning, &refusal.message),
+            None if planning.choice.new.extra() == 0 => self.revert_with(planning.choice.new),
+            None => self.forecast_temporary(planning),
+        }
+    }
+
+    fn check_room_for_revert(&mut self, planning: Planning, forecast: &Forecast) -> State {
+        match lacks_room(&planning.choice.new, forecast) {
+            Some(why) => self.revert_without_surge(planning, &why),
+            None => self.revert_with(planning.choice.new),
+        }
+    }
+
+    /// A revert must go on. It keeps the extra instances that there are, which may be serving.
+    fn revert_without_surge(&mut self, Planning { steps, choice, .. }: Planning, why: &str) -> State {
+        self.warn(format!("{why}; the revert stops each batch before its replacement starts"));
+        let kept = |step: &FirstStep| {
+            let values = choice.new.of(&step.group);
+            let extra = values.extra.min(step.present.saturating_sub(step.wanted));
+            (step.group.clone(), TemporaryValues { extra, batch_size: None, ..values })
+        };
+        self.revert_with(steps.iter().map(kept).collect())
+    }
+
+    fn revert_with(&mut self, temporary: Temporary) -> State {
+        self.revert_values = Some(temporary);
+        self.go_on()
+    }
+}
+
+fn lacks_room(temporary: &Temporary, forecast: &Forecast) -> Option<String> {
+    forecast.first_steps.iter().filter(|step| temporary.of(&step.group).extra > 0).find_map(|step| {
+        Some(format!("group \"{}\" has no room to surge: {}", step.group, step.unplaced.as_ref()?))
+    })
+}

@@ -1,0 +1,120 @@
+//! What a version is given for the time of its rollout, so that clients lose no request.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+
+use super::span;
+
+/// The user's three settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ZeroDowntime {
+    pub is_on: bool,
+    /// Each of these two beats what `is_on` implies.
+    pub surge: Option<bool>,
+    pub shutdown_delay: Option<Duration>,
+}
+
+/// By group. A version keeps these beside its own values, so that giving them back takes no record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Temporary(pub BTreeMap<String, TemporaryValues>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TemporaryValues {
+    /// Instances beyond the group's own count.
+    pub extra: usize,
+    /// In place of a larger one, which would stop instances beside the first extra ones.
+    pub batch_size: Option<usize>,
+    /// Zero if the group's own stays.
+    pub shutdown_delay: Duration,
+    /// It has every instance replaced that lacks it, where a change would otherwise be made in place.
+    pub marker: Option<u64>,
+}
+
+/// What a dry run shows of a rollout that is to lose no request.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Steps {
+    pub steps: Vec<String>,
+    pub groups: BTreeMap<String, GroupSteps>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct GroupSteps {
+    /// How many instances each release approves. `None` if that is as it would be anyway.
+    #[serde(skip)]
+    pub batches: Option<Vec<usize>>,
+    pub most_instances: usize,
+    pub fewest_instances: usize,
+}
+
+/// How a version loses requests that sluicegate does not submit, and so cannot change.
+#[derive(Clone, Debug, Default)]
+pub struct Disruption {
+    /// Why instances stop before their replacements serve, and what to change.
+    pub stops_first: Option<String>,
+    /// For how long an instance goes on once it is told to stop, if that is known.
+    pub shutdown_delay: Option<Duration>,
+    /// What to change for a longer one.
+    pub to_delay: String,
+    pub has_traefik_tags: bool,
+}
+
+impl ZeroDowntime {
+    pub fn surges(self) -> bool {
+        self.surge.unwrap_or(self.is_on)
+    }
+
+    pub fn is_wanted(self) -> bool {
+        self.is_on || self.surges() || self.shutdown_delay.is_some_and(|delay| !delay.is_zero())
+    }
+}
+
+impl Temporary {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of(&self, group: &str) -> TemporaryValues {
+        self.0.get(group).copied().unwrap_or_default()
+    }
+
+    pub fn extra(&self) -> usize {
+        self.0.values().map(|values| values.extra).sum()
+    }
+
+    pub fn shutdown_delay(&self) -> Duration {
+        self.0.values().map(|values| values.shutdown_delay).max().unwrap_or_default()
+    }
+
+    pub fn has_marker(&self) -> bool {
+        self.0.values().any(|values| values.marker.is_some())
+    }
+
+    pub fn without_marker(&self) -> Self {
+        self.0
+            .iter()
+            .map(|(group, values)| (group.clone(), TemporaryValues { marker: None, ..*values }))
+            .collect()
+    }
+
+    /// As in "1 extra instance and a shutdown delay of 5s".
+    pub fn in_words(&self) -> String {
+        let (extra, delay) = (self.extra(), self.shutdown_delay());
+        let parts = [
+            (extra > 0).then(|| format!("{extra} extra instance{}", if extra == 1 { "" } else { "s" })),
+            (!delay.is_zero()).then(|| format!("a shutdown delay of {}", span(delay))),
+            self.has_marker().then(|| "a marker in its meta".into()),
+        ];
+        match &Vec::from_iter(parts.into_iter().flatten())[..] {
+            [first, second, third] => format!("{first}, {second} and {third}"),
+            parts => parts.join(" and "),
+        }
+    }
+}
+
+/// Groups that are given nothing are left out.
+impl FromIterator<(String, TemporaryValues)> for Temporary {
+    fn from_iter<I: IntoIterator<Item = (String, TemporaryValues)>>(groups: I) -> Self {
+        Self(groups.into_iter().filter(|(_, values)| *values != TemporaryValues::default()).collect())
+    }
+}

@@ -1,0 +1,225 @@
+//! What Nomad's plan for a job means for each of its groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{
+    Nomad,
+    history::History,
+    spec::{Group, Job, Service, list},
+    temporary::{DISTINCT_HOSTS, static_port},
+    wire::{Allocation, Changes, Metrics, Plan},
+};
+use crate::{
+    http::patiently,
+    model::{FirstStep, Result},
+    platform::tags::is_for_traefik,
+};
+
+const INDEX_VARIABLE: &str = "NOMAD_ALLOC_INDEX";
+
+pub struct Planned<'a> {
+    pub job: &'a Job,
+    pub plan: &'a Plan,
+    pub history: &'a History,
+    pub allocations: &'a Ending,
+}
+
+/// The allocations that a plan says nothing of.
+#[derive(Default)]
+pub struct Ending {
+    /// By group, how many have failed and have not been replaced.
+    left_dead: BTreeMap<String, usize>,
+    /// The groups of those that are being stopped. They keep their place until they have ended.
+    stopping: BTreeSet<String>,
+}
+
+impl Nomad {
+    pub(super) async fn first_steps(&self, job: &Job, history: &History) -> Result<Vec<FirstStep>> {
+        // Nomad plans nothing for an unchanged job.
+        let is_same = history.current().is_some_and(|current| current.has_staggers_of(job));
+        let job = if is_same { job.nudged() } else { job.clone() };
+        // In this order, so that one that ends in between still explains a lack of room.
+        let allocations = &self.ending_allocations(&job.spec.id).await?;
+        let mut plan = self.plan(&job).await?;
+        // It places only the canaries at first, so that plan says nothing of the room for what follows them.
+        if job.spec.has_notes()
+            && plan.failed_groups.is_empty()
+            && plan.annotations.groups.values().any(|it| it.canary > 0)
+        {
+            let rolling = job.with_updates(|_, update| (update.canary, update.auto_promote) = (0, false));
+            plan.failed_groups = self.plan(&rolling).await?.failed_groups;
+        }
+        Ok(Planned { job: &job, plan: &plan, history, allocations }.first_steps())
+    }
+
+    pub(super) async fn ending_allocations(&self, job: &str) -> Result<Ending> {
+        let read =
+            patiently(|| self.http.read::<Vec<Allocation>>(self.get(&["job", job, "allocations"]))).await;
+        let allocations = read.map_err(|error| self.lacks(error, "read-job"))?;
+        let live: BTreeSet<&String> =
+            allocations.iter().filter(|a| a.is_wanted() && !a.has_ended()).map(|a| &a.name).collect();
+        let dead = allocations
+            .iter()
+            .filter(|a| a.is_wanted() && a.client_status == "failed" && !live.contains(&a.name));
+        let mut counts = BTreeMap::new();
+        for (group, _) in dead.map(|a| (&a.task_group, &a.name)).collect::<BTreeSet<(&String, &String)>>() {
+            *counts.entry(group.clone()).or_default() += 1;
+        }
+        let stopping = allocations.iter().filter(|a| !a.is_wanted() && !a.has_ended());
+        Ok(Ending { left_dead: counts, stopping: stopping.map(|a| a.task_group.clone()).collect() })
+    }
+}
+
+impl Planned<'_> {
+    pub fn first_steps(&self) -> Vec<FirstStep> {
+        let steps = self.job.spec.active_groups().map(|group| self.first_step(group));
+        let current = self.history.current().into_iter().flat_map(|current| current.spec.active_groups());
+        let removed = current.filter(|old| self.job.spec.active_groups().all(|new| new.name != old.name));
+        let removed = removed.map(|old| FirstStep {
+            group: old.name.clone(),
+            present: old.count(),
+            stopped: self.changes(old).stop,
+            shutdown_delays: (old.shutdown_delay(), None),
+            has_traefik_tags: has_traefik_tags(old),
+            ..FirstStep::default()
+        });
+        steps.chain(removed).collect()
+    }
+
+    fn first_step(&self, group: &Group) -> FirstStep {
+        let (changes, is_system) = (self.changes(group), self.job.spec.is_system());
+        let running =
+            self.history.current().filter(|job| !job.spec.stop).and_then(|job| job.spec.group(&group.name));
+        let kept = changes.destructive_update + changes.in_place_update + changes.ignore;
+        let dead = self.allocations.left_dead.get(&group.name).copied().unwrap_or(0).min(changes.ignore);
+        let begins_to_replace = changes.destructive_update + changes.canary > 0;
+        let raw =
+            list(&self.job.raw["TaskGroups"]).find(|raw| raw["Name"] == *group.name).unwrap_or(&Value::Null);
+        let reads_index =
+            [raw, &self.job.raw["Meta"]].iter().any(|part| part.to_string().contains(INDEX_VARIABLE));
+        let breaks_a_service =
+            self.diff_of(group).is_some_and(could_break_a_service) || self.has_other_services(group);
+        FirstStep {
+            group: group.name.clone(),
+            wanted: if is_system { kept + changes.place } else { group.own_count() },
+            present: if is_system { kept } else { running.map_or(0, Group::count) },
+            batch_size: group.update.max_parallel,
+            canaries: group.update.canary,
+            // A new version updates in place whatever it can, and ignores only what has to wait for its batch.
+            replaces: begins_to_replace
+                || changes.ignore > dead && !self.plan.changes_nothing()
+                || changes.stop > 0 && changes.place > 0,
+            stopped: changes.destructive_update + changes.stop,
+            interrupted: if breaks_a_service { changes.in_place_update } else { 0 },
+            left_dead: if begins_to_replace { 0 } else { dead },
+            unplaced: self
+                .plan
+                .failed_groups
+                .get(&group.name)
+                .map(|metrics| why_unplaced(metrics, group, raw)),
+            is_stopping: self.allocations.stopping.contains(&group.name),
+            shutdown_delays: (running.and_then(Group::shutdown_delay), group.shutdown_delay()),
+            has_traefik_tags: running.into_iter().chain([group]).any(has_traefik_tags),
+            leaves_late: group.service_that_leaves_late().map(String::from),
+            single_writer: single_writer(raw).map(String::from),
+            reads_its_number: reads_index.then(|| INDEX_VARIABLE.into()),
+        }
+    }
+
+    pub fn changes(&self, group: &Group) -> Changes {
+        let changes = self.plan.annotations.groups.get(&group.name).copied().unwrap_or_default();
+        if !self.job.spec.is_system() {
+            return changes;
+        }
+        // That scheduler counts every update before it applies the limit, and every node as a placement.
+        let first = changes.destructive_update.min(group.update.max_parallel);
+        Changes {
+            destructive_update: first,
+            ignore: changes.ignore + changes.destructive_update - first,
+            place: changes
+                .place
+                .saturating_sub(changes.destructive_update + changes.in_place_update + changes.ignore),
+            ..changes
+        }
+    }
+
+    pub fn changes_a_service(&self, group: &Group) -> bool {
+        self.diff_of(group).is_some_and(|diff| !changed_services(diff).is_empty())
+    }
+
+    pub fn could_break_a_service(&self, group: &Group) -> bool {
+        self.diff_of(group).is_some_and(could_break_a_service)
+    }
+
+    /// The plan compares the job with the current version. After a rollout that was cut short by us, allocations still
+    /// run an earlier one, whose services may be yet others.
+    fn has_other_services(&self, group: &Group) -> bool {
+        fn services<'a>(job: &'a Job, group: &str) -> Vec<&'a Service> {
+            job.spec
+                .group(group)
+                .into_iter()
+                .flat_map(Group::lasting_services)
+                .map(|(_, service)| service)
+                .collect()
+        }
+        let current =
+            self.history.current().filter(|current| current.spec.has_notes() && !current.spec.stable);
+        let stable = self.history.versions.iter().find(|job| job.spec.stable);
+        current
+            .zip(stable)
+            .is_some_and(|(current, stable)| services(current, &group.name) != services(stable, &group.name))
+    }
+
+    fn diff_of(&self, group: &Group) -> Option<&Value> {
+        changed(&self.plan.diff, "TaskGroups").find(|diff| diff["Name"] == *group.name)
+    }
+}
+
+/// A constraint that we have added stands for the static port that it is about.
+fn why_unplaced(metrics: &Metrics, group: &Group, raw: &Value) -> String {
+    match static_port(raw).filter(|_| group.note.as_ref().is_some_and(|note| note.distinct_hosts)) {
+        Some(port) => metrics
+            .explain()
+            .replace(&format!("constraint \"{DISTINCT_HOSTS}\""), &format!("static port {port}")),
+        None => metrics.explain(),
+    }
+}
+
+fn has_traefik_tags(group: &Group) -> bool {
+    group.lasting_services().any(|(_, service)| service.tags.iter().any(|tag| is_for_traefik(tag)))
+}
+
+/// A host volume without an access mode counts, since nothing says that it bears two.
+fn single_writer(group: &Value) -> Option<&str> {
+    let is_exclusive = |volume: &Value| {
+        let mode = volume["AccessMode"].as_str().unwrap_or_default();
+        volume["ReadOnly"] != true && !mode.ends_with("-multi-writer") && !mode.ends_with("-reader-only")
+    };
+    group["Volumes"]
+        .as_object()?
+        .iter()
+        .find(|(_, volume)| is_exclusive(volume))
+        .map(|(name, _)| name.as_str())
+}
+
+/// The items of one list in a diff that are changed.
+pub fn changed<'a>(diff: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    list(&diff[key]).filter(|item| item["Type"] != "None")
+}
+
+fn changed_services(group: &Value) -> Vec<&Value> {
+    let owners = [group].into_iter().chain(changed(group, "Tasks"));
+    owners.flat_map(|owner| changed(owner, "Objects")).filter(|object| object["Name"] == "Service").collect()
+}
+
+/// A new service, other tags or meta, and the removal of a check take no instance away from its clients.
+fn could_break_a_service(group: &Value) -> bool {
+    let is_label = |item: &Value| {
+        let name = item["Name"].as_str().unwrap_or_default().trim_start_matches("Canary");
+        name == "Tags" || name.starts_with("Meta[") || name == "Check" && item["Type"] == "Deleted"
+    };
+    let mut kept = changed_services(group).into_iter().filter(|service| service["Type"] != "Added");
+    kept.any(|service| !changed(service, "Fields").chain(changed(service, "Objects")).all(is_label))
+}

@@ -1,0 +1,192 @@
+//! The edits to a job that give it temporary values, and that undo themselves afterwards.
+//!
+//! A group keeps its own values in a constraint that every node meets. That is the one place for free text whose
+//! change restarts nothing.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::spec::{Group, Job, Role, Spec, Task, groups_mut, list};
+use crate::model::{Temporary, TemporaryValues};
+
+const NOTE: &str = "sluicegate gives back";
+/// A change of meta replaces an allocation.
+const MARKER: &str = "sluicegate_replace";
+pub const DISTINCT_HOSTS: &str = "distinct_hosts";
+
+/// It is stored, so fields are only ever added.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    /// What the group was given.
+    extra: usize,
+    delay_ns: u64,
+    is_delay_step: bool,
+    /// A node with two addresses would take a second allocation with the same static port.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub distinct_hosts: bool,
+    /// Its own values, as far as they were changed.
+    count: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scaling_max: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_parallel: Option<usize>,
+    task_delays_ns: BTreeMap<String, i64>,
+}
+
+pub fn find_note<'de, D: Deserializer<'de>>(constraints: D) -> Result<Option<Box<Note>>, D::Error> {
+    let constraints = Value::deserialize(constraints)?;
+    let note = list(&constraints).find(|constraint| constraint["LTarget"] == NOTE);
+    Ok(note.and_then(|note| serde_json::from_str(note["RTarget"].as_str()?).ok()))
+}
+
+/// As `LABEL=NUMBER`: one that two allocations cannot share.
+pub fn static_port(group: &Value) -> Option<String> {
+    let of_tasks = list(&group["Tasks"]).flat_map(|task| list(&task["Resources"]["Networks"]));
+    let mut ports =
+        list(&group["Networks"]).chain(of_tasks).flat_map(|network| list(&network["ReservedPorts"]));
+    let port = ports.find(|port| port["IgnoreCollision"] != true)?;
+    Some(format!("{}={}", port["Label"].as_str().unwrap_or_default(), port["Value"]))
+}
+
+fn is_distinct_hosts(constraint: &Value) -> bool {
+    constraint["Operand"] == DISTINCT_HOSTS
+}
+
+impl Spec {
+    pub fn temporary(&self) -> Temporary {
+        let values = |group: &Group| {
+            let note = group.note.as_ref()?;
+            Some(TemporaryValues {
+                extra: group.count() - group.own_count(),
+                batch_size: note.max_parallel.map(|_| group.update.max_parallel),
+                shutdown_delay: Duration::from_nanos(note.delay_ns),
+                marker: group.meta.get(MARKER).and_then(|marker| marker.parse().ok()),
+            })
+        };
+        self.task_groups.iter().filter_map(|group| Some((group.name.clone(), values(group)?))).collect()
+    }
+
+    pub fn has_notes(&self) -> bool {
+        self.task_groups.iter().any(|group| group.note.is_some())
+    }
+
+    pub fn is_delay_step(&self) -> bool {
+        self.task_groups.iter().any(|group| group.note.as_ref().is_some_and(|note| note.is_delay_step))
+    }
+}
+
+impl Group {
+    /// Whoever has scaled it since meant the count that they gave.
+    pub fn own_count(&self) -> usize {
+        let note = self.note.as_ref().filter(|note| note.count.checked_add(note.extra) == Some(self.count()));
+        note.map_or(self.count(), |note| note.count)
+    }
+
+    /// The least time for which a task goes on once its service has left the catalog. `None` without services.
+    pub fn shutdown_delay(&self) -> Option<Duration> {
+        let of_group = self.tasks.iter().filter(|task| task.is_main()).map(|task| task.shutdown_delay).max();
+        let of_group = self.shutdown_delay.saturating_add(of_group.unwrap_or(0));
+        let delays =
+            self.lasting_services().map(|(task, _)| task.map_or(of_group, |task| task.shutdown_delay));
+        delays.min().map(|delay| Duration::from_nanos(delay.max(0).unsigned_abs()))
+    }
+
+    /// Nomad stops the leader first, then the other main tasks, and then the sidecars.
+    pub fn service_that_leaves_late(&self) -> Option<&str> {
+        let has_leader = self.tasks.iter().any(|task| task.leader);
+        let is_late = |task: &Task| !task.leader && (has_leader || !task.is_main());
+        self.lasting_services().find(|(task, _)| task.is_some_and(is_late)).map(|(_, service)| &*service.name)
+    }
+}
+
+impl Task {
+    fn is_main(&self) -> bool {
+        self.lifecycle.hook.is_empty()
+    }
+}
+
+impl Job {
+    /// It must have none yet.
+    pub fn with_temporary(&self, temporary: &Temporary, is_delay_step: bool) -> Self {
+        self.with_groups(|group, raw| {
+            let Some(values) = temporary.0.get(&group.name) else { return };
+            let (count, delay_ns) = (group.count() + values.extra, values.shutdown_delay.as_nanos() as u64);
+            let mut note = Note {
+                extra: values.extra,
+                delay_ns,
+                is_delay_step,
+                count: group.count(),
+                ..Note::default()
+            };
+            raw["Count"] = json!(count);
+            note.scaling_max = group.scaling.and_then(|scaling| scaling.max).filter(|max| *max < count);
+            note.scaling_max.inspect(|_| raw["Scaling"]["Max"] = json!(count));
+            note.max_parallel = values.batch_size.map(|_| group.update.max_parallel);
+            values.batch_size.inspect(|size| raw["Update"]["MaxParallel"] = json!(size));
+            values.marker.inspect(|marker| raw["Meta"][MARKER] = json!(marker.to_string()));
+            // Unlike a group's delay, a task's is read from the very update that stops it, so no client can miss
+            // it. The group's services have left the catalog by then too.
+            for (number, task) in group.tasks.iter().enumerate() {
+                let serves = task.is_main() || task.role() == Role::LongRunning && !task.services.is_empty();
+                if serves && task.shutdown_delay < delay_ns.cast_signed() {
+                    note.task_delays_ns.insert(task.name.clone(), task.shutdown_delay);
+                    raw["Tasks"][number]["ShutdownDelay"] = json!(delay_ns);
+                }
+            }
+            note.distinct_hosts = values.extra > 0
+                && static_port(raw).is_some()
+                && !list(&raw["Constraints"]).any(is_distinct_hosts);
+            let apart = note
+                .distinct_hosts
+                .then(|| json!({"LTarget": "", "Operand": DISTINCT_HOSTS, "RTarget": "true"}));
+            let note = json!({"LTarget": NOTE, "Operand": "!=", "RTarget": json!(note).to_string()});
+            raw["Constraints"] = list(&raw["Constraints"]).cloned().chain(apart).chain([note]).collect();
+        })
+    }
+
+    pub fn without_temporary(&self) -> Self {
+        if !self.spec.has_notes() {
+            return self.clone();
+        }
+        self.without_marker().with_groups(|group, raw| {
+            let Some(note) = &group.note else { return };
+            raw["Count"] = json!(group.own_count());
+            note.scaling_max.inspect(|max| raw["Scaling"]["Max"] = json!(group.own_count().max(*max)));
+            note.max_parallel.inspect(|size| raw["Update"]["MaxParallel"] = json!(size));
+            for (number, task) in group.tasks.iter().enumerate() {
+                note.task_delays_ns
+                    .get(&task.name)
+                    .inspect(|own| raw["Tasks"][number]["ShutdownDelay"] = json!(own));
+            }
+            let is_ours =
+                |rule: &Value| rule["LTarget"] == NOTE || note.distinct_hosts && is_distinct_hosts(rule);
+            let own: Vec<Value> = list(&raw["Constraints"]).filter(|rule| !is_ours(rule)).cloned().collect();
+            // The server stores an empty list or map as null.
+            raw["Constraints"] = json!(Some(own).filter(|own| !own.is_empty()));
+        })
+    }
+
+    pub fn without_marker(&self) -> Self {
+        self.with_groups(|group, raw| {
+            if group.note.is_some()
+                && raw["Meta"].as_object_mut().and_then(|meta| meta.remove(MARKER)).is_some()
+            {
+                raw["Meta"] = json!(raw["Meta"].as_object().filter(|meta| !meta.is_empty()));
+            }
+        })
+    }
+
+    fn with_groups(&self, edit: impl Fn(&Group, &mut Value)) -> Self {
+        let mut job = self.raw.clone();
+        for (group, fields) in self.spec.task_groups.iter().zip(groups_mut(&mut job)) {
+            let mut raw = Value::Object(std::mem::take(fields));
+            edit(group, &mut raw);
+            *fields = if let Value::Object(edited) = raw { edited } else { Map::new() };
+        }
+        // The edits keep every field's type.
+        Self::new(job).unwrap_or_else(|_| self.clone())
+    }
+}
