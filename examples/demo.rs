@@ -12,12 +12,14 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use console::style;
 use serde_json::Value;
-use sluicegate_lab::{Lab, Witness, until};
+use sluicegate_lab::{Lab, Load, Witness, until};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const JOB: &str = "fixtures/web.nomad.hcl";
 /// Long enough for Nomad alone to have replaced everything.
 const OUTAGE: Duration = Duration::from_secs(15);
+/// How often Traefik reads the catalog.
+const REFRESH: Duration = Duration::from_millis(500);
 
 fn main() -> Result<()> {
     let keep = match &env::args().skip(1).collect::<Vec<String>>()[..] {
@@ -39,40 +41,53 @@ fn main() -> Result<()> {
     );
     all_reachable(&lab)?;
 
+    let proxy = lab.start_traefik(Some(REFRESH));
+    match &proxy {
+        Ok(_) => println!("A client sends a steady load through Traefik, and retries nothing."),
+        Err(why) => println!("A client sends a steady load by the catalog, without Traefik: {why:#}"),
+    }
+    let load = || {
+        proxy
+            .as_ref()
+            .map_or_else(|_| Load::from_catalog(&lab.catalog, "web", 3), |proxy| proxy.load("web", 3))
+    };
+
     say("1. Nomad alone rolls out version 2 while the node's Consul agent is cut off from the catalog");
+    let client = load()?;
     lab.valve.cut();
     let alone = roll_out(&lab.programs().join("nomad"), &["job", "run"], "2").output()?.status;
     let status = &lab.nomad.get("/v1/job/web/deployment")?["Status"];
     let left = Witness::reachable(&lab.catalog, "web");
     println!("Nomad calls the deployment {status} ({alone}), with {left} of 3 instances reachable.");
-    heal(&lab);
+    heal(&lab)?;
     all_reachable(&lab)?;
+    let unguarded = client.stop();
 
-    say("2. sluicegate rolls out version 3 during the same cut");
+    say("2. sluicegate run --zero-downtime rolls out version 3 during the same cut");
+    let (client, witness) = (load()?, Witness::watch(&lab.catalog, "web"));
     lab.valve.cut();
-    let witness = Witness::watch(&lab.catalog, "web");
-    let mut gated = roll_out(&sluicegate, &["run"], "3").spawn()?;
+    let mut gated = roll_out(&sluicegate, &["run", "--zero-downtime"], "3").spawn()?;
     thread::sleep(OUTAGE);
-    let (is_holding, during) = (gated.try_wait()?.is_none(), Witness::reachable(&lab.catalog, "web"));
-    heal(&lab);
-    let (status, fewest) = (gated.wait()?, witness.fewest());
+    let is_holding = gated.try_wait()?.is_none();
+    heal(&lab)?;
+    let status = gated.wait()?;
     ensure!(is_holding && status.success(), "sluicegate should have held and then finished ({status})");
+    all_reachable(&lab)?;
+    let (guarded, fewest) = (client.stop(), witness.fewest());
 
-    say("Instances that a client could find and reach");
-    println!("  Nomad alone   {left} of 3, reported as a success");
-    println!(
-        "  sluicegate    {during} of 3 while it held through a cut of {OUTAGE:?}, never fewer than {fewest}, and {} of 3 at the end",
-        Witness::reachable(&lab.catalog, "web")
-    );
+    say("What the client saw");
+    println!("  Nomad alone   {unguarded}; {left} of 3 instances reachable, reported as a success");
+    println!("  sluicegate    {guarded}; never fewer than {fewest} of 3, held through a cut of {OUTAGE:?}");
     if keep {
         stay(&lab, &sluicegate)?;
     }
     Ok(())
 }
 
-fn heal(lab: &Lab) {
-    println!("Healing the cut. The agent can take a minute or two to sync.");
+fn heal(lab: &Lab) -> Result<()> {
+    println!("Healing the cut.");
     lab.valve.heal();
+    lab.workers[0].sync()
 }
 
 /// A user's own cluster settings and hooks must not reach the lab.
@@ -107,11 +122,17 @@ fn build() -> Result<PathBuf> {
         .into())
 }
 
-/// Waits for the hand-back too, so that each rollout starts from rest.
+/// Waits for the hand-back and the last stop too, so that each rollout starts from rest.
 fn all_reachable(lab: &Lab) -> Result<()> {
     until("three reachable instances", || {
         let is_stable = lab.nomad.get("/v1/job/web")?["Stable"] == true;
-        Ok((is_stable && Witness::reachable(&lab.catalog, "web") == 3).then_some(()))
+        let running = lab
+            .nomad
+            .list("/v1/job/web/allocations")?
+            .iter()
+            .filter(|it| it["ClientStatus"] != "complete")
+            .count();
+        Ok((is_stable && running == 3 && Witness::reachable(&lab.catalog, "web") == 3).then_some(()))
     })
 }
 
@@ -143,7 +164,7 @@ fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
     for line in std::io::stdin().lines() {
         match line?.trim() {
             "cut" => lab.valve.cut(),
-            "heal" => lab.valve.heal(),
+            "heal" => heal(lab)?,
             _ => println!("type `cut` or `heal`"),
         }
     }

@@ -276,3 +276,30 @@ fn a_nomad_job_with_the_docker_driver_is_gated() {
     assert_eq!(run.exits(0).releases(), [1, 1]);
     assert_eq!(Witness::reachable(&case.lab.catalog, &case.name), 2);
 }
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn zero_downtime_starts_the_new_task_first_in_a_revert_too_and_puts_the_order_back() {
+    let web = Service::create(1, &[]);
+    let (before, order) = (web.spec(), || web.spec()["UpdateConfig"]["Order"].clone());
+    web.registrar(Registrar::Lagging);
+    let mut run = web.run(2).args(&["--zero-downtime"]).start();
+    run.says("is not in the catalog");
+    assert_eq!(order(), "start-first");
+    web.command("abort").args(&["--revert"]).exits(0);
+    run.says("(revert ").says_times("is not in the catalog", 2);
+    assert_eq!(order(), "start-first");
+    web.registrar(Registrar::ById);
+    run.exits(1).said("it was reverted").never_said("at once");
+    assert_eq!(web.spec()["UpdateConfig"], before["UpdateConfig"]);
+
+    let mounts = json!([{"Type": "volume", "Source": "data", "Target": "/data"}]);
+    let spec =
+        web.write("spec", Job(web.spec()).set("TaskTemplate/ContainerSpec/Mounts", mounts).0.to_string());
+    let plan = |flags: &[&str]| web.command("run").args(&["--spec", &spec, "--dry-run"]).args(flags);
+    plan(&["--zero-downtime"]).exits(64).said("second writer of volume \"data\"");
+    plan(&["--surge", "--shutdown-delay=5s"])
+        .exits(0)
+        .said("the new ones first")
+        .said("Swarm has no shutdown delay");
+}

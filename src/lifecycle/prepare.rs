@@ -191,11 +191,10 @@ impl Context {
         let (name, now) = (self.name.clone(), self.now.time);
         let is_first = self.started.as_ref() != Some(&name.id);
         if is_first {
-            self.tell_revert();
-            if self.target.current().is_some_and(|current| self.target.is_second_pass(current)) {
-                self.note(
-                    "the new services are good; replacing each instance once more, to remove the marker",
-                );
+            match self.target.version(name.version).is_some_and(|version| self.target.is_second_pass(version))
+            {
+                true => self.note("second pass: replacing each instance once more, to remove the marker"),
+                false => self.tell_revert(),
             }
             self.started = Some(name.id.clone());
             self.tell(Event::Started {

@@ -183,3 +183,20 @@ fn wait_fails_at_the_deadline_and_never_turns_green_for_a_later_template() {
     web.apply(&web.manifest("v2"));
     wait.exits(3);
 }
+
+#[test]
+fn zero_downtime_only_says_what_to_change() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let lossy = web.manifest("v1").set("spec/strategy/rollingUpdate/maxUnavailable", 1);
+    let ended = web.gate(&lossy).args(&["--zero-downtime"]).exits(0);
+    ended
+        .said("set maxUnavailable to 0")
+        .said("go on for 5s once it is told to stop; give each container a preStop hook");
+
+    let sleeping =
+        |image, hook| web.manifest(image).set("spec/template/spec/containers/0/lifecycle/preStop", hook);
+    let short = sleeping("v2", json!({"exec": {"command": ["/bin/sh", "-c", "sleep 2"]}}));
+    web.gate(&short).args(&["--zero-downtime"]).exits(0).said("preStop").never_said("maxUnavailable");
+    let sound = sleeping("v3", json!({"sleep": {"seconds": 5}}));
+    web.gate(&sound).args(&["--zero-downtime"]).exits(0).never_said("lose requests");
+}

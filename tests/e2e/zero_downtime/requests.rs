@@ -2,13 +2,23 @@
 
 use std::time::Duration;
 
-use sluicegate_lab::{Requests, Traefik};
+use sluicegate_lab::{
+    Requests, Traefik,
+    install::{Sources, did_not_run},
+};
 
 use crate::support::*;
 
 const OFTEN: Option<Duration> = Some(Duration::from_millis(250));
 
-/// The load lasts until the last instance that was stopped has ended.
+fn behind_traefik(refresh: Option<Duration>) -> Option<(Case, Traefik)> {
+    Sources::default().traefik().inspect_err(did_not_run).ok()?;
+    let case = Case::alone();
+    let proxy = case.lab.start_traefik(refresh).unwrap();
+    Some((case, proxy))
+}
+
+/// The load lasts until the last instance that was stopped has ended, and the proxy sends to the others alone.
 fn during(case: &Case, proxy: &Traefik, instances: usize, change: impl FnOnce()) -> Requests {
     let load = proxy.load(&case.name, instances).unwrap();
     change();
@@ -17,36 +27,38 @@ fn during(case: &Case, proxy: &Traefik, instances: usize, change: impl FnOnce())
         all.iter().filter(|it| it["ClientStatus"] == "running" || it["ClientStatus"] == "pending").count()
             == instances
     });
-    let requests = load.stop();
-    println!("{requests}: {:?}", requests.failures);
-    requests
+    drop(proxy.load(&case.name, instances).unwrap());
+    load.stop()
+}
+
+/// Returns once Nomad has rolled the job out, or has reverted it.
+fn by_nomad_alone(case: &Case, job: &Job) {
+    case.submit(job);
+    case.becomes("successful");
 }
 
 #[track_caller]
-fn assert_none_lost(requests: &Requests) {
-    assert!(requests.lost() == 0 && requests.sent > 20, "{requests:?}");
+fn compare(change: &str, alone: &Requests, gated: &Requests) {
+    println!("{change}: Nomad alone {alone}, sluicegate {gated}");
+    assert!(alone.lost() > 0, "{alone:?}");
+    assert!(gated.lost() == 0 && gated.sent > 20, "{gated:?}");
 }
 
 #[test]
-fn a_rollout_loses_requests_under_nomad_alone_and_none_with_zero_downtime() {
-    let case = Case::alone();
-    let proxy = case.lab.start_traefik(OFTEN).unwrap();
+fn a_rollout_of_three_instances() {
+    let Some((case, proxy)) = behind_traefik(OFTEN) else { return };
     case.deploy(&case.job(1));
-    let alone = during(&case, &proxy, 3, || {
-        case.submit(&case.job(2));
-        case.becomes("successful");
-    });
-    assert!(alone.lost() > 0, "{alone:?}");
-
+    let alone = during(&case, &proxy, 3, || by_nomad_alone(&case, &case.job(2)));
     let witness = case.witness();
-    assert_none_lost(&during(&case, &proxy, 3, || {
+    let gated = during(&case, &proxy, 3, || {
         let ended = case.run(&case.job(3)).args(&["--zero-downtime"]).exits(0);
         let ended = ended.said("surges to 4 instances; it has a shutdown delay of 5s (the default)");
         assert_eq!(
             ended.said("serving 4 of 3 + 1 extra").never_said("serving 5").said("extra: ").releases(),
             [1; 4]
         );
-    }));
+    });
+    compare("three instances", &alone, &gated);
     assert_eq!(witness.fewest(), 3);
     case.assert_is_its_file(&case.job(3));
     assert_eq!(case.history("outcome"), ["succeeded"; 2]);
@@ -54,52 +66,64 @@ fn a_rollout_loses_requests_under_nomad_alone_and_none_with_zero_downtime() {
 }
 
 #[test]
-fn one_instance_loses_none_through_a_bad_version_a_bad_check_and_a_new_check() {
-    let case = Case::alone();
-    let proxy = case.lab.start_traefik(OFTEN).unwrap();
-    let job = |version| case.job(version).count(1).deadline(8).update("AutoRevert", true);
+fn a_version_that_never_passes_and_a_mistyped_check() {
+    let Some((case, proxy)) = behind_traefik(OFTEN) else { return };
+    let job = |version| {
+        case.job(version)
+            .count(1)
+            .deadline(12)
+            .update("ProgressDeadline", 13 * SECOND)
+            .update("AutoRevert", true)
+    };
     case.deploy(&job(1));
-    let first = case.nth(1).id;
-    for bad in [job(2).sick(), job(1).check("Path", "/missing")] {
-        assert_none_lost(&during(&case, &proxy, 1, || {
-            case.run(&bad).args(&["--zero-downtime"]).exits(1).said("it was reverted");
-        }));
+    for (change, bad) in
+        [("a bad version", job(2).sick()), ("a mistyped check", job(1).check("Path", "/missing"))]
+    {
+        let alone = during(&case, &proxy, 1, || by_nomad_alone(&case, &bad));
+        let (working, run) = (case.nth(1).id, || case.run(&bad).args(&["--zero-downtime", "--redeploy"]));
+        let gated = during(&case, &proxy, 1, || drop(run().exits(1).said("it was reverted")));
+        compare(change, &alone, &gated);
         case.assert_is_its_file(&job(1));
-        assert_eq!(case.nth(1).id, first, "the working instance was replaced");
+        assert_eq!(case.nth(1).id, working, "the working instance was replaced");
         case.run(&bad).args(&["--zero-downtime"]).exits(1).said("which failed");
     }
+}
 
-    let new = job(1).check("Path", "/other").deadline(60);
-    assert_none_lost(&during(&case, &proxy, 1, || {
-        let ended =
-            case.run(&new).args(&["--zero-downtime", "--output=json"]).exits(0).said("is replaced twice");
+#[test]
+fn a_new_check() {
+    let Some((case, proxy)) = behind_traefik(OFTEN) else { return };
+    // A new check is critical until it has passed once, which this one takes a while to do.
+    let job = |path: &str| case.job(1).count(1).check("Path", path);
+    case.deploy(&job("/"));
+    let alone = during(&case, &proxy, 1, || by_nomad_alone(&case, &job("/slow/2000")));
+    let gated = during(&case, &proxy, 1, || {
+        let ended = case.run(&job("/slow/2001")).args(&["--zero-downtime", "--output=json"]).exits(0);
         let finished = ended.events("finished").remove(0);
-        assert_follows("events", &finished);
         assert_eq!(
             (&finished["revert"], &finished["released_version"]),
             (&Value::Null, &json!(case.version()))
         );
-        ended
-            .events("group")
-            .iter()
-            .chain(&ended.events("instance"))
-            .for_each(|it| assert_follows("events", it));
-    }));
-    case.assert_is_its_file(&new);
+        let events = ["group", "instance", "finished"].into_iter().flat_map(|kind| ended.events(kind));
+        events.for_each(|event| assert_follows("events", &event));
+        assert_eq!(ended.said("is replaced twice").events("started").len(), 2);
+    });
+    compare("a new check", &alone, &gated);
+    case.assert_is_its_file(&job("/slow/2001"));
 }
 
 #[test]
-fn a_tasks_service_with_traefiks_tags_loses_none_at_traefiks_own_pace() {
-    let case = Case::alone();
+fn a_tasks_service_with_traefiks_tags_at_traefiks_own_pace() {
+    let Some((case, proxy)) = behind_traefik(None) else { return };
     let job = |version| {
         let job = case.job(version).count(1).service("Tags", json!(["traefik.enable=true"]));
         let services = job.0["TaskGroups"][0]["Services"].clone();
         job.group("Services", Value::Null).group("Tasks/0/Services", services)
     };
     case.deploy(&job(1));
-    let proxy = case.lab.start_traefik(None).unwrap();
-    assert_none_lost(&during(&case, &proxy, 1, || {
-        case.run(&job(2)).args(&["--zero-downtime"]).exits(0).said("20s (the default with Traefik's tags)");
-    }));
-    case.assert_is_its_file(&job(2));
+    let alone = during(&case, &proxy, 1, || by_nomad_alone(&case, &job(2)));
+    let gated = during(&case, &proxy, 1, || {
+        case.run(&job(3)).args(&["--zero-downtime"]).exits(0).said("20s (the default with Traefik's tags)");
+    });
+    compare("one instance", &alone, &gated);
+    case.assert_is_its_file(&job(3));
 }

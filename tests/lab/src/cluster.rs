@@ -38,6 +38,14 @@ pub struct Worker {
     ports: Ports,
 }
 
+impl Worker {
+    /// Has the agent bring the catalog up to date now, which it does on any change. After a cut it would take minutes.
+    pub fn sync(&self) -> Result<()> {
+        self.agent.put("/v1/agent/service/register", json!({"Name": "lab-sync"}))?;
+        self.agent.put("/v1/agent/service/deregister/lab-sync", json!({})).map(drop)
+    }
+}
+
 impl Lab {
     pub fn start() -> Result<Self> {
         Self::launch(Sandbox::new(None)?, false)?.with_first_worker()

@@ -1,43 +1,17 @@
-//! A real Traefik that follows the catalog, and a client behind it that counts the requests that it loses.
+//! A real Traefik that follows the catalog.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread::{self, JoinHandle},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::blocking::Client;
 use serde_json::json;
 
-use crate::{Lab, Process, api::client, install::Sources, ports::Ports, until};
-
-/// Each stream has one request in flight at a time: its path, and the pause after it.
-const STREAMS: [(&str, Duration); 3] =
-    [("/", Duration::from_millis(25)), ("/slow/700", Duration::ZERO), ("/slow/300", Duration::ZERO)];
+use crate::{Lab, Load, Process, install::Sources, ports::Ports, until};
 
 /// It routes the host `NAME` to the passing instances of the service `NAME`, and retries nothing.
 pub struct Traefik {
     address: String,
     process: Process,
     _ports: Ports,
-}
-
-pub struct Load {
-    is_over: Arc<AtomicBool>,
-    streams: Vec<JoinHandle<Requests>>,
-}
-
-#[derive(Debug, Default)]
-pub struct Requests {
-    pub sent: usize,
-    /// By status or error.
-    pub failures: BTreeMap<String, usize>,
 }
 
 impl Lab {
@@ -66,81 +40,15 @@ impl Lab {
 }
 
 impl Traefik {
-    /// Starts a steady load on a service, once that many of its instances, and no other, answer through the proxy.
+    /// See `Load::start`.
     pub fn load(&self, service: &str, instances: usize) -> Result<Load> {
-        let http = client().timeout(Duration::from_secs(10)).build()?;
-        until("the proxy to find every instance", || {
-            let answers = (0..2 * instances).map(|_| get(&http, &self.address, service, "/"));
-            let found: Result<std::collections::BTreeSet<String>, String> = answers.collect();
-            Ok(found.is_ok_and(|found| found.len() == instances).then_some(()))
-        })?;
-        let is_over = Arc::new(AtomicBool::new(false));
-        let stream = |(path, pause): (&'static str, Duration)| {
-            let (http, is_over) = (http.clone(), is_over.clone());
-            let (address, service) = (self.address.clone(), service.to_owned());
-            thread::spawn(move || {
-                let mut requests = Requests::default();
-                while !is_over.load(Ordering::Relaxed) {
-                    requests.sent += 1;
-                    let failure = get(&http, &address, &service, path).err();
-                    // A request that fails at once must not count for more than one that is served.
-                    let served_in = path.strip_prefix("/slow/").and_then(|time| time.parse().ok());
-                    let spared = served_in.filter(|_| failure.is_some()).map(Duration::from_millis);
-                    failure.into_iter().for_each(|why| *requests.failures.entry(why).or_default() += 1);
-                    thread::sleep(spared.unwrap_or(pause));
-                }
-                requests
-            })
-        };
-        Ok(Load { streams: STREAMS.map(stream).into(), is_over })
+        let address = self.address.clone();
+        Load::start(service, instances, move || Some(address.clone()))
     }
 }
 
 impl Drop for Traefik {
     fn drop(&mut self) {
         let _ = self.process.kill();
-    }
-}
-
-/// Returns the allocation that has answered.
-fn get(http: &Client, proxy: &str, service: &str, path: &str) -> Result<String, String> {
-    let reply = http.get(format!("http://{proxy}{path}")).header("Host", service).send();
-    let reply = reply.map_err(|_| "no reply")?;
-    let (status, id) = (reply.status(), reply.headers().get("Allocation").cloned());
-    reply.text().map_err(|_| "a reply that was cut short")?;
-    let id = id.filter(|_| status.is_success()).ok_or_else(|| status.to_string())?;
-    Ok(String::from_utf8_lossy(id.as_bytes()).into())
-}
-
-impl Load {
-    pub fn stop(mut self) -> Requests {
-        self.is_over.store(true, Ordering::Relaxed);
-        let mut all = Requests::default();
-        for requests in self.streams.drain(..).map(|stream| stream.join().unwrap()) {
-            all.sent += requests.sent;
-            requests
-                .failures
-                .into_iter()
-                .for_each(|(why, times)| *all.failures.entry(why).or_default() += times);
-        }
-        all
-    }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
-    }
-}
-
-impl Requests {
-    pub fn lost(&self) -> usize {
-        self.failures.values().sum()
-    }
-}
-
-impl fmt::Display for Requests {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "lost {} of {} requests", self.lost(), self.sent)
     }
 }
