@@ -125,7 +125,14 @@ impl Context {
             stored.submission_of(version).is_some()
                 || is_reverted && is_unrecorded && subject == Some(version.number)
         };
-        let Some(version) = target.versions.iter().rfind(is_unseen) else { return };
+        // A verdict stores the record, and can overtake the first write of the progress.
+        let lacks_progress = |version: &&Version| {
+            let is_open = stored.is_about(version) && stored.outcome.is_none() && !version.is_delay_step;
+            is_open && self.records.progress.version < version.number
+        };
+        let unseen =
+            target.versions.iter().rfind(is_unseen).or_else(|| target.versions.iter().find(lacks_progress));
+        let Some(version) = unseen else { return };
         if Some(version.number) == latest || version.rollout.is_none() || self.is_following() {
             return;
         }

@@ -171,7 +171,8 @@ impl Context {
         // Ours is the fresher one, unless another gatekeeper has written since.
         let is_ours = |stored: &Progress| {
             let ours = &records.progress;
-            ours.is_open() && (&stored.rollout, &stored.gatekeeper) == (&ours.rollout, &ours.gatekeeper)
+            let is_same = (&stored.rollout, &stored.gatekeeper) == (&ours.rollout, &ours.gatekeeper);
+            ours.is_open() && (is_same || stored.version < ours.version)
         };
         if let Some(stored) = progress.ok().flatten().filter(|stored| !is_ours(stored)) {
             records.progress = stored;

@@ -14,8 +14,8 @@ use crate::{
 /// What must be the same with faults as without.
 #[derive(Debug, PartialEq)]
 pub struct Ending {
-    /// Every version of the job, with its deployment. A death can add a delay step and its hand-back, so those are
-    /// left out, here and in the numbers.
+    /// Every version of the job, with its deployment. A death can add a delay step and its hand-back, and the steps
+    /// of a revert depend on what had been replaced by then. So those are left out, here and in the numbers.
     pub versions: Vec<(Job, Status)>,
     /// The version, outcome and reverted version of each rollout.
     pub history: Vec<(u64, Option<Outcome>, Option<u64>)>,
@@ -27,7 +27,14 @@ impl World {
     /// Exit 0 means done.
     pub fn judge_exit(&mut self, id: usize, summary: &Summary) {
         let process = &self.processes[id];
-        let seen = self.nomad.versions.get(process.looked_at).map(|version| version.job);
+        let seen = self
+            .nomad
+            .versions
+            .get(process.looked_at)
+            .filter(|version| {
+                version.status != Status::Running && self.nomad.versions.len() == process.looked_at + 1
+            })
+            .map(|version| version.job);
         if matches!(summary.outcome, Outcome::Failed | Outcome::Unplaced)
             && process.has_started
             && process.role != Role::Watcher
@@ -57,8 +64,13 @@ impl World {
     pub fn play(&mut self) -> Result<Ending, String> {
         self.settle()?;
         let (all, made) = (&self.nomad.versions, self.nomad.versions.len());
-        let is_aside = |number: usize| {
+        let is_planned =
+            self.scenario.surges() || self.scenario.delays() || self.scenario.changes_only_a_check;
+        let is_step = |number: usize| {
             all[number - usize::from(self.oracle.hand_backs.contains(&number))].job.is_delay_step
+        };
+        let is_aside = |number: usize| {
+            is_step(number) || is_planned && (1..made - 1).contains(&number) && all[number].job.content == 1
         };
         let renumbered =
             |number: u64| (0..number).filter(|earlier| !is_aside(*earlier as usize)).count() as u64;
@@ -67,13 +79,14 @@ impl World {
             .map(|number| {
                 let JobVersion { mut job, status, .. } = all[number];
                 job.temporary.marker = job.temporary.marker.and(Some(0));
-                (job, status)
+                (if job.content == 1 { job.plain() } else { job }, status)
             })
             .collect();
-        let history = self.consul.history.values().filter(|past| !is_aside(past.version as usize));
-        let history = history
+        let history = self.consul.history.values().filter(|past| !is_step(past.version as usize));
+        let mut history: Vec<_> = history
             .map(|past| (renumbered(past.version), past.outcome, past.reverts.map(renumbered)))
             .collect();
+        history.dedup_by(|later, earlier| is_planned && later == earlier);
         let new = all.iter().position(|version| version.job.content == NEW);
         let has_failed = self.consul.record.as_ref().is_some_and(|record| record.failure.is_some());
         let is_given_back = all.last().is_some_and(|last| {
