@@ -27,8 +27,8 @@ pub struct Load {
 #[derive(Debug, Default)]
 pub struct Requests {
     pub sent: usize,
-    /// By status or error.
-    pub failures: BTreeMap<String, usize>,
+    /// By the second of the load, and by status or error.
+    pub failures: BTreeMap<(u64, String), usize>,
 }
 
 impl Load {
@@ -44,7 +44,7 @@ impl Load {
             let found: Result<BTreeSet<String>, String> = (0..2 * instances).map(|_| send("/")).collect();
             Ok(found.is_ok_and(|found| found.len() == instances).then_some(()))
         })?;
-        let is_over = Arc::new(AtomicBool::new(false));
+        let (is_over, first) = (Arc::new(AtomicBool::new(false)), Instant::now());
         let stream = |(path, period): (&'static str, u64)| {
             let (send, is_over) = (send.clone(), is_over.clone());
             thread::spawn(move || {
@@ -52,10 +52,9 @@ impl Load {
                 while !is_over.load(Ordering::Relaxed) {
                     let start = Instant::now();
                     requests.sent += 1;
-                    send(path)
-                        .err()
-                        .into_iter()
-                        .for_each(|why| *requests.failures.entry(why).or_default() += 1);
+                    if let Err(why) = send(path) {
+                        *requests.failures.entry((first.elapsed().as_secs(), why)).or_default() += 1;
+                    }
                     thread::sleep(Duration::from_millis(period).saturating_sub(start.elapsed()));
                 }
                 requests
