@@ -188,7 +188,7 @@ fn stale_follower() {
 #[ignore = "slow"]
 fn nomad_restarted() {
     // A client that restarts together with its server can be refused for over a minute, so the job runs on another.
-    let scene = Scene::on(Case::with_two_nodes(), |job| job.on_node("node-b"));
+    let scene = Scene::on(Case::with_nodes(2), |job| job.on_node("node-b"));
     let mut run = scene.run().start();
     run.says("soaking");
     scene.case.lab.workers[0].nomad.kill().unwrap();

@@ -303,3 +303,23 @@ fn zero_downtime_starts_the_new_task_first_in_a_revert_too_and_puts_the_order_ba
         .said("the new ones first")
         .said("Swarm has no shutdown delay");
 }
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_restart_replaces_each_task_through_the_gate_and_leaves_the_spec() {
+    let web = Service::create(2, &[]);
+    let ids = || web.tasks(1).into_iter().map(|task| task.id).collect::<Vec<String>>();
+    let (mut before, old) = (web.spec(), ids());
+    web.registrar(Registrar::Lagging);
+    let mut restart = web.command("restart").start();
+    restart.says("is not in the catalog");
+    web.stays(1, 2);
+    assert_eq!(ids().iter().filter(|id| old.contains(id)).count(), 1);
+    restart.signal(rustix::process::Signal::TERM).exits(143);
+    web.registrar(Registrar::ById);
+    assert_eq!(web.command("restart").exits(0).said("resuming").said("is restarted").releases(), [1, 1]);
+    assert!(ids().iter().all(|id| !old.contains(id)));
+    before["TaskTemplate"]["ForceUpdate"] = web.spec()["TaskTemplate"]["ForceUpdate"].clone();
+    assert_eq!(web.spec(), before);
+    assert_eq!(web.command("restart").exits(0).releases(), [1, 1]);
+}

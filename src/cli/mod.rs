@@ -5,12 +5,14 @@ mod config;
 mod connection;
 mod context;
 mod doctor;
+mod drain;
 mod flags;
 mod gate;
 mod limits;
 mod manual;
 mod nomad_flags;
 mod platforms;
+mod restart;
 mod run;
 mod settings;
 mod status;
@@ -51,6 +53,10 @@ Exit codes:
 enum Command {
     /// Submit a Nomad job or update a Swarm service, and gate the rollout
     Run(run::Run),
+    /// Restart the instances of a job, workload or service, one gated batch at a time
+    Restart(restart::Restart),
+    /// Move the services off Nomad nodes through the gate, one node after another
+    Drain(drain::Drain),
     /// Gate the rollout that is under way
     Gate(gate::Gate),
     /// Change nothing, and exit 0 once every instance has been good for the minimum time
@@ -89,6 +95,8 @@ pub fn main() -> ExitCode {
     };
     let outcome = match &cli.command {
         Command::Run(command) => run("run", command, &config),
+        Command::Restart(command) => run("restart", command, &config),
+        Command::Drain(command) => run("drain", command, &config),
         Command::Gate(command) => run("gate", command, &config),
         Command::Wait(command) => run("wait", command, &config),
         Command::Status(command) => run("status", command, &config),

@@ -7,16 +7,18 @@ use clap::{Args, ValueEnum};
 use super::{connection::given, context::Context};
 use crate::{
     engine::Executor,
-    lifecycle::{Conduct, Goal},
-    model::{KUBERNETES, Result, SWARM, Summary, job_in_argument},
+    lifecycle::{Conduct, Goal, Submit, choose_settings},
+    model::{KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary, job_in_argument},
     platform::{
-        Locator, Platform,
-        swarm::{Engine, Swarm},
+        Change, Locator, Platform,
+        swarm::{Engine, Swarm, Wanted},
     },
 };
 
 #[cfg(feature = "kubernetes")]
 use crate::platform::kubernetes::Kubernetes;
+
+type Prepared = (Proposal, Arc<dyn Change>);
 
 #[derive(Args)]
 pub struct PlatformFlags {
@@ -95,6 +97,39 @@ impl Context {
         Executor::new(self.gatekeeper.clone(), self.locate(name).await?).run(goal, Conduct::COMMAND).await
     }
 
+    pub async fn submit(
+        &self,
+        submit: Submit,
+        locator: Arc<dyn Locator>,
+        change: Arc<dyn Change>,
+    ) -> Result<Summary> {
+        let mut executor = Executor::new(self.gatekeeper.clone(), locator).submitting(change);
+        executor.run(Goal::Submit(submit.into()), Conduct::COMMAND).await
+    }
+
+    /// The settings of a job that has these of its own.
+    pub fn resolve(&self, job: &Settings, is_forced: bool) -> Result<Resolved> {
+        let chosen = choose_settings(Conduct::COMMAND, &self.gatekeeper.settings, &Settings::default(), job);
+        chosen
+            .resolve()
+            .map(|resolved| Resolved { policy: Policy { ungated: is_forced, ..resolved.policy }, ..resolved })
+    }
+
+    /// For a Swarm service. `again` replaces its tasks even if nothing has changed.
+    pub async fn prepare_update(
+        &self,
+        name: &str,
+        wanted: &Wanted,
+        again: bool,
+        is_forced: bool,
+    ) -> Result<Prepared> {
+        let mut update = self.docker.connect()?.prepare(name, wanted, again).await?;
+        let resolved = self.resolve(&update.settings(), is_forced)?;
+        (update.shape, update.is_forced) = (resolved.shape, is_forced);
+        update.zero_downtime = resolved.policy.zero_downtime;
+        Ok((update.proposal(&resolved.policy, resolved.require_checks)?, Arc::new(update)))
+    }
+
     /// The key of a target that need not exist any more. Without one: what the keys of Nomad's jobs begin with.
     pub async fn key(&self, name: Option<&str>) -> Result<Vec<String>> {
         #[cfg(feature = "kubernetes")]
@@ -122,6 +157,11 @@ impl KubernetesFlags {
         Kubernetes::key_of(workload)?;
         self.connect().await?.workload_named(workload)
     }
+
+    pub async fn prepare_restart(&self, workload: &str) -> Result<Prepared> {
+        Kubernetes::key_of(workload)?;
+        self.connect().await?.prepare_restart(workload).await
+    }
 }
 
 #[cfg(not(feature = "kubernetes"))]
@@ -132,6 +172,10 @@ impl KubernetesFlags {
     }
 
     async fn locate(&self, _: &str) -> Result<Arc<dyn Locator>> {
+        self.platform().await
+    }
+
+    pub async fn prepare_restart(&self, _: &str) -> Result<Prepared> {
         self.platform().await
     }
 }

@@ -6,6 +6,7 @@ use crate::model::{SETTINGS, SettingScope, Settings};
 
 pub const WATCHING: u8 = SettingScope::Watching as u8;
 pub const GATING: u8 = SettingScope::Gating as u8;
+pub const STARTING: u8 = SettingScope::Starting as u8;
 pub const SUBMITTING: u8 = SettingScope::Submitting as u8;
 
 /// The settings up to this scope.

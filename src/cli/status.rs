@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     lifecycle::shown_instances,
-    model::{Error, ErrorKind, Instances, Outcome, Progress, Result, StoreError, Summary},
+    model::{Error, ErrorKind, Instances, Key, Outcome, Progress, Result, StoreError, Summary},
     report::output,
 };
 
@@ -56,6 +56,11 @@ impl Execute for Status {
                 let (mut jobs, errors) = nomad.jobs_rolling_out().await?;
                 unseen = errors;
                 jobs.retain(|(state, _)| shown_instances(state) == Instances::OfRollout);
+                for key in self.in_maintenance(context).await {
+                    if jobs.iter().all(|(state, _)| state.name.key != key) {
+                        jobs.extend(nomad.in_namespace(&key[2]).job(&key[3]).look(None, false).await);
+                    }
+                }
                 jobs
             }
         };
@@ -66,7 +71,8 @@ impl Execute for Status {
             }
             return Ok(done());
         }
-        let statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
+        let mut statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
+        statuses.retain(|status| self.target.is_some() || !status.is_idle);
         let past = if self.history { Some(self.past(context).await?) } else { None };
         printer.status(&statuses, self.target.is_some(), past.as_deref());
         if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()).or(unseen.first()) {
@@ -83,6 +89,17 @@ impl Execute for Status {
 }
 
 impl Status {
+    /// Nomad knows nothing of a restart or a drain that makes no version.
+    async fn in_maintenance(&self, context @ Context { gatekeeper, .. }: &Context) -> Vec<Key> {
+        let read =
+            async { Ok::<_, Error>(gatekeeper.store.keys(&context.key(None).await?).progresses().await?) };
+        let all = read
+            .await
+            .inspect_err(|error| gatekeeper.warn(format!("restarts and drains are left out: {error}")));
+        let open = all.into_iter().flatten().flatten().filter(|it| it.is_open() && it.purpose.is_some());
+        open.map(|progress| progress.key).collect()
+    }
+
     async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Progress>> {
         let key = context.key(self.target.as_deref()).await?;
         let mut progresses = Vec::new();

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     http::{HttpError, Request, Watch, join_latest},
-    model::{Entry, Query, Scope, Subject},
+    model::{self, Entry, NodeAgent, Query, Scope, Subject},
 };
 
 impl Consul {
@@ -20,6 +20,13 @@ impl Consul {
             Err(error) if self.learns_edition(&query.scope, &error) => self.read_entries(query).await,
             result => result,
         }
+    }
+
+    /// The checks of a node itself, from a consistent read.
+    pub async fn node_checks(&self, agent: &NodeAgent) -> Result<Vec<model::Check>, HttpError> {
+        let scope = Scope { datacenter: agent.datacenter.clone(), namespace: None };
+        let checks: Vec<Check> = self.client.read(self.node(&agent.name, &scope).1).await?;
+        Ok(checks.iter().map(Check::check).filter(|check| check.on_node).collect())
     }
 
     pub fn watch_entries(&self, query: &Query) -> Watch<Vec<Entry>> {

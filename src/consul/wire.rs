@@ -115,7 +115,7 @@ impl Service {
 }
 
 impl Check {
-    fn check(&self) -> model::Check {
+    pub fn check(&self) -> model::Check {
         model::Check {
             id: self.id.clone(),
             name: self.name.clone(),

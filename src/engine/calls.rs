@@ -75,6 +75,9 @@ impl Executor {
             Call::Forecast(Some(version), temporary) => {
                 async move { target?.forecast(version, &temporary).await }.map(Reply::Forecast).boxed()
             }
+            Call::ForecastMove(nodes, temporary) => {
+                async move { target?.forecast_move(&nodes, &temporary).await }.map(Reply::Forecast).boxed()
+            }
             Call::Submit { temporary, follows_delay_step } => {
                 async move { change?.submit(&temporary, follows_delay_step).await }
                     .map(Reply::Submitted)

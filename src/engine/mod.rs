@@ -2,11 +2,13 @@
 
 mod audit;
 mod calls;
+mod drain;
 mod executor;
 mod gatekeeper;
 mod status;
 mod watches;
 
 pub use audit::{Auditor, Logbook};
+pub use drain::{DrainWork, Drainer};
 pub use executor::Executor;
 pub use gatekeeper::{BeforeReleaseHook, Gatekeeper};

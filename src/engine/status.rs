@@ -12,7 +12,6 @@ use super::{
     watches::{Attachment, Watches, read_once},
 };
 use crate::{
-    lifecycle::shown_instances,
     lifecycle::{Input, Status, StatusSources},
     model::{Observation, Query},
     platform::Looked,
@@ -32,6 +31,7 @@ impl Gatekeeper {
         let ((mut sources, attachment), keys) =
             (self.sources(looked).await, self.store.keys(&looked.0.name.key));
         let (mut progresses, mut controls) = (keys.watch_progress(), keys.watch_control());
+        let mut records = keys.watch_record();
         let (mut watches, mut seen) = (Watches::start(Some(attachment)), Observation::default());
         loop {
             tokio::select! {
@@ -48,6 +48,7 @@ impl Gatekeeper {
                     _ => {}
                 },
                 Some(progress) = progresses.next() => sources.progress = progress,
+                Some(record) = records.next() => sources.saw_record(record.ok().flatten()),
                 Some(control) = controls.next() => sources.control = control,
                 () = sleep(TICK) => {}
             }
@@ -63,6 +64,8 @@ impl Gatekeeper {
 
     async fn sources(&self, (state, target): &Looked) -> (StatusSources, Arc<Attachment>) {
         let stored = recall(&self.store.keys(&state.name.key), Duration::MAX).await;
-        (StatusSources::new(state, stored), Attachment::new(target.clone(), shown_instances(state)))
+        let sources = StatusSources::new(state, stored);
+        let attachment = Attachment::new(target.clone(), sources.instances);
+        (sources, attachment)
     }
 }

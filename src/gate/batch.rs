@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::track::{Standing, Track};
+use super::{
+    start::Due,
+    track::{Standing, Track},
+};
 use crate::model::{Group, InstanceId, Moment};
 
 /// The gate's memory of one group.
@@ -19,6 +22,7 @@ pub struct GroupState {
     pub is_short: bool,
     pub serving: usize,
     pub old_serving: usize,
+    pub due: Vec<Due>,
 }
 
 pub struct Batch<'a> {

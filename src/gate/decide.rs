@@ -15,7 +15,7 @@ use crate::model::{
 /// How long to stay blind when the job sets no progress deadline.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 
-type Holds = BTreeMap<String, Hold>;
+pub type Holds = BTreeMap<String, Hold>;
 
 impl Gate {
     /// Soaks count as far as they had come at `as_of`.
@@ -118,7 +118,7 @@ impl Gate {
                 let release = self
                     .release(as_of, holds)
                     .or_else(|| is_relapsed(holds).then(|| self.release_free(as_of, holds))?);
-                release.or_else(|| self.promote(as_of, holds))
+                release.or_else(|| self.promote(as_of, holds)).or_else(|| self.start(as_of, holds))
             }
             Promotion::Sent if self.groups.iter().any(|(group, _)| group.needs_promotion()) => {
                 self.promote(as_of, holds)
@@ -233,7 +233,7 @@ impl Gate {
 
     /// Instances approved earlier must still be good, or have a ready replacement. One that is being
     /// released is ready by definition.
-    fn earlier_hold(&self, as_of: Moment, releasing: &[InstanceId]) -> Option<Hold> {
+    pub(super) fn earlier_hold(&self, as_of: Moment, releasing: &[InstanceId]) -> Option<Hold> {
         let mut approved = self.tracks.values().filter(|track| track.standing == Standing::Approved);
         approved.find_map(|track| {
             let id = track.instance.id.clone();
@@ -247,7 +247,7 @@ impl Gate {
         })
     }
 
-    fn min_available_hold(&self, batch: &Batch, stopped: usize) -> Option<Hold> {
+    pub(super) fn min_available_hold(&self, batch: &Batch, stopped: usize) -> Option<Hold> {
         let (serving, old) = (batch.progress.serving, batch.progress.old_serving);
         let floor = self.policy.min_available_broken(batch.group.own_count(), serving, old, stopped)?;
         Some(Hold::MinAvailable { floor, serving })

@@ -11,7 +11,9 @@ mod fault;
 mod judge;
 mod matching;
 mod observe;
+mod restart;
 mod rule;
+mod start;
 #[cfg(test)]
 mod tests;
 mod track;

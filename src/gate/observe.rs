@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Gate, is_serving,
     judge::{judge, own_entries, unconfirmed},
+    restart::unproven,
     track::{Read, Standing, Track},
 };
 use crate::model::{Group, Instance, InstanceId, Notice, Observation, Phase, Reason, Run, Snapshot, Verdict};
@@ -76,7 +77,12 @@ impl Gate {
         let Some(track) = self.tracks.get_mut(&instance.id) else { return false };
         let judged = match &seen.standby {
             Some(why) if instance.run == Run::Running => Err(Reason::Unseen(Some(why.0.clone()))),
-            _ => judge(instance, seen, &self.policy),
+            _ => judge(instance, seen, &self.policy).and_then(|evidence| {
+                let since =
+                    track.running_since.filter(|_| instance.incarnation == track.instance.incarnation);
+                let running_for = since.map_or(Duration::ZERO, |since| self.now.saturating_sub(since));
+                unproven(instance, seen, &self.policy, running_for).map_or(Ok(evidence), Err)
+            }),
         };
         track.observe_entries(&own_entries(instance, seen, &self.policy).unwrap_or_default());
         let awaited = track.awaits_verdict();
@@ -118,6 +124,7 @@ impl Gate {
             };
             let all = snapshot.instances.iter().chain(&snapshot.old);
             progress.is_short = all.filter(|i| i.group == group.name && i.is_live()).count() < group.desired;
+            progress.due = self.due_among(&snapshot.old, &group.name, seen);
             progress.old_serving = serving(&snapshot.old);
             progress.serving = progress.old_serving + serving(&snapshot.instances);
             self.groups.push((Group { timing: self.policy.timing(group.timing), ..group.clone() }, progress));

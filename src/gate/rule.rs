@@ -116,7 +116,8 @@ impl Gate {
         fresh: &Observation,
         (asked, now): (Moment, Moment),
     ) -> Confirmation {
-        if matches!(intent, Action::Release(_) | Action::Promote | Action::Resume) && self.stalled(asked, now)
+        if matches!(intent, Action::Release(_) | Action::Start(_) | Action::Promote | Action::Resume)
+            && self.stalled(asked, now)
         {
             return Confirmation::Contradicted;
         }
@@ -149,7 +150,7 @@ impl Gate {
                 }
             }
             // Until a pause is certain, its failure must stand.
-            Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
+            Action::Start(_) | Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
         }
         self.memory = self.memory.before(action);
     }
@@ -185,7 +186,7 @@ impl Gate {
                 self.each(&failure.instances, |track| track.failed = true);
                 self.paused_by(failure.cause.clone());
             }
-            Action::Restart(_) | Action::Fail(_) | Action::End(_) => {}
+            Action::Start(_) | Action::Restart(_) | Action::Fail(_) | Action::End(_) => {}
         }
     }
 
@@ -282,6 +283,8 @@ impl Gate {
                     let Some(Reason::Unseen(cause)) = &track.reason else { return None };
                     cause.clone()
                 });
+            let mut due = self.groups.iter().flat_map(|(_, state)| &state.due);
+            self.blind = self.blind.take().or_else(|| due.find_map(|due| due.now.clone().err()?));
         } else {
             self.blind = seen.platform.as_ref().and_then(|sight| Some(sight.as_ref().err()?.0.clone()));
             self.tracks.values_mut().for_each(|track| track.lose_sight(self.blind.clone(), now));

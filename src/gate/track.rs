@@ -145,7 +145,9 @@ impl Track {
 
     fn relapse(&mut self, reason: Reason) {
         // Starting up is no error, but stopping after having been good is.
-        let is_error = !matches!(self.instance.run, Run::Starting(_)) || self.good_since.is_some();
+        let is_starting =
+            matches!(self.instance.run, Run::Starting(_)) || matches!(reason, Reason::NotChecked { .. });
+        let is_error = !is_starting || self.good_since.is_some();
         self.restart_soak(is_error.then(|| reason.clone()));
         self.reason = Some(reason);
     }
@@ -256,10 +258,15 @@ impl Track {
             (_, None) if self.is_ready(now) => InstanceState::Ready,
             (_, None) => InstanceState::Soaking,
             (_, Some(Reason::Unseen(_))) if approved => InstanceState::Approved,
-            (_, Some(Reason::Unseen(_))) => InstanceState::Starting,
+            (_, Some(Reason::Unseen(_) | Reason::NotChecked { .. })) => InstanceState::Starting,
             (
                 _,
-                Some(Reason::NotRegistered { .. } | Reason::OldForm { .. } | Reason::CheckMissing { .. }),
+                Some(
+                    Reason::NotRegistered { .. }
+                    | Reason::OldForm { .. }
+                    | Reason::FromBefore { .. }
+                    | Reason::CheckMissing { .. },
+                ),
             ) => InstanceState::Unregistered,
             (_, Some(_)) => InstanceState::Failing,
         }

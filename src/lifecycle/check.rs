@@ -27,6 +27,9 @@ impl Context {
             (Err(error), Goal::Submit(submit)) if error.kind == ErrorKind::Usage => {
                 TargetState { name: submit.proposal.name.clone(), ..TargetState::default() }.into()
             }
+            (Err(error), Goal::Maintain(ask)) if error.kind == ErrorKind::Usage && ask.purpose.is_drain() => {
+                Arc::default()
+            }
             (Err(error), Goal::Adopt { key, .. }) if error.kind == ErrorKind::Usage => {
                 TargetState { name: RolloutName::of_key(key), ..TargetState::default() }.into()
             }
@@ -40,8 +43,9 @@ impl Context {
         self.choose_instances();
         match &self.request.goal {
             Goal::Submit(_) => return self.check_proposal(),
+            Goal::Maintain(_) => return self.check_maintainable(),
             Goal::Wait { .. } => return self.check_wait(),
-            Goal::Override(..) => return self.check_override(),
+            Goal::Override(..) => return self.look_for_maintenance(),
             Goal::OutsideRollout => {
                 self.is_proven = true;
                 return self.lock(Claim::IfFree, IfTaken::Leave);
@@ -68,7 +72,7 @@ impl Context {
         let is_gated = !stored.control.as_ref().is_ok_and(|control| control.lock.is_none());
         let needs_records = |error: &StoreError| match &self.request.goal {
             Goal::Adopt { .. } => true,
-            Goal::Submit(_) => !error.is_lasting(),
+            Goal::Submit(_) | Goal::Maintain(_) => !error.is_lasting(),
             Goal::Gate => !error.is_lasting() && self.target.current().is_some_and(Version::is_rolling_out),
             _ => false,
         };
@@ -77,9 +81,14 @@ impl Context {
         if let Some(error) = error {
             return self.finish(Err(error.into()));
         }
+        if !matches!(self.request.goal, Goal::Submit(_) | Goal::Wait { .. }) {
+            self.take_up_maintenance();
+        }
         match &self.request.goal {
             Goal::Submit(_) => self.check_rerun(),
+            Goal::Maintain(_) => self.check_maintenance(),
             Goal::Wait { .. } => self.begin_wait(),
+            Goal::Override(..) if self.steered.is_none() => self.check_override(),
             Goal::Override(..) => self.point_to_gate(is_gated),
             _ => self.check_rollout(),
         }
@@ -180,6 +189,7 @@ impl Context {
     pub(super) fn check_instances(&mut self, seen: &Observation) -> State {
         match self.request.goal {
             Goal::Override(..) => self.plan_override(seen),
+            Goal::Maintain(_) => self.choose_maintenance(seen),
             _ => self.check_min_available(seen),
         }
     }

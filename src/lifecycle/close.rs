@@ -26,8 +26,8 @@ impl Context {
         let mut summary = match (own, own.and_then(Version::phase)) {
             (Some(own), Some(Phase::Failed(cause))) if record.outcome != Some(Outcome::Succeeded) => {
                 let message = format!(
-                    "{} is rolled out, but version {}, which hands it back, failed: {cause}",
-                    name.name(),
+                    "{}, but version {}, which hands it back, failed: {cause}",
+                    name.done(),
                     own.number
                 );
                 return Summary::new(Outcome::Failed, message)
@@ -36,15 +36,19 @@ impl Context {
             _ if name.id.is_empty() => self.nothing_to_roll_out(),
             (Some(own), _) if own.is_borrowed => {
                 let given = held.map(|held| held.temporary.in_words()).unwrap_or_default();
-                let message =
-                    format!("{} is rolled out, and version {} gives back {given}", name.name(), own.number);
+                let message = format!("{}, and version {} gives back {given}", name.done(), own.number);
                 Summary::new(Outcome::Succeeded, message)
             }
             (Some(own), _) => Summary::new(
                 Outcome::Succeeded,
-                format!("{} is rolled out, and handed back as version {}", name.name(), own.number),
+                format!(
+                    "{}, and {}handed back as version {}",
+                    name.done(),
+                    if name.purpose.is_some() { "is " } else { "" },
+                    own.number
+                ),
             ),
-            (None, _) => Summary::new(Outcome::Succeeded, format!("{} is rolled out{how}", name.name())),
+            (None, _) => Summary::new(Outcome::Succeeded, format!("{}{how}", name.done())),
         };
         summary.released_version = Some(own.map_or(name.version, |own| own.number));
         summary
@@ -243,10 +247,7 @@ impl Context {
                 summary
             }
             None if is_in_hand && record.hands_back => {
-                let message = format!(
-                    "{} is rolled out, but its hand-back has not finished: {error}",
-                    self.name.name()
-                );
+                let message = format!("{}, but its hand-back has not finished: {error}", self.name.done());
                 Summary::new(Outcome::Unavailable, message).hint(format!("to finish it, run: {gate}"))
             }
             _ if self.subject.is_some() && self.left_behind.hint.is_some() => {

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Call, Command, Now, Request, State, lock::IfTaken, locker::Locker, recall::Origin, records::Records,
-    zero_downtime::Plan,
+    Call, Command, Now, Request, State, lock::IfTaken, locker::Locker, maintenance::Planned, recall::Origin,
+    records::Records, zero_downtime::Plan,
 };
 use crate::model::{
     Error, Event, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result, RolloutName,
@@ -43,6 +43,7 @@ pub struct Context {
     /// The writes that were sent for the rollout in hand. Each is tried once, and the next look tells its effect.
     pub sent: Vec<(PlatformCommand, Result<()>)>,
     pub plan: Plan,
+    pub planned: Option<Box<Planned>>,
     /// For a revert of the rollout in hand, once they have been worked out.
     pub revert_values: Option<Temporary>,
     pub submit_error: Option<Error>,
@@ -80,6 +81,7 @@ impl Context {
             ended: None,
             sent: Vec::new(),
             plan: Plan::default(),
+            planned: None,
             revert_values: None,
             submit_error: None,
             steered: None,
@@ -132,6 +134,16 @@ impl Context {
     pub fn set_left_behind(&mut self, left: LeftBehind) {
         self.left_behind = left.clone();
         self.commands.push(Command::LeaveBehind(left));
+    }
+
+    /// The rollout in hand is a restart or a drain that made no version, so the platform knows nothing of it.
+    pub fn lacks_version(&self) -> bool {
+        self.records.is_nested()
+    }
+
+    /// The instances to ask the platform for.
+    pub fn watched(&self) -> Instances {
+        if self.lacks_version() { Instances::OfJob } else { self.instances }
     }
 
     /// The overrides of the rollout in hand.

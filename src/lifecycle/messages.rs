@@ -87,6 +87,8 @@ pub enum Call {
     Confirm(Vec<Query>, Option<(Write, String)>),
     /// What submitting this stored version again would do with these values. `None` stands for the proposal.
     Forecast(Option<u64>, Temporary),
+    /// The same for the current version, if its instances had to leave the nodes with these IDs.
+    ForecastMove(Vec<String>, Temporary),
     Submit {
         temporary: Temporary,
         follows_delay_step: bool,

@@ -12,10 +12,12 @@ mod batch_job;
 mod check;
 mod close;
 mod context;
+pub mod drain;
 mod gating;
 mod hand_back;
 mod lock;
 mod locker;
+mod maintenance;
 mod messages;
 mod next;
 mod prepare;
@@ -37,12 +39,12 @@ mod wait;
 mod zero_downtime;
 
 use self::{
-    batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, steer::Steering,
-    zero_downtime::Planning,
+    batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, maintenance::Choosing,
+    steer::Steering, zero_downtime::Planning,
 };
 pub use self::{
     messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
-    request::{Conduct, Goal, HookChoice, Onward, OverrideRequest, Request, Submit},
+    request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, Submit},
     settings::choose_settings,
     status::{Status, StatusSources, shown_instances},
 };
@@ -59,6 +61,8 @@ enum State {
     Check,
     /// Works out the temporary values of a submission or a revert.
     Plan(Box<Planning>),
+    /// The same for a restart or a drain, and whether its instances have somewhere to go.
+    Choose(Box<Choosing>),
     /// Records a person's override, and carries it out.
     Override(Box<Steering>),
     Lock,
@@ -144,6 +148,8 @@ impl Context {
 
             (State::Plan(planning), Reply::Forecast(forecast)) => self.planned(planning, forecast),
 
+            (State::Choose(choosing), Reply::Forecast(forecast)) => self.forecast_came(choosing, forecast),
+
             (State::Override(steering), reply) => self.steer(steering, reply),
 
             (State::Prepare, Reply::Tails(tails)) => self.show_tails(tails),
@@ -154,6 +160,7 @@ impl Context {
             (State::Submit, Reply::Submitted(result)) => self.submitted(result),
 
             (State::Gate(gating), Reply::Confirmed(fresh, fence)) => self.confirmed(gating, fresh, fence),
+            (State::Gate(gating), Reply::Recalled(stored)) => self.overrides_read(gating, stored.control),
             (State::Gate(gating), Reply::Applied(result)) => self.acted(gating, result),
 
             (State::Write(command), Reply::Applied(result)) => self.wrote(command, result),
@@ -174,6 +181,7 @@ impl Context {
             State::Follow(until) if self.has_come(until) => self.prepare_afresh(),
             State::Relock(until) if self.has_come(until) => self.give_up(StoreError::silent().into()),
             State::Plan(planning) => self.await_room(planning),
+            State::Choose(choosing) => self.await_room_for_maintenance(choosing),
             State::Gate(gating) => self.gate(gating),
             State::HandBack(approving) => self.approve_hand_back(approving),
             State::BatchJob(job) => self.follow_batch_job(job),

@@ -67,6 +67,7 @@ impl Context {
                 self.target = target;
                 return self.prepare_afresh();
             }
+            Ok(target) if self.lacks_version() => target.with_rollout_of(&self.records.record).into(),
             Ok(target) => target,
             Err(error) if error.kind == ErrorKind::Usage => {
                 TargetState { versions: Vec::new(), ..TargetState::clone(&self.target) }.into()
@@ -85,7 +86,10 @@ impl Context {
         let subject = match (&self.request.goal, self.subject.clone()) {
             (Goal::Wait { .. }, _) => return self.end_wait(),
             _ if self.instances != Instances::OfRollout => return self.begin_outside_rollout(),
-            (_, None) => return self.announce(),
+            (_, None) => match self.planned.clone() {
+                Some(planned) => return self.begin_maintenance(*planned),
+                None => return self.announce(),
+            },
             (_, Some(subject)) => subject,
         };
         // Whoever answers for a version answers for its second pass.
@@ -102,9 +106,10 @@ impl Context {
         }
         self.take_on(version, record, origin);
         match self.next(version) {
-            Next::Gate => self.begin_gate(version),
+            // Without a version, only the holder's record shows how far it has come.
+            Next::Gate if !(self.is_following() && self.lacks_version()) => self.begin_gate(version),
             _ if self.is_following() => self.follow_on(),
-            Next::Nothing => self.nothing_to_gate(),
+            Next::Gate | Next::Nothing => self.nothing_to_gate(),
             Next::Plan(wanted, to) => self.begin_plan(wanted, Some(to)),
             Next::Write(command) => self.write(version, command),
             Next::ApproveHandBack => self.begin_hand_back(),
@@ -188,7 +193,13 @@ impl Context {
             (record.outcome, record.failure, self.records.progress.outcome) = (None, None, None);
         }
         record.made_at.get_or_insert(self.now.time);
-        self.name = RolloutName { id: record.rollout.clone(), ..name };
+        let purpose = record.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
+        self.name = RolloutName { id: record.rollout.clone(), purpose, ..name };
+        // A release that knows nothing of it has taken it for one that was replaced.
+        if self.lacks_version() && record.outcome.is_none() && self.records.progress.rollout == record.rollout
+        {
+            (self.records.progress.outcome, self.records.progress.ended_at) = (None, None);
+        }
         (self.records.record, self.origin) = (record, origin);
         self.explain_failure();
     }
@@ -241,7 +252,11 @@ impl Context {
         let record = &self.records.record;
         if self.records.keeps_record || record.borrowed.is_none() || record.reverts.is_some() {
             let hook = if record.had_hook { ", with the same hooks" } else { "" };
-            self.leave_behind("the rollout is still held", &format!("run{hook}: {}", name.command("gate")));
+            let what = name.purpose.as_ref().map_or_else(|| "rollout".into(), ToString::to_string);
+            self.leave_behind(
+                &format!("the {what} is still held"),
+                &format!("run{hook}: {}", name.command("gate")),
+            );
         }
     }
 }

@@ -38,6 +38,7 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         settings_unknown: known.settings_unknown,
         borrowed: known.borrowed.filter(|_| version.is_borrowed),
         had_hook: known.had_hook,
+        maintenance: known.maintenance.filter(|_| version.is_borrowed),
         reverts: known.revert.as_ref().map(|revert| revert.from),
         revert: known.revert,
         // Whoever gated it first would have replaced the record that we have.
@@ -83,20 +84,28 @@ fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Opt
 pub fn for_revert(failed: &Record, revert: Revert, borrowed: Option<Borrowed>) -> Submission {
     Submission {
         version: revert.from + 1,
-        fingerprint: None,
-        copy_of: None,
         settings: Settings::one("promote", "auto").over(failed.settings.clone()),
         borrowed,
         settings_unknown: failed.settings_unknown,
         had_hook: failed.had_hook,
         revert: Some(revert),
+        ..Submission::default()
     }
 }
 
 pub fn for_second_pass(record: &Record, first: &Version) -> Submission {
     let Record { settings, settings_unknown, borrowed, had_hook, revert, .. } = record.clone();
     let (version, copy_of) = (first.number + 1, Some(first.content.digest.clone()));
-    Submission { version, fingerprint: None, copy_of, settings, settings_unknown, borrowed, had_hook, revert }
+    Submission {
+        version,
+        copy_of,
+        settings,
+        settings_unknown,
+        borrowed,
+        had_hook,
+        revert,
+        ..Submission::default()
+    }
 }
 
 /// A version in our form was submitted by a `run`, which may have had flags and hooks.

@@ -9,7 +9,7 @@ use super::{
     context::{BRIEFLY, Context},
     retry::Retry,
 };
-use crate::model::{Instances, Memory, Moment, Override, Progress, Record, StoreError};
+use crate::model::{Control, Instances, Memory, Moment, Override, Progress, Record, StoreError};
 
 /// Changes to the progress that come faster share a write.
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
@@ -17,6 +17,8 @@ const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct Records {
     pub record: Record,
+    /// The record that is stored, if the one in hand is its `without_version`.
+    outer: Option<Box<Record>>,
     pub progress: Progress,
     /// Why the record cannot be read. It is then never written either.
     pub unreadable: Option<StoreError>,
@@ -51,6 +53,16 @@ impl Records {
         if self.keeps_record && !matches!(self.queue.back(), Some(Due::Record)) {
             self.queue.push_back(Due::Record);
         }
+    }
+
+    /// Takes this record in hand, to be stored within the one that was.
+    pub fn nest(&mut self, record: Record) {
+        let outer = std::mem::replace(&mut self.record, record);
+        self.outer.get_or_insert(outer.into());
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.outer.is_some()
     }
 
     pub fn save_progress(&mut self) {
@@ -90,7 +102,12 @@ impl Records {
 
     /// A write that proves that the lock is ours, and stores the record if it can be kept.
     pub fn fence(&self) -> Write {
-        if self.keeps_record { Write::Record(self.record.clone().into()) } else { Write::Nothing }
+        let record = Box::new(self.record.clone());
+        match self.outer.clone() {
+            _ if !self.keeps_record => Write::Nothing,
+            Some(outer) => Write::Record(Record { without_version: Some(record), ..*outer }.into()),
+            None => Write::Record(record),
+        }
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -124,15 +141,26 @@ impl Records {
     }
 
     /// What KV has lost of the record that we had is kept, and written again.
-    fn take_record(&mut self, stored: Option<Record>) {
+    fn take_record(&mut self, mut stored: Option<Record>) {
+        if let Some(outer) = &mut self.outer
+            && let Some(mut whole) = stored.take()
+        {
+            stored = whole.without_version.take().map(|inner| *inner);
+            **outer = whole;
+        }
         let ours = std::mem::take(&mut self.record);
+        // Those of one version have only their times to tell which came later.
+        let is_later = |stored: &Record| {
+            stored.position() > ours.position()
+                || self.outer.is_some() && stored.rollout != ours.rollout && stored.made_at > ours.made_at
+        };
         // Another gatekeeper may have released more since we had it, and heard what we have not acted on.
         let restored = |ours: Record| {
             let is_partial = ours.memory.is_partial || !ours.rollout.is_empty();
             Record { memory: Memory { is_partial, ..ours.memory }, overrides_seen: 0, ..ours }
         };
         let stored = match stored {
-            Some(stored) if !self.is_ours || stored.position() > ours.position() => {
+            Some(stored) if !self.is_ours || is_later(&stored) => {
                 return (self.record, self.is_ours) = (stored, false);
             }
             Some(stored) if (&stored.rollout, stored.version) == (&ours.rollout, ours.version) => stored,
@@ -153,6 +181,7 @@ impl Records {
         record.memory.add(other.memory);
         record.failure = record.failure.or(other.failure);
         record.next = record.next.or(other.next);
+        record.maintenance = record.maintenance.or(other.maintenance);
         record.overridden |= other.overridden;
         record.hands_back |= other.hands_back;
         self.record = record;
@@ -177,10 +206,12 @@ impl Context {
         if let Some(stored) = progress.ok().flatten().filter(|stored| !is_ours(stored)) {
             records.progress = stored;
         }
-        // The watch may have been quicker than this read.
-        if let Some(overrides) =
-            control.ok().and_then(|control| control.overrides).filter(|(index, _)| *index > self.overrides.0)
-        {
+        control.into_iter().for_each(|control| self.take_overrides(control));
+    }
+
+    /// From a read, which the watch may have overtaken.
+    pub(super) fn take_overrides(&mut self, control: Control) {
+        if let Some(overrides) = control.overrides.filter(|(index, _)| *index > self.overrides.0) {
             self.overrides = overrides;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Holder, Key, Proposal, Secrets, Settings, Verb};
+use crate::model::{Holder, Key, Proposal, Purpose, Secrets, Settings, Verb};
 
 #[derive(Clone)]
 pub struct Request {
@@ -20,6 +20,8 @@ pub struct Request {
 #[derive(Clone)]
 pub enum Goal {
     Submit(Box<Submit>),
+    /// Restart a job's instances, or move those that are on a node.
+    Maintain(Box<Maintain>),
     /// Gate the current version's rollout, or say how it ended.
     Gate,
     /// Finish what is unfinished under this key, unless it has opted out. With a rollout that is to be reverted.
@@ -43,6 +45,14 @@ pub struct Submit {
     pub dry_run: bool,
     pub detach: bool,
     pub force: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Maintain {
+    pub purpose: Purpose,
+    /// The IDs of the nodes that a moved instance cannot count on.
+    pub avoids: Vec<String>,
+    pub dry_run: bool,
 }
 
 /// What a person asks for.

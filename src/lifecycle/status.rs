@@ -1,8 +1,14 @@
 //! A rollout as it stands: what can be seen now, joined with what only its gatekeeper knows.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use jiff::Timestamp;
 
-use super::{Conduct, choose_settings, recall::recall};
+use super::{
+    Conduct, choose_settings,
+    maintenance::{recast, without_version},
+    recall::recall,
+};
 use crate::{
     gate::Gate,
     model::{
@@ -26,6 +32,9 @@ pub struct Status {
 
 pub struct StatusSources {
     name: RolloutName,
+    pub instances: Instances,
+    /// Of the rollout that is shown.
+    record: Record,
     pub policy: Policy,
     pub progress: Result<Option<Progress>, StoreError>,
     pub control: Result<Control, StoreError>,
@@ -43,21 +52,51 @@ pub fn shown_instances(target: &TargetState) -> Instances {
 impl StatusSources {
     pub fn new(target: &TargetState, stored: super::Stored) -> Self {
         let (absent, record) = (Version::default(), stored.record.clone().ok().flatten().unwrap_or_default());
-        let version = target.current().unwrap_or(&absent);
-        let (name, recorded, is_held) = match shown_instances(target) {
-            Instances::OfRollout => {
-                (target.name_of(version), recall(target, &record, version).0.settings, version.is_held)
-            }
-            _ => (target.name.clone(), Settings::default(), false),
+        let nested = without_version(target, &record, false);
+        let (target, record, instances) = match &nested {
+            Some((target, record)) => (target, record, Instances::OfJob),
+            None => (target, &record, shown_instances(target)),
         };
+        let version = target.current().unwrap_or(&absent);
+        let (mut name, record, is_held) = match instances {
+            Instances::Running => (target.name.clone(), Record::default(), false),
+            _ => (target.name_of(version), recall(target, record, version).0, version.is_held),
+        };
+        name.purpose = record.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
         // A bad setting is for a gatekeeper to report.
-        let chosen = choose_settings(Conduct::COMMAND, &Settings::default(), &recorded, &version.settings);
+        let chosen =
+            choose_settings(Conduct::COMMAND, &Settings::default(), &record.settings, &version.settings);
         let policy = Policy { watch_only: !is_held, ..chosen.resolve().unwrap_or_default().policy };
-        Self { name, policy, progress: stored.record.and(stored.progress), control: stored.control }
+        Self {
+            name,
+            instances,
+            record,
+            policy,
+            progress: stored.record.and(stored.progress),
+            control: stored.control,
+        }
+    }
+
+    /// A restart or a drain that made no version moves on only in its record.
+    pub fn saw_record(&mut self, stored: Option<Record>) {
+        let records = stored
+            .into_iter()
+            .flat_map(|stored| [stored.without_version.clone().map(|it| *it), Some(stored)]);
+        if let Some(record) = records.flatten().find(|record| record.rollout == self.name.id) {
+            self.record = record;
+        }
     }
 
     pub fn compose(&self, seen: &Observation, now: Timestamp, secrets: &Secrets) -> Status {
-        let title = &self.name;
+        let (title, control) = (&self.name, self.control.as_ref().ok());
+        let overrides = control.and_then(|control| Some(&control.overrides.as_ref()?.1));
+        let of = |rollout: &str| {
+            overrides.and_then(|all| Some(all.as_ref().ok()?.of(rollout))).unwrap_or_default()
+        };
+        let seen = &mut seen.clone();
+        if let Some(Ok(snapshot)) = &mut seen.platform {
+            recast(snapshot, &self.record, of(&title.id), &BTreeSet::new());
+        }
         let is_idle = title.id.is_empty();
         // Handing a job back makes one more version.
         let is_this = |stored: &&Progress| {
@@ -66,7 +105,6 @@ impl StatusSources {
         };
         let stored = self.progress.as_ref().ok().and_then(Option::as_ref).filter(is_this);
         let mut progress = stored.cloned().unwrap_or_else(|| Progress::new(title));
-        let control = self.control.as_ref().ok();
         let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
 
         let mut gate = Gate::new(self.policy.clone(), None, Moment::ZERO);
@@ -75,13 +113,7 @@ impl StatusSources {
         if seen.snapshot().is_some() {
             progress.absorb(&view, now, secrets);
         }
-        let overrides = control.and_then(|control| Some(&control.overrides.as_ref()?.1));
-        progress.list_overrides(
-            overrides
-                .and_then(|all| Some(all.as_ref().ok()?.of(&progress.rollout.clone())))
-                .unwrap_or_default(),
-            now,
-        );
+        progress.list_overrides(of(&progress.rollout), now);
         for (instance, view) in progress.instances.iter_mut().zip(&view.instances) {
             instance.by_hand = progress
                 .overrides

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     gate::is_serving,
     model::{
-        Blind, Error, ErrorKind, Event, FirstStep, Instances, LeftBehind, Observation, Outcome,
+        Blind, Error, ErrorKind, Event, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome,
         PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Version,
     },
 };
@@ -252,6 +252,11 @@ impl Context {
             had_hook: self.request.before_release == HookChoice::Given,
             fingerprint: proposal.fingerprint.clone(),
             borrowed: proposal.borrowed.clone(),
+            maintenance: proposal
+                .name
+                .purpose
+                .as_deref()
+                .map(|it| Maintenance::by_platform(it.clone()).into()),
             ..Submission::default()
         }
     }
@@ -307,7 +312,7 @@ impl Context {
         self.prepare()
     }
 
-    fn refused_submission(&mut self, error: Error) -> State {
+    pub(super) fn refused_submission(&mut self, error: Error) -> State {
         // The first release would give these settings to the next job with this version number.
         if error.kind != ErrorKind::Unavailable {
             self.records.record.next = None;

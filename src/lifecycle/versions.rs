@@ -68,7 +68,7 @@ impl TargetState {
         let stable = || self.before(failed.number).filter(|version| version.is_stable);
         match stable().find(|version| !version.temporary.has_marker()).or(stable().next()) {
             None => Err("no earlier version was ever stable".into()),
-            Some(stable) if stable.content == failed.content => {
+            Some(stable) if stable.content == failed.content && failed.temporary.is_empty() => {
                 Err("the last stable version is the same job".into())
             }
             Some(stable) => Ok(stable),

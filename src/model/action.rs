@@ -1,15 +1,17 @@
 //! What the gate asks for.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, Outcome};
+use super::{Begun, InstanceId, Outcome};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Approve these instances.
     Release(Vec<InstanceId>),
+    /// Restart or stop these old instances, where the platform starts no batch by itself.
+    Start(BTreeMap<InstanceId, Begun>),
     /// Pause the rollout, then promote every canary.
     Promote,
     /// End the pause that `Promote` began.

@@ -1,5 +1,7 @@
 //! Why a command could not do its job, and what to do about it.
 
+use super::RolloutName;
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -37,6 +39,12 @@ impl Error {
     pub fn changed_meanwhile(job: &str) -> Self {
         Self::conflict(format!("someone else changed job \"{job}\" at the same time, so it was left alone"))
             .hint("look at their change with `nomad job history -p`, then run again")
+    }
+
+    /// The refusal of a restart.
+    pub fn unfinished(name: &RolloutName) -> Self {
+        Self::conflict(format!("{} has a rollout that is under way, or has failed", name.target))
+            .hint(format!("nothing was changed; see `{}`", name.command("status")))
     }
 
     /// The cause and the next step in one sentence.

@@ -10,6 +10,8 @@ pub struct ExpectedService {
     /// An entry is this instance's if it bears one of these. No other instance's entry may.
     pub marks: Vec<Mark>,
     pub name: Pattern,
+    /// The task that it comes and goes with, if it is not the whole instance's.
+    pub task: Option<String>,
     /// Set when the same ID may still be registered in an earlier form.
     pub form: Option<Form>,
     pub checks: Vec<ExpectedCheck>,
@@ -105,7 +107,16 @@ impl ExpectedCheck {
     /// How long a check that starts out acceptable may take to report a dead service.
     pub fn time_to_fail(&self, floor: Tolerance) -> Duration {
         let tolerance = self.tolerance.max(floor);
-        if tolerance == Tolerance::Anything || !tolerance.accepts(self.initial) || self.interval.is_zero() {
+        if tolerance != Tolerance::Anything && tolerance.accepts(self.initial) {
+            self.time_to_report()
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    /// The same, for one that is passing.
+    pub fn time_to_report(&self) -> Duration {
+        if self.tolerance == Tolerance::Anything || self.interval.is_zero() {
             return Duration::ZERO;
         }
         self.interval.saturating_mul(self.failures_needed.max(1)).saturating_add(self.timeout)

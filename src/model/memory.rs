@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, InstanceId};
+use super::{Action, Begun, InstanceId};
 
 /// It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Memory {
     /// They failed, and a person was asked.
     pub excused: BTreeSet<InstanceId>,
     pub restarts: BTreeMap<InstanceId, usize>,
+    /// A gatekeeper set out to restart or stop these, as a batch.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub begun: BTreeMap<InstanceId, Begun>,
     /// A pause is our own, for the canaries' second soak.
     pub promoting: bool,
     /// The record began after the rollout did, so `released` lacks what happened before.
@@ -30,6 +33,7 @@ impl Memory {
         let mut next = self.clone();
         match action {
             Action::Release(ids) => next.released.extend(ids.iter().cloned()),
+            Action::Start(batch) => next.begun.extend(batch.clone()),
             Action::Promote => next.promoting = true,
             _ => {}
         }
@@ -41,6 +45,7 @@ impl Memory {
         self.released.extend(earlier.released);
         self.waived.extend(earlier.waived);
         self.excused.extend(earlier.excused);
+        self.begun = earlier.begun.into_iter().chain(std::mem::take(&mut self.begun)).collect();
         for (id, times) in earlier.restarts {
             let known = self.restarts.entry(id).or_default();
             *known = times.max(*known);

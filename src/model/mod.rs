@@ -11,8 +11,10 @@ mod event;
 mod expect;
 mod inventory;
 mod lock;
+mod maintenance;
 mod memory;
 mod name;
+mod node;
 mod overrides;
 mod pattern;
 mod policy;
@@ -36,10 +38,12 @@ pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use inventory::{Host, Inventory, Life, Member};
 pub use lock::{Control, Holder, Lock, StoreError};
+pub use maintenance::{Batches, Begun, Maintenance, Placement, Purpose, Restarted, Verdicts};
 pub use memory::Memory;
 pub use name::{
     KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
 };
+pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance};
 pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};

@@ -1,8 +1,8 @@
 //! What a target and its rollout are called.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use super::plain;
+use super::{Purpose, plain};
 
 pub const KUBERNETES: &str = "k8s:";
 pub const SWARM: &str = "swarm:";
@@ -24,6 +24,8 @@ pub struct RolloutName {
     pub version: u64,
     /// The arguments that select this target in a later command.
     pub arguments: Vec<String>,
+    /// `None` for the rollout of a change.
+    pub purpose: Option<Arc<Purpose>>,
 }
 
 impl RolloutName {
@@ -38,7 +40,20 @@ impl RolloutName {
     }
 
     pub fn name(&self) -> String {
-        format!("{} version {}", self.target, self.version)
+        match self.purpose.as_deref() {
+            None => format!("{} version {}", self.target, self.version),
+            Some(Purpose::Restart { .. }) => format!("the restart of {}", self.target),
+            Some(Purpose::Drain { node, .. }) => format!("the move of {} from {node}", self.target),
+        }
+    }
+
+    /// The sentence for its success.
+    pub fn done(&self) -> String {
+        match self.purpose.as_deref() {
+            None => format!("{} is rolled out", self.name()),
+            Some(Purpose::Restart { .. }) => format!("{} is restarted", self.target),
+            Some(Purpose::Drain { node, .. }) => format!("{} has left {node}", self.target),
+        }
     }
 
     /// A command for a person to copy.

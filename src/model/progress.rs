@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hold, InstanceId, InstanceState, InstanceView, Key, Outcome, Override, Reason, RolloutName, Secrets,
-    Summary, Verb, View, prose,
+    Hold, InstanceId, InstanceState, InstanceView, Key, Outcome, Override, Purpose, Reason, RolloutName,
+    Secrets, Summary, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -22,6 +22,8 @@ pub struct Progress {
     pub arguments: Vec<String>,
     pub rollout: String,
     pub version: u64,
+    /// `None` for the rollout of a change.
+    pub purpose: Option<Purpose>,
     /// The version whose failure it undoes.
     pub reverts: Option<u64>,
     /// The version that a success left the job at, which is a later one if it was handed back.
@@ -80,8 +82,16 @@ pub struct Period {
 
 impl Progress {
     pub fn new(name: &RolloutName) -> Self {
-        let RolloutName { target, key, id, version, arguments } = name.clone();
-        Self { target, key, arguments, rollout: id, version, ..Self::default() }
+        let RolloutName { target, key, id, version, arguments, purpose } = name.clone();
+        Self {
+            target,
+            key,
+            arguments,
+            rollout: id,
+            version,
+            purpose: purpose.as_deref().cloned(),
+            ..Self::default()
+        }
     }
 
     pub fn is_open(&self) -> bool {

@@ -47,6 +47,14 @@ pub enum Reason {
         service: String,
     },
     Restarted(String),
+    /// Its entry is older than its restart.
+    FromBefore {
+        service: String,
+    },
+    /// It was restarted, and this check may not have run since.
+    NotChecked {
+        check: String,
+    },
     Rejected,
     Vetoed(String),
 }
@@ -67,6 +75,8 @@ pub enum Hold {
     Earlier(InstanceId),
     /// An instance approved earlier has ended, and nothing has replaced it.
     Vacancy(InstanceId),
+    /// The group lacks an instance, so we take no other down.
+    Short,
     MinAvailable {
         floor: usize,
         serving: usize,
@@ -89,6 +99,9 @@ impl Reason {
                     "check that the Consul agent on {node} can reach its servers and may register services"
                 )
             }
+            Self::FromBefore { .. } => format!(
+                "check that the Consul agent on {node} can reach its servers; if it could not during the restart, restart it again"
+            ),
             Self::CheckFailing { status: CheckStatus::Warning, .. } => {
                 "if this check warns on purpose, pass --allow-warning".into()
             }
@@ -139,6 +152,10 @@ impl fmt::Display for Reason {
             Self::Reregistered { service } => {
                 write!(f, "\"{service}\" was registered anew between two reads")
             }
+            Self::FromBefore { service } => {
+                write!(f, "the entry of \"{service}\" is from before the restart")
+            }
+            Self::NotChecked { check } => write!(f, "waiting for check \"{check}\" to run after the restart"),
             Self::Rejected => f.write_str("it was marked unhealthy"),
             Self::Vetoed(why) => write!(f, "the before-release hook failed{}", excerpt(why)),
         }
@@ -158,6 +175,7 @@ impl fmt::Display for Hold {
             ),
             Self::Earlier(id) => write!(f, "{id}, approved earlier, must be good for a whole soak again"),
             Self::Vacancy(id) => write!(f, "{id}, approved earlier, has ended and needs a ready replacement"),
+            Self::Short => f.write_str("the group lacks an instance, so no other is taken down"),
             Self::MinAvailable { floor, serving } => {
                 write!(
                     f,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Borrowed, Failure, Memory, Settings, Version};
+use super::{Borrowed, Failure, Maintenance, Memory, Settings, Version};
 
 /// It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,13 @@ pub struct Record {
     /// The number of the last override that `memory` has taken in.
     pub overrides_seen: u64,
     pub next: Option<Submission>,
+    /// It is a restart, or a job's part in a drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Box<Maintenance>>,
+    /// The record of the latest one of those that made no version. It leaves the rest as it was, for a second `run`
+    /// and for a release that knows nothing of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub without_version: Option<Box<Self>>,
     /// What a later release has added.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,
@@ -61,6 +68,8 @@ pub struct Submission {
     pub borrowed: Option<Borrowed>,
     pub had_hook: bool,
     pub revert: Option<Revert>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Box<Maintenance>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use super::{Advance, Error, Names, OnFailure, Policy, Promote, Quantity, Result,
 pub enum SettingScope {
     Watching,
     Gating,
+    Starting,
     Submitting,
     /// Only a job can set it.
     Job,
@@ -172,7 +173,7 @@ pub const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "max_parallel",
-        scope: SettingScope::Submitting,
+        scope: SettingScope::Starting,
         value_name: Some("N|N%"),
         help: "The size of a batch, in place of the job's value",
         apply: |to, text| batch_size(text).map(|size| to.shape.max_parallel = Some(size)),

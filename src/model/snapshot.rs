@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, ExpectedService, Policy, Query, Settings};
+use super::{Entry, ExpectedService, Placement, Policy, Query, Restarted, Settings};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -55,6 +55,8 @@ pub struct Group {
     /// How many of those are beyond its own count, for the time of the rollout.
     pub extra: usize,
     pub batch_size: usize,
+    /// The same, when its instances leave a node.
+    pub drain_batch_size: usize,
     /// How many canaries come first, or 0.
     pub canaries: usize,
     pub promoted: bool,
@@ -116,6 +118,11 @@ pub struct Instance {
     pub echoes: &'static [&'static str],
     /// What to look at if it does not register, where the usual advice does not apply.
     pub advice: Option<&'static str>,
+    /// Given for `Instances::OfJob`.
+    pub placement: Option<Box<Placement>>,
+    /// It is old, and waits for us to restart or stop it.
+    pub is_due: bool,
+    pub restarted: Option<Box<Restarted>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,9 @@
 //! What a platform says of a job, workload or service, and what it can be told to do with it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -134,6 +137,8 @@ pub enum Instances {
     OfRollout,
     /// Those that run, whatever started them.
     Running,
+    /// The same with their placements, and those that have ended. The phase only tells whether the version is current.
+    OfJob,
     /// The latest attempts of a job that is meant to end. One that has finished is healthy, and the phase is
     /// `Succeeded` once no more will come.
     OfBatchJob,
@@ -150,6 +155,10 @@ pub enum PlatformCommand {
     Promote,
     /// In place.
     Restart(Vec<InstanceId>),
+    /// The same as a batch of a restart: these tasks, or with none named all that run.
+    RestartTasks(Vec<InstanceId>, BTreeSet<String>),
+    /// The platform replaces them.
+    Stop(Vec<InstanceId>),
     /// `undecided` are the other instances that have no verdict, and can get none afterwards.
     Fail {
         failure: Failure,
@@ -157,6 +166,8 @@ pub enum PlatformCommand {
     },
     /// Submits the current version again, held, as a delay step with these values.
     Delay(Temporary),
+    /// Submits the current version again, held, with these values for a restart or a drain.
+    Surge(Temporary),
     /// Submits the current version again, without its marker.
     RemoveMarker,
     /// Gives back any temporary values, and these `update` values.

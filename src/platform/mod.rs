@@ -13,8 +13,8 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use crate::model::{
-    Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Observed, Output, PlatformCommand, Result,
-    Snapshot, TargetState, Temporary,
+    Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Node, NodeCommand, Observed, Output,
+    PlatformCommand, Result, Snapshot, TargetState, Temporary,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -33,6 +33,21 @@ pub trait Platform: Send + Sync {
     async fn inventory(&self) -> Result<Inventory>;
 
     async fn remove_host(&self, host: &Host) -> Result<()>;
+}
+
+/// The nodes of a platform whose drains we gate. Each is given by its ID.
+#[async_trait]
+pub trait Nodes: Send + Sync {
+    /// It fails unless every instance on them can be seen.
+    async fn list(&self) -> Result<Vec<Node>>;
+
+    /// As of now, from the platform's leader.
+    async fn node(&self, id: &str) -> Result<Node>;
+
+    /// Asks the node itself.
+    async fn ping(&self, id: &str) -> Result<()>;
+
+    async fn apply(&self, id: &str, command: &NodeCommand) -> Result<()>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +78,11 @@ pub trait Target: Send + Sync {
 
     /// For a platform that takes temporary values. See `Call::Forecast`.
     async fn forecast(&self, _version: u64, _temporary: &Temporary) -> Result<Forecast> {
+        Err(no_temporary_values())
+    }
+
+    /// The same. See `Call::ForecastMove`.
+    async fn forecast_move(&self, _nodes: &[String], _temporary: &Temporary) -> Result<Forecast> {
         Err(no_temporary_values())
     }
 

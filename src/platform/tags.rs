@@ -28,6 +28,7 @@ pub fn query(service: &str) -> Query {
 /// Its checks cannot be known in advance, so those that its entry has are the ones that count.
 pub fn expected(service: &str, marks: &[Mark]) -> ExpectedService {
     ExpectedService {
+        task: None,
         source: Source::Catalog(query(service)),
         marks: marks.to_vec(),
         name: service.into(),

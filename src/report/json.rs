@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
 use crate::model::{
-    Endpoint, Event, InstanceView, Progress, RolloutName, Secrets, Summary, prose, quotation,
+    Endpoint, Event, InstanceView, Node, Progress, RolloutName, Secrets, Summary, prose, quotation,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -43,7 +43,12 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
 
 pub fn rollout(title: &RolloutName, is_revert: bool) -> Value {
     let id = Some(&title.id).filter(|id| !id.is_empty());
-    json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert})
+    json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert, "purpose": title.purpose})
+}
+
+/// What the on-drained hook is given.
+pub fn drained(Node { id, name, class, pool, .. }: &Node) -> Value {
+    stamped(json!({"event": "drained", "node": {"id": id, "name": name, "class": class, "pool": pool}}))
 }
 
 pub fn stamped(event: Value) -> Value {
@@ -70,11 +75,15 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
             "target": chapter.map(|chapter| &chapter.title.target),
             "version": chapter.map(|chapter| chapter.title.version),
             "rollout": chapter.map(|chapter| &chapter.title.id).filter(|id| !id.is_empty()),
+            "purpose": chapter.map(|chapter| &chapter.title.purpose),
             "instances": instances.collect::<Vec<Value>>(),
         })
     };
     // A second pass has replaced the instances of the first.
     let own = chapters.iter().rfind(|chapter| !chapter.is_revert).or(chapters.first());
+    // A drain's own chapters are its nodes.
+    let is_node = |chapter: &&Chapter| chapter.title.id.is_empty() && chapter.title.purpose.is_some();
+    let own = chapters.iter().rfind(is_node).or(own);
     with(
         rollout(own),
         json!({

@@ -5,7 +5,9 @@ use std::time::Duration;
 use console::{Style, style};
 
 use super::changes::Chapter;
-use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, Secrets, plain, prose, span};
+use crate::model::{
+    GroupView, InstanceId, InstanceState, InstanceView, Purpose, Reason, Secrets, plain, prose, span,
+};
 
 /// The parts of a group's line.
 pub struct Heading<'a> {
@@ -13,6 +15,7 @@ pub struct Heading<'a> {
     /// Given if there are several.
     pub group: Option<&'a str>,
     pub version: u64,
+    pub purpose: Option<&'a Purpose>,
     pub batch: Option<(usize, usize)>,
     pub serving: (usize, usize),
     pub extra: usize,
@@ -39,9 +42,10 @@ impl Heading<'_> {
             self.batch.map(|(batch, batches)| format!("  batch {batch} of {batches}")).unwrap_or_default();
         let expires = self.expires.map(|time| format!("  hold expires {}", plain(time))).unwrap_or_default();
         let (version, (serving, desired)) = (self.version, self.serving);
+        let purpose = labelled_purpose(self.purpose);
         let extra = if self.extra > 0 { format!(" + {} extra", self.extra) } else { String::new() };
         format!(
-            "{}  version {version}{batch}  serving {serving} of {desired}{extra}{expires}",
+            "{}  version {version}{purpose}{batch}  serving {serving} of {desired}{extra}{expires}",
             style(name).bold()
         )
     }
@@ -83,11 +87,17 @@ impl Row<'_> {
     }
 }
 
+/// As a part of a heading.
+pub fn labelled_purpose(purpose: Option<&Purpose>) -> String {
+    purpose.map(|purpose| format!("  {}", plain(&purpose.to_string()))).unwrap_or_default()
+}
+
 pub fn group(chapter: &Chapter, group: &GroupView) -> String {
     let heading = Heading {
         target: &chapter.title.target,
         group: (chapter.view.groups.len() > 1).then_some(&group.name),
         version: chapter.title.version,
+        purpose: chapter.title.purpose.as_deref(),
         batch: (!chapter.title.id.is_empty()).then_some((group.batch, group.batches)),
         serving: (group.serving, group.desired),
         extra: group.extra,

@@ -55,7 +55,13 @@ pub fn report(
     );
     room = room.saturating_sub(remarks.len());
     for chapter in chapters.iter().filter(|chapter| !chapter.view.instances.is_empty()) {
-        let (what, title) = (if chapter.is_revert { "Revert" } else { "Rollout" }, &chapter.title);
+        let title = &chapter.title;
+        let what = match &title.purpose {
+            Some(purpose) if purpose.is_drain() => "Move",
+            Some(_) => "Restart",
+            None if chapter.is_revert => "Revert",
+            None => "Rollout",
+        };
         page += &format!("### {what} of {}, version {}\n\n", code(&plain(&title.target)), title.version);
         page += "| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|\n";
         let rows = |instance: &InstanceView| {

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     audit::Report,
-    lifecycle::Status,
-    model::{Event, Progress, Secrets, Summary, plain, prose},
+    lifecycle::{Status, drain::job_name},
+    model::{Event, Key, Progress, Secrets, Summary, plain, prose},
     platform::nomad::Preview,
 };
 
@@ -47,6 +47,8 @@ pub struct Printer {
 #[derive(Default)]
 struct State {
     chapters: Vec<Chapter>,
+    /// The screen shows the chapters from this one on.
+    first_drawn: usize,
     timelines: markdown::Timelines,
     /// Present when the rollout is redrawn in place.
     screen: Option<Screen>,
@@ -79,34 +81,56 @@ impl Printer {
     }
 
     pub fn event(&self, event: Event) {
+        self.print(None, event);
+    }
+
+    /// For one of several jobs that are gated side by side.
+    pub fn event_of_job(&self, job: &Key, event: Event) {
+        self.print(Some(job), event);
+    }
+
+    fn print(&self, job: Option<&Key>, event: Event) {
         let mut state = self.state();
-        let lines = text::event(&event, &self.secrets);
+        let about = |line: String| {
+            job.map_or_else(|| line.clone(), |job| format!("[{}]  {line}", plain(&job_name(job))))
+        };
+        let json = |value: Value| {
+            self.json(json::with(value, job.map(|key| json!({"target": key[3], "key": key})).into()))
+        };
+        let mut lines = text::event(&event, &self.secrets);
+        for Line::Result(line) | Line::Log(line) in &mut lines {
+            *line = about(std::mem::take(line));
+        }
         let logs =
             lines.iter().filter_map(|line| if let Line::Log(log) = line { Some(plain(log)) } else { None });
         state.remarks.extend(logs);
         if let Event::Started { title, is_revert } = &event {
-            state.screen.iter_mut().for_each(Screen::keep);
+            if job.is_none() {
+                state.screen.iter_mut().for_each(Screen::keep);
+                state.first_drawn = state.chapters.len();
+            }
             state.chapters.push(Chapter::new(title.clone(), *is_revert));
         }
         match event {
             Event::Progress(view) => {
-                let State { chapters, screen, timelines, .. } = &mut *state;
-                let Some(chapter) = chapters.last_mut() else { return };
+                let State { chapters, first_drawn, screen, timelines, .. } = &mut *state;
+                let is_its_own = |chapter: &&mut Chapter| job.is_none_or(|key| chapter.title.key == *key);
+                let Some(chapter) = chapters.iter_mut().rfind(is_its_own) else { return };
                 let changes = chapter.advance(view);
                 timelines.extend(chapter, &changes, self.start.elapsed());
                 match (screen, self.format) {
-                    (Some(screen), _) => Stream::Out.offer(screen.draw(chapter, &self.secrets)),
+                    (Some(screen), _) => {
+                        Stream::Out.offer(screen.draw(&chapters[*first_drawn..], &self.secrets))
+                    }
                     (None, Format::Json) => {
-                        changes.iter().for_each(|change| self.json(json::change(change, &self.secrets)))
+                        changes.iter().for_each(|change| json(json::change(change, &self.secrets)))
                     }
                     (None, _) => changes
                         .iter()
-                        .for_each(|change| self.timed(&text::change(chapter, change, &self.secrets))),
+                        .for_each(|change| self.timed(&about(text::change(chapter, change, &self.secrets)))),
                 }
             }
-            _ if self.format == Format::Json => {
-                json::event(&event, &self.secrets).into_iter().for_each(|value| self.json(value))
-            }
+            _ if self.format == Format::Json => json::event(&event, &self.secrets).into_iter().for_each(json),
             // The block shows it.
             Event::Released(..) if state.screen.is_some() => {}
             _ => self.above_screen(&mut state, lines),
@@ -205,7 +229,7 @@ impl Printer {
     }
 
     fn above_screen(&self, state: &mut State, lines: Vec<Line>) {
-        let State { chapters, screen, .. } = state;
+        let State { chapters, first_drawn, screen, .. } = state;
         screen.iter_mut().for_each(|screen| Stream::Out.offer(screen.erase()));
         for line in lines {
             match line {
@@ -214,8 +238,8 @@ impl Printer {
                 Line::Log(line) => log(&line),
             }
         }
-        if let (Some(screen), Some(chapter)) = (screen, chapters.last()) {
-            Stream::Out.offer(screen.draw(chapter, &self.secrets));
+        if let Some(screen) = screen {
+            Stream::Out.offer(screen.draw(&chapters[*first_drawn..], &self.secrets));
         }
     }
 

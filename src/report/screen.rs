@@ -11,13 +11,14 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// The text that replaces the block with this rollout's state.
-    pub fn draw(&mut self, chapter: &Chapter, secrets: &Secrets) -> String {
-        let whole = block(chapter, secrets, |_| true);
-        // What has scrolled out of the window cannot be redrawn, so settled instances make way.
-        let unsettled = || {
-            block(chapter, secrets, |state| !matches!(state, InstanceState::Approved | InstanceState::Gone))
+    /// The text that replaces the block with the state of these rollouts.
+    pub fn draw(&mut self, chapters: &[Chapter], secrets: &Secrets) -> String {
+        let blocks = |shows: fn(InstanceState) -> bool| -> Vec<String> {
+            chapters.iter().flat_map(|chapter| block(chapter, secrets, shows)).collect()
         };
+        let whole = blocks(|_| true);
+        // What has scrolled out of the window cannot be redrawn, so settled instances make way.
+        let unsettled = || blocks(|state| !matches!(state, InstanceState::Approved | InstanceState::Gone));
         self.show(if rows(&whole) > height() { unsettled() } else { whole })
     }
 

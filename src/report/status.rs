@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::style;
 use jiff::Timestamp;
 
-use super::lines::{Heading, Row};
+use super::lines::{Heading, Row, labelled_purpose};
 use crate::{
     lifecycle::Status,
     model::{InstanceProgress, InstanceState, Progress, command, plain, span},
@@ -20,6 +20,7 @@ pub fn current(status: &Status) -> Vec<String> {
             target: &progress.target,
             group: (progress.groups.len() > 1).then_some(&group.group),
             version: progress.version,
+            purpose: progress.purpose.as_ref().filter(|_| !status.is_idle),
             batch: is_under_way.then_some((group.batch, group.batches)),
             serving: (group.serving, group.desired),
             extra: group.extra,
@@ -69,7 +70,10 @@ pub fn current(status: &Status) -> Vec<String> {
         })
     {
         lines.push(format!("to push it on: {} --reason TEXT", run("approve")));
-        lines.push(format!("to undo it:    {} --revert", run("abort")));
+        lines.push(match progress.purpose {
+            Some(_) => format!("to end it:     {}", run("abort")),
+            None => format!("to undo it:    {} --revert", run("abort")),
+        });
     }
     lines
 }
@@ -83,7 +87,9 @@ pub fn past(progress: &Progress) -> Vec<String> {
     let reverts = progress.reverts.map(|version| format!("  reverts version {version}")).unwrap_or_default();
     let (name, version, start) =
         (style(plain(&progress.target)).bold(), progress.version, progress.started_at);
-    let mut lines = vec![format!("{name}  version {version}  {outcome}  started {start:.0}{took}{reverts}")];
+    let purpose = labelled_purpose(progress.purpose.as_ref());
+    let mut lines =
+        vec![format!("{name}  version {version}{purpose}  {outcome}  started {start:.0}{took}{reverts}")];
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
     for instance in &progress.instances {
         let phases =

@@ -33,15 +33,13 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
     };
     match event {
         Event::Started { title, .. } if title.id.is_empty() => {
-            vec![Line::Result(plain(&format!("watching {}", title.target)))]
+            let verb = if title.purpose.is_some() { "draining" } else { "watching" };
+            vec![Line::Result(plain(&format!("{verb} {}", title.target)))]
         }
         Event::Started { title, is_revert } => {
             let (what, id) =
                 (if *is_revert { "revert" } else { "rollout" }, InstanceId(title.id.as_str().into()));
-            vec![Line::Result(plain(&format!(
-                "gating {} version {} ({what} {id})",
-                title.target, title.version
-            )))]
+            vec![Line::Result(plain(&format!("gating {} ({what} {id})", title.name())))]
         }
         Event::Progress(_) => Vec::new(),
         Event::Released(batch, _) => vec![Line::Result(format!("released {}", list(batch)))],

@@ -173,6 +173,24 @@ impl Adapter<'_> {
         }
     }
 
+    /// Whatever started them, as for `Instances::OfJob`.
+    pub fn instances_of_job(&self, number: usize) -> Snapshot {
+        let placed = |(id, allocation): (usize, &Allocation)| {
+            let restarts = [("web".into(), allocation.restarts)].into();
+            let placement = Placement { created: id as u64, node_id: allocation.node().into(), restarts };
+            Instance { placement: Some(placement.into()), ..instance(id, allocation) }
+        };
+        Snapshot {
+            phase: match number + 1 == self.nomad.versions.len() {
+                true => Phase::Running,
+                false => Phase::Superseded("the job has changed".into()),
+            },
+            instances: self.nomad.allocations.iter().enumerate().map(placed).collect(),
+            old: Vec::new(),
+            ..self.snapshot(number, true)
+        }
+    }
+
     /// Of this version's deployment, or with `is_running` of the job as it runs.
     pub fn snapshot(&self, number: usize, is_running: bool) -> Snapshot {
         let (nomad, version) = (self.nomad, &self.nomad.versions[number]);
@@ -197,6 +215,7 @@ impl Adapter<'_> {
             desired: version.job.total(),
             extra: version.job.temporary.extra,
             batch_size: version.job.batch_size(self.scenario),
+            drain_batch_size: self.scenario.max_parallel,
             canaries: if is_running { 0 } else { version.canaries },
             promoted: version.is_promoted,
             auto_revert: self.scenario.auto_revert && version.job.form != Form::Borrowed,
@@ -224,7 +243,7 @@ impl Adapter<'_> {
                 nomad::Check::Unregistered => return None,
                 nomad::Check::Critical => CheckStatus::Critical,
                 nomad::Check::Warning => CheckStatus::Warning,
-                nomad::Check::Passing => CheckStatus::Passing,
+                nomad::Check::Passing | nomad::Check::Stale => CheckStatus::Passing,
             };
             let (create_index, modify_index) = allocation.indexes;
             let check = Check {
@@ -305,6 +324,7 @@ fn verdict(allocation: &Allocation) -> Option<Verdict> {
 fn instance(number: usize, allocation: &Allocation) -> Instance {
     let id = id_of(number);
     let service = ExpectedService {
+        task: None,
         source: Source::Catalog(query()),
         marks: vec![Mark::id(&*id.0)],
         name: "web".into(),

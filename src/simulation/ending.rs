@@ -63,6 +63,10 @@ impl World {
     /// Runs the scenario until nothing more happens. An error says what is wrong.
     pub fn play(&mut self) -> Result<Ending, String> {
         self.settle()?;
+        if self.scenario.maintenance.is_some() {
+            let history = vec![(0, self.maintenance_end(), None)];
+            return self.judged(Ending { versions: Vec::new(), history, afterwards: Vec::new() });
+        }
         let (all, made) = (&self.nomad.versions, self.nomad.versions.len());
         let is_planned =
             self.scenario.surges() || self.scenario.delays() || self.scenario.changes_only_a_check;
@@ -95,8 +99,6 @@ impl World {
                 || has_failed
         });
         self.oracle.check("only a failure leaves temporary values", is_given_back);
-        let is_closed = self.consul.progress.as_ref().is_none_or(|progress| progress.outcome.is_some());
-        self.oracle.check("no progress is left open", is_closed);
 
         let (mut afterwards, first_end) = (Vec::new(), self.people.ends.len());
         self.is_calm = true;
@@ -124,9 +126,15 @@ impl World {
             self.oracle.has_seen_a_release()
                 || versions.iter().any(|(_, status)| *status != Status::Successful),
         );
+        self.judged(Ending { versions, history, afterwards })
+    }
+
+    fn judged(&mut self, ending: Ending) -> Result<Ending, String> {
+        let is_closed = self.consul.progress.as_ref().is_none_or(|progress| progress.outcome.is_some());
+        self.oracle.check("no progress is left open", is_closed);
         match self.oracle.violations.first() {
             Some(violation) => Err(format!("it is not true that {violation}")),
-            None => Ok(Ending { versions, history, afterwards }),
+            None => Ok(ending),
         }
     }
 

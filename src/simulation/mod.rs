@@ -5,7 +5,9 @@
 
 mod adapter;
 mod consul;
+mod drains;
 mod ending;
+mod maintenance;
 mod nomad;
 mod oracle;
 mod people;

@@ -7,6 +7,7 @@ use crate::model::TemporaryValues;
 pub const OWN_SOAK: Millis = 10_000;
 /// The content of the version that the scenario is about.
 pub const NEW: u8 = 2;
+pub const DRAINED: &str = "n1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -54,6 +55,8 @@ pub enum Check {
     Critical,
     Warning,
     Passing,
+    /// It says passing, as it did before the task's restart.
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +85,8 @@ pub struct Allocation {
     pub restarts: u64,
     /// By a gatekeeper.
     pub retries: usize,
+    /// When it was last restarted as one of a batch.
+    pub restarted_at: Option<Millis>,
     pub check: Check,
     /// The catalog's indexes of its registration and of its last change.
     pub indexes: (u64, u64),
@@ -122,8 +127,19 @@ impl Job {
 
 impl Allocation {
     pub fn has_the_trouble(&self, scenario: &Scenario) -> bool {
-        (self.content, self.group, self.slot) == (NEW, 0, scenario.slot)
+        let is_new = if scenario.maintenance.is_some() { self.renewed_at() > 0 } else { self.content == NEW };
+        (is_new, self.group, self.slot) == (true, 0, scenario.slot)
             && !(scenario.spares_first_pass && self.marker.is_some())
+    }
+
+    /// When it was placed, or restarted as one of a batch.
+    pub fn renewed_at(&self) -> Millis {
+        self.restarted_at.unwrap_or(self.log[0].0)
+    }
+
+    /// Every other one of the first instances is on the node that a drain empties.
+    pub fn node(&self) -> &'static str {
+        if self.log[0].0 == 0 && self.slot.is_multiple_of(2) { DRAINED } else { "elsewhere" }
     }
 
     /// Whether this job would update it in place.
@@ -192,10 +208,11 @@ impl Nomad {
         let version = self.versions[number].clone();
         let needs_promotion = version.canaries > 0 && !version.is_promoted;
         let healthy = self.members(number).filter(|(_, member)| member.healthy == Some(true)).count();
-        if !version.is_active() {
+        let only_replaces = version.status == Status::Successful && scenario.maintenance.is_some();
+        if !version.is_active() && !only_replaces {
             return;
         }
-        if !needs_promotion && healthy >= scenario.groups * version.job.total() {
+        if !only_replaces && !needs_promotion && healthy >= scenario.groups * version.job.total() {
             (self.versions[number].status, self.versions[number].is_stable) = (Status::Successful, true);
             return;
         }
@@ -253,6 +270,7 @@ impl Nomad {
                 has_had_a_fault: false,
                 restarts: 0,
                 retries: 0,
+                restarted_at: None,
                 check: Check::Unregistered,
                 indexes: (0, 0),
                 log: vec![(now, Task::Starting, Check::Unregistered)],
@@ -324,9 +342,9 @@ impl Nomad {
     pub fn set(&mut self, id: usize, task: Task, check: Check, now: Millis) {
         let allocation = &mut self.allocations[id];
         self.index += u64::from(task != allocation.task);
-        if check != allocation.check {
+        if check != allocation.check && check != Check::Stale {
             self.catalog_index += 1;
-            let created = if allocation.check == Check::Unregistered {
+            let created = if matches!(allocation.check, Check::Unregistered | Check::Stale) {
                 self.catalog_index
             } else {
                 allocation.indexes.0
@@ -348,6 +366,19 @@ impl Nomad {
         }
     }
 
+    pub fn restart_in_a_batch(&mut self, id: usize, scenario: &Scenario, now: Millis) {
+        let (allocation, index) = (&mut self.allocations[id], self.catalog_index);
+        let (was_passing, indexes) = (allocation.check == Check::Passing, allocation.indexes);
+        allocation.restarted_at = Some(now);
+        let is_stale =
+            was_passing && allocation.has_the_trouble(scenario) && scenario.trouble == Trouble::Stale;
+        self.restart(id, now);
+        if is_stale && !self.is_mended {
+            self.set(id, Task::Starting, Check::Stale, now);
+            (self.allocations[id].indexes, self.catalog_index) = (indexes, index);
+        }
+    }
+
     /// An allocation starts, registers, passes its check or recovers, as far as its trouble lets it.
     pub fn step(&mut self, id: usize, scenario: &Scenario, now: Millis) {
         let allocation = &mut self.allocations[id];
@@ -362,9 +393,11 @@ impl Nomad {
             (Task::Starting, _, Trouble::CrashesOnce) if !allocation.is_replacement => {
                 (Task::Crashed, Check::Unregistered, Some(5000))
             }
+            (Task::Starting, Check::Stale, _) => (Task::Running, Check::Stale, Some(100)),
+            (_, Check::Stale, Trouble::Stale) => return,
             (Task::Starting, ..) => (Task::Running, Check::Unregistered, Some(100)),
             (_, _, Trouble::Unregistered) => return,
-            (_, Check::Unregistered, _) => (Task::Running, Check::Critical, Some(300)),
+            (_, Check::Unregistered | Check::Stale, _) => (Task::Running, Check::Critical, Some(300)),
             (_, _, Trouble::Critical) => return,
             (_, _, Trouble::MendedByRestart) if allocation.retries == 0 => return,
             (_, _, Trouble::CriticalOncePromoted) if allocation.was_promoted => return,

@@ -49,6 +49,10 @@ pub struct Oracle {
     pub hook_passes: Vec<(usize, Millis)>,
     /// From when, and until when, a person wants nothing released.
     pub held_by_person: Option<(Millis, Option<Millis>)>,
+    /// The gatekeeper does, so an instance that was updated in place may await its turn.
+    pub starts_batches: bool,
+    /// The restart or drain that was last started on, and when.
+    pub round: (String, Millis),
     pub violations: Vec<String>,
     /// How often each rule had something to judge.
     pub judged: BTreeMap<&'static str, usize>,
@@ -114,7 +118,7 @@ impl Rules {
     }
 
     /// The start of a time of this length for which it was good, and which lasted until the decision began.
-    fn good_since(&self, allocation: &Allocation, length: Millis, decision: Decision) -> Option<Millis> {
+    pub fn good_since(&self, allocation: &Allocation, length: Millis, decision: Decision) -> Option<Millis> {
         let mut since = None;
         for &(at, task, check) in allocation.log.iter().take_while(|(at, ..)| *at < decision.confirmed_at) {
             since = (task == Task::Running && self.accepts.contains(&check)).then(|| since.unwrap_or(at));
@@ -128,7 +132,7 @@ pub fn serving(nomad: &Nomad) -> Vec<(usize, usize)> {
     let is_serving = |allocation: &Allocation| match allocation.check {
         _ if !allocation.is_live() => false,
         Check::Passing | Check::Warning => true,
-        Check::Critical | Check::Unregistered => allocation.has_had_a_fault,
+        Check::Critical | Check::Unregistered | Check::Stale => allocation.has_had_a_fault,
     };
     let all = nomad.allocations.iter().enumerate();
     all.filter(|(_, allocation)| is_serving(allocation))
@@ -183,7 +187,7 @@ impl Oracle {
             if rules.whole_batches {
                 self.check(
                     "a batch is released whole",
-                    others.all(|(_, other)| other.log[0].0 >= decision.confirmed_at),
+                    others.all(|(_, other)| other.log[0].0 >= decision.confirmed_at || self.starts_batches && other.is_in_place),
                 );
             }
         }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long people let a pause or a hold last.
-const A_WHILE: Millis = 6000;
+pub const A_WHILE: Millis = 6000;
 
 #[derive(Default)]
 pub struct People {
@@ -35,12 +35,12 @@ pub struct People {
     /// How each process ended that lived to say so.
     pub ends: Vec<(usize, Summary)>,
     /// When the scenario's person first acted, and whether they are done.
-    acted_at: Option<Millis>,
-    is_done: bool,
-    stuck_since: Option<Millis>,
+    pub acted_at: Option<Millis>,
+    pub is_done: bool,
+    pub stuck_since: Option<Millis>,
     /// How often the pipeline was refused the lock, and when it tries again.
     refusals: u64,
-    not_before: Millis,
+    pub not_before: Millis,
     remedies: usize,
     is_told_to_gate: bool,
     supervisors: Vec<Supervisor>,
@@ -98,7 +98,7 @@ impl World {
         self.consul.record.as_ref().is_none_or(|record| record.outcome.is_some())
     }
 
-    fn running(&self, role: Role) -> impl Iterator<Item = &Process> {
+    pub fn running(&self, role: Role) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(move |process| process.role == role && process.lifecycle.is_some())
     }
 
@@ -147,7 +147,9 @@ impl World {
             revert,
             by: "ana".into(),
             reason: Some("why not".into()),
-            rollout: Some(rollout_id(self.nomad.versions.len() - 1)),
+            rollout: Some(
+                self.open_maintenance().unwrap_or_else(|| rollout_id(self.nomad.versions.len() - 1)),
+            ),
         };
         let name = format!("{verb:?}").to_lowercase();
         let request = self.request(&name, Goal::Override(asked, onward), false, onward == Onward::TakeOver);
@@ -158,6 +160,9 @@ impl World {
     pub fn people_look(&mut self) {
         if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
             return;
+        }
+        if self.scenario.maintenance.is_some() {
+            return self.maintainers_look();
         }
         if std::mem::take(&mut self.people.wants_second_gatekeeper) && self.is_submitted() {
             let flags = if self.people.file == NEW { flags_of(&self.scenario) } else { Settings::default() };
@@ -426,6 +431,7 @@ impl World {
                 self.people.refusals += 1;
             }
             self.judge_exit(id, &summary);
+            self.judge_maintenance_exit(id, &summary);
             self.people.ends.push((id, summary));
         }
     }

@@ -65,6 +65,8 @@ pub struct Process {
     pub view: Arc<View>,
     pub left_behind: LeftBehind,
     pub has_started: bool,
+    /// The ID of the one that it last began to gate.
+    pub rollout: String,
     /// As it told them of its releases.
     pub lags: Vec<Duration>,
     /// Something has gone wrong for it, or it has met another gatekeeper.
@@ -91,6 +93,7 @@ impl World {
             view: Arc::default(),
             left_behind: LeftBehind::default(),
             has_started: false,
+            rollout: String::new(),
             lags: Vec::new(),
             was_disturbed: false,
         });
@@ -226,7 +229,9 @@ impl World {
 
     fn hear(&mut self, id: usize, event: Event) {
         let process = &mut self.processes[id];
-        process.has_started |= matches!(event, Event::Started { .. });
+        if let Event::Started { title, .. } = &event {
+            (process.has_started, process.rollout) = (true, title.id.clone());
+        }
         match event {
             Event::Progress(view) => {
                 let before = std::mem::replace(&mut process.view, view.clone());
@@ -278,7 +283,7 @@ pub fn label(command: &Command) -> &'static str {
         Command::Call(Call::Recall(_)) => "recall",
         Command::Call(Call::Read(..)) => "read",
         Command::Call(Call::Confirm(..)) => "confirm",
-        Command::Call(Call::Forecast(..)) => "plan",
+        Command::Call(Call::Forecast(..) | Call::ForecastMove(..)) => "plan",
         Command::Call(Call::Submit { .. }) => "submit",
         Command::Call(Call::Tails(..)) => "tails",
         Command::Call(Call::AddOverride(..)) | Command::Write(Write::Override(..), _) => "add override",
@@ -289,6 +294,8 @@ pub fn label(command: &Command) -> &'static str {
             PlatformCommand::Resume => "resume",
             PlatformCommand::Promote => "promote",
             PlatformCommand::Restart(_) => "restart",
+            PlatformCommand::RestartTasks(..) | PlatformCommand::Stop(_) => "start batch",
+            PlatformCommand::Surge(_) => "surge",
             PlatformCommand::Fail { .. } => "fail",
             PlatformCommand::Delay(_) => "delay step",
             PlatformCommand::RemoveMarker => "remove marker",

@@ -6,13 +6,15 @@ use fastrand::Rng;
 
 use crate::{
     lifecycle::Onward,
-    model::{Error, Snapshot, TargetState},
+    model::{Error, Purpose, Snapshot, TargetState},
 };
 
 pub type Millis = u64;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
+    /// In place of a new version. The trouble is then that of the instance that is restarted or replaced.
+    pub maintenance: Option<Purpose>,
     pub groups: usize,
     pub count: usize,
     pub max_parallel: usize,
@@ -78,6 +80,8 @@ pub enum Trouble {
     MendedByRestart,
     CriticalOncePromoted,
     Unplaceable,
+    /// After a restart in place, its entry goes on saying what it said.
+    Stale,
 }
 
 /// What someone does while the instance with the trouble holds the rollout.
@@ -145,6 +149,7 @@ pub enum FaultKind {
 impl Default for Scenario {
     fn default() -> Self {
         Self {
+            maintenance: None,
             groups: 1,
             count: 3,
             max_parallel: 1,
@@ -253,7 +258,7 @@ impl Scenario {
         scenario
     }
 
-    fn draw_flags(&mut self, rng: &mut Rng) {
+    pub fn draw_flags(&mut self, rng: &mut Rng) {
         let ms = |time: Millis| format!("{time}ms");
         let on_failure = ["fail", "revert", "pause", "continue"][rng.usize(..4)];
         // An instance that a person must deal with cannot be one that a flag excuses.
@@ -342,6 +347,6 @@ impl Scenario {
 }
 
 /// One of `others` once in `odds` times.
-fn pick_or<T: Copy>(rng: &mut Rng, odds: u8, usual: T, others: &[T]) -> T {
+pub fn pick_or<T: Copy>(rng: &mut Rng, odds: u8, usual: T, others: &[T]) -> T {
     if rng.u8(..odds) == 0 { others[rng.usize(..others.len())] } else { usual }
 }

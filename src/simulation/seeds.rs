@@ -12,7 +12,9 @@ const SEEDS: Range<u64> = 0..4000;
 const DRAWS: u64 = 4;
 
 fn play_undisturbed(number: u64, is_traced: bool) -> Result<Undisturbed, String> {
-    Undisturbed::play(&Scenario::draw(&mut Rng::with_seed(number)), number, is_traced)
+    let is_maintenance = number % 4 == 3;
+    let draw = if is_maintenance { Scenario::draw_maintenance } else { Scenario::draw };
+    Undisturbed::play(&draw(&mut Rng::with_seed(number)), number, is_traced)
 }
 
 fn disturb(undisturbed: &Undisturbed, seed: u64) -> Result<World, String> {

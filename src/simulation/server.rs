@@ -108,7 +108,11 @@ impl World {
                     let job = stored.unwrap_or_else(|| self.processes[id].job.unwrap().0);
                     Reply::Forecast(Ok(self.adapter().forecast(held_with(job, &temporary))))
                 }
-                Call::Forecast(..) => Reply::Forecast(Err(no_answer())),
+                Call::ForecastMove(_, temporary) if sees_nomad => {
+                    let job = self.nomad.versions[self.processes[id].looked_at].job.plain();
+                    Reply::Forecast(Ok(self.adapter().forecast(held_with(job, &temporary))))
+                }
+                Call::Forecast(..) | Call::ForecastMove(..) => Reply::Forecast(Err(no_answer())),
                 Call::Submit { temporary, follows_delay_step } => {
                     let submit = |world: &mut Self| world.submit(id, &temporary, follows_delay_step);
                     Reply::Submitted(
@@ -183,9 +187,11 @@ impl World {
         sees_consul: bool,
     ) -> Observation {
         let blind = || Blind("no answer".into());
-        let platform = sees_nomad
-            .then(|| self.adapter().snapshot(version, instances == Instances::Running))
-            .ok_or_else(blind);
+        let snapshot = || match instances {
+            Instances::OfJob => self.adapter().instances_of_job(version),
+            _ => self.adapter().snapshot(version, instances == Instances::Running),
+        };
+        let platform = sees_nomad.then(snapshot).ok_or_else(blind);
         let catalog = queries
             .into_iter()
             .map(|query| (query, sees_consul.then(|| self.adapter().entries()).ok_or_else(blind)));
@@ -212,7 +218,9 @@ impl World {
 
     fn run_hook(&mut self, batch: &[InstanceView], began: Millis) -> Result<(), String> {
         let ids: Vec<usize> = batch.iter().map(|view| allocation_of(&view.id)).collect();
-        let is_new = ids.iter().any(|id| self.nomad.allocations[*id].content == NEW) && !self.nomad.is_mended;
+        let is_new =
+            |id: &usize| self.nomad.allocations[*id].content == NEW || self.scenario.maintenance.is_some();
+        let is_new = ids.iter().any(is_new) && !self.nomad.is_mended;
         let fails = match self.scenario.hook {
             Hook::FailsAtFirst => self.requests.iter().filter(|label| **label == "hook").count() <= 2,
             hook => hook == Hook::FailsForTheNewVersion && is_new,
@@ -271,6 +279,16 @@ impl World {
                     Job { form: Form::Borrowed, temporary: values_of(delays), is_delay_step: true, ..job };
                 return self.register(step, version + 1, Rules::with_flags(&scenario));
             }
+            PlatformCommand::Surge(temporary) => {
+                return self.register(
+                    held_with(job.plain(), temporary),
+                    version + 1,
+                    Rules::with_flags(&scenario),
+                );
+            }
+            PlatformCommand::Stop(ids) | PlatformCommand::RestartTasks(ids, _) => {
+                self.start_batch(id, &numbers(ids), matches!(command, PlatformCommand::Stop(_)), decision);
+            }
             PlatformCommand::RemoveMarker => {
                 self.oracle.check("only a success is handed back", self.nomad.versions[version].is_stable);
                 let second = Job { temporary: TemporaryValues { marker: None, ..job.temporary }, ..job };
@@ -309,7 +327,7 @@ impl World {
                 self.oracle.check("a revert is wanted", rules.may_revert || self.people.has_lost_an_override);
                 self.oracle.check(
                     "a revert goes back to a stable version",
-                    stable.is_stable && stable.job.content != job.content,
+                    stable.is_stable && (stable.job.content != job.content || job != job.plain()),
                 );
                 let is_manual =
                     own.as_ref().is_some_and(|own| *own == self.adapter().own_values(Form::Manual));

@@ -129,8 +129,8 @@ fn commands(progress: &Progress) -> Vec<String> {
     let run = |verb: &str, flags: &str| plain(&(command(verb, &progress.arguments) + flags));
     let promotes = progress.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
     let next = if promotes { run("promote", "") } else { run("approve", " --reason TEXT") };
-    let all =
-        vec![next, run(if progress.paused { "resume" } else { "pause" }, ""), run("abort", " --revert")];
+    let abort = run("abort", if progress.purpose.is_some() { "" } else { " --revert" });
+    let all = vec![next, run(if progress.paused { "resume" } else { "pause" }, ""), abort];
     if progress.outcome.is_none() { all } else { Vec::new() }
 }
 

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// Two nodes, with two instances on the second.
 fn spread() -> Case {
-    let case = Case::with_two_nodes();
+    let case = Case::with_nodes(2);
     case.deploy(&case.job(1).count(2).on_node("node-b"));
     case
 }

@@ -105,7 +105,7 @@ fn bake_delays_only_the_last_release() {
 
 #[test]
 fn a_drained_allocation_is_gone_its_replacement_is_gated_and_the_slip_is_reported() {
-    let case = Case::with_two_nodes();
+    let case = Case::with_nodes(2);
     let eligibility = |node: usize, value: &str| {
         let path = format!("/v1/node/{}/eligibility", case.lab.workers[node].node_id);
         case.lab.nomad.put(&path, json!({"Eligibility": value})).unwrap();
@@ -132,7 +132,7 @@ fn a_drained_allocation_is_gone_its_replacement_is_gated_and_the_slip_is_reporte
 
 #[test]
 fn an_old_allocation_whose_node_is_offline_is_listed_at_the_finish() {
-    let case = Case::with_two_nodes();
+    let case = Case::with_nodes(2);
     case.deploy(&case.job(1).count(1).on_node("node-b"));
     let old = case.nth(1);
     case.lab.workers[1].nomad.kill().unwrap();

@@ -16,6 +16,7 @@ mod job_files;
 mod kubernetes;
 mod limits;
 mod locks;
+mod maintenance;
 mod nomad_flags;
 mod notifications;
 mod odd_names;

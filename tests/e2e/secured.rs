@@ -415,3 +415,21 @@ fn with_acls_too_the_same_file_is_no_change_or_stays_failed() {
     case.nth(1).answer(200);
     run(&bad).args(&["--redeploy", "--healthy-deadline", "1m"]).exits(0);
 }
+
+#[test]
+fn a_drain_needs_the_documented_policy_and_refuses_a_token_that_sees_less() {
+    let mut lab = Lab::start_secured().unwrap();
+    lab.add_worker().unwrap();
+    let secured = Secured::on(Case::on(lab));
+    let case = &secured.case;
+    secured.signed(case.run(&case.job(1).count(1))).exits(0);
+    secured.signed(case.command("restart")).exits(0);
+    let node = case.nth(1).stub["NodeID"].as_str().unwrap().to_owned();
+    let drain = |rules: &str| {
+        secured.signed(case.sluicegate(&["drain", &node])).env("NOMAD_TOKEN", secured.nomad_token(rules))
+    };
+    let rules = documented("### Nomad policy for drains");
+    drain(&rules.replace('*', "default")).exits(69).said("a drain could miss a job");
+    drain(&rules.replace("write", "read")).exits(69).said("may not drain nodes").never_said("ineligible");
+    drain(&rules).exits(0).said("has left");
+}

@@ -8,7 +8,7 @@ fn job(case: &Case, version: u32) -> Job {
 
 #[test]
 fn a_failure_takes_no_further_node_down_and_its_fix_or_revert_is_gated() {
-    let case = Case::with_two_nodes();
+    let case = Case::with_nodes(2);
     case.deploy(&job(&case, 1));
     let plan = case
         .run(&job(&case, 2))

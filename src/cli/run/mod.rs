@@ -13,9 +13,8 @@ use super::{
     settings::SUBMITTING,
 };
 use crate::{
-    engine::Executor,
-    lifecycle::{Conduct, Goal, Submit, choose_settings},
-    model::{Error, KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary},
+    lifecycle::Submit,
+    model::{Error, KUBERNETES, Proposal, Result, SWARM, Summary},
     platform::{Change, Locator},
 };
 
@@ -93,16 +92,6 @@ impl Execute for Run {
 }
 
 impl Run {
-    /// The settings of a job that has these of its own.
-    fn resolve(&self, job: &Settings, context: &Context) -> Result<Resolved> {
-        let chosen =
-            choose_settings(Conduct::COMMAND, &context.gatekeeper.settings, &Settings::default(), job);
-        chosen.resolve().map(|resolved| Resolved {
-            policy: Policy { ungated: self.force, ..resolved.policy },
-            ..resolved
-        })
-    }
-
     async fn submit(
         &self,
         proposal: Proposal,
@@ -111,10 +100,6 @@ impl Run {
         context: &Context,
     ) -> Result<Summary> {
         let Self { redeploy, dry_run, detach, force, .. } = *self;
-        let goal = Goal::Submit(Box::new(Submit { proposal, redeploy, dry_run, detach, force }));
-        Executor::new(context.gatekeeper.clone(), locator)
-            .submitting(change)
-            .run(goal, Conduct::COMMAND)
-            .await
+        context.submit(Submit { proposal, redeploy, dry_run, detach, force }, locator, change).await
     }
 }

@@ -95,7 +95,7 @@ impl Run {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));
         }
         let parsed = file.parse(nomad).await?;
-        let resolved = self.resolve(&parsed.spec.settings(), context)?;
+        let resolved = context.resolve(&parsed.spec.settings(), self.force)?;
         let Submitting { check_index, preserve_counts, preserve_resources, eval_priority, .. } =
             self.submitting;
         let options = Options {

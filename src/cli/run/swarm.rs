@@ -1,7 +1,5 @@
 //! `sluicegate run swarm:SERVICE`.
 
-use std::sync::Arc;
-
 use super::{Context, Run, Submitting};
 use crate::{
     model::{Error, Result, Summary},
@@ -21,11 +19,7 @@ impl Run {
             Error::usage("a Swarm service needs something to be updated to")
                 .hint("pass --image REF or --spec FILE")
         })?;
-        let mut update = context.docker.connect()?.prepare(name, &wanted, self.redeploy).await?;
-        let resolved = self.resolve(&update.settings(), context)?;
-        (update.shape, update.is_forced) = (resolved.shape, self.force);
-        update.zero_downtime = resolved.policy.zero_downtime;
-        let proposal = update.proposal(&resolved.policy, resolved.require_checks)?;
-        self.submit(proposal, update.locator(), Arc::new(update), context).await
+        let (proposal, change) = context.prepare_update(name, &wanted, self.redeploy, self.force).await?;
+        self.submit(proposal, context.docker.connect()?.service_named(name), change, context).await
     }
 }

@@ -12,7 +12,7 @@ use super::{Store, decode, encode};
 use crate::{
     consul::{Operation, Pair},
     http::{HttpError, patiently},
-    model::{InstanceState, Progress, Record, StoreError},
+    model::{DrainRecord, InstanceState, Progress, Record, StoreError},
 };
 
 /// How many ended rollouts of a target are kept.
@@ -100,10 +100,26 @@ impl TargetKeys {
         self.pair(&self.key("progress")).await?.as_ref().map(decode).transpose()
     }
 
+    pub fn watch_record(&self) -> BoxStream<'static, Result<Option<Record>, StoreError>> {
+        self.watch_one("record")
+    }
+
     pub fn watch_progress(&self) -> BoxStream<'static, Result<Option<Progress>, StoreError>> {
-        let key = self.key("progress");
+        self.watch_one("progress")
+    }
+
+    fn watch_one<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+    ) -> BoxStream<'static, Result<Option<T>, StoreError>> {
+        let key = self.key(kind);
         let watch = self.store.consul.watch_pairs(&key);
         watch.map(move |reply| reply?.iter().find(|pair| pair.key == key).map(decode).transpose()).boxed()
+    }
+
+    /// Of every target whose key begins with this one.
+    pub async fn progresses(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
+        self.store.progresses(&format!("progress/{}", self.name)).await
     }
 
     pub async fn history(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
@@ -153,6 +169,19 @@ impl TargetKeys {
 
     pub async fn report<T: DeserializeOwned>(&self) -> Result<Option<T>, StoreError> {
         self.store.read(&self.key("report")).await
+    }
+
+    pub async fn drain_record(&self) -> Result<DrainRecord, StoreError> {
+        Ok(self.pair(&self.key("record")).await?.as_ref().map(decode).transpose()?.unwrap_or_default())
+    }
+
+    /// An empty one is deleted.
+    pub async fn save_drain_record(&self, record: &DrainRecord) -> Result<(), StoreError> {
+        let step = match *record == DrainRecord::default() {
+            true => Operation::new("delete", &self.key("record")),
+            false => Operation::new("set", &self.key("record")).value(&encode(record)),
+        };
+        self.write(vec![step], None).await
     }
 
     pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {

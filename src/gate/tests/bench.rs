@@ -24,6 +24,7 @@ pub fn query() -> Query {
 
 pub fn instance(number: usize) -> Instance {
     let service = ExpectedService {
+        task: None,
         source: Source::Catalog(query()),
         marks: vec![Mark::id(&*id(number).0)],
         name: "web".into(),

@@ -26,7 +26,9 @@ impl Context {
         };
         if let Some(Ok(snapshot)) = &mut fresh.platform {
             self.restore_own_values(snapshot);
+            self.recast(&gating, snapshot);
         }
+        self.recast_watched(&mut gating);
         // The catalog was not read for an end if Consul was down, and it may be back by now.
         if matches!(intent, Action::End(_))
             && (is_consul_down(&gating.seen) || !fresh.is_whole(&gating.policy))
@@ -56,7 +58,7 @@ impl Context {
             Confirmation::Withdrawn => State::Gate(gating),
             Confirmation::Contradicted => {
                 self.show(&mut gating);
-                (gating.seen, gating.queries) = Default::default();
+                (gating.seen, gating.uncast, gating.queries) = Default::default();
                 self.commands.push(Command::WatchAgain);
                 match fence {
                     Ok(()) => gating.retry.failed(self.now.moment),
@@ -69,6 +71,11 @@ impl Context {
 
     fn act(&mut self, mut gating: Box<Gating>, action: Action) -> State {
         let command = match &action {
+            Action::Start(_) => return self.start_batch(gating, action),
+            Action::Release(_) | Action::Pause(_) if self.lacks_version() => {
+                self.keep_verdict(&action);
+                return self.accepted(gating, action);
+            }
             Action::Release(batch) => PlatformCommand::Approve(batch.clone()),
             Action::Restart(failure) => PlatformCommand::Restart(failure.instances.clone()),
             Action::Promote | Action::Pause(_) => PlatformCommand::Pause,
@@ -100,6 +107,9 @@ impl Context {
         if let Some(error) = result.err().filter(|_| !gating.policy.ungated) {
             return self.not_recorded(gating, &error);
         }
+        if self.lacks_version() {
+            return self.accepted(gating, Action::Fail(failure));
+        }
         self.call(Call::Apply(self.fail(self.fit_to_store(&failure), gating.seen.snapshot())));
         gating.stage = Stage::Sending(Action::Fail(failure));
         State::Gate(gating)
@@ -114,8 +124,10 @@ impl Context {
         if self.target.capabilities.fails_by_pausing {
             return PlatformCommand::Pause;
         }
-        let open =
-            snapshot.into_iter().flat_map(|snapshot| &snapshot.instances).filter(|i| i.awaits_verdict());
+        let open = snapshot.into_iter().flat_map(|snapshot| {
+            snapshot.instances.iter().chain(snapshot.old.iter().filter(|old| old.is_due))
+        });
+        let open = open.filter(|instance| instance.awaits_verdict());
         let undecided =
             open.map(|instance| instance.id.clone()).filter(|id| !failure.instances.contains(id)).collect();
         PlatformCommand::Fail { failure, undecided }
@@ -135,6 +147,10 @@ impl Context {
                     failure.cause
                 ));
             }
+            (Stage::Sending(Action::Start(batch)), Err(error)) => {
+                gating.sent.retain(|id| !batch.contains_key(id));
+                return self.try_again(gating, "the next batch could not be started", &error.with_hint());
+            }
             (Stage::PausingToPromote | Stage::Sending(_), Err(error)) => {
                 return self.refused(gating, &error.message);
             }
@@ -153,6 +169,7 @@ impl Context {
                 let due = gating.gate.ready_at(&batch).unwrap_or(Moment::MAX).max(gating.held_until);
                 self.tell(Event::Released(batch, self.now.moment.saturating_sub(due)));
             }
+            Action::Start(_) => {}
             Action::Promote => self.note("promoted the canaries; paused while they soak again"),
             Action::Resume => self.note("the promoted canaries are good; resumed"),
             Action::Restart(failure) => {
@@ -181,7 +198,7 @@ impl Context {
         self.try_again(gating, "a verdict was not accepted", why)
     }
 
-    fn try_again(&mut self, mut gating: Box<Gating>, what: &str, why: &str) -> State {
+    pub(super) fn try_again(&mut self, mut gating: Box<Gating>, what: &str, why: &str) -> State {
         let (now, patience) = (self.now.moment, gating.gate.patience());
         gating.retry.failed(now);
         if gating.refused_since.is_none() {

@@ -4,6 +4,7 @@ mod act;
 mod begin;
 mod hear;
 mod show;
+mod start;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,6 +30,10 @@ pub struct Gating {
     log_lines: usize,
     /// What the watches show.
     seen: Observation,
+    /// For a restart or a drain: the platform's part of that before it is recast, which a record or an override
+    /// can change too. And the instances that we have restarted or stopped.
+    uncast: Option<Box<Snapshot>>,
+    sent: BTreeSet<InstanceId>,
     queries: BTreeSet<Query>,
     stage: Stage,
     /// By group, so that one's refusal does not hold another.
@@ -49,6 +54,8 @@ enum Stage {
     /// A fresh read for the sake of this intent began at this time.
     Confirming(Action, Moment),
     RecordingFailure(Failure),
+    /// The platform knows nothing of a pause, so the overrides are read afresh before this start.
+    ReadingOverrides(Action),
     /// Promotion starts the next batch at once, unless the rollout is paused.
     PausingToPromote,
     Sending(Action),
@@ -90,12 +97,14 @@ impl Context {
         if let Some(failure) = record.failure.clone().filter(|_| is_ours) {
             gate.failed_earlier(failure);
         }
-        self.commands.push(Command::Watch(self.instances));
+        self.commands.push(Command::Watch(self.watched()));
         State::Gate(Box::new(Gating {
             gate,
             policy,
             log_lines,
             seen: Observation::default(),
+            uncast: None,
+            sent: BTreeSet::new(),
             queries: BTreeSet::new(),
             stage: Stage::Watching,
             hooks: BTreeMap::new(),
@@ -118,6 +127,8 @@ impl Context {
                 self.commands.push(Command::WatchCatalog(wanted));
             }
         }
+        gating.uncast =
+            seen.as_ref().ok().filter(|_| self.records.record.maintenance.is_some()).cloned().map(Box::new);
         gating.seen.platform = Some(seen);
     }
 
@@ -144,6 +155,7 @@ impl Context {
             return self.prepare();
         }
         self.hear(&mut gating);
+        self.recast_watched(&mut gating);
         let step = gating.gate.step(&gating.seen, now);
         self.has_come(step.wake);
         self.run_hooks(&mut gating);

@@ -2,13 +2,15 @@
 
 mod plan;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Call, Goal, Onward, OverrideRequest, Reply, State,
     context::{BRIEFLY, Context},
     lock::IfTaken,
     locker::Claim,
+    maintenance::recast,
+    recall::recall,
 };
 use crate::model::{
     Error, Failure, Holder, Instances, Observation, Outcome, Override, Overrides, Phase, PlatformCommand,
@@ -33,6 +35,21 @@ pub struct Steering {
 }
 
 impl Context {
+    /// Only the record tells of a restart or a drain. No override that the platform can take alone waits for it.
+    pub(super) fn look_for_maintenance(&mut self) -> State {
+        let Goal::Override(asked, _) = &self.request.goal else { return State::Check };
+        let needs_record = self.target.current().is_some_and(|current| match asked.verb {
+            Verb::Abort if asked.revert && matches!(current.phase(), Some(Phase::Failed(_))) => false,
+            _ if !current.is_rolling_out() => true,
+            verb => matches!(verb, Verb::Approve | Verb::Reject) && !current.temporary.is_empty(),
+        });
+        if !needs_record || !self.target.capabilities.takes_temporary_values {
+            return self.check_override();
+        }
+        self.call(Call::Recall(BRIEFLY));
+        State::Check
+    }
+
     pub(super) fn check_override(&mut self) -> State {
         let (target, stored) = (self.target.clone(), &self.records.record);
         let version = target.current().filter(|current| {
@@ -55,7 +72,7 @@ impl Context {
             let error = Error::conflict("a later rollout has replaced this one");
             return self.finish(Err(error.hint("nothing was changed; GET /v1/rollouts has its ID")));
         }
-        self.call(Call::Read(self.instances, None));
+        self.call(Call::Read(self.watched(), None));
         State::Check
     }
 
@@ -65,8 +82,17 @@ impl Context {
             let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
             return self.finish(Err(Error::unavailable(why).hint("nothing was changed; try again")));
         };
-        let (command, instances) = match self.plan(&asked, snapshot) {
-            Ok(plan) => plan,
+        let (mut snapshot, stored) = (snapshot.clone(), &self.records.record);
+        if let Some(current) = self.target.current() {
+            recast(
+                &mut snapshot,
+                &recall(&self.target, stored, current).0,
+                self.overrides(),
+                &BTreeSet::new(),
+            );
+        }
+        let (command, instances) = match self.plan(&asked, &snapshot) {
+            Ok((command, instances)) => (command.filter(|_| !self.lacks_version()), instances),
             Err(error) => return self.finish(Err(error)),
         };
         let done = Override {
@@ -153,6 +179,13 @@ impl Context {
                 Some(format!("the rollout is paused; to go on, run: {}", self.name.command("resume")));
         }
         if let Some(error) = &unrecorded {
+            if self.lacks_version() {
+                let refusal = Error::unavailable(format!(
+                    "{} is steered only by its record: {error}",
+                    self.name.name()
+                ));
+                return self.finish(Err(refusal.hint("try again, or stop the command that gates it")));
+            }
             if let Some(refusal) = needs_a_record(verb, command.is_some(), onward, error) {
                 return self.finish(Err(refusal));
             }

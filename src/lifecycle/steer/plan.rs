@@ -27,6 +27,7 @@ impl Context {
             }
             (Verb::Abort, Phase::Failed(_)) if asked.revert => None,
             (_, Phase::Failed(_)) => return Err(refuse("has failed already")),
+            (_, Phase::Succeeded) if name.purpose.is_some() => return Err(refuse("has ended already")),
             (_, Phase::Succeeded) => return Err(refuse("is rolled out already")),
             (_, Phase::Superseded(_)) => return Err(refuse("was cancelled")),
             (Verb::Approve | Verb::Reject, _) => {

@@ -206,6 +206,7 @@ pub fn query() -> Query {
 /// One group with a running instance "i0", which needs no soak and is good once it is in the catalog.
 pub fn snapshot(phase: Phase, verdict: Option<Verdict>) -> Snapshot {
     let service = ExpectedService {
+        task: None,
         source: Source::Catalog(query()),
         marks: vec![Mark::id("i0")],
         name: "web".into(),

@@ -1,26 +1,22 @@
 //! Plan: the temporary values with which a submission or a revert loses no request.
 
 mod choice;
+mod room;
 #[cfg(test)]
 mod tests;
 mod words;
 
-use std::time::Duration;
-
-pub use self::words::{disruptions, hint_at_losses};
-use self::{
+use self::words::outline;
+pub use self::{
     choice::{Choice, choose, refuse_second_copy},
-    words::{explain, outline},
+    room::{Room, lacks_room},
+    words::{disruptions, explain, hint_at_losses},
 };
 use super::{Call, Goal, State, context::Context};
 use crate::model::{
-    ErrorKind, FirstStep, Forecast, Moment, Outcome, Result, Steps, Summary, Temporary, TemporaryValues,
-    Version, ZeroDowntime, span,
+    ErrorKind, FirstStep, Forecast, Outcome, Result, Steps, Summary, Temporary, TemporaryValues, Version,
+    ZeroDowntime, span,
 };
-
-/// The extra instances of the last rollout keep their places through their shutdown delay.
-const ROOM_PATIENCE: Duration = Duration::from_secs(60);
-const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a submission takes, beyond its job.
 #[derive(Default)]
@@ -39,7 +35,7 @@ pub struct Planning {
     /// Of the version as it is.
     steps: Vec<FirstStep>,
     choice: Choice,
-    lacks_room_since: Option<Moment>,
+    room: Room,
 }
 
 /// The form whose forecast is on its way.
@@ -47,15 +43,13 @@ enum Awaited {
     AsItIs,
     DelayStep,
     Temporary,
-    /// None, until it is asked for again at this time.
-    Room(Moment),
 }
 
 impl Context {
     pub(super) fn begin_plan(&mut self, wanted: ZeroDowntime, version: Option<u64>) -> State {
         self.call(Call::Forecast(version, Temporary::default()));
         let (awaits, steps, choice) = (Awaited::AsItIs, Vec::new(), Choice::default());
-        State::Plan(Box::new(Planning { wanted, version, awaits, steps, choice, lacks_room_since: None }))
+        State::Plan(Box::new(Planning { wanted, version, awaits, steps, choice, room: Room::default() }))
     }
 
     /// What the failed version was given counts too, since its settings may be lost.
@@ -94,7 +88,6 @@ impl Context {
                 self.forecast_temporary(planning)
             }
             (Awaited::Temporary, None) => self.check_room(planning, forecast),
-            (Awaited::Room(_), _) => State::Plan(planning),
             (Awaited::Temporary, Some(_)) => self.check_room_for_revert(*planning, &forecast),
         }
     }
@@ -146,26 +139,18 @@ impl Context {
         State::Plan(planning)
     }
 
-    pub(super) fn await_room(&mut self, planning: Box<Planning>) -> State {
-        match planning.awaits {
-            Awaited::Room(until) if self.has_come(until) => self.forecast_temporary(planning),
-            _ => State::Plan(planning),
+    pub(super) fn await_room(&mut self, mut planning: Box<Planning>) -> State {
+        if self.may_look_for_room(&mut planning.room) {
+            return self.forecast_temporary(planning);
         }
+        State::Plan(planning)
     }
 
     fn check_room(&mut self, mut planning: Box<Planning>, forecast: Forecast) -> State {
         let Some(why) = lacks_room(&planning.choice.new, &forecast) else {
             return self.accept_plan(&planning, Some(forecast));
         };
-        let (now, is_news) = (self.now.moment, planning.lacks_room_since.is_none());
-        let patience = ROOM_PATIENCE + planning.choice.new.shutdown_delay();
-        if forecast.first_steps.iter().any(|step| step.is_stopping)
-            && now - *planning.lacks_room_since.get_or_insert(now) < patience
-        {
-            if is_news {
-                self.note(format!("{why}; waiting for the instances that are being stopped"));
-            }
-            planning.awaits = Awaited::Room(now + ROOM_INTERVAL);
+        if self.waits_for_room(&mut planning.room, &why, &forecast, &planning.choice.new) {
             return State::Plan(planning);
         }
         let left = self.target.current().filter(|current| current.temporary.extra() > 0).map(|_| {
@@ -233,10 +218,4 @@ impl Context {
         self.revert_values = Some(temporary);
         self.go_on()
     }
-}
-
-fn lacks_room(temporary: &Temporary, forecast: &Forecast) -> Option<String> {
-    forecast.first_steps.iter().filter(|step| temporary.of(&step.group).extra > 0).find_map(|step| {
-        Some(format!("group \"{}\" has no room to surge: {}", step.group, step.unplaced.as_ref()?))
-    })
 }

@@ -8,6 +8,7 @@ mod kind;
 mod mirror;
 mod observer;
 mod pod;
+mod restart;
 mod revert;
 mod state;
 mod stored;

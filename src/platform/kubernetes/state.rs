@@ -27,7 +27,14 @@ impl Stored {
             ..version(revision)
         });
         TargetState {
-            name: RolloutName { target, key, id: String::new(), version: self.current.number, arguments },
+            name: RolloutName {
+                target,
+                key,
+                id: String::new(),
+                version: self.current.number,
+                arguments,
+                purpose: None,
+            },
             capabilities: self.capabilities(),
             versions: [self.current_version()].into_iter().chain(earlier).collect(),
             queries: self.services().iter().map(|service| tags::query(service)).collect(),
@@ -46,18 +53,21 @@ impl Stored {
         all.find(|revision| revision.hash == self.workload.note(STABLE)).or(self.earlier.last())
     }
 
-    fn current_version(&self) -> Version {
+    pub fn lacks_gate(&self) -> Option<Error> {
+        (!has_gate(&self.current.template)).then(|| {
+            Error::usage(format!("{} has no readiness gate, so it cannot be held", self.name.target())).hint(
+                format!("add this under spec.template.spec: readinessGates: [{{conditionType: {GATE}}}]"),
+            )
+        })
+    }
+
+    pub fn current_version(&self) -> Version {
         let (is_gated, (failed, _, cause)) = (has_gate(&self.current.template), self.workload.failure());
         let is_open = is_gated && !self.is_finished();
         let phase = if failed == self.id() { Phase::failed(cause) } else { Phase::Running };
         Version {
             is_held: is_gated,
-            not_gateable: (!is_gated && !self.is_finished()).then(|| {
-                Error::usage(format!("{} has no readiness gate, so it cannot be held", self.name.target()))
-                    .hint(format!(
-                        "add this under spec.template.spec: readinessGates: [{{conditionType: {GATE}}}]"
-                    ))
-            }),
+            not_gateable: self.lacks_gate().filter(|_| !self.is_finished()),
             // Handing it back is noting that it has finished.
             is_borrowed: is_open,
             is_stable: !is_open,

@@ -68,7 +68,10 @@ impl Target for Stored {
             }
             PlatformCommand::Resume => self.annotate(json!({PAUSED: null})).await,
             PlatformCommand::Fail { failure, .. } => self.fail(failure).await,
-            PlatformCommand::Promote | PlatformCommand::Restart(_) => {
+            PlatformCommand::Promote
+            | PlatformCommand::Restart(_)
+            | PlatformCommand::RestartTasks(..)
+            | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Kubernetes has neither canaries nor restarts in place"))
             }
             PlatformCommand::HandBack(_) => {
@@ -79,7 +82,9 @@ impl Target for Stored {
                 self.annotate(notes).await
             }
             PlatformCommand::Revert { to, .. } => self.revert(*to).await,
-            PlatformCommand::Delay(_) | PlatformCommand::RemoveMarker => Err(no_temporary_values()),
+            PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
+                Err(no_temporary_values())
+            }
             PlatformCommand::RemoveFailed => self.delete_held_pods().await,
         }
     }

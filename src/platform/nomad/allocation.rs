@@ -6,7 +6,7 @@ use super::{
     spec::{Group, Role, Spec, Task},
     wire::{Allocation, TaskEvent, TaskState},
 };
-use crate::model::Run;
+use crate::model::{Placement, Run};
 
 const TROUBLE: [&str; 7] = [
     "Driver Failure",
@@ -63,6 +63,23 @@ impl Allocation {
             "complete" | "failed" => Run::Stopped(why()),
             _ if !self.is_wanted() => Run::Stopping(format!("its stop is not confirmed yet ({})", why())),
             _ => self.unfinished_tasks(group).next().map(|(_, why)| why).map_or(Run::Running, Run::Starting),
+        }
+    }
+
+    pub fn placement(&self, group: &Group) -> Placement {
+        let restarts = |task: &Task| {
+            let state = self.task_states.iter().find(|(name, _)| *name == task.name);
+            (task.name.clone(), state.map_or(0, |(_, state)| state.restarts))
+        };
+        Placement {
+            created: self.create_index,
+            node_id: self.node_id.clone(),
+            restarts: group
+                .tasks
+                .iter()
+                .filter(|task| task.role() == Role::LongRunning)
+                .map(restarts)
+                .collect(),
         }
     }
 

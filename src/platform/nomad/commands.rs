@@ -1,10 +1,15 @@
 //! The writes to a job and its deployment: verdicts, and the versions that are copies of stored ones.
 
+use std::collections::BTreeSet;
+
 use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::{register::Extras, spec::Job, stored::StoredJob};
-use crate::model::{InstanceId, PlatformCommand, Result};
+use crate::{
+    http::HttpError,
+    model::{InstanceId, PlatformCommand, Result},
+};
 
 impl StoredJob {
     pub(super) async fn carry_out(&self, command: &PlatformCommand) -> Result<()> {
@@ -15,13 +20,23 @@ impl StoredJob {
             PlatformCommand::Pause => self.send("pause", json!({"Pause": true})).await,
             PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,
             PlatformCommand::Promote => self.send("promote", json!({"All": true})).await,
-            PlatformCommand::Restart(ids) => self.restart(ids).await,
+            PlatformCommand::Restart(ids) => self.restart(ids, &BTreeSet::new()).await,
+            PlatformCommand::RestartTasks(ids, tasks) => self.restart(ids, tasks).await,
+            PlatformCommand::Stop(ids) => self.nomad.stop_allocations(ids).await,
             PlatformCommand::Fail { failure, undecided } => {
                 self.fail([&failure.instances[..], undecided].concat()).await
             }
             PlatformCommand::Delay(delays) => {
                 let delayed = |job: &Job| job.without_temporary().to_borrowed().with_temporary(delays, true);
                 self.submit_again(self.spec.version, delayed).await
+            }
+            PlatformCommand::Surge(temporary) => {
+                let surged = |job: &Job| {
+                    let new = job.without_temporary().held_with(temporary);
+                    // After a failure, the job may have these very values.
+                    if new.raw == job.raw { new.nudged() } else { new }
+                };
+                self.submit_again(self.spec.version, surged).await
             }
             PlatformCommand::RemoveMarker => self.submit_again(self.spec.version, Job::without_marker).await,
             PlatformCommand::HandBack(own) => {
@@ -59,12 +74,23 @@ impl StoredJob {
     }
 
     /// Stopping an allocation instead would take one more old one down with it.
-    async fn restart(&self, ids: &[InstanceId]) -> Result<()> {
+    async fn restart(&self, ids: &[InstanceId], tasks: &BTreeSet<String>) -> Result<()> {
         let nomad = &self.nomad;
-        let restart = |id: &InstanceId| {
-            nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], json!({})))
+        let bodies: Vec<Value> = match tasks.is_empty() {
+            true => vec![json!({})],
+            false => tasks.iter().map(|task| json!({"TaskName": task})).collect(),
         };
-        let refusal = join_all(ids.iter().map(restart)).await.into_iter().find_map(Result::err);
+        let mut requests = Vec::new();
+        for (id, body) in ids.iter().flat_map(|id| bodies.iter().map(move |body| (id, body))) {
+            requests
+                .push(nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], body.clone())));
+        }
+        // Nomad answers only once the tasks have stopped, so silence is no reason to send it again. A task that is
+        // named may be another group's.
+        let is_refusal = |error: &HttpError| {
+            (error.status().is_some() || error.is_unreachable()) && !error.says("Could not find task runner")
+        };
+        let refusal = join_all(requests).await.into_iter().filter_map(Result::err).find(is_refusal);
         refusal.map_or(Ok(()), |error| Err(nomad.lacks(error, "alloc-lifecycle")))
     }
 

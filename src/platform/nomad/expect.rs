@@ -73,6 +73,7 @@ impl<'a> Expectation<'a> {
             form: self.form(service, &variables),
             checks: checks.collect(),
             marks: vec![Mark::id(id)],
+            task: task.map(|task| task.name.clone()),
             name,
         }
     }
@@ -86,6 +87,7 @@ impl<'a> Expectation<'a> {
             source: self.catalog(task, &name),
             marks: vec![Mark::id(id.then(PROXY_SUFFIX))],
             name,
+            task: of.task.clone(),
             form: None,
             checks: checks.map(|name| ExpectedCheck { name, ..ExpectedCheck::default() }).collect(),
         }

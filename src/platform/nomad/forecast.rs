@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Nomad,
     history::History,
+    placement::NODE_ID,
     spec::{Group, Job, Service, list},
     temporary::{DISTINCT_HOSTS, static_port},
     wire::{Allocation, Changes, Metrics, Plan},
@@ -69,6 +70,20 @@ impl Nomad {
         }
         let stopping = allocations.iter().filter(|a| !a.is_wanted() && !a.has_ended());
         Ok(Ending { left_dead: counts, stopping: stopping.map(|a| a.task_group.clone()).collect() })
+    }
+}
+
+impl Job {
+    /// For a plan only: the job with all that it has on these nodes placed elsewhere at once.
+    pub(super) fn off_nodes(self, ids: &[String]) -> Self {
+        if ids.is_empty() {
+            return self;
+        }
+        let most = self.spec.task_groups.iter().map(Group::count).max().unwrap_or(0).max(1);
+        let mut job = self.with_updates(|_, update| (update.max_parallel, update.canary) = (most, 0));
+        let rules = ids.iter().map(|id| json!({"LTarget": NODE_ID, "Operand": "!=", "RTarget": id}));
+        job.raw["Constraints"] = list(&job.raw["Constraints"]).cloned().chain(rules).collect();
+        job
     }
 }
 

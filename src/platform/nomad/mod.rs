@@ -15,6 +15,7 @@ mod interpolate;
 mod inventory;
 mod jobfile;
 mod lists;
+mod nodes;
 mod observer;
 mod placement;
 mod preview;

@@ -31,6 +31,8 @@ pub struct Observer {
     pub deployment: Deployment,
     /// Allocations of this job version that belong to an earlier deployment of it.
     pub outsiders: BTreeSet<String>,
+    /// See `Instances::OfJob`.
+    pub is_of_job: bool,
     pub known: Mutex<Known>,
 }
 
@@ -50,7 +52,14 @@ impl Observer {
         deployment: Deployment,
     ) -> Self {
         let known = Mutex::new(Known { versions, nodes: BTreeMap::new() });
-        Self { nomad: nomad.clone(), spec: spec.clone(), deployment, outsiders: BTreeSet::new(), known }
+        Self {
+            nomad: nomad.clone(),
+            spec: spec.clone(),
+            deployment,
+            outsiders: BTreeSet::new(),
+            is_of_job: false,
+            known,
+        }
     }
 
     pub async fn snapshot(
@@ -98,6 +107,11 @@ impl Observer {
         if self.is_standing() {
             self.recast_as_standing(&mut snapshot, deployments);
         }
+        if self.is_of_job {
+            snapshot.phase = self
+                .later_change(deployments, allocations, evaluations)
+                .map_or(Phase::Running, Phase::Superseded);
+        }
         snapshot.instances.shrink_to_fit();
         Ok(snapshot)
     }
@@ -123,6 +137,23 @@ impl Observer {
         };
     }
 
+    fn later_change(
+        &self,
+        deployments: &[Deployment],
+        allocations: &[Allocation],
+        evaluations: &[Evaluation],
+    ) -> Option<String> {
+        let versions =
+            deployments.iter().map(|d| d.job_version).chain(allocations.iter().map(|a| a.job_version));
+        let is_stop = |e: &Evaluation| {
+            e.triggered_by == "job-deregister" && e.create_index > self.spec.job_modify_index
+        };
+        match versions.max().filter(|latest| *latest > self.spec.version) {
+            _ if evaluations.iter().any(is_stop) => Some("the job was stopped".into()),
+            later => later.map(|version| format!("the job has changed to version {version}")),
+        }
+    }
+
     fn phase(&self, deployments: &[Deployment]) -> Phase {
         let ours = deployments.iter().find(|d| d.id == self.deployment.id);
         ours.map_or_else(|| Phase::Superseded("the job was purged".into()), |ours| ours.phase(deployments))
@@ -146,6 +177,7 @@ impl Observer {
             desired: state.desired_total,
             extra: group.count() - group.own_count(),
             batch_size: group.update.max_parallel,
+            drain_batch_size: group.migrate.max_parallel,
             canaries: state.desired_canaries,
             promoted: state.promoted,
             // The server promotes by itself.
@@ -209,6 +241,7 @@ impl Observer {
             is_replaceable: group.reschedule_policy.unlimited || group.reschedule_policy.attempts > 0,
             lingering_tasks: allocation.lingering_tasks(group),
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
+            placement: self.is_of_job.then(|| allocation.placement(group).into()),
             ..Instance::default()
         })
     }

@@ -2,6 +2,8 @@
 
 use super::wire::{Evaluation, Metrics};
 
+pub const NODE_ID: &str = "${node.unique.id}";
+
 /// Goes by the scheduler's latest attempt since the deployment was created.
 pub fn unplaced(evaluations: &[Evaluation], since: u64, group: &str) -> Option<String> {
     let tried =
@@ -18,15 +20,21 @@ impl Metrics {
     pub fn explain(&self) -> String {
         let nodes = |count: &u64| if *count == 1 { "1 node".into() } else { format!("{count} nodes") };
         let mut causes: Vec<String> = Vec::new();
+        // We add these ourselves, to ask where else a job could go.
+        let is_ours = |rule: &String| rule.starts_with(&format!("{NODE_ID} != "));
         causes.extend(
             self.constraint_filtered
                 .iter()
+                .filter(|(rule, _)| !is_ours(rule))
                 .map(|(rule, n)| format!("constraint \"{rule}\" excludes {}", nodes(n))),
         );
         causes.extend(
             self.dimension_exhausted.iter().map(|(what, n)| format!("{what} is exhausted on {}", nodes(n))),
         );
         causes.extend(self.quota_exhausted.iter().map(|quota| format!("a quota is used up: {quota}")));
+        if causes.is_empty() && !self.constraint_filtered.is_empty() {
+            return "no other node is eligible".into();
+        }
         if causes.is_empty() {
             causes.extend(
                 self.class_filtered

@@ -52,6 +52,7 @@ pub struct Group {
     pub services: Vec<Service>,
     pub tasks: Vec<Task>,
     pub reschedule_policy: Reschedule,
+    pub migrate: Migrate,
     pub shutdown_delay: i64,
     pub scaling: Option<Scaling>,
     #[serde(rename = "Constraints", deserialize_with = "find_note")]
@@ -63,6 +64,12 @@ pub struct Group {
 pub struct Scaling {
     pub min: Option<usize>,
     pub max: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Migrate {
+    pub max_parallel: usize,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -108,7 +108,8 @@ impl Target for StoredJob {
             return Ok(Arc::new(BatchJob { nomad: nomad.clone(), spec: spec.clone() }));
         }
         if instances != Instances::OfRollout {
-            return Ok(Arc::new(observer(Deployment::standing_for(spec))));
+            let is_of_job = instances == Instances::OfJob;
+            return Ok(Arc::new(Observer { is_of_job, ..observer(Deployment::standing_for(spec)) }));
         }
         let mut observer = observer(self.deployment()?.clone());
         // In this order, so that an allocation that joins in between is not taken for an outsider.
@@ -127,12 +128,11 @@ impl Target for StoredJob {
     }
 
     async fn forecast(&self, version: u64, temporary: &Temporary) -> Result<Forecast> {
-        let (nomad, id) = (&self.nomad, &self.spec.id);
-        let history = nomad.history(id).await?;
-        let job = history.version(version).ok_or_else(|| no_longer_kept(version))?;
-        let job = job.without_temporary().to_borrowed().held_with(temporary).for_submission();
-        let first_steps = nomad.first_steps(&job, &history).await?;
-        Ok(Forecast { first_steps, fingerprint: None })
+        self.plan_again(version, &[], temporary).await
+    }
+
+    async fn forecast_move(&self, nodes: &[String], temporary: &Temporary) -> Result<Forecast> {
+        self.plan_again(self.spec.version, nodes, temporary).await
     }
 
     async fn prove_writable(&self) -> Result<()> {
@@ -155,6 +155,15 @@ impl Target for StoredJob {
 }
 
 impl StoredJob {
+    async fn plan_again(&self, version: u64, avoided: &[String], temporary: &Temporary) -> Result<Forecast> {
+        let (nomad, id) = (&self.nomad, &self.spec.id);
+        let history = nomad.history(id).await?;
+        let job = history.version(version).ok_or_else(|| no_longer_kept(version))?;
+        let job = job.without_temporary().to_borrowed().held_with(temporary).for_submission();
+        let first_steps = nomad.first_steps(&job.off_nodes(avoided), &history).await?;
+        Ok(Forecast { first_steps, fingerprint: None })
+    }
+
     pub(super) fn deployment(&self) -> Result<&Deployment> {
         self.deployment
             .as_ref()
@@ -203,7 +212,7 @@ impl Nomad {
         Ok(["nomad", &region].into_iter().chain(namespace).map(String::from).collect())
     }
 
-    pub(super) async fn region_name(&self) -> Result<String> {
+    pub async fn region_name(&self) -> Result<String> {
         match &self.region {
             Some(region) => Ok(region.clone()),
             None => self
@@ -234,6 +243,7 @@ impl Nomad {
             id: String::new(),
             version: job.version,
             arguments,
+            purpose: None,
         }
     }
 }

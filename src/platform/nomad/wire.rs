@@ -94,6 +94,8 @@ pub struct TaskEvent {
 #[serde(default, rename_all = "PascalCase")]
 pub struct Evaluation {
     pub status: String,
+    pub triggered_by: String,
+    pub create_index: u64,
     /// Set on one that is scheduled for later.
     pub wait_until: Option<String>,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
@@ -127,6 +129,8 @@ pub struct Node {
     /// Only a list has it.
     pub version: String,
     pub status: String,
+    pub scheduling_eligibility: String,
+    pub drain: bool,
     /// In seconds.
     pub status_updated_at: i64,
     #[serde(deserialize_with = "or_default")]

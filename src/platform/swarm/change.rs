@@ -1,9 +1,6 @@
 //! A new image or spec for a service, and what became of the same one before.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -16,14 +13,19 @@ use super::{
 use crate::{
     input,
     model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
-    platform::{Change, Locator, tags},
+    platform::{Change, tags},
 };
 
 pub enum Wanted {
     Image(String),
     /// A file, or `-` for stdin.
     Spec(PathBuf),
+    /// The spec that it has.
+    Restart,
 }
+
+/// What a hold keeps in place of the digest of an image or a spec.
+const RESTART: &str = "restart";
 
 pub struct Prepared {
     swarm: Swarm,
@@ -55,6 +57,7 @@ impl Swarm {
                 new.0["TaskTemplate"]["ContainerSpec"]["Image"] = json!(image);
                 (new, digest(&json!(image)))
             }
+            Wanted::Restart => (own.clone(), RESTART.into()),
             Wanted::Spec(path) => read(path, &own).await.map(|new| (new.clone(), digest(&new.0)))?,
         };
         new.refuse_unreplicated()?;
@@ -100,10 +103,6 @@ impl Prepared {
         self.new.settings()
     }
 
-    pub fn locator(&self) -> Arc<dyn Locator> {
-        self.swarm.service_named(&self.service.id)
-    }
-
     pub fn proposal(&self, policy: &Policy, require_checks: bool) -> Result<Proposal> {
         let (index, services) = (self.service.version.index, self.new.services());
         let awaited = services.iter().filter(|name| !policy.ignored_services.contains(name));
@@ -125,7 +124,7 @@ impl Prepared {
                 stopped,
                 ..FirstStep::default()
             }],
-            refusal: self.refuse_second_writer(),
+            refusal: self.refuse_unfinished().or_else(|| self.refuse_second_writer()),
             warnings: self.review(require_checks)?,
             outline: Some(self.outline()),
             ..Proposal::default()
@@ -145,6 +144,15 @@ impl Prepared {
             self.zero_downtime.shutdown_delay.is_some_and(|delay| !delay.is_zero()).then_some("Swarm has no shutdown delay; have the container go on serving for that long after its stop signal, within --stop-grace-period"),
         ];
         Ok(warnings.into_iter().flatten().map(String::from).collect())
+    }
+
+    /// A restart would go on with that update.
+    fn refuse_unfinished(&self) -> Option<Error> {
+        let is_unfinished = match &self.hold {
+            Some(hold) => hold.saved.source != RESTART,
+            None => matches!(self.service.update_status["State"].as_str(), Some("updating" | "paused")),
+        };
+        (self.source == RESTART && is_unfinished).then(|| Error::unfinished(&self.service.rollout_name()))
     }
 
     /// Swarm may start the new task beside the old one. The service's own `start-first`, or a plain `--surge`, allows that.

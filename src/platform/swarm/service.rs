@@ -180,6 +180,7 @@ impl Service {
             id: String::new(),
             version: self.version.index,
             arguments: vec![target.clone()],
+            purpose: None,
             target,
         }
     }

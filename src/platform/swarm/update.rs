@@ -112,12 +112,17 @@ impl Target for Update {
             PlatformCommand::Pause => self.note(PAUSED, Some("")).await,
             PlatformCommand::Resume => self.note(PAUSED, None).await,
             PlatformCommand::Fail { failure, .. } => self.note(FAILED, Some(&failure.cause)).await,
-            PlatformCommand::Promote | PlatformCommand::Restart(_) => {
+            PlatformCommand::Promote
+            | PlatformCommand::Restart(_)
+            | PlatformCommand::RestartTasks(..)
+            | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Swarm has neither canaries nor restarts in place"))
             }
             PlatformCommand::HandBack(_) => self.hand_back().await,
             PlatformCommand::Revert { .. } => self.revert().await,
-            PlatformCommand::Delay(_) | PlatformCommand::RemoveMarker => Err(no_temporary_values()),
+            PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
+                Err(no_temporary_values())
+            }
             PlatformCommand::RemoveFailed => Ok(()),
         }
     }

@@ -131,7 +131,8 @@ fn variables(event: &Value) -> Vec<(String, String)> {
         ("OUTCOME", &event["outcome"]),
         ("INSTANCE", &instance["id"]),
         ("INSTANCE_NAME", &instance["name"]),
-        ("NODE", &instance["node"]),
+        ("NODE", if event["node"].is_null() { &instance["node"] } else { &event["node"]["name"] }),
+        ("NODE_ID", &event["node"]["id"]),
         ("ADDRESS", &service["address"]),
         ("PORT", &service["port"]),
         // Linux refuses a variable over 128 KiB.

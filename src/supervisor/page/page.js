@@ -128,7 +128,9 @@ function command(text) {
 function heading(rollout) {
   const [platform, , namespace] = rollout.key;
   const reverts = rollout.reverts === null ? "" : ` · reverts version ${rollout.reverts}`;
-  const about = `version ${rollout.version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}`;
+  const purpose = rollout.purpose?.kind === "drain" ? `drain of ${rollout.purpose.node}` : rollout.purpose?.kind;
+  const version = `version ${rollout.version}${purpose ? ` · ${purpose}` : ""}`;
+  const about = `${version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}`;
   return [element("b", "", rollout.target), " ", element("span", "quiet", about)];
 }
 

@@ -2,6 +2,7 @@
 //! the role that docs/deploy/kubernetes.yaml gives it.
 
 mod failures;
+mod maintenance;
 mod matching;
 mod rollouts;
 mod stand_ins;

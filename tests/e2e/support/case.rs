@@ -41,9 +41,9 @@ impl Case {
         Self::on(Lab::start().unwrap())
     }
 
-    pub fn with_two_nodes() -> Self {
+    pub fn with_nodes(count: usize) -> Self {
         let mut lab = Lab::start().unwrap();
-        lab.add_worker().unwrap();
+        (1..count).for_each(|_| lab.add_worker().unwrap());
         Self::on(lab)
     }
 

@@ -4,8 +4,10 @@ mod audit;
 mod case;
 mod job;
 mod process;
+pub mod requests;
 mod schema;
 mod supervisor;
+mod temporary;
 mod trap;
 
 pub use case::{Case, eventually};
@@ -18,6 +20,7 @@ pub use sluicegate_lab::{
     relay::{Relay, Reply, Request},
 };
 pub use supervisor::{Supervisor, TOKEN};
+pub use temporary::QUICKLY;
 pub use trap::{Trap, is_approval, is_hand_back, is_submission};
 
 /// One field of each object in a list.

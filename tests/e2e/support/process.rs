@@ -172,7 +172,7 @@ impl Ended {
     pub fn releases(&self) -> Vec<usize> {
         self.stdout
             .lines()
-            .filter_map(|line| Some(line.split_once("s  released ")?.1.split(", ").count()))
+            .filter_map(|line| Some(line.split_once("  released ")?.1.split(", ").count()))
             .collect()
     }
 }

@@ -1,6 +1,5 @@
 //! What was borrowed is given back after a failure, a kill or a newer submission.
 
-use super::QUICKLY;
 use crate::support::*;
 
 fn job(case: &Case, version: u32) -> Job {

@@ -12,7 +12,7 @@ fn is_refused(case: &Case, job: &Job, code: i32, cause: &str) {
 #[test]
 fn an_extra_instance_without_a_place_exits_2_with_the_port_or_constraint() {
     // While an allocation with a static port is being replaced, Nomad places nothing else on its node.
-    let case = Case::with_two_nodes();
+    let case = Case::with_nodes(2);
     let apart =
         |version| case.job(version).count(2).group("Constraints/1", json!({"Operand": "distinct_hosts"}));
     case.deploy(&apart(1));

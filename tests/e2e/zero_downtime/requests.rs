@@ -1,47 +1,11 @@
 //! What a client behind a real Traefik loses, with slow requests in flight and no retries.
 
-use std::time::Duration;
-
-use sluicegate_lab::{
-    Requests, Traefik,
-    install::{Sources, did_not_run},
-};
-
-use crate::support::*;
-
-const OFTEN: Option<Duration> = Some(Duration::from_millis(250));
-
-fn behind_traefik(refresh: Option<Duration>) -> Option<(Case, Traefik)> {
-    Sources::default().traefik().inspect_err(did_not_run).ok()?;
-    let case = Case::alone();
-    let proxy = case.lab.start_traefik(refresh).unwrap();
-    Some((case, proxy))
-}
-
-/// The load lasts until the last instance that was stopped has ended, and the proxy sends to the others alone.
-fn during(case: &Case, proxy: &Traefik, instances: usize, change: impl FnOnce()) -> Requests {
-    let load = proxy.load(&case.name, instances).unwrap();
-    change();
-    eventually("the stopped instances to end", || {
-        let all = case.lab.nomad.list(&format!("/v1/job/{}/allocations", case.name)).unwrap();
-        all.iter().filter(|it| it["ClientStatus"] == "running" || it["ClientStatus"] == "pending").count()
-            == instances
-    });
-    drop(proxy.load(&case.name, instances).unwrap());
-    load.stop()
-}
+use crate::support::{requests::*, *};
 
 /// Returns once Nomad has rolled the job out, or has reverted it.
 fn by_nomad_alone(case: &Case, job: &Job) {
     case.submit(job);
     case.becomes("successful");
-}
-
-#[track_caller]
-fn compare(change: &str, alone: &Requests, gated: &Requests) {
-    println!("{change}: Nomad alone {alone}, sluicegate {gated}");
-    assert!(alone.lost() > 0, "{alone:?}");
-    assert!(gated.lost() == 0 && gated.sent > 20, "{gated:?}");
 }
 
 #[test]

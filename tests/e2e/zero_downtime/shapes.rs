@@ -1,6 +1,5 @@
 //! Each shape of job keeps its count on the way, and ends as its file.
 
-use super::QUICKLY;
 use crate::support::*;
 
 #[test]

@@ -66,7 +66,7 @@ pub(crate) fn nomad(name: &str, folder: &Path, ports: &Ports, server: Option<&Po
             "enabled": true, "servers": [format!("127.0.0.1:{}", server.unwrap_or(ports).nomad_rpc())],
             "network_interface": "lo", "cpu_total_compute": 100_000, "memory_total_mb": 65_536,
             "min_dynamic_port": ports.for_tasks().start, "max_dynamic_port": ports.for_tasks().end - 1,
-            "meta": {"rack": "r1"},
+            "meta": {"rack": "r1"}, "node_class": if server.is_none() { "server" } else { "worker" },
             // A full disk would make Nomad collect a failed allocation before its logs are read.
             "gc_max_allocs": 1000, "gc_disk_usage_threshold": 100, "gc_inode_usage_threshold": 100,
             "options": {

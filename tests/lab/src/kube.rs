@@ -59,7 +59,7 @@ impl Kube {
             sandbox.write("admin.kubeconfig", &kubeconfig(&api, &security, Security::MANAGEMENT_TOKEN))?;
         let shared = format!("--kubeconfig={admin} --leader-elect=false --secure-port=0");
         spawn(format!(
-            "kube-controller-manager {shared} --controllers=deployment,replicaset,statefulset,daemonset,garbagecollector"
+            "kube-controller-manager {shared} --controllers=deployment,replicaset,statefulset,daemonset,garbagecollector,disruption"
         ))?;
         spawn(format!("kube-scheduler {shared}"))?;
         for name in Self::NODES {

@@ -1,0 +1,172 @@
+//! `sluicegate drain`.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, Gating, SkipReason},
+    settings::STARTING,
+};
+use crate::{
+    engine::{DrainWork, Drainer, Executor, Gatekeeper},
+    lifecycle::{
+        Conduct, Goal, Maintain,
+        drain::{Request, Selection},
+    },
+    model::{Error, Event, Key, Node, Result, Settings, Summary, Timing},
+    platform::Platform,
+    report::{
+        hooks::{Hook, Hooks, Listener},
+        json,
+    },
+};
+
+/// Patching a host takes longer than the other hooks do.
+const HOOK_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("selection").args(["nodes", "node_class", "node_pool"]).required(true).multiple(true)))]
+pub struct Drain {
+    /// Names of Nomad nodes, or IDs or their beginnings; they are drained one after another
+    #[arg(value_name = "NODE", value_parser = NonEmptyStringValueParser::new(), conflicts_with_all = ["node_class", "node_pool"])]
+    nodes: Vec<String>,
+    /// Every ready node of this class
+    #[arg(long, value_name = "CLASS", value_parser = NonEmptyStringValueParser::new())]
+    node_class: Option<String>,
+    /// Every ready node of this pool
+    #[arg(long, value_name = "POOL", value_parser = NonEmptyStringValueParser::new())]
+    node_pool: Option<String>,
+    /// Let this job go down with its node, if it cannot move; can be repeated
+    #[arg(long, value_name = "[NAMESPACE/]JOB", value_parser = NonEmptyStringValueParser::new())]
+    force_job: Vec<String>,
+    /// How long Nomad's own drain waits for batch jobs
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = deadline)]
+    deadline: Duration,
+    /// List each job, whether it can move and whether it would lose requests, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Forget which nodes an earlier, unfinished run with --on-drained has done
+    #[arg(long)]
+    start_over: bool,
+    /// Run for each node once it is empty, for up to 1h; the node is then awaited and made eligible again
+    #[arg(long, env = "SLUICEGATE_ON_DRAINED", value_name = "COMMAND|URL", help_heading = "Hooks")]
+    on_drained: Option<String>,
+    #[command(flatten)]
+    gating: Gating<STARTING>,
+    #[command(flatten)]
+    skip: SkipReason,
+    #[command(flatten)]
+    common: Common,
+}
+
+struct Work<'a> {
+    context: &'a Context,
+    /// For each job.
+    hooks: Hooks,
+    on_drained: Option<(Hook, Duration)>,
+}
+
+impl Execute for Drain {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn only_tells(&self) -> bool {
+        self.dry_run
+    }
+
+    fn choices(&self) -> Choices {
+        self.gating.choices(self.skip.reason.as_ref())
+    }
+
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        let (choices, prefix, keeper) = (self.choices(), &self.common.kv_prefix, &context.gatekeeper);
+        let hook = self.on_drained.as_ref().filter(|text| !text.trim().is_empty());
+        let hook = hook.map(|text| Hook::parse(text, "--on-drained", prefix)).transpose()?;
+        let limit = choices.following.hooks.hook_timeout.filter(|limit| !limit.is_zero());
+        let selection = Selection {
+            names: self.nodes.clone(),
+            class: self.node_class.clone(),
+            pool: self.node_pool.clone(),
+        };
+        let digest = Sha256::digest(json!([selection.names, selection.class, selection.pool]).to_string());
+        let request = Request {
+            selection,
+            forced: self.force_job.iter().cloned().collect(),
+            dry_run: self.dry_run,
+            has_hook: hook.is_some(),
+            starts_over: self.start_over,
+            soak: keeper.settings.resolve()?.policy.timing(Timing::default()).min_healthy,
+            deadline: self.deadline,
+        };
+        let work = Work {
+            context,
+            hooks: Hooks { on_finish: None, ..choices.hooks(prefix)? },
+            on_drained: hook.map(|hook| (hook, limit.unwrap_or(HOOK_TIMEOUT))),
+        };
+        let region = context.nomad.region_name().await?;
+        let key = ["nomad.drain".into(), region, "default".into(), hex::encode(&digest[..8])];
+        Ok(Drainer { keeper, nodes: Arc::new(context.nomad.clone()), work: &work, key }.run(request).await)
+    }
+}
+
+impl DrainWork for Work<'_> {
+    fn move_job(&self, key: Key, ask: Maintain, is_quiet: bool) -> BoxFuture<'_, Summary> {
+        let (Context { nomad, gatekeeper, printer, .. }, is_quiet) =
+            (self.context, AtomicBool::new(is_quiet));
+        let (printer, job) = (printer.clone(), key.clone());
+        let sink = move |event: Event| {
+            is_quiet.fetch_and(!matches!(event, Event::Started { .. }), Ordering::Relaxed);
+            if !is_quiet.load(Ordering::Relaxed) {
+                printer.event_of_job(&job, event);
+            }
+        };
+        let listener = Listener::new(self.hooks.clone(), gatekeeper.secrets.clone(), Arc::new(sink));
+        let keeper = Gatekeeper {
+            before_release: listener.before_release(),
+            events: listener.events(),
+            left_behind: Arc::default(),
+            ..gatekeeper.clone()
+        };
+        let run = async move {
+            let mut executor = Executor::new(keeper, nomad.locate(&key).await?);
+            let result = executor.run(Goal::Maintain(ask.into()), Conduct::COMMAND).await;
+            let summary = result.unwrap_or_else(Summary::from);
+            // If this fails, the lock goes with the session.
+            if let Some(keys) = executor.locked {
+                let _ = keys.patient().unlock().await;
+            }
+            listener.finish(&summary).await;
+            Ok::<Summary, Error>(summary)
+        };
+        run.map(|result| result.unwrap_or_else(Summary::from)).boxed()
+    }
+
+    fn run_hook(&self, node: &Node) -> BoxFuture<'_, Result<(), String>> {
+        let event = json::drained(node);
+        Box::pin(async move {
+            let Some((hook, limit)) = &self.on_drained else { return Ok(()) };
+            hook.call(&event, *limit).await
+        })
+    }
+
+    fn tell_of_job(&self, key: &Key, event: Event) {
+        self.context.printer.event_of_job(key, event);
+    }
+}
+
+/// Nomad would take zero for none.
+fn deadline(text: &str) -> Result<Duration, String> {
+    Settings::parse_duration(text).map(|time| time.max(Duration::from_millis(1)))
+}

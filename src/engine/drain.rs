@@ -1,0 +1,97 @@
+//! Runs a drain: its calls one at a time, and beside them the lifecycle of each job that it moves.
+
+use std::sync::Arc;
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::Gatekeeper;
+use crate::{
+    consul::store::TargetKeys,
+    lifecycle::{
+        Maintain,
+        drain::{Call, Command, Drain, Input, Probe, Reply, Request},
+    },
+    model::{Event, Holder, Key, Node, Summary},
+    platform::Nodes,
+};
+
+/// What a drain leaves to its caller.
+pub trait DrainWork: Sync {
+    /// See `Command::MoveJob`.
+    fn move_job(&self, key: Key, ask: Maintain, is_quiet: bool) -> BoxFuture<'_, Summary>;
+
+    fn run_hook(&self, node: &Node) -> BoxFuture<'_, Result<(), String>>;
+
+    fn tell_of_job(&self, key: &Key, event: Event);
+}
+
+pub struct Drainer<'a> {
+    pub keeper: &'a Gatekeeper,
+    pub nodes: Arc<dyn Nodes>,
+    pub work: &'a dyn DrainWork,
+    /// Of the drain as a whole. With a node's ID as its last part, it is that node's.
+    pub key: Key,
+}
+
+impl Drainer<'_> {
+    /// Dropping it is safe at any point, as dying is.
+    pub async fn run(&self, request: Request) -> Summary {
+        let (mut drain, origin, mut input) = (Drain::new(request), Instant::now(), Input::Start);
+        let mut running: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
+        loop {
+            let (commands, wake) = drain.step(input, origin.elapsed());
+            for command in commands {
+                match command {
+                    Command::Call(call) => running.push(self.answer(call).map(Input::Reply).boxed()),
+                    Command::MoveJob { key, ask, is_quiet } => {
+                        let job = self.work.move_job(key.clone(), ask, is_quiet);
+                        running.push(job.map(|summary| Input::JobEnded(key, summary)).boxed());
+                    }
+                    Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),
+                    Command::Tell(None, event) => (self.keeper.events)(event),
+                    Command::LeaveBehind(what) => self.keeper.leave_behind(what),
+                    Command::Finish(summary) => return summary,
+                }
+            }
+            input = tokio::select! {
+                Some(input) = running.next() => input,
+                Some(()) = OptionFuture::from(wake.map(|wake| sleep_until(origin + wake))) => Input::Time,
+            };
+        }
+    }
+
+    async fn answer(&self, call: Call) -> Reply {
+        let nodes = &self.nodes;
+        match call {
+            Call::List => Reply::Listed(nodes.list().await),
+            Call::Read(id) => Reply::Read(nodes.node(&id).await),
+            Call::Apply(id, command) => Reply::Done(nodes.apply(&id, &command).await),
+            Call::Lock(id) => {
+                let holder = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
+                Reply::Locked(self.keys(&id).take_lock(&holder, None).await.map(drop))
+            }
+            Call::Recall => Reply::Recalled(self.keys(&self.key[3]).drain_record().await.map_err(Into::into)),
+            Call::Store(record) => {
+                Reply::Done(self.keys(&self.key[3]).save_drain_record(&record).await.map_err(Into::into))
+            }
+            Call::RunHook(node) => Reply::HookEnded(self.work.run_hook(&node).await),
+            Call::Probe(id, agent) => {
+                let checks = self.keeper.store.consul.node_checks(&agent);
+                let (node, answer, checks) = tokio::join!(nodes.node(&id), nodes.ping(&id), checks);
+                Reply::Probed(Probe { node, answer, checks: checks.map_err(Into::into) }.into())
+            }
+        }
+    }
+
+    fn keys(&self, last: &str) -> TargetKeys {
+        let mut key = self.key.clone();
+        key[3] = last.into();
+        self.keeper.store.keys(&key).patient()
+    }
+}

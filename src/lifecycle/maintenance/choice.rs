@@ -1,0 +1,103 @@
+//! Which instances a restart or a drain takes, and in what batches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{
+    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Policy, Purpose, Quantity, Result, Snapshot,
+Temporary, Verdicts,
+};
+
+/// `None` if a drain has nothing to do. `failed` is the same drain, if it was the last and has failed.
+pub fn select(
+    purpose: &Purpose,
+    snapshot: &Snapshot,
+    size: Option<Quantity>,
+    failed: Option<&Maintenance>,
+    target: &str,
+) -> Result<Option<Maintenance>> {
+    let all = || snapshot.instances.iter().chain(&snapshot.old);
+    let live: Vec<&Instance> = all().filter(|instance| instance.is_live()).collect();
+    let chosen = match purpose {
+        Purpose::Restart { groups, tasks } => to_restart(&live, snapshot, (groups, tasks), target)?,
+        Purpose::Drain { node_id, .. } => {
+            let is_there = |it: &&Instance| it.placement.as_ref().is_some_and(|at| at.node_id == *node_id);
+            live.iter().copied().filter(is_there).collect()
+        }
+    };
+    let batches = |group: &Group| {
+        let within = |instances: &[&Instance]| instances.iter().filter(|it| it.group == group.name).count();
+        let has_failed =
+            purpose.is_drain() && failed.is_some_and(|failed| failed.groups.contains_key(&group.name));
+        // A restart makes do with the instances that there are, since it may be the cure for the others.
+        let (own_size, count) = match purpose.is_drain() {
+            true => (group.drain_batch_size, group.desired),
+            false => (group.batch_size, within(&live)),
+        };
+        let size = size.map_or(own_size, |size| size.at_most(count)).min(within(&chosen)).max(1);
+        (within(&chosen) > 0 || has_failed).then(|| (group.name.clone(), Batches { size, count }))
+    };
+    let groups: BTreeMap<String, Batches> = snapshot.groups.iter().filter_map(batches).collect();
+    let newest = all().filter_map(|instance| Some(instance.placement.as_ref()?.created)).max().unwrap_or(0);
+    Ok((!groups.is_empty()).then(|| Maintenance {
+        purpose: purpose.clone(),
+        instances: chosen.iter().map(|instance| instance.id.clone()).collect(),
+        groups,
+        in_place: false,
+        verdicts: Some(Verdicts { newest, ..Verdicts::default() }),
+    }))
+}
+
+fn to_restart<'a>(
+    live: &[&'a Instance],
+    snapshot: &Snapshot,
+    (groups, tasks): (&BTreeSet<String>, &BTreeSet<String>),
+    target: &str,
+) -> Result<Vec<&'a Instance>> {
+    let unknown = |what: &str, asked: &BTreeSet<String>, known: BTreeSet<&String>| {
+        let Some(name) = asked.iter().find(|name| !known.contains(name)) else { return Ok(()) };
+        let known: Vec<&str> = known.into_iter().map(String::as_str).collect();
+        let place = if what == "task" && !groups.is_empty() { " in that group" } else { "" };
+        Err(Error::usage(format!("{target} runs no {what} \"{name}\"{place}"))
+            .hint(format!("nothing was changed; it runs: {}", known.join(", "))))
+    };
+    let tasks_of = |instance: &'a Instance| instance.placement.iter().flat_map(|at| at.restarts.keys());
+    unknown("group", groups, snapshot.groups.iter().map(|group| &group.name).collect())?;
+    let mut chosen = live.to_vec();
+    chosen.retain(|instance| groups.is_empty() || groups.contains(&instance.group));
+    if chosen.is_empty() {
+        return Err(Error::usage(format!("{target} has no running instance to restart"))
+            .hint("nothing was changed; `sluicegate run --redeploy` with its file starts it again"));
+    }
+    unknown("task", tasks, chosen.iter().flat_map(|instance| tasks_of(instance)).collect())?;
+    chosen.retain(|instance| tasks.is_empty() || tasks_of(instance).any(|task| tasks.contains(task)));
+    Ok(chosen)
+}
+
+impl Maintenance {
+    /// `steps` as a version would have them that replaced these instances.
+    pub(super) fn as_steps(&self, mut steps: Vec<FirstStep>) -> Vec<FirstStep> {
+        for step in &mut steps {
+            let size = self.groups.get(&step.group).map_or(0, |batches| batches.size);
+            (step.replaces, step.batch_size, step.stopped) = (size > 0, size, size);
+            (step.canaries, step.interrupted) = (0, 0);
+        }
+        steps
+    }
+
+    /// Even with every instance serving.
+    pub(super) fn breaks_min_available(&self, policy: &Policy, temporary: &Temporary) -> Option<Error> {
+        self.groups.iter().filter(|_| !self.instances.is_empty()).find_map(|(group, Batches { size, count })| {
+            let most = count + temporary.of(group).extra;
+            let least = policy.min_available_broken(*count, most, most, *size)?;
+            let why = format!("group \"{group}\" has {most}, and a batch stops {size}, which leaves fewer than {least}");
+            Some(Error::usage(why).hint("lower --min-available or --max-parallel, or pass --surge; nothing was changed"))
+        })
+    }
+
+    pub(super) fn nowhere_to_go(&self, forecast: &Forecast) -> Option<String> {
+        let mut moved = forecast.first_steps.iter().filter(|step| self.groups.contains_key(&step.group));
+        moved.find_map(|step| {
+            Some(format!("group \"{}\" has no other node to go to: {}", step.group, step.unplaced.as_ref()?))
+        })
+    }
+}

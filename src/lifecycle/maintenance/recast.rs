@@ -1,0 +1,140 @@
+//! A restart or a drain as a rollout: its old instances, its new ones, their verdicts and its phase.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::model::{
+    Begun, Capabilities, Instance, InstanceId, Maintenance, Override, Phase, Record, Restarted, RolloutState,
+    Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
+};
+
+/// The open restart or drain of the current version that made no version, and the target with that as its rollout.
+pub fn without_version(target: &TargetState, stored: &Record, or_ended: bool) -> Option<(TargetState, Record)> {
+    let record = stored.without_version.as_deref()?;
+    let is_meant = (record.outcome.is_none() || or_ended) && target.current()?.number == record.version;
+    is_meant.then(|| (target.with_rollout_of(record), record.clone()))
+}
+
+impl TargetState {
+    /// As it is, if another version has come since.
+    pub(in crate::lifecycle) fn with_rollout_of(&self, record: &Record) -> Self {
+        let Some(current) = self.current().filter(|current| current.number == record.version) else {
+            return self.clone();
+        };
+        let version = Version {
+            rollout: Some(RolloutState {
+                id: record.rollout.clone(),
+                phase: Phase::Running,
+                reverted_to: None,
+            }),
+            is_held: true,
+            not_gateable: None,
+            is_borrowed: false,
+            is_delay_step: false,
+            temporary: Temporary::default(),
+            ..current.clone()
+        };
+        let mut target = Self { versions: vec![version], ..self.clone() };
+        target.name.purpose = record.maintenance.as_ref().map(|it| Arc::new(it.purpose.clone()));
+        target.capabilities =
+            Capabilities { no_revert: Some("it made no version".into()), ..Capabilities::default() };
+        target
+    }
+}
+
+/// Leaves any other rollout as it is. `sent` are the instances that this gatekeeper has restarted or stopped.
+pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
+    let Some(maintenance) = record.maintenance.as_deref().filter(|it| !it.groups.is_empty()) else { return };
+    let new = std::mem::take(&mut snapshot.instances).into_iter().map(|instance| (instance, true));
+    let old = std::mem::take(&mut snapshot.old).into_iter().map(|instance| (instance, false));
+    for (mut instance, mut is_new) in new.chain(old) {
+        let is_listed = maintenance.instances.contains(&instance.id);
+        if let Some(verdicts) = &maintenance.verdicts {
+            instance.verdict = verdicts.is_approved(&instance.id, overrides).then_some(Verdict::Healthy);
+            // The rest of its group must be good too, as it must for a version that updates that in place.
+            let is_later = instance.placement.as_ref().is_some_and(|at| at.created > verdicts.newest);
+            is_new = maintenance.groups.contains_key(&instance.group)
+                && (is_listed || is_later || instance.is_live());
+        }
+        if is_listed && !(is_new && instance.verdict == Some(Verdict::Healthy)) {
+            let begun = record.memory.begun.get(&instance.id);
+            is_new = maintenance.has_had_its_turn(&mut instance, begun, sent);
+            instance.is_due = !is_new && instance.is_live();
+        }
+        if is_new { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
+    }
+    snapshot
+        .groups
+        .retain(|group| maintenance.verdicts.is_none() || maintenance.groups.contains_key(&group.name));
+    for group in &mut snapshot.groups {
+        let Some(batches) = maintenance.groups.get(&group.name) else { continue };
+        group.batch_size = batches.size;
+        group.desired = if maintenance.verdicts.is_some() { batches.count } else { group.desired };
+    }
+    let is_due = snapshot.old.iter().any(|old| old.is_due);
+    snapshot.phase = match (&maintenance.verdicts, &snapshot.phase) {
+        (None, Phase::Succeeded) if is_due => {
+            Phase::Failed("its instances were approved past sluicegate, before they were replaced".into())
+        }
+        (None, phase) | (_, phase @ Phase::Superseded(_)) => phase.clone(),
+        (Some(verdicts), _) => verdicts.phase(record, overrides, !is_due && is_whole(snapshot)),
+    };
+}
+
+fn is_whole(snapshot: &Snapshot) -> bool {
+    let approved = snapshot.instances.iter().filter(|it| it.is_live() && it.verdict.is_some());
+    snapshot
+        .groups
+        .iter()
+        .all(|group| approved.clone().filter(|it| it.group == group.name).count() >= group.desired)
+}
+
+impl Maintenance {
+    /// Says on the instance how far its turn has come.
+    fn has_had_its_turn(
+        &self,
+        instance: &mut Instance,
+        begun: Option<&Begun>,
+        sent: &BTreeSet<InstanceId>,
+    ) -> bool {
+        let (Some(begun), tasks) = (begun, self.purpose.tasks()) else { return false };
+        let has_restarted = instance.placement.as_ref().is_some_and(|now| {
+            let mut asked = now.restarts.iter().filter(|(task, _)| tasks.is_empty() || tasks.contains(*task));
+            asked.all(|(task, times)| Some(times) > begun.restarts.get(task))
+        });
+        if !instance.is_live() {
+            // One that fails as it is being stopped is replaced all the same.
+            return self.in_place || !matches!(instance.run, Run::Crashed(_));
+        }
+        if self.in_place && has_restarted {
+            instance.restarted = Some(Restarted { registered_at: begun.registered_at, tasks }.into());
+            return true;
+        }
+        let is_sent = sent.contains(&instance.id);
+        if is_sent {
+            let words = if self.in_place { "it is being restarted" } else { "it is being stopped" };
+            (instance.run, instance.lingering_tasks) = (Run::Starting(words.into()), Box::default());
+        }
+        is_sent
+    }
+}
+
+impl Verdicts {
+    fn is_approved(&self, id: &InstanceId, overrides: &[Override]) -> bool {
+        self.approved.contains(id)
+            || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
+    }
+
+    fn phase(&self, record: &Record, overrides: &[Override], is_done: bool) -> Phase {
+        let last = |verbs: [Verb; 2]| overrides.iter().rfind(|done| verbs.contains(&done.verb));
+        let last_word = last([Verb::Pause, Verb::Resume]);
+        let is_paused = last_word.is_some_and(|done| done.verb == Verb::Pause)
+            || self.paused_after.is_some_and(|number| last_word.is_none_or(|resume| resume.number <= number));
+        match (last([Verb::Abort, Verb::Reject]), record.outcome.and(record.failure.as_ref())) {
+            (Some(stop), _) => Phase::Failed(stop.to_string()),
+            (_, Some(failure)) => Phase::Failed(failure.cause.clone()),
+            _ if is_done || record.outcome.is_some() => Phase::Succeeded,
+            _ if is_paused => Phase::Paused,
+            _ => Phase::Running,
+        }
+    }
+}

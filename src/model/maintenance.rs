@@ -1,0 +1,113 @@
+//! A restart, or one job's part in a drain: a rollout whose batches we start ourselves.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::InstanceId;
+
+/// What a person has asked for. It is stored, and is in the JSON output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Purpose {
+    /// An empty list selects all.
+    Restart {
+        groups: BTreeSet<String>,
+        tasks: BTreeSet<String>,
+    },
+    Drain {
+        node: String,
+        node_id: String,
+    },
+}
+
+/// It is stored, so fields are only ever added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub purpose: Purpose,
+    /// Those that are to be restarted or replaced. Empty if the platform starts the batches.
+    pub instances: BTreeSet<InstanceId>,
+    pub groups: BTreeMap<String, Batches>,
+    /// They are restarted where they are. Otherwise they are stopped, and the platform replaces them.
+    pub in_place: bool,
+    /// `None` if it has a version of its own, whose rollout keeps all this.
+    pub verdicts: Option<Verdicts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Batches {
+    pub size: usize,
+    /// How many instances the group must end with, without any extra ones.
+    pub count: usize,
+}
+
+/// What a platform keeps of a rollout, for one that it knows nothing of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdicts {
+    /// `Placement::created` of the newest instance when it began.
+    pub newest: u64,
+    pub approved: BTreeSet<InstanceId>,
+    /// A failure has paused it, and this was the number of the last override.
+    pub paused_after: Option<u64>,
+}
+
+/// An instance just before we restarted or stopped it. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Begun {
+    /// The latest `create_index` among its entries.
+    pub registered_at: u64,
+    pub restarts: BTreeMap<String, u64>,
+}
+
+/// What only a restart or a drain needs to know of an instance.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// Grows from one instance to the next.
+    pub created: u64,
+    pub node_id: String,
+    /// How often each task that keeps running has restarted.
+    pub restarts: BTreeMap<String, u64>,
+}
+
+/// A restart in place, after which an entry can still say what it said before.
+#[derive(Clone, Debug)]
+pub struct Restarted {
+    pub registered_at: u64,
+    /// Empty if it was the whole instance.
+    pub tasks: BTreeSet<String>,
+}
+
+impl Purpose {
+    pub fn is_drain(&self) -> bool {
+        matches!(self, Self::Drain { .. })
+    }
+
+    /// The tasks to restart. Empty for all.
+    pub fn tasks(&self) -> BTreeSet<String> {
+        match self {
+            Self::Restart { tasks, .. } => tasks.clone(),
+            Self::Drain { .. } => BTreeSet::new(),
+        }
+    }
+}
+
+impl Maintenance {
+    /// For a platform that has its own way to roll a restart out.
+    pub fn by_platform(purpose: Purpose) -> Self {
+        Self { purpose, instances: BTreeSet::new(), groups: BTreeMap::new(), in_place: false, verdicts: None }
+    }
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restart { .. } => f.write_str("restart"),
+            Self::Drain { node, .. } => write!(f, "drain of {node}"),
+        }
+    }
+}
