@@ -76,10 +76,22 @@ impl Context {
             Goal::Gate => !error.is_lasting() && self.target.current().is_some_and(Version::is_rolling_out),
             _ => false,
         };
-        let error = stored.error().filter(needs_records);
+        let (error, is_needed) = (stored.error(), stored.error().is_some_and(|error| needs_records(&error)));
         self.peek(*stored);
-        if let Some(error) = error {
-            return self.finish(Err(error.into()));
+        let is_gate = matches!(self.request.goal, Goal::Gate);
+        match error {
+            Some(error) if is_needed => return self.finish(Err(error.into())),
+            Some(error) if error.is_lasting() || !self.target.capabilities.takes_temporary_values => {}
+            // It would tell of the last version's rollout, though a restart or a drain may have come since.
+            Some(error) if is_gate && self.rollout_to_gate(true).is_some() => {
+                return self.finish(Err(error.into()));
+            }
+            Some(error)
+                if matches!(self.request.goal, Goal::Gate | Goal::Override(..)) && self.steered.is_none() =>
+            {
+                self.warn(format!("a restart or drain would not be seen: {error}"));
+            }
+            _ => {}
         }
         if !matches!(self.request.goal, Goal::Submit(_) | Goal::Wait { .. }) {
             self.take_up_maintenance();

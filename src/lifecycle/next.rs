@@ -111,10 +111,11 @@ impl Context {
         }
         // A version that was never handed back has lost its own values. The failed one's are the best guess.
         let own = target.own_values_of(stable).or_else(|| record.borrowed.clone());
-        if let Some(wanted) = self.wanted_for_revert(version).filter(|_| self.revert_values.is_none()) {
+        let chosen = self.revert_values.clone().or_else(|| self.values_to_keep(version, stable));
+        if let Some(wanted) = self.wanted_for_revert(version).filter(|_| chosen.is_none()) {
             return Next::Plan(wanted, stable.number);
         }
-        let temporary = self.revert_values.clone().unwrap_or_default();
+        let temporary = chosen.unwrap_or_default();
         let revert = PlatformCommand::Revert { to: stable.number, own, temporary };
         match self.result_of(&revert) {
             None => Next::Write(revert),

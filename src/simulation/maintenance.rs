@@ -156,7 +156,15 @@ impl World {
             .overrides
             .iter()
             .flat_map(|(_, all)| all.of(&self.maintenance_record().unwrap().rollout));
-        let has_said = |verb: Verb| done.clone().any(|done| done.verb == verb);
+        // One that died after its record has not reached a deployment.
+        let (latest, healthy) = (&self.nomad.versions[version], self.nomad.allocations[id].healthy);
+        let is_unheard = |verb: Verb| match verb {
+            _ if !latest.is_active() => false,
+            Verb::Approve => healthy.is_none(),
+            Verb::Pause => latest.status != Status::Paused,
+            _ => true,
+        };
+        let has_said = |verb: Verb| done.clone().any(|done| done.verb == verb) && !is_unheard(verb);
         match scenario.person {
             Person::Approves if !has_said(Verb::Approve) => {
                 self.oracle.by_hand.insert((version, id));

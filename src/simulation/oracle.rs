@@ -9,7 +9,7 @@ use super::{
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 29;
+pub const RULES: usize = 36;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]
@@ -187,7 +187,9 @@ impl Oracle {
             if rules.whole_batches {
                 self.check(
                     "a batch is released whole",
-                    others.all(|(_, other)| other.log[0].0 >= decision.confirmed_at || self.starts_batches && other.is_in_place),
+                    others.all(|(_, other)| {
+                        other.log[0].0 >= decision.confirmed_at || self.starts_batches && other.is_in_place
+                    }),
                 );
             }
         }

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Call, Command, Drain, INTERVAL, Stage, job_name};
 use crate::model::{
-    DrainRecord, Error, Event, InstanceId, Key, LeftBehind, Node, NodeCommand, NodeInstance, Outcome, Purpose,
-    Result, RolloutName, Summary,
+    DrainRecord, Error, Event, InstanceId, Key, LeftBehind, Node, NodeCommand, NodeInstance, Outcome,
+    Purpose, Result, RolloutName, Summary,
 };
 
 /// A job that has no place is planned anew each time.
@@ -72,11 +72,14 @@ impl Drain {
         }
         let (gated, forced): (Vec<&NodeInstance>, Vec<&NodeInstance>) =
             node.instances.iter().filter(|it| it.is_service).partition(|it| !self.is_forced(&it.job));
-        let was_reopened = self.conflict("was made eligible by someone else").hint("to drain it after all, run the same command again");
+        let was_reopened = self
+            .conflict("was made eligible by someone else")
+            .hint("to drain it after all, run the same command again");
         let Stage::Emptying(state) = &mut self.stage else { return Ok(()) };
         let apply = |command: NodeCommand| Call::Apply(node.id.clone(), command);
         let was_marked = std::mem::replace(&mut state.is_marked, true);
-        if let Some(error) = state.refusal.take().or((node.is_eligible && was_marked).then_some(was_reopened)) {
+        if let Some(error) = state.refusal.take().or((node.is_eligible && was_marked).then_some(was_reopened))
+        {
             self.left_behind.take_if(|_| node.is_eligible);
             return Err(error);
         }

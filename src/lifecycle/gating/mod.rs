@@ -54,8 +54,8 @@ enum Stage {
     /// A fresh read for the sake of this intent began at this time.
     Confirming(Action, Moment),
     RecordingFailure(Failure),
-    /// The platform knows nothing of a pause, so the overrides are read afresh before this start.
-    ReadingOverrides(Action),
+    /// The platform knows nothing of a pause, so the overrides are read afresh, since this time, before this start.
+    ReadingOverrides(Action, Moment),
     /// Promotion starts the next batch at once, unless the rollout is paused.
     PausingToPromote,
     Sending(Action),

@@ -27,7 +27,7 @@ impl Context {
             return self.send_start(gating, action);
         }
         self.call(Call::Recall(BRIEFLY));
-        gating.stage = Stage::ReadingOverrides(action);
+        gating.stage = Stage::ReadingOverrides(action, self.now.moment);
         State::Gate(gating)
     }
 
@@ -36,7 +36,8 @@ impl Context {
         mut gating: Box<Gating>,
         control: Result<Control, StoreError>,
     ) -> State {
-        let Stage::ReadingOverrides(action) = std::mem::replace(&mut gating.stage, Stage::Watching) else {
+        let Stage::ReadingOverrides(action, since) = std::mem::replace(&mut gating.stage, Stage::Watching)
+        else {
             return State::Gate(gating);
         };
         match control {
@@ -48,7 +49,8 @@ impl Context {
         self.hear(&mut gating);
         self.recast_watched(&mut gating);
         let intent = gating.gate.step(&gating.seen, self.now.moment).intent;
-        if intent.is_some_and(|still| still.agrees_with(&action)) {
+        // After a freeze, the lock must be proven again.
+        if intent.is_some_and(|still| still.agrees_with(&action)) && self.now.moment - since <= BRIEFLY {
             self.send_start(gating, action)
         } else {
             State::Gate(gating)

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Policy, Purpose, Quantity, Result, Snapshot,
-Temporary, Verdicts,
+    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Policy, Purpose, Quantity, Result,
+    Snapshot, Temporary, Verdicts,
 };
 
 /// `None` if a drain has nothing to do. `failed` is the same drain, if it was the last and has failed.
@@ -86,12 +86,20 @@ impl Maintenance {
 
     /// Even with every instance serving.
     pub(super) fn breaks_min_available(&self, policy: &Policy, temporary: &Temporary) -> Option<Error> {
-        self.groups.iter().filter(|_| !self.instances.is_empty()).find_map(|(group, Batches { size, count })| {
-            let most = count + temporary.of(group).extra;
-            let least = policy.min_available_broken(*count, most, most, *size)?;
-            let why = format!("group \"{group}\" has {most}, and a batch stops {size}, which leaves fewer than {least}");
-            Some(Error::usage(why).hint("lower --min-available or --max-parallel, or pass --surge; nothing was changed"))
-        })
+        self.groups.iter().filter(|_| !self.instances.is_empty()).find_map(
+            |(group, Batches { size, count })| {
+                let most = count + temporary.of(group).extra;
+                let least = policy.min_available_broken(*count, most, most, *size)?;
+                let why = format!(
+                    "group \"{group}\" has {most}, and a batch stops {size}, which leaves fewer than {least}"
+                );
+                Some(
+                    Error::usage(why).hint(
+                        "lower --min-available or --max-parallel, or pass --surge; nothing was changed",
+                    ),
+                )
+            },
+        )
     }
 
     pub(super) fn nowhere_to_go(&self, forecast: &Forecast) -> Option<String> {

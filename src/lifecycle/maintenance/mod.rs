@@ -79,7 +79,7 @@ impl Context {
     pub(super) fn take_up_maintenance(&mut self) {
         let (nested, progress) = (self.records.record.without_version.as_ref(), &self.records.progress);
         let is_half_closed = progress.is_open() && nested.is_some_and(|it| it.rollout == progress.rollout);
-        let or_ended = is_half_closed || matches!(self.request.goal, Goal::Gate);
+        let or_ended = is_half_closed || matches!(self.request.goal, Goal::Gate) && !progress.is_open();
         if let Some((target, record)) = without_version(&self.target, &self.records.record, or_ended) {
             self.records.nest(record);
             self.target = target.into();

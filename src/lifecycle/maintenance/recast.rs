@@ -8,7 +8,11 @@ use crate::model::{
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
-pub fn without_version(target: &TargetState, stored: &Record, or_ended: bool) -> Option<(TargetState, Record)> {
+pub fn without_version(
+    target: &TargetState,
+    stored: &Record,
+    or_ended: bool,
+) -> Option<(TargetState, Record)> {
     let record = stored.without_version.as_deref()?;
     let is_meant = (record.outcome.is_none() || or_ended) && target.current()?.number == record.version;
     is_meant.then(|| (target.with_rollout_of(record), record.clone()))
@@ -66,6 +70,8 @@ pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], 
         .groups
         .retain(|group| maintenance.verdicts.is_none() || maintenance.groups.contains_key(&group.name));
     for group in &mut snapshot.groups {
+        // That is about a change, and this makes none.
+        group.auto_revert = false;
         let Some(batches) = maintenance.groups.get(&group.name) else { continue };
         group.batch_size = batches.size;
         group.desired = if maintenance.verdicts.is_some() { batches.count } else { group.desired };

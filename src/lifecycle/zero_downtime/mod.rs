@@ -14,8 +14,8 @@ pub use self::{
 };
 use super::{Call, Goal, State, context::Context};
 use crate::model::{
-    ErrorKind, FirstStep, Forecast, Outcome, Result, Steps, Summary, Temporary, TemporaryValues, Version,
-    ZeroDowntime, span,
+    ErrorKind, FirstStep, Forecast, InstanceState, Outcome, Result, Steps, Summary, Temporary,
+    TemporaryValues, Version, ZeroDowntime, span,
 };
 
 /// What a submission takes, beyond its job.
@@ -62,6 +62,14 @@ impl Context {
             ..set
         };
         (self.target.capabilities.takes_temporary_values && wanted.is_wanted()).then_some(wanted)
+    }
+
+    /// Going back to the same job replaces nothing, so its extra instances stay until its own are good again.
+    pub(super) fn values_to_keep(&self, failed: &Version, stable: &Version) -> Option<Temporary> {
+        let mut own = self.records.progress.instances.iter().filter(|it| !it.extra);
+        let is_short = own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone);
+        (is_short && failed.content == stable.content && failed.temporary.extra() > 0)
+            .then(|| failed.temporary.without_marker())
     }
 
     pub(super) fn planned(&mut self, mut planning: Box<Planning>, forecast: Result<Forecast>) -> State {

@@ -9,7 +9,8 @@ use crate::model::{
 
 /// For a submission without the settings: the worst way in which it is going to lose requests.
 pub fn hint_at_losses(steps: &[FirstStep]) -> Option<String> {
-    let causes: [(fn(&FirstStep) -> bool, &str); 3] = [
+    type Applies = fn(&FirstStep) -> bool;
+    let causes: [(Applies, &str); 3] = [
         (|step| step.interrupted > 0, "a service or check changes in all of its instances at once"),
         (
             |step| step.replaces && step.stopped >= step.present,

@@ -44,9 +44,18 @@ impl StoredJob {
                     .await
             }
             PlatformCommand::Revert { to, own, temporary } => {
+                let current = match *temporary == self.spec.temporary() && !temporary.is_empty() {
+                    true => Some(self.whole(self.spec.version).await?),
+                    false => None,
+                };
                 let held = |job: &Job| {
                     let own = job.without_temporary().restored(own.as_ref());
-                    if own.spec.is_manual() { own } else { own.to_borrowed() }.held_with(temporary)
+                    let held =
+                        if own.spec.is_manual() { own } else { own.to_borrowed() }.held_with(temporary);
+                    match current.filter(|current| current.content() == job.content()) {
+                        Some(current) => held.nudged_like(&current).nudged(),
+                        None => held,
+                    }
                 };
                 self.submit_again(*to, held).await
             }

@@ -146,6 +146,29 @@ fn a_restart_with_zero_downtime_loses_no_request() {
 }
 
 #[test]
+fn the_extra_instance_of_a_failed_restart_stays_until_its_own_is_good() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1).update("AutoRevert", true));
+    let until_second = ["--before-release", "! [ -e passed ] && : >passed"];
+    let mut restart = case.command("restart").args(QUICKLY).args(&until_second).start();
+    restart.says(IS_HELD);
+    let own = case.allocations().pop().unwrap();
+    own.answer(503);
+    restart.says("is critical");
+    let (witness, version) = (case.witness(), case.version());
+    case.command("reject").args(&["--reason", "it is sick"]).exits(0);
+    restart.exits(1).said("still has 1 extra instance");
+    assert_eq!(case.version(), version, "auto_revert is about changes");
+
+    let mut revert = case.command("abort").args(&["--revert", "--skip-hook", "--reason", "none"]).start();
+    revert.says("is critical");
+    assert_eq!(case.stored_count(), 2);
+    own.answer(200);
+    revert.exits(0);
+    assert_eq!((case.stored_count(), witness.fewest()), (json!(1), 1));
+}
+
+#[test]
 fn a_restart_that_replaces_is_resumed_and_if_it_is_aborted_says_how_to_give_back() {
     let case = Case::shared();
     let job = case.job(1).count(1);
