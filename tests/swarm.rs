@@ -323,3 +323,26 @@ fn a_restart_replaces_each_task_through_the_gate_and_leaves_the_spec() {
     assert_eq!(web.spec(), before);
     assert_eq!(web.command("restart").exits(0).releases(), [1, 1]);
 }
+
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_rollback_finds_the_last_release_in_the_task_history_and_is_resumed() {
+    let web = Service::create(2, &[]);
+    web.command("rollback").exits(64).said("task history");
+    web.run(2).exits(0);
+    web.command("restart").exits(0);
+    web.command("rollback")
+        .args(&["--dry-run"])
+        .exits(0)
+        .said(&format!("Image from {:?} to {:?}", IMAGES[1], IMAGES[0]));
+    web.registrar(Registrar::Lagging);
+    web.command("rollback")
+        .start()
+        .says("is not in the catalog")
+        .signal(rustix::process::Signal::TERM)
+        .exits(143);
+    web.stays(1, 1);
+    web.registrar(Registrar::ById);
+    assert_eq!(web.command("rollback").exits(0).said("resuming").releases(), [1, 1]);
+    assert_eq!((web.tasks(1).len(), web.tasks(2).len(), web.configs()), (2, 0, String::new()));
+}

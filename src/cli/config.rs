@@ -37,7 +37,7 @@ impl Config {
             return Ok(Self::default());
         };
         let (mut entries, help) = (Vec::new(), format!("see `sluicegate {} --help`", command.get_name()));
-        for (key, value) in parse(path)? {
+        for (key, value) in read_toml(Path::new(path), "config file")? {
             let long = key.replace('_', "-");
             let flag = command
                 .get_arguments()
@@ -123,12 +123,12 @@ fn check(command: &Command, entries: &[Entry]) -> Result<(), String> {
     }
 }
 
-fn parse(path: &str) -> Result<Table> {
-    let text = input::read(Path::new(path), "config file", input::SMALL)?;
+pub fn read_toml(path: &Path, what: &str) -> Result<Table> {
+    let text = input::read(path, what, input::SMALL)?;
     // The parser's whole message quotes the line, which may hold a secret.
     text.parse().map_err(|error: toml::de::Error| {
         let line = input::line_at(&text, error.span().map_or(0, |span| span.start));
-        Error::usage(format!("line {line} of {path} is not TOML: {}", error.message()))
+        Error::usage(format!("line {line} of {} is not TOML: {}", path.display(), error.message()))
             .hint("correct that line")
     })
 }

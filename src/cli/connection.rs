@@ -1,6 +1,6 @@
 //! The variables that the official CLIs read, each with a flag. Nomad's own flag names are aliases.
 
-use std::{env, path::PathBuf};
+use std::{collections::BTreeMap, env, path::PathBuf};
 
 use clap::{ArgAction, Args};
 use secrecy::SecretString;
@@ -8,9 +8,29 @@ use secrecy::SecretString;
 use crate::{
     consul::Consul,
     http::Connection,
-    model::{Result, Secrets},
+    model::{Error, Result, Secrets},
     platform::nomad::{JobTokens, Nomad},
 };
+
+/// What a stack can set for a connection. A token is only named there, by its variable or its file.
+pub const CONNECTION_KEYS: [&str; 16] = [
+    "nomad_addr",
+    "nomad_token_env",
+    "nomad_token_file",
+    "nomad_ca_cert",
+    "nomad_client_cert",
+    "nomad_client_key",
+    "nomad_tls_server_name",
+    "consul_addr",
+    "consul_token_env",
+    "consul_token_file",
+    "consul_ca_cert",
+    "consul_client_cert",
+    "consul_client_key",
+    "consul_tls_server_name",
+    "consul_namespace",
+    "consul_partition",
+];
 
 #[derive(Args, Clone)]
 pub struct Connections {
@@ -120,6 +140,47 @@ impl Connections {
     /// As a flag of `run`, it goes into the job too.
     pub fn consul_namespace(&self) -> Option<String> {
         given(&self.consul.consul_namespace)
+    }
+
+    /// With these values, by `CONNECTION_KEYS`, in place of its own.
+    pub fn with(mut self, values: &BTreeMap<String, String>) -> Result<Self> {
+        let Self { nomad, consul } = &mut self;
+        let token = |key: &str, name: &str| {
+            given::<String>(&env::var(name).ok()).ok_or_else(|| {
+                Error::usage(format!("the variable that {key} names is not set"))
+                    .hint("give a variable's name, and set that to the token")
+            })
+        };
+        for (key, value) in values {
+            let mut value = value.clone();
+            let field = match key.as_str() {
+                "nomad_token_env" => {
+                    (value, nomad.nomad_token_file) = (token(key, &value)?, None);
+                    &mut nomad.nomad_token
+                }
+                "consul_token_env" => {
+                    (value, consul.consul_token_file) = (token(key, &value)?, None);
+                    &mut consul.consul_token
+                }
+                "nomad_addr" => &mut nomad.nomad_addr,
+                "nomad_token_file" => &mut nomad.nomad_token_file,
+                "nomad_ca_cert" => &mut nomad.nomad_ca_cert,
+                "nomad_client_cert" => &mut nomad.nomad_client_cert,
+                "nomad_client_key" => &mut nomad.nomad_client_key,
+                "nomad_tls_server_name" => &mut nomad.nomad_tls_server_name,
+                "consul_addr" => &mut consul.consul_addr,
+                "consul_token_file" => &mut consul.consul_token_file,
+                "consul_ca_cert" => &mut consul.consul_ca_cert,
+                "consul_client_cert" => &mut consul.consul_client_cert,
+                "consul_client_key" => &mut consul.consul_client_key,
+                "consul_tls_server_name" => &mut consul.consul_tls_server_name,
+                "consul_namespace" => &mut consul.consul_namespace,
+                "consul_partition" => &mut consul.consul_partition,
+                _ => return Err(Error::usage(format!("{key} is not a known key"))),
+            };
+            *field = Some(value);
+        }
+        Ok(self)
     }
 
     pub fn open(&self, secrets: &Secrets) -> Result<(Nomad, Consul)> {

@@ -1,7 +1,13 @@
 //! Sets up what a command works with, runs it until it ends or is stopped, and prints how it went.
 
-use std::{fs::File, io, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    io,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
+use futures::future::join_all;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{
@@ -11,7 +17,7 @@ use super::{
     platforms::{DockerFlags, KubernetesFlags},
 };
 use crate::{
-    consul::store::Store,
+    consul::{Consul, Session, store::Store},
     engine::Gatekeeper,
     input::off_thread,
     model::{Error, Holder, LeftBehind, Outcome, Result, Secrets, Summary, plain, suggest_commands_with},
@@ -28,12 +34,26 @@ const HOOK_GRACE: Duration = Duration::from_secs(5);
 /// For the last words, once the command should have ended.
 const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Context {
     pub nomad: Nomad,
     pub kubernetes: KubernetesFlags,
     pub docker: DockerFlags,
     pub gatekeeper: Gatekeeper,
     pub printer: Arc<Printer>,
+    /// The job of a stack that it is for.
+    pub member: Option<String>,
+    /// Of every store, to be closed however the command ends.
+    pub sessions: Arc<Mutex<Vec<Session>>>,
+}
+
+impl Context {
+    /// In another Consul than the gatekeeper's.
+    pub fn open_store(&self, consul: &Consul) -> Store {
+        let store = Store::new(consul, &self.gatekeeper.store.prefix);
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner).push(store.session.clone());
+        store
+    }
 }
 
 /// A command that talks to a cluster.
@@ -141,7 +161,8 @@ async fn attempt<C: Execute>(
         )),
         Err((outcome, why)) => Ok(gatekeeper.stopped(outcome, &why)),
     };
-    gatekeeper.store.session.close().await;
+    let sessions = context.sessions.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    join_all(sessions.iter().map(Session::close)).await;
     if !limits.was_signalled() {
         let summary = result.clone().unwrap_or_else(Summary::from);
         if let Err((_, why)) = limits.within(HOOK_GRACE, listener.finish(&summary)).await {
@@ -183,9 +204,11 @@ async fn set_up(
         before_release: listener.before_release(),
         skips_hook: choices.skips_hook,
         take_over: choices.take_over,
+        ignores_freeze: choices.ignores_freeze,
         events: listener.events(),
         ..Gatekeeper::new(Store::new(&consul, &common.kv_prefix), secrets.clone())
     };
     let (kubernetes, docker) = (common.kubernetes.clone(), common.docker.clone());
-    Ok((Context { nomad, kubernetes, docker, gatekeeper, printer: printer.clone() }, listener))
+    let (printer, sessions) = (printer.clone(), Arc::new(Mutex::new(vec![gatekeeper.store.session.clone()])));
+    Ok((Context { nomad, kubernetes, docker, gatekeeper, printer, member: None, sessions }, listener))
 }

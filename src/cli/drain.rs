@@ -143,10 +143,7 @@ impl DrainWork for Work<'_> {
             let mut executor = Executor::new(keeper, nomad.locate(&key).await?);
             let result = executor.run(Goal::Maintain(ask.into()), Conduct::COMMAND).await;
             let summary = result.unwrap_or_else(Summary::from);
-            // If this fails, the lock goes with the session.
-            if let Some(keys) = executor.locked {
-                let _ = keys.patient().unlock().await;
-            }
+            executor.unlock().await;
             listener.finish(&summary).await;
             Ok::<Summary, Error>(summary)
         };

@@ -2,7 +2,7 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use super::{
     connection::Connections,
@@ -113,6 +113,18 @@ pub struct SkipReason {
     pub reason: Option<String>,
 }
 
+/// The same for a command that a freeze stops.
+#[derive(Args)]
+#[command(group(ArgGroup::new("excused").args(["skip_hook", "ignore_freeze"]).multiple(true)))]
+pub struct Excuses {
+    /// Go on though the target is frozen; needs --reason
+    #[arg(long, requires = "reason")]
+    ignore_freeze: bool,
+    /// Why the freeze is ignored or the hook is skipped, for the record
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, requires = "excused")]
+    reason: Option<String>,
+}
+
 /// A command's choices about the rollout that it follows, if it follows one.
 #[derive(Default)]
 pub struct Choices {
@@ -121,6 +133,8 @@ pub struct Choices {
     pub before_release: Option<String>,
     /// With the reason.
     pub skips_hook: Option<String>,
+    /// The same.
+    pub ignores_freeze: Option<String>,
     pub take_over: bool,
 }
 
@@ -157,8 +171,13 @@ impl<const SCOPE: u8> Gating<SCOPE> {
             settings: self.settings.0.clone(),
             before_release: self.smoke_test.before_release.clone(),
             skips_hook: reason.cloned().filter(|_| self.skip_hook),
+            ignores_freeze: None,
             take_over: self.take_over,
         }
+    }
+
+    pub fn choices_with(&self, Excuses { ignore_freeze, reason }: &Excuses) -> Choices {
+        Choices { ignores_freeze: reason.clone().filter(|_| *ignore_freeze), ..self.choices(reason.as_ref()) }
     }
 }
 

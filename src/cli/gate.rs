@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating, SkipReason},
+    flags::{Choices, Common, Excuses, Gating},
     settings::GATING,
 };
 use crate::{
@@ -19,7 +19,7 @@ pub struct Gate {
     #[command(flatten)]
     gating: Gating<GATING>,
     #[command(flatten)]
-    skip: SkipReason,
+    excuses: Excuses,
     #[command(flatten)]
     common: Common,
 }
@@ -30,7 +30,7 @@ impl Execute for Gate {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices(self.skip.reason.as_ref())
+        self.gating.choices_with(&self.excuses)
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

@@ -1,5 +1,6 @@
 //! Arguments, one file for each command, and the exit code.
 
+mod apply;
 mod audit;
 mod config;
 mod connection;
@@ -7,12 +8,14 @@ mod context;
 mod doctor;
 mod drain;
 mod flags;
+mod freeze;
 mod gate;
 mod limits;
 mod manual;
 mod nomad_flags;
 mod platforms;
 mod restart;
+mod rollback;
 mod run;
 mod settings;
 mod status;
@@ -45,6 +48,7 @@ Exit codes:
   2         Instances could not be placed
   3         Superseded, cancelled, or being gated by someone else
   4         --timeout passed; the rollout is still held
+  5         The target is frozen
   64        Bad usage or a bad job file; nothing was submitted
   69        The platform or Consul is unreachable, or refuses the token
   130, 143  Interrupted; the rollout is still held";
@@ -53,6 +57,10 @@ Exit codes:
 enum Command {
     /// Submit a Nomad job or update a Swarm service, and gate the rollout
     Run(run::Run),
+    /// Release a stack of Nomad jobs in their order, each through the gate
+    Apply(apply::Apply),
+    /// Go back to the last different version that succeeded, and gate that
+    Rollback(rollback::Rollback),
     /// Restart the instances of a job, workload or service, one gated batch at a time
     Restart(restart::Restart),
     /// Move the services off Nomad nodes through the gate, one node after another
@@ -75,6 +83,10 @@ enum Command {
     Promote(steer::GoOn),
     /// Fail a rollout, and perhaps go back to the last stable version
     Abort(steer::Abort),
+    /// Refuse new versions and restarts of some targets, or of all
+    Freeze(freeze::Freeze),
+    /// Lift a freeze
+    Unfreeze(freeze::Unfreeze),
     /// Gate every rollout that has opted in, and serve an API, metrics and a status page
     Supervise(supervise::Supervise),
     /// Compare the platform, the catalog and node membership; --fix removes what is proven stale
@@ -95,6 +107,10 @@ pub fn main() -> ExitCode {
     };
     let outcome = match &cli.command {
         Command::Run(command) => run("run", command, &config),
+        Command::Apply(command) => run("apply", command, &config),
+        Command::Rollback(command) => run("rollback", command, &config),
+        Command::Freeze(command) => run("freeze", command, &config),
+        Command::Unfreeze(command) => run("unfreeze", command, &config),
         Command::Restart(command) => run("restart", command, &config),
         Command::Drain(command) => run("drain", command, &config),
         Command::Gate(command) => run("gate", command, &config),

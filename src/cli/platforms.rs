@@ -8,9 +8,12 @@ use super::{connection::given, context::Context};
 use crate::{
     engine::Executor,
     lifecycle::{Conduct, Goal, Submit, choose_settings},
-    model::{KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary, job_in_argument},
+    model::{
+        Error, KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary, job_in_argument,
+    },
     platform::{
         Change, Locator, Platform,
+        nomad::Preview,
         swarm::{Engine, Swarm, Wanted},
     },
 };
@@ -104,7 +107,24 @@ impl Context {
         change: Arc<dyn Change>,
     ) -> Result<Summary> {
         let mut executor = Executor::new(self.gatekeeper.clone(), locator).submitting(change);
-        executor.run(Goal::Submit(submit.into()), Conduct::COMMAND).await
+        let result = executor.run(Goal::Submit(submit.into()), Conduct::COMMAND).await;
+        if self.member.is_some() {
+            executor.unlock().await;
+        }
+        result
+    }
+
+    /// For a Kubernetes workload.
+    pub fn refuse_batch_size(&self) -> Result<()> {
+        let refusal = Error::usage("on Kubernetes the workload's strategy sets the size of a batch");
+        match self.gatekeeper.settings.0.contains_key("max_parallel") {
+            true => Err(refusal.hint("leave --max-parallel out")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn show_preview(&self, preview: &Preview) {
+        self.printer.preview(self.member.as_deref(), preview);
     }
 
     /// The settings of a job that has these of its own.
@@ -162,12 +182,16 @@ impl KubernetesFlags {
         Kubernetes::key_of(workload)?;
         self.connect().await?.prepare_restart(workload).await
     }
+
+    pub async fn prepare_rollback(&self, workload: &str, to: u64) -> Result<Prepared> {
+        self.connect().await?.prepare_rollback(workload, to).await
+    }
 }
 
 #[cfg(not(feature = "kubernetes"))]
 impl KubernetesFlags {
     async fn platform<T>(&self) -> Result<T> {
-        Err(crate::model::Error::usage("this build has no Kubernetes support")
+        Err(Error::usage("this build has no Kubernetes support")
             .hint("build it with the `kubernetes` feature"))
     }
 
@@ -176,6 +200,10 @@ impl KubernetesFlags {
     }
 
     pub async fn prepare_restart(&self, _: &str) -> Result<Prepared> {
+        self.platform().await
+    }
+
+    pub async fn prepare_rollback(&self, _: &str, _: u64) -> Result<Prepared> {
         self.platform().await
     }
 }

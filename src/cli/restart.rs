@@ -6,7 +6,7 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating, SkipReason},
+    flags::{Choices, Common, Excuses, Gating},
     settings::STARTING,
 };
 use crate::{
@@ -31,7 +31,7 @@ pub struct Restart {
     #[command(flatten)]
     gating: Gating<STARTING>,
     #[command(flatten)]
-    skip: SkipReason,
+    excuses: Excuses,
     #[command(flatten)]
     common: Common,
 }
@@ -46,7 +46,7 @@ impl Execute for Restart {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices(self.skip.reason.as_ref())
+        self.gating.choices_with(&self.excuses)
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
@@ -60,11 +60,10 @@ impl Execute for Restart {
             _ if !self.group.is_empty() || !self.task.is_empty() => {
                 return Err(Error::usage("--group and --task are for Nomad jobs").hint("leave them out"));
             }
-            (Some(_), _) if context.gatekeeper.settings.0.contains_key("max_parallel") => {
-                return Err(Error::usage("on Kubernetes the workload's strategy sets the size of a batch")
-                    .hint("leave --max-parallel out"));
+            (Some(workload), _) => {
+                context.refuse_batch_size()?;
+                context.kubernetes.prepare_restart(workload).await?
             }
-            (Some(workload), _) => context.kubernetes.prepare_restart(workload).await?,
             (_, Some(service)) => context.prepare_update(service, &Wanted::Restart, true, false).await?,
         };
         proposal.name.purpose = Some(Arc::new(purpose));

@@ -1,7 +1,8 @@
 //! `sluicegate status`.
 
 use clap::Args;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
+use jiff::Timestamp;
 
 use super::{
     context::{Context, Execute},
@@ -9,8 +10,8 @@ use super::{
 };
 use crate::{
     lifecycle::shown_instances,
-    model::{Error, ErrorKind, Instances, Key, Outcome, Progress, Result, StoreError, Summary},
-    report::output,
+    model::{Error, ErrorKind, Freeze, Instances, Key, Outcome, Progress, Result, StoreError, Summary},
+    report::{Overview, output},
 };
 
 #[derive(Args)]
@@ -47,7 +48,7 @@ impl Execute for Status {
                     if past.is_empty() {
                         return Err(error);
                     }
-                    printer.status(&[], true, Some(&past));
+                    printer.status(&Overview { history: Some(past), is_single: true, ..Overview::default() });
                     return Ok(done());
                 }
                 job => vec![job?],
@@ -73,8 +74,22 @@ impl Execute for Status {
         }
         let mut statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
         statuses.retain(|status| self.target.is_some() || !status.is_idle);
-        let past = if self.history { Some(self.past(context).await?) } else { None };
-        printer.status(&statuses, self.target.is_some(), past.as_deref());
+        let history = if self.history { Some(self.past(context).await?) } else { None };
+        let single = jobs.first().filter(|_| self.target.is_some());
+        let releases = OptionFuture::from(single.filter(|_| self.history).map(|job| gatekeeper.past(job)));
+        let freezes = match statuses.first().filter(|_| single.is_some()) {
+            Some(status) => status.freezes.clone(),
+            None => self.every_freeze(context).await,
+        };
+        let overview = Overview {
+            is_single: single.is_some(),
+            past: releases.await.transpose()?,
+            statuses,
+            freezes,
+            history,
+        };
+        printer.status(&overview);
+        let statuses = overview.statuses;
         if let Some(why) = statuses.iter().find_map(|status| status.blind.as_ref()).or(unseen.first()) {
             return Err(Error::unavailable(format!("not everything could be seen: {why}"))
                 .hint("run `sluicegate doctor`"));
@@ -98,6 +113,15 @@ impl Status {
             .inspect_err(|error| gatekeeper.warn(format!("restarts and drains are left out: {error}")));
         let open = all.into_iter().flatten().flatten().filter(|it| it.is_open() && it.purpose.is_some());
         open.map(|progress| progress.key).collect()
+    }
+
+    async fn every_freeze(&self, Context { gatekeeper, .. }: &Context) -> Vec<Freeze> {
+        let read = gatekeeper.store.keys(&[]).freezes().await;
+        let mut all = read
+            .inspect_err(|error| gatekeeper.warn(format!("freezes are left out: {error}")))
+            .unwrap_or_default();
+        all.retain(|freeze| freeze.is_in_force(Timestamp::now()));
+        all
     }
 
     async fn past(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Vec<Progress>> {

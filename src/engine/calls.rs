@@ -105,12 +105,13 @@ impl Executor {
 }
 
 pub async fn recall(keys: &TargetKeys, limit: Duration) -> Stored {
-    let (record, progress, control) = tokio::join!(
+    let (record, progress, control, freezes) = tokio::join!(
         within(limit, keys.record()),
         within(limit, keys.progress()),
-        within(limit, keys.control())
+        within(limit, keys.control()),
+        within(limit, keys.freezes())
     );
-    Stored { record, progress, control }
+    Stored { record, progress, control, freezes }
 }
 
 pub async fn write_lock(keys: TargetKeys, write: LockWrite) -> Result<String, StoreError> {

@@ -76,9 +76,9 @@ impl Drainer<'_> {
                 let holder = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
                 Reply::Locked(self.keys(&id).take_lock(&holder, None).await.map(drop))
             }
-            Call::Recall => Reply::Recalled(self.keys(&self.key[3]).drain_record().await.map_err(Into::into)),
+            Call::Recall => Reply::Recalled(self.keys(&self.key[3]).own_record().await.map_err(Into::into)),
             Call::Store(record) => {
-                Reply::Done(self.keys(&self.key[3]).save_drain_record(&record).await.map_err(Into::into))
+                Reply::Done(self.keys(&self.key[3]).save_own_record(&record, None).await.map_err(Into::into))
             }
             Call::RunHook(node) => Reply::HookEnded(self.work.run_hook(&node).await),
             Call::Probe(id, agent) => {

@@ -80,6 +80,13 @@ impl Executor {
         }
     }
 
+    /// For a process that goes on. If this fails, the lock goes with the session.
+    pub async fn unlock(self) {
+        if let Some(keys) = self.locked {
+            let _ = keys.patient().unlock().await;
+        }
+    }
+
     /// The watches come before a reply, so that a confirming read is compared with the latest that they show.
     async fn next(&mut self, wake: Option<Instant>) -> Input {
         tokio::select! {

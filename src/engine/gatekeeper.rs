@@ -25,6 +25,8 @@ pub struct Gatekeeper {
     /// Why a rollout is to go on without the hook that it had.
     pub skips_hook: Option<String>,
     pub take_over: bool,
+    /// With the reason.
+    pub ignores_freeze: Option<String>,
     pub events: Events,
     pub secrets: Secrets,
     pub left_behind: Arc<Mutex<LeftBehind>>,
@@ -40,6 +42,7 @@ impl Gatekeeper {
             before_release: None,
             skips_hook: None,
             take_over: false,
+            ignores_freeze: None,
             events: Arc::new(|_| {}),
             secrets,
             left_behind: Arc::default(),
@@ -59,6 +62,7 @@ impl Gatekeeper {
             flags: self.settings.clone(),
             before_release,
             take_over: self.take_over,
+            ignores_freeze: self.ignores_freeze.clone(),
             secrets: self.secrets.clone(),
         }
     }

@@ -4,7 +4,9 @@ mod audit;
 mod calls;
 mod drain;
 mod executor;
+mod freezes;
 mod gatekeeper;
+mod stack;
 mod status;
 mod watches;
 
@@ -12,3 +14,4 @@ pub use audit::{Auditor, Logbook};
 pub use drain::{DrainWork, Drainer};
 pub use executor::Executor;
 pub use gatekeeper::{BeforeReleaseHook, Gatekeeper};
+pub use stack::StackWork;

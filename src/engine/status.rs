@@ -12,8 +12,8 @@ use super::{
     watches::{Attachment, Watches, read_once},
 };
 use crate::{
-    lifecycle::{Input, Status, StatusSources},
-    model::{Observation, Query},
+    lifecycle::{Input, Past, Status, StatusSources},
+    model::{Observation, Query, Result},
     platform::Looked,
 };
 
@@ -60,6 +60,22 @@ impl Gatekeeper {
                 }
             }
         }
+    }
+
+    /// Records that may not be read, or cannot, are left out.
+    pub async fn past(&self, (state, target): &Looked) -> Result<Past> {
+        let (mut state, keys) = (state.clone(), self.store.keys(&state.name.key).patient());
+        let history =
+            async { if state.capabilities.forgets_outcomes { keys.history().await } else { Ok(Vec::new()) } };
+        let (record, history, earlier) = tokio::join!(keys.record(), history, target.earlier_versions());
+        if let Some(error) =
+            record.as_ref().err().or(history.as_ref().err()).filter(|error| !error.is_lasting())
+        {
+            return Err(error.clone().into());
+        }
+        state.versions.extend(earlier?);
+        let history = history.into_iter().flatten().flatten().collect();
+        Ok(Past { target: state, record: record.ok().flatten().unwrap_or_default(), history })
     }
 
     async fn sources(&self, (state, target): &Looked) -> (StatusSources, Arc<Attachment>) {

@@ -42,6 +42,7 @@ impl Context {
         (self.name, self.target) = (target.name.clone(), target);
         self.choose_instances();
         match &self.request.goal {
+            Goal::Submit(_) if self.reads_only_freezes() => return self.read_freezes(),
             Goal::Submit(_) => return self.check_proposal(),
             Goal::Maintain(_) => return self.check_maintainable(),
             Goal::Wait { .. } => return self.check_wait(),
@@ -69,6 +70,9 @@ impl Context {
     }
 
     pub(super) fn check_records(&mut self, stored: Box<Stored>) -> State {
+        if self.reads_only_freezes() {
+            return self.check_only_freezes(*stored);
+        }
         let is_gated = !stored.control.as_ref().is_ok_and(|control| control.lock.is_none());
         let needs_records = |error: &StoreError| match &self.request.goal {
             Goal::Adopt { .. } => true,
@@ -92,6 +96,9 @@ impl Context {
                 self.warn(format!("a restart or drain would not be seen: {error}"));
             }
             _ => {}
+        }
+        if let Some(refused) = self.refuse_frozen() {
+            return refused;
         }
         if !matches!(self.request.goal, Goal::Submit(_) | Goal::Wait { .. }) {
             self.take_up_maintenance();

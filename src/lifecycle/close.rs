@@ -1,7 +1,7 @@
 //! Close: how a rollout ended, and the record of that.
 
 use super::{
-    Command, State,
+    Call, Command, State,
     context::{BRIEFLY, Context},
     revert::failure_of,
 };
@@ -218,9 +218,30 @@ impl Context {
     }
 
     pub(super) fn closed(&mut self, result: Result<(), StoreError>) -> State {
+        let is_stored = result.is_ok();
         if let (Err(error), Some(Ok(_))) = (result, &self.closing) {
             let gate = self.name.command("gate");
             self.warn(format!("this is not recorded in full, which `{gate}` can make up for: {error}"));
+        }
+        if let Some(retag) = self.due_tags().filter(|_| is_stored) {
+            self.call(Call::Apply(retag));
+            return State::Close;
+        }
+        self.retagged(Ok(()))
+    }
+
+    /// They come last and are tried once, since the next rollout makes up for them.
+    fn due_tags(&self) -> Option<PlatformCommand> {
+        let summary = self.closing.as_ref()?.as_ref().ok()?;
+        let chosen = self.choose(self.target.current().filter(|_| summary.released_version.is_some())?);
+        self.target.retag(chosen.resolve().ok()?.keep_releases)
+    }
+
+    pub(super) fn retagged(&mut self, result: Result<()>) -> State {
+        if let Err(error) = result {
+            self.warn(format!(
+                "the earlier releases could not be tagged, so a rollback may find them gone: {error}"
+            ));
         }
         let result = self.closing.take().unwrap_or_else(|| Err(StoreError::LockLost.into()));
         self.finish(result)

@@ -7,8 +7,8 @@ use super::{
     records::Records, zero_downtime::Plan,
 };
 use crate::model::{
-    Error, Event, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result, RolloutName,
-    StoreError, Summary, TargetState, Temporary, Verb,
+    Error, Event, Freeze, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result,
+    RolloutName, StoreError, Summary, TargetState, Temporary, Verb,
 };
 
 /// For bookkeeping that must not keep a command waiting.
@@ -33,8 +33,11 @@ pub struct Context {
     pub records: Records,
     pub origin: Origin,
     pub overrides: (u64, Result<Overrides, StoreError>),
-    /// To be recorded once the rollout has an ID.
+    /// These two are to be recorded once the rollout has an ID.
     pub arrival: Option<Verb>,
+    pub ignored_freeze: Option<Override>,
+    /// `None` until they have been read.
+    pub freezes: Option<Vec<Freeze>>,
     pub is_proven: bool,
     pub must_recall: bool,
     /// The IDs of the rollouts whose start was last told, and whose gating last ended.
@@ -75,6 +78,8 @@ impl Context {
             origin: Origin::New,
             overrides: (0, Ok(Overrides::default())),
             arrival: None,
+            ignored_freeze: None,
+            freezes: None,
             is_proven: false,
             must_recall: true,
             started: None,

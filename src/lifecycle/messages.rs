@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    Control, Entry, Event, Forecast, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment,
+    Control, Entry, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment,
     Observation, Observed, Output, Override, PlatformCommand, Policy, Progress, Query, Record, Result,
     Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
 };
@@ -79,7 +79,7 @@ pub enum Call {
         queries: Vec<Query>,
         writes: bool,
     },
-    /// Reads the target's keys, within this time.
+    /// Reads the target's keys and the freezes, within this time.
     Recall(Duration),
     /// Reads instances, and the entries that the policy calls for if there is one.
     Read(Instances, Option<Policy>),
@@ -122,6 +122,8 @@ pub struct Stored {
     pub record: Result<Option<Record>, StoreError>,
     pub progress: Result<Option<Progress>, StoreError>,
     pub control: Result<Control, StoreError>,
+    /// Of every target.
+    pub freezes: Result<Vec<Freeze>, StoreError>,
 }
 
 #[derive(Debug)]
@@ -150,6 +152,12 @@ impl Stored {
     /// Why it could not be read, other than for a key in an unknown format.
     pub fn error(&self) -> Option<StoreError> {
         let errors = [self.record.as_ref().err(), self.progress.as_ref().err(), self.control.as_ref().err()];
-        errors.into_iter().flatten().find(|error| !matches!(error, StoreError::Format(_))).cloned()
+        let of_freezes = self.freezes.as_ref().err().filter(|error| !error.is_lasting());
+        errors
+            .into_iter()
+            .flatten()
+            .chain(of_freezes)
+            .find(|error| !matches!(error, StoreError::Format(_)))
+            .cloned()
     }
 }

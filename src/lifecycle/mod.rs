@@ -13,6 +13,7 @@ mod check;
 mod close;
 mod context;
 pub mod drain;
+mod freeze;
 mod gating;
 mod hand_back;
 mod lock;
@@ -23,11 +24,14 @@ mod next;
 mod prepare;
 mod recall;
 mod records;
+mod releases;
 mod request;
 mod rerun;
 mod retry;
 mod revert;
 mod settings;
+pub mod stack;
+mod standing;
 mod status;
 mod steer;
 mod submit;
@@ -43,7 +47,9 @@ use self::{
     steer::Steering, zero_downtime::Planning,
 };
 pub use self::{
+    freeze::lifted_by,
     messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
+    releases::{Back, Past, Rollback},
     request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, Submit},
     settings::choose_settings,
     status::{Status, StatusSources, shown_instances},
@@ -160,13 +166,15 @@ impl Context {
             (State::Submit, Reply::Submitted(result)) => self.submitted(result),
 
             (State::Gate(gating), Reply::Confirmed(fresh, fence)) => self.confirmed(gating, fresh, fence),
-            (State::Gate(gating), Reply::Recalled(stored)) => self.overrides_read(gating, stored.control),
+            (State::Gate(gating), Reply::Recalled(stored)) => self.recalled_while_gating(gating, *stored),
             (State::Gate(gating), Reply::Applied(result)) => self.acted(gating, result),
 
             (State::Write(command), Reply::Applied(result)) => self.wrote(command, result),
             (State::HandBack(approving), Reply::Applied(result)) => {
                 self.approved_hand_back(approving, result)
             }
+
+            (State::Close, Reply::Applied(result)) => self.retagged(result),
 
             (State::Ungated, reply) => self.ungated_replied(reply),
             (State::BatchJob(job), Reply::Tails(tails)) => self.end_batch_job(job, tails),

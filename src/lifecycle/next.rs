@@ -35,8 +35,9 @@ impl Context {
         }
         let is_gated = self.ended.as_deref() == Some(version.rollout_id()) || version.rollout.is_none();
         if !is_gated {
-            let must_remove =
-                record.reverts.is_some() && target.capabilities.revert_needs_removal && !self.is_following();
+            let must_remove = record.reverts.or(record.rolls_back_to).is_some()
+                && target.capabilities.revert_needs_removal
+                && !self.is_following();
             return match self.result_of(&PlatformCommand::RemoveFailed) {
                 None if must_remove => Next::Write(PlatformCommand::RemoveFailed),
                 Some(Err(error)) => Next::GiveUp(error),

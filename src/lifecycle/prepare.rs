@@ -148,8 +148,12 @@ impl Context {
             self.close_earlier();
             // The history goes by this time, and its successor is about to start.
             let started_at = self.now.time.checked_sub(Duration::from_millis(1)).unwrap_or(self.now.time);
-            self.records.progress =
-                Progress { reverts: record.reverts, started_at, ..Progress::new(&target.name_of(version)) };
+            self.records.progress = Progress {
+                reverts: record.reverts,
+                rolls_back_to: record.rolls_back_to,
+                started_at,
+                ..Progress::new(&target.name_of(version))
+            };
             self.records.save_progress();
         }
         self.records.record = record;
@@ -238,9 +242,13 @@ impl Context {
         if let Some(done) = skip.or(self.arrival.take().map(|verb| Override::new(verb, who, now))) {
             self.records.save_override(&name.id, done);
         }
+        if let Some(done) = self.ignored_freeze.take() {
+            self.records.save_override(&name.id, done);
+        }
         if self.records.progress.rollout != name.id {
+            let Record { reverts, rolls_back_to, .. } = self.records.record;
             self.records.progress =
-                Progress { reverts: self.records.record.reverts, started_at: now, ..Progress::new(&name) };
+                Progress { reverts, rolls_back_to, started_at: now, ..Progress::new(&name) };
         }
         if self.records.progress.is_open() {
             self.records.progress.gatekeeper = self.locker.as_ref().map(|locker| locker.us().to_string());

@@ -41,6 +41,7 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         maintenance: known.maintenance.filter(|_| version.is_borrowed),
         reverts: known.revert.as_ref().map(|revert| revert.from),
         revert: known.revert,
+        rolls_back_to: known.rolls_back_to,
         // Whoever gated it first would have replaced the record that we have.
         memory: Memory { is_partial: stored.submission_of(version).is_none(), ..Memory::default() },
         ..blank
@@ -94,7 +95,7 @@ pub fn for_revert(failed: &Record, revert: Revert, borrowed: Option<Borrowed>) -
 }
 
 pub fn for_second_pass(record: &Record, first: &Version) -> Submission {
-    let Record { settings, settings_unknown, borrowed, had_hook, revert, .. } = record.clone();
+    let Record { settings, settings_unknown, borrowed, had_hook, revert, rolls_back_to, .. } = record.clone();
     let (version, copy_of) = (first.number + 1, Some(first.content.digest.clone()));
     Submission {
         version,
@@ -104,6 +105,7 @@ pub fn for_second_pass(record: &Record, first: &Version) -> Submission {
         borrowed,
         had_hook,
         revert,
+        rolls_back_to,
         ..Submission::default()
     }
 }

@@ -181,6 +181,7 @@ impl Records {
         record.memory.add(other.memory);
         record.failure = record.failure.or(other.failure);
         record.next = record.next.or(other.next);
+        record.rolls_back_to = record.rolls_back_to.or(other.rolls_back_to);
         record.maintenance = record.maintenance.or(other.maintenance);
         record.overridden |= other.overridden;
         record.hands_back |= other.hands_back;
@@ -190,7 +191,8 @@ impl Records {
 
 impl Context {
     /// Takes in the target's keys, without the right to write them.
-    pub(super) fn peek(&mut self, Stored { record, progress, control }: Stored) {
+    pub(super) fn peek(&mut self, Stored { record, progress, control, freezes }: Stored) {
+        self.freezes = freezes.ok().or(self.freezes.take());
         let records = &mut self.records;
         records.unreadable =
             record.as_ref().err().filter(|error| matches!(error, StoreError::Format(_))).cloned();

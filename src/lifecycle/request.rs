@@ -14,6 +14,8 @@ pub struct Request {
     pub flags: Settings,
     pub before_release: HookChoice,
     pub take_over: bool,
+    /// With the reason.
+    pub ignores_freeze: Option<String>,
     pub secrets: Secrets,
 }
 
@@ -45,6 +47,10 @@ pub struct Submit {
     pub dry_run: bool,
     pub detach: bool,
     pub force: bool,
+    /// It is a rollback to this release.
+    pub rolls_back_to: Option<u64>,
+    /// If another gatekeeper has this same rollout, it stays to see the end.
+    pub follows: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -56,9 +56,34 @@ impl Context {
         let left = self.target.capabilities.left_by_failure.clone();
         let borrowed = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name));
         let hint = self.left_over().or(borrowed).or(left);
-        let hint =
-            failure.way_out.iter().cloned().chain(hint).reduce(|first, second| format!("{first}; {second}"));
-        Summary { hint, ..failure_of(&self.name, failure) }
+        let hints = failure.way_out.iter().cloned().chain(hint).chain(self.way_back());
+        Summary {
+            hint: hints.reduce(|first, second| format!("{first}; {second}")),
+            ..failure_of(&self.name, failure)
+        }
+    }
+
+    /// For a change that has failed, and is still the current version.
+    pub(super) fn way_back(&self) -> Option<String> {
+        let (target, record) = (&self.target, &self.records.record);
+        let (failed, releases) = (target.latest(record)?, target.releases(&[]));
+        let last = releases.iter().find(|release| !std::ptr::eq(release.version, failed))?;
+        // Without the history, such a platform cannot say which version that is.
+        let to = match target.capabilities.forgets_outcomes {
+            true => "the last release".into(),
+            false => format!("version {}", last.number),
+        };
+        let is_change = last.version.release_digest() != failed.release_digest()
+            && target.capabilities.no_revert.is_none();
+        let rollback = self.name.command("rollback");
+        let goes_back = record.is_about(failed) && record.rolls_back_to.or(record.reverts).is_some();
+        match goes_back {
+            true => Some(format!(
+                "`{} --history` has the versions for `{rollback} --to`",
+                self.name.command("status")
+            )),
+            false => is_change.then(|| format!("to go back to {to}, run: {rollback}")),
+        }
     }
 
     /// The temporary values of a version that has failed. Submitting it without them would go on with its rollout.

@@ -12,9 +12,9 @@ use super::{
 use crate::{
     gate::Gate,
     model::{
-        Control, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation, Outcome,
-        Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError, TargetState, Verb,
-        Version,
+        Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation,
+        Outcome, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError, TargetState,
+        Verb, Version,
     },
 };
 
@@ -28,6 +28,8 @@ pub struct Status {
     pub blind: Option<String>,
     /// Why the records are left out.
     pub unread: Option<StoreError>,
+    /// Those in force that cover it.
+    pub freezes: Vec<Freeze>,
 }
 
 pub struct StatusSources {
@@ -38,6 +40,7 @@ pub struct StatusSources {
     pub policy: Policy,
     pub progress: Result<Option<Progress>, StoreError>,
     pub control: Result<Control, StoreError>,
+    freezes: Vec<Freeze>,
 }
 
 /// The rollout's if that is under way or went wrong, else those that run.
@@ -74,6 +77,7 @@ impl StatusSources {
             policy,
             progress: stored.record.and(stored.progress),
             control: stored.control,
+            freezes: stored.freezes.unwrap_or_default(),
         }
     }
 
@@ -157,6 +161,12 @@ impl StatusSources {
             is_held: !self.policy.watch_only,
             blind: seen.blindness().map(|blind| blind.0.clone()),
             unread,
+            freezes: self
+                .freezes
+                .iter()
+                .filter(|it| it.is_in_force(now) && it.scope.covers(&title.key))
+                .cloned()
+                .collect(),
         }
     }
 }

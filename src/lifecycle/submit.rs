@@ -13,7 +13,8 @@ use crate::{
     gate::is_serving,
     model::{
         Blind, Error, ErrorKind, Event, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome,
-        PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Version,
+        Override, Phase, PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Verb,
+        Version,
     },
 };
 
@@ -71,7 +72,13 @@ impl Context {
                             self.name.command("gate")
                         ),
                         false => {
-                            let left = self.left_over().map(|left| format!("; {left}")).unwrap_or_default();
+                            let way_back = self.way_back().filter(|_| latest.number == *version);
+                            let left: String = self
+                                .left_over()
+                                .into_iter()
+                                .chain(way_back)
+                                .map(|it| format!("; {it}"))
+                                .collect();
                             format!("fix the job, or pass --redeploy to roll it out again as it is{left}")
                         }
                     },
@@ -90,17 +97,18 @@ impl Context {
             };
             return self.dry_run(intention);
         }
+        let claim = if submit.follows { Claim::Follow } else { Claim::OutwaitDead };
         let (subject, claim, if_taken) = match rerun {
             Rerun::Resume => {
                 if !latest.is_delay_step {
                     self.note("this job is already submitted and held; resuming");
                 }
-                (target.name_of(latest), Claim::OutwaitDead, IfTaken::Refuse)
+                (target.name_of(latest), claim, IfTaken::Refuse)
             }
             Rerun::Failed { version, .. }
                 if is_unfinished && subject.version == version && !submit.detach =>
             {
-                (subject, Claim::OutwaitDead, IfTaken::Say(said))
+                (subject, claim, IfTaken::Say(said))
             }
             Rerun::Succeeded if is_unfinished || self.is_hand_back_due(latest, &submit.proposal) => {
                 (target.name_of(latest), Claim::Follow, IfTaken::Refuse)
@@ -142,7 +150,7 @@ impl Context {
             }
             self.warn(dead);
         }
-        warnings.iter().for_each(|warning| self.warn(warning));
+        warnings.iter().cloned().chain(self.displaced_pause()).for_each(|warning| self.warn(warning));
         let wanted = self.policy_of(submit).unwrap_or_default().zero_downtime;
         match wanted.is_wanted() {
             true if submit.force => self.warn("with --force, nothing is done against lost requests"),
@@ -153,6 +161,32 @@ impl Context {
             _ => {}
         }
         self.check_first_batch()
+    }
+
+    /// What is said of a paused rollout that a new version is about to replace.
+    fn displaced_pause(&self) -> Option<String> {
+        let (target, current) = (&self.target, self.target.current()?);
+        let nested = self.records.record.without_version.as_ref().filter(|it| it.outcome.is_none());
+        let rollout = nested.map_or(current.rollout_id(), |nested| &nested.rollout);
+        let all = self.overrides.1.as_ref().map_or(&[][..], |all| all.of(rollout));
+        let last_word = all.iter().rfind(|done| matches!(done.verb, Verb::Pause | Verb::Resume));
+        let pause = last_word.filter(|done| done.verb == Verb::Pause);
+        // Only Nomad tells of a pause before its instances are looked at.
+        let is_told = target.capabilities.takes_temporary_values && nested.is_none();
+        let is_paused = match is_told {
+            true => {
+                current.phase() == Some(&Phase::Paused)
+                    && (pause.is_some() || !target.capabilities.fails_by_pausing)
+            }
+            false => pause.is_some() && (nested.is_some() || current.is_rolling_out()),
+        };
+        is_paused.then(|| {
+            format!(
+                "this replaces a rollout that was paused {}; to keep new versions out, run: {} --reason TEXT",
+                pause.map_or_else(|| "with no reason on record".into(), Override::signature),
+                self.name.command("freeze")
+            )
+        })
     }
 
     pub(super) fn check_first_batch(&mut self) -> State {
@@ -209,6 +243,7 @@ impl Context {
         let steps = self.plan.steps.take().map(Box::new);
         self.finish(Ok(Summary {
             steps,
+            standing: self.standing().map(Box::new),
             ..Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))
         }))
     }
@@ -250,6 +285,7 @@ impl Context {
             version: proposal.version,
             settings: self.settings_of(proposal).values(),
             had_hook: self.request.before_release == HookChoice::Given,
+            rolls_back_to: self.request.submit().and_then(|submit| submit.rolls_back_to),
             fingerprint: proposal.fingerprint.clone(),
             borrowed: proposal.borrowed.clone(),
             maintenance: proposal

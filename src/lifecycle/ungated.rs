@@ -18,11 +18,13 @@ impl Context {
         if let Err(error) = fit {
             return self.finish(Err(error));
         }
-        self.warn(format!(
-            "{}, so it is submitted as it is: {}",
-            ungated.refusal,
-            unprotected(ungated.afterwards)
-        ));
+        if !ungated.is_expected {
+            self.warn(format!(
+                "{}, so it is submitted as it is: {}",
+                ungated.refusal,
+                unprotected(ungated.afterwards)
+            ));
+        }
         proposal.warnings.iter().for_each(|warning| self.warn(warning));
         if !waits {
             return self.submit_ungated(submit);

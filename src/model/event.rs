@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Error, ErrorKind, InstanceId, Outcome, Override, RolloutName, Steps, View};
+use super::{Error, ErrorKind, InstanceId, JobStatus, Outcome, Override, RolloutName, Standing, Steps, View};
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -19,6 +19,8 @@ pub enum Event {
     Slip(Vec<InstanceId>),
     Output(InstanceId, Output),
     Override(Override),
+    /// One of a stack's has moved on.
+    Job(Box<JobStatus>),
     Note(String),
     /// What could be done better.
     Hint(String),
@@ -37,6 +39,8 @@ pub struct Summary {
     pub is_unrecorded: bool,
     /// Of a dry run.
     pub steps: Option<Box<Steps>>,
+    /// Of a submission's dry run.
+    pub standing: Option<Box<Standing>>,
 }
 
 /// What a command leaves behind if it is stopped, and how to go on from there.
@@ -67,6 +71,7 @@ impl Summary {
             released_version: None,
             is_unrecorded: false,
             steps: None,
+            standing: None,
         }
     }
 

@@ -9,6 +9,7 @@ mod clean;
 mod error;
 mod event;
 mod expect;
+mod freeze;
 mod inventory;
 mod lock;
 mod maintenance;
@@ -25,6 +26,7 @@ mod record;
 mod secrets;
 mod settings;
 mod snapshot;
+mod stack;
 mod target;
 mod temporary;
 mod view;
@@ -36,6 +38,7 @@ pub use clean::{excerpt, plain, prose, quotation, shorten};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
+pub use freeze::{Freeze, FreezeScope};
 pub use inventory::{Host, Inventory, Life, Member};
 pub use lock::{Control, Holder, Lock, StoreError};
 pub use maintenance::{Batches, Begun, Maintenance, Placement, Purpose, Restarted, Verdicts};
@@ -52,14 +55,15 @@ pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
-pub use settings::{Resolved, SETTINGS, SettingScope, Settings};
+pub use settings::{Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };
+pub use stack::{BatchResult, EarlierRun, JobState, JobStatus, StackRecord, Standing};
 #[cfg(any(test, feature = "kubernetes"))]
 pub use target::OutsideRollout;
 pub use target::{
-    Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState,
+    Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState, Tag,
     TargetState, Version,
 };
 pub use temporary::{Disruption, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime};

@@ -22,6 +22,9 @@ pub struct Override {
     /// For `take_over`, since a verb of its own would hide every override from the first release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skips_hook: bool,
+    /// The same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_freeze: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +78,7 @@ impl Override {
             at,
             reason: None,
             skips_hook: false,
+            ignores_freeze: false,
         }
     }
 
@@ -85,7 +89,8 @@ impl Override {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        (self.at, &self.by, self.verb) == (other.at, &other.by, other.verb)
+        (self.at, &self.by, self.verb, self.ignores_freeze)
+            == (other.at, &other.by, other.verb, other.ignores_freeze)
     }
 }
 
@@ -101,6 +106,7 @@ impl fmt::Display for Override {
             Verb::Abort => "aborted",
             Verb::Force => "forced past the gate",
             Verb::TakeOver if self.skips_hook => "the before-release hook skipped",
+            Verb::TakeOver if self.ignores_freeze => "the freeze ignored",
             Verb::TakeOver => "taken over",
         };
         let ids: Vec<&str> = self.instances.iter().map(InstanceId::short).collect();

@@ -26,6 +26,8 @@ pub struct Progress {
     pub purpose: Option<Purpose>,
     /// The version whose failure it undoes.
     pub reverts: Option<u64>,
+    /// For a rollback: the release that it goes back to.
+    pub rolls_back_to: Option<u64>,
     /// The version that a success left the job at, which is a later one if it was handed back.
     pub released_version: Option<u64>,
     pub started_at: Timestamp,

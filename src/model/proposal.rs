@@ -39,6 +39,8 @@ pub struct Ungated {
     /// Why not.
     pub refusal: Error,
     pub afterwards: Afterwards,
+    /// It is a batch job of a stack, which needs no warning.
+    pub is_expected: bool,
 }
 
 /// What a job does once it is submitted.

@@ -25,6 +25,9 @@ pub struct Record {
     pub reverts: Option<u64>,
     /// The whole of that revert.
     pub revert: Option<Revert>,
+    /// It is a rollback to this release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolls_back_to: Option<u64>,
     /// Set once the rollout has ended and been dealt with.
     pub outcome: Option<Outcome>,
     /// Set before the platform is told of it.
@@ -69,6 +72,8 @@ pub struct Submission {
     pub had_hook: bool,
     pub revert: Option<Revert>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolls_back_to: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
 }
 
@@ -95,6 +100,8 @@ pub enum Outcome {
     Unplaced,
     Superseded,
     TimedOut,
+    /// Never stored, since the first release could not read that.
+    Frozen,
     Invalid,
     Unavailable,
     Interrupted,
@@ -137,6 +144,7 @@ impl Outcome {
             Self::Unplaced => 2,
             Self::Superseded => 3,
             Self::TimedOut => 4,
+            Self::Frozen => 5,
             Self::Invalid => 64,
             Self::Unavailable => 69,
             Self::Interrupted => 130,

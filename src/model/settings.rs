@@ -15,6 +15,8 @@ pub enum SettingScope {
     Submitting,
     /// Only a job can set it.
     Job,
+    /// Only a gatekeeper sets it.
+    Record,
 }
 
 pub struct Setting {
@@ -27,6 +29,7 @@ pub struct Setting {
 }
 
 const LIST: &str = "NAME,...";
+pub const STARTED_FROZEN: &str = "started_frozen";
 
 pub const SETTINGS: &[Setting] = &[
     Setting {
@@ -200,6 +203,20 @@ pub const SETTINGS: &[Setting] = &[
         apply: |to, text| count(text).map(|lines| to.log_lines = lines),
     },
     Setting {
+        name: "keep_releases",
+        scope: SettingScope::Gating,
+        value_name: Some("N"),
+        help: "How many earlier releases of a Nomad job to keep for `rollback`, with version tags [default: 5]",
+        apply: |to, text| count(text).map(|releases| to.keep_releases = releases),
+    },
+    Setting {
+        name: STARTED_FROZEN,
+        scope: SettingScope::Record,
+        value_name: None,
+        help: "It is held while its target is frozen",
+        apply: |_, text| switch(text).map(drop),
+    },
+    Setting {
         name: "supervise",
         scope: SettingScope::Job,
         value_name: None,
@@ -218,11 +235,18 @@ pub struct Resolved {
     pub shape: Shape,
     pub require_checks: bool,
     pub log_lines: usize,
+    pub keep_releases: usize,
 }
 
 impl Default for Resolved {
     fn default() -> Self {
-        Self { policy: Policy::default(), shape: Shape::default(), require_checks: false, log_lines: 10 }
+        Self {
+            policy: Policy::default(),
+            shape: Shape::default(),
+            require_checks: false,
+            log_lines: 10,
+            keep_releases: 5,
+        }
     }
 }
 
@@ -251,14 +275,15 @@ impl Settings {
         let mut resolved = Resolved::default();
         for (name, text) in &self.0 {
             let setting = SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
-                let names: Vec<&str> = SETTINGS.iter().map(|setting| setting.name).collect();
+                let names: Vec<&str> =
+                    SETTINGS.iter().filter(|it| it.scope <= SettingScope::Job).map(|it| it.name).collect();
                 Error::usage(format!("the job sets sluicegate_{name}, which is not a setting"))
                     .hint(format!("the settings are {}", names.join(", ")))
             })?;
             (setting.apply)(&mut resolved, text.trim()).map_err(|expected| {
                 Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}")).hint(
                     match setting.scope {
-                        SettingScope::Job => "correct it".into(),
+                        SettingScope::Job | SettingScope::Record => "correct it".into(),
                         _ => format!("correct it, or override it with --{}", name.replace('_', "-")),
                     },
                 )

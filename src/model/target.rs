@@ -49,6 +49,12 @@ pub struct Capabilities {
     pub no_surge: Option<String>,
     /// A version can be planned and submitted with `Temporary` values.
     pub takes_temporary_values: bool,
+    /// It keeps a version that has a tag. See `PlatformCommand::Tag`.
+    pub takes_tags: bool,
+    /// Why a rollback may find no earlier release.
+    pub keeps_few_releases: Option<String>,
+    /// Only the history tells how the rollouts of its earlier versions ended.
+    pub forgets_outcomes: bool,
     /// A failed rollout must be paused instead, so the records alone tell of the failure.
     pub fails_by_pausing: bool,
     /// It must be told of a failure that came after the last release.
@@ -65,6 +71,11 @@ pub struct Capabilities {
 pub struct Version {
     pub number: u64,
     pub content: Content,
+    /// For a platform on which a restart changes the content: a digest that it leaves as it is.
+    pub release: Option<String>,
+    /// For a platform that has no numbers for earlier versions: some of its instances.
+    pub instances: Vec<InstanceId>,
+    pub tag: Option<Tag>,
     /// Given if it was asked for. See `Submission::fingerprint`.
     pub fingerprint: Option<String>,
     /// The platform waits for our verdicts.
@@ -91,8 +102,15 @@ pub struct Version {
     pub disruption: Option<Box<Disruption>>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// With the number of the release that it keeps.
+    Ours(u64),
+    Other,
+}
+
 /// Equal for versions that differ at most in what we change for a rollout and the server adds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
     /// Of everything but the counts.
     pub digest: String,
@@ -180,6 +198,11 @@ pub enum PlatformCommand {
     },
     /// See `Capabilities::revert_needs_removal`.
     RemoveFailed,
+    /// Tags each release, by its number, on a version; and removes our tags of these releases.
+    Tag {
+        add: Vec<(u64, u64)>,
+        remove: Vec<u64>,
+    },
 }
 
 impl TargetState {
@@ -202,6 +225,10 @@ impl TargetState {
 }
 
 impl Version {
+    pub fn release_digest(&self) -> &str {
+        self.release.as_ref().unwrap_or(&self.content.digest)
+    }
+
     /// Empty if it has none.
     pub fn rollout_id(&self) -> &str {
         self.rollout.as_ref().map_or("", |rollout| &rollout.id)

@@ -1,6 +1,7 @@
 //! Orchestrators. Each says what it can do, shows its instances and carries out commands. It decides nothing.
 
 mod conflict;
+mod difference;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod nomad;
@@ -14,7 +15,7 @@ use futures::stream::BoxStream;
 
 use crate::model::{
     Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Node, NodeCommand, Observed, Output,
-    PlatformCommand, Result, Snapshot, TargetState, Temporary,
+    PlatformCommand, Result, Snapshot, TargetState, Temporary, Version,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -84,6 +85,11 @@ pub trait Target: Send + Sync {
     /// The same. See `Call::ForecastMove`.
     async fn forecast_move(&self, _nodes: &[String], _temporary: &Temporary) -> Result<Forecast> {
         Err(no_temporary_values())
+    }
+
+    /// Those that a rollback can go back to, and that a look leaves out. The latest first.
+    async fn earlier_versions(&self) -> Result<Vec<Version>> {
+        Ok(Vec::new())
     }
 
     async fn prove_writable(&self) -> Result<()>;

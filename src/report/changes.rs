@@ -9,6 +9,8 @@ use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, R
 pub struct Chapter {
     pub title: RolloutName,
     pub is_revert: bool,
+    /// The job of a stack that it is about.
+    pub member: Option<String>,
     pub view: Arc<View>,
     /// Each instance as it was at its last change.
     told: BTreeMap<InstanceId, Told>,

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
 use crate::model::{
-    Endpoint, Event, InstanceView, Node, Progress, RolloutName, Secrets, Summary, prose, quotation,
+    Endpoint, Event, Freeze, InstanceView, JobStatus, Node, Progress, RolloutName, Secrets, Summary, plain,
+    prose, quotation,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -26,6 +27,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
     Some(match event {
         Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
         Event::Override(done) => with(json!(done), json!({"event": "override"})),
+        Event::Job(status) => with(job(status, secrets), json!({"event": "job"})),
         Event::Progress(_) => return None,
         Event::Released(batch, lag) => {
             json!({"event": "released", "ids": batch, "lag_seconds": lag.as_secs_f64()})
@@ -49,6 +51,17 @@ pub fn rollout(title: &RolloutName, is_revert: bool) -> Value {
 /// What the on-drained hook is given.
 pub fn drained(Node { id, name, class, pool, .. }: &Node) -> Value {
     stamped(json!({"event": "drained", "node": {"id": id, "name": name, "class": class, "pool": pool}}))
+}
+
+pub fn job(status: &JobStatus, secrets: &Secrets) -> Value {
+    with(json!(status), json!({"target": status.key[3], "message": prose(&status.message, secrets)}))
+}
+
+pub fn freeze(freeze: &Freeze) -> Value {
+    with(
+        json!(freeze),
+        json!({"target": freeze.scope.to_string(), "unfreeze": plain(&freeze.scope.unfreeze())}),
+    )
 }
 
 pub fn stamped(event: Value) -> Value {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     changes::{Change, Chapter},
+    jobs::Jobs,
     lines,
 };
 use crate::model::{InstanceId, InstanceState, InstanceView, Secrets, Summary, plain, prose, shorten, span};
@@ -36,6 +37,7 @@ impl Timelines {
 /// `written` is the size of the file that it is added to.
 pub fn report(
     summary: &Summary,
+    jobs: &Jobs,
     chapters: &[Chapter],
     timelines: &Timelines,
     remarks: &[String],
@@ -45,6 +47,16 @@ pub fn report(
     let words = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT));
     let mut page = format!("## sluicegate: {}\n\n{}\n\n", summary.outcome, words(&summary.message));
     page.extend(summary.hint.iter().map(|hint| format!("Next: {}\n\n", words(hint))));
+    if !jobs.0.is_empty() {
+        page += "| Job | State | Detail |\n|---|---|---|\n";
+        let detail = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT / 4));
+        page.extend(
+            jobs.0
+                .iter()
+                .map(|it| format!("| {} | {} | {} |\n", code(&it.job), it.state, detail(&it.message))),
+        );
+        page += "\n";
+    }
     // A file that is past the limit already is not for GitHub.
     let left = LARGEST.checked_sub(written).unwrap_or(LARGEST);
     let mut room = usize::try_from(left).unwrap_or(usize::MAX).saturating_sub(page.len() + HEADINGS);
@@ -62,7 +74,11 @@ pub fn report(
             None if chapter.is_revert => "Revert",
             None => "Rollout",
         };
-        page += &format!("### {what} of {}, version {}\n\n", code(&plain(&title.target)), title.version);
+        page += &format!(
+            "### {what} of {}, version {}\n\n",
+            code(&plain(chapter.member.as_ref().unwrap_or(&title.target))),
+            title.version
+        );
         page += "| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|\n";
         let rows = |instance: &InstanceView| {
             let names = [
@@ -137,6 +153,7 @@ fn a_report_stays_under_githubs_limit_and_keeps_the_instances_in_trouble() {
     for written in [0, 900_000] {
         let page = report(
             &summary,
+            &Jobs::default(),
             std::slice::from_ref(&chapter),
             &timelines,
             &remarks,

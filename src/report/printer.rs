@@ -13,17 +13,18 @@ use serde_json::{Value, json};
 use super::{
     Finding, audit,
     changes::Chapter,
+    jobs::Jobs,
     json, markdown,
     output::{self, Stream},
     preview,
     screen::Screen,
-    status,
+    status::{self, Overview},
     text::{self, Line},
 };
 use crate::{
     audit::Report,
     lifecycle::{Status, drain::job_name},
-    model::{Event, Key, Progress, Secrets, Summary, plain, prose},
+    model::{Event, Key, Secrets, Summary, plain, prose},
     platform::nomad::Preview,
 };
 
@@ -44,8 +45,44 @@ pub struct Printer {
     state: Mutex<State>,
 }
 
+/// Which of several jobs an event is about.
+#[derive(Clone, Copy)]
+enum About<'a> {
+    All,
+    Target(&'a Key),
+    /// By its name in a stack.
+    Member(&'a str),
+}
+
+impl About<'_> {
+    fn label(self, line: String) -> String {
+        match self {
+            Self::All => line,
+            Self::Target(key) => format!("[{}]  {line}", plain(&job_name(key))),
+            Self::Member(name) => format!("[{name}]  {line}"),
+        }
+    }
+
+    fn keys(self) -> Value {
+        match self {
+            Self::All => Value::Null,
+            Self::Target(key) => json!({"target": key[3], "key": key}),
+            Self::Member(name) => json!({"job": name}),
+        }
+    }
+
+    fn has(self, chapter: &Chapter) -> bool {
+        match self {
+            Self::All => true,
+            Self::Target(key) => chapter.title.key == *key,
+            Self::Member(name) => chapter.member.as_deref() == Some(name),
+        }
+    }
+}
+
 #[derive(Default)]
 struct State {
+    jobs: Jobs,
     chapters: Vec<Chapter>,
     /// The screen shows the chapters from this one on.
     first_drawn: usize,
@@ -81,66 +118,77 @@ impl Printer {
     }
 
     pub fn event(&self, event: Event) {
-        self.print(None, event);
+        self.print(About::All, event);
     }
 
     /// For one of several jobs that are gated side by side.
     pub fn event_of_job(&self, job: &Key, event: Event) {
-        self.print(Some(job), event);
+        self.print(About::Target(job), event);
     }
 
-    fn print(&self, job: Option<&Key>, event: Event) {
+    /// The same for a job of a stack.
+    pub fn event_of_member(&self, name: &str, event: Event) {
+        self.print(About::Member(name), event);
+    }
+
+    fn print(&self, about: About<'_>, event: Event) {
         let mut state = self.state();
-        let about = |line: String| {
-            job.map_or_else(|| line.clone(), |job| format!("[{}]  {line}", plain(&job_name(job))))
-        };
-        let json = |value: Value| {
-            self.json(json::with(value, job.map(|key| json!({"target": key[3], "key": key})).into()))
-        };
+        let json = |value: Value| self.json(json::with(value, about.keys()));
         let mut lines = text::event(&event, &self.secrets);
         for Line::Result(line) | Line::Log(line) in &mut lines {
-            *line = about(std::mem::take(line));
+            *line = about.label(std::mem::take(line));
         }
         let logs =
             lines.iter().filter_map(|line| if let Line::Log(log) = line { Some(plain(log)) } else { None });
         state.remarks.extend(logs);
         if let Event::Started { title, is_revert } = &event {
-            if job.is_none() {
+            if matches!(about, About::All) {
                 state.screen.iter_mut().for_each(Screen::keep);
                 state.first_drawn = state.chapters.len();
             }
-            state.chapters.push(Chapter::new(title.clone(), *is_revert));
+            let mut chapter = Chapter::new(title.clone(), *is_revert);
+            chapter.member = if let About::Member(name) = about { Some(name.into()) } else { None };
+            state.chapters.push(chapter);
+        }
+        if let Event::Job(status) = &event {
+            state.jobs.update(status);
         }
         match event {
             Event::Progress(view) => {
-                let State { chapters, first_drawn, screen, timelines, .. } = &mut *state;
-                let is_its_own = |chapter: &&mut Chapter| job.is_none_or(|key| chapter.title.key == *key);
-                let Some(chapter) = chapters.iter_mut().rfind(is_its_own) else { return };
+                let State { chapters, first_drawn, screen, timelines, jobs, .. } = &mut *state;
+                let Some(chapter) = chapters.iter_mut().rfind(|chapter| about.has(chapter)) else { return };
                 let changes = chapter.advance(view);
                 timelines.extend(chapter, &changes, self.start.elapsed());
                 match (screen, self.format) {
                     (Some(screen), _) => {
-                        Stream::Out.offer(screen.draw(&chapters[*first_drawn..], &self.secrets))
+                        Stream::Out.offer(screen.draw(&chapters[*first_drawn..], jobs, &self.secrets))
                     }
                     (None, Format::Json) => {
                         changes.iter().for_each(|change| json(json::change(change, &self.secrets)))
                     }
-                    (None, _) => changes
-                        .iter()
-                        .for_each(|change| self.timed(&about(text::change(chapter, change, &self.secrets)))),
+                    (None, _) => changes.iter().for_each(|change| {
+                        self.timed(&about.label(text::change(chapter, change, &self.secrets)))
+                    }),
                 }
             }
             _ if self.format == Format::Json => json::event(&event, &self.secrets).into_iter().for_each(json),
             // The block shows it.
             Event::Released(..) if state.screen.is_some() => {}
+            Event::Job(_) if state.screen.is_some() => self.above_screen(&mut state, Vec::new()),
             _ => self.above_screen(&mut state, lines),
         }
     }
 
-    pub fn preview(&self, preview: &Preview) {
+    pub fn preview(&self, member: Option<&str>, preview: &Preview) {
+        let about = member.map_or(About::All, About::Member);
         match self.format {
-            Format::Json => self.json(json::with(self.hidden(json!(preview)), json!({"event": "plan"}))),
-            _ => preview::lines(preview).iter().for_each(|line| result(&prose(line, &self.secrets))),
+            Format::Json => self.json(json::with(
+                self.hidden(json!(preview)),
+                json::with(json!({"event": "plan"}), about.keys()),
+            )),
+            _ => preview::lines(preview)
+                .iter()
+                .for_each(|line| result(&about.label(prose(line, &self.secrets)))),
         }
     }
 
@@ -151,24 +199,11 @@ impl Printer {
         }
     }
 
-    /// `statuses` is one target's if `is_single`. `past` is given for `--history`.
-    pub fn status(&self, statuses: &[Status], is_single: bool, past: Option<&[Progress]>) {
-        let mut documents = statuses.iter().map(|status| json::progress(&status.progress));
-        let mut document = match is_single {
-            true => documents.next().unwrap_or_else(|| json!({})),
-            false => json!({"rollouts": documents.collect::<Vec<Value>>()}),
-        };
-        past.inspect(|past| document["history"] = past.iter().map(json::progress).collect());
-        if self.format == Format::Json {
-            result(&document.to_string());
-        } else {
-            let mut blocks: Vec<Vec<String>> = statuses.iter().map(status::current).collect();
-            blocks.extend((!is_single && blocks.is_empty()).then(|| vec!["no rollout is under way".into()]));
-            blocks.extend(
-                past.iter().filter(|past| past.is_empty()).map(|_| vec!["no rollout is on record".into()]),
-            );
-            blocks.extend(past.unwrap_or_default().iter().map(status::past));
-            blocks.join(&String::new()).iter().for_each(|line| result(line));
+    pub fn status(&self, overview: &Overview) {
+        let document = overview.document();
+        match self.format {
+            Format::Json => result(&document.to_string()),
+            _ => overview.lines().iter().for_each(|line| result(line)),
         }
         self.state().document = Some(document);
     }
@@ -217,19 +252,19 @@ impl Printer {
         }
         let state = self.state();
         if self.format == Format::Json && state.document.is_none() {
-            result(&json::stamped(json::finished(summary, &state.chapters, &self.secrets)).to_string());
+            result(&json::stamped(state.jobs.finished(summary, &state.chapters, &self.secrets)).to_string());
         }
     }
 
     fn take_report(&self, summary: &Summary) -> Option<(File, String)> {
-        let State { report, chapters, timelines, remarks, .. } = &mut *self.state();
+        let State { report, jobs, chapters, timelines, remarks, .. } = &mut *self.state();
         let file = report.take()?;
         let written = file.metadata().map_or(0, |file| file.len());
-        Some((file, markdown::report(summary, chapters, timelines, remarks, &self.secrets, written)))
+        Some((file, markdown::report(summary, jobs, chapters, timelines, remarks, &self.secrets, written)))
     }
 
     fn above_screen(&self, state: &mut State, lines: Vec<Line>) {
-        let State { chapters, first_drawn, screen, .. } = state;
+        let State { chapters, first_drawn, screen, jobs, .. } = state;
         screen.iter_mut().for_each(|screen| Stream::Out.offer(screen.erase()));
         for line in lines {
             match line {
@@ -239,7 +274,7 @@ impl Printer {
             }
         }
         if let Some(screen) = screen {
-            Stream::Out.offer(screen.draw(&chapters[*first_drawn..], &self.secrets));
+            Stream::Out.offer(screen.draw(&chapters[*first_drawn..], jobs, &self.secrets));
         }
     }
 

@@ -2,8 +2,8 @@
 
 use console::{Term, measure_text_width, style};
 
-use super::{changes::Chapter, lines};
-use crate::model::{InstanceState, Secrets, prose};
+use super::{changes::Chapter, jobs::Jobs, lines};
+use crate::model::{InstanceState, JobStatus, Secrets, prose};
 
 #[derive(Default)]
 pub struct Screen {
@@ -11,10 +11,22 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// The text that replaces the block with the state of these rollouts.
-    pub fn draw(&mut self, chapters: &[Chapter], secrets: &Secrets) -> String {
+    /// The text that replaces the block with the state of these rollouts. A stack shows only those under way.
+    pub fn draw(&mut self, chapters: &[Chapter], jobs: &Jobs, secrets: &Secrets) -> String {
         let blocks = |shows: fn(InstanceState) -> bool| -> Vec<String> {
-            chapters.iter().flat_map(|chapter| block(chapter, secrets, shows)).collect()
+            if jobs.0.is_empty() {
+                return chapters.iter().flat_map(|chapter| block(chapter, secrets, shows)).collect();
+            }
+            let lines = |status: &JobStatus| {
+                let chapter = chapters
+                    .iter()
+                    .rfind(|it| status.state.is_active() && it.member.as_ref() == Some(&status.job));
+                let details = chapter.into_iter().flat_map(|chapter| block(chapter, secrets, shows));
+                Vec::from_iter(
+                    [jobs.line(status, secrets)].into_iter().chain(details.map(|line| format!("    {line}"))),
+                )
+            };
+            jobs.0.iter().flat_map(lines).collect()
         };
         let whole = blocks(|_| true);
         // What has scrolled out of the window cannot be redrawn, so settled instances make way.

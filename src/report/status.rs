@@ -4,12 +4,73 @@ use std::time::Duration;
 
 use console::style;
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
-use super::lines::{Heading, Row, labelled_purpose};
-use crate::{
-    lifecycle::Status,
-    model::{InstanceProgress, InstanceState, Progress, command, plain, span},
+use super::{
+    json,
+    lines::{Heading, Row, labelled_purpose},
 };
+use crate::{
+    lifecycle::{Past, Status},
+    model::{Freeze, InstanceProgress, InstanceState, Outcome, Progress, command, plain, span},
+};
+
+/// All that one `status` tells.
+#[derive(Default)]
+pub struct Overview {
+    /// It is about one target.
+    pub is_single: bool,
+    pub statuses: Vec<Status>,
+    pub freezes: Vec<Freeze>,
+    /// These two are for `--history`.
+    pub history: Option<Vec<Progress>>,
+    pub past: Option<Past>,
+}
+
+impl Overview {
+    pub fn document(&self) -> Value {
+        let mut documents = self.statuses.iter().map(|status| json::progress(&status.progress));
+        let mut document = match self.is_single {
+            true => documents.next().unwrap_or_else(|| json!({})),
+            false => json!({"rollouts": documents.collect::<Vec<Value>>()}),
+        };
+        document["freezes"] = self.freezes.iter().map(json::freeze).collect();
+        self.history.iter().for_each(|all| document["history"] = all.iter().map(json::progress).collect());
+        self.past.iter().for_each(|past| document["releases"] = json!(past.reachable()));
+        document
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let mut blocks: Vec<Vec<String>> = self.statuses.iter().map(current).collect();
+        blocks.extend((!self.is_single && blocks.is_empty()).then(|| vec!["no rollout is under way".into()]));
+        let frozen = |freeze: &Freeze| {
+            let line = plain(&format!("{freeze}; to lift that, run: {}", freeze.scope.unfreeze()));
+            style(line).yellow().to_string()
+        };
+        blocks.extend((!self.freezes.is_empty()).then(|| self.freezes.iter().map(frozen).collect()));
+        blocks.extend(self.past.iter().map(releases));
+        let reachable = self.past.as_ref().map(Past::reachable).unwrap_or_default();
+        if let Some(history) = &self.history {
+            blocks.extend(history.is_empty().then(|| vec!["no rollout is on record".into()]));
+            blocks
+                .extend(history.iter().map(|progress| past(progress, reachable.contains(&progress.version))));
+        }
+        blocks.join(&String::new())
+    }
+}
+
+fn releases(past: &Past) -> Vec<String> {
+    let numbers: Vec<String> = past.reachable().iter().map(u64::to_string).collect();
+    let line = match numbers.is_empty() {
+        true => "no earlier release can be gone back to".into(),
+        false => format!(
+            "releases to go back to: {}; run: {} --to VERSION",
+            numbers.join(", "),
+            past.target.name.command("rollback")
+        ),
+    };
+    [line].iter().chain(&past.target.capabilities.keeps_few_releases).map(|line| plain(line)).collect()
+}
 
 pub fn current(status: &Status) -> Vec<String> {
     let (progress, mut lines) = (&status.progress, Vec::new());
@@ -78,18 +139,26 @@ pub fn current(status: &Status) -> Vec<String> {
     lines
 }
 
-pub fn past(progress: &Progress) -> Vec<String> {
+fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
     let outcome = progress.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
     let took = progress
         .ended_at
         .map(|end| format!("  took {}", between(progress.started_at, end)))
         .unwrap_or_default();
     let reverts = progress.reverts.map(|version| format!("  reverts version {version}")).unwrap_or_default();
+    let back =
+        progress.rolls_back_to.map(|version| format!("  goes back to version {version}")).unwrap_or_default();
+    let kept = if is_reachable && progress.outcome == Some(Outcome::Succeeded) {
+        "  can be gone back to"
+    } else {
+        ""
+    };
     let (name, version, start) =
         (style(plain(&progress.target)).bold(), progress.version, progress.started_at);
     let purpose = labelled_purpose(progress.purpose.as_ref());
-    let mut lines =
-        vec![format!("{name}  version {version}{purpose}  {outcome}  started {start:.0}{took}{reverts}")];
+    let mut lines = vec![format!(
+        "{name}  version {version}{purpose}  {outcome}  started {start:.0}{took}{reverts}{back}{kept}"
+    )];
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
     for instance in &progress.instances {
         let phases =

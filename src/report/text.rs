@@ -41,6 +41,10 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
                 (if *is_revert { "revert" } else { "rollout" }, InstanceId(title.id.as_str().into()));
             vec![Line::Result(plain(&format!("gating {} ({what} {id})", title.name())))]
         }
+        Event::Job(status) => {
+            let line = format!("[{}]  {}: {}", status.job, status.state, prose(&status.message, secrets));
+            vec![Line::Result(line.trim_end_matches(": ").into())]
+        }
         Event::Progress(_) => Vec::new(),
         Event::Released(batch, _) => vec![Line::Result(format!("released {}", list(batch)))],
         Event::Slip(instances) => vec![warning(&slip(instances))],

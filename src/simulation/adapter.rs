@@ -69,6 +69,7 @@ impl Adapter<'_> {
             number: number as u64,
             content: content(version.job),
             fingerprint: (identify == Some(number as u64)).then(|| format!("{:?}", version.job)),
+            tag: self.nomad.tags.get(&number).copied().map(Tag::Ours),
             is_held: version.job.form != Form::Own,
             not_gateable: (version.job.form == Form::Own && version.is_active())
                 .then(|| Error::usage("Nomad judges it")),
@@ -88,16 +89,20 @@ impl Adapter<'_> {
             groups: if number == current { self.needs(version.job.form) } else { Vec::new() },
             ..Version::default()
         };
+        let is_kept = |(number, _): &(usize, &JobVersion)| {
+            number + KEPT_VERSIONS > current || self.nomad.tags.contains_key(number)
+        };
         let mut target = TargetState {
             name: RolloutName { version: current as u64, ..RolloutName::of_key(&key()) },
             capabilities: Capabilities {
                 fails_by_pausing: self.scenario.is_system,
                 forgets_own_values: true,
                 takes_temporary_values: true,
+                takes_tags: !self.scenario.is_scripted,
                 no_surge: self.scenario.is_system.then(|| "it is a system job".into()),
                 ..Capabilities::default()
             },
-            versions: self.nomad.versions.iter().enumerate().rev().take(KEPT_VERSIONS).map(version).collect(),
+            versions: self.nomad.versions.iter().enumerate().rev().filter(is_kept).map(version).collect(),
             queries: vec![query()],
             ..TargetState::default()
         };

@@ -17,6 +17,7 @@ pub struct Consul {
     knock: Option<u64>,
     pub overrides: Option<(u64, Overrides)>,
     pub record: Option<Record>,
+    pub freezes: Vec<Freeze>,
     pub progress: Option<Progress>,
     pub history: BTreeMap<(Timestamp, String), Progress>,
     /// Those that are alive.
@@ -41,7 +42,12 @@ impl Consul {
         } else {
             Ok(self.record.clone())
         };
-        Stored { record, progress: Ok(self.progress.clone()), control: Ok(self.control()) }
+        Stored {
+            record,
+            progress: Ok(self.progress.clone()),
+            control: Ok(self.control()),
+            freezes: Ok(self.freezes.clone()),
+        }
     }
 
     pub fn write_lock(&mut self, write: LockWrite, session: &str) -> Result<String, StoreError> {

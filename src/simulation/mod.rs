@@ -16,6 +16,7 @@ mod scenario;
 mod scripts;
 mod seeds;
 mod server;
+mod stacks;
 mod world;
 
 use self::{

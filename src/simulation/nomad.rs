@@ -1,5 +1,7 @@
 //! A model of Nomad: job versions, deployments and the scheduler, as docs/nomad.md describes them.
 
+use std::collections::BTreeMap;
+
 use super::scenario::{Millis, Scenario, Trouble};
 use crate::model::TemporaryValues;
 
@@ -98,6 +100,8 @@ pub struct Allocation {
 
 #[derive(Default)]
 pub struct Nomad {
+    /// For a version: the number of the release that its tag keeps.
+    pub tags: BTreeMap<usize, u64>,
     pub versions: Vec<JobVersion>,
     pub allocations: Vec<Allocation>,
     /// They move with every change to Nomad, and to the catalog.

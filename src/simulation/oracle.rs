@@ -9,7 +9,7 @@ use super::{
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 36;
+pub const RULES: usize = 37;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]

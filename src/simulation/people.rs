@@ -117,6 +117,7 @@ impl World {
                 HookChoice::None
             },
             take_over: false,
+            ignores_freeze: None,
             secrets: Secrets::default(),
         }
     }

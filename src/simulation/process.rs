@@ -254,6 +254,7 @@ impl World {
                 self.trace(id, || format!("released {}", names.join(", ")));
             }
             Event::Output(instance, _) => self.trace(id, || format!("stderr of {instance}")),
+            Event::Job(_) => unreachable!("only a stack tells that"),
             Event::Slip(_) => self.trace(id, || "slip".into()),
         }
     }
@@ -302,6 +303,7 @@ pub fn label(command: &Command) -> &'static str {
             PlatformCommand::HandBack(_) => "hand back",
             PlatformCommand::Revert { .. } => "revert",
             PlatformCommand::RemoveFailed => "remove failed",
+            PlatformCommand::Tag { .. } => "tag",
         },
         Command::Lock(LockWrite::Take { .. }) => "take lock",
         Command::Lock(LockWrite::Rewrite(..)) => "rewrite lock",

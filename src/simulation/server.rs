@@ -79,7 +79,13 @@ impl World {
                 Call::Prove { .. } => Reply::Proved(from_nomad(consul.then_some(Ok(())))),
                 Call::Recall(_) if sees_consul => Reply::Recalled(self.consul.stored().into()),
                 Call::Recall(_) => Reply::Recalled(
-                    Stored { record: Err(no_kv()), progress: Err(no_kv()), control: Err(no_kv()) }.into(),
+                    Stored {
+                        record: Err(no_kv()),
+                        progress: Err(no_kv()),
+                        control: Err(no_kv()),
+                        freezes: Err(no_kv()),
+                    }
+                    .into(),
                 ),
                 Call::Read(instances, policy) => {
                     let version = self.processes[id].looked_at;
@@ -358,6 +364,16 @@ impl World {
                 return Ok(());
             }
             PlatformCommand::RemoveFailed => {}
+            PlatformCommand::Tag { add, remove } => {
+                self.nomad.tags.retain(|_, number| !remove.contains(number));
+                self.nomad.tags.extend(add.iter().map(|(number, version)| (*version as usize, *number)));
+                let is_release = |at: &usize| *at < version && !self.nomad.versions[*at].job.is_delay_step;
+                self.oracle.check(
+                    "only an earlier release is tagged",
+                    add.iter().all(|(_, at)| is_release(&(*at as usize))),
+                );
+                return Ok(());
+            }
             _ if !self.nomad.versions[version].is_active() => {
                 return Err(Error::unavailable("the deployment has ended"));
             }

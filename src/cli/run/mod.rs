@@ -9,7 +9,7 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Gating, SkipReason},
+    flags::{Choices, Common, Excuses, Gating},
     settings::SUBMITTING,
 };
 use crate::{
@@ -57,7 +57,7 @@ pub struct Run {
     #[command(flatten)]
     gating: Gating<SUBMITTING>,
     #[command(flatten)]
-    skip: SkipReason,
+    excuses: Excuses,
     #[command(flatten)]
     common: Common,
 }
@@ -72,7 +72,7 @@ impl Execute for Run {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices(self.skip.reason.as_ref())
+        self.gating.choices_with(&self.excuses)
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
@@ -100,6 +100,12 @@ impl Run {
         context: &Context,
     ) -> Result<Summary> {
         let Self { redeploy, dry_run, detach, force, .. } = *self;
-        context.submit(Submit { proposal, redeploy, dry_run, detach, force }, locator, change).await
+        context
+            .submit(
+                Submit { proposal, redeploy, dry_run, detach, force, ..Submit::default() },
+                locator,
+                change,
+            )
+            .await
     }
 }

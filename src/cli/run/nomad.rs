@@ -9,7 +9,7 @@ use crate::{
     cli::connection::{given, switch},
     input::off_thread,
     model::{Outcome, Result, Summary},
-    platform::nomad::{JobFile, JobInput, Options},
+    platform::nomad::{Counts, JobFile, JobInput, Options},
 };
 
 /// The flags of `nomad job run` that bear on the submission.
@@ -61,23 +61,32 @@ impl Values {
         self.var.is_empty() && self.var_file.is_empty() && self.envsubst.is_none()
     }
 
-    pub async fn read(&self, path: PathBuf, context: &Context) -> Result<JobFile> {
+    pub fn is_strict(&self) -> bool {
+        self.hcl2_strict != Some(false)
+    }
+
+    pub fn input(&self, path: PathBuf) -> JobInput {
         let environment = env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let input = JobInput {
+        JobInput {
             path,
             variables: self.var.clone(),
             variable_files: self.var_file.clone(),
             envsubst: self.envsubst.clone(),
             environment: environment.collect(),
-            is_strict: self.hcl2_strict != Some(false),
+            is_strict: self.is_strict(),
             shown: self
                 .show_var
                 .iter()
                 .map(|name| name.trim().into())
                 .filter(|name: &String| !name.is_empty())
                 .collect(),
-        };
+            ..JobInput::default()
+        }
+    }
+
+    pub async fn read(&self, path: PathBuf, context: &Context) -> Result<JobFile> {
+        let input = self.input(path);
         let (shown, secrets) = (input.shown.clone(), context.gatekeeper.secrets.clone());
         let file = off_thread(move || JobFile::read(&input, &secrets)).await?;
         for name in shown.iter().filter(|name| !file.takes(name)) {
@@ -89,7 +98,7 @@ impl Values {
 
 impl Run {
     pub(super) async fn submit_job(&self, context: &Context) -> Result<Summary> {
-        let Context { nomad, gatekeeper, printer, .. } = context;
+        let Context { nomad, gatekeeper, .. } = context;
         let file = self.values.read(self.file.clone(), context).await?;
         if !file.substituted.is_empty() {
             gatekeeper.note(format!("filled in {}", file.substituted.join(", ")));
@@ -100,7 +109,7 @@ impl Run {
             self.submitting;
         let options = Options {
             check_index,
-            preserve_counts,
+            counts: if preserve_counts { Counts::Current } else { Counts::Own },
             preserve_resources,
             eval_priority,
             consul_namespace: self.common.connections.consul_namespace(),
@@ -108,17 +117,14 @@ impl Run {
             shape: resolved.shape,
             force: self.force,
             allow_ungated: self.values.allow_ungated,
+            expects_batch: false,
         };
-        let job = Arc::new(nomad.prepare(&file, parsed, &options).await?);
+        let job = Arc::new(nomad.prepare(file.submission(), parsed, &options).await?);
         gatekeeper.secrets.disclose(&job.public_names());
         let proposal = job.proposal(&resolved.policy, resolved.require_checks)?;
         let summary = self.submit(proposal, job.locator(), job.clone(), context).await?;
         if self.dry_run && summary.outcome == Outcome::Unchanged {
-            printer.preview(&job.preview(
-                &file,
-                &resolved.policy,
-                summary.steps.as_deref().cloned().unwrap_or_default(),
-            ));
+            context.show_preview(&job.preview(&|change| file.may_show(change), &resolved.policy, &summary));
         }
         Ok(summary)
     }

@@ -12,7 +12,7 @@ use super::{Store, decode, encode};
 use crate::{
     consul::{Operation, Pair},
     http::{HttpError, patiently},
-    model::{DrainRecord, InstanceState, Progress, Record, StoreError},
+    model::{InstanceState, Progress, Record, StackRecord, StoreError},
 };
 
 /// How many ended rollouts of a target are kept.
@@ -171,17 +171,26 @@ impl TargetKeys {
         self.store.read(&self.key("report")).await
     }
 
-    pub async fn drain_record(&self) -> Result<DrainRecord, StoreError> {
+    /// That of a drain, or of a job's part in a stack.
+    pub async fn own_record<T: Default + DeserializeOwned>(&self) -> Result<T, StoreError> {
         Ok(self.pair(&self.key("record")).await?.as_ref().map(decode).transpose()?.unwrap_or_default())
     }
 
     /// An empty one is deleted.
-    pub async fn save_drain_record(&self, record: &DrainRecord) -> Result<(), StoreError> {
-        let step = match *record == DrainRecord::default() {
+    pub async fn save_own_record<T>(&self, record: &T, session: Option<&str>) -> Result<(), StoreError>
+    where
+        T: Default + PartialEq + Serialize,
+    {
+        let step = match *record == T::default() {
             true => Operation::new("delete", &self.key("record")),
             false => Operation::new("set", &self.key("record")).value(&encode(record)),
         };
-        self.write(vec![step], None).await
+        self.write(vec![step], session).await
+    }
+
+    pub async fn save_under_lock(&self, record: &StackRecord) -> Result<(), StoreError> {
+        let session = self.store.session.known().await.ok_or(StoreError::LockLost)?;
+        self.save_own_record(record, Some(&session)).await
     }
 
     pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {

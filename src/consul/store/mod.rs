@@ -1,6 +1,7 @@
 //! What sluicegate keeps in Consul KV: locks, records, overrides and history. docs/state.md has the layout.
 
 mod control_watch;
+mod freezes;
 mod keys;
 mod lock;
 mod overrides;

@@ -16,8 +16,9 @@ use crate::{
 impl Context {
     pub(in crate::lifecycle) fn begin_gate(&mut self, version: &Version) -> State {
         let is_first = self.started.as_ref() != Some(&self.name.id);
+        let is_frozen = self.holds_for_freeze(version);
         let chosen = self.choose(version);
-        let resolved = match self.resolve(&chosen, version, &self.target.capabilities) {
+        let mut resolved = match self.resolve(&chosen, version, &self.target.capabilities) {
             Ok(resolved) => resolved,
             Err(error) => return self.finish(Err(error)),
         };
@@ -40,6 +41,15 @@ impl Context {
         }
         if let Some(summary) = self.left_held(version) {
             return self.leave(Ok(summary));
+        }
+        if is_frozen
+            && !self.request.conduct.stays
+            && let Some(summary) = self.frozen_summary("its rollout is held")
+        {
+            return self.leave(Ok(summary));
+        }
+        if is_frozen {
+            resolved.policy.unfit = self.freeze_hold();
         }
         let before_release = match &self.request.before_release {
             _ if self.request.is_forced() => BeforeRelease::None,

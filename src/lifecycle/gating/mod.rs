@@ -12,17 +12,18 @@ use std::{
     time::Duration,
 };
 
-use super::{Call, Command, Goal, State, context::Context, retry::Retry};
+use super::{Call, Command, Goal, State, Stored, context::Context, retry::Retry};
 use crate::{
     gate::Gate,
     model::{
         Action, Ending, Entry, Error, Failure, InstanceId, Instances, Memory, Moment, Observation, Observed,
-        Outcome, Override, Policy, Query, Snapshot, Summary, View,
+        Outcome, Override, Policy, Query, STARTED_FROZEN, Snapshot, Summary, View,
     },
 };
 
 /// How long after its failure the before-release hook runs again.
 const HOOK_RETRY: Duration = Duration::from_secs(2);
+const FREEZE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Gating {
     gate: Gate,
@@ -46,6 +47,8 @@ pub struct Gating {
     /// Spaces out attempts that were contradicted or refused.
     retry: Retry,
     refused_since: Option<Moment>,
+    /// While a freeze holds it: when to read the freezes again.
+    recall_at: Option<Moment>,
 }
 
 /// The watches go on through all of these, so that a slow reply leaves no gap in any soak.
@@ -97,7 +100,8 @@ impl Context {
         if let Some(failure) = record.failure.clone().filter(|_| is_ours) {
             gate.failed_earlier(failure);
         }
-        self.commands.push(Command::Watch(self.watched()));
+        let instances = self.watched();
+        self.commands.push(Command::Watch(instances));
         State::Gate(Box::new(Gating {
             gate,
             policy,
@@ -114,6 +118,12 @@ impl Context {
             saw_platform_at: now,
             retry: Retry::default(),
             refused_since: None,
+            recall_at: record
+                .settings
+                .0
+                .contains_key(STARTED_FROZEN)
+                .then_some(now + FREEZE_INTERVAL)
+                .filter(|_| is_ours),
         }))
     }
 
@@ -154,6 +164,16 @@ impl Context {
             self.commands.push(Command::StopWatching);
             return self.prepare();
         }
+        if gating.recall_at.is_some() && self.freeze().is_none() {
+            self.note("the freeze is over");
+            self.commands.push(Command::StopWatching);
+            return self.prepare();
+        }
+        if matches!(gating.stage, Stage::Watching) && gating.recall_at.is_some_and(|time| self.has_come(time))
+        {
+            gating.recall_at = Some(now + FREEZE_INTERVAL);
+            self.call(Call::Recall(FREEZE_INTERVAL));
+        }
         self.hear(&mut gating);
         self.recast_watched(&mut gating);
         let step = gating.gate.step(&gating.seen, now);
@@ -177,6 +197,11 @@ impl Context {
             self.remember(&gating);
         }
         State::Gate(gating)
+    }
+
+    pub(super) fn recalled_while_gating(&mut self, gating: Box<Gating>, stored: Stored) -> State {
+        self.freezes = stored.freezes.ok().or(self.freezes.take());
+        self.overrides_read(gating, stored.control)
     }
 
     /// Settings that could not be used may have been corrected in place.

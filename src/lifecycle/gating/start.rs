@@ -31,7 +31,7 @@ impl Context {
         State::Gate(gating)
     }
 
-    pub(in crate::lifecycle) fn overrides_read(
+    pub(super) fn overrides_read(
         &mut self,
         mut gating: Box<Gating>,
         control: Result<Control, StoreError>,

@@ -85,11 +85,16 @@ pub fn control(lock: Option<Lock>) -> Control {
 }
 
 pub fn stored(record: Option<Record>, progress: Option<Progress>) -> Stored {
-    Stored { record: Ok(record), progress: Ok(progress), control: Ok(control(None)) }
+    Stored { record: Ok(record), progress: Ok(progress), control: Ok(control(None)), freezes: Ok(Vec::new()) }
 }
 
 pub fn unreadable(error: StoreError) -> Stored {
-    Stored { record: Err(error.clone()), progress: Err(error.clone()), control: Err(error) }
+    Stored {
+        record: Err(error.clone()),
+        progress: Err(error.clone()),
+        control: Err(error.clone()),
+        freezes: Err(error),
+    }
 }
 
 pub fn holder(who: &str) -> Holder {
@@ -127,6 +132,7 @@ pub fn context(goal: Goal, oldest_first: &[Version]) -> Context {
         flags: Settings::default(),
         before_release: HookChoice::None,
         take_over: false,
+        ignores_freeze: None,
         secrets: Secrets::default(),
     });
     let target = target(oldest_first);

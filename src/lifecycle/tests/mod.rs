@@ -8,6 +8,7 @@ mod locks;
 mod overrides;
 mod preparing;
 mod records;
+mod releases;
 mod settings;
 mod status;
 mod submissions;

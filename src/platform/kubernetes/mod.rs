@@ -1,5 +1,6 @@
 //! Kubernetes: a pod with our readiness gate is not ready until we say so, and its controller waits for that.
 
+mod change;
 mod client;
 mod disruption;
 mod fleet;
@@ -8,7 +9,6 @@ mod kind;
 mod mirror;
 mod observer;
 mod pod;
-mod restart;
 mod revert;
 mod state;
 mod stored;

@@ -2,6 +2,7 @@
 
 use super::{
     GATE,
+    change::release_digest,
     kind::Kind,
     stored::{Revision, Stored},
     workload::{FINISHED, STABLE, has_gate},
@@ -99,6 +100,7 @@ impl Stored {
                     .hint("use the RollingUpdate strategy")
             }),
             keeps_late_failures: true,
+            forgets_outcomes: true,
             revert_needs_removal: self.name.kind == Kind::StatefulSet,
             ..Capabilities::default()
         }
@@ -130,6 +132,7 @@ impl Stored {
 fn version(revision: &Revision) -> Version {
     Version {
         number: revision.number,
+        release: Some(release_digest(&revision.template)),
         content: Content { digest: revision.hash.clone(), counts: Vec::new() },
         ..Version::default()
     }

@@ -82,6 +82,7 @@ impl Target for Stored {
                 self.annotate(notes).await
             }
             PlatformCommand::Revert { to, .. } => self.revert(*to).await,
+            PlatformCommand::Tag { .. } => Ok(()),
             PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
                 Err(no_temporary_values())
             }

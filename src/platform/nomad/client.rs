@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     http::{Client, Connection, HttpError, NOMAD, Request, patiently},
-    model::{Error, Result},
+    model::{Error, Key, Result},
 };
 
 /// A connection to Nomad, in one region and namespace.
@@ -53,6 +53,11 @@ impl Nomad {
         self.namespace.as_deref().unwrap_or("default")
     }
 
+    /// If one was named.
+    pub fn region(&self) -> Option<&str> {
+        self.region.as_deref()
+    }
+
     /// As with `nomad job run`, a namespace or region in the job wins. `global` stands for no region.
     pub(super) fn for_job(&self, job: &Job) -> Self {
         let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
@@ -63,6 +68,37 @@ impl Nomad {
         }
     }
 
+    /// With this namespace and region, where they are given.
+    pub fn at(&self, namespace: Option<&str>, region: Option<&str>) -> Self {
+        let (namespace, region) = (namespace.map(String::from), region.map(String::from));
+        Self {
+            namespace: namespace.or(self.namespace.clone()),
+            region: region.or(self.region.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// The connection for a job that must go to this namespace and region, and the job's key.
+    pub async fn place(
+        &self,
+        job: &Job,
+        namespace: Option<&str>,
+        region: Option<&str>,
+    ) -> Result<(Self, Key)> {
+        let nomad = self.at(namespace, region).for_job(job);
+        let key: Key =
+            ["nomad".into(), nomad.region_name().await?, nomad.namespace().into(), job.spec.id.clone()];
+        for (what, wanted, found) in [("region", region, &key[1]), ("namespace", namespace, &key[2])] {
+            if wanted.is_some_and(|wanted| wanted != found) {
+                return Err(Error::usage(format!(
+                    "its file puts it into {what} \"{found}\", and the stack into another"
+                ))
+                .hint(format!("take the {what} out of the job's file")));
+            }
+        }
+        Ok((nomad, key))
+    }
+
     pub(super) fn get(&self, path: &[&str]) -> Request {
         self.scoped(Request::get(path))
     }
@@ -71,7 +107,7 @@ impl Nomad {
         self.scoped(Request::put(path, body))
     }
 
-    fn scoped(&self, request: Request) -> Request {
+    pub(super) fn scoped(&self, request: Request) -> Request {
         request.with("namespace", self.namespace.as_ref()).with("region", self.region.as_ref())
     }
 

@@ -59,6 +59,7 @@ impl StoredJob {
                 };
                 self.submit_again(*to, held).await
             }
+            PlatformCommand::Tag { add, remove } => self.nomad.retag(&self.spec.id, add, remove).await,
             PlatformCommand::RemoveFailed => Ok(()),
         }
     }

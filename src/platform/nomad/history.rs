@@ -66,6 +66,8 @@ impl History {
                 fails_by_pausing: current.is_system(),
                 forgets_own_values: true,
                 takes_temporary_values: true,
+                takes_tags: nomad.lacks_tags(current).is_none(),
+                keeps_few_releases: nomad.lacks_tags(current),
                 no_surge: current.is_system().then(|| "a system job has one instance on each node".into()),
                 ..Capabilities::default()
             },
@@ -85,6 +87,7 @@ impl History {
         Version {
             number: spec.version,
             content: job.content(),
+            tag: job.tag(),
             is_held: spec.awaits_verdicts(),
             not_gateable: is_ungated.then(|| {
                 Error::usage(format!("Nomad judges the deployment of \"{}\" by itself, so it cannot be held", spec.id))

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{JobFile, Prepared, forecast::changed, review::awaited, spec::Group};
-use crate::model::{GroupSteps, HIDDEN, Policy, Source, Steps};
+use super::{Prepared, forecast::changed, review::awaited, spec::Group};
+use crate::model::{GroupSteps, HIDDEN, Policy, Source, Summary};
 
 #[derive(Serialize)]
 pub struct Preview {
@@ -46,10 +46,14 @@ pub struct ServicePreview {
 }
 
 impl Prepared {
-    pub fn preview(&self, file: &JobFile, policy: &Policy, steps: Steps) -> Preview {
-        let mut changes = Vec::new();
+    /// `summary` is that of the dry run.
+    pub fn preview(&self, may_show: &dyn Fn(&Change) -> bool, policy: &Policy, summary: &Summary) -> Preview {
+        let (mut changes, steps) = (Vec::new(), summary.steps.as_deref().cloned().unwrap_or_default());
         if self.own_diff["Type"] == "Edited" {
-            list_changes(&self.own_diff, "", file, &mut changes);
+            list_changes(&self.own_diff, "", &mut changes);
+        }
+        for Change { old, new, .. } in changes.iter_mut().filter(|change| !may_show(change)) {
+            old.iter_mut().chain(new).for_each(|value| *value = HIDDEN.into());
         }
         let gated = self.held.spec.active_groups().filter(|_| self.ungated.is_none());
         Preview {
@@ -101,20 +105,17 @@ impl Prepared {
     }
 }
 
-fn list_changes(diff: &Value, path: &str, file: &JobFile, changes: &mut Vec<Change>) {
+fn list_changes(diff: &Value, path: &str, changes: &mut Vec<Change>) {
     let text = |item: &Value, key: &str| item[key].as_str().unwrap_or_default().to_owned();
     for field in changed(diff, "Fields") {
-        let (old, new) = (text(field, "Old"), text(field, "New"));
-        // The old value came by the same route as the new one. Of a removed one nothing is known.
-        let is_shown = !new.is_empty() && file.may_show(&new);
-        let show = |value: String| (!value.is_empty()).then(|| if is_shown { value } else { HIDDEN.into() });
+        let value = |key: &str| Some(text(field, key)).filter(|value| !value.is_empty());
         changes.push(Change {
             field: format!("{path}{}", text(field, "Name")),
-            old: show(old),
-            new: show(new),
+            old: value("Old"),
+            new: value("New"),
         });
     }
     for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(|key| changed(diff, key)) {
-        list_changes(item, &format!("{path}{}.", text(item, "Name")), file, changes);
+        list_changes(item, &format!("{path}{}.", text(item, "Name")), changes);
     }
 }

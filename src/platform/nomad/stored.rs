@@ -177,7 +177,7 @@ impl StoredJob {
     }
 }
 
-fn no_longer_kept(version: u64) -> Error {
+pub(super) fn no_longer_kept(version: u64) -> Error {
     Error::conflict(format!("Nomad no longer has version {version} of the job"))
 }
 

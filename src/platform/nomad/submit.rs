@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
-    JobFile, Nomad,
+    Nomad,
     forecast::{Ending, Planned},
     history::History,
     register::Extras,
@@ -14,7 +14,9 @@ use super::{
     wire::Plan,
 };
 use crate::{
-    model::{Borrowed, Content, Error, Forecast, Policy, Proposal, Result, Shape, Temporary, Ungated},
+    model::{
+        Afterwards, Borrowed, Content, Error, Forecast, Policy, Proposal, Result, Shape, Temporary, Ungated,
+    },
     platform::{Change, Locator},
 };
 
@@ -39,12 +41,23 @@ pub struct Prepared {
     same_as: Option<Content>,
 }
 
+/// The counts that a job's groups get.
+#[derive(Default)]
+pub enum Counts {
+    #[default]
+    Own,
+    /// Those that they have now.
+    Current,
+    /// These, in the order of the groups.
+    Given(Vec<usize>),
+}
+
 /// What the user asks of a submission, beyond the job.
 #[derive(Default)]
 pub struct Options {
     /// Submit only over this modify index. 0 means that the job must be new.
     pub check_index: Option<u64>,
-    pub preserve_counts: bool,
+    pub counts: Counts,
     pub preserve_resources: bool,
     pub eval_priority: Option<u8>,
     pub consul_namespace: Option<String>,
@@ -53,6 +66,8 @@ pub struct Options {
     /// Submit the job as it is, for Nomad to judge.
     pub force: bool,
     pub allow_ungated: bool,
+    /// A job that runs to its end is allowed without that.
+    pub expects_batch: bool,
 }
 
 impl Options {
@@ -73,12 +88,16 @@ impl Options {
         if self.preserve_resources {
             copy_resources(&current.raw, &mut job.raw);
         }
-        if self.preserve_counts {
-            for (group, raw) in job.spec.task_groups.iter_mut().zip(groups_mut(&mut job.raw)) {
-                if let Some(running) = current.spec.group(&group.name) {
-                    group.count = Some(running.own_count());
-                    raw.insert("Count".into(), json!(group.count));
-                }
+        for (index, (group, raw)) in job.spec.task_groups.iter_mut().zip(groups_mut(&mut job.raw)).enumerate()
+        {
+            let count = match &self.counts {
+                Counts::Own => None,
+                Counts::Current => current.spec.group(&group.name).map(|running| running.own_count()),
+                Counts::Given(counts) => counts.get(index).copied(),
+            };
+            if count.is_some() {
+                group.count = count;
+                raw.insert("Count".into(), json!(count));
             }
         }
         Ok(job.nudged_like(current))
@@ -103,11 +122,15 @@ fn copy_resources(from: &Value, to: &mut Value) {
 }
 
 impl Nomad {
-    pub async fn prepare(&self, file: &JobFile, own: Job, options: &Options) -> Result<Prepared> {
+    /// `source` is the text that Nomad's UI is to show.
+    pub async fn prepare(&self, source: Option<Value>, own: Job, options: &Options) -> Result<Prepared> {
         let (nomad, id) = (self.for_job(&own), &own.spec.id);
         let (history, servers, allocations) =
             tokio::try_join!(nomad.history(id), nomad.servers(), nomad.ending_allocations(id))?;
         let ungated = match nomad.ungated(&own, options.shape).await? {
+            Some(ungated) if options.expects_batch && ungated.afterwards == Afterwards::Finishes => {
+                Some(Ungated { is_expected: true, ..ungated })
+            }
             Some(ungated) if !options.allow_ungated => return Err(ungated.refusal),
             ungated => ungated,
         };
@@ -139,7 +162,7 @@ impl Nomad {
             allocations,
             region,
             ungated,
-            extras: Extras { source: file.submission(), eval_priority: options.eval_priority },
+            extras: Extras { source, eval_priority: options.eval_priority },
             fingerprint,
             same_as,
         })

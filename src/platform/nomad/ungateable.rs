@@ -20,7 +20,7 @@ impl Nomad {
         let obstacle = |spec: &Spec| spec.obstacle().or_else(|| spec.system_obstacle(oldest));
         match obstacle(&job.shaped(shape).spec) {
             Some(refusal) if obstacle(&job.spec).is_some() => {
-                Ok(Some(Ungated { refusal, afterwards: job.spec.afterwards() }))
+                Ok(Some(Ungated { refusal, afterwards: job.spec.afterwards(), is_expected: false }))
             }
             Some(refusal) => {
                 Err(refusal.hint("leave out --canary; each batch is gated anyway. Nothing was submitted"))

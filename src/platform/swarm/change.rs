@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use super::{
     Swarm,
     hold::{Hold, Saved},
+    releases::{release_digest, restored},
     service::{HOLD, Service, Spec, content, digest},
 };
 use crate::{
     input,
     model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
-    platform::{Change, tags},
+    platform::{Change, difference::difference, tags},
 };
 
 pub enum Wanted {
@@ -22,6 +23,8 @@ pub enum Wanted {
     Spec(PathBuf),
     /// The spec that it has.
     Restart,
+    /// The template of the release with this digest.
+    Earlier(String),
 }
 
 /// What a hold keeps in place of the digest of an image or a spec.
@@ -33,6 +36,8 @@ pub struct Prepared {
     hold: Option<Hold>,
     new: Spec,
     source: String,
+    /// For a rollback: what it changes, in words.
+    difference: String,
     /// Whether tasks have to be replaced.
     replaces: bool,
     /// It is what the service has, or is being updated to.
@@ -58,6 +63,18 @@ impl Swarm {
                 (new, digest(&json!(image)))
             }
             Wanted::Restart => (own.clone(), RESTART.into()),
+            Wanted::Earlier(release) => {
+                let (mut new, all) = (own.clone(), self.earlier(&service, hold.as_ref()).await?);
+                match all.iter().find(|(version, _)| version.release_digest() == release) {
+                    _ if release_digest(own.template()) == *release => {}
+                    Some((_, template)) => new.0["TaskTemplate"] = restored(template, own.template()),
+                    None => {
+                        return Err(Error::conflict("the service has changed meanwhile")
+                            .hint("run the command again"));
+                    }
+                }
+                (new, release.clone())
+            }
             Wanted::Spec(path) => read(path, &own).await.map(|new| (new.clone(), digest(&new.0)))?,
         };
         new.refuse_unreplicated()?;
@@ -75,6 +92,10 @@ impl Swarm {
             }
             None => forms.iter().any(|form| essence(&new.0) == essence(form)) && !is_unfinished,
         };
+        let difference = match wanted {
+            Wanted::Earlier(_) => difference(&essence(own.template()), &essence(new.template())),
+            _ => String::new(),
+        };
         // The counter tells the new tasks from the old ones for certain, whatever else has changed.
         match replaces {
             true => {
@@ -89,6 +110,7 @@ impl Swarm {
             hold,
             new,
             source,
+            difference,
             replaces,
             is_current,
             shape: Shape::default(),
@@ -126,7 +148,7 @@ impl Prepared {
             }],
             refusal: self.refuse_unfinished().or_else(|| self.refuse_second_writer()),
             warnings: self.review(require_checks)?,
-            outline: Some(self.outline()),
+            outline: Some(self.outline() + &self.difference),
             ..Proposal::default()
         })
     }
@@ -244,7 +266,7 @@ async fn read(path: &Path, own: &Spec) -> Result<Spec> {
 }
 
 /// Without what the engine fills in or leaves out by itself. A difference that remains only costs an update.
-fn essence(value: &Value) -> Value {
+pub fn essence(value: &Value) -> Value {
     let is_filled_in = |key: &str, value: &Value| {
         matches!(
             (key, value.as_str()),

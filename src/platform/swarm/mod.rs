@@ -6,6 +6,7 @@ mod client;
 mod hold;
 mod inventory;
 mod observer;
+mod releases;
 mod service;
 mod target;
 mod task;

@@ -8,6 +8,7 @@ use super::{
     Swarm,
     hold::{FAILED, Hold},
     observer::Observer,
+    releases::release_digest,
     service::{Service, Spec, content},
     update::Update,
 };
@@ -43,6 +44,7 @@ impl Locator for Named {
         let current = Version {
             number: name.version,
             content: content(service.spec.template()),
+            release: Some(release_digest(service.spec.template())),
             not_gateable: is_ungated.then(|| {
                 Error::usage(format!("Swarm is updating {} by itself, so it cannot be held", name.target))
                     .hint("start updates with `sluicegate run`; `sluicegate wait` can follow this one")
@@ -84,13 +86,7 @@ fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Versio
         rollout: Some(RolloutState { id, phase, reverted_to: None }),
         ..current
     };
-    let stable = Version {
-        number: saved.stable_version,
-        content: content(saved.stable.template()),
-        is_stable: true,
-        ..Version::default()
-    };
-    vec![held, stable]
+    vec![held, hold.stable_version()]
 }
 
 fn capabilities(name: &RolloutName) -> Capabilities {
@@ -106,6 +102,8 @@ fn capabilities(name: &RolloutName) -> Capabilities {
         no_versions: Some(
             Error::usage("Swarm keeps no earlier versions, so --version does not apply").hint("leave it out"),
         ),
+        forgets_outcomes: true,
+        keeps_few_releases: Some("Swarm keeps earlier versions only in its task history".into()),
         left_by_failure: Some(format!(
             "the service is still held, and any write to it starts one more batch; run a fix, or: {} --revert",
             name.command("abort")

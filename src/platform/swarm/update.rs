@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     http::Request,
-    model::{Error, InstanceId, Instances, Output, Phase, PlatformCommand, Result},
+    model::{Error, InstanceId, Instances, Output, Phase, PlatformCommand, Result, Version},
     platform::{Rollout, Target, conflict::despite_conflicts, no_temporary_values},
 };
 
@@ -123,8 +123,13 @@ impl Target for Update {
             PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
                 Err(no_temporary_values())
             }
-            PlatformCommand::RemoveFailed => Ok(()),
+            PlatformCommand::RemoveFailed | PlatformCommand::Tag { .. } => Ok(()),
         }
+    }
+
+    async fn earlier_versions(&self) -> Result<Vec<Version>> {
+        let Observer { swarm, service, .. } = &*self.0;
+        Ok(swarm.earlier(service, None).await?.into_iter().map(|(version, _)| version).collect())
     }
 
     /// Whoever may read from an engine may write to it, and a trial write would release a batch.

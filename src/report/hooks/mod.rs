@@ -16,7 +16,7 @@ use tokio::{sync::Semaphore, task::JoinSet};
 use crate::{
     engine::BeforeReleaseHook,
     model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
-    report::{Chapter, json},
+    report::{Chapter, jobs::Jobs, json},
 };
 
 pub use self::hook::Hook;
@@ -49,6 +49,9 @@ pub struct Listener {
 
 #[derive(Default)]
 struct State {
+    jobs: Jobs,
+    /// A job of a stack was started.
+    has_begun_a_job: bool,
     chapters: Vec<Chapter>,
     /// Those that an earlier gatekeeper approved have had their hook.
     unapproved: BTreeSet<InstanceId>,
@@ -84,17 +87,17 @@ impl Listener {
     pub async fn finish(self: &Arc<Self>, summary: &Summary) {
         let (running, finished) = {
             let mut state = self.state();
-            let Some(chapter) = state.chapters.first().filter(|_| summary.outcome != Outcome::Detached)
-            else {
+            if state.chapters.is_empty() && !state.has_begun_a_job || summary.outcome == Outcome::Detached {
                 return;
-            };
+            }
             // `wait` approves nothing, so its instances are healthy when it ends.
-            if chapter.title.id.is_empty() && summary.outcome == Outcome::Succeeded {
+            let watched = state.chapters.first().filter(|chapter| chapter.title.id.is_empty());
+            if let Some(chapter) = watched.filter(|_| summary.outcome == Outcome::Succeeded) {
                 chapter.view.instances.clone().iter().for_each(|instance| self.healthy(&mut state, instance));
             }
             (
                 std::mem::take(&mut state.running),
-                json::stamped(json::finished(summary, &state.chapters, &self.secrets)),
+                json::stamped(state.jobs.finished(summary, &state.chapters, &self.secrets)),
             )
         };
         running.join_all().await;
@@ -110,6 +113,10 @@ impl Listener {
         match event {
             Event::Started { title, is_revert } => {
                 state.chapters.push(Chapter::new(title.clone(), *is_revert))
+            }
+            Event::Job(status) => {
+                state.has_begun_a_job |= status.state.is_active();
+                state.jobs.update(status);
             }
             Event::Progress(view) => {
                 for instance in view.instances.iter().filter(|_| self.hooks.on_healthy.is_some()) {

@@ -5,7 +5,7 @@ use super::*;
 fn ungated(afterwards: Afterwards) -> impl Fn(&mut Submit) {
     move |submit| {
         let refusal = Error::usage("it gets no deployment");
-        submit.proposal.ungated = Some(Ungated { refusal, afterwards });
+        submit.proposal.ungated = Some(Ungated { refusal, afterwards, is_expected: false });
     }
 }
 

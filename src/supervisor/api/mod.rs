@@ -1,5 +1,6 @@
 //! The HTTP API and the status page. docs/openapi.json describes the routes, which are only ever added to.
 
+mod freezes;
 mod guard;
 mod orders;
 mod reads;
@@ -50,6 +51,9 @@ fn guarded_routes() -> Vec<Route> {
         ("/v1/rollouts/{id}", get(reads::rollout)),
         ("/v1/history", get(reads::history)),
         ("/v1/audit", get(reads::audit)),
+        ("/v1/freezes", get(reads::freezes)),
+        ("/v1/freeze", post(freezes::freeze)),
+        ("/v1/unfreeze", post(freezes::unfreeze)),
         ("/v1/events", get(reads::events)),
         ("/v1/rollouts/{id}/approve", order(Verb::Approve)),
         ("/v1/rollouts/{id}/reject", order(Verb::Reject)),

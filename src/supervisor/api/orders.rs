@@ -8,7 +8,7 @@ use axum::{
     extract::{Path, State, rejection::BytesRejection},
     http::StatusCode,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Refusal, Supervisor};
@@ -34,12 +34,7 @@ pub async fn steer(
     Path(id): Path<String>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Value>, Refusal> {
-    let body = body.map_err(|rejection| {
-        Refusal::new(rejection.status(), rejection.body_text(), "send at most 64 KiB")
-    })?;
-    let order = order(verb, &body).map_err(|why| {
-        Refusal::new(StatusCode::BAD_REQUEST, why, "nothing was changed; see /openapi.json")
-    })?;
+    let order = order(verb, read_body(body)?).map_err(bad_request)?;
     let active = supervisor.targets().key_of_rollout(&id);
     let (key, id) = match active {
         Some(key) => (key, id),
@@ -71,20 +66,37 @@ impl Supervisor {
     }
 }
 
-fn order(verb: Verb, body: &[u8]) -> Result<OverrideRequest, String> {
-    let Body { reason, instances, revert, actor } = match body.trim_ascii() {
-        [] => Body::default(),
-        body => serde_json::from_slice(body).map_err(|error| format!("the body cannot be read: {error}"))?,
-    };
-    let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+pub fn read_body<T: Default + DeserializeOwned>(body: Result<Bytes, BytesRejection>) -> Result<T, Refusal> {
+    let body = body.map_err(|rejection| {
+        Refusal::new(rejection.status(), rejection.body_text(), "send at most 64 KiB")
+    })?;
+    match body.trim_ascii() {
+        [] => Ok(T::default()),
+        body => serde_json::from_slice(body)
+            .map_err(|error| bad_request(format!("the body cannot be read: {error}"))),
+    }
+}
+
+pub fn actor_on_record(actor: Option<String>) -> String {
+    given(actor).map_or_else(|| "the API".into(), |actor| format!("{actor} (API)"))
+}
+
+fn bad_request(why: String) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, why, "nothing was changed; see /openapi.json")
+}
+
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+fn order(verb: Verb, Body { reason, instances, revert, actor }: Body) -> Result<OverrideRequest, String> {
     let (reason, is_verdict) = (given(reason), matches!(verb, Verb::Approve | Verb::Reject));
     match () {
         () if is_verdict && reason.is_none() => Err("approve and reject need a reason".into()),
         () if !is_verdict && !instances.is_empty() => Err("only approve and reject take instances".into()),
         () if revert && verb != Verb::Abort => Err("only abort takes revert".into()),
         () => {
-            let by = given(actor).map_or_else(|| "the API".into(), |actor| format!("{actor} (API)"));
-            Ok(OverrideRequest { verb, instances, revert, by, reason, rollout: None })
+            Ok(OverrideRequest { verb, instances, revert, by: actor_on_record(actor), reason, rollout: None })
         }
     }
 }

@@ -24,6 +24,7 @@ use super::{Refusal, Supervisor};
 use crate::{
     audit::Report,
     model::{Progress, StoreError, prose},
+    report,
     supervisor::progress_cache::{FRESH, ProgressCache},
 };
 
@@ -33,6 +34,7 @@ static STREAMS: Semaphore = Semaphore::const_new(16);
 static LOOKUPS: Semaphore = Semaphore::const_new(2);
 static ROLLOUTS: Kept = Mutex::const_new(None);
 static HISTORY: Kept = Mutex::const_new(None);
+static FREEZES: Kept = Mutex::const_new(None);
 static AUDIT: Kept = Mutex::const_new(None);
 
 type Ours = State<Arc<Supervisor>>;
@@ -74,6 +76,15 @@ pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<
 pub async fn audit(State(supervisor): Ours) -> Answer {
     let read = async { Ok(json!({"audit": supervisor.audit_keys().report::<Report>().await?})) };
     shared(&supervisor, &AUDIT, read).await
+}
+
+pub async fn freezes(State(supervisor): Ours) -> Answer {
+    let read = async {
+        Ok(
+            json!({"freezes": Value::from_iter(supervisor.keeper.freezes().await?.iter().map(report::json::freeze))}),
+        )
+    };
+    shared(&supervisor, &FREEZES, read).await
 }
 
 pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusal> {

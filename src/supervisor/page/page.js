@@ -94,7 +94,8 @@ function facts(rollout, now) {
   const override = (done) => {
     const ids = done.instances.map((id) => ` ${short(id)}`).join("");
     const why = done.reason ? `: ${done.reason}` : "";
-    return `${clock(done.at)}: ${done.verb.replace("_", " ")}${ids} by ${done.by ?? "someone else"}${why}`;
+    const verb = done.ignores_freeze ? "freeze ignored" : done.verb.replace("_", " ");
+    return `${clock(done.at)}: ${verb}${ids} by ${done.by ?? "someone else"}${why}`;
   };
   const isLive = !rollout.outcome;
   return [
@@ -130,7 +131,8 @@ function heading(rollout) {
   const reverts = rollout.reverts === null ? "" : ` · reverts version ${rollout.reverts}`;
   const purpose = rollout.purpose?.kind === "drain" ? `drain of ${rollout.purpose.node}` : rollout.purpose?.kind;
   const version = `version ${rollout.version}${purpose ? ` · ${purpose}` : ""}`;
-  const about = `${version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}`;
+  const back = rollout.rolls_back_to === null ? "" : ` · goes back to version ${rollout.rolls_back_to}`;
+  const about = `${version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}${back}`;
   return [element("b", "", rollout.target), " ", element("span", "quiet", about)];
 }
 
@@ -188,6 +190,20 @@ function showAudit(audit, time) {
   byId("audit").replaceChildren(...parts.filter(Boolean));
 }
 
+function showFreezes(freezes) {
+  const list = byId("freezes");
+  byId("freezes-section").hidden = freezes.length === 0;
+  if (list.dataset.shown === JSON.stringify(freezes)) return;
+  list.dataset.shown = JSON.stringify(freezes);
+  const card = (freeze) => {
+    const until = freeze.until ? ` until ${clock(freeze.until)}` : "";
+    const words = ` is frozen by ${freeze.by}${until}: ${freeze.reason}`;
+    const line = element("p", "held", element("b", "", freeze.target), words);
+    return element("article", "", line, element("ul", "", command(freeze.unfreeze)));
+  };
+  list.replaceChildren(...freezes.map(card));
+}
+
 async function read(path) {
   const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
   byId("sign-in").hidden = reply.status !== 401;
@@ -202,6 +218,7 @@ async function poll(count, lastEnded) {
     const { time, rollouts } = await read("v1/rollouts");
     const live = rollouts.filter((rollout) => !rollout.outcome);
     show("live", live, time, liveCard);
+    showFreezes((await read("v1/freezes")).freezes);
     const latest = rollouts.map((rollout) => rollout.ended_at).join();
     if (latest !== ended || count % POLLS_PER_HISTORY === 0) {
       show("past", (await read("v1/history")).rollouts, time, pastCard);

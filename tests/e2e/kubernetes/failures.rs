@@ -54,3 +54,31 @@ fn a_rejected_rollout_stays_failed_and_its_pod_stays_out() {
     web.command("abort").args(&["--revert"]).exits(0);
     eventually("only the old version", || (web.count("v1"), web.count("v2")) == ((3, 3), (0, 0)));
 }
+
+#[test]
+fn a_rollback_skips_what_has_failed_is_held_and_is_resumed_and_a_freeze_holds_the_next_change() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let manifest = |image| web.manifest(image).set("spec/replicas", 1);
+    web.gate(&manifest("v1")).exits(0);
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.gate(&manifest("v2")).args(&["--healthy-deadline", "3s"]).exits(1).said("sluicegate rollback k8s:");
+    web.stand_ins.script().registrar = Registrar::Inject;
+    web.gate(&manifest("v3")).exits(0);
+    web.command("restart").exits(0);
+    web.command("rollback").args(&["--dry-run"]).exits(0).said("image from \"v3\" to \"v1\"");
+
+    web.sluicegate(&["freeze", &format!("k8s:{}/*", web.name), "--reason", "an incident"]).exits(0);
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.command("rollback")
+        .start()
+        .says("is not in the catalog")
+        .signal(rustix::process::Signal::TERM)
+        .exits(143);
+    web.stays("v1", (0, 1));
+    web.stand_ins.script().registrar = Registrar::Inject;
+    web.command("rollback").exits(0).said("resuming");
+    eventually("the rollback's end", || (web.count("v1"), web.count("v3")) == ((1, 1), (0, 0)));
+
+    web.gate(&manifest("v4")).exits(5).said("an incident");
+    web.command("gate").args(&["--ignore-freeze", "--reason", "the fix"]).exits(0);
+}

@@ -200,7 +200,12 @@ impl Case {
 
     /// Ends the session that holds the lock, which its time to live would take many seconds to do.
     pub fn expire_lock(&self) {
-        let lock = self.lab.catalog.list(&(self.key("control") + "/lock")).unwrap().remove(0);
+        self.expire(&(self.key("control") + "/lock"));
+    }
+
+    /// The same for the lock at this path.
+    pub fn expire(&self, path: &str) {
+        let lock = self.lab.catalog.list(path).unwrap().remove(0);
         let session = lock["Session"].as_str().unwrap();
         self.lab.catalog.put(&format!("/v1/session/destroy/{session}"), json!({})).unwrap();
     }

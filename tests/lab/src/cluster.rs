@@ -26,6 +26,7 @@ pub struct Lab {
     pub workers: Vec<Worker>,
     pub security: Option<Security>,
     docker: Option<String>,
+    region: &'static str,
     more_ports: Vec<Ports>,
 }
 
@@ -49,6 +50,15 @@ impl Worker {
 impl Lab {
     pub fn start() -> Result<Self> {
         Self::launch(Sandbox::new(None)?, false)?.with_first_worker()
+    }
+
+    /// A second lab with a Consul of its own, whose Nomad is another region of this one's.
+    pub fn start_region(&self, region: &'static str) -> Result<Self> {
+        let other = Self { region, ..Self::launch(Sandbox::new(None)?, false)? }.with_first_worker()?;
+        let join = format!("/v1/agent/join?address=127.0.0.1:{}", other.workers[0].ports.nomad_gossip());
+        self.nomad.put(&join, json!({}))?;
+        until(region, || self.nomad.get(&format!("/v1/nodes?region={region}")).map(Some))?;
+        Ok(other)
     }
 
     /// A Consul server alone. Nothing answers at `nomad`.
@@ -85,6 +95,7 @@ impl Lab {
             catalog: api(ports.consul_http(), security.as_ref(), false)?,
             nomad: Api::new(1)?,
             docker: None,
+            region: "global",
             more_ports: Vec::new(),
             security,
             workers: Vec::new(),
@@ -211,6 +222,7 @@ impl Lab {
 
         let name = format!("nomad-{node}");
         let mut config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
+        config["region"] = json!(self.region);
         self.docker.iter().for_each(|socket| config::add_docker(&mut config, socket));
         self.security.iter().for_each(|security| security.secure_nomad(&mut config));
         let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;

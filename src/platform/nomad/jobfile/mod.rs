@@ -10,12 +10,15 @@ mod survey;
 mod text;
 mod variables;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde_json::{Value, json};
 
 use self::{survey::Survey, variables::Variables};
-use super::{Nomad, spec::Job};
+use super::{Nomad, preview::Change, spec::Job};
 use crate::{
     input,
     model::{Error, Result, Secrets},
@@ -29,6 +32,9 @@ pub struct JobInput {
     /// Each is `NAME=VALUE`.
     pub variables: Vec<String>,
     pub variable_files: Vec<PathBuf>,
+    /// These two are for several jobs. They beat the two above, where this job declares them.
+    pub shared_variables: Vec<String>,
+    pub shared_files: Vec<PathBuf>,
     /// The names to substitute. An empty list stands for all that are set.
     pub envsubst: Option<Vec<String>>,
     pub environment: BTreeMap<String, String>,
@@ -49,6 +55,8 @@ pub struct JobFile {
     variables: Variables,
     /// The environment variables that were substituted.
     pub substituted: Vec<String>,
+    /// The shared variables that it does not declare.
+    pub unused: BTreeSet<String>,
     /// The values that came from outside the file, however short.
     hidden: Vec<String>,
     shown: Vec<String>,
@@ -76,7 +84,7 @@ impl JobFile {
         text::refuse_oversize(&name, &text)?;
         let json = json::parse(&name, &text).map_err(|error| text::blame_template(error, &name, &source))?;
         let survey = json.is_none().then(|| Survey::of(&text));
-        let variables = Variables::collect(input, survey.as_ref())?;
+        let (variables, unused) = Variables::collect(input, survey.as_ref())?;
         let substituted: Vec<String> = filled.keys().cloned().collect();
         let is_public = !substituted.iter().chain(variables.names()).any(is_secret);
         let (mut hidden, mut shown) = (Vec::new(), Vec::new());
@@ -85,7 +93,19 @@ impl JobFile {
         }
         hidden.iter().for_each(|value| secrets.add(value));
         let survey = survey.unwrap_or_default();
-        Ok(Self { name, source, text, json, survey, variables, substituted, hidden, shown, is_public })
+        Ok(Self {
+            name,
+            source,
+            text,
+            json,
+            survey,
+            variables,
+            substituted,
+            unused,
+            hidden,
+            shown,
+            is_public,
+        })
     }
 
     /// Whether the job takes a value by this name.
@@ -113,15 +133,20 @@ impl JobFile {
     }
 
     /// What Nomad's UI shows as the job's source. The UI can submit that again, so it is whole or absent.
-    pub(super) fn submission(&self) -> Option<Value> {
+    pub fn submission(&self) -> Option<Value> {
         let format = if self.json.is_some() { "json" } else { "hcl2" };
         (self.is_public && self.survey.file_function.is_none())
             .then(|| json!({"Source": self.text, "Format": format, "Variables": self.variables.as_file()}))
     }
 
+    /// The old value came by the same route as the new one. Of a removed one nothing is known.
+    pub fn may_show(&self, change: &Change) -> bool {
+        change.new.as_ref().is_some_and(|new| self.is_safe(new))
+    }
+
     /// For a value in a plan. A function can turn a secret into anything, so text is safe only if the file and
     /// the values that are shown spell it out. Nomad writes durations and defaults as numbers.
-    pub(super) fn may_show(&self, value: &str) -> bool {
+    fn is_safe(&self, value: &str) -> bool {
         let is_in = |secret: &String| secret == value || secret.len() > 3 && value.contains(secret);
         let is_spelled_out = || {
             let parts = self.shown.iter().filter(|part| !part.is_empty());

@@ -2,7 +2,10 @@
 //!
 //! Each value is passed on as it was written, for Nomad to evaluate.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use serde_json::value::RawValue;
 
@@ -25,26 +28,30 @@ const PREFIX: &str = "NOMAD_VAR_";
 pub struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    /// Without a survey, the job is in the API's JSON.
-    pub fn collect(input: &JobInput, job: Option<&Survey>) -> Result<Self> {
-        let Some(Survey { variables: declared, .. }) = job else {
-            let is_asked = !input.variables.is_empty() || !input.variable_files.is_empty();
-            let refusal = Error::usage("a JSON job has no variables")
-                .hint("leave out --var and --var-file, or use --envsubst");
-            return if is_asked { Err(refusal) } else { Ok(Self::default()) };
-        };
+    /// Without a survey, the job is in the API's JSON. Also returns the shared variables that it does not declare.
+    pub fn collect(input: &JobInput, job: Option<&Survey>) -> Result<(Self, BTreeSet<String>)> {
+        if job.is_none() && (!input.variables.is_empty() || !input.variable_files.is_empty()) {
+            return Err(Error::usage("a JSON job has no variables")
+                .hint("leave out --var and --var-file, or use --envsubst"));
+        }
         let reading =
-            |name: &str| declared.as_ref().map_or(Some(Reading::Unknown), |all| all.get(name).copied());
-        let mut variables = BTreeMap::new();
-        for path in &input.variable_files {
-            variables.extend(read_file(path)?);
-        }
-        for assignment in &input.variables {
-            let (name, text) = assignment.split_once('=').ok_or_else(|| {
-                Error::usage("a --var has no equals sign").hint("write it as --var NAME=VALUE")
-            })?;
-            variables.insert(name.into(), from_text(name, text, reading(name))?);
-        }
+            |name: &str| job?.variables.as_ref().map_or(Some(Reading::Unknown), |all| all.get(name).copied());
+        let given = |files: &[PathBuf], assignments: &[String]| {
+            let mut variables = BTreeMap::new();
+            for path in files {
+                variables.extend(read_file(path)?);
+            }
+            for assignment in assignments {
+                let (name, text) = assignment.split_once('=').ok_or_else(|| {
+                    Error::usage("a --var has no equals sign").hint("write it as --var NAME=VALUE")
+                })?;
+                variables.insert(name.into(), from_text(name, text, reading(name))?);
+            }
+            Ok::<BTreeMap<String, String>, Error>(variables)
+        };
+        let mut variables = given(&input.variable_files, &input.variables)?;
+        let mut shared = given(&input.shared_files, &input.shared_variables)?;
+        variables.extend(shared.extract_if(.., |name, _| reading(name).is_some()));
         for (name, text) in
             input.environment.iter().filter_map(|(name, text)| Some((name.strip_prefix(PREFIX)?, text)))
         {
@@ -66,7 +73,8 @@ impl Variables {
                 input::LARGE >> 20
             ))
             .hint("check that they are the right files")),
-            all => text::refuse_oversize("the variables", &all).map(|()| variables),
+            all => text::refuse_oversize("the variables", &all)
+                .map(|()| (variables, shared.into_keys().collect())),
         }
     }
 

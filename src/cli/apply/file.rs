@@ -1,0 +1,239 @@
+//! A stack's file. docs/stack.schema.json describes it. No message quotes a value, which may be a secret.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde_json::json;
+use toml::{Table, Value};
+
+use crate::{
+    cli::{config::read_toml, connection::CONNECTION_KEYS},
+    model::{Error, Result, SETTINGS, SettingScope, Settings, shorten},
+};
+
+const MOST_JOBS: usize = 200;
+const LONGEST_NAME: usize = 64;
+const JOB_KEYS: [&str; 9] =
+    ["file", "after", "var", "var_file", "show_var", "namespace", "region", "connection", "allow_ungated"];
+
+#[derive(Default)]
+pub struct StackFile {
+    pub reverts: bool,
+    pub jobs: BTreeMap<String, Entry>,
+    /// The values of each, by `CONNECTION_KEYS`.
+    pub connections: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub file: PathBuf,
+    pub after: Vec<String>,
+    /// Each is `NAME=VALUE`.
+    pub variables: Vec<String>,
+    pub variable_files: Vec<PathBuf>,
+    pub shown: Vec<String>,
+    pub namespace: Option<String>,
+    pub region: Option<String>,
+    pub connection: Option<String>,
+    pub allows_ungated: bool,
+    pub settings: Settings,
+}
+
+/// A value, with its whole key.
+struct Field<'a>(String, &'a Value);
+
+impl StackFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (table, folder) =
+            (read_toml(path, "stack file")?, path.parent().filter(|it| *it != Path::new("")));
+        // A job's file that is named `-` is not stdin.
+        let folder = folder.unwrap_or(Path::new("."));
+        Self::parse(&table, folder).map_err(|error| in_file(path, error))
+    }
+
+    fn parse(table: &Table, folder: &Path) -> Result<Self> {
+        let mut stack = Self::default();
+        for (key, value) in table {
+            let field = Field(key.clone(), value);
+            match key.as_str() {
+                "on_failure" if value.as_str() == Some("stop") => {}
+                "on_failure" if value.as_str() == Some("revert") => stack.reverts = true,
+                "on_failure" => return Err(field.expected("\"stop\" or \"revert\"")),
+                "jobs" => {
+                    for (name, job) in field.named()? {
+                        stack.jobs.insert(name.clone(), Entry::parse(&job, folder)?);
+                    }
+                }
+                "connections" => {
+                    for (name, connection) in field.named()? {
+                        stack.connections.insert(name.clone(), parse_connection(&connection, folder)?);
+                    }
+                }
+                _ => return Err(field.unknown(["on_failure", "jobs", "connections"])),
+            }
+        }
+        if !(1..=MOST_JOBS).contains(&stack.jobs.len()) {
+            return Err(Error::usage(format!(
+                "it has {} jobs, and a stack has 1 to {MOST_JOBS}",
+                stack.jobs.len()
+            ))
+            .hint("give each a table such as [jobs.api], with its file"));
+        }
+        for (name, entry) in &stack.jobs {
+            if let Some(missing) = entry.connection.as_ref().filter(|it| !stack.connections.contains_key(*it))
+            {
+                return Err(Error::usage(format!(
+                    "jobs.{name}.connection names \"{missing}\", which is no connection"
+                ))
+                .hint(format!("add a table [connections.{missing}]")));
+            }
+        }
+        Ok(stack)
+    }
+}
+
+pub fn in_file(path: &Path, error: Error) -> Error {
+    Error { message: format!("{}: {error}", path.display()), ..error }
+}
+
+impl Entry {
+    fn parse(job: &Field<'_>, folder: &Path) -> Result<Self> {
+        let settings = || SETTINGS.iter().filter(|setting| setting.scope <= SettingScope::Submitting);
+        let mut entry = Self::default();
+        for (key, field) in job.fields()? {
+            match (key.as_str(), settings().find(|setting| setting.name == key)) {
+                ("file", _) => entry.file = folder.join(field.text()?),
+                ("after", _) => entry.after = field.texts()?,
+                ("var", _) => entry.variables = field.assignments()?,
+                ("var_file", _) => {
+                    entry.variable_files = field.texts()?.iter().map(|name| folder.join(name)).collect()
+                }
+                ("show_var", _) => entry.shown = field.texts()?,
+                ("namespace", _) => entry.namespace = Some(field.text()?),
+                ("region", _) => entry.region = Some(field.text()?),
+                ("connection", _) => entry.connection = Some(field.text()?),
+                ("allow_ungated", _) => {
+                    entry.allows_ungated = field.1.as_bool().ok_or_else(|| field.expected("true or false"))?
+                }
+                (_, Some(setting)) => {
+                    let text = match field.1 {
+                        Value::Array(_) if setting.is_list() => field.texts()?.join(","),
+                        value => scalar(value).ok_or_else(|| field.expected("one value"))?,
+                    };
+                    setting
+                        .check(text.trim())
+                        .map_err(|why| field.expected(why.trim_start_matches("expected ")))?;
+                    entry.settings.0.insert(key.clone(), text);
+                }
+                _ => {
+                    return Err(
+                        field.unknown(JOB_KEYS.into_iter().chain(settings().map(|setting| setting.name)))
+                    );
+                }
+            }
+        }
+        match entry.file.as_os_str().is_empty() {
+            true => Err(Error::usage(format!("{}.file is missing", job.0))
+                .hint("name the job's file, relative to this one")),
+            false => Ok(entry),
+        }
+    }
+}
+
+fn parse_connection(connection: &Field<'_>, folder: &Path) -> Result<BTreeMap<String, String>> {
+    let value = |(key, field): (&String, Field<'_>)| {
+        if !CONNECTION_KEYS.contains(&key.as_str()) {
+            return Err(field.unknown(CONNECTION_KEYS));
+        }
+        let is_path = ["_file", "_cert", "_key"].iter().any(|end| key.ends_with(end));
+        field
+            .text()
+            .map(|text| (key.clone(), if is_path { folder.join(text).display().to_string() } else { text }))
+    };
+    connection.fields()?.into_iter().map(value).collect()
+}
+
+impl<'a> Field<'a> {
+    fn fields(&self) -> Result<Vec<(&'a String, Self)>> {
+        let table = self.1.as_table().ok_or_else(|| self.expected("a table"))?;
+        Ok(table
+            .iter()
+            .map(|(key, value)| (key, Self(format!("{}.{}", self.0, shorten(key, LONGEST_NAME)), value)))
+            .collect())
+    }
+
+    /// Its keys are names that go into lists and lines.
+    fn named(&self) -> Result<Vec<(&'a String, Self)>> {
+        let fields = self.fields()?;
+        let is_name = |name: &str| {
+            (1..=LONGEST_NAME).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        match fields.iter().find(|(name, _)| !is_name(name)) {
+            Some((_, field)) => Err(Error::usage(format!("{} is no name", field.0))
+                .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _"))),
+            None => Ok(fields),
+        }
+    }
+
+    fn text(&self) -> Result<String> {
+        self.1
+            .as_str()
+            .filter(|text| !text.trim().is_empty())
+            .map(String::from)
+            .ok_or_else(|| self.expected("some text"))
+    }
+
+    fn texts(&self) -> Result<Vec<String>> {
+        let items = self.1.as_array().map_or(std::slice::from_ref(self.1), Vec::as_slice);
+        let texts: Option<Vec<String>> = items.iter().map(|item| item.as_str().map(String::from)).collect();
+        texts.ok_or_else(|| self.expected("text, or a list of texts"))
+    }
+
+    /// Each as `--var` takes it.
+    fn assignments(&self) -> Result<Vec<String>> {
+        let Some(table) = self.1.as_table() else {
+            let texts = self.texts().ok().filter(|texts| texts.iter().all(|text| text.contains('=')));
+            return texts.ok_or_else(|| self.expected("a table of values, or a list of NAME=VALUE"));
+        };
+        let text = |value: &Value| scalar(value).unwrap_or_else(|| json!(value).to_string());
+        Ok(table.iter().map(|(name, value)| format!("{name}={}", text(value))).collect())
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        Error::usage(format!("{} should be {what}", self.0)).hint("correct that key")
+    }
+
+    fn unknown(&self, known: impl IntoIterator<Item = &'a str>) -> Error {
+        Error::usage(format!("{} is not a known key", self.0))
+            .hint(format!("the keys here are: {}", Vec::from_iter(known).join(", ")))
+    }
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Datetime(time) => Some(time.to_string()),
+        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(json!(value).to_string()),
+        Value::Array(_) | Value::Table(_) => None,
+    }
+}
+
+#[test]
+fn the_schema_has_exactly_the_keys_that_are_read() {
+    let schema: serde_json::Value =
+        serde_json::from_str(include_str!("../../../docs/stack.schema.json")).unwrap();
+    let keys =
+        |name: &str| Vec::from_iter(schema["$defs"][name]["properties"].as_object().unwrap().keys().cloned());
+    let sorted = |keys: Vec<&str>| {
+        Vec::from_iter(std::collections::BTreeSet::from_iter(keys).into_iter().map(String::from))
+    };
+    let settings = SETTINGS
+        .iter()
+        .filter(|setting| setting.scope <= SettingScope::Submitting)
+        .map(|setting| setting.name);
+    assert_eq!(keys("job"), sorted(JOB_KEYS.into_iter().chain(settings).collect()));
+    assert_eq!(keys("connection"), sorted(CONNECTION_KEYS.into()));
+}

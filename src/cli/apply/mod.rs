@@ -1,0 +1,155 @@
+//! `sluicegate apply`.
+
+mod file;
+mod member;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::Args;
+
+use self::{
+    file::{StackFile, in_file},
+    member::{Member, Members},
+};
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, Excuses, Gating},
+    run::Values,
+    settings::SUBMITTING,
+};
+use crate::{
+    consul::store::Store,
+    input::off_thread,
+    lifecycle::stack::{Job, Request, order},
+    model::{Error, Outcome, Result, Summary},
+    platform::nomad::Nomad,
+    report::hooks::Hooks,
+};
+
+#[derive(Args)]
+pub struct Apply {
+    /// A stack: Nomad jobs and their order, in TOML
+    file: PathBuf,
+    /// Only these jobs of it, in their order
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Show each job's plan and the order, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Try the jobs again that have failed as they are
+    #[arg(long)]
+    redeploy: bool,
+    /// Keep the counts that the jobs' groups have now
+    #[arg(long)]
+    preserve_counts: bool,
+    #[command(flatten)]
+    values: Values,
+    #[command(flatten)]
+    gating: Gating<SUBMITTING>,
+    #[command(flatten)]
+    excuses: Excuses,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Execute for Apply {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn only_tells(&self) -> bool {
+        self.dry_run
+    }
+
+    fn choices(&self) -> Choices {
+        self.gating.choices_with(&self.excuses)
+    }
+
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        let (path, blame) = (self.file.clone(), |error: Error| in_file(&self.file, error));
+        let stack = off_thread(move || StackFile::read(&path)).await?;
+        let after = stack.jobs.iter().map(|(name, entry)| (name.clone(), entry.after.clone())).collect();
+        let only: Vec<String> = self.only.iter().map(|name| name.trim().into()).collect();
+        let (mut jobs, mut all, mut connections) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (name, after) in order(&after, &only).map_err(blame)? {
+            let entry = &stack.jobs[&name];
+            if !connections.contains_key(&entry.connection) {
+                let opened = self.connect(entry.connection.as_ref(), &stack, context).await.map_err(blame)?;
+                connections.insert(&entry.connection, opened);
+            }
+            let (nomad, store) = connections[&entry.connection].clone();
+            let member = Member::read(&name, entry, &self.values, (nomad, store), context).await;
+            let member =
+                member.map_err(|error| blame(Error { message: format!("jobs.{name}: {error}"), ..error }))?;
+            jobs.push(Job { name, key: member.key.clone(), after });
+            all.push(member);
+        }
+        refuse_twins(&all).and_then(|()| self.refuse_unused(&all)).map_err(blame)?;
+        let members = Members {
+            all,
+            context,
+            hooks: Hooks { on_finish: None, ..self.choices().hooks(&self.common.kv_prefix)? },
+            dry_run: self.dry_run,
+            preserves_counts: self.preserve_counts,
+        };
+        let request = Request {
+            jobs,
+            reverts: stack.reverts,
+            dry_run: self.dry_run,
+            redeploy: self.redeploy,
+            secrets: context.gatekeeper.secrets.clone(),
+        };
+        let summary = context.gatekeeper.apply(request, &members).await;
+        Ok(match summary.outcome {
+            // Only the check ends so, and its message begins with a job's name.
+            Outcome::Invalid => {
+                Summary { message: format!("{}: jobs.{}", self.file.display(), summary.message), ..summary }
+            }
+            _ => summary,
+        })
+    }
+}
+
+impl Apply {
+    async fn connect(
+        &self,
+        name: Option<&String>,
+        stack: &StackFile,
+        context: &Context,
+    ) -> Result<(Nomad, Store)> {
+        let Some(name) = name else { return Ok((context.nomad.clone(), context.gatekeeper.store.clone())) };
+        let (flags, values) = (self.common.connections.clone(), stack.connections[name].clone());
+        let secrets = context.gatekeeper.secrets.clone();
+        let opened = off_thread(move || flags.with(&values)?.open(&secrets)).await;
+        let (nomad, consul) =
+            opened.map_err(|error| Error { message: format!("connections.{name}: {error}"), ..error })?;
+        Ok((nomad, context.open_store(&consul)))
+    }
+
+    /// With `--only`, it may be meant for a job that is left out.
+    fn refuse_unused(&self, all: &[Member]) -> Result<()> {
+        let is_unused = |name: &&String| all.iter().all(|member| member.file.unused.contains(*name));
+        let unused = all.first().and_then(|first| first.file.unused.iter().find(is_unused));
+        match unused.filter(|_| self.only.is_empty() && self.values.is_strict()) {
+            Some(name) => {
+                Err(Error::usage(format!("variable \"{name}\" is given a value, but no job declares it"))
+                    .hint("correct the name, or pass --hcl2-strict=false"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn refuse_twins(all: &[Member]) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for member in all {
+        if let Some(other) = seen.insert((member.store.consul.client.address(), &member.key), &member.name) {
+            return Err(Error::usage(format!(
+                "jobs.{other} and jobs.{} are the same job, \"{}\"",
+                member.name, member.key[3]
+            ))
+            .hint("give one of them another namespace, region or connection"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! `sluicegate rollback`.
+
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::{
+    context::{Context, Execute},
+    flags::{Choices, Common, Gating, SkipReason},
+    settings::STARTING,
+};
+use crate::{
+    lifecycle::{Back, Rollback as Chosen, Submit},
+    model::{Error, KUBERNETES, Outcome, Result, SWARM, Settings, Summary, job_in_argument},
+    platform::{
+        nomad::{Counts, Options},
+        swarm::Wanted,
+    },
+};
+
+#[derive(Args)]
+pub struct Rollback {
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
+    target: String,
+    /// One of those that `status --history` lists [default: the last different version that succeeded]
+    #[arg(long, value_name = "VERSION")]
+    to: Option<u64>,
+    /// Give the groups of a Nomad job the counts that they had then, not those that they have now
+    #[arg(long)]
+    restore_counts: bool,
+    /// Show the difference, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go back even if that has been tried, and has failed
+    #[arg(long)]
+    redeploy: bool,
+    #[command(flatten)]
+    gating: Gating<STARTING>,
+    #[command(flatten)]
+    skip: SkipReason,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Execute for Rollback {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn only_tells(&self) -> bool {
+        self.dry_run
+    }
+
+    fn choices(&self) -> Choices {
+        let choices = self.gating.choices(self.skip.reason.as_ref());
+        // As after a revert, nobody is standing by to promote it.
+        Choices { settings: choices.settings.over(Settings::one("promote", "auto")), ..choices }
+    }
+
+    async fn execute(&self, context: &Context) -> Result<Summary> {
+        let (target, back) = (&self.target, self.to.map_or(Back::ToPrevious, Back::To));
+        let submit = Submit { dry_run: self.dry_run, redeploy: self.redeploy, ..Submit::default() };
+        let (workload, service) = (target.strip_prefix(KUBERNETES), target.strip_prefix(SWARM));
+        if workload.or(service).is_some() && self.restore_counts {
+            return Err(Error::usage("only Nomad keeps the counts of earlier versions")
+                .hint("leave --restore-counts out"));
+        }
+        let (proposal, change, chosen) = match (workload, service) {
+            (Some(workload), _) => {
+                context.refuse_batch_size()?;
+                let chosen = context.choose_rollback(target, &back).await?;
+                let (proposal, change) =
+                    context.kubernetes.prepare_rollback(workload, chosen.version).await?;
+                (proposal, change, chosen)
+            }
+            (_, Some(service)) => {
+                let chosen = context.choose_rollback(target, &back).await?;
+                let (proposal, change) = context
+                    .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), self.redeploy, false)
+                    .await?;
+                (proposal, change, chosen)
+            }
+            (None, None) => {
+                let counts = if self.restore_counts { Counts::Own } else { Counts::Current };
+                return context.roll_back_job(target, &back, counts, submit).await;
+            }
+        };
+        let submit = Submit { proposal, rolls_back_to: Some(chosen.number), ..submit };
+        context.submit(submit, context.locate(target).await?, change).await
+    }
+}
+
+impl Context {
+    async fn choose_rollback(&self, target: &str, back: &Back) -> Result<Chosen> {
+        let looked = self.locate(target).await?.look(None, true).await?;
+        let mut chosen = self.gatekeeper.past(&looked).await?.choose(back)?;
+        chosen.events.drain(..).for_each(|event| (self.gatekeeper.events)(event));
+        Ok(chosen)
+    }
+
+    /// `submit` lacks its proposal.
+    pub(super) async fn roll_back_job(
+        &self,
+        target: &str,
+        back: &Back,
+        counts: Counts,
+        submit: Submit,
+    ) -> Result<Summary> {
+        let chosen = self.choose_rollback(target, back).await?;
+        let earlier =
+            self.nomad.earlier(job_in_argument(target), chosen.version, chosen.own.as_ref()).await?;
+        let resolved = self.resolve(&earlier.job.spec.settings(), false)?;
+        let options = Options { counts, shape: resolved.shape, ..Options::default() };
+        let job = Arc::new(self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await?);
+        let submit = Submit {
+            proposal: job.proposal(&resolved.policy, false)?,
+            rolls_back_to: Some(chosen.number),
+            ..submit
+        };
+        let dry_run = submit.dry_run;
+        let summary = self.submit(submit, job.locator(), job.clone()).await?;
+        if dry_run && summary.outcome == Outcome::Unchanged {
+            self.show_preview(&job.preview(&|change| earlier.may_show(change), &resolved.policy, &summary));
+        }
+        Ok(summary)
+    }
+}

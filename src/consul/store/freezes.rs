@@ -1,0 +1,49 @@
+//! The freezes. Each has a key of its own, which is made of its globs.
+
+use super::{Store, TargetKeys, decode, encode, key_of};
+use crate::{
+    consul::{Operation, Pair},
+    model::{Freeze, FreezeScope, StoreError},
+};
+
+impl TargetKeys {
+    /// Every freeze, whatever it covers and whether or not it has ended.
+    pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
+        let folder = format!("{}/freeze/", self.store.prefix);
+        // One that a later release wrote is obeyed as far as its key tells.
+        let read = |pair: &Pair| {
+            decode(pair).ok().or_else(|| {
+                let pattern = key_of(pair.key.strip_prefix(&folder)?)?;
+                Some(Freeze {
+                    scope: FreezeScope { pattern, ..FreezeScope::all() },
+                    by: "another release of sluicegate".into(),
+                    reason: format!("{} cannot be read", pair.key),
+                    ..Freeze::default()
+                })
+            })
+        };
+        Ok(self.pairs(&folder).await?.iter().filter_map(read).collect())
+    }
+}
+
+impl Store {
+    pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
+        self.keys(&[]).patient().freezes().await
+    }
+
+    pub async fn save_freeze(&self, freeze: &Freeze) -> Result<(), StoreError> {
+        let keys = self.keys(&freeze.scope.pattern).patient();
+        keys.pair(&keys.key("freeze")).await?.as_ref().map(decode::<Freeze>).transpose()?;
+        keys.write(vec![Operation::new("set", &keys.key("freeze")).value(&encode(freeze))], None).await
+    }
+
+    pub async fn delete_freeze(&self, freeze: &Freeze) -> Result<(), StoreError> {
+        let keys = self.keys(&freeze.scope.pattern).patient();
+        keys.write(vec![Operation::new("delete", &keys.key("freeze"))], None).await
+    }
+
+    /// The read of a prefix comes back empty for lack of rights.
+    pub async fn prove_may_read_freezes(&self) -> Result<(), StoreError> {
+        Ok(self.keys(&[]).patient().pair(&format!("{}/freeze/-", self.prefix)).await.map(drop)?)
+    }
+}

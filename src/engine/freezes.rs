@@ -1,0 +1,56 @@
+//! Making, lifting and listing freezes.
+
+use jiff::Timestamp;
+
+use super::Gatekeeper;
+use crate::{
+    lifecycle::lifted_by,
+    model::{Freeze, FreezeScope, Outcome, Result, StoreError, Summary, prose},
+};
+
+impl Gatekeeper {
+    /// Those in force.
+    pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
+        let (mut all, now) = (self.store.freezes().await?, Timestamp::now());
+        all.retain(|freeze| freeze.is_in_force(now));
+        Ok(all)
+    }
+
+    /// It replaces any freeze of the same targets.
+    pub async fn freeze(&self, freeze: Freeze) -> Result<Summary> {
+        let clean = |text: &str| prose(text, &self.secrets);
+        let freeze = Freeze { by: clean(&freeze.by), reason: clean(&freeze.reason), ..freeze };
+        let earlier =
+            self.freezes().await?.into_iter().find(|other| other.scope.pattern == freeze.scope.pattern);
+        self.store.save_freeze(&freeze).await?;
+        let replaced =
+            earlier.map(|earlier| format!(" (until now: {})", earlier.state())).unwrap_or_default();
+        Ok(Summary::new(Outcome::Succeeded, format!("{freeze}{replaced}")).hint(format!(
+            "rollouts that are under way go on, unless they are paused; to lift it, run: {}",
+            freeze.scope.unfreeze()
+        )))
+    }
+
+    pub async fn unfreeze(&self, scope: &FreezeScope) -> Result<Summary> {
+        let (stored, ()) = tokio::try_join!(self.store.freezes(), self.store.prove_may_read_freezes())?;
+        let now = Timestamp::now();
+        let (in_force, ended): (Vec<Freeze>, Vec<Freeze>) =
+            stored.into_iter().partition(|it| it.is_in_force(now));
+        let (lifted, left) = lifted_by(scope, &in_force)?;
+        for freeze in lifted.iter().copied().chain(ended.iter().filter(|it| scope.covers(&it.scope.pattern)))
+        {
+            self.store.delete_freeze(freeze).await?;
+        }
+        let told: Vec<String> = lifted.iter().map(|it| format!("{}, {}", it.scope, it.state())).collect();
+        let summary = match told.is_empty() {
+            true => Summary::new(Outcome::Unchanged, format!("there is no freeze of {scope}")),
+            false => {
+                Summary::new(Outcome::Succeeded, format!("lifted the freeze of {}", told.join("; and of ")))
+            }
+        };
+        let hint = left
+            .first()
+            .map(|other| format!("still, {other}; to lift that, run: {}", other.scope.unfreeze()));
+        Ok(Summary { hint, ..summary })
+    }
+}

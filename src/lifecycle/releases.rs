@@ -1,0 +1,232 @@
+//! Releases: the different jobs that a target has been, without our own bookkeeping. Which of them a rollback goes
+//! back to, and which the platform is told to keep.
+
+use super::recall::recall;
+use crate::model::{
+    Borrowed, Content, Error, Event, Outcome, PlatformCommand, Progress, Record, Result, Tag, TargetState,
+    Version,
+};
+
+/// A target, with what is on record of it.
+pub struct Past {
+    pub target: TargetState,
+    pub record: Record,
+    /// Only needed for a platform that forgets outcomes.
+    pub history: Vec<Progress>,
+}
+
+/// A job that was rolled out with success.
+pub struct Release<'a> {
+    /// The version by which its rollout was told, which Nomad may have dropped since.
+    pub number: u64,
+    /// The one that is nearest to its file.
+    pub version: &'a Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Back {
+    ToPrevious,
+    To(u64),
+    /// To this, if only one release has come since.
+    Undo(Content),
+}
+
+pub struct Rollback {
+    /// The stored version to submit again.
+    pub version: u64,
+    /// See `Version::release_digest`.
+    pub digest: String,
+    /// What people know it by.
+    pub number: u64,
+    /// In place of `update` values that are still borrowed in it.
+    pub own: Option<Borrowed>,
+    pub events: Vec<Event>,
+}
+
+impl Version {
+    fn is_same_release(&self, other: &Self) -> bool {
+        self.release_digest() == other.release_digest()
+    }
+}
+
+impl TargetState {
+    /// The latest first. The current one is among them if it has succeeded.
+    pub(super) fn releases<'a>(&'a self, history: &[Progress]) -> Vec<Release<'a>> {
+        let mut left: Vec<&Version> =
+            self.versions.iter().filter(|it| self.has_succeeded(it, history)).collect();
+        let mut releases = Vec::new();
+        while let Some(&latest) = left.first() {
+            let twins: Vec<&Version> = left.extract_if(.., |other| other.is_same_release(latest)).collect();
+            // Later ones with the same values are restarts, scalings and the like.
+            let own = twins.iter().find_map(|twin| twin.own_values.as_ref());
+            let first = twins.iter().rfind(|twin| own.is_some() && twin.own_values.as_ref() == own);
+            let version =
+                first.or(twins.iter().find(|twin| !twin.instances.is_empty())).copied().unwrap_or(latest);
+            releases.push(Release { number: self.number_of(version, history), version });
+        }
+        releases
+    }
+
+    pub(super) fn has_succeeded(&self, version: &Version, history: &[Progress]) -> bool {
+        if self.capabilities.forgets_outcomes
+            && self.current().is_some_and(|it| it.content != version.content)
+        {
+            return version.is_stable
+                || told_of(version, history).is_none_or(|past| past.outcome == Some(Outcome::Succeeded));
+        }
+        let is_whole = !version.is_delay_step && !version.temporary.has_marker();
+        is_whole && (version.is_stable || self.handed_back_by(version).is_some_and(|held| held.is_stable))
+    }
+
+    fn handed_back_by(&self, own: &Version) -> Option<&Version> {
+        let held = self.version(own.number.checked_sub(1)?)?;
+        self.hand_back_of(held, &Record::default()).map(|_| held)
+    }
+
+    fn number_of(&self, version: &Version, history: &[Progress]) -> u64 {
+        match (version.tag, self.handed_back_by(version), told_of(version, history)) {
+            (Some(Tag::Ours(number)), ..) => number,
+            (_, Some(held), _) => held.number,
+            (.., Some(past)) if self.capabilities.forgets_outcomes => past.version,
+            _ => version.number,
+        }
+    }
+
+    /// The last release that differs from the current version.
+    pub(super) fn previous_release<'a>(&'a self, history: &[Progress]) -> Option<Release<'a>> {
+        let current = self.current()?;
+        self.releases(history).into_iter().find(|release| !release.version.is_same_release(current))
+    }
+
+    /// What it takes to keep this many releases. The current version gets no tag, or its own file would be a change.
+    pub(super) fn retag(&self, count: usize) -> Option<PlatformCommand> {
+        let current = self.current().filter(|_| self.capabilities.takes_tags)?;
+        let mut kept = self.releases(&[]);
+        kept.retain(|release| release.version.number != current.number);
+        kept.truncate(count);
+        let untagged = kept.iter().filter(|release| release.version.tag.is_none());
+        let add: Vec<(u64, u64)> = untagged.map(|release| (release.number, release.version.number)).collect();
+        let others =
+            self.versions.iter().filter(|it| kept.iter().all(|kept| kept.version.number != it.number));
+        let remove: Vec<u64> = others
+            .filter_map(|it| if let Some(Tag::Ours(number)) = it.tag { Some(number) } else { None })
+            .collect();
+        (!add.is_empty() || !remove.is_empty()).then_some(PlatformCommand::Tag { add, remove })
+    }
+}
+
+/// The latest rollout of this version that is on record.
+fn told_of<'a>(version: &Version, history: &'a [Progress]) -> Option<&'a Progress> {
+    let is_its = |past: &&Progress| match &version.instances[..] {
+        [] => past.version == version.number,
+        ids => past.instances.iter().any(|instance| ids.contains(&instance.id)),
+    };
+    history.iter().filter(is_its).max_by_key(|past| past.started_at)
+}
+
+impl Past {
+    /// The numbers of the releases that can be gone back to, the latest first.
+    pub fn reachable(&self) -> Vec<u64> {
+        let is_other =
+            |release: &Release| self.target.current().is_some_and(|it| !it.is_same_release(release.version));
+        self.target
+            .releases(&self.history)
+            .into_iter()
+            .filter(is_other)
+            .map(|release| release.number)
+            .collect()
+    }
+
+    pub fn choose(&self, back: &Back) -> Result<Rollback> {
+        let Self { target, record, history } = self;
+        let (name, releases) = (&target.name.target, target.releases(history));
+        let latest = target.latest(record).ok_or_else(|| Error::usage(format!("{name} has no version")))?;
+        let of_latest = recall(target, record, latest).0;
+        let same = || {
+            let release = releases.iter().find(|release| release.version.is_same_release(latest));
+            let number = of_latest.rolls_back_to.or(release.map(|it| it.number)).unwrap_or(latest.number);
+            Release { number, version: release.map_or(latest, |release| release.version) }
+        };
+        let goes_back =
+            (of_latest.rolls_back_to.is_some() || of_latest.reverts.is_some()) && !latest.is_delay_step;
+        let mut events = Vec::new();
+        let release = match (back, target.previous_release(history)) {
+            // The same command again must not undo itself.
+            (Back::ToPrevious, _) if goes_back && of_latest.outcome != Some(Outcome::Succeeded) => same(),
+            (Back::To(number), _) if goes_back && of_latest.rolls_back_to == Some(*number) => same(),
+            (Back::Undo(content), _) if content.digest == latest.content.digest => same(),
+            (Back::To(number), _) => self.numbered(*number)?,
+            (Back::Undo(content), Some(previous)) if content.digest == previous.version.content.digest => {
+                previous
+            }
+            (Back::Undo(_), _) => {
+                return Err(Error::conflict(format!(
+                    "someone has changed {name} since, or what it was is no longer kept"
+                ))
+                .hint(format!("see `{} --history`", target.name.command("status"))));
+            }
+            (Back::ToPrevious, Some(previous)) => {
+                events.extend(of_latest.rolls_back_to.filter(|_| goes_back).map(|_| {
+                    let list = target.name.command("status");
+                    Event::Warning(format!(
+                        "this undoes the last rollback; `{list} --history` has the versions for --to"
+                    ))
+                }));
+                previous
+            }
+            (Back::ToPrevious, None) => {
+                return Err(Error::usage(format!(
+                    "{name} has no other version that succeeded and is still kept"
+                ))
+                .hint(self.what_is_kept()));
+            }
+        };
+        if !release.version.is_same_release(latest) {
+            events.push(Event::Note(format!(
+                "going back from version {} to version {}",
+                latest.number, release.number
+            )));
+        }
+        let on_record = of_latest.borrowed.clone().filter(|_| release.version.is_same_release(latest));
+        let mut own =
+            release.version.own_values.clone().or(target.own_values_of(release.version)).or(on_record);
+        if own.is_none() && target.capabilities.forgets_own_values {
+            own = target.own_values_of(latest).or(of_latest.borrowed);
+            events.push(Event::Warning(format!(
+                "version {} was never handed back, so its own update settings are lost; {}",
+                release.number,
+                if own.is_some() { "it gets those of the current job" } else { "it stays held, as it was" }
+            )));
+        }
+        Ok(Rollback {
+            version: release.version.number,
+            digest: release.version.release_digest().into(),
+            number: release.number,
+            own,
+            events,
+        })
+    }
+
+    fn numbered(&self, number: u64) -> Result<Release<'_>> {
+        let Self { target, history, .. } = self;
+        let name = &target.name.target;
+        let is_it =
+            |it: &&Version| target.number_of(it, history) == number && target.has_succeeded(it, history);
+        match target.versions.iter().find(is_it).or(target.version(number)) {
+            Some(version) if target.has_succeeded(version, history) => Ok(Release { number, version }),
+            Some(_) => Err(Error::usage(format!("version {number} of {name} is no release that succeeded"))),
+            None => Err(Error::usage(format!("{name} has no version {number} among those that are kept"))),
+        }
+        .map_err(|error| error.hint(self.what_is_kept()))
+    }
+
+    fn what_is_kept(&self) -> String {
+        let numbers: Vec<String> = self.reachable().iter().map(u64::to_string).collect();
+        let way = match numbers.is_empty() {
+            true => "roll out the old job or image as any other change".into(),
+            false => format!("these can be gone back to: {}", numbers.join(", ")),
+        };
+        let limit = self.target.capabilities.keeps_few_releases.as_ref().map(|why| format!("{why}; "));
+        format!("nothing was changed; {}{way}", limit.unwrap_or_default())
+    }
+}

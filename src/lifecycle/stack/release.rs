@@ -1,0 +1,137 @@
+//! Releasing: each job starts once those before it are done, and none after a failure.
+
+use super::{Member, Stack, Stage, Work};
+use crate::model::{BatchResult, EarlierRun, JobState, Outcome, Summary};
+
+impl Member {
+    fn earlier_run(&self) -> EarlierRun {
+        self.standing.as_ref().map_or(EarlierRun::None, |standing| standing.earlier_run)
+    }
+}
+
+impl Stack {
+    pub(super) fn release_next(&mut self) -> bool {
+        let due: Vec<usize> = (0..self.members.len()).filter(|job| self.may_start(*job)).collect();
+        for &job in &due {
+            let member = &mut self.members[job];
+            if !member.record.is_begun
+                && matches!(member.earlier_run(), EarlierRun::None | EarlierRun::UnderWay)
+            {
+                member.record.is_begun = true;
+                member.record.before = member.standing.as_ref().and_then(|standing| standing.release.clone());
+            }
+            member.due = Some(Work::Release { redeploy: member.redeploys });
+            self.set_state(job, JobState::UnderWay, "");
+            self.leave_behind("the release is not finished, and its rollouts are still held");
+        }
+        if due.is_empty() && !self.is_busy() {
+            self.end_release();
+            return true;
+        }
+        !due.is_empty()
+    }
+
+    fn may_start(&self, job: usize) -> bool {
+        let member = &self.members[job];
+        // One that has failed before goes first, to say so before anything else is changed.
+        let is_in_doubt =
+            |other: &Member| other.earlier_run() == EarlierRun::Failed && !other.state.is_done();
+        let mut before = self
+            .request
+            .jobs
+            .iter()
+            .zip(&self.members)
+            .filter(|(other, _)| self.request.jobs[job].after.contains(&other.name));
+        member.state == JobState::Waiting
+            && (member.record.is_begun
+                || is_in_doubt(member)
+                || self.failure.is_none()
+                    && !self.members.iter().any(is_in_doubt)
+                    && before.all(|(_, other)| other.state.is_done()))
+    }
+
+    pub(super) fn released(&mut self, job: usize, summary: Summary) {
+        let member = &mut self.members[job];
+        if let (Some(fingerprint), Outcome::Succeeded | Outcome::Failed) =
+            (member.standing.as_ref().and_then(|standing| standing.batch.clone()), summary.outcome)
+        {
+            member.record.batch =
+                Some(BatchResult { fingerprint, has_failed: summary.outcome == Outcome::Failed });
+        }
+        let state = match summary.outcome {
+            Outcome::Succeeded => JobState::Succeeded,
+            Outcome::Unchanged => JobState::Unchanged,
+            Outcome::AwaitingPromotion => JobState::AwaitingPromotion,
+            Outcome::Failed | Outcome::Reverted | Outcome::Unplaced | Outcome::Invalid => JobState::Failed,
+            _ => JobState::Stopped,
+        };
+        let next = summary
+            .hint
+            .as_ref()
+            .filter(|_| state == JobState::AwaitingPromotion)
+            .map(|hint| format!("; {hint}"));
+        self.set_state(job, state, summary.message.clone() + &next.unwrap_or_default());
+        let summary = self.about(job, summary);
+        match state {
+            JobState::Failed => {
+                // Exit 64 would say that nothing was submitted.
+                let outcome =
+                    if summary.outcome == Outcome::Unplaced { summary.outcome } else { Outcome::Failed };
+                self.failure.get_or_insert(Summary { outcome, ..summary });
+                let waiting: Vec<usize> =
+                    (0..self.members.len()).filter(|other| self.is_yet_to_begin(*other)).collect();
+                for other in waiting {
+                    let member = &mut self.members[other];
+                    (member.due, member.record.is_begun, member.record.before) = (None, false, None);
+                    self.set_state(other, JobState::NotStarted, "");
+                }
+            }
+            JobState::Stopped => drop(self.obstacle.get_or_insert(summary)),
+            _ => {}
+        }
+    }
+
+    /// It only waits for its record to be stored.
+    fn is_yet_to_begin(&self, job: usize) -> bool {
+        self.members[job].due.is_some() && self.members[job].earlier_run() == EarlierRun::None
+    }
+
+    fn end_release(&mut self) {
+        self.pass_over_the_rest();
+        let (released, awaiting) =
+            (self.names(&[JobState::Succeeded]), self.names(&[JobState::AwaitingPromotion]));
+        let summary = match self.failure.clone() {
+            Some(failure) if self.request.reverts => return self.begin_revert(&failure),
+            Some(failure) => {
+                let parts = [("released", released), ("not started", self.names(&[JobState::NotStarted]))];
+                let rest = parts
+                    .into_iter()
+                    .filter(|(_, names)| !names.is_empty())
+                    .map(|(what, names)| format!("; {what}: {names}"));
+                Summary { message: failure.message.clone() + &String::from_iter(rest), ..failure }
+            }
+            None if !awaiting.is_empty() => Summary::new(
+                Outcome::AwaitingPromotion,
+                format!("the release waits for the promotion of: {awaiting}"),
+            )
+            .hint("promote that, and then run the same command again"),
+            None => {
+                let has_begun = self.members.iter().any(|member| member.record.is_begun);
+                self.members
+                    .iter_mut()
+                    .for_each(|member| (member.record.is_begun, member.record.before) = (false, None));
+                match has_begun || !released.is_empty() {
+                    true => Summary::new(
+                        Outcome::Succeeded,
+                        format!(
+                            "the stack is released: {}",
+                            self.names(&[JobState::Succeeded, JobState::Unchanged])
+                        ),
+                    ),
+                    false => Summary::new(Outcome::Unchanged, "no change to the stack"),
+                }
+            }
+        };
+        self.stage = Stage::Closing(summary);
+    }
+}

@@ -1,0 +1,97 @@
+//! The jobs of a stack: how each stands before a release and during it, and what is on record of it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Content, Key, Summary};
+
+/// What a dry run has found of a job.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub earlier_run: EarlierRun,
+    /// Its last release. `None` if there is nothing that it could be taken back to through the gate.
+    pub release: Option<Content>,
+    pub exists: bool,
+    /// For a batch job: see `Submission::fingerprint`.
+    pub batch: Option<String>,
+    /// How a real run would end for a freeze.
+    pub frozen: Option<Summary>,
+}
+
+/// What has become of this same job, if it was the last to be submitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EarlierRun {
+    #[default]
+    None,
+    UnderWay,
+    /// It has succeeded, or has no rollout that would tell.
+    Submitted,
+    Failed,
+}
+
+/// One job's part in a release that has not finished. It is stored, so fields are only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StackRecord {
+    /// The release has submitted it, or is about to.
+    pub is_begun: bool,
+    /// What it was until then.
+    pub before: Option<Content>,
+    /// The release is being taken back, for this failure.
+    pub reverts_for: Option<String>,
+    /// This alone outlives the release, since Nomad forgets a batch job that has ended.
+    pub batch: Option<BatchResult>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BatchResult {
+    pub fingerprint: String,
+    pub has_failed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct JobStatus {
+    /// Its name in the stack's file.
+    pub job: String,
+    pub key: Key,
+    pub after: Vec<String>,
+    pub state: JobState,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    #[default]
+    Waiting,
+    UnderWay,
+    Succeeded,
+    Unchanged,
+    AwaitingPromotion,
+    Failed,
+    /// It is neither done nor has failed, as when a server is out of reach.
+    Stopped,
+    NotStarted,
+    TakingBack,
+    TakenBack,
+}
+
+impl JobState {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::UnderWay | Self::TakingBack)
+    }
+
+    /// The jobs that come after it may start.
+    pub fn is_done(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Unchanged)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&json!(self).as_str().unwrap_or_default().replace('_', " "))
+    }
+}

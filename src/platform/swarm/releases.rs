@@ -1,0 +1,75 @@
+//! What a service ran before. Swarm keeps one previous spec, which every release of a batch overwrites, but each task
+//! that it still remembers has its template.
+
+use std::cmp::Reverse;
+
+use serde_json::{Value, json};
+
+use super::{
+    Swarm,
+    change::essence,
+    hold::Hold,
+    service::{Service, content, digest},
+    task::Task,
+};
+use crate::model::{InstanceId, Result, Version};
+
+/// The same for two templates if a restart is all that tells them apart.
+pub fn release_digest(template: &Value) -> String {
+    let mut template = essence(template);
+    template.as_object_mut().map(|fields| fields.remove("Placement"));
+    digest(&template)
+}
+
+impl Swarm {
+    /// With its template, each version that its tasks or its hold tell of, the latest first. One that has tasks is
+    /// numbered by the second in which the first of them was made.
+    pub(super) async fn earlier(
+        &self,
+        service: &Service,
+        hold: Option<&Hold>,
+    ) -> Result<Vec<(Version, Value)>> {
+        let mut tasks = self.list::<Task>("tasks", "service", &service.id).await?;
+        tasks.sort_by_key(|task| Reverse(task.created_at));
+        let mut all: Vec<(Version, Value)> = Vec::new();
+        for task in tasks.into_iter().filter(|task| content(&task.spec) != content(service.spec.template())) {
+            let position = all.iter().position(|(version, _)| version.content == content(&task.spec));
+            let position = position.unwrap_or_else(|| {
+                let release = Some(release_digest(&task.spec));
+                all.push((
+                    Version { content: content(&task.spec), release, ..Version::default() },
+                    task.spec.clone(),
+                ));
+                all.len() - 1
+            });
+            let version = &mut all[position].0;
+            version.number = task.created_at.as_second().unsigned_abs();
+            version.instances.push(InstanceId(task.id.into()));
+        }
+        all.extend(hold.map(|hold| (hold.stable_version(), hold.saved.stable.template().clone())));
+        Ok(all)
+    }
+}
+
+impl Hold {
+    /// What a revert goes back to.
+    pub(super) fn stable_version(&self) -> Version {
+        let template = self.saved.stable.template();
+        Version {
+            number: self.saved.stable_version,
+            content: content(template),
+            release: Some(release_digest(template)),
+            is_stable: true,
+            ..Version::default()
+        }
+    }
+}
+
+/// A task lacks the runtime, and keeps a placement that the service has since changed.
+pub fn restored(earlier: &Value, current: &Value) -> Value {
+    let mut template = earlier.clone();
+    for key in ["Runtime", "Placement"] {
+        template[key] = json!(current[key]);
+    }
+    template
+}
