@@ -137,6 +137,15 @@ impl Connections {
         &self.nomad.namespace
     }
 
+    /// Whether a flag, and not just the variable, names a namespace or a region.
+    pub fn names_a_place(&self) -> bool {
+        let differs = |value: Option<&String>, variable: &str| {
+            value.is_some() && value != env::var(variable).ok().as_ref()
+        };
+        differs(self.nomad.namespace.last(), "NOMAD_NAMESPACE")
+            || differs(self.nomad.region.as_ref(), "NOMAD_REGION")
+    }
+
     /// As a flag of `run`, it goes into the job too.
     pub fn consul_namespace(&self) -> Option<String> {
         given(&self.consul.consul_namespace)

@@ -10,7 +10,7 @@ use super::{
     context::{Context, Execute},
     flags::{Common, not_blank},
 };
-use crate::model::{self, ErrorKind, FreezeScope, Result, Summary};
+use crate::model::{self, Error, ErrorKind, FreezeScope, Result, Summary};
 
 /// A freeze needs no platform, so it waits no longer to hear of a mistyped name.
 const LOOKUP: Duration = Duration::from_secs(2);
@@ -45,7 +45,11 @@ pub struct Unfreeze {
     common: Common,
 }
 
-fn scope(target: Option<&String>, Context { nomad, .. }: &Context) -> Result<FreezeScope> {
+fn scope(target: Option<&String>, common: &Common, Context { nomad, .. }: &Context) -> Result<FreezeScope> {
+    if target.is_none() && common.connections.names_a_place() {
+        return Err(Error::usage("--all takes in every namespace and region")
+            .hint("for only one, give the target '*' in place of --all"));
+    }
     let of = |target: &String| FreezeScope::of(target, Some(nomad.namespace()), nomad.region());
     target.map_or_else(|| Ok(FreezeScope::all()), of)
 }
@@ -56,7 +60,7 @@ impl Execute for Freeze {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let (scope, keeper) = (scope(self.target.as_ref(), context)?, &context.gatekeeper);
+        let (scope, keeper) = (scope(self.target.as_ref(), &self.common, context)?, &context.gatekeeper);
         let is_glob = scope.pattern[2..].iter().any(|part| part.contains(['*', '?']));
         let freeze = model::Freeze::new(
             scope,
@@ -83,6 +87,6 @@ impl Execute for Unfreeze {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        context.gatekeeper.unfreeze(&scope(self.target.as_ref(), context)?).await
+        context.gatekeeper.unfreeze(&scope(self.target.as_ref(), &self.common, context)?).await
     }
 }

@@ -230,10 +230,12 @@ impl Context {
         self.retagged(Ok(()))
     }
 
-    /// They come last and are tried once, since the next rollout makes up for them.
+    /// They come last and are tried once, since the next rollout makes up for them. Failures use up versions too.
     fn due_tags(&self) -> Option<PlatformCommand> {
         let summary = self.closing.as_ref()?.as_ref().ok()?;
-        let chosen = self.choose(self.target.current().filter(|_| summary.released_version.is_some())?);
+        let has_ended = summary.released_version.is_some()
+            || matches!(summary.outcome, Outcome::Failed | Outcome::Unplaced);
+        let chosen = self.choose(self.target.current().filter(|_| has_ended)?);
         self.target.retag(chosen.resolve().ok()?.keep_releases)
     }
 

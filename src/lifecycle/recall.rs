@@ -73,10 +73,11 @@ fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Opt
     if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;
     }
-    let Record { settings, settings_unknown, borrowed, had_hook, .. } = record;
+    let Record { settings, settings_unknown, borrowed, had_hook, rolls_back_to, .. } = record;
+    let rolls_back_to = rolls_back_to.filter(|_| !goes_back);
     let borrowed = target.own_values_of(version).filter(|_| goes_back).or(borrowed);
     Some((
-        Submission { settings, settings_unknown, borrowed, had_hook, ..Submission::default() },
+        Submission { settings, settings_unknown, borrowed, had_hook, rolls_back_to, ..Submission::default() },
         Origin::Inherited,
     ))
 }

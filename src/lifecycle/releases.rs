@@ -3,7 +3,7 @@
 
 use super::recall::recall;
 use crate::model::{
-    Borrowed, Content, Error, Event, Outcome, PlatformCommand, Progress, Record, Result, Tag, TargetState,
+    Before, Borrowed, Error, Event, Outcome, PlatformCommand, Progress, Record, Result, Tag, TargetState,
     Version,
 };
 
@@ -27,8 +27,8 @@ pub struct Release<'a> {
 pub enum Back {
     ToPrevious,
     To(u64),
-    /// To this, if only one release has come since.
-    Undo(Content),
+    /// To this, if only one other job has been submitted since.
+    Undo(Before),
 }
 
 pub struct Rollback {
@@ -141,7 +141,8 @@ impl Past {
         let Self { target, record, history } = self;
         let (name, releases) = (&target.name.target, target.releases(history));
         let latest = target.latest(record).ok_or_else(|| Error::usage(format!("{name} has no version")))?;
-        let of_latest = recall(target, record, latest).0;
+        let mut of_latest = recall(target, record, latest).0;
+        of_latest.rolls_back_to = of_latest.rolls_back_to.or_else(|| self.announced_rollback(latest));
         let same = || {
             let release = releases.iter().find(|release| release.version.is_same_release(latest));
             let number = of_latest.rolls_back_to.or(release.map(|it| it.number)).unwrap_or(latest.number);
@@ -154,9 +155,12 @@ impl Past {
             // The same command again must not undo itself.
             (Back::ToPrevious, _) if goes_back && of_latest.outcome != Some(Outcome::Succeeded) => same(),
             (Back::To(number), _) if goes_back && of_latest.rolls_back_to == Some(*number) => same(),
-            (Back::Undo(content), _) if content.digest == latest.content.digest => same(),
+            (Back::Undo(before), _) if before.content.digest == latest.content.digest => same(),
             (Back::To(number), _) => self.numbered(*number)?,
-            (Back::Undo(content), Some(previous)) if content.digest == previous.version.content.digest => {
+            (Back::Undo(before), Some(previous))
+                if before.content.digest == previous.version.content.digest
+                    && self.has_one_change(before, latest) =>
+            {
                 previous
             }
             (Back::Undo(_), _) => {
@@ -204,6 +208,19 @@ impl Past {
             number: release.number,
             own,
             events,
+        })
+    }
+
+    /// For one whose command died before it was on record. The look has no fingerprint, so the content is compared.
+    fn announced_rollback(&self, latest: &Version) -> Option<u64> {
+        let next = self.record.next.as_ref().filter(|next| next.version == latest.number)?;
+        next.rolls_back_to.filter(|to| self.numbered(*to).is_ok_and(|it| it.version.is_same_release(latest)))
+    }
+
+    fn has_one_change(&self, before: &Before, latest: &Version) -> bool {
+        let mut since = self.target.versions.iter().filter(|version| version.number > before.version);
+        since.all(|version| {
+            [&before.content.digest, &latest.content.digest].contains(&&version.content.digest)
         })
     }
 

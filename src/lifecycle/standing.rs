@@ -4,7 +4,7 @@ use super::{
     context::Context,
     rerun::{Rerun, rerun},
 };
-use crate::model::{Afterwards, EarlierRun, Standing};
+use crate::model::{Afterwards, Before, EarlierRun, Standing};
 
 impl Context {
     pub(super) fn standing(&self) -> Option<Standing> {
@@ -25,9 +25,10 @@ impl Context {
             earlier_run,
             release: release
                 .filter(|_| ungated.is_none() && target.not_running.is_none())
-                .map(|it| it.content.clone()),
+                .map(|it| Before { content: it.content.clone(), version: target.name.version }),
             exists: !target.versions.is_empty(),
-            batch: proposal.fingerprint.clone().filter(|_| is_batch),
+            fingerprint: proposal.fingerprint.clone(),
+            is_batch,
             frozen: self.frozen_summary("nothing was submitted").filter(|_| self.ignored_freeze.is_none()),
         })
     }

@@ -59,7 +59,7 @@ pub use settings::{Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };
-pub use stack::{BatchResult, EarlierRun, JobState, JobStatus, StackRecord, Standing};
+pub use stack::{BatchRun, Before, EarlierRun, FailedRelease, JobState, JobStatus, StackRecord, Standing};
 #[cfg(any(test, feature = "kubernetes"))]
 pub use target::OutsideRollout;
 pub use target::{

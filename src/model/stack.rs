@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -12,10 +13,11 @@ use super::{Content, Key, Summary};
 pub struct Standing {
     pub earlier_run: EarlierRun,
     /// Its last release. `None` if there is nothing that it could be taken back to through the gate.
-    pub release: Option<Content>,
+    pub release: Option<Before>,
     pub exists: bool,
-    /// For a batch job: see `Submission::fingerprint`.
-    pub batch: Option<String>,
+    /// See `Submission::fingerprint`.
+    pub fingerprint: Option<String>,
+    pub is_batch: bool,
     /// How a real run would end for a freeze.
     pub frozen: Option<Summary>,
 }
@@ -38,17 +40,36 @@ pub struct StackRecord {
     /// The release has submitted it, or is about to.
     pub is_begun: bool,
     /// What it was until then.
-    pub before: Option<Content>,
+    pub before: Option<Before>,
     /// The release is being taken back, for this failure.
     pub reverts_for: Option<String>,
-    /// This alone outlives the release, since Nomad forgets a batch job that has ended.
-    pub batch: Option<BatchResult>,
+    /// These two outlive the release, since Nomad forgets a batch job that has ended, and a deployment.
+    pub batch: Option<BatchRun>,
+    pub failed: Option<FailedRelease>,
+}
+
+/// A job's last release, and the version that the job had come to by then.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Before {
+    pub content: Content,
+    pub version: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct BatchResult {
+pub struct FailedRelease {
     pub fingerprint: String,
+    /// The digest of the release that it was to replace.
+    pub over: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BatchRun {
+    pub fingerprint: String,
+    /// Set until its end has been seen.
+    pub started_at: Option<Timestamp>,
     pub has_failed: bool,
 }
 

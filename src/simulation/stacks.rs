@@ -28,6 +28,8 @@ struct Member {
     is_batch: bool,
     existed: bool,
     is_bad: bool,
+    /// The platform no longer tells that it was taken back for a failure.
+    is_forgotten: bool,
     submissions: usize,
     record: StackRecord,
     lock: Option<usize>,
@@ -76,6 +78,7 @@ impl World {
                 is_batch,
                 existed,
                 is_bad: rng.u8(..6) == 0,
+                is_forgotten: false,
                 submissions: 0,
                 record: StackRecord::default(),
                 lock: None,
@@ -203,6 +206,7 @@ impl World {
                 (self.members[job].state, self.members[job].submissions) =
                     (State::Rolling, member.submissions + 1);
             }
+            (Work::Release { redeploy: true }, State::Rolling) => panic!("a job is stopped to run again"),
             (Work::Release { .. }, state) => assert_ne!(state, State::GoingBack, "a revert is undone"),
             (Work::TakeBack(_), state) => {
                 assert!(self.request.reverts && member.existed && !member.is_batch);
@@ -220,8 +224,8 @@ impl World {
 
     /// As the platform tells it.
     fn has_failed_before(&self, job: usize) -> bool {
-        let Member { state, is_bad, .. } = self.members[job];
-        state == State::Failed || state == State::Back && is_bad
+        let Member { state, is_bad, is_forgotten, .. } = self.members[job];
+        state == State::Failed || state == State::Back && is_bad && !is_forgotten
     }
 
     fn end(&mut self, id: usize, job: usize, work: &Work) -> Summary {
@@ -242,9 +246,10 @@ impl World {
                 };
                 let standing = Standing {
                     earlier_run,
-                    release: (member.existed && !member.is_batch).then(Content::default),
+                    release: (member.existed && !member.is_batch).then(Before::default),
                     exists: state != State::Absent,
-                    batch: member.is_batch.then(|| "its fingerprint".into()),
+                    fingerprint: Some("its fingerprint".into()),
+                    is_batch: member.is_batch,
                     frozen: None,
                 };
                 return Summary { standing: Some(standing.into()), ..Summary::new(Outcome::Unchanged, "") };
@@ -261,18 +266,21 @@ impl World {
         Summary::new(outcome, "it says why")
     }
 
-    /// Nomad does this some hours after a batch job's end.
-    fn forget_batch_jobs(&mut self) {
-        self.members
-            .iter_mut()
-            .filter(|it| it.record.batch.is_some())
-            .for_each(|it| it.state = State::Absent);
+    /// Nomad does this some hours after the end of a batch job or a deployment.
+    fn forget(&mut self) {
+        for member in &mut self.members {
+            member.is_forgotten = member.state == State::Back;
+            if member.record.batch.as_ref().is_some_and(|run| run.started_at.is_none()) {
+                member.state = State::Absent;
+            }
+        }
     }
 }
 
 impl Member {
     fn is_done(&self) -> bool {
-        self.state == State::New || self.record.batch.as_ref().is_some_and(|result| !result.has_failed)
+        self.state == State::New
+            || self.record.batch.as_ref().is_some_and(|run| run.started_at.is_none() && !run.has_failed)
     }
 
     fn is_to_go_back(&self) -> bool {
@@ -297,7 +305,7 @@ fn a_stack_keeps_its_order_and_ends_whole_or_taken_back_whatever_is_killed() {
             let is_green = world.run(&lifetimes).iter().any(|end| end.outcome.exit_code() == 0);
             assert!(!is_green || !is_bad, "it turns green over a failure");
             if world.rng.u8(..4) == 0 {
-                world.forget_batch_jobs();
+                world.forget();
             }
         }
         world.odds = 0;
@@ -307,7 +315,8 @@ fn a_stack_keeps_its_order_and_ends_whole_or_taken_back_whatever_is_killed() {
         for member in &world.members {
             assert!(!matches!(member.state, State::Rolling | State::GoingBack) && member.submissions <= 1);
             assert!(is_bad || member.is_done());
-            let is_clean = StackRecord { batch: None, ..member.record.clone() } == StackRecord::default();
+            let is_clean =
+                StackRecord { batch: None, failed: None, ..member.record.clone() } == StackRecord::default();
             assert!(is_bad && !world.request.reverts || is_clean);
             assert!(!(is_bad && world.request.reverts && member.is_to_go_back()));
         }
@@ -315,4 +324,31 @@ fn a_stack_keeps_its_order_and_ends_whole_or_taken_back_whatever_is_killed() {
         waits += usize::from(world.waits > 0);
     }
     assert!(reverts > 200 && waits > 1000, "{reverts} {waits}");
+}
+
+fn one_job(is_batch: bool, state: State) -> World {
+    let mut world = (0..).map(World::draw).find(|world| world.members.len() == 1).unwrap();
+    let member = &mut world.members[0];
+    (member.is_batch, member.state, member.is_bad, member.existed) =
+        (is_batch, state, false, state != State::Absent);
+    world
+}
+
+#[test]
+fn a_batch_job_whose_end_nobody_saw_is_not_run_again_once_it_is_forgotten() {
+    let mut world = one_job(true, State::Absent);
+    (1..).find(|lifetime| world.run(&[*lifetime]).is_empty() && world.members[0].submissions > 0);
+    world.members[0].state = State::Absent;
+    world.request.time += Duration::from_secs(86_400);
+    assert!(world.run(&[usize::MAX])[0].message.contains("Nomad has forgotten how that ended"));
+}
+
+#[test]
+fn a_batch_job_that_is_running_again_is_not_redeployed_a_second_time() {
+    let mut world = one_job(true, State::Absent);
+    let fingerprint = "its fingerprint".into();
+    world.members[0].record.batch = Some(BatchRun { fingerprint, started_at: None, has_failed: true });
+    world.request.redeploy = true;
+    (1..).find(|lifetime| world.run(&[*lifetime]).is_empty() && world.members[0].submissions > 0);
+    assert_eq!(world.run(&[usize::MAX])[0].outcome, Outcome::Succeeded);
 }

@@ -33,6 +33,7 @@ fn it_refuses_changes_by_name_lets_a_rollback_through_and_is_ignored_only_on_rec
         .said("going on, though");
     case.command("status").args(&["--history"]).exits(0).said("the freeze ignored by bo: the fix");
     case.command("unfreeze").exits(64).said("has no freeze of its own");
+    case.sluicegate(&["unfreeze", "--all", "--namespace", "shop"]).exits(64).said("every namespace");
     case.sluicegate(&["unfreeze", &glob]).exits(0).said("lifted");
     case.sluicegate(&["unfreeze", &glob]).exits(0).said("there is no freeze");
     case.deploy(&job(3));

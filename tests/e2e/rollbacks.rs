@@ -71,6 +71,10 @@ fn a_failure_names_it_and_a_second_run_after_a_kill_does_not_turn_round() {
     case.run(&job(3).crashing())
         .exits(1)
         .said(&format!("to go back to version 1, run: sluicegate rollback {}", case.name));
+    assert!(
+        case.tags().is_none_or(|tags| tags == ["sluicegate-1", "sluicegate-0"]),
+        "a failure uses up a version too"
+    );
     let rollback = || case.command("rollback").args(&["--before-release", "[ -e go ]"]).start();
     rollback().says("the before-release hook failed").kill();
     case.expire_lock();
@@ -80,6 +84,17 @@ fn a_failure_names_it_and_a_second_run_after_a_kill_does_not_turn_round() {
     case.command("rollback").args(&["--to", "2"]).exits(64).said("is no release that succeeded");
     case.command("rollback").exits(0);
     assert_eq!(case.running_version(), "1");
+}
+
+#[test]
+fn one_that_fails_is_not_reverted_and_fails_again() {
+    let case = Case::shared();
+    (1..=2).for_each(|version| drop(case.deploy(&case.job(version).count(1).update("AutoRevert", true))));
+    let rollback =
+        || case.command("rollback").args(&["--before-release", "false", "--healthy-deadline", "4s"]);
+    rollback().exits(1).never_said("reverting");
+    rollback().exits(1).said("was already rolled out");
+    assert_eq!(case.version(), 4);
 }
 
 #[test]

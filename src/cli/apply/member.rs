@@ -16,12 +16,21 @@ use crate::{
     report::hooks::{Hooks, Listener},
 };
 
+/// What a connection leads to.
+#[derive(Clone)]
+pub struct Cluster {
+    pub nomad: Nomad,
+    pub store: Store,
+    pub consul_namespace: Option<String>,
+}
+
 pub struct Member {
     pub name: String,
     pub key: Key,
     pub file: JobFile,
     pub store: Store,
     nomad: Nomad,
+    consul_namespace: Option<String>,
     job: Job,
     settings: Settings,
     allows_ungated: bool,
@@ -41,7 +50,7 @@ impl Member {
         name: &str,
         entry: &Entry,
         values: &Values,
-        (nomad, store): (Nomad, Store),
+        Cluster { nomad, store, consul_namespace }: Cluster,
         context: &Context,
     ) -> Result<Self> {
         let (flags, secrets) = (values.input(entry.file.clone()), context.gatekeeper.secrets.clone());
@@ -60,7 +69,17 @@ impl Member {
         context.gatekeeper.secrets.disclose(&[name.into(), key[3].clone()]);
         let settings = context.gatekeeper.settings.over(entry.settings.clone());
         let allows_ungated = entry.allows_ungated || values.allow_ungated;
-        Ok(Self { name: name.into(), key, file, store, nomad, job, settings, allows_ungated })
+        Ok(Self {
+            name: name.into(),
+            key,
+            file,
+            store,
+            nomad,
+            consul_namespace,
+            job,
+            settings,
+            allows_ungated,
+        })
     }
 }
 
@@ -83,7 +102,7 @@ impl StackWork for Members<'_> {
                 }
                 Work::TakeBack(before) => {
                     let (target, counts) =
-                        (argument_for_job(&member.key[3]), Counts::Given(before.counts.clone()));
+                        (argument_for_job(&member.key[3]), Counts::Given(before.content.counts.clone()));
                     context.roll_back_job(&target, &Back::Undo(before), counts, submit).await
                 }
             };
@@ -130,6 +149,7 @@ impl Members<'_> {
             shape: resolved.shape,
             allow_ungated: member.allows_ungated,
             expects_batch: true,
+            consul_namespace: member.consul_namespace.clone(),
             ..Options::default()
         };
         let job =

@@ -6,27 +6,27 @@ mod member;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use clap::Args;
+use jiff::Timestamp;
 
 use self::{
     file::{StackFile, in_file},
-    member::{Member, Members},
+    member::{Cluster, Member, Members},
 };
 use super::{
     context::{Context, Execute},
     flags::{Choices, Common, Excuses, Gating},
-    run::Values,
+    run::{Values, as_part_of_the_job},
     settings::SUBMITTING,
 };
 use crate::{
-    consul::store::Store,
     input::off_thread,
     lifecycle::stack::{Job, Request, order},
     model::{Error, Outcome, Result, Summary},
-    platform::nomad::Nomad,
     report::hooks::Hooks,
 };
 
 #[derive(Args)]
+#[command(mut_arg("consul_namespace", as_part_of_the_job))]
 pub struct Apply {
     /// A stack: Nomad jobs and their order, in TOML
     file: PathBuf,
@@ -77,8 +77,9 @@ impl Execute for Apply {
                 let opened = self.connect(entry.connection.as_ref(), &stack, context).await.map_err(blame)?;
                 connections.insert(&entry.connection, opened);
             }
-            let (nomad, store) = connections[&entry.connection].clone();
-            let member = Member::read(&name, entry, &self.values, (nomad, store), context).await;
+            let member =
+                Member::read(&name, entry, &self.values, connections[&entry.connection].clone(), context)
+                    .await;
             let member =
                 member.map_err(|error| blame(Error { message: format!("jobs.{name}: {error}"), ..error }))?;
             jobs.push(Job { name, key: member.key.clone(), after });
@@ -97,6 +98,7 @@ impl Execute for Apply {
             reverts: stack.reverts,
             dry_run: self.dry_run,
             redeploy: self.redeploy,
+            time: Timestamp::now(),
             secrets: context.gatekeeper.secrets.clone(),
         };
         let summary = context.gatekeeper.apply(request, &members).await;
@@ -111,19 +113,22 @@ impl Execute for Apply {
 }
 
 impl Apply {
-    async fn connect(
-        &self,
-        name: Option<&String>,
-        stack: &StackFile,
-        context: &Context,
-    ) -> Result<(Nomad, Store)> {
-        let Some(name) = name else { return Ok((context.nomad.clone(), context.gatekeeper.store.clone())) };
-        let (flags, values) = (self.common.connections.clone(), stack.connections[name].clone());
-        let secrets = context.gatekeeper.secrets.clone();
+    async fn connect(&self, name: Option<&String>, stack: &StackFile, context: &Context) -> Result<Cluster> {
+        let (flags, consul_namespace) =
+            (self.common.connections.clone(), self.common.connections.consul_namespace());
+        let Some(name) = name else {
+            return Ok(Cluster {
+                nomad: context.nomad.clone(),
+                store: context.gatekeeper.store.clone(),
+                consul_namespace,
+            });
+        };
+        let (values, secrets) = (stack.connections[name].clone(), context.gatekeeper.secrets.clone());
+        let consul_namespace = values.get("consul_namespace").cloned().or(consul_namespace);
         let opened = off_thread(move || flags.with(&values)?.open(&secrets)).await;
         let (nomad, consul) =
             opened.map_err(|error| Error { message: format!("connections.{name}: {error}"), ..error })?;
-        Ok((nomad, context.open_store(&consul)))
+        Ok(Cluster { nomad, store: context.open_store(&consul), consul_namespace })
     }
 
     /// With `--only`, it may be meant for a job that is left out.

@@ -5,7 +5,7 @@ mod swarm;
 
 use std::{path::PathBuf, sync::Arc};
 
-use clap::{Args, builder::NonEmptyStringValueParser};
+use clap::{Arg, Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
@@ -22,10 +22,7 @@ use self::nomad::Submitting;
 pub use self::nomad::Values;
 
 #[derive(Args)]
-#[command(mut_arg("consul_namespace", |flag| flag
-    // As with `nomad job run`, the flag changes the job and the variable does not.
-    .env(None)
-    .help("Put the job's services in this namespace; CONSUL_NAMESPACE only says where to look (Consul Enterprise)")))]
+#[command(mut_arg("consul_namespace", as_part_of_the_job))]
 pub struct Run {
     /// A Nomad job in HCL or JSON, - for stdin, or swarm:SERVICE
     file: PathBuf,
@@ -60,6 +57,13 @@ pub struct Run {
     excuses: Excuses,
     #[command(flatten)]
     common: Common,
+}
+
+/// As with `nomad job run`, the flag changes the job and the variable does not.
+pub fn as_part_of_the_job(consul_namespace: Arg) -> Arg {
+    consul_namespace.env(None).help(
+        "Put the job's services in this namespace; CONSUL_NAMESPACE only says where to look (Consul Enterprise)",
+    )
 }
 
 impl Execute for Run {

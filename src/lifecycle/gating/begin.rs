@@ -125,9 +125,11 @@ impl Context {
         let policy = &mut resolved.policy;
         (policy.stays, policy.ungated) = (conduct.stays, self.request.is_forced());
         let unknown = self.unknown_settings().filter(|_| !policy.ungated);
-        // A job's `auto_revert` is about a change, and a restart or a drain makes none.
-        let cannot_revert = self.lacks_version() && policy.on_failure == Some(OnFailure::Revert);
-        let has_no_policy = record.maintenance.is_some() && policy.on_failure.is_none();
+        // A job's `auto_revert` is about a change. A restart or a drain makes none, and a rollback undoes one.
+        let goes_back = record.rolls_back_to.is_some();
+        let cannot_revert =
+            (self.lacks_version() || goes_back) && policy.on_failure == Some(OnFailure::Revert);
+        let has_no_policy = (record.maintenance.is_some() || goes_back) && policy.on_failure.is_none();
         if refusal.is_some() || unknown.is_some() || cannot_revert || has_no_policy {
             policy.on_failure = Some(OnFailure::Fail);
         }

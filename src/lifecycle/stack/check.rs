@@ -1,7 +1,21 @@
 //! Checking: every job is planned before the first is submitted.
 
-use super::{Stack, Stage, Work};
+use jiff::SignedDuration;
+
+use super::{Member, Stack, Stage, Work};
 use crate::model::{EarlierRun, JobState, Outcome, Standing, Summary};
+
+/// Nomad keeps a batch job for four hours by default. One that is absent sooner than this was never submitted.
+const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
+
+impl Member {
+    /// The release on record has submitted another file for it.
+    fn is_of_a_later_release(&self) -> bool {
+        let now = self.standing.as_ref().filter(|standing| standing.earlier_run == EarlierRun::None);
+        let both = now.and_then(|now| now.release.as_ref()).zip(self.record.before.as_ref());
+        both.is_some_and(|(now, before)| now.content.digest != before.content.digest)
+    }
+}
 
 impl Stack {
     pub(super) fn check_next(&mut self) -> bool {
@@ -26,16 +40,34 @@ impl Stack {
         }
         let member = &mut self.members[job];
         let is_last = standing.earlier_run != EarlierRun::None || !standing.exists;
-        let result = member
+        let is_same = |fingerprint: &String| standing.fingerprint.as_ref() == Some(fingerprint);
+        let batch = member.record.batch.as_ref().filter(|run| is_last && is_same(&run.fingerprint));
+        let over = standing.release.as_ref().map(|release| &release.content.digest);
+        let has_failed = member
             .record
-            .batch
+            .failed
             .as_ref()
-            .filter(|it| is_last && standing.batch.as_ref() == Some(&it.fingerprint));
-        match result.map(|result| result.has_failed) {
+            .is_some_and(|it| is_same(&it.fingerprint) && over == Some(&it.over));
+        match batch.map(|run| (run.started_at, run.has_failed)) {
             _ if member.redeploys => standing.earlier_run = EarlierRun::None,
-            Some(true) => standing.earlier_run = EarlierRun::Failed,
-            Some(false) => member.state = JobState::Unchanged,
-            None => {}
+            Some((Some(since), _))
+                if !standing.exists
+                    && !self.request.redeploy
+                    && self.request.time.duration_since(since) > FORGOTTEN_AFTER =>
+            {
+                let message = format!("it was started at {since:.0}, and Nomad has forgotten how that ended");
+                let hint = "pass --redeploy to run it again, or leave it out with --only";
+                self.obstacle = Some(self.about(job, Summary::new(Outcome::Failed, message).hint(hint)));
+                return;
+            }
+            Some((None, true)) => {
+                (standing.earlier_run, member.has_forgotten_failure) = (EarlierRun::Failed, !standing.exists)
+            }
+            Some((None, false)) => member.state = JobState::Unchanged,
+            None if has_failed && standing.earlier_run == EarlierRun::None => {
+                (standing.earlier_run, member.has_forgotten_failure) = (EarlierRun::Failed, true);
+            }
+            _ => {}
         }
         member.redeploys |= self.request.redeploy && standing.earlier_run == EarlierRun::Failed;
         // As a redeploy it is checked once more.
@@ -44,17 +76,21 @@ impl Stack {
     }
 
     fn begin_release(&mut self) {
+        // A supervisor or a person has finished the earlier one, which no failure of this one undoes.
+        let is_later = self.members.iter().any(Member::is_of_a_later_release);
         for job in 0..self.members.len() {
             let (after, member) = (self.directly_after(job).join(", "), &mut self.members[job]);
-            let Standing { earlier_run, exists, .. } = member.standing.clone().unwrap_or_default();
+            let Standing { earlier_run, .. } = member.standing.clone().unwrap_or_default();
             // What an earlier release did to the job has nothing to do with this file.
-            if earlier_run == EarlierRun::None {
+            if earlier_run == EarlierRun::None || is_later && earlier_run == EarlierRun::Submitted {
                 (member.record.is_begun, member.record.before) = (false, None);
             }
             let when = if after.is_empty() { "at once".into() } else { format!("after {after}") };
             let (state, message) = match earlier_run {
                 _ if member.state.is_done() => (member.state, "it has run to its end before".into()),
-                EarlierRun::Failed if !exists => (JobState::Failed, "it has failed before".into()),
+                EarlierRun::Failed if member.has_forgotten_failure => {
+                    (JobState::Failed, "it has failed before".into())
+                }
                 _ if !self.request.dry_run => (JobState::Waiting, when),
                 EarlierRun::None => (JobState::Waiting, format!("would be submitted {when}")),
                 EarlierRun::UnderWay => (JobState::Waiting, format!("would be resumed {when}")),

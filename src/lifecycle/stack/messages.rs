@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    Content, Event, Holder, Key, LeftBehind, Secrets, Settings, StackRecord, StoreError, Summary,
+    Before, Event, Holder, Key, LeftBehind, Secrets, Settings, StackRecord, StoreError, Summary,
 };
 
 #[derive(Clone, Default)]
@@ -15,6 +15,8 @@ pub struct Request {
     pub dry_run: bool,
     /// A job that has failed as it is gets another try.
     pub redeploy: bool,
+    /// When the command began.
+    pub time: jiff::Timestamp,
     pub secrets: Secrets,
 }
 
@@ -60,7 +62,7 @@ pub enum Work {
     Release {
         redeploy: bool,
     },
-    TakeBack(Content),
+    TakeBack(Before),
 }
 
 impl Work {

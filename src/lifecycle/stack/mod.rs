@@ -35,8 +35,10 @@ pub struct Stack {
     waiting: Option<(Holder, Moment)>,
     /// The first failure of a job.
     failure: Option<Summary>,
-    /// Why it cannot go on, though nothing has failed. The records stay as they are, for a second run.
+    /// Why it cannot go on, though nothing has failed. The records are left for a second run.
     obstacle: Option<Summary>,
+    /// That obstacle is about a lock or a record.
+    cannot_store: bool,
 }
 
 #[derive(Default)]
@@ -44,6 +46,8 @@ struct Member {
     state: JobState,
     standing: Option<Standing>,
     redeploys: bool,
+    /// Only the record tells that this same job has failed.
+    has_forgotten_failure: bool,
     is_locked: bool,
     /// As it should be, and as it was last read or stored.
     record: StackRecord,
@@ -79,6 +83,7 @@ impl Stack {
             waiting: None,
             failure: None,
             obstacle: None,
+            cannot_store: false,
         }
     }
 
@@ -126,7 +131,7 @@ impl Stack {
     /// If not, it asks for the next lock or write. Locks are taken in one order, so two stacks cannot each wait for
     /// the other.
     fn are_records_stored(&mut self) -> bool {
-        if self.obstacle.is_some() || matches!(self.stage, Stage::Finished) {
+        if self.cannot_store || matches!(self.stage, Stage::Finished) {
             return true;
         }
         let jobs = 0..self.members.len();
@@ -171,11 +176,9 @@ impl Stack {
                 }
                 self.waiting = Some((holder, self.now + INTERVAL));
             }
-            Ok(_) => {
-                let error = Error::conflict("its lock was lost, and another apply has come in between");
-                self.obstacle = Some(self.about(job, error.into()));
-            }
-            Err(error) => self.obstacle = Some(self.about(job, Error::from(error).into())),
+            Ok(_) => self
+                .lose_store(job, Error::conflict("its lock was lost, and another apply has come in between")),
+            Err(error) => self.lose_store(job, error.into()),
         }
     }
 
@@ -184,8 +187,13 @@ impl Stack {
         match result {
             Ok(()) => self.members[job].stored = self.members[job].sending.take(),
             Err(StoreError::LockLost) => self.members.iter_mut().for_each(|member| member.is_locked = false),
-            Err(error) => self.obstacle = Some(self.about(job, Error::from(error).into())),
+            Err(error) => self.lose_store(job, error.into()),
         }
+    }
+
+    fn lose_store(&mut self, job: usize, error: Error) {
+        self.obstacle = self.obstacle.take().or(Some(self.about(job, error.into())));
+        self.cannot_store = true;
     }
 
     fn begin(&mut self) -> bool {

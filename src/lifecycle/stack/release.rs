@@ -1,11 +1,36 @@
 //! Releasing: each job starts once those before it are done, and none after a failure.
 
+use jiff::Timestamp;
+
 use super::{Member, Stack, Stage, Work};
-use crate::model::{BatchResult, EarlierRun, JobState, Outcome, Summary};
+use crate::model::{BatchRun, EarlierRun, FailedRelease, JobState, Outcome, Standing, Summary};
 
 impl Member {
     fn earlier_run(&self) -> EarlierRun {
         self.standing.as_ref().map_or(EarlierRun::None, |standing| standing.earlier_run)
+    }
+
+    /// Keeps what Nomad will forget. `None` stands for a start.
+    fn remember(&mut self, outcome: Option<Outcome>, now: Timestamp) {
+        let Some(Standing { fingerprint: Some(fingerprint), is_batch, earlier_run, .. }) =
+            self.standing.clone()
+        else {
+            return;
+        };
+        let (record, has_failed) = (&mut self.record, outcome.is_some_and(|it| it != Outcome::Succeeded));
+        match outcome {
+            None if earlier_run != EarlierRun::None => {}
+            None | Some(Outcome::Succeeded | Outcome::Failed) if is_batch => {
+                record.batch =
+                    Some(BatchRun { fingerprint, started_at: outcome.is_none().then_some(now), has_failed });
+            }
+            None | Some(Outcome::Succeeded) => record.failed = None,
+            Some(Outcome::Failed | Outcome::Reverted | Outcome::Unplaced) => {
+                let over = record.before.as_ref().map(|before| before.content.digest.clone());
+                record.failed = over.map(|over| FailedRelease { fingerprint, over }).or(record.failed.take());
+            }
+            Some(_) => {}
+        }
     }
 }
 
@@ -20,6 +45,7 @@ impl Stack {
                 member.record.is_begun = true;
                 member.record.before = member.standing.as_ref().and_then(|standing| standing.release.clone());
             }
+            member.remember(None, self.request.time);
             member.due = Some(Work::Release { redeploy: member.redeploys });
             self.set_state(job, JobState::UnderWay, "");
             self.leave_behind("the release is not finished, and its rollouts are still held");
@@ -51,13 +77,7 @@ impl Stack {
     }
 
     pub(super) fn released(&mut self, job: usize, summary: Summary) {
-        let member = &mut self.members[job];
-        if let (Some(fingerprint), Outcome::Succeeded | Outcome::Failed) =
-            (member.standing.as_ref().and_then(|standing| standing.batch.clone()), summary.outcome)
-        {
-            member.record.batch =
-                Some(BatchResult { fingerprint, has_failed: summary.outcome == Outcome::Failed });
-        }
+        self.members[job].remember(Some(summary.outcome), self.request.time);
         let state = match summary.outcome {
             Outcome::Succeeded => JobState::Succeeded,
             Outcome::Unchanged => JobState::Unchanged,
@@ -83,6 +103,7 @@ impl Stack {
                 for other in waiting {
                     let member = &mut self.members[other];
                     (member.due, member.record.is_begun, member.record.before) = (None, false, None);
+                    member.record.batch.take_if(|run| run.started_at.is_some());
                     self.set_state(other, JobState::NotStarted, "");
                 }
             }
@@ -110,11 +131,20 @@ impl Stack {
                     .map(|(what, names)| format!("; {what}: {names}"));
                 Summary { message: failure.message.clone() + &String::from_iter(rest), ..failure }
             }
-            None if !awaiting.is_empty() => Summary::new(
-                Outcome::AwaitingPromotion,
-                format!("the release waits for the promotion of: {awaiting}"),
-            )
-            .hint("promote that, and then run the same command again"),
+            None if !awaiting.is_empty() => {
+                // There may never be a second run.
+                if self.names(&[JobState::NotStarted]).is_empty() {
+                    self.members
+                        .iter_mut()
+                        .filter(|it| it.state.is_done())
+                        .for_each(|member| (member.record.is_begun, member.record.before) = (false, None));
+                }
+                Summary::new(
+                    Outcome::AwaitingPromotion,
+                    format!("the release waits for the promotion of: {awaiting}"),
+                )
+                .hint("promote that, and then run the same command again")
+            }
             None => {
                 let has_begun = self.members.iter().any(|member| member.record.is_begun);
                 self.members

@@ -47,16 +47,38 @@ fn a_rollback_that_is_unfinished_or_has_failed_is_chosen_again_instead_of_undone
 }
 
 #[test]
+fn a_rollback_that_was_only_announced_is_chosen_again_too() {
+    let next = Submission {
+        version: 4,
+        rolls_back_to: Some(0),
+        fingerprint: Some("a".into()),
+        ..Submission::default()
+    };
+    let chosen_over = |job| {
+        let versions =
+            [released(&["a", "b"]), vec![Version { fingerprint: None, ..borrowed(4, job, Running) }]]
+                .concat();
+        chosen(&past(&versions, Record { next: Some(next.clone()), ..record_of(2) }), Back::ToPrevious)
+    };
+    assert_eq!([chosen_over("a"), chosen_over("c")], [(0, 1), (2, 3)]);
+}
+
+#[test]
 fn a_stack_undoes_only_its_own_change() {
-    let undo = |jobs: &[&str]| {
-        let before = version(0, "a", Succeeded).content;
-        past(&released(jobs), Record::default())
+    let undo = |versions: &[Version]| {
+        let before = Before { content: version(0, "a", Succeeded).content, version: 1 };
+        past(versions, Record::default())
             .choose(&Back::Undo(before))
             .map(|it| it.digest)
             .map_err(|it| it.kind)
     };
-    assert_eq!([undo(&["a", "b"]), undo(&["a", "b", "a"])], [Ok("a".into()), Ok("a".into())]);
-    assert_eq!(undo(&["a", "b", "c"]), Err(ErrorKind::Conflict));
+    assert_eq!(
+        [undo(&released(&["a", "b"])), undo(&released(&["a", "b", "a"]))],
+        [Ok("a".into()), Ok("a".into())]
+    );
+    assert_eq!(undo(&released(&["a", "b", "c"])), Err(ErrorKind::Conflict));
+    let fixed = [released(&["a"]), vec![borrowed(2, "b", failed()), version(3, "c", Succeeded)]].concat();
+    assert_eq!(undo(&fixed), Err(ErrorKind::Conflict), "a fix for its failure");
 }
 
 #[test]

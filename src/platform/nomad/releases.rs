@@ -22,7 +22,7 @@ pub struct Earlier {
     pub job: Job,
     /// The text that Nomad's UI shows.
     pub source: Option<Value>,
-    /// It and the current version have such a text, so neither was given a secret.
+    /// It and the current version have such a text and no variables, so neither was given a secret.
     is_public: bool,
 }
 
@@ -43,6 +43,12 @@ impl Job {
     }
 }
 
+fn is_whole_job(source: &Value) -> bool {
+    source["Source"] != ""
+        && source["Variables"].as_str().is_none_or(|file| file.trim().is_empty())
+        && source["VariableFlags"].as_object().is_none_or(|flags| flags.is_empty())
+}
+
 impl Nomad {
     /// `own` replaces any values that are still borrowed in that version.
     pub async fn earlier(&self, id: &str, version: u64, own: Option<&Borrowed>) -> Result<Earlier> {
@@ -51,8 +57,8 @@ impl Nomad {
             versions.iter().find(|job| job.spec.version == version).ok_or_else(|| no_longer_kept(version))?;
         let current = versions.first().map_or(version, |current| current.spec.version);
         let (source, of_current) = tokio::join!(self.source_of(id, version), self.source_of(id, current));
-        let has_text = |source: &Option<Value>| source.as_ref().is_some_and(|it| it["Source"] != "");
-        let is_public = has_text(&source) && has_text(&of_current);
+        let is_public =
+            [&source, &of_current].into_iter().all(|source| source.as_ref().is_some_and(is_whole_job));
         Ok(Earlier { job: job.without_temporary().restored(own), source, is_public })
     }
 
@@ -81,4 +87,14 @@ impl Nomad {
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_source_that_came_with_variables_may_have_been_given_a_secret() {
+    let source =
+        |file: &str, flags: Value| json!({"Source": "job", "Variables": file, "VariableFlags": flags});
+    assert!(is_whole_job(&source("", Value::Null)) && is_whole_job(&source("", json!({}))));
+    assert!(
+        !is_whole_job(&source("key = 1", Value::Null)) && !is_whole_job(&source("", json!({"key": "1"})))
+    );
 }
