@@ -8,6 +8,7 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)
 )]
 
+mod analysis;
 mod audit;
 mod cli;
 mod consul;
@@ -20,6 +21,7 @@ mod input;
 mod lifecycle;
 mod model;
 mod platform;
+mod prometheus;
 mod report;
 #[cfg(test)]
 mod simulation;

@@ -346,3 +346,21 @@ fn a_rollback_finds_the_last_release_in_the_task_history_and_is_resumed() {
     assert_eq!(web.command("rollback").exits(0).said("resuming").releases(), [1, 1]);
     assert_eq!((web.tasks(1).len(), web.tasks(2).len(), web.configs()), (2, 0, String::new()));
 }
+
+/// The tasks serve nothing, so a stand-in exports their counters to a real Prometheus.
+#[test]
+#[ignore = "turns this machine's Docker into a swarm"]
+fn a_worse_version_fails_its_analysis_even_in_the_last_batch() {
+    let web = Service::create(1, &[]);
+    let Some(prometheus) = web.prometheus() else { return };
+    let name = web.name.clone();
+    let serving = move || {
+        let failures = |task: &service::Task| if task.image == IMAGES[1] { 20 } else { 1 };
+        service::running(&name).iter().map(|task| (task.id.clone(), failures(task))).collect()
+    };
+    web.lab.export(&format!("{}-metrics", web.name), serving).unwrap();
+    prometheus.has_seen(1).unwrap();
+    let ended = web.run(2).analysed(&prometheus).args(&["--on-failure", "revert"]).exits(1);
+    ended.said("failed its analysis").said("(40%), old ones");
+    assert_eq!(web.tasks(1).len(), 1);
+}

@@ -55,7 +55,21 @@ impl Config {
             let refusal =
                 |why: &str| Error::usage(format!("{path} gives \"{key}\" a bad value: {why}")).hint(&help);
             let mut own = Vec::new();
-            for value in value.as_array().cloned().unwrap_or_else(|| vec![value]) {
+            let values = match value {
+                Value::Array(values) => values,
+                Value::Table(named)
+                    if flag
+                        .get_value_names()
+                        .is_some_and(|names| names.iter().any(|it| it.contains('='))) =>
+                {
+                    let pair = |(name, value): (String, Value)| {
+                        value.as_str().map_or(value.clone(), |text| format!("{name}={text}").into())
+                    };
+                    named.into_iter().map(pair).collect()
+                }
+                value => vec![value],
+            };
+            for value in values {
                 let value = match (value, flag.get_action().takes_values()) {
                     (Value::Boolean(false), false) => continue,
                     (Value::Boolean(true), false) => None,

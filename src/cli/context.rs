@@ -190,6 +190,9 @@ async fn set_up(
     }
     let (connections, known) = (common.connections.clone(), secrets.clone());
     let (nomad, consul) = off_thread(move || connections.open(&known)).await?;
+    let (flags, known) = (choices.analysis.clone(), secrets.clone());
+    let (analysis, prometheus) =
+        off_thread(move || Ok((flags.settings()?, flags.prometheus.open(&known)?))).await?;
     let sink = printer.clone();
     let hooks = choices.hooks(&common.kv_prefix)?;
     let listener = Listener::new(hooks, secrets.clone(), Arc::new(move |event| sink.event(event)));
@@ -200,7 +203,8 @@ async fn set_up(
             pid: std::process::id(),
             ..Holder::default()
         },
-        settings: choices.settings,
+        settings: analysis.over(choices.settings),
+        prometheus,
         before_release: listener.before_release(),
         skips_hook: choices.skips_hook,
         take_over: choices.take_over,

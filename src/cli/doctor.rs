@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{
+    analysis::AnalysisFlags,
     context::{Context, Execute},
-    flags::Common,
+    flags::{Choices, Common},
     run::Values,
 };
 use crate::{
@@ -23,6 +24,8 @@ pub struct Doctor {
     #[command(flatten)]
     values: Values,
     #[command(flatten)]
+    analysis: AnalysisFlags,
+    #[command(flatten)]
     common: Common,
 }
 
@@ -33,6 +36,10 @@ impl Execute for Doctor {
 
     fn only_tells(&self) -> bool {
         true
+    }
+
+    fn choices(&self) -> Choices {
+        Choices { analysis: self.analysis.clone(), ..Choices::default() }
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
@@ -55,6 +62,9 @@ impl Execute for Doctor {
         );
         findings.extend(more);
         findings.iter().for_each(|finding| context.printer.finding(finding));
+        let more = check_analysis(context, &nomad, job.as_ref()).await?;
+        more.iter().for_each(|finding| context.printer.finding(finding));
+        findings.extend(more);
         Ok(match findings.iter().filter(|finding| finding.required && !finding.ok).count() {
             0 => Summary::new(Outcome::Succeeded, "ready to gate"),
             failed => {
@@ -129,6 +139,35 @@ async fn check_consul(Store { consul, prefix, .. }: &Store, queries: &[Query]) -
         ]);
     }
     findings
+}
+
+/// An analysis that cannot work is a usage error, as it is for `run`.
+async fn check_analysis(context: &Context, nomad: &Nomad, job: Option<&Job>) -> Result<Vec<Finding>> {
+    let resolved = context.resolve(&job.map(|job| job.spec.settings()).unwrap_or_default(), false)?;
+    let Some(analysis) = &resolved.analysis else { return Ok(Vec::new()) };
+    let looked = match job {
+        Some(job) => nomad.job(&job.spec.id).look(None, false).await.ok(),
+        None => None,
+    };
+    let seen = match looked {
+        Some(_) => "Prometheus takes every query of the analysis",
+        None => {
+            "Prometheus takes every query of the analysis; only the file of a job that runs shows whether the series are its own"
+        }
+    };
+    let survey = match context.gatekeeper.survey(analysis, &resolved.policy, looked).await {
+        Err(error) if error.kind == ErrorKind::Usage => return Err(error),
+        Err(error) => return Ok(vec![finding("prometheus", Err(error), String::new())]),
+        Ok(survey) => survey,
+    };
+    let metric =
+        |message: String, ok: bool| Finding { check: "analysis", ok, required: false, message, hint: None };
+    let metrics = survey
+        .forecasts
+        .into_iter()
+        .map(|it| metric(it, true))
+        .chain(survey.warnings.into_iter().map(|it| metric(it, false)));
+    Ok([finding("prometheus", Ok(()), seen.into())].into_iter().chain(metrics).collect())
 }
 
 fn finding(check: &'static str, result: Result<()>, success: String) -> Finding {

@@ -14,6 +14,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
+    analysis::hide_analysis,
     context::{Context, Execute},
     flags::{Choices, Common, Gating, SkipReason},
     settings::STARTING,
@@ -37,6 +38,7 @@ const HOOK_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("selection").args(["nodes", "node_class", "node_pool"]).required(true).multiple(true)))]
+#[command(mut_args(hide_analysis))]
 pub struct Drain {
     /// Names of Nomad nodes, or IDs or their beginnings; they are drained one after another
     #[arg(value_name = "NODE", value_parser = NonEmptyStringValueParser::new(), conflicts_with_all = ["node_class", "node_pool"])]

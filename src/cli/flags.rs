@@ -5,6 +5,7 @@ use std::{env, path::PathBuf, time::Duration};
 use clap::{ArgGroup, Args};
 
 use super::{
+    analysis::AnalysisFlags,
     connection::Connections,
     platforms::{DockerFlags, KubernetesFlags},
     settings::SettingFlags,
@@ -102,6 +103,8 @@ pub struct Gating<const SCOPE: u8> {
     #[command(flatten)]
     settings: SettingFlags<SCOPE>,
     #[command(flatten)]
+    analysis: AnalysisFlags,
+    #[command(flatten)]
     following: Following,
 }
 
@@ -130,6 +133,7 @@ pub struct Excuses {
 pub struct Choices {
     pub following: Following,
     pub settings: Settings,
+    pub analysis: AnalysisFlags,
     pub before_release: Option<String>,
     /// With the reason.
     pub skips_hook: Option<String>,
@@ -169,6 +173,7 @@ impl<const SCOPE: u8> Gating<SCOPE> {
         Choices {
             following: self.following.clone(),
             settings: self.settings.0.clone(),
+            analysis: self.analysis.clone(),
             before_release: self.smoke_test.before_release.clone(),
             skips_hook: reason.cloned().filter(|_| self.skip_hook),
             ignores_freeze: None,

@@ -1,5 +1,6 @@
 //! Arguments, one file for each command, and the exit code.
 
+mod analysis;
 mod apply;
 mod audit;
 mod config;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use clap::Args;
 
 use super::{
+    analysis::hide_analysis,
     context::{Context, Execute},
     flags::{Choices, Common, Gating, SkipReason},
     settings::STARTING,
@@ -19,6 +20,7 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(mut_args(hide_analysis))]
 pub struct Rollback {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,

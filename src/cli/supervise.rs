@@ -6,6 +6,7 @@ use clap::Args;
 use secrecy::SecretString;
 
 use super::{
+    analysis::{AnalysisFlags, PrometheusFlags, read_named},
     audit::AuditFlags,
     connection::given,
     context::{Context, Execute},
@@ -58,6 +59,11 @@ pub struct Supervise {
     /// How long a rollout must be in trouble before that is posted
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = Settings::parse_duration, help_heading = "Hooks")]
     notify_after: Duration,
+    /// An analysis that a job picks with sluicegate_analysis = "NAME"; can be repeated
+    #[arg(long, value_name = "NAME=FILE", help_heading = "Analysis")]
+    analysis: Vec<String>,
+    #[command(flatten)]
+    prometheus: PrometheusFlags,
     #[command(flatten)]
     settings: SettingFlags<GATING>,
     #[command(flatten)]
@@ -101,7 +107,14 @@ impl Execute for Supervise {
 
     fn choices(&self) -> Choices {
         let (settings, before_release) = (self.settings.0.clone(), self.smoke_test.before_release.clone());
-        Choices { following: Following::only(&self.hooks), settings, before_release, ..Choices::default() }
+        let analysis = AnalysisFlags { analysis: None, prometheus: self.prometheus.clone() };
+        Choices {
+            following: Following::only(&self.hooks),
+            settings,
+            analysis,
+            before_release,
+            ..Choices::default()
+        }
     }
 
     async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
@@ -112,6 +125,11 @@ impl Execute for Supervise {
                 "a supervisor cannot gate Swarm, because only an update that sluicegate starts can be held",
             )
             .hint("use `sluicegate run swarm:SERVICE`"));
+        }
+        let named = self.analysis.clone();
+        let analyses = Arc::new(off_thread(move || read_named(&named)).await?);
+        if !analyses.is_empty() && gatekeeper.prometheus.is_none() {
+            return Err(Error::usage("an analysis needs Prometheus").hint("pass --prometheus-addr"));
         }
         let platforms = self.platforms.open(context).await?;
         let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));
@@ -130,8 +148,11 @@ impl Execute for Supervise {
         let names = platforms.iter().map(|platform| platform.name()).collect();
         let selection = Selection::new(names, self.common.connections.namespaces(), &self.job);
         let (notifier, sink) = (Notifier::start(channels, self.notify_after, secrets, &log), log.clone());
-        let keeper =
-            Gatekeeper { events: Arc::new(move |event: Event| sink.tell(&event)), ..gatekeeper.clone() };
+        let keeper = Gatekeeper {
+            events: Arc::new(move |event: Event| sink.tell(&event)),
+            analyses,
+            ..gatekeeper.clone()
+        };
         let supervisor = Supervisor::new(keeper, Setup { platforms, selection, hooks, audit, notifier, log });
         tokio::select! {
             never = supervisor.clone().run() => match never {},

@@ -127,6 +127,9 @@ impl Executor {
                 let run = self.keeper.before_release.as_ref().map(|hook| hook(batch));
                 self.hooks.extend(run.map(|run| run.map(|result| Input::Hook(group, result)).boxed()));
             }
+            Command::Measure(queries) => {
+                self.hooks.push(self.keeper.measure(queries).map(Input::Measured).boxed())
+            }
             Command::GateOutsideRollout(settings) => self.hooks.push(self.gate_outside_rollout(settings)),
             Command::StopWatching => (self.watches, self.hooks) = Default::default(),
             Command::Tell(event) => (self.keeper.events)(event),

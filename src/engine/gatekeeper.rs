@@ -1,6 +1,9 @@
 //! Who gates, and with what.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use futures::future::BoxFuture;
 
@@ -8,6 +11,7 @@ use crate::{
     consul::store::Store,
     lifecycle::{Conduct, Goal, HookChoice, Request},
     model::{Event, Events, Holder, InstanceView, LeftBehind, Outcome, Secrets, Settings, Summary},
+    prometheus::Prometheus,
 };
 
 /// Says whether this batch may be released, or why not.
@@ -24,6 +28,9 @@ pub struct Gatekeeper {
     pub before_release: Option<BeforeReleaseHook>,
     /// Why a rollout is to go on without the hook that it had.
     pub skips_hook: Option<String>,
+    /// See `Request::analyses`.
+    pub analyses: Arc<BTreeMap<String, String>>,
+    pub prometheus: Option<Prometheus>,
     pub take_over: bool,
     /// With the reason.
     pub ignores_freeze: Option<String>,
@@ -41,6 +48,8 @@ impl Gatekeeper {
             settings: Settings::default(),
             before_release: None,
             skips_hook: None,
+            analyses: Arc::default(),
+            prometheus: None,
             take_over: false,
             ignores_freeze: None,
             events: Arc::new(|_| {}),
@@ -61,6 +70,8 @@ impl Gatekeeper {
             identity: self.identity.clone(),
             flags: self.settings.clone(),
             before_release,
+            analyses: self.analyses.clone(),
+            has_prometheus: self.prometheus.is_some(),
             take_over: self.take_over,
             ignores_freeze: self.ignores_freeze.clone(),
             secrets: self.secrets.clone(),

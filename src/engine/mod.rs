@@ -8,6 +8,7 @@ mod freezes;
 mod gatekeeper;
 mod stack;
 mod status;
+mod survey;
 mod watches;
 
 pub use audit::{Auditor, Logbook};

@@ -18,7 +18,12 @@ impl Gate {
         }
         let counted = |running: bool| if running { passed } else { Duration::ZERO };
         self.blind_for = if self.blind.is_some() { self.blind_for + passed } else { Duration::ZERO };
-        self.tracks.values_mut().for_each(|track| track.waited += counted(track.ticking));
+        let is_unread = self.holds.values().any(|hold| matches!(hold, Hold::Analysis { is_blind: true, .. }));
+        self.unread_for = if is_unread { self.unread_for + passed } else { Duration::ZERO };
+        for track in self.tracks.values_mut() {
+            track.waited += counted(track.ticking);
+            track.waited_for_metrics += counted(track.awaits_metrics && !track.ticking);
+        }
         for (_, progress) in &mut self.groups {
             progress.stalled += counted(progress.stalling);
             progress.unplaced += counted(progress.placing);
@@ -53,6 +58,8 @@ impl Gate {
                 self.holds.get(&track.instance.group),
                 Some(Hold::BeforeRelease { batch, refusal: Some(_) }) if batch.contains(id)
             );
+            track.awaits_metrics = running
+                && matches!(self.holds.get(&track.instance.group), Some(Hold::Analysis { late, .. }) if late.contains(id));
             let unfinished =
                 is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_sound(self.now);
             let answerable =

@@ -22,7 +22,7 @@ impl Gate {
     pub(super) fn decide(&self, as_of: Moment) -> (Option<Action>, Holds) {
         let mut holds = Holds::new();
         let action = self.sees_platform.then(|| self.next_action(as_of, &mut holds)).flatten();
-        (action.or_else(|| self.give_up()), holds)
+        (action.or_else(|| self.give_up(&holds)), holds)
     }
 
     /// How long a command goes on while it can neither see nor act.
@@ -34,8 +34,15 @@ impl Gate {
         deadlines.max().filter(|deadline| !deadline.is_zero()).unwrap_or(DEFAULT_PATIENCE)
     }
 
-    fn give_up(&self) -> Option<Action> {
+    fn give_up(&self, holds: &Holds) -> Option<Action> {
         let patience = self.patience();
+        let unread = holds.values().find(|hold| matches!(hold, Hold::Analysis { is_blind: true, .. }));
+        if let Some(hold) = unread.filter(|_| self.unread_for >= patience) {
+            return Some(Action::End(Ending::Blind(format!(
+                "the analysis has been held for {}: {hold}",
+                span(patience)
+            ))));
+        }
         let cause = self.blind.as_ref().filter(|_| self.blind_for >= patience)?;
         Some(Action::End(Ending::Blind(format!("nothing could be seen for {}: {cause}", span(patience)))))
     }
@@ -46,14 +53,18 @@ impl Gate {
             Phase::Failed(cause) => {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
-            Phase::Succeeded => match self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of))
-            {
-                Some(ending) => ending,
-                None => {
-                    self.policy.unfit.iter().for_each(|why| self.hold_all(&Hold::Unfit(why.clone()), holds));
-                    return None;
+            Phase::Succeeded => {
+                match self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of, holds)) {
+                    Some(ending) => ending,
+                    None => {
+                        self.policy
+                            .unfit
+                            .iter()
+                            .for_each(|why| self.hold_all(&Hold::Unfit(why.clone()), holds));
+                        return None;
+                    }
                 }
-            },
+            }
             Phase::Running if self.policy.watch_only && !self.policy.is_following => {
                 Ending::Failed(self.instance_failure().or_else(|| self.group_failure(holds))?)
             }
@@ -68,7 +79,11 @@ impl Gate {
     }
 
     /// The platform can call a rollout done before a late replacement or a promoted canary has soaked.
-    fn settle(&self, as_of: Moment) -> Option<Ending> {
+    fn settle(&self, as_of: Moment, holds: &mut Holds) -> Option<Ending> {
+        for batch in self.batches() {
+            let name = &batch.group.name;
+            holds.extend(self.analysis_hold(name, &batch.ready(as_of)).map(|hold| (name.clone(), hold)));
+        }
         let promoted = self.promotion != Promotion::Idle;
         let mut unproven = self
             .tracks
@@ -82,6 +97,7 @@ impl Gate {
         let is_confirmed = self.policy.is_outside_rollout
             || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
         if is_confirmed
+            && holds.is_empty()
             && self.can_do_without_extras(as_of)
             && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary)
         {
@@ -141,6 +157,7 @@ impl Gate {
                 self.earlier_hold(as_of, &ready)
                     .or_else(|| self.min_available_hold(batch, batch.stopped_by(ready.len())))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
+                    .or_else(|| self.analysis_hold(&batch.group.name, &ready))
                     .or_else(|| self.hook_hold(&ready))
             } else if batch.awaits_promotion() {
                 Some(Hold::AwaitingPromotion)

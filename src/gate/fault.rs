@@ -91,9 +91,11 @@ impl Gate {
         let is_unproven = !track.is_sound(self.now) || track.veto().is_some();
         let is_late = track.waited >= deadline && !track.is_unseen() && is_unproven;
         let is_answered = self.memory.has_answered(&instance.id);
+        let by_metrics = self.analysis_fault(track, deadline);
         match (track.standing, &instance.run) {
             (Standing::Exempt, _) => None,
             _ if track.waived || self.policy.is_outside_rollout => None,
+            _ if by_metrics.is_some() => by_metrics,
             (Standing::Approved, _) if instance.is_live() => (is_late && track.complaint().is_some())
                 .then(|| format!("was approved, then bad for {}: {}", span(deadline), trouble(track))),
             (Standing::Approved, _) => {

@@ -10,6 +10,7 @@ mod decide;
 mod fault;
 mod judge;
 mod matching;
+mod metrics;
 mod observe;
 mod restart;
 mod rule;
@@ -20,4 +21,5 @@ mod track;
 mod view;
 
 pub use judge::is_serving;
+pub use metrics::member;
 pub use rule::{Confirmation, Gate};

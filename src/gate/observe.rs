@@ -16,6 +16,7 @@ impl Gate {
         if self.phase == Phase::Paused && snapshot.phase == Phase::Running {
             // Whoever resumed has given the instances at fault another chance.
             self.pause_cause = None;
+            self.metrics.iter_mut().for_each(|metrics| metrics.afresh());
             self.tracks.values_mut().for_each(|track| track.failed = false);
         }
         self.phase = match (&snapshot.phase, &self.recorded_failure) {

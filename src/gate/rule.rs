@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     batch::{Batch, GroupState},
+    metrics::Metrics,
     track::{Read, Standing, Track},
 };
 use crate::model::{
@@ -30,6 +31,9 @@ pub struct Gate {
     /// Why the platform, or an instance that matters, cannot be seen.
     pub(super) blind: Option<String>,
     pub(super) blind_for: Duration,
+    pub(super) metrics: Option<Box<Metrics>>,
+    /// For how long a group has been held because its metrics cannot be seen.
+    pub(super) unread_for: Duration,
     pub(super) is_reading: bool,
     /// The last read that was to confirm an advance took long.
     pub(super) read_slowly: bool,
@@ -76,6 +80,8 @@ impl Gate {
     pub fn new(policy: Policy, recalled: Option<Memory>, now: Moment) -> Self {
         let (has_record, memory) = (recalled.is_some(), recalled.unwrap_or_default());
         Self {
+            metrics: Metrics::of(&policy),
+            unread_for: Duration::ZERO,
             policy,
             phase: Phase::Running,
             groups: Vec::new(),
@@ -136,7 +142,10 @@ impl Gate {
     /// Remembers an action before it is sent, because its reply may be lost.
     fn sending(&mut self, action: &Action) {
         match action {
-            Action::Release(ids) => self.each(ids, |track| track.standing = Standing::Posted),
+            Action::Release(ids) => {
+                self.analysis_passed(ids);
+                self.each(ids, |track| track.standing = Standing::Posted);
+            }
             Action::Promote => self.promotion = Promotion::Sent,
             Action::Fail(failure) | Action::End(Ending::Failed(failure)) => {
                 self.each(&failure.instances, |track| track.failed = true);
@@ -145,6 +154,7 @@ impl Gate {
             // It is tried once, or a restart that the platform refuses would hold the rollout for good.
             Action::Restart(failure) => {
                 self.start_afresh(failure);
+                self.forgive_metrics(failure);
                 for id in &failure.instances {
                     *self.memory.restarts.entry(id.clone()).or_default() += 1;
                 }
@@ -172,6 +182,7 @@ impl Gate {
             Action::Waive(failure) => {
                 self.memory.waived.extend(failure.instances.iter().cloned());
                 self.start_afresh(failure);
+                self.forgive_metrics(failure);
                 self.each(&failure.instances, |track| {
                     track.waived =
                         track.instance.is_live() && track.instance.verdict != Some(Verdict::Unhealthy);
@@ -192,7 +203,7 @@ impl Gate {
 
     /// Winds back the deadlines that this failure has used up.
     fn start_afresh(&mut self, failure: &Failure) {
-        self.each(&failure.instances, |track| track.waited = Duration::ZERO);
+        self.each(&failure.instances, |track| (track.waited, track.waited_for_metrics) = Default::default());
         for (_, progress) in &mut self.groups {
             (progress.stalled, progress.unplaced) = (Duration::ZERO, Duration::ZERO);
         }

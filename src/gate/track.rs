@@ -51,6 +51,11 @@ pub struct Track {
     pub waited: Duration,
     /// Its deadline is running.
     pub ticking: bool,
+    /// The time that its analysis adds to `waited`, and whether that is running.
+    pub waited_for_metrics: Duration,
+    pub awaits_metrics: bool,
+    /// Its requests have passed the analysis since it was approved.
+    pub is_analysed: bool,
     pub failed: bool,
     /// It failed, and goes through with its batch all the same.
     pub waived: bool,
@@ -77,6 +82,9 @@ impl Track {
             running_since: None,
             waited: Duration::ZERO,
             ticking: false,
+            waited_for_metrics: Duration::ZERO,
+            awaits_metrics: false,
+            is_analysed: false,
             failed: false,
             waived,
             hook_result: None,

@@ -30,7 +30,14 @@ impl Gate {
         let mut instances: Vec<InstanceView> =
             self.tracks.values().map(|track| self.instance_view(track)).collect();
         instances.sort_by(|a, b| (&a.group, a.number).cmp(&(&b.group, b.number)));
-        View { groups: groups.collect(), instances, blind: self.blind.clone(), is_reading: self.is_reading }
+        let metrics = self.groups.iter().flat_map(|(group, _)| self.metric_views(&group.name)).collect();
+        View {
+            groups: groups.collect(),
+            instances,
+            metrics,
+            blind: self.blind.clone(),
+            is_reading: self.is_reading,
+        }
     }
 
     fn instance_view(&self, track: &Track) -> InstanceView {

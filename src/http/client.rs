@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Method,
-    header::{CONTENT_TYPE, HeaderValue},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
@@ -194,9 +194,10 @@ impl Client {
         let prefix: String = self.product.prefix.iter().map(|segment| format!("/{segment}")).collect();
         url.set_path(&format!("{}{prefix}{}", base.path().trim_end_matches('/'), escaped(&request.path)));
         let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
-        if let Some(Ok(mut value)) =
-            token.as_ref().map(|token| HeaderValue::from_str(token.current().expose_secret()))
-        {
+        let scheme = if self.product.token_header == AUTHORIZATION { "Bearer " } else { "" };
+        let header =
+            |token: &Token| HeaderValue::from_str(&format!("{scheme}{}", token.current().expose_secret()));
+        if let Some(Ok(mut value)) = token.as_ref().map(header) {
             value.set_sensitive(true);
             builder = builder.header(self.product.token_header, value);
         }

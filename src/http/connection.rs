@@ -73,6 +73,18 @@ pub const DOCKER: Product = Product {
     consistent: None,
 };
 
+/// It has neither a default address nor indexes.
+pub const PROMETHEUS: Product = Product {
+    name: "Prometheus",
+    prefix: &["api", "v1"],
+    default_address: "",
+    address_variable: "--prometheus-addr",
+    token_variable: "SLUICEGATE_PROMETHEUS_TOKEN",
+    token_header: "authorization",
+    index_header: "etag",
+    consistent: None,
+};
+
 #[derive(Clone, Default)]
 pub struct Connection {
     /// `HOST:PORT`, or an `http`, `https` or `unix` URL.

@@ -1,4 +1,4 @@
-//! What the Nomad, Docker and Consul clients share: connections, requests, retries and blocking queries.
+//! What the clients of Nomad, Docker, Consul and Prometheus share: connections, requests, retries and blocking queries.
 
 mod budget;
 mod client;
@@ -12,7 +12,7 @@ mod watch;
 
 pub use budget::{few_at_a_time, urgently};
 pub use client::{Client, Request, or_default};
-pub use connection::{CONSUL, Connection, DOCKER, NOMAD, Product, is_loopback};
+pub use connection::{CONSUL, Connection, DOCKER, NOMAD, PROMETHEUS, Product, is_loopback};
 pub use error::{HttpError, quote, root_cause};
 pub use join::join_latest;
 pub use retry::{Backoff, patiently};

@@ -93,10 +93,12 @@ impl Context {
     /// A later version that is not its revert has replaced the one that this command answers for.
     pub(super) fn overtaken(&mut self, subject: &RolloutName) -> State {
         let (record, progress) = (&self.records.record, &self.records.progress);
-        let name = match record.reverts == Some(subject.version) {
+        let mut name = match record.reverts == Some(subject.version) {
             true => RolloutName { id: record.rollout.clone(), version: record.version, ..subject.clone() },
             false => subject.clone(),
         };
+        name.purpose =
+            name.purpose.or(self.name.purpose.clone().filter(|_| self.name.version == name.version));
         let is_ours = progress.version == name.version && progress.is_open();
         let summary =
             self.past_end(&name).or_else(|| is_ours.then(|| progress.apparent_end())).unwrap_or_else(|| {

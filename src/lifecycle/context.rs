@@ -7,8 +7,8 @@ use super::{
     records::Records, zero_downtime::Plan,
 };
 use crate::model::{
-    Error, Event, Freeze, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand, Result,
-    RolloutName, StoreError, Summary, TargetState, Temporary, Verb,
+    Baselines, Error, Event, Freeze, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand,
+    Result, RolloutName, StoreError, Summary, TargetState, Temporary, Verb,
 };
 
 /// For bookkeeping that must not keep a command waiting.
@@ -46,6 +46,8 @@ pub struct Context {
     /// The writes that were sent for the rollout in hand. Each is tried once, and the next look tells its effect.
     pub sent: Vec<(PlatformCommand, Result<()>)>,
     pub plan: Plan,
+    /// From the survey, for the record.
+    pub baselines: Baselines,
     pub planned: Option<Box<Planned>>,
     /// For a revert of the rollout in hand, once they have been worked out.
     pub revert_values: Option<Temporary>,
@@ -86,6 +88,7 @@ impl Context {
             ended: None,
             sent: Vec::new(),
             plan: Plan::default(),
+            baselines: Baselines::new(),
             planned: None,
             revert_values: None,
             submit_error: None,

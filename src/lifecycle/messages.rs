@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    Control, Entry, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, LeftBehind, Moment,
-    Observation, Observed, Output, Override, PlatformCommand, Policy, Progress, Query, Record, Result,
-    Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
+    Control, Entry, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, LeftBehind,
+    MetricQuery, Moment, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress, Query,
+    Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +38,7 @@ pub enum Input {
     Written(Result<(), StoreError>),
     /// The before-release hook has ended for this group.
     Hook(String, Result<(), String>),
+    Measured(Result<Readings>),
 }
 
 #[derive(Debug)]
@@ -58,9 +59,11 @@ pub enum Command {
     WatchCatalog(BTreeSet<Query>),
     /// Gives `Input::Hook`.
     RunHook(String, Vec<InstanceView>),
+    /// Gives `Input::Measured`.
+    Measure(Vec<MetricQuery>),
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.
     GateOutsideRollout(Settings),
-    /// Ends the last five.
+    /// Ends the last six.
     StopWatching,
     Tell(Event),
     LeaveBehind(LeftBehind),

@@ -8,6 +8,7 @@
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod analysis;
 mod batch_job;
 mod check;
 mod close;
@@ -43,10 +44,11 @@ mod wait;
 mod zero_downtime;
 
 use self::{
-    batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving, maintenance::Choosing,
-    steer::Steering, zero_downtime::Planning,
+    analysis::Surveying, batch_job::BatchJob, context::Context, gating::Gating, hand_back::Approving,
+    maintenance::Choosing, steer::Steering, zero_downtime::Planning,
 };
 pub use self::{
+    analysis::survey_running,
     freeze::lifted_by,
     messages::{Call, Command, Input, LockWrite, Now, Reply, Step, Stored, Write},
     releases::{Back, Past, Rollback},
@@ -69,6 +71,8 @@ enum State {
     Plan(Box<Planning>),
     /// The same for a restart or a drain, and whether its instances have somewhere to go.
     Choose(Box<Choosing>),
+    /// Tries the queries of an analysis on the instances that run.
+    Survey(Box<Surveying>),
     /// Records a person's override, and carries it out.
     Override(Box<Steering>),
     Lock,
@@ -138,6 +142,12 @@ impl Context {
             (State::Gate(gating), Input::Hook(group, result)) => {
                 gating.hook_ended(&group, &result, self.now.moment)
             }
+            (State::Gate(gating), Input::Measured(readings)) => gating.measured(readings, self.now.moment),
+            (_, Input::Measured(readings)) => {
+                if let State::Survey(surveying) = state {
+                    return self.surveyed(*surveying, readings);
+                }
+            }
             (State::HandBack(approving), Input::Platform(seen)) => approving.saw(seen, self.now.moment),
             (State::BatchJob(job), Input::Platform(seen)) => job.saw(seen),
             (_, Input::Platform(_) | Input::Catalog(..) | Input::Hook(..)) => {}
@@ -155,6 +165,8 @@ impl Context {
             (State::Plan(planning), Reply::Forecast(forecast)) => self.planned(planning, forecast),
 
             (State::Choose(choosing), Reply::Forecast(forecast)) => self.forecast_came(choosing, forecast),
+
+            (State::Survey(surveying), Reply::Read(seen)) => self.survey_saw(surveying, seen),
 
             (State::Override(steering), reply) => self.steer(steering, reply),
 

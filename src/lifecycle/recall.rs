@@ -43,7 +43,11 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         revert: known.revert,
         rolls_back_to: known.rolls_back_to,
         // Whoever gated it first would have replaced the record that we have.
-        memory: Memory { is_partial: stored.submission_of(version).is_none(), ..Memory::default() },
+        memory: Memory {
+            is_partial: stored.submission_of(version).is_none(),
+            baselines: known.baselines,
+            ..Memory::default()
+        },
         ..blank
     };
     (record, origin)
@@ -73,11 +77,19 @@ fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Opt
     if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;
     }
-    let Record { settings, settings_unknown, borrowed, had_hook, rolls_back_to, .. } = record;
+    let Record { settings, settings_unknown, borrowed, had_hook, rolls_back_to, memory, .. } = record;
     let rolls_back_to = rolls_back_to.filter(|_| !goes_back);
     let borrowed = target.own_values_of(version).filter(|_| goes_back).or(borrowed);
     Some((
-        Submission { settings, settings_unknown, borrowed, had_hook, rolls_back_to, ..Submission::default() },
+        Submission {
+            settings,
+            settings_unknown,
+            borrowed,
+            had_hook,
+            rolls_back_to,
+            baselines: memory.baselines,
+            ..Submission::default()
+        },
         Origin::Inherited,
     ))
 }

@@ -1,6 +1,6 @@
 //! What a lifecycle is started with. This data is all that tells one command from another.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::model::{Holder, Key, Proposal, Purpose, Secrets, Settings, Verb};
 
@@ -13,6 +13,9 @@ pub struct Request {
     /// From flags and variables.
     pub flags: Settings,
     pub before_release: HookChoice,
+    /// Those that a job can pick by name, each as `ANALYSIS_METRICS` has it.
+    pub analyses: Arc<BTreeMap<String, String>>,
+    pub has_prometheus: bool,
     pub take_over: bool,
     /// With the reason.
     pub ignores_freeze: Option<String>,

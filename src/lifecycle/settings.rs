@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Conduct;
 use crate::model::{
-    Advance, Capabilities, Error, GroupNeeds, OnFailure, Policy, Resolved, Result, SETTINGS, Settings, span,
+    Advance, Capabilities, Error, GroupNeeds, OnFailure, Policy, Resolved, Result, SETTINGS, SettingScope,
+    Settings, span,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,22 @@ impl Chosen {
         Settings(self.0.iter().map(|(name, (text, _))| (name.clone(), text.clone())).collect())
     }
 
+    pub(super) fn add(&mut self, name: &str, text: &str) {
+        self.0.insert(name.into(), (text.into(), Given::Flag));
+    }
+
     pub fn resolve(&self) -> Result<Resolved> {
+        // A job must not bring queries of its own to a supervisor's Prometheus.
+        let mut ours = SETTINGS.iter().filter(|setting| setting.scope == SettingScope::Record);
+        if let Some(setting) =
+            ours.find(|it| self.0.get(it.name).is_some_and(|(_, given)| *given == Given::Job))
+        {
+            return Err(Error::usage(format!(
+                "the job sets sluicegate_{}, which only a gatekeeper sets",
+                setting.name
+            ))
+            .hint("remove it"));
+        }
         let is_understood = |name: &str, text: &str| {
             SETTINGS.iter().any(|setting| setting.name == name && setting.check(text.trim()).is_ok())
         };

@@ -1,7 +1,9 @@
 //! Submit: the checks of a new version, its announcement, and the submission itself.
 
 use super::{
-    Call, HookChoice, State, Submit, choose_settings,
+    Call, HookChoice, State, Submit,
+    analysis::Start,
+    choose_settings,
     context::{Context, PATIENTLY},
     lock::IfTaken,
     locker::Claim,
@@ -233,10 +235,15 @@ impl Context {
     }
 
     fn lock_for_submission(&mut self, Submit { proposal, dry_run, .. }: &Submit) -> State {
-        if *dry_run {
-            return self.dry_run(proposal.outline.as_deref().unwrap_or("nothing was submitted"));
-        }
-        self.lock(Claim::Submit(proposal.over), IfTaken::Refuse)
+        let start = match dry_run {
+            true => Start::DryRun(proposal.outline.as_deref().unwrap_or("nothing was submitted").into()),
+            false => Start::Lock(Claim::Submit(proposal.over)),
+        };
+        self.survey_and_start(
+            self.settings_of(proposal).resolve().unwrap_or_default(),
+            &proposal.groups,
+            start,
+        )
     }
 
     pub(super) fn dry_run(&mut self, intention: &str) -> State {
@@ -288,6 +295,7 @@ impl Context {
             rolls_back_to: self.request.submit().and_then(|submit| submit.rolls_back_to),
             fingerprint: proposal.fingerprint.clone(),
             borrowed: proposal.borrowed.clone(),
+            baselines: self.baselines.clone(),
             maintenance: proposal
                 .name
                 .purpose

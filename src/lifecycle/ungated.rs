@@ -134,7 +134,7 @@ fn unprotected(afterwards: Afterwards) -> &'static str {
     match afterwards {
         Afterwards::Serves => {
             "its instances are replaced without a look at the catalog, a failure is not reverted by sluicegate, and \
-             --min-available, --before-release and --zero-downtime do not apply"
+             --min-available, --before-release, --analysis and --zero-downtime do not apply"
         }
         Afterwards::Finishes => "nothing holds it, and nothing undoes a failure",
         Afterwards::Nothing => "nothing that it starts or stops is held or watched",

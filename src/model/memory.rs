@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Begun, InstanceId};
+use super::{Action, Baselines, Begun, InstanceId};
 
 /// It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct Memory {
     /// A gatekeeper set out to restart or stop these, as a batch.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub begun: BTreeMap<InstanceId, Begun>,
+    /// For an analysis, once no old instance remains.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub baselines: Baselines,
     /// A pause is our own, for the canaries' second soak.
     pub promoting: bool,
     /// The record began after the rollout did, so `released` lacks what happened before.
@@ -46,6 +49,7 @@ impl Memory {
         self.waived.extend(earlier.waived);
         self.excused.extend(earlier.excused);
         self.begun = earlier.begun.into_iter().chain(std::mem::take(&mut self.begun)).collect();
+        self.baselines = earlier.baselines.into_iter().chain(std::mem::take(&mut self.baselines)).collect();
         for (id, times) in earlier.restarts {
             let known = self.restarts.entry(id).or_default();
             *known = times.max(*known);

@@ -3,6 +3,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod action;
+mod analysis;
 mod catalog;
 mod census;
 mod clean;
@@ -32,6 +33,10 @@ mod temporary;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
+pub use analysis::{
+    Analysis, Baselines, Labels, Limit, Metric, MetricQuery, MetricState, MetricView, Rate, Readings,
+    Requests, Rule, Series, percent,
+};
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
 pub use clean::{excerpt, plain, prose, quotation, shorten};
@@ -55,7 +60,7 @@ pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
-pub use settings::{Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings};
+pub use settings::{ANALYSIS, ANALYSIS_METRICS, Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };

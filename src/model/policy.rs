@@ -1,8 +1,10 @@
 //! The user's choices about how a rollout is gated.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
-use super::{Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance, ZeroDowntime};
+use super::{
+    Analysis, Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance, ZeroDowntime,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -31,6 +33,11 @@ pub struct Policy {
     pub retries: usize,
     pub before_release: BeforeRelease,
     pub zero_downtime: ZeroDowntime,
+    pub analysis: Option<Arc<Analysis>>,
+    /// The rollout has an analysis, and this is why this gatekeeper cannot carry it out.
+    pub cannot_analyse: Option<String>,
+    /// See `Capabilities::withholds_requests`.
+    pub analyses_after_release: bool,
     /// Never give up for being blind, and never end for a promotion.
     pub stays: bool,
     /// What cannot be used, recalled or understood. Nothing is released, and nothing fails.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hold, InstanceId, InstanceState, InstanceView, Key, Outcome, Override, Purpose, Reason, RolloutName,
-    Secrets, Summary, Verb, View, prose,
+    Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Outcome, Override, Purpose, Reason,
+    RolloutName, Secrets, Summary, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -39,6 +39,9 @@ pub struct Progress {
     pub gatekeeper: Option<String>,
     pub groups: Vec<GroupProgress>,
     pub instances: Vec<InstanceProgress>,
+    /// How its analysis stands, or last stood.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<MetricView>,
     pub overrides: Vec<Override>,
 }
 
@@ -131,6 +134,11 @@ impl Progress {
             expires: group.expires.clone(),
         });
         self.groups = groups.collect();
+        if !view.metrics.is_empty() {
+            let clean =
+                |metric: &MetricView| MetricView { message: words(&metric.message), ..metric.clone() };
+            self.metrics = view.metrics.iter().map(clean).collect();
+        }
         self.paused = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Paused(_))));
         self.reason = view.blind.as_ref().map(|why| words(&format!("cannot see: {why}")));
         let instances =

@@ -71,6 +71,14 @@ pub enum Hold {
     },
     /// The batch is ready, and this gatekeeper lacks the rollout's hook.
     HookMissing,
+    /// The batch is ready, and its metrics have not passed.
+    Analysis {
+        why: String,
+        /// The instances whose deadlines run meanwhile.
+        late: Vec<InstanceId>,
+        /// It may be Prometheus' fault, so nothing fails for it.
+        is_blind: bool,
+    },
     /// An instance approved earlier is not good, or has not been for long enough.
     Earlier(InstanceId),
     /// An instance approved earlier has ended, and nothing has replaced it.
@@ -185,7 +193,7 @@ impl fmt::Display for Hold {
             Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
             Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
-            Self::Unfit(why) => f.write_str(why),
+            Self::Unfit(why) | Self::Analysis { why, .. } => f.write_str(why),
             Self::Unplaced(why) => write!(f, "cannot place: {why}"),
         }
     }

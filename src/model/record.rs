@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Borrowed, Failure, Maintenance, Memory, Settings, Version};
+use super::{Baselines, Borrowed, Failure, Maintenance, Memory, Settings, Version};
 
 /// It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +75,8 @@ pub struct Submission {
     pub rolls_back_to: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub baselines: Baselines,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,10 @@
 //! The settings of a rollout. Flags, variables, job meta and records all spell them the same way.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Advance, Error, Names, OnFailure, Policy, Promote, Quantity, Result, Shape};
+use super::{Advance, Analysis, Error, Names, OnFailure, Policy, Promote, Quantity, Result, Shape};
 
 /// The commands that a setting matters to. Each also takes the settings of those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,8 @@ pub struct Setting {
 
 const LIST: &str = "NAME,...";
 pub const STARTED_FROZEN: &str = "started_frozen";
+pub const ANALYSIS: &str = "analysis";
+pub const ANALYSIS_METRICS: &str = "analysis_metrics";
 
 pub const SETTINGS: &[Setting] = &[
     Setting {
@@ -217,6 +219,23 @@ pub const SETTINGS: &[Setting] = &[
         apply: |_, text| switch(text).map(drop),
     },
     Setting {
+        name: ANALYSIS_METRICS,
+        scope: SettingScope::Record,
+        value_name: Some("JSON"),
+        help: "The whole of its analysis",
+        apply: |to, text| {
+            Analysis::read(&mut serde_json::Deserializer::from_str(text))
+                .map(|it| to.analysis = Some(it.into()))
+        },
+    },
+    Setting {
+        name: ANALYSIS,
+        scope: SettingScope::Job,
+        value_name: Some("NAME"),
+        help: "Which of a supervisor's analyses it is judged by",
+        apply: |to, text| names(text).map(|name| to.analysis_name = Some(name.0)),
+    },
+    Setting {
         name: "supervise",
         scope: SettingScope::Job,
         value_name: None,
@@ -236,6 +255,9 @@ pub struct Resolved {
     pub require_checks: bool,
     pub log_lines: usize,
     pub keep_releases: usize,
+    /// It becomes a part of the policy only for a rollout that it applies to.
+    pub analysis: Option<Arc<Analysis>>,
+    pub analysis_name: Option<String>,
 }
 
 impl Default for Resolved {
@@ -246,6 +268,8 @@ impl Default for Resolved {
             require_checks: false,
             log_lines: 10,
             keep_releases: 5,
+            analysis: None,
+            analysis_name: None,
         }
     }
 }

@@ -57,6 +57,8 @@ pub struct Capabilities {
     pub forgets_outcomes: bool,
     /// A failed rollout must be paused instead, so the records alone tell of the failure.
     pub fails_by_pausing: bool,
+    /// An instance gets no requests until it is approved, so its metrics hold the release after its own.
+    pub withholds_requests: bool,
     /// It must be told of a failure that came after the last release.
     pub keeps_late_failures: bool,
     /// It does not keep what was borrowed, so only the record says what to hand back.

@@ -4,12 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Hold, InstanceId, Moment, Reason};
+use super::{Endpoint, Hold, InstanceId, MetricView, Moment, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
     pub groups: Vec<GroupView>,
     pub instances: Vec<InstanceView>,
+    pub metrics: Vec<MetricView>,
     pub blind: Option<String>,
     /// A first read has not come back yet, so the counts mean nothing.
     pub is_reading: bool,
@@ -86,6 +87,8 @@ impl View {
         };
         (&self.groups, &self.blind, self.is_reading, self.instances.len())
             == (&earlier.groups, &earlier.blind, earlier.is_reading, earlier.instances.len())
+            && self.metrics.len() == earlier.metrics.len()
+            && self.metrics.iter().zip(&earlier.metrics).all(|(now, then)| now.is_like(then))
             && self.instances.iter().zip(&earlier.instances).all(advances)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::model::{GroupView, InstanceId, InstanceState, InstanceView, Reason, RolloutName, View};
+use crate::model::{
+    GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason, RolloutName, View,
+};
 
 /// One rollout. A command that reverts, or makes a second pass, has more.
 #[derive(Default)]
@@ -23,6 +25,8 @@ type Told = (InstanceState, Option<Box<Reason>>, Option<Box<Reason>>);
 pub enum Change {
     Group(GroupView),
     Instance(Box<InstanceView>),
+    /// A metric has come to a verdict.
+    Metric(MetricView),
     Hint(String),
     /// Sight was lost for this cause, or is back.
     Sight(Option<String>),
@@ -67,6 +71,13 @@ impl Chapter {
                 changes.push(Change::Hint(hint.clone()));
             }
         }
+        let is_news = |now: &&MetricView| {
+            let is_same = |then: &MetricView| {
+                (&then.group, &then.metric, then.state) == (&now.group, &now.metric, now.state)
+            };
+            now.state != MetricState::Waiting && !self.view.metrics.iter().any(is_same)
+        };
+        changes.extend(view.metrics.iter().filter(is_news).cloned().map(Change::Metric));
         if view.blind.is_none() {
             changes.extend(
                 view.groups

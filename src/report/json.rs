@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
 use crate::model::{
-    Endpoint, Event, Freeze, InstanceView, JobStatus, Node, Progress, RolloutName, Secrets, Summary, plain,
-    prose, quotation,
+    Endpoint, Event, Freeze, InstanceView, JobStatus, MetricView, Node, Progress, RolloutName, Secrets,
+    Summary, plain, prose, quotation,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -18,6 +18,7 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
             "expires": group.expires,
         }),
         Change::Instance(view) => with(instance(view, secrets), json!({"event": "instance"})),
+        Change::Metric(view) => with(metric(view, secrets), json!({"event": "metric"})),
         Change::Hint(hint) => json!({"event": "hint", "message": prose(hint, secrets)}),
         Change::Sight(why) => json!({"event": "sight", "blind": words(why.as_ref(), secrets)}),
     }
@@ -77,7 +78,7 @@ pub fn progress(progress: &Progress) -> Value {
     }
     let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
     let id = Some(&progress.rollout).filter(|id| !id.is_empty());
-    with(value, json!({"rollout": id, "started_at": started_at}))
+    with(value, json!({"rollout": id, "started_at": started_at, "metrics": progress.metrics}))
 }
 
 pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Value {
@@ -90,6 +91,7 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
             "rollout": chapter.map(|chapter| &chapter.title.id).filter(|id| !id.is_empty()),
             "purpose": chapter.map(|chapter| &chapter.title.purpose),
             "instances": instances.collect::<Vec<Value>>(),
+            "metrics": Vec::from_iter(chapter.iter().flat_map(|it| &it.view.metrics).map(|view| metric(view, secrets))),
         })
     };
     // A second pass has replaced the instances of the first.
@@ -118,6 +120,10 @@ pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
         "reason": words(view.reason.as_ref(), secrets), "error": words(view.error.as_ref(), secrets),
         "soaked_seconds": view.soaked.as_millis() as f64 / 1000.0, "soak_seconds": view.soak.as_secs_f64(),
     })
+}
+
+fn metric(view: &MetricView, secrets: &Secrets) -> Value {
+    with(json!(view), json!({"message": prose(&view.message, secrets)}))
 }
 
 pub fn with(mut object: Value, more: Value) -> Value {

@@ -6,7 +6,8 @@ use console::{Style, style};
 
 use super::changes::Chapter;
 use crate::model::{
-    GroupView, InstanceId, InstanceState, InstanceView, Purpose, Reason, Secrets, plain, prose, span,
+    GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Purpose, Reason, Secrets,
+    plain, prose, span,
 };
 
 /// The parts of a group's line.
@@ -113,6 +114,17 @@ pub fn hold(chapter: &Chapter, group: &GroupView, secrets: &Secrets) -> Option<S
         .map(|verb| format!("; to go on, run: {}", chapter.title.command(verb)))
         .unwrap_or_default();
     Some(format!("{} {}", style("held:").yellow(), prose(&format!("{hold}{next}"), secrets)))
+}
+
+pub fn metric(view: &MetricView, names_group: bool, secrets: &Secrets) -> String {
+    let icon = match view.state {
+        MetricState::Waiting => style('…').yellow(),
+        MetricState::Passed => style('✓').green(),
+        MetricState::Failed => style('✗').red(),
+        MetricState::Skipped => style('-').dim(),
+    };
+    let group = if names_group { plain(&view.group) + " " } else { String::new() };
+    format!("  {icon} {group}{}", prose(&view.to_string(), secrets))
 }
 
 /// `is_live` adds the figures that change by the second.

@@ -7,7 +7,10 @@ use super::{
     jobs::Jobs,
     lines,
 };
-use crate::model::{InstanceId, InstanceState, InstanceView, Secrets, Summary, plain, prose, shorten, span};
+use crate::model::{
+    InstanceId, InstanceState, InstanceView, MetricState, MetricView, Secrets, Summary, plain, prose,
+    shorten, span,
+};
 
 /// An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 64;
@@ -79,6 +82,20 @@ pub fn report(
             code(&plain(chapter.member.as_ref().unwrap_or(&title.target))),
             title.version
         );
+        if !chapter.view.metrics.is_empty() {
+            page += "| Metric | Group | State | Detail |\n|---|---|---|---|\n";
+            let row = |it: &MetricView| {
+                let [name, group] = [&it.metric, &it.group].map(|name| code(&plain(name)));
+                (
+                    it.state == MetricState::Failed,
+                    format!("| {name} | {group} | {} | {} |\n", it.state, words(&it.message)),
+                )
+            };
+            let rows =
+                fit(chapter.view.metrics.iter().map(row).collect(), room / chapters.len() / 4, "metrics");
+            room -= rows.len().min(room);
+            page += &(rows + "\n");
+        }
         page += "| Instance | ID | Node | Time | State | Detail |\n|---|---|---|--:|---|---|\n";
         let rows = |instance: &InstanceView| {
             let names = [

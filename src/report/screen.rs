@@ -76,6 +76,8 @@ pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(InstanceState) -> b
             block.push(lines::instance(chapter, instance, true, secrets));
             hints.extend(instance.hint.iter().filter(|hint| !hints.contains(hint)).collect::<Vec<&String>>());
         }
+        let metrics = view.metrics.iter().filter(|metric| metric.group == group.name);
+        block.extend(metrics.map(|metric| lines::metric(metric, false, secrets)));
         block.extend(lines::hold(chapter, group, secrets).map(|hold| format!("  {hold}")));
     }
     block.extend(hints.iter().map(|hint| format!("  {} {}", style("hint:").bold(), prose(hint, secrets))));

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{
     json,
-    lines::{Heading, Row, labelled_purpose},
+    lines::{Heading, Row, labelled_purpose, metric},
 };
 use crate::{
     lifecycle::{Past, Status},
-    model::{Freeze, InstanceProgress, InstanceState, Outcome, Progress, command, plain, span},
+    model::{Freeze, InstanceProgress, InstanceState, Outcome, Progress, Secrets, command, plain, span},
 };
 
 /// All that one `status` tells.
@@ -92,6 +92,8 @@ pub fn current(status: &Status) -> Vec<String> {
         lines.extend(members.map(|instance| {
             row(progress, instance, None, state_now(instance, progress.gatekeeper.is_some()))
         }));
+        let metrics = progress.metrics.iter().filter(|view| view.group == group.group && !status.is_idle);
+        lines.extend(metrics.map(|view| metric(view, false, &Secrets::default())));
         let next =
             group.remedy.as_ref().map(|verb| format!("; to go on, run: {}", run(verb))).unwrap_or_default();
         lines.extend(
@@ -167,6 +169,9 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
         lines.push(row(progress, instance, group, phases.collect::<Vec<String>>().join(", ")));
         lines.extend(instance.error.iter().map(|error| format!("      last error: {}", plain(error))));
     }
+    lines.extend(
+        progress.metrics.iter().map(|view| metric(view, progress.groups.len() > 1, &Secrets::default())),
+    );
     lines.extend(overrides(progress));
     lines
 }

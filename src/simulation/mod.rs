@@ -12,6 +12,7 @@ mod nomad;
 mod oracle;
 mod people;
 mod process;
+mod prometheus;
 mod scenario;
 mod scripts;
 mod seeds;

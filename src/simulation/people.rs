@@ -117,6 +117,8 @@ impl World {
                 HookChoice::None
             },
             take_over: false,
+            analyses: Default::default(),
+            has_prometheus: true,
             ignores_freeze: None,
             secrets: Secrets::default(),
         }

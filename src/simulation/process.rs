@@ -150,6 +150,11 @@ impl World {
                     self.set_watch(id, Lane::Catalog, false);
                     self.replace(id, Lane::Hook);
                 }
+                Command::Measure(queries) => {
+                    let generation = process.generations[Lane::Hook as usize];
+                    let readings = Input::Measured(self.measure(&queries));
+                    self.at(self.now + 20, Happening::Input(id, Lane::Hook, generation, readings.into()));
+                }
                 Command::GateOutsideRollout(_) => self.trace(id, || "gates outside the rollout too".into()),
                 Command::Tell(event) => self.hear(id, event),
                 Command::LeaveBehind(left) => process.left_behind = left,

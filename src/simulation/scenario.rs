@@ -58,6 +58,8 @@ pub struct Scenario {
     pub edit_snapshot: fn(&mut Snapshot),
     /// The answer to every request with this label.
     pub refusal: Option<(&'static str, Error)>,
+    /// Of 100 requests, for an analysis. `None` if Prometheus is down.
+    pub failures_of_new: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +184,7 @@ impl Default for Scenario {
             edit_target: |_| {},
             edit_snapshot: |_| {},
             refusal: None,
+            failures_of_new: None,
         }
     }
 }

@@ -29,7 +29,7 @@ pub enum Registrar {
 pub struct Task {
     pub id: String,
     slot: u64,
-    image: String,
+    pub image: String,
 }
 
 pub struct Service {
@@ -146,7 +146,7 @@ fn get(path: &str) -> Value {
     client.get(format!("http://localhost{path}")).send().and_then(|reply| reply.json()).unwrap_or_default()
 }
 
-fn running(service: &str) -> Vec<Task> {
+pub fn running(service: &str) -> Vec<Task> {
     let tasks = get(&format!("/tasks?filters={}", json!({"service": [service]})));
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let running = tasks.as_array().into_iter().flatten().filter(|task| task["Status"]["State"] == "running");

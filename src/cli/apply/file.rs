@@ -9,14 +9,24 @@ use serde_json::json;
 use toml::{Table, Value};
 
 use crate::{
-    cli::{config::read_toml, connection::CONNECTION_KEYS},
+    cli::{analysis::as_setting, config::read_toml, connection::CONNECTION_KEYS},
     model::{Error, Result, SETTINGS, SettingScope, Settings, shorten},
 };
 
 const MOST_JOBS: usize = 200;
 const LONGEST_NAME: usize = 64;
-const JOB_KEYS: [&str; 9] =
-    ["file", "after", "var", "var_file", "show_var", "namespace", "region", "connection", "allow_ungated"];
+const JOB_KEYS: [&str; 10] = [
+    "file",
+    "after",
+    "analysis",
+    "var",
+    "var_file",
+    "show_var",
+    "namespace",
+    "region",
+    "connection",
+    "allow_ungated",
+];
 
 #[derive(Default)]
 pub struct StackFile {
@@ -106,6 +116,7 @@ impl Entry {
             match (key.as_str(), settings().find(|setting| setting.name == key)) {
                 ("file", _) => entry.file = folder.join(field.text()?),
                 ("after", _) => entry.after = field.texts()?,
+                ("analysis", _) => entry.settings.0.extend(as_setting(&folder.join(field.text()?))?.0),
                 ("var", _) => entry.variables = field.assignments()?,
                 ("var_file", _) => {
                     entry.variable_files = field.texts()?.iter().map(|name| folder.join(name)).collect()

@@ -58,12 +58,13 @@ impl Context {
             _ => BeforeRelease::None,
         };
         let is_following = self.is_following();
-        let policy = Policy {
+        let mut policy = Policy {
             watch_only: !version.is_held || is_following,
             is_following,
             before_release,
-            ..resolved.policy
+            ..resolved.policy.clone()
         };
+        self.add_analysis(&resolved, version, &mut policy);
         let lacks_hook = before_release == BeforeRelease::Missing && !policy.watch_only;
         if is_first && lacks_hook && version.is_rolling_out() {
             self.warn(format!(
@@ -72,7 +73,7 @@ impl Context {
             ));
         }
         if let Some(locker) = self.locker.as_mut().filter(|_| !is_following) {
-            locker.set_yields(lacks_hook || policy.unfit.is_some());
+            locker.set_yields(lacks_hook || policy.unfit.is_some() || policy.cannot_analyse.is_some());
         }
         let state = self.watch(policy, resolved.log_lines);
         if self.request.conduct.gates_outside_rollout
@@ -107,12 +108,13 @@ impl Context {
             || self.target.is_second_pass(version)
             || matches!(&request.goal, Goal::Override(asked, _) if asked.verb == Verb::Promote);
         let flags = if promotes { Settings::one("promote", "auto") } else { Settings::default() };
-        choose_settings(
+        let flags = flags.over(request.flags.clone());
+        self.with_named_analysis(choose_settings(
             request.conduct,
-            &flags.over(request.flags.clone()),
+            &flags,
             &record.settings,
             &version.settings,
-        )
+        ))
     }
 
     /// An error ends a command, and is a hold for a gatekeeper that stays.

@@ -3,6 +3,7 @@
 mod act;
 mod begin;
 mod hear;
+mod measure;
 mod show;
 mod start;
 
@@ -12,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use self::measure::Measuring;
 use super::{Call, Command, Goal, State, Stored, context::Context, retry::Retry};
 use crate::{
     gate::Gate,
@@ -39,6 +41,7 @@ pub struct Gating {
     stage: Stage,
     /// By group, so that one's refusal does not hold another.
     hooks: BTreeMap<String, HookRun>,
+    measuring: Measuring,
     heard: Vec<Override>,
     shown: Arc<View>,
     /// When a group was last held by more than its own batch.
@@ -112,6 +115,7 @@ impl Context {
             queries: BTreeSet::new(),
             stage: Stage::Watching,
             hooks: BTreeMap::new(),
+            measuring: Measuring::default(),
             heard: Vec::new(),
             shown: Arc::default(),
             held_until: now,
@@ -179,6 +183,7 @@ impl Context {
         let step = gating.gate.step(&gating.seen, now);
         self.has_come(step.wake);
         self.run_hooks(&mut gating);
+        self.measure(&mut gating);
         match (step.intent, &gating.stage) {
             (Some(Action::End(ending @ Ending::Blind(_))), _) => {
                 return self.gate_ended(gating, ending, &Observation::default());

@@ -15,7 +15,9 @@ use std::{
 pub use self::recast::{recast, without_version};
 use self::{choice::select, words::outline};
 use super::{
-    Call, Goal, HookChoice, Maintain, State, choose_settings,
+    Call, Goal, HookChoice, Maintain, State,
+    analysis::Start,
+    choose_settings,
     context::Context,
     lock::IfTaken,
     locker::Claim,
@@ -23,8 +25,9 @@ use super::{
     zero_downtime::{Choice, Room, choose, explain, hint_at_losses, lacks_room, refuse_second_copy},
 };
 use crate::model::{
-    Error, Event, FirstStep, Forecast, Instances, Maintenance, Observation, Outcome, PlatformCommand, Policy,
-    Purpose, Record, Resolved, Result, Settings, Submission, Summary, Temporary, Version, ZeroDowntime,
+    Error, Event, FirstStep, Forecast, Instances, Maintenance, Memory, Observation, Outcome, PlatformCommand,
+    Policy, Purpose, Record, Resolved, Result, Settings, Submission, Summary, Temporary, Version,
+    ZeroDowntime,
 };
 
 /// What has been worked out so far.
@@ -256,12 +259,14 @@ impl Context {
             false => hint_at_losses(&steps).filter(|_| !wanted.is_wanted()),
         };
         hint.into_iter().for_each(|hint| self.tell(Event::Hint(hint)));
-        if self.ask().dry_run {
-            return self.dry_run(&outline(&self.name.target, &maintenance, &choice.new));
-        }
+        let start = match self.ask().dry_run {
+            true => Start::DryRun(outline(&self.name.target, &maintenance, &choice.new)),
+            false => Start::Lock(Claim::OutwaitDead),
+        };
         self.planned = Some(Box::new(Planned { maintenance, version: self.name.version }));
         self.plan.temporary = choice.new;
-        self.lock(Claim::OutwaitDead, IfTaken::Refuse)
+        let current = self.target.current().cloned().unwrap_or_default();
+        self.survey_and_start(self.resolve_for(&current).unwrap_or_default(), &current.groups, start)
     }
 
     /// With the lock, and the target and the record as they are now.
@@ -296,6 +301,7 @@ impl Context {
             borrowed: target.own_values_of(current),
             had_hook: request.before_release == HookChoice::Given,
             maintenance: Some(maintenance.into()),
+            baselines: self.baselines.clone(),
             ..Submission::default()
         });
         self.leave_behind("the rollout is still held", "run the same command again");
@@ -310,6 +316,7 @@ impl Context {
             version,
             made_at: Some(self.now.time),
             maintenance: Some(maintenance.into()),
+            memory: Memory { baselines: self.baselines.clone(), ..Memory::default() },
             ..Record::default()
         };
         self.target = Arc::new(self.target.with_rollout_of(&record));

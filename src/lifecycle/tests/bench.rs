@@ -132,6 +132,8 @@ pub fn context(goal: Goal, oldest_first: &[Version]) -> Context {
         flags: Settings::default(),
         before_release: HookChoice::None,
         take_over: false,
+        analyses: Default::default(),
+        has_prometheus: false,
         ignores_freeze: None,
         secrets: Secrets::default(),
     });

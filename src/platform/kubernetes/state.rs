@@ -99,6 +99,7 @@ impl Stored {
                 Error::usage(format!("a pause would hold nothing, because the {strategy} strategy does not wait for new pods to be ready"))
                     .hint("use the RollingUpdate strategy")
             }),
+            withholds_requests: true,
             keeps_late_failures: true,
             forgets_outcomes: true,
             revert_needs_removal: self.name.kind == Kind::StatefulSet,

@@ -2,6 +2,7 @@
 //!
 //! Each states how its commands end. All that they sent and said on the way is in a snapshot of the same name.
 
+mod analysis;
 mod deaths;
 mod freezes;
 mod hand_backs;

@@ -82,6 +82,27 @@ function instances(rollout, now) {
   return table(head, rollout.instances.map(row));
 }
 
+// Both bars have the same scale, which the larger share fills.
+function chart(metric) {
+  const share = (requests) => requests.failed / Math.max(1, requests.total);
+  const largest = Math.max(share(metric.new), share(metric.old), 0.01);
+  const row = (side) => {
+    const fill = element("span", `part ${side === "new" ? metric.state : ""}`);
+    fill.style.width = `${(100 * share(metric[side])) / largest}%`;
+    const percent = `${Number((100 * share(metric[side])).toPrecision(2))}%`;
+    return [element("span", "", side), element("div", "bar", fill), element("span", "", percent)];
+  };
+  const bars = element("div", "chart", ...row("new"), ...row("old"));
+  bars.setAttribute("aria-hidden", "true");
+  return bars;
+}
+
+function metricCard(metric, namesGroup) {
+  const name = element("b", "", `${namesGroup ? `${metric.group}: ` : ""}${metric.metric}`);
+  const words = element("p", "", badge(metric.state), " ", name, ` ${metric.message}`);
+  return element("div", "metric", words, metric.new && chart(metric));
+}
+
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const left = group.expires && span(Date.parse(group.expires) - now);
@@ -102,6 +123,7 @@ function facts(rollout, now) {
     rollout.reason && element("p", isLive ? "held" : "", isLive && element("b", "", "Held: "), rollout.reason),
     ...(isLive ? groups : []),
     instances(rollout, now),
+    ...rollout.metrics.map((metric) => metricCard(metric, rollout.groups.length > 1)),
     ...[...hints].filter(() => isLive).map((hint) => element("p", "", element("b", "", "Hint: "), hint)),
     ...rollout.overrides.map((done) => element("p", "quiet", override(done))),
     rollout.gatekeeper && element("p", "quiet", `Gated by ${rollout.gatekeeper}`),

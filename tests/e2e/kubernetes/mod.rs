@@ -1,6 +1,7 @@
 //! A real control plane and a real Consul. Only the kubelet and consul-k8s are stand-ins, and sluicegate has
 //! the role that docs/deploy/kubernetes.yaml gives it.
 
+mod analysis;
 mod failures;
 mod maintenance;
 mod matching;

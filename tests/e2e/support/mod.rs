@@ -1,5 +1,6 @@
 //! What the tests are written in: a case, its job and a running command.
 
+mod analysis;
 mod audit;
 mod case;
 mod job;
@@ -10,6 +11,7 @@ mod supervisor;
 mod temporary;
 mod trap;
 
+pub use analysis::ERRORS;
 pub use case::{Case, eventually};
 pub use job::{Job, SECOND, check, task};
 pub use process::{Ended, Running, Sluicegate};

@@ -2,7 +2,8 @@
 //!
 //! - `sample-service` answers HTTP on 127.0.0.1:`$PORT` with the status `$STATUS` (200 if unset).
 //!   `/status/N` changes that status and `/exit/N` ends the process. `/slow/N` takes N milliseconds. The header
-//!   `Allocation` says who answers. `/missing` is a 404.
+//!   `Allocation` says who answers. `/missing` is a 404. `/work` fails every `$FAILS_EVERY`th time, and
+//!   `/metrics` counts that.
 //! - `sample-service idle` runs without listening.
 //! - `sample-service exit N [LINE…]` prints the lines to stderr and exits with N.
 
@@ -12,7 +13,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
     process,
-    sync::atomic::{AtomicU16, Ordering},
+    sync::atomic::{AtomicU16, AtomicU64, Ordering},
     thread,
     time::Duration,
 };
@@ -54,12 +55,29 @@ fn answer(mut client: &TcpStream, status: &AtomicU16) -> Result<(), Box<dyn Erro
     if let Some(time) = path.strip_prefix("/slow/") {
         thread::sleep(Duration::from_millis(time.parse()?));
     }
-    let status = if path == "/missing" { 404 } else { status.load(Ordering::SeqCst) };
-    let body = format!("version {}\n", env::var("VERSION").unwrap_or_default());
+    static WORKED: AtomicU64 = AtomicU64::new(0);
+    let every: u64 = env::var("FAILS_EVERY").map_or(Ok(u64::MAX), |text| text.parse())?;
+    let status = match path {
+        "/missing" => 404,
+        "/work" if (WORKED.fetch_add(1, Ordering::SeqCst) + 1).is_multiple_of(every) => 500,
+        _ => status.load(Ordering::SeqCst),
+    };
+    let body = match (path, WORKED.load(Ordering::SeqCst)) {
+        // As with most libraries, a series appears with its first request.
+        ("/metrics", all) if all < every => format!("requests_total{{code=\"200\"}} {all}\n"),
+        ("/metrics", all) => {
+            format!(
+                "requests_total{{code=\"200\"}} {}\nrequests_total{{code=\"500\"}} {}\n",
+                all - all / every,
+                all / every
+            )
+        }
+        _ => format!("version {}\n", env::var("VERSION").unwrap_or_default()),
+    };
     let (length, id) = (body.len(), env::var("NOMAD_ALLOC_ID").unwrap_or_default());
     write!(
         client,
-        "HTTP/1.1 {status} Sample\r\nAllocation: {id}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+        "HTTP/1.1 {status} Sample\r\nAllocation: {id}\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
     )?;
     if let Some(code) = path.strip_prefix("/exit/") {
         process::exit(code.parse()?);

@@ -20,6 +20,7 @@ const NOMAD: &str = "1.11.3";
 const CONSUL: &str = "1.7.3";
 const KUBERNETES: &str = "1.34.3";
 const TRAEFIK: &str = "3.7.1";
+const PROMETHEUS: &str = "2.34.0";
 const ETCD: &str = "3.4.16";
 
 /// Where programs come from, in the order of the fields.
@@ -57,6 +58,10 @@ impl Sources {
 
     pub fn traefik(&self) -> Result<PathBuf> {
         self.not_from_hashicorp("traefik", "traefik", TRAEFIK)
+    }
+
+    pub fn prometheus(&self) -> Result<PathBuf> {
+        self.not_from_hashicorp("prometheus", "prometheus", PROMETHEUS)
     }
 
     /// One of Kubernetes' programs, or etcd.

@@ -1,0 +1,234 @@
+//! One rate of one group: what its new and its old instances have served, over the same stretches of time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Finding, Member, Wait,
+    counter::{Counter, seconds},
+    evidence::{Conclusion, Counts, Evidence, Stretch},
+    owners::Owned,
+};
+use crate::model::{InstanceId, MetricState, Moment, Rate, Requests, Series};
+
+/// An instance's series have gone stale once they have missed this many scrapes, and this much time.
+const STALE_AFTER: (f64, Duration) = (3.0, Duration::from_secs(10));
+
+pub struct Comparison {
+    rate: Rate,
+    evidence: Evidence,
+    /// The record is to come from the first readings.
+    lacks_record: bool,
+    has_part: bool,
+    sources: BTreeMap<InstanceId, Source>,
+    /// Prometheus' time, up to which everything is in the evidence.
+    until: Option<i64>,
+    served_at: Moment,
+}
+
+/// A live instance that has had series.
+#[derive(Default)]
+pub struct Source {
+    total: Counter,
+    part: Counter,
+    is_new: bool,
+    heard_at: Moment,
+    /// For a new one: its requests in the evidence, and the periods that came before it.
+    served: f64,
+    earlier_periods: u32,
+}
+
+impl Source {
+    /// From its first series. It has counted their past since the last reset, and returns the seconds that this spans.
+    pub fn first(totals: &[&Series], parts: &[&Series]) -> (Self, f64) {
+        let mut source = Self::default();
+        let first = totals.iter().filter_map(|series| Some(series.samples.first()?.0)).min();
+        // An earlier process on its port may have been another version.
+        let start = source.total.take(totals, i64::MAX).or(first).unwrap_or_default();
+        let end = source.total.until.unwrap_or(start);
+        // Another scraper may bring the part, and its first sample is then no start from zero.
+        source.part.take(parts, start + (source.interval() * 1000.0 - 1.0).max(0.0) as i64);
+        source.part.until = source.part.until.max(Some(start));
+        source.take_part(parts, end);
+        source.counts_until(start, false);
+        (source, seconds(end - start))
+    }
+
+    fn take(&mut self, totals: &[&Series], parts: &[&Series], now: Moment) {
+        let before = self.total.until;
+        self.total.take(totals, i64::MAX);
+        self.heard_at = if self.total.until == before { self.heard_at } else { now };
+        self.take_part(parts, i64::MAX);
+    }
+
+    /// Beside a total, a part that has no series is zero.
+    fn take_part(&mut self, parts: &[&Series], latest: i64) {
+        self.part.take(parts, latest);
+        if parts.is_empty() {
+            self.part.until = self.part.until.max(self.total.until);
+        }
+    }
+
+    pub fn counts_until(&mut self, time: i64, counts_successes: bool) -> Counts {
+        let [total, part] =
+            [&mut self.total, &mut self.part].map(|it| it.increases.take_until(seconds(time)));
+        Counts {
+            failed: if counts_successes { total - part } else { part }.clamp(0.0, total.max(0.0)),
+            total,
+        }
+    }
+
+    pub fn interval(&self) -> f64 {
+        self.total.interval
+    }
+
+    fn is_heard(&self, now: Moment) -> bool {
+        let silence = now.saturating_sub(self.heard_at);
+        silence <= STALE_AFTER.1 || silence.as_secs_f64() <= STALE_AFTER.0 * self.interval()
+    }
+}
+
+impl Comparison {
+    pub fn new(rate: Rate, comparisons: usize, record: Option<Requests>) -> Self {
+        let Requests { failed, total } = record.unwrap_or_default();
+        Self {
+            evidence: Evidence::new(
+                rate.tolerance,
+                comparisons,
+                Counts { failed: failed as f64, total: total as f64 },
+            ),
+            rate,
+            lacks_record: record.is_none(),
+            has_part: false,
+            sources: BTreeMap::new(),
+            until: None,
+            served_at: Moment::ZERO,
+        }
+    }
+
+    /// `members` are the live ones of its group.
+    pub fn take(&mut self, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>, now: Moment) {
+        let (mut known, counts_successes) = (std::mem::take(&mut self.sources), self.rate.counts_successes);
+        for &Member { id, is_new, .. } in members {
+            let [totals, parts] = [totals, parts].map(|owned| owned.get(id).map_or(&[][..], Vec::as_slice));
+            self.has_part |= !parts.is_empty();
+            // A restart in place makes an old instance a new one.
+            let source = match known.remove(id).filter(|source| source.is_new == *is_new) {
+                Some(mut source) => {
+                    source.take(totals, parts, now);
+                    source
+                }
+                None if totals.is_empty() => continue,
+                None => {
+                    let mut source = Source::first(totals, parts).0;
+                    let past = source.counts_until(i64::MAX, counts_successes);
+                    if self.lacks_record && !is_new {
+                        self.evidence.record += past;
+                    }
+                    Source {
+                        is_new: *is_new,
+                        heard_at: now,
+                        earlier_periods: self.evidence.periods,
+                        ..source
+                    }
+                }
+            };
+            self.sources.insert(id.clone(), source);
+        }
+        self.lacks_record &= self.sources.is_empty();
+        self.add_stretch(now);
+    }
+
+    /// Up to the time that every instance has been scraped until.
+    fn add_stretch(&mut self, now: Moment) {
+        let heard = self.sources.values().filter(|source| source.is_heard(now));
+        let Some(until) = heard.filter_map(|source| source.total.until).min().max(self.until) else { return };
+        let before = self.until.replace(until).unwrap_or(until);
+        let mut stretch = Stretch { seconds: seconds(until - before), ..Stretch::default() };
+        for source in self.sources.values_mut() {
+            let counts = source.counts_until(until, self.rate.counts_successes);
+            *if source.is_new { &mut stretch.new } else { &mut stretch.old } += counts;
+            source.served += counts.total;
+            stretch.scrape_interval = stretch.scrape_interval.max(source.interval());
+        }
+        self.served_at = if stretch.new.total > 0.0 { now } else { self.served_at };
+        self.evidence.add(stretch);
+    }
+
+    pub fn afresh(&mut self) {
+        self.evidence = self.evidence.afresh();
+        self.sources.values_mut().for_each(|source| (source.served, source.earlier_periods) = (0.0, 0));
+    }
+
+    pub fn record(&self) -> Requests {
+        whole(self.evidence.record)
+    }
+
+    /// Without a batch, only a failure is new.
+    pub fn finding(&self, batch: &[&InstanceId], now: Moment) -> Finding {
+        let Evidence { new, beside, record, periods, .. } = self.evidence;
+        // Those that ran beside it are the better witnesses, unless they were few.
+        let (new, old) =
+            (whole(new), whole(if beside.total * 4.0 >= new.total.max(1.0) { beside } else { record }));
+        let figures = format!(
+            "new instances failed {} of {} requests{}, old ones {} of {}{}",
+            new.failed,
+            new.total,
+            new.share(),
+            old.failed,
+            old.total,
+            old.share()
+        );
+        let sources = || batch.iter().filter_map(|id| self.sources.get(*id));
+        let requests: f64 = sources().map(|source| source.served).sum();
+        let periods = periods - sources().map(|source| source.earlier_periods).max().unwrap_or(0);
+        let conclusion = self.evidence.conclusion(requests, periods, self.rate.min_requests.into());
+        let mut finding = match (conclusion, self.wait(conclusion, batch, now)) {
+            (Conclusion::Worse, _) => Finding::new(MetricState::Failed, figures),
+            _ if batch.is_empty() && new.total == 0 => {
+                Finding::new(MetricState::Waiting, "no new instance has served yet".into())
+            }
+            (_, Some(wait)) if !batch.is_empty() => {
+                let message = format!("{}; this batch has had {requests:.0}, and {figures}", wait.0);
+                let message = if wait.1 == Wait::Counted && conclusion == Conclusion::TooFew {
+                    message
+                } else {
+                    format!("{}; {figures}", wait.0)
+                };
+                Finding { wait: Some(wait), ..Finding::new(MetricState::Waiting, message) }
+            }
+            _ => Finding::new(MetricState::Passed, figures),
+        };
+        (finding.view.new, finding.view.old) = (Some(new), Some(old));
+        finding
+    }
+
+    fn wait(&self, conclusion: Conclusion, batch: &[&InstanceId], now: Moment) -> Option<(String, Wait)> {
+        let is_heard = |id: &InstanceId| self.sources.get(id).is_some_and(|source| source.is_heard(now));
+        let least = self.rate.min_requests;
+        if let Some(silent) = batch.iter().find(|id| !is_heard(id)) {
+            // Only another instance's series show that Prometheus is scraping at all.
+            let wait = if self.sources.keys().any(is_heard) { Wait::Counted } else { Wait::Blind };
+            return Some((format!("Prometheus has no fresh series of {silent}"), wait));
+        }
+        let interval = self.sources.values().map(Source::interval).fold(0.0, f64::max);
+        let is_idle = now.saturating_sub(self.served_at).as_secs_f64() > STALE_AFTER.0 * interval.max(10.0);
+        Some(match conclusion {
+            Conclusion::TooFew => (format!("waiting for {least} requests to the batch"), Wait::Counted),
+            _ if self.rate.counts_successes && !self.has_part => {
+                ("no instance has a series of `successes`".into(), Wait::Blind)
+            }
+            _ if self.evidence.record.total < least.into() => {
+                (format!("fewer than {least} requests of the old version are known"), Wait::Counted)
+            }
+            Conclusion::Doubtful => (
+                "it looks worse, and more requests must tell whether that lasts".into(),
+                if is_idle { Wait::Counted } else { Wait::Brief },
+            ),
+            Conclusion::NoWorse | Conclusion::Worse => return None,
+        })
+    }
+}
+
+pub fn whole(Counts { failed, total }: Counts) -> Requests {
+    Requests { failed: failed.round() as u64, total: total.round() as u64 }
+}

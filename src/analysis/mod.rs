@@ -1,0 +1,163 @@
+//! Judges a new version by its metrics. Series and the time go in, and how each metric stands comes out.
+//!
+//! Nothing here reads a clock, does I/O or knows a platform. `clippy.toml` lists what is banned.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
+
+mod comparison;
+mod counter;
+mod evidence;
+mod increases;
+mod limit;
+mod owners;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use self::{comparison::Comparison, limit::LimitCheck, owners::Owners};
+pub use self::{
+    owners::Member,
+    survey::{GroupPlan, Survey, survey},
+};
+use crate::model::{Analysis, Baselines, InstanceId, MetricState, MetricView, Moment, Readings, Rule};
+
+/// How far back the old version's record goes when it is first read.
+pub const HISTORY: Duration = Duration::from_secs(300);
+
+pub struct Analyst {
+    analysis: Arc<Analysis>,
+    /// By group and by the metric's place in the analysis.
+    judges: BTreeMap<(String, usize), Judge>,
+    had_old: BTreeSet<String>,
+    has_read: bool,
+}
+
+enum Judge {
+    Rate(Box<Comparison>),
+    Limit(LimitCheck),
+}
+
+/// How one metric stands for a batch.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub view: MetricView,
+    /// Given while it is waiting, in words that do not change with each request.
+    pub wait: Option<(String, Wait)>,
+}
+
+/// Whose fault a wait is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wait {
+    /// Nobody's, and it ends by itself.
+    Brief,
+    /// The version's, so its deadline runs.
+    Counted,
+    /// Perhaps Prometheus', so nothing fails.
+    Blind,
+}
+
+impl Analyst {
+    pub fn new(analysis: Arc<Analysis>) -> Self {
+        Self { analysis, judges: BTreeMap::new(), had_old: BTreeSet::new(), has_read: false }
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.has_read
+    }
+
+    /// `baselines` matter for the first readings of a group. Without its own, those should span `HISTORY`.
+    pub fn take(
+        &mut self,
+        groups: &[&str],
+        members: &[Member],
+        readings: &Readings,
+        baselines: &Baselines,
+        now: Moment,
+    ) {
+        self.has_read = true;
+        let old = members.iter().filter(|member| !member.is_new);
+        self.had_old.extend(old.map(|member| member.group.clone()));
+        let (owners, metrics) = (Owners::new(members), &self.analysis.metrics);
+        let rates = metrics.iter().filter(|metric| matches!(metric.rule, Rule::Rate(_)));
+        let comparisons =
+            rates.map(|metric| groups.iter().filter(|group| metric.covers(group)).count()).sum();
+        for (number, (metric, [first, second])) in self.analysis.split(readings).enumerate() {
+            let (totals, parts) = (owners.sort(first), owners.sort(second));
+            for &group in groups.iter().filter(|group| metric.covers(group)) {
+                let key = (group.to_owned(), number);
+                let record = baselines.get(group).map(|known| known.get(&metric.name).copied());
+                let judge = match (self.judges.remove(&key), &metric.rule) {
+                    (Some(judge), _) => judge,
+                    (None, Rule::Limit(limit)) => Judge::Limit(LimitCheck::new(limit.clone())),
+                    (None, Rule::Rate(rate))
+                        if record.map_or(self.had_old.contains(group), |it| it.is_some()) =>
+                    {
+                        Judge::Rate(Comparison::new(rate.clone(), comparisons, record.flatten()).into())
+                    }
+                    (None, Rule::Rate(_)) => continue,
+                };
+                let own: Vec<&Member> = members.iter().filter(|it| it.group == group && it.is_live).collect();
+                match self.judges.entry(key).or_insert(judge) {
+                    Judge::Rate(comparison) => comparison.take(&own, &totals, &parts, now),
+                    Judge::Limit(check) => check.take(&own, first, &totals, now),
+                }
+            }
+        }
+    }
+
+    /// What it cannot see is held against nobody.
+    pub fn lose_sight(&mut self) {
+        for judge in self.judges.values_mut() {
+            if let Judge::Limit(check) = judge {
+                check.afresh();
+            }
+        }
+    }
+
+    /// Forgets what it has held against the new version.
+    pub fn afresh(&mut self) {
+        for judge in self.judges.values_mut() {
+            match judge {
+                Judge::Rate(comparison) => comparison.afresh(),
+                Judge::Limit(check) => check.afresh(),
+            }
+        }
+    }
+
+    /// One for each metric of this group. It must have taken readings.
+    pub fn findings(&self, group: &str, batch: &[&InstanceId], now: Moment) -> Vec<Finding> {
+        let metrics = self.analysis.metrics.iter().enumerate().filter(|(_, metric)| metric.covers(group));
+        let findings = metrics.map(|(number, metric)| {
+            let mut finding = match self.judges.get(&(group.to_owned(), number)) {
+                Some(Judge::Rate(comparison)) => comparison.finding(batch, now),
+                Some(Judge::Limit(check)) => check.finding(),
+                None => Finding::new(MetricState::Skipped, "there is no old version to compare with".into()),
+            };
+            (finding.view.metric, finding.view.group) = (metric.name.clone(), group.into());
+            finding
+        });
+        findings.collect()
+    }
+
+    /// Adds what the old version has served by now.
+    pub fn update(&self, baselines: &mut Baselines) {
+        for ((group, number), judge) in &self.judges {
+            if let Judge::Rate(comparison) = judge {
+                let name = self.analysis.metrics[*number].name.clone();
+                baselines.entry(group.clone()).or_default().insert(name, comparison.record());
+            }
+        }
+    }
+}
+
+impl Finding {
+    fn new(state: MetricState, message: String) -> Self {
+        Self { view: MetricView { state, message, ..MetricView::default() }, wait: None }
+    }
+}

@@ -1,0 +1,195 @@
+//! Before anything is changed: whether an analysis can work, what the old version has served, and what to expect.
+
+use std::time::Duration;
+
+use super::{
+    HISTORY, Member,
+    comparison::{Source, whole},
+    evidence::{Conclusion, Counts, Evidence, Stretch},
+    limit::Standing,
+    owners::{Owned, Owners},
+};
+use crate::model::{
+    Analysis, Baselines, Error, Metric, Rate, Readings, Result, Rule, Series, percent, shorten, span,
+};
+
+const MOST_EXAMPLES: usize = 3;
+const LONGEST_EXAMPLE: usize = 200;
+
+/// A group as it is about to be rolled out.
+pub struct GroupPlan {
+    pub name: String,
+    pub batch_size: usize,
+    pub soak: Duration,
+    pub healthy_deadline: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub baselines: Baselines,
+    /// A sentence for each metric and group.
+    pub forecasts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// `members` are the instances that serve now. The readings span `HISTORY`.
+pub fn survey(
+    analysis: &Analysis,
+    groups: &[GroupPlan],
+    members: &[Member],
+    readings: &Readings,
+) -> Result<Survey> {
+    let (mut survey, owners) = (Survey::default(), Owners::new(members));
+    survey.baselines.extend(groups.iter().map(|group| (group.name.clone(), Default::default())));
+    for (metric, [first, second]) in analysis.split(readings) {
+        let about = format!("metric \"{}\"", metric.name);
+        if let Some(name) = metric
+            .group
+            .as_ref()
+            .filter(|name| !groups.is_empty() && groups.iter().all(|it| it.name != **name))
+        {
+            let names: Vec<&str> = groups.iter().map(|group| group.name.as_str()).collect();
+            return Err(Error::usage(format!("{about} is for group \"{name}\", and there is none"))
+                .hint(format!("the groups are: {}", names.join(", "))));
+        }
+        let rate = match &metric.rule {
+            Rule::Rate(rate) => rate,
+            Rule::Limit(limit) => {
+                match Standing::of(limit, first) {
+                    now @ Standing::Within(_) => {
+                        survey.forecasts.push(format!("{about}: {}", now.in_words()))
+                    }
+                    now => {
+                        survey.warnings.push(format!("{about} would hold a batch now: {}", now.in_words()))
+                    }
+                }
+                continue;
+            }
+        };
+        let (totals, parts) = (owners.sort(first), owners.sort(second));
+        for group in groups.iter().filter(|group| metric.covers(&group.name)) {
+            let about =
+                if groups.len() > 1 { format!("{about} of group \"{}\"", group.name) } else { about.clone() };
+            let own: Vec<&Member> = members.iter().filter(|member| member.group == group.name).collect();
+            let lacks = |owned: &Owned<'_>| own.iter().all(|member| !owned.contains_key(&member.id));
+            if own.is_empty() {
+                survey
+                    .forecasts
+                    .push(format!("{about}: nothing serves now, so there is no old version to compare with"));
+            } else if lacks(&totals) {
+                return Err(unowned(&about, "total", first, &own, groups.len() > 1));
+            } else if rate.counts_successes && lacks(&parts) {
+                return Err(unowned(&about, rate.key(), second, &own, groups.len() > 1));
+            } else {
+                survey.add_rate((metric, rate, &about), group, &Traffic::of(rate, &own, &totals, &parts));
+            }
+        }
+    }
+    Ok(survey)
+}
+
+/// What the instances of a group have served lately.
+#[derive(Default)]
+struct Traffic {
+    counts: Counts,
+    /// Requests a second, of all of them together.
+    rate: f64,
+    instances: usize,
+    scrape_interval: f64,
+}
+
+impl Traffic {
+    fn of(rate: &Rate, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>) -> Self {
+        let mut traffic = Self::default();
+        for (totals, parts) in members.iter().filter_map(|it| Some((totals.get(&it.id)?, parts.get(&it.id))))
+        {
+            let (mut source, seconds) = Source::first(totals, parts.map_or(&[], Vec::as_slice));
+            let counts = source.counts_until(i64::MAX, rate.counts_successes);
+            traffic.counts += counts;
+            traffic.rate += counts.total / seconds.max(1.0);
+            traffic.instances += 1;
+            traffic.scrape_interval = traffic.scrape_interval.max(source.interval());
+        }
+        traffic
+    }
+
+    /// The smallest share of failures among this many requests that keeps a batch from passing.
+    fn smallest_share_shown(&self, tolerance: f64, requests: f64) -> Option<f64> {
+        let is_shown = |share: &f64| {
+            let mut evidence = Evidence::new(tolerance, 1, self.counts);
+            evidence.add(Stretch {
+                new: Counts { failed: share * requests, total: requests },
+                ..Stretch::default()
+            });
+            evidence.conclusion(requests, 0, 0.0) == Conclusion::Doubtful
+        };
+        (0..400).rev().map(|step| 0.97_f64.powi(step)).find(is_shown)
+    }
+}
+
+impl Survey {
+    fn add_rate(
+        &mut self,
+        (metric, rate, about): (&Metric, &Rate, &str),
+        group: &GroupPlan,
+        traffic: &Traffic,
+    ) {
+        let (old, least) = (whole(traffic.counts), f64::from(rate.min_requests));
+        self.baselines.entry(group.name.clone()).or_default().insert(metric.name.clone(), old);
+        if traffic.counts.total < least {
+            return self.warnings.push(format!(
+                "{about}: the running instances have had {} requests in {}, and a verdict needs {least} for each version",
+                old.total,
+                span(HISTORY)
+            ));
+        }
+        let size = group.batch_size.clamp(1, traffic.instances);
+        let of_batch = traffic.rate * size as f64 / traffic.instances as f64;
+        // Counting starts with an instance's first scrape, and ends with the old ones' next.
+        let seconds = (least / of_batch + 2.0 * traffic.scrape_interval).ceil();
+        let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(group.soak);
+        let requests = least.max(of_batch * (time.as_secs_f64() - 2.0 * traffic.scrape_interval)).round();
+        let shown = match traffic.smallest_share_shown(rate.tolerance, requests) {
+            Some(share) => format!("show a version that fails {} or more", percent(share)),
+            None => "cannot show a worse version".into(),
+        };
+        self.forecasts.push(format!(
+            "{about}: at today's {:.*} requests a second, a batch of {size} takes about {}; its {requests} requests {shown}, against {} today",
+            if traffic.rate < 10.0 { 1 } else { 0 },
+            traffic.rate,
+            span(time),
+            percent(traffic.counts.failed / traffic.counts.total)
+        ));
+        if time > group.healthy_deadline / 2 {
+            self.warnings.push(format!(
+                "{about}: a batch needs about {} for its {least} requests, and fails after {}; raise --healthy-deadline, or lower min_requests",
+                span(time),
+                span(group.healthy_deadline)
+            ));
+        }
+    }
+}
+
+fn unowned(about: &str, key: &str, found: &[Series], members: &[&Member], has_groups: bool) -> Error {
+    let labels = |series: &Series| {
+        let pairs: Vec<String> =
+            series.labels.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
+        shorten(&format!("{{{}}}", pairs.join(", ")), LONGEST_EXAMPLE)
+    };
+    let examples: Vec<String> = found.iter().take(MOST_EXAMPLES).map(labels).collect();
+    let message = match found.len() {
+        0 => format!("{about}: Prometheus has no series for `{key}`"),
+        count => format!(
+            "{about}: none of the {count} series for `{key}` belongs to a running instance; among them are {}",
+            examples.join(" and ")
+        ),
+    };
+    let example = members.first().map(|member| {
+        let address =
+            member.addresses().next().map(|at| format!("instance=\"{at}\", or ")).unwrap_or_default();
+        format!("{address}any label with the value \"{}\"", member.id.0.split('/').next().unwrap_or_default())
+    });
+    let other = if has_groups { "; a metric that is for one group takes `group = \"NAME\"`" } else { "" };
+    Error::usage(message)
+        .hint(format!("an instance's series need a label such as {}{other}", example.unwrap_or_default()))
+}

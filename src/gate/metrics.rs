@@ -1,0 +1,193 @@
+//! The analysis as one more condition of a release.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Gate,
+    judge::own_entries,
+    track::{Standing, Track},
+};
+use crate::{
+    analysis::{Analyst, Finding, Member, Wait},
+    model::{
+        Failure, Hold, Instance, InstanceId, MetricState, MetricView, Moment, Observation, Policy, Readings,
+        span,
+    },
+};
+
+/// Older readings release nothing.
+const FRESH: Duration = Duration::from_secs(15);
+
+pub struct Metrics {
+    pub analyst: Analyst,
+    /// When the last readings came, or why they did not.
+    read: Option<Result<Moment, String>>,
+    /// Why each group is proven worse, if it is.
+    failures: BTreeMap<String, String>,
+}
+
+impl Metrics {
+    pub fn of(policy: &Policy) -> Option<Box<Self>> {
+        let analyst = Analyst::new(policy.analysis.clone()?);
+        Some(Box::new(Self { analyst, read: None, failures: BTreeMap::new() }))
+    }
+
+    /// If it has failed the version.
+    pub fn afresh(&mut self) {
+        if !std::mem::take(&mut self.failures).is_empty() {
+            self.analyst.afresh();
+        }
+    }
+}
+
+pub fn member(instance: &Instance, is_new: bool, seen: &Observation, policy: &Policy) -> Member {
+    let entries = own_entries(instance, seen, policy).unwrap_or_default();
+    Member {
+        id: instance.id.clone(),
+        group: instance.group.clone(),
+        endpoints: entries.iter().map(|entry| entry.endpoint()).collect(),
+        is_new,
+        is_live: instance.is_live(),
+    }
+}
+
+impl Gate {
+    /// Returns whether they were taken in, which needs sight of the instances and their entries.
+    pub fn measured(&mut self, readings: Result<Readings, String>, seen: &Observation, now: Moment) -> bool {
+        let can_see = seen.is_whole(&self.policy) && seen.blindness().is_none();
+        let Some(metrics) = &mut self.metrics else { return false };
+        let (readings, snapshot) = match (readings, seen.snapshot().filter(|_| can_see)) {
+            (Ok(readings), Some(snapshot)) => (readings, snapshot),
+            (result, _) => {
+                metrics.analyst.lose_sight();
+                metrics.read = result.err().map(Err).or(metrics.read.take());
+                return false;
+            }
+        };
+        let new = snapshot.instances.iter().map(|instance| member(instance, true, seen, &self.policy));
+        let old = snapshot.old.iter().map(|instance| member(instance, false, seen, &self.policy));
+        let (members, groups): (Vec<Member>, Vec<&str>) =
+            (new.chain(old).collect(), snapshot.groups.iter().map(|group| group.name.as_str()).collect());
+        metrics.analyst.take(&groups, &members, &readings, &self.memory.baselines, now);
+        metrics.read = Some(Ok(now));
+        for group in groups {
+            let findings = metrics.analyst.findings(group, &[], now);
+            match findings.iter().find(|finding| finding.view.state == MetricState::Failed) {
+                Some(failed) => drop(metrics.failures.entry(group.into()).or_insert(failed.view.to_string())),
+                None => drop(metrics.failures.remove(group)),
+            }
+        }
+        if self.memory.baselines.is_empty() {
+            metrics.analyst.update(&mut self.memory.baselines);
+        }
+        true
+    }
+
+    /// Its requests have yet to pass. An instance that gets none until it is approved is judged after that.
+    fn awaits_analysis(&self, track: &Track) -> bool {
+        let is_open = match track.standing {
+            Standing::Pending | Standing::Posted => !track.instance.is_withheld,
+            Standing::Approved => self.policy.analyses_after_release && !track.is_analysed,
+            Standing::Exempt => false,
+        };
+        is_open && track.instance.is_live() && !track.waived
+    }
+
+    fn analysed<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Track> {
+        self.tracks.values().filter(move |track| track.instance.group == group && self.awaits_analysis(track))
+    }
+
+    /// What keeps these instances of a group from being released, or the rollout from ending.
+    pub(super) fn analysis_hold(&self, group: &str, ready: &[InstanceId]) -> Option<Hold> {
+        let tracks = self
+            .analysed(group)
+            .filter(|track| !track.awaits_verdict() || ready.contains(&track.instance.id));
+        let batch: Vec<&InstanceId> = tracks.map(|track| &track.instance.id).collect();
+        let is_waived = ready.iter().all(|id| self.tracks.get(id).is_none_or(|track| track.waived));
+        let (why, wait) = match (&self.policy.cannot_analyse, self.metrics.as_deref()) {
+            _ if batch.is_empty() && is_waived => return None,
+            (Some(why), _) => (why.clone(), Wait::Blind),
+            (None, None) => return None,
+            (None, Some(Metrics { read: Some(Err(why)), .. })) => {
+                (format!("cannot see the metrics: {why}"), Wait::Blind)
+            }
+            (None, Some(Metrics { read: Some(Ok(time)), analyst, .. }))
+                if self.now.saturating_sub(*time) <= FRESH =>
+            {
+                let hold = |Finding { view, wait }: Finding| {
+                    let failure =
+                        (view.state == MetricState::Failed).then_some((view.message, Wait::Counted));
+                    wait.filter(|_| !batch.is_empty())
+                        .or(failure)
+                        .map(|(why, wait)| (format!("metric \"{}\": {why}", view.metric), wait))
+                };
+                analyst
+                    .findings(group, &batch, self.now)
+                    .into_iter()
+                    .filter_map(hold)
+                    .rev()
+                    .max_by_key(|(_, wait)| *wait)?
+            }
+            _ => ("waiting for Prometheus".into(), Wait::Blind),
+        };
+        let late = if wait == Wait::Counted { batch.into_iter().cloned().collect() } else { Vec::new() };
+        Some(Hold::Analysis { why, late, is_blind: wait == Wait::Blind })
+    }
+
+    /// A release says that whatever awaited the analysis in its groups has passed it.
+    pub(super) fn analysis_passed(&mut self, released: &[InstanceId]) {
+        let Some(metrics) = &self.metrics else { return };
+        metrics.analyst.update(&mut self.memory.baselines);
+        let tracks = released.iter().filter_map(|id| self.tracks.get(id));
+        let is_judged = |track: &&Track| {
+            !matches!(
+                self.holds.get(&track.instance.group),
+                Some(Hold::Analysis { .. } | Hold::Paused(_) | Hold::Earlier(_) | Hold::Vacancy(_))
+            )
+        };
+        let groups: Vec<String> =
+            tracks.filter(is_judged).map(|track| track.instance.group.clone()).collect();
+        for track in self.tracks.values_mut().filter(|track| groups.contains(&track.instance.group)) {
+            track.is_analysed |= track.standing == Standing::Approved;
+        }
+    }
+
+    /// What the analysis holds against this instance. A worse version is its current batch's fault, if it has one.
+    pub(super) fn analysis_fault(&self, track: &Track, deadline: Duration) -> Option<String> {
+        let (metrics, group) = (self.metrics.as_ref()?, &track.instance.group);
+        let is_awaited = self.awaits_analysis(track);
+        if let Some(why) = metrics.failures.get(group).filter(|_| !track.failed) {
+            let stands_in = track.standing == Standing::Approved
+                && track.instance.is_live()
+                && self.analysed(group).next().is_none();
+            return (is_awaited || stands_in).then(|| format!("failed its analysis: {why}"));
+        }
+        let Some(Hold::Analysis { late, why, .. }) = self.holds.get(group) else { return None };
+        let is_late =
+            track.waited + track.waited_for_metrics >= deadline && late.contains(&track.instance.id);
+        (is_awaited && is_late).then(|| {
+            let waiting =
+                self.metric_views(group).into_iter().find(|view| view.state == MetricState::Waiting);
+            let why = waiting.map_or_else(|| why.clone(), |view| view.to_string());
+            format!("missed its healthy deadline of {}: {why}", span(deadline))
+        })
+    }
+
+    /// A failure of the analysis that has been answered is not held against the next batch.
+    pub(super) fn forgive_metrics(&mut self, failure: &Failure) {
+        let mut groups = failure.instances.iter().filter_map(|id| Some(&self.tracks.get(id)?.instance.group));
+        if let Some(metrics) =
+            self.metrics.as_mut().filter(|it| groups.any(|group| it.failures.contains_key(group)))
+        {
+            metrics.afresh();
+        }
+    }
+
+    pub(super) fn metric_views(&self, group: &str) -> Vec<MetricView> {
+        let Some(metrics) = self.metrics.as_ref().filter(|metrics| metrics.analyst.has_read()) else {
+            return Vec::new();
+        };
+        let batch: Vec<&InstanceId> = self.analysed(group).map(|track| &track.instance.id).collect();
+        metrics.analyst.findings(group, &batch, self.now).into_iter().map(|finding| finding.view).collect()
+    }
+}
