@@ -188,12 +188,9 @@ impl Comparison {
                 Finding::new(MetricState::Waiting, "no new instance has served yet".into())
             }
             (_, Some(wait)) if !batch.is_empty() => {
-                let message = format!("{}; this batch has had {requests:.0}, and {figures}", wait.0);
-                let message = if wait.1 == Wait::Counted && conclusion == Conclusion::TooFew {
-                    message
-                } else {
-                    format!("{}; {figures}", wait.0)
-                };
+                let is_short = conclusion == Conclusion::TooFew && requests >= 1.0;
+                let so_far = if is_short { format!(", which has had {requests:.0}") } else { String::new() };
+                let message = format!("{}{so_far}; {figures}", wait.0);
                 Finding { wait: Some(wait), ..Finding::new(MetricState::Waiting, message) }
             }
             _ => Finding::new(MetricState::Passed, figures),
@@ -218,7 +215,11 @@ impl Comparison {
                 ("no instance has a series of `successes`".into(), Wait::Blind)
             }
             _ if self.evidence.record.total < least.into() => {
-                (format!("fewer than {least} requests of the old version are known"), Wait::Counted)
+                let can_grow = self.sources.values().any(|source| !source.is_new);
+                (
+                    format!("fewer than {least} requests of the old version are known"),
+                    if can_grow { Wait::Counted } else { Wait::Blind },
+                )
             }
             Conclusion::Doubtful => (
                 "it looks worse, and more requests must tell whether that lasts".into(),

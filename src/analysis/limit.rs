@@ -1,9 +1,9 @@
 //! A plain limit for one group.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{Finding, Member, Wait, owners::Owned};
-use crate::model::{Limit, MetricState, Moment, Series, span};
+use crate::model::{InstanceId, Limit, MetricState, Moment, Series, span};
 
 /// A value that is out of its limit holds at once, and fails once it has been for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -11,6 +11,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct LimitCheck {
     limit: Limit,
     standing: Standing,
+    /// Once its series have named instances: those that have one now.
+    with_series: Option<BTreeSet<InstanceId>>,
     /// Since when it has been out of its limit, and for how long at the last reading.
     breach: Option<(Moment, Duration)>,
 }
@@ -52,15 +54,18 @@ impl Standing {
 
 impl LimitCheck {
     pub fn new(limit: Limit) -> Self {
-        Self { limit, standing: Standing::NoSeries, breach: None }
+        Self { limit, standing: Standing::NoSeries, with_series: None, breach: None }
     }
 
-    /// If its series tell instances apart, only those of new ones count.
+    /// If its series tell instances apart, only those count whose instance is new and serves.
     pub fn take(&mut self, members: &[&Member], all: &[Series], owned: &Owned<'_>, now: Moment) {
-        let new = || members.iter().filter(|member| member.is_new);
-        self.standing = match owned.is_empty() {
-            true => Standing::of(&self.limit, all),
-            false => Standing::of(&self.limit, new().filter_map(|it| owned.get(&it.id)).flatten().copied()),
+        let new = || members.iter().filter(|member| member.is_new && member.is_serving);
+        let names_instances = !owned.is_empty() || self.with_series.is_some();
+        self.with_series = names_instances
+            .then(|| new().filter(|it| owned.contains_key(&it.id)).map(|it| it.id.clone()).collect());
+        self.standing = match names_instances {
+            true => Standing::of(&self.limit, new().filter_map(|it| owned.get(&it.id)).flatten().copied()),
+            false => Standing::of(&self.limit, all),
         };
         let since = self.breach.map_or(now, |(since, _)| since);
         let is_breach = matches!(self.standing, Standing::Beyond(..)) && new().next().is_some();
@@ -71,9 +76,12 @@ impl LimitCheck {
         self.breach = None;
     }
 
-    pub fn finding(&self) -> Finding {
-        let words = self.standing.in_words();
-        let wait = match &self.standing {
+    pub fn finding(&self, batch: &[&InstanceId]) -> Finding {
+        let lacks_one =
+            self.with_series.as_ref().is_some_and(|found| batch.iter().any(|id| !found.contains(id)));
+        let standing = if lacks_one && self.breach.is_none() { &Standing::NoSeries } else { &self.standing };
+        let words = standing.in_words();
+        let wait = match standing {
             _ if self.breach.is_some_and(|(_, lasted)| lasted >= PATIENCE) => {
                 return Finding::new(
                     MetricState::Failed,

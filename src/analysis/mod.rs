@@ -136,7 +136,7 @@ impl Analyst {
         let findings = metrics.map(|(number, metric)| {
             let mut finding = match self.judges.get(&(group.to_owned(), number)) {
                 Some(Judge::Rate(comparison)) => comparison.finding(batch, now),
-                Some(Judge::Limit(check)) => check.finding(),
+                Some(Judge::Limit(check)) => check.finding(batch),
                 None => Finding::new(MetricState::Skipped, "there is no old version to compare with".into()),
             };
             (finding.view.metric, finding.view.group) = (metric.name.clone(), group.into());

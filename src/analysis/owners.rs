@@ -11,6 +11,7 @@ pub struct Member {
     pub endpoints: Vec<Endpoint>,
     pub is_new: bool,
     pub is_live: bool,
+    pub is_serving: bool,
 }
 
 pub struct Owners<'a> {

@@ -32,7 +32,7 @@ pub struct Survey {
     pub warnings: Vec<String>,
 }
 
-/// `members` are the instances that serve now. The readings span `HISTORY`.
+/// `members` are the instances that run now. The readings span `HISTORY`.
 pub fn survey(
     analysis: &Analysis,
     groups: &[GroupPlan],
@@ -72,16 +72,19 @@ pub fn survey(
                 if groups.len() > 1 { format!("{about} of group \"{}\"", group.name) } else { about.clone() };
             let own: Vec<&Member> = members.iter().filter(|member| member.group == group.name).collect();
             let lacks = |owned: &Owned<'_>| own.iter().all(|member| !owned.contains_key(&member.id));
-            if own.is_empty() {
+            let traffic = Traffic::of(rate, &own, &totals, &parts);
+            // A fix for a version that is down must not wait for its record.
+            if !own.iter().any(|member| member.is_serving) && traffic.counts.total < rate.min_requests.into()
+            {
                 survey
-                    .forecasts
+                    .warnings
                     .push(format!("{about}: nothing serves now, so there is no old version to compare with"));
             } else if lacks(&totals) {
                 return Err(unowned(&about, "total", first, &own, groups.len() > 1));
             } else if rate.counts_successes && lacks(&parts) {
                 return Err(unowned(&about, rate.key(), second, &own, groups.len() > 1));
             } else {
-                survey.add_rate((metric, rate, &about), group, &Traffic::of(rate, &own, &totals, &parts));
+                survey.add_rate((metric, rate, &about), group, &traffic);
             }
         }
     }

@@ -28,6 +28,7 @@ fn member(name: &str, port: u16) -> Member {
         endpoints,
         is_new: name.starts_with("new"),
         is_live: true,
+        is_serving: true,
     }
 }
 
@@ -242,9 +243,9 @@ fn a_limit_holds_at_once_fails_once_it_lasts_and_never_passes_on_nothing() {
     assert_eq!(read(0, &[]), ("its query gives no series".into(), Some(Wait::Blind)));
     assert_eq!(read(1, &[("", 5.0), ("", f64::NAN)]), ("its query gives NaN".into(), Some(Wait::Blind)));
     assert_eq!(read(2, &[("old", 50.0), ("new", 10.0)]), ("10 is within its limit".into(), None));
-    assert_eq!(read(3, &[("", 0.25)]), ("0.25 is below its limit of 1".into(), Some(Wait::Counted)));
+    assert_eq!(read(3, &[("new", 0.25)]), ("0.25 is below its limit of 1".into(), Some(Wait::Counted)));
     assert_eq!(
-        read(33, &[("", f64::INFINITY)]),
+        read(33, &[("new", f64::INFINITY)]),
         ("inf is above its limit of 10, and has been for 30s".into(), None)
     );
 }
@@ -263,4 +264,33 @@ fn a_metric_that_makes_no_sense_is_refused_by_its_key() {
     }
     assert!(Analysis::read(json!({"metrics": []})).unwrap_err().contains("unknown field `metrics`"));
     assert_eq!([0.0, 0.00123, 0.0123, 0.225].map(percent), ["0%", "0.12%", "1%", "22%"]);
+}
+
+#[test]
+fn a_limit_for_each_instance_waits_for_the_batch_and_spares_what_does_not_serve_yet() {
+    let mut analyst = analyst(r#"{"metric": [{"name": "m", "query": "up", "min": 1}]}"#);
+    let members = [member("new-1", 1), Member { is_serving: false, ..member("new-2", 2) }];
+    let up = |id: &str, value: f64| Series {
+        labels: [("id".into(), id.into())].into(),
+        samples: vec![(0, value)],
+    };
+    let mut states = |second: u64, series: Vec<Series>| {
+        let now = Duration::from_secs(second);
+        analyst.take(&["g"], &members, &vec![series], &Baselines::new(), now);
+        members.each_ref().map(|member| analyst.findings("g", &[&member.id], now)[0].view.state)
+    };
+    for second in [0, 60] {
+        assert_eq!(
+            states(second, vec![up("new-1", 1.0), up("new-2", 0.0)]),
+            [MetricState::Passed, MetricState::Waiting]
+        );
+    }
+    assert_eq!(states(61, vec![up("a-stranger", 1.0)]), [MetricState::Waiting; 2]);
+}
+
+#[test]
+fn an_old_version_of_which_nothing_can_be_learnt_fails_no_new_one() {
+    let mut bench = Bench::new();
+    bench.members[0].is_live = false;
+    assert_eq!(bench.serve(60, 0, 1).finding().wait.unwrap().1, Wait::Blind);
 }

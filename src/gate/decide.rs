@@ -53,6 +53,12 @@ impl Gate {
             Phase::Failed(cause) => {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
+            Phase::Succeeded if self.tracks.values().any(|track| self.fails_analysis(track)) => {
+                match self.answer_instances().filter(|answer| matches!(answer, Action::Waive(_))) {
+                    None => Ending::Failed(self.failure.clone().or_else(|| self.instance_failure())?),
+                    waiver => return waiver,
+                }
+            }
             Phase::Succeeded => {
                 match self.failure.clone().map(Ending::Failed).or_else(|| self.settle(as_of, holds)) {
                     Some(ending) => ending,

@@ -21,6 +21,8 @@ impl Gate {
             used < self.policy.retries
                 && track.instance.is_live()
                 && track.instance.verdict != Some(Verdict::Unhealthy)
+                // That could be a whole group at once.
+                && (track.awaits_verdict() || !self.fails_analysis(track))
         };
         let Some(mut failure) = self.failure_among(|track| !can_restart(track)) else {
             return self.failure_among(can_restart).map(Action::Restart);

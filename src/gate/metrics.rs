@@ -1,10 +1,13 @@
 //! The analysis as one more condition of a release.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Gate,
-    judge::own_entries,
+    judge::{is_serving, own_entries},
     track::{Standing, Track},
 };
 use crate::{
@@ -48,6 +51,7 @@ pub fn member(instance: &Instance, is_new: bool, seen: &Observation, policy: &Po
         endpoints: entries.iter().map(|entry| entry.endpoint()).collect(),
         is_new,
         is_live: instance.is_live(),
+        is_serving: is_serving(instance, seen, policy),
     }
 }
 
@@ -134,22 +138,27 @@ impl Gate {
         Some(Hold::Analysis { why, late, is_blind: wait == Wait::Blind })
     }
 
-    /// A release says that whatever awaited the analysis in its groups has passed it.
+    /// A release that was not held says that whatever awaited the analysis in its group has passed it.
     pub(super) fn analysis_passed(&mut self, released: &[InstanceId]) {
         let Some(metrics) = &self.metrics else { return };
         metrics.analyst.update(&mut self.memory.baselines);
-        let tracks = released.iter().filter_map(|id| self.tracks.get(id));
-        let is_judged = |track: &&Track| {
-            !matches!(
-                self.holds.get(&track.instance.group),
-                Some(Hold::Analysis { .. } | Hold::Paused(_) | Hold::Earlier(_) | Hold::Vacancy(_))
-            )
-        };
-        let groups: Vec<String> =
-            tracks.filter(is_judged).map(|track| track.instance.group.clone()).collect();
+        let is_held = |track: &Track| self.holds.contains_key(&track.instance.group);
+        let judged: Vec<InstanceId> =
+            released.iter().filter(|id| !self.tracks.get(id).is_some_and(is_held)).cloned().collect();
+        self.excuse_from_analysis(&judged);
+    }
+
+    /// For the approved instances in the groups of these.
+    pub(super) fn excuse_from_analysis(&mut self, ids: &[InstanceId]) {
+        let groups: BTreeSet<String> =
+            ids.iter().filter_map(|id| Some(self.tracks.get(id)?.instance.group.clone())).collect();
         for track in self.tracks.values_mut().filter(|track| groups.contains(&track.instance.group)) {
             track.is_analysed |= track.standing == Standing::Approved;
         }
+    }
+
+    pub(super) fn fails_analysis(&self, track: &Track) -> bool {
+        self.analysis_fault(track, self.timing(&track.instance.group).healthy_deadline).is_some()
     }
 
     /// What the analysis holds against this instance. A worse version is its current batch's fault, if it has one.

@@ -233,6 +233,7 @@ impl Gate {
     /// A person answers for these from now on, even if we had approved them.
     pub fn vouched_for(&mut self, ids: &[InstanceId]) {
         self.vouched.extend(ids.iter().cloned());
+        self.excuse_from_analysis(ids);
         self.memory.released.retain(|id| !ids.contains(id));
         self.each(ids, |track| match track.standing {
             Standing::Approved => track.standing = Standing::Exempt,

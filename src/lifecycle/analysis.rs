@@ -3,7 +3,7 @@
 use super::{Call, Command, Goal, State, context::Context, lock::IfTaken, locker::Claim, settings::Chosen};
 use crate::{
     analysis::{GroupPlan, HISTORY, Member, Survey, survey},
-    gate::{is_serving, member},
+    gate::member,
     model::{
         ANALYSIS, ANALYSIS_METRICS, Analysis, Blind, Error, GroupNeeds, Instances, Observation, Policy,
         Readings, Resolved, Result, Version,
@@ -39,8 +39,10 @@ pub fn survey_running(
     }
     let snapshot = seen.snapshot();
     let running = snapshot.into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
-    let serving = running.filter(|instance| is_serving(instance, seen, policy));
-    let members: Vec<Member> = serving.map(|instance| member(instance, false, seen, policy)).collect();
+    let members: Vec<Member> = running
+        .filter(|instance| instance.is_live())
+        .map(|instance| member(instance, false, seen, policy))
+        .collect();
     let plan = |group: &GroupNeeds| GroupPlan {
         name: group.name.clone(),
         batch_size: snapshot
@@ -75,7 +77,13 @@ impl Context {
         }
         let gate = self.name.command("gate");
         policy.analyses_after_release = self.target.capabilities.withholds_requests;
+        let mut groups =
+            resolved.analysis.iter().flat_map(|it| &it.metrics).filter_map(|metric| metric.group.as_ref());
+        let unknown = groups.find(|name| version.groups.iter().all(|group| group.name != **name));
         match (&resolved.analysis, &resolved.analysis_name) {
+            (Some(_), _) if unknown.is_some() => {
+                policy.cannot_analyse = unknown.map(|name| format!("its analysis is for group \"{name}\", and there is none; run `{gate}` with a corrected --analysis FILE"));
+            }
             (Some(analysis), _) if self.request.has_prometheus => policy.analysis = Some(analysis.clone()),
             (Some(_), _) => {
                 policy.cannot_analyse = Some(format!(

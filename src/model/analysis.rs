@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 const MOST_METRICS: usize = 20;
 const LONGEST_NAME: usize = 64;
 const LONGEST_QUERY: usize = 2000;
+/// A part is asked for later than its total. If it lacked the total's first scrape, it would seem to start from zero.
+const PART_REACHES_BACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -149,7 +151,7 @@ impl Analysis {
                 Rule::Rate(rate) => {
                     vec![
                         query("total", &rate.total, Some(window)),
-                        query(rate.key(), &rate.part, Some(window)),
+                        query(rate.key(), &rate.part, Some(window + PART_REACHES_BACK)),
                     ]
                 }
             }

@@ -60,7 +60,9 @@ pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
-pub use settings::{ANALYSIS, ANALYSIS_METRICS, Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings};
+pub use settings::{
+    ANALYSIS, ANALYSIS_METRICS, MAINTENANCE, Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings,
+};
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };

@@ -30,6 +30,7 @@ pub struct Setting {
 
 const LIST: &str = "NAME,...";
 pub const STARTED_FROZEN: &str = "started_frozen";
+pub const MAINTENANCE: &str = "maintenance";
 pub const ANALYSIS: &str = "analysis";
 pub const ANALYSIS_METRICS: &str = "analysis_metrics";
 
@@ -217,6 +218,13 @@ pub const SETTINGS: &[Setting] = &[
         value_name: None,
         help: "It is held while its target is frozen",
         apply: |_, text| switch(text).map(drop),
+    },
+    Setting {
+        name: MAINTENANCE,
+        scope: SettingScope::Record,
+        value_name: Some("JSON"),
+        help: "A copy of the restart or drain that it is",
+        apply: |_, _| Ok(()),
     },
     Setting {
         name: ANALYSIS_METRICS,

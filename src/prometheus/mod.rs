@@ -1,5 +1,6 @@
 //! Runs the queries of an analysis. Its errors end up in Consul KV, so they never name Prometheus' address.
 
+use reqwest::Url;
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
@@ -8,7 +9,11 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Prometheus(Client);
+pub struct Prometheus {
+    http: Client,
+    /// What an error may call it.
+    names: Vec<String>,
+}
 
 #[derive(Deserialize)]
 struct Reply {
@@ -50,7 +55,10 @@ struct Refusal {
 
 impl Prometheus {
     pub fn new(connection: &Connection) -> Result<Self> {
-        Client::new(&PROMETHEUS, connection).map(Self)
+        let http = Client::new(&PROMETHEUS, connection)?;
+        let host = Url::parse(http.address()).ok().and_then(|url| url.host_str().map(String::from));
+        let names = [Some(http.address().into()), host, connection.server_name.clone()];
+        Ok(Self { names: names.into_iter().flatten().collect(), http })
     }
 
     /// One after another, in their order.
@@ -60,7 +68,7 @@ impl Prometheus {
             let window = query.window.map(|window| format!("[{}s]", window.as_secs())).unwrap_or_default();
             let request =
                 Request::get(&["query"]).with("query", Some(format!("{}{window}", query.text.trim())));
-            let reply = self.0.call(request).await.map_err(|error| self.explain(&error, query))?;
+            let reply = self.http.call(request).await.map_err(|error| self.explain(&error, query))?;
             readings.push(series(reply, query)?);
         }
         Ok(readings)
@@ -71,9 +79,8 @@ impl Prometheus {
         {
             return refused(query, &quote(&error));
         }
-        let address = self.0.address();
-        let message =
-            error.to_string().replace(&format!(" at {address}"), "").replace(address, "its address");
+        let message = error.to_string().replace(&format!(" at {}", self.http.address()), "");
+        let message = self.names.iter().fold(message, |text, name| text.replace(name, "[its address]"));
         Error::unavailable(message).hint(match error.is_denied() {
             true => "check --prometheus-token or --prometheus-http-auth",
             false => "check --prometheus-addr and the TLS flags, and that Prometheus is running",

@@ -174,6 +174,9 @@ fn roll_out(row: Row, seed: u64) -> Outcome {
 }
 
 fn main() -> ExitCode {
+    if std::env::args().skip(1).any(|filter| !filter.starts_with('-') && filter != "analysis") {
+        return ExitCode::SUCCESS;
+    }
     let mut misses = 0;
     println!(
         "| Errors | Old | New | Requests/s | Failed: analysis | threshold | z-test | First batch: median | p99 |"

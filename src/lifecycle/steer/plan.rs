@@ -17,6 +17,7 @@ impl Context {
         let refuse = |why: &str| {
             Error::usage(format!("{} {why}", name.name())).hint(format!("see `{}`", name.command("status")))
         };
+        let is_open = self.target.capabilities.withholds_requests && self.instances == Instances::OfRollout;
         let command = match (asked.verb, &snapshot.phase) {
             (verb, _) if verb != Verb::Approve && self.instances != Instances::OfRollout => {
                 let idle = format!(
@@ -27,6 +28,13 @@ impl Context {
             }
             (Verb::Abort, Phase::Failed(_)) if asked.revert => None,
             (_, Phase::Failed(_)) => return Err(refuse("has failed already")),
+            // Its last instances have only just got requests, so their analysis may still hold it.
+            (Verb::Approve, Phase::Succeeded) if is_open => {
+                let named = choose(asked, name, snapshot)?;
+                let chosen = if named.is_empty() { snapshot.instances.iter().collect() } else { named };
+                return Ok((None, chosen.iter().map(|instance| instance.id.clone()).collect()));
+            }
+            (Verb::Abort, Phase::Succeeded) if is_open => Some(self.fail(Failure::default(), Some(snapshot))),
             (_, Phase::Succeeded) if name.purpose.is_some() => return Err(refuse("has ended already")),
             (_, Phase::Succeeded) => return Err(refuse("is rolled out already")),
             (_, Phase::Superseded(_)) => return Err(refuse("was cancelled")),

@@ -56,3 +56,11 @@ fn a_gatekeeper_without_prometheus_holds_and_yields_to_one_that_has_it() {
     assert!(script.consul.history.is_empty());
     script.gate().ends(&[Detached, Superseded, Succeeded]);
 }
+
+#[test]
+fn retries_never_restart_the_approved_instances_of_a_version_that_turns_bad() {
+    let scenario = Scenario { canary: 1, ..analysed(1, &[("retries", "1")]) };
+    let mut script = Script::running(scenario, "await promotion");
+    script.change(|scenario| scenario.failures_of_new = Some(60)).ends(&[Failed]);
+    assert!(script.nomad.allocations.iter().all(|allocation| allocation.retries == 0));
+}

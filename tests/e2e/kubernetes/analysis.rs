@@ -29,4 +29,15 @@ fn a_pod_is_judged_once_it_is_ready_and_holds_the_next() {
     let first = ended.said("failed its analysis").said("it was reverted to version 2").stdout;
     assert_eq!(first.split("(revert ").next().unwrap().matches("  released ").count(), 1);
     eventually("only the old version", || (web.count("v2"), web.count("worse")) == ((2, 2), (0, 0)));
+
+    web.write("errors.toml", format!("{ERRORS}min_requests = 1000000"));
+    // The second pod is held for the first, and a lone one holds the end.
+    for (image, replicas) in [("v3", 2), ("v4", 1)] {
+        let mut gate =
+            web.gate(&manifest(image).set("spec/replicas", replicas)).analysed(&prometheus).start();
+        gate.says("held: metric \"errors\": waiting for 1000000");
+        web.stays(image, (1, replicas));
+        web.command("approve").args(&["--reason", "a quiet night"]).exits(0);
+        gate.exits(0);
+    }
 }

@@ -40,6 +40,21 @@ fn only_the_chosen_group_and_task_restart() {
 }
 
 #[test]
+fn a_restart_still_replaces_after_the_first_release_has_rewritten_its_record() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let old = case.nth(1).id;
+    let restart = case.command("restart").args(&["--surge", "--before-release", "false"]);
+    restart.start().says("the before-release hook failed").signal(rustix::process::Signal::TERM).exits(143);
+    let mut record = case.stored_key(&case.key("record"));
+    let known = ["format", "rollout", "version", "settings", "borrowed"];
+    record.as_object_mut().unwrap().retain(|key, _| known.contains(&key.as_str()));
+    case.lab.catalog.put(&case.key("record"), record).unwrap();
+    case.command("gate").exits(0).said("is restarted");
+    assert!(case.allocations().iter().all(|it| it.id != old || it.stub["DesiredStatus"] == "stop"));
+}
+
+#[test]
 fn bad_input_changes_nothing() {
     let case = Case::shared();
     let refuses = |flags: &[&str], why: &str| drop(case.command("restart").args(flags).exits(64).said(why));
