@@ -12,6 +12,11 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "No supervisor can see {{ $labels.upstream }}, so rollouts are held."}
+      # Sooner than the default healthy deadline. A pause or a promotion is some person's business already.
+      - alert: SluicegateRolloutHeld
+        expr: max by (target, namespace, reason) (sluicegate_held_seconds{reason!~"paused|awaiting_promotion"}) > 180
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.target }} has been held for {{ $value | humanizeDuration }} ({{ $labels.reason }}). Run `sluicegate status {{ $labels.target }}`."}
       - alert: SluicegateRolloutFailed
         expr: sum(increase(sluicegate_rollouts_total{outcome=~"failed|reverted|unplaced"}[10m])) > 0
         labels: {severity: ticket}

@@ -196,7 +196,10 @@ async fn set_up(
     let sink = printer.clone();
     let hooks = choices.hooks(&common.kv_prefix)?;
     let listener = Listener::new(hooks, secrets.clone(), Arc::new(move |event| sink.event(event)));
+    let occasion =
+        choices.why.map(|why| why.labels.occasion(&common.actor(), why.reason.as_ref())).transpose()?;
     let gatekeeper = Gatekeeper {
+        occasion: occasion.unwrap_or_default().into(),
         identity: Holder {
             who: plain(&common.actor()),
             command: name.into(),

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use super::{
     analysis::hide_analysis,
     context::{Context, Execute},
-    flags::{Choices, Common, Gating, SkipReason},
+    flags::{Choices, Common, Gating, Why},
     settings::STARTING,
 };
 use crate::{
@@ -67,7 +67,7 @@ pub struct Drain {
     #[command(flatten)]
     gating: Gating<STARTING>,
     #[command(flatten)]
-    skip: SkipReason,
+    why: Why,
     #[command(flatten)]
     common: Common,
 }
@@ -89,7 +89,7 @@ impl Execute for Drain {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices(self.skip.reason.as_ref())
+        self.gating.choices_to_start(&self.why)
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

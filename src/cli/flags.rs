@@ -2,11 +2,12 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
-use clap::{ArgGroup, Args};
+use clap::Args;
 
 use super::{
     analysis::AnalysisFlags,
     connection::Connections,
+    labels::Labels,
     platforms::{DockerFlags, KubernetesFlags},
     settings::SettingFlags,
 };
@@ -108,24 +109,22 @@ pub struct Gating<const SCOPE: u8> {
     following: Following,
 }
 
-/// For a command that has no other use for a reason.
-#[derive(Args)]
-pub struct SkipReason {
-    /// Why the hook is skipped, for the record
-    #[arg(long, value_name = "TEXT", value_parser = not_blank, requires = "skip_hook", help_heading = "Hooks")]
+/// For a command that starts something.
+#[derive(Args, Clone)]
+pub struct Why {
+    /// Why it is done, for the record
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, help_heading = "Records")]
     pub reason: Option<String>,
+    #[command(flatten)]
+    pub labels: Labels,
 }
 
-/// The same for a command that a freeze stops.
+/// For a command that a freeze stops.
 #[derive(Args)]
-#[command(group(ArgGroup::new("excused").args(["skip_hook", "ignore_freeze"]).multiple(true)))]
-pub struct Excuses {
+pub struct IgnoreFreeze {
     /// Go on though the target is frozen; needs --reason
     #[arg(long, requires = "reason")]
     ignore_freeze: bool,
-    /// Why the freeze is ignored or the hook is skipped, for the record
-    #[arg(long, value_name = "TEXT", value_parser = not_blank, requires = "excused")]
-    reason: Option<String>,
 }
 
 /// A command's choices about the rollout that it follows, if it follows one.
@@ -140,6 +139,8 @@ pub struct Choices {
     /// The same.
     pub ignores_freeze: Option<String>,
     pub take_over: bool,
+    /// Given if it starts something.
+    pub why: Option<Why>,
 }
 
 impl Common {
@@ -178,11 +179,18 @@ impl<const SCOPE: u8> Gating<SCOPE> {
             skips_hook: reason.cloned().filter(|_| self.skip_hook),
             ignores_freeze: None,
             take_over: self.take_over,
+            why: None,
         }
     }
 
-    pub fn choices_with(&self, Excuses { ignore_freeze, reason }: &Excuses) -> Choices {
-        Choices { ignores_freeze: reason.clone().filter(|_| *ignore_freeze), ..self.choices(reason.as_ref()) }
+    pub fn choices_to_start(&self, why: &Why) -> Choices {
+        Choices { why: Some(why.clone()), ..self.choices(why.reason.as_ref()) }
+    }
+}
+
+impl IgnoreFreeze {
+    pub fn add_to(&self, choices: Choices, reason: Option<&String>) -> Choices {
+        Choices { ignores_freeze: reason.cloned().filter(|_| self.ignore_freeze), ..choices }
     }
 }
 

@@ -1,10 +1,10 @@
 //! `sluicegate gate`.
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Excuses, Gating},
+    flags::{Choices, Common, Gating, IgnoreFreeze, not_blank},
     settings::GATING,
 };
 use crate::{
@@ -13,13 +13,17 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("excused").args(["skip_hook", "ignore_freeze"]).multiple(true)))]
 pub struct Gate {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
     #[command(flatten)]
     gating: Gating<GATING>,
     #[command(flatten)]
-    excuses: Excuses,
+    freeze: IgnoreFreeze,
+    /// Why the freeze is ignored or the hook is skipped, for the record
+    #[arg(long, value_name = "TEXT", value_parser = not_blank, requires = "excused")]
+    reason: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -30,7 +34,7 @@ impl Execute for Gate {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices_with(&self.excuses)
+        self.freeze.add_to(self.gating.choices(self.reason.as_ref()), self.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

@@ -11,6 +11,7 @@ mod drain;
 mod flags;
 mod freeze;
 mod gate;
+mod labels;
 mod limits;
 mod manual;
 mod nomad_flags;

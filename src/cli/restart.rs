@@ -6,7 +6,7 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Excuses, Gating},
+    flags::{Choices, Common, Gating, IgnoreFreeze, Why},
     settings::STARTING,
 };
 use crate::{
@@ -31,7 +31,9 @@ pub struct Restart {
     #[command(flatten)]
     gating: Gating<STARTING>,
     #[command(flatten)]
-    excuses: Excuses,
+    freeze: IgnoreFreeze,
+    #[command(flatten)]
+    why: Why,
     #[command(flatten)]
     common: Common,
 }
@@ -46,7 +48,7 @@ impl Execute for Restart {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices_with(&self.excuses)
+        self.freeze.add_to(self.gating.choices_to_start(&self.why), self.why.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

@@ -7,7 +7,7 @@ use clap::Args;
 use super::{
     analysis::hide_analysis,
     context::{Context, Execute},
-    flags::{Choices, Common, Gating, SkipReason},
+    flags::{Choices, Common, Gating, Why},
     settings::STARTING,
 };
 use crate::{
@@ -39,7 +39,7 @@ pub struct Rollback {
     #[command(flatten)]
     gating: Gating<STARTING>,
     #[command(flatten)]
-    skip: SkipReason,
+    why: Why,
     #[command(flatten)]
     common: Common,
 }
@@ -54,7 +54,7 @@ impl Execute for Rollback {
     }
 
     fn choices(&self) -> Choices {
-        let choices = self.gating.choices(self.skip.reason.as_ref());
+        let choices = self.gating.choices_to_start(&self.why);
         // As after a revert, nobody is standing by to promote it.
         Choices { settings: choices.settings.over(Settings::one("promote", "auto")), ..choices }
     }

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
+use reqwest::Url;
 use secrecy::SecretString;
 
 use super::{
@@ -59,6 +60,9 @@ pub struct Supervise {
     /// How long a rollout must be in trouble before that is posted
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = Settings::parse_duration, help_heading = "Hooks")]
     notify_after: Duration,
+    /// Where people reach the status page, for a link in each message
+    #[arg(long, env = "SLUICEGATE_PUBLIC_URL", value_name = "URL", value_parser = page_address, help_heading = "Hooks")]
+    public_url: Option<String>,
     /// An analysis that a job picks with sluicegate_analysis = "NAME"; can be repeated
     #[arg(long, value_name = "NAME=FILE", help_heading = "Analysis")]
     analysis: Vec<String>,
@@ -147,7 +151,10 @@ impl Execute for Supervise {
         }
         let names = platforms.iter().map(|platform| platform.name()).collect();
         let selection = Selection::new(names, self.common.connections.namespaces(), &self.job);
-        let (notifier, sink) = (Notifier::start(channels, self.notify_after, secrets, &log), log.clone());
+        let (notifier, sink) = (
+            Notifier::start(channels, self.notify_after, self.public_url.as_deref(), secrets, &log),
+            log.clone(),
+        );
         let keeper = Gatekeeper {
             events: Arc::new(move |event: Event| sink.tell(&event)),
             analyses,
@@ -159,6 +166,16 @@ impl Execute for Supervise {
             never = server.serve(supervisor) => match never {},
         }
     }
+}
+
+fn page_address(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(&format!("{}/", text.trim().trim_end_matches('/'))).ok().filter(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().or(url.query()).or(url.fragment()).is_none()
+    });
+    url.map(String::from)
+        .ok_or("expected an http:// or https:// address, without a password, a query or a fragment")
 }
 
 impl Supervise {

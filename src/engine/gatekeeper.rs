@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use crate::{
     consul::store::Store,
     lifecycle::{Conduct, Goal, HookChoice, Request},
-    model::{Event, Events, Holder, InstanceView, LeftBehind, Outcome, Secrets, Settings, Summary},
+    model::{Event, Events, Holder, InstanceView, LeftBehind, Occasion, Outcome, Secrets, Settings, Summary},
     prometheus::Prometheus,
 };
 
@@ -23,6 +23,7 @@ pub struct Gatekeeper {
     pub store: Store,
     /// What others are told of us.
     pub identity: Holder,
+    pub occasion: Arc<Occasion>,
     /// From flags and variables.
     pub settings: Settings,
     pub before_release: Option<BeforeReleaseHook>,
@@ -45,6 +46,7 @@ impl Gatekeeper {
         Self {
             store,
             identity: Holder::default(),
+            occasion: Arc::default(),
             settings: Settings::default(),
             before_release: None,
             skips_hook: None,
@@ -68,6 +70,7 @@ impl Gatekeeper {
             goal,
             conduct,
             identity: self.identity.clone(),
+            occasion: self.occasion.clone(),
             flags: self.settings.clone(),
             before_release,
             analyses: self.analyses.clone(),

@@ -9,8 +9,8 @@ use super::{
     recall::{Origin, recall},
 };
 use crate::model::{
-    Error, ErrorKind, Event, Instances, Override, Phase, Progress, Proposal, Record, Result, RolloutName,
-    TargetState, Verb, Version,
+    Error, ErrorKind, Event, Instances, Occasion, Override, Phase, Progress, Proposal, Record, Result,
+    RolloutName, TargetState, Verb, Version,
 };
 
 /// How often a follower looks whether the gatekeeper has moved on.
@@ -208,8 +208,23 @@ impl Context {
         self.explain_failure();
     }
 
+    /// What is on record stands, and a second pass has that of its first. A revert is nobody's own.
+    fn occasion(&self) -> Occasion {
+        let (progress, version) = (&self.records.progress, self.target.version(self.name.version));
+        let is_second_pass = version.is_some_and(|version| self.target.is_second_pass(version));
+        if progress.occasion.is_known() && (progress.rollout == self.name.id || is_second_pass) {
+            return progress.occasion.clone();
+        }
+        let mut ours = Occasion::clone(&self.request.occasion);
+        // A commit is often a job's version too, and so a variable, without being a secret.
+        let given = ours.labels.iter_mut().filter(|(key, _)| *key != "commit").map(|(_, value)| value);
+        given.chain(&mut ours.started_for).for_each(|text| *text = self.request.secrets.hide(text));
+        if self.records.record.reverts.is_some() { Occasion::default() } else { ours }
+    }
+
     /// Starts this rollout's progress, or goes on with it.
     pub(super) fn open(&mut self) {
+        self.name.occasion = self.occasion().into();
         let (name, now) = (self.name.clone(), self.now.time);
         let is_first = self.started.as_ref() != Some(&name.id);
         if is_first {
@@ -251,6 +266,7 @@ impl Context {
                 Progress { reverts, rolls_back_to, started_at: now, ..Progress::new(&name) };
         }
         if self.records.progress.is_open() {
+            self.records.progress.occasion = Occasion::clone(&name.occasion);
             self.records.progress.gatekeeper = self.locker.as_ref().map(|locker| locker.us().to_string());
             self.records.save_progress();
         }

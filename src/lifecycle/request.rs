@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::model::{Holder, Key, Proposal, Purpose, Secrets, Settings, Verb};
+use crate::model::{Holder, Key, Occasion, Proposal, Purpose, Secrets, Settings, Verb};
 
 #[derive(Clone)]
 pub struct Request {
@@ -10,6 +10,8 @@ pub struct Request {
     pub conduct: Conduct,
     /// What others are told of us.
     pub identity: Holder,
+    /// For a rollout that it starts.
+    pub occasion: Arc<Occasion>,
     /// From flags and variables.
     pub flags: Settings,
     pub before_release: HookChoice,

@@ -138,6 +138,9 @@ impl StatusSources {
                 (group.held, group.remedy) = (theirs.held.clone(), theirs.remedy.clone());
             }
         }
+        // One look cannot tell for how long.
+        (progress.hold, progress.held_since) =
+            told.map(|it| (it.hold.clone(), it.held_since)).unwrap_or_default();
         progress.gatekeeper = holder;
         let ending =
             match (stored.and_then(|stored| stored.outcome), seen.snapshot().map(|snapshot| &snapshot.phase))

@@ -17,6 +17,7 @@ mod maintenance;
 mod memory;
 mod name;
 mod node;
+mod occasion;
 mod overrides;
 mod pattern;
 mod policy;
@@ -52,6 +53,7 @@ pub use name::{
     KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
 };
 pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance};
+pub use occasion::Occasion;
 pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};

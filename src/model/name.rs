@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Purpose, plain};
+use super::{Occasion, Purpose, plain};
 
 pub const KUBERNETES: &str = "k8s:";
 pub const SWARM: &str = "swarm:";
@@ -26,6 +26,8 @@ pub struct RolloutName {
     pub arguments: Vec<String>,
     /// `None` for the rollout of a change.
     pub purpose: Option<Arc<Purpose>>,
+    /// Known once its gating has begun.
+    pub occasion: Arc<Occasion>,
 }
 
 impl RolloutName {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Outcome, Override, Purpose, Reason,
-    RolloutName, Secrets, Summary, Verb, View, prose,
+    Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override, Purpose,
+    Reason, RolloutName, Secrets, Summary, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -30,11 +30,16 @@ pub struct Progress {
     pub rolls_back_to: Option<u64>,
     /// The version that a success left the job at, which is a later one if it was handed back.
     pub released_version: Option<u64>,
+    #[serde(flatten)]
+    pub occasion: Occasion,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub outcome: Option<Outcome>,
     /// How it ended, or what holds all of it.
     pub reason: Option<String>,
+    /// What holds it in one word, and since when anything has.
+    pub hold: Option<String>,
+    pub held_since: Option<Timestamp>,
     pub paused: bool,
     pub gatekeeper: Option<String>,
     pub groups: Vec<GroupProgress>,
@@ -87,7 +92,7 @@ pub struct Period {
 
 impl Progress {
     pub fn new(name: &RolloutName) -> Self {
-        let RolloutName { target, key, id, version, arguments, purpose } = name.clone();
+        let RolloutName { target, key, id, version, arguments, purpose, occasion } = name.clone();
         Self {
             target,
             key,
@@ -95,6 +100,7 @@ impl Progress {
             rollout: id,
             version,
             purpose: purpose.as_deref().cloned(),
+            occasion: Occasion::clone(&occasion),
             ..Self::default()
         }
     }
@@ -139,6 +145,8 @@ impl Progress {
                 |metric: &MetricView| MetricView { message: words(&metric.message), ..metric.clone() };
             self.metrics = view.metrics.iter().map(clean).collect();
         }
+        self.hold = view.hold().map(String::from);
+        self.held_since = self.held_since.or(Some(now)).filter(|_| self.hold.is_some());
         self.paused = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Paused(_))));
         self.reason = view.blind.as_ref().map(|why| words(&format!("cannot see: {why}")));
         let instances =
@@ -167,7 +175,7 @@ impl Progress {
 
     pub fn end(&mut self, outcome: Outcome, reason: String, now: Timestamp) {
         (self.outcome, self.reason, self.ended_at) = (Some(outcome), Some(reason), Some(now));
-        (self.paused, self.gatekeeper) = (false, None);
+        (self.paused, self.gatekeeper, self.hold, self.held_since) = (false, None, None, None);
         self.groups
             .iter_mut()
             .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));

@@ -125,6 +125,21 @@ impl Reason {
 }
 
 impl Hold {
+    /// For a metric's label. `None` for a wait that was asked for.
+    pub fn word(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Paused(_) => "paused",
+            Self::BeforeRelease { .. } | Self::HookMissing => "hook",
+            Self::Analysis { .. } => "analysis",
+            Self::Earlier(_) | Self::Vacancy(_) => "relapse",
+            Self::Short | Self::Unplaced(_) => "unplaced",
+            Self::MinAvailable { .. } => "min_available",
+            Self::AwaitingPromotion => "awaiting_promotion",
+            Self::Unfit(_) => "settings",
+            Self::Bake(_) | Self::Promoted => return None,
+        })
+    }
+
     /// The command that ends it, if it waits for a person.
     pub fn remedy(&self) -> Option<&'static str> {
         match self {

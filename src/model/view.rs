@@ -76,6 +76,21 @@ pub enum InstanceState {
 }
 
 impl View {
+    /// The widest thing that keeps it from advancing, in one word. Starting and soaking are no holds.
+    pub fn hold(&self) -> Option<&'static str> {
+        let group = || self.groups.iter().find_map(|group| group.hold.as_ref()?.word());
+        let instance = |instance: &InstanceView| match instance.state {
+            InstanceState::Unregistered => Some("unregistered"),
+            InstanceState::Failing => Some("failing"),
+            _ => None,
+        };
+        self.blind
+            .as_ref()
+            .map(|_| "cannot_see")
+            .or_else(group)
+            .or_else(|| self.instances.iter().find_map(instance))
+    }
+
     /// Whether nothing but time has passed since `earlier`.
     pub fn only_advances(&self, earlier: &Self) -> bool {
         let advances = |(now, then): (&InstanceView, &InstanceView)| {

@@ -46,7 +46,8 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
 
 pub fn rollout(title: &RolloutName, is_revert: bool) -> Value {
     let id = Some(&title.id).filter(|id| !id.is_empty());
-    json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert, "purpose": title.purpose})
+    let about = json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert, "purpose": title.purpose});
+    with(about, json!(title.occasion))
 }
 
 /// What the on-drained hook is given.
@@ -85,14 +86,15 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
     let rollout = |chapter: Option<&Chapter>| {
         let instances =
             chapter.iter().flat_map(|chapter| &chapter.view.instances).map(|view| instance(view, secrets));
-        json!({
+        let about = json!({
             "target": chapter.map(|chapter| &chapter.title.target),
             "version": chapter.map(|chapter| chapter.title.version),
             "rollout": chapter.map(|chapter| &chapter.title.id).filter(|id| !id.is_empty()),
             "purpose": chapter.map(|chapter| &chapter.title.purpose),
             "instances": instances.collect::<Vec<Value>>(),
             "metrics": Vec::from_iter(chapter.iter().flat_map(|it| &it.view.metrics).map(|view| metric(view, secrets))),
-        })
+        });
+        with(about, json!(chapter.map(|chapter| chapter.title.occasion.clone()).unwrap_or_default()))
     };
     // A second pass has replaced the instances of the first.
     let own = chapters.iter().rfind(|chapter| !chapter.is_revert).or(chapters.first());

@@ -109,6 +109,7 @@ pub fn current(status: &Status) -> Vec<String> {
     hints.sort();
     hints.dedup();
     lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
+    lines.extend(occasion(progress));
     lines.extend(overrides(progress));
     if !is_under_way {
         let last = if status.is_idle { "no rollout is under way; the last one" } else { "this rollout" };
@@ -162,6 +163,7 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
         "{name}  version {version}{purpose}  {outcome}  started {start:.0}{took}{reverts}{back}{kept}"
     )];
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
+    lines.extend(occasion(progress));
     for instance in &progress.instances {
         let phases =
             instance.timeline.iter().map(|phase| format!("{} +{}", phase.state, between(start, phase.since)));
@@ -206,6 +208,10 @@ fn state_now(instance: &InstanceProgress, is_gated: bool) -> String {
     let is_telling = instance.reason.is_none() && instance.state != InstanceState::Approved;
     let error = instance.error.as_ref().filter(|_| is_telling).map(|error| format!(" (last error: {error})"));
     format!("{}{now}{}", if instance.by_hand { "by hand; " } else { "" }, error.unwrap_or_default())
+}
+
+fn occasion(Progress { occasion, .. }: &Progress) -> Option<String> {
+    occasion.is_known().then(|| format!("  {}", plain(&occasion.to_string())))
 }
 
 fn overrides(progress: &Progress) -> impl Iterator<Item = String> {

@@ -1,10 +1,11 @@
-//! Prometheus metrics. Names and labels are only ever added, and no label is per job or instance.
+//! Prometheus metrics. Names and labels are only ever added, and only a rollout that is held has a series of its own.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
 };
 
+use jiff::Timestamp;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -16,7 +17,7 @@ use serde_json::json;
 use crate::{
     audit::{Class, Report},
     http::failures,
-    model::{Event, InstanceId, InstanceState, Summary, View},
+    model::{Event, InstanceId, InstanceState, Summary, View, plain},
 };
 
 const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
@@ -32,6 +33,7 @@ pub struct Metrics {
 struct Series {
     rollouts: By<Counter>,
     gating: Gauge,
+    held: Family<[(&'static str, String); 3], Gauge>,
     instances: By<Gauge>,
     time_to_register: Histogram,
     time_to_pass: Histogram,
@@ -42,6 +44,13 @@ struct Series {
     audit_findings: By<Gauge>,
     audit_removals: Counter,
     audit_time: Gauge,
+}
+
+pub struct Held {
+    pub target: String,
+    pub namespace: String,
+    pub reason: String,
+    pub since: Timestamp,
 }
 
 /// One gatekeeper's share. It is taken back when this is dropped.
@@ -75,6 +84,12 @@ impl Metrics {
                 By::default(),
             ),
             gating: add(to, "rollouts_gating", "Rollouts that it is gating", Gauge::default()),
+            held: add(
+                to,
+                "held_seconds",
+                "How long each rollout on record has been held, whoever gates it",
+                Family::default(),
+            ),
             instances: add(to, "instances", "Their instances, by state", By::default()),
             time_to_register: add(
                 to,
@@ -143,7 +158,18 @@ impl Metrics {
     }
 
     /// `sights` has each server's trouble, if it has any.
-    pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>) -> String {
+    pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>, held: &[Held]) -> String {
+        self.series.held.clear();
+        for Held { target, namespace, reason, since } in held {
+            let labels = [("target", target), ("namespace", namespace), ("reason", reason)];
+            // The encoder writes a value as it is.
+            let labels =
+                labels.map(|(name, value)| (name, plain(value).replace('\\', "\\\\").replace('"', "\\\"")));
+            self.series
+                .held
+                .get_or_create(&labels)
+                .set(Timestamp::now().duration_since(*since).as_secs().max(0));
+        }
         let failures = failures();
         for (server, trouble) in sights {
             let label = [("upstream", (*server).to_owned())];

@@ -29,6 +29,8 @@ pub struct Channel {
 pub struct Notifier {
     queues: Arc<[(mpsc::Sender<Value>, bool)]>,
     held_after: Duration,
+    /// Of the status page, with its last slash.
+    public_url: Option<Arc<str>>,
     secrets: Secrets,
     log: Log,
 }
@@ -45,13 +47,25 @@ pub struct RolloutNotifier {
 
 impl Notifier {
     /// `held_after` is how long a rollout must be in trouble before that is news.
-    pub fn start(channels: Vec<Channel>, held_after: Duration, secrets: &Secrets, log: &Log) -> Self {
+    pub fn start(
+        channels: Vec<Channel>,
+        held_after: Duration,
+        public_url: Option<&str>,
+        secrets: &Secrets,
+        log: &Log,
+    ) -> Self {
         let queues = channels.into_iter().map(|Channel { hook, is_slack }| {
             let (sender, queue) = mpsc::channel(QUEUE);
             tokio::spawn(deliver(hook, queue, log.clone()));
             (sender, is_slack)
         });
-        Self { queues: queues.collect(), held_after, secrets: secrets.clone(), log: log.clone() }
+        Self {
+            queues: queues.collect(),
+            held_after,
+            public_url: public_url.map(Arc::from),
+            secrets: secrets.clone(),
+            log: log.clone(),
+        }
     }
 
     pub(super) fn for_a_rollout(&self) -> RolloutNotifier {
@@ -71,7 +85,9 @@ impl RolloutNotifier {
             _ if self.notifier.queues.is_empty() => return,
             Event::Started { title, is_revert } => {
                 (self.title, self.is_revert) = (title.clone(), *is_revert);
-                format!("gating {}{}", if *is_revert { "the revert to " } else { "" }, title.name())
+                let occasion =
+                    if title.occasion.is_known() { format!(", {}", title.occasion) } else { String::new() };
+                format!("gating {}{}{occasion}", if *is_revert { "the revert to " } else { "" }, title.name())
             }
             Event::Override(done) => format!("{}: {done}", self.title.name()),
             Event::Released(..) => String::new(),
@@ -115,8 +131,11 @@ impl RolloutNotifier {
     }
 
     fn send(&self, event: Value, sentence: &str) {
-        let text = prose(sentence, &self.notifier.secrets);
-        let event = json::stamped(json::with(event, json!({"text": text, "key": self.title.key})));
+        let url = self.notifier.public_url.as_ref().map(|page| format!("{page}#{}", self.title.id));
+        let text = prose(sentence, &self.notifier.secrets)
+            + &url.as_ref().map(|url| format!(" {url}")).unwrap_or_default();
+        let event =
+            json::stamped(json::with(event, json!({"text": text, "key": self.title.key, "url": url})));
         for (queue, is_slack) in self.notifier.queues.iter() {
             if queue.try_send(if *is_slack { slack(&text) } else { event.clone() }).is_err() {
                 self.notifier.log.warn("a notification was dropped, because its webhook is too far behind");

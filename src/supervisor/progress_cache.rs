@@ -9,7 +9,7 @@ use futures::{
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Selection;
+use super::{Selection, metrics::Held};
 use crate::{
     consul::store::{ControlWatch, Store, key_of},
     http::few_at_a_time,
@@ -101,9 +101,34 @@ impl ProgressCache {
         changes.boxed()
     }
 
-    pub fn document(&self, progress: &Progress) -> Value {
+    /// The latest rollouts of the targets with this name. Namespaces can share one.
+    pub async fn named(&self, target: &str) -> Result<Vec<Progress>, StoreError> {
+        Ok(self.latest().await?.iter().filter(|progress| progress.target == target).cloned().collect())
+    }
+
+    pub async fn held(&self) -> Result<Vec<Held>, StoreError> {
+        let held = |progress: &Progress| {
+            let changes =
+                progress.instances.iter().filter_map(|instance| Some(instance.timeline.last()?.since));
+            let (reason, since) = match self.is_free(progress) {
+                true => (
+                    "no_gatekeeper".into(),
+                    progress.held_since.or(changes.max()).unwrap_or(progress.started_at),
+                ),
+                false => progress.hold.clone().zip(progress.held_since)?,
+            };
+            Some(Held { target: progress.target.clone(), namespace: progress.key[2].clone(), reason, since })
+        };
+        Ok(self.latest().await?.iter().filter(|progress| progress.is_open()).filter_map(held).collect())
+    }
+
+    fn is_free(&self, progress: &Progress) -> bool {
         let name = self.store.keys(&progress.key).name;
-        let is_free = matches!(&*self.control_watch.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()));
+        matches!(&*self.control_watch.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()))
+    }
+
+    pub fn document(&self, progress: &Progress) -> Value {
+        let is_free = self.is_free(progress);
         let is_orphan = is_free && progress.outcome.is_none();
         let more = json!({
             "id": progress.rollout,

@@ -62,7 +62,7 @@ fn a_panic_stops_neither_other_targets_nor_the_next_try() {
             selection: Selection::new(vec!["buggy"], &[], &[]),
             hooks: Hooks::default(),
             audit: None,
-            notifier: Notifier::start(Vec::new(), Duration::MAX, &Secrets::default(), &log),
+            notifier: Notifier::start(Vec::new(), Duration::MAX, None, &Secrets::default(), &log),
             log,
         };
         tokio::spawn(Supervisor::new(Gatekeeper::new(store, Secrets::default()), setup).run());

@@ -197,3 +197,25 @@ fn slow_clients_are_dropped_and_connections_are_bounded() {
     };
     assert!(slow.iter_mut().any(is_dropped), "it was answered only once another had made way");
 }
+
+#[test]
+fn a_rollout_that_a_pipeline_gates_is_found_by_its_targets_name_and_has_a_metric_while_it_is_held() {
+    let case = Case::shared();
+    let mut run = case.run(&case.job(1).count(1).sick()).start();
+    run.says("503");
+    let supervisor = case.supervise().with_api_token().serving();
+    let held = |reason: &str| {
+        supervisor.metric(&format!(
+            "held_seconds{{target=\"{}\",namespace=\"default\",reason=\"{reason}\"}}",
+            case.name
+        ))
+    };
+    eventually("a hold", || held("failing") >= 2.0);
+    assert_eq!(supervisor.json(&format!("/v1/rollouts/{}", case.name))["id"], case.deployment()["ID"]);
+    assert_eq!(supervisor.post(&json!({"id": case.name}), "pause", json!({})).0, 200);
+    eventually("the same hold, as a pause", || held("paused") >= 2.0 && held("failing") == 0.0);
+    case.nth(1).answer(200);
+    assert_eq!(supervisor.post(&json!({"id": case.name}), "resume", json!({})).0, 200);
+    run.exits(0);
+    eventually("no hold", || !supervisor.get("/metrics").1.contains("held_seconds{"));
+}

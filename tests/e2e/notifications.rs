@@ -83,3 +83,54 @@ fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
         assert!(times[1].duration_since(times[0]).as_secs_f64() > 2.9, "{times:?}");
     }
 }
+
+#[test]
+fn who_started_a_rollout_and_why_is_in_its_events_messages_and_history() {
+    let case = Case::shared();
+    let run = case.run(&case.job(1).count(1)).args(&[
+        "--detach",
+        "--output",
+        "json",
+        "--label",
+        "ticket=412",
+        "--reason",
+        "the fix",
+    ]);
+    let github = [
+        ("ACTOR", "ana"),
+        ("SHA", "c0ffee"),
+        ("SERVER_URL", "https://git.example"),
+        ("REPOSITORY", "a/b"),
+        ("RUN_ID", "7"),
+    ];
+    let ended =
+        github.iter().fold(run, |run, (name, value)| run.env(&format!("GITHUB_{name}"), value)).exits(0);
+    let labels =
+        json!({"commit": "c0ffee", "pipeline": "https://git.example/a/b/actions/runs/7", "ticket": "412"});
+    assert_eq!([&ended.events("started")[0]["labels"], &ended.events("finished")[0]["labels"]], [&labels; 2]);
+
+    let webhook = Relay::start(|_| Some(Reply::new(200, ""))).unwrap();
+    let _supervisor = case
+        .supervise()
+        .args(&["--notify", &webhook.address, "--public-url", "https://gate.example"])
+        .serving();
+    eventually("both messages", || webhook.requests().len() == 2);
+    let (started, finished) = (&bodies(&webhook)[0], &bodies(&webhook)[1]);
+    let (words, link) = (
+        "started by ana: the fix (commit=c0ffee, ",
+        format!("https://gate.example/#{}", started["rollout"].as_str().unwrap()),
+    );
+    assert!(
+        started["text"].as_str().is_some_and(|text| text.contains(words) && text.ends_with(&link)),
+        "{started}"
+    );
+    assert_eq!((&finished["labels"], &finished["url"]), (&labels, &json!(link)));
+    case.command("status").args(&["--history"]).exits(0).said(words);
+
+    case.command("restart").args(&["--label", "no value"]).exits(64).said("expected a key");
+    case.command("restart")
+        .env("CI_COMMIT_SHA", "beef")
+        .env("CI_PIPELINE_URL", "https://ci.example/1")
+        .exits(0);
+    assert_eq!(case.history("labels")[0], json!({"commit": "beef", "pipeline": "https://ci.example/1"}));
+}

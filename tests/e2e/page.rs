@@ -6,6 +6,64 @@ use crate::support::*;
 
 const HOSTILE: &str = "<img/src=\"x\"/onerror=window.pwned=1>";
 
+fn tab_to(browser: &mut Browser, condition: &str) -> anyhow::Result<()> {
+    for _ in 0..30 {
+        browser.press("Tab")?;
+        if browser.evaluate(condition)? == true {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("the keyboard never gets to where {condition}")
+}
+
+#[test]
+fn with_the_token_it_steers_a_rollout_after_a_confirmation_and_fits_a_phone() -> anyhow::Result<()> {
+    let Ok(mut browser) = Browser::start().inspect_err(did_not_run) else { return Ok(()) };
+    let case = Case::shared();
+    let supervisor = case.supervise().with_api_token().serving();
+    let flags =
+        ["--detach", "--label", "ticket=412", "--label", "run=javascript:alert(1)", "--reason", "the fix"];
+    case.run(&case.job(1).count(1).sick()).by("ana").args(&flags).exits(0);
+    let link = format!("{}/#{}", supervisor.url, supervisor.shows("503")["id"].as_str().unwrap());
+    let phone = json!({"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": true});
+    browser.call("Emulation.setDeviceMetricsOverride", phone)?;
+    browser.call("Page.navigate", json!({"url": link}))?;
+    browser.shows("Started by ana: the fix · run=javascript:alert(1) · ticket=412")?;
+    let card = "document.querySelector('#live .linked')";
+    let facts = format!(
+        "[{card}.scrollWidth <= {card}.clientWidth, document.querySelectorAll('.orders button').length]"
+    );
+    assert_eq!(browser.evaluate(&facts)?, json!([true, 0]));
+    for (words, is_hidden) in [("ticket=9", true), ("TICKET=412 failing", false)] {
+        let filter =
+            format!("filter.value = '{words}'; filter.dispatchEvent(new Event('input')); {card}.hidden");
+        assert_eq!(browser.evaluate(&filter)?, is_hidden);
+    }
+
+    browser.evaluate("unlock.click()")?;
+    browser.call("Input.insertText", json!({"text": TOKEN}))?;
+    browser.press("Enter")?;
+    for (verb, done) in [
+        ("pause", "paused by"),
+        ("resume", "resumed by"),
+        ("freeze", "is frozen by"),
+        ("approve", "approved by"),
+    ] {
+        let click = format!(
+            "[...document.querySelectorAll('#live .orders button')].filter(it => it.textContent === '{verb}').map(it => it.click()).length"
+        );
+        eventually(verb, || browser.evaluate(&click).unwrap() == 1);
+        browser.press("Enter")?;
+        assert_eq!(browser.evaluate("order.open")?, true, "it needs a reason");
+        browser.call("Input.insertText", json!({"text": format!("I {verb}")}))?;
+        browser.press("Enter")?;
+        browser.shows(&format!("{done} the API: I {verb}"))?;
+    }
+    case.becomes("successful");
+    case.command("unfreeze").exits(0).said("lifted");
+    Ok(())
+}
+
 #[test]
 fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow::Result<()> {
     let mut browser = match Browser::start() {
@@ -24,7 +82,7 @@ fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow
 
     browser.call("Page.navigate", json!({"url": supervisor.url}))?;
     browser.shows("API token")?;
-    browser.press("Tab")?;
+    tab_to(&mut browser, "document.activeElement.id === 'token'")?;
     browser.call("Input.insertText", json!({"text": TOKEN}))?;
     browser.press("Enter")?;
     for text in [&id, &format!("Output: version {HOSTILE}"), "Held: ", "the hold expires in", "succeeded"] {
@@ -37,7 +95,7 @@ fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow
     let bar = browser.evaluate("document.querySelector('#live .bar').ariaLabel")?;
     assert!(bar.as_str().unwrap().contains("failing "), "{bar}");
 
-    browser.press("Tab")?;
+    tab_to(&mut browser, "document.activeElement.matches('#live li button')")?;
     browser.press("Enter")?;
     let approve = format!("sluicegate approve '{id}' --reason TEXT");
     assert_eq!(browser.evaluate("getSelection().toString()")?, approve);
@@ -45,9 +103,8 @@ fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow
     let before = browser.evaluate(polls)?.as_u64().unwrap();
     eventually("a refresh", || browser.evaluate(polls).unwrap().as_u64().unwrap() > before + 2);
     assert_eq!(browser.evaluate("document.activeElement.ariaLabel")?, format!("Copy {approve}"));
-    for key in ["Tab", "Tab", "Tab", "Enter"] {
-        browser.press(key)?;
-    }
+    tab_to(&mut browser, "document.activeElement.tagName === 'SUMMARY'")?;
+    browser.press("Enter")?;
     assert_eq!(browser.evaluate("document.querySelector('details').open")?, true);
 
     let mut background = |theme: &str| {

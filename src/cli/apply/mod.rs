@@ -14,7 +14,7 @@ use self::{
 };
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Excuses, Gating},
+    flags::{Choices, Common, Gating, IgnoreFreeze, Why},
     run::{Values, as_part_of_the_job},
     settings::SUBMITTING,
 };
@@ -47,7 +47,9 @@ pub struct Apply {
     #[command(flatten)]
     gating: Gating<SUBMITTING>,
     #[command(flatten)]
-    excuses: Excuses,
+    freeze: IgnoreFreeze,
+    #[command(flatten)]
+    why: Why,
     #[command(flatten)]
     common: Common,
 }
@@ -62,7 +64,7 @@ impl Execute for Apply {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices_with(&self.excuses)
+        self.freeze.add_to(self.gating.choices_to_start(&self.why), self.why.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

@@ -9,7 +9,7 @@ use clap::{Arg, Args, builder::NonEmptyStringValueParser};
 
 use super::{
     context::{Context, Execute},
-    flags::{Choices, Common, Excuses, Gating},
+    flags::{Choices, Common, Gating, IgnoreFreeze, Why},
     settings::SUBMITTING,
 };
 use crate::{
@@ -54,7 +54,9 @@ pub struct Run {
     #[command(flatten)]
     gating: Gating<SUBMITTING>,
     #[command(flatten)]
-    excuses: Excuses,
+    freeze: IgnoreFreeze,
+    #[command(flatten)]
+    why: Why,
     #[command(flatten)]
     common: Common,
 }
@@ -76,7 +78,7 @@ impl Execute for Run {
     }
 
     fn choices(&self) -> Choices {
-        self.gating.choices_with(&self.excuses)
+        self.freeze.add_to(self.gating.choices_to_start(&self.why), self.why.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

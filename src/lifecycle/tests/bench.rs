@@ -133,6 +133,7 @@ pub fn context(goal: Goal, oldest_first: &[Version]) -> Context {
         before_release: HookChoice::None,
         take_over: false,
         analyses: Default::default(),
+        occasion: Default::default(),
         has_prometheus: false,
         ignores_freeze: None,
         secrets: Secrets::default(),

@@ -35,6 +35,7 @@ impl Stored {
                 version: self.current.number,
                 arguments,
                 purpose: None,
+                occasion: Default::default(),
             },
             capabilities: self.capabilities(),
             versions: [self.current_version()].into_iter().chain(earlier).collect(),

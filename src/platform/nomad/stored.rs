@@ -244,6 +244,7 @@ impl Nomad {
             version: job.version,
             arguments,
             purpose: None,
+            occasion: Default::default(),
         }
     }
 }

@@ -181,6 +181,7 @@ impl Service {
             version: self.version.index,
             arguments: vec![target.clone()],
             purpose: None,
+            occasion: Default::default(),
             target,
         }
     }

@@ -37,6 +37,7 @@ fn open_routes() -> Vec<Route> {
         ("/", file("text/html; charset=utf-8", include_str!("../page/index.html"))),
         ("/page.css", file("text/css; charset=utf-8", include_str!("../page/page.css"))),
         ("/page.js", file("text/javascript; charset=utf-8", include_str!("../page/page.js"))),
+        ("/orders.js", file("text/javascript; charset=utf-8", include_str!("../page/orders.js"))),
         ("/openapi.json", file("application/json", OPENAPI)),
         ("/healthz", file("text/plain", "ok\n")),
         ("/readyz", get(reads::readiness)),

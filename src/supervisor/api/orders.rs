@@ -38,11 +38,7 @@ pub async fn steer(
     let active = supervisor.targets().key_of_rollout(&id);
     let (key, id) = match active {
         Some(key) => (key, id),
-        None => {
-            let progress =
-                supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
-            progress.map(|progress| (progress.key, progress.rollout)).ok_or_else(Refusal::no_rollout)?
-        }
+        None => supervisor.find_rollout(&id).await.map(|progress| (progress.key, progress.rollout))?,
     };
     // In a task, so that a client that hangs up cannot leave it recorded and not done.
     let ours = supervisor.clone();

@@ -1,6 +1,6 @@
 //! The routes that change nothing.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -12,22 +12,27 @@ use axum::{
         sse::{Event, KeepAlive, Sse},
     },
 };
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Mutex, Semaphore},
-    time::Instant,
+    time::{Instant, timeout},
 };
 
 use super::{Refusal, Supervisor};
 use crate::{
     audit::Report,
-    model::{Progress, StoreError, prose},
+    model::{Error, Progress, StoreError, prose},
     report,
-    supervisor::progress_cache::{FRESH, ProgressCache},
+    supervisor::{
+        CONSUL,
+        progress_cache::{FRESH, ProgressCache},
+    },
 };
 
+/// The other metrics matter most while Consul does not answer.
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(2);
 /// Each stream is a watch on Consul.
 static STREAMS: Semaphore = Semaphore::const_new(16);
 /// Each may read the history's keys.
@@ -53,7 +58,12 @@ pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
 }
 
 pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
-    let text = supervisor.metrics.render(&supervisor.targets().sights);
+    let held = match supervisor.targets().sees(CONSUL) {
+        true => Some(timeout(SCRAPE_PATIENCE, supervisor.progress_cache.held())),
+        false => None,
+    };
+    let held = OptionFuture::from(held).await.and_then(|read| read.ok()?.ok()).unwrap_or_default();
+    let text = supervisor.metrics.render(&supervisor.targets().sights, &held);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
@@ -69,8 +79,27 @@ pub async fn history(State(supervisor): Ours) -> Answer {
 
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {
     let _turn = LOOKUPS.acquire().await;
-    let progress = supervisor.progress_cache.find(&id).await.map_err(|error| supervisor.refusal(error))?;
-    Ok(Json(supervisor.progress_cache.document(&progress.ok_or_else(Refusal::no_rollout)?)))
+    Ok(Json(supervisor.progress_cache.document(&supervisor.find_rollout(&id).await?)))
+}
+
+impl Supervisor {
+    /// By its target's name, or by its ID.
+    pub(super) async fn find_rollout(&self, name: &str) -> Result<Progress, Refusal> {
+        let cache = &self.progress_cache;
+        let mut named = cache.named(name).await.map_err(|error| self.refusal(error))?;
+        if named.len() > 1 {
+            let each: Vec<String> =
+                named.iter().map(|it| format!("{} in {}", it.rollout, it.key[2])).collect();
+            let error = Error::conflict(format!("{} targets have this name", named.len()));
+            return Err(self.refusal(error.hint(format!("give a rollout's ID: {}", each.join(", ")))));
+        }
+        match named.pop() {
+            Some(progress) => Ok(progress),
+            None => {
+                cache.find(name).await.map_err(|error| self.refusal(error))?.ok_or_else(Refusal::no_rollout)
+            }
+        }
+    }
 }
 
 pub async fn audit(State(supervisor): Ours) -> Answer {

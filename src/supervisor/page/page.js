@@ -1,4 +1,6 @@
-// Shows what the API tells. Text only ever becomes text nodes, and nothing here changes a rollout.
+// Shows what the API tells. Text only ever becomes text nodes.
+
+import { confirmOrder, ordersFor } from "./orders.js";
 
 const STATES = ["starting", "unregistered", "failing", "soaking", "ready", "approved"];
 const POLL_MS = 1000;
@@ -103,6 +105,17 @@ function metricCard(metric, namesGroup) {
   return element("div", "metric", words, metric.new && chart(metric));
 }
 
+function occasion(rollout) {
+  if (!rollout.started_by) return null;
+  const label = ([key, value]) => {
+    const isLink = /^https?:\/\/\S+$/.test(value);
+    const link = isLink && Object.assign(element("a", "", key), { href: value, rel: "noreferrer" });
+    return [" · ", link || `${key}=${value}`];
+  };
+  const words = `Started by ${rollout.started_by}${rollout.started_for ? `: ${rollout.started_for}` : ""}`;
+  return element("p", "quiet", words, ...Object.entries(rollout.labels).flatMap(label));
+}
+
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const left = group.expires && span(Date.parse(group.expires) - now);
@@ -121,6 +134,7 @@ function facts(rollout, now) {
   const isLive = !rollout.outcome;
   return [
     rollout.reason && element("p", isLive ? "held" : "", isLive && element("b", "", "Held: "), rollout.reason),
+    occasion(rollout),
     ...(isLive ? groups : []),
     instances(rollout, now),
     ...rollout.metrics.map((metric) => metricCard(metric, rollout.groups.length > 1)),
@@ -155,14 +169,30 @@ function heading(rollout) {
   const version = `version ${rollout.version}${purpose ? ` · ${purpose}` : ""}`;
   const back = rollout.rolls_back_to === null ? "" : ` · goes back to version ${rollout.rolls_back_to}`;
   const about = `${version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}${back}`;
-  return [element("b", "", rollout.target), " ", element("span", "quiet", about)];
+  const link = Object.assign(element("a", "quiet", "link"), { href: `#${rollout.id}` });
+  link.setAttribute("aria-label", `Link to version ${rollout.version} of ${rollout.target}`);
+  return [element("b", "", rollout.target), " ", element("span", "quiet", about), " ", link];
+}
+
+// Buttons are kept while they say the same, or the keyboard would lose its place.
+function showOrders(row, rollout) {
+  const verbs = token ? ordersFor(rollout) : [];
+  if (row.dataset.shown === verbs.join()) return;
+  row.dataset.shown = verbs.join();
+  const button = (verb) => {
+    const node = Object.assign(element("button", "", verb), { type: "button" });
+    node.addEventListener("click", () => confirmOrder(verb, rollout, call));
+    return node;
+  };
+  row.replaceChildren(...verbs.map(button));
 }
 
 function liveCard(rollout, now, known) {
-  const card = known ?? element("article", "", element("h3", "", ...heading(rollout)), element("div"), element("ul"));
-  const [, body, commands] = card.children;
+  const parts = () => [element("h3", "", ...heading(rollout)), element("div"), element("div", "orders"), element("ul")];
+  const card = known ?? element("article", "", ...parts());
+  const [, body, orders, commands] = card.children;
+  showOrders(orders, rollout);
   body.replaceChildren(...facts(rollout, now));
-  // Buttons are kept while they say the same, or the keyboard would lose its place.
   if (commands.dataset.shown !== rollout.commands.join()) {
     commands.dataset.shown = rollout.commands.join();
     commands.replaceChildren(...rollout.commands.map(command));
@@ -172,7 +202,19 @@ function liveCard(rollout, now, known) {
 
 function pastCard(rollout, now, known) {
   const summary = () => element("summary", "", badge(rollout.outcome ?? "gone"), " ", ...heading(rollout));
-  return known ?? element("details", "", summary(), ...facts(rollout, now));
+  const card = known ?? element("details", "", summary(), ...facts(rollout, now), element("div", "orders"));
+  showOrders(card.lastChild, rollout);
+  return card;
+}
+
+function applyFilter() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/);
+  for (const card of document.querySelectorAll("[data-id]")) {
+    card.hidden = !words.every((word) => card.dataset.words.includes(word));
+    const isLinked = location.hash === `#${card.dataset.id}`;
+    if (isLinked && !card.classList.contains("linked")) Object.assign(card, { open: true }).scrollIntoView();
+    card.classList.toggle("linked", isLinked);
+  }
 }
 
 function show(name, rollouts, time, build) {
@@ -181,10 +223,16 @@ function show(name, rollouts, time, build) {
   for (const [id, card] of known) if (!rollouts.some((rollout) => rollout.id === id)) card.remove();
   rollouts.forEach((rollout, index) => {
     const card = build(rollout, Date.parse(time), known.get(rollout.id));
-    card.dataset.id = rollout.id;
+    const labels = Object.entries(rollout.labels).map((pair) => pair.join("="));
+    const about = [rollout.target, rollout.outcome, rollout.hold, rollout.purpose?.kind, rollout.started_by];
+    Object.assign(card.dataset, {
+      id: rollout.id,
+      words: [...about, ...rollout.key, ...labels].join(" ").toLowerCase(),
+    });
     if (!known.has(rollout.id)) list.insertBefore(card, list.children[index] ?? null);
   });
   byId(`${name}-empty`).hidden = rollouts.length > 0;
+  applyFilter();
 }
 
 function showAudit(audit, time) {
@@ -226,25 +274,28 @@ function showFreezes(freezes) {
   list.replaceChildren(...freezes.map(card));
 }
 
-async function read(path) {
-  const reply = await fetch(path, { headers: token ? { Authorization: `Bearer ${token}` } : {} });
-  byId("sign-in").hidden = reply.status !== 401;
+// With something to send, it is a POST.
+async function call(path, sent) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const reply = await fetch(path, sent ? { headers, method: "POST", body: JSON.stringify(sent) } : { headers });
+  if (reply.status === 401) byId("sign-in").hidden = false;
   const body = await reply.json();
-  if (!reply.ok) throw new Error(reply.status === 401 && !token ? "" : body.error);
+  const words = sent && body.hint ? `${body.error}; ${body.hint}` : body.error;
+  if (!reply.ok) throw new Error(reply.status === 401 && !token ? "" : words);
   return body;
 }
 
 async function poll(count, lastEnded) {
   let ended = lastEnded;
   try {
-    const { time, rollouts } = await read("v1/rollouts");
+    const { time, rollouts } = await call("v1/rollouts");
     const live = rollouts.filter((rollout) => !rollout.outcome);
     show("live", live, time, liveCard);
-    showFreezes((await read("v1/freezes")).freezes);
+    showFreezes((await call("v1/freezes")).freezes);
     const latest = rollouts.map((rollout) => rollout.ended_at).join();
     if (latest !== ended || count % POLLS_PER_HISTORY === 0) {
-      show("past", (await read("v1/history")).rollouts, time, pastCard);
-      showAudit((await read("v1/audit")).audit, time);
+      show("past", (await call("v1/history")).rollouts, time, pastCard);
+      showAudit((await call("v1/audit")).audit, time);
       ended = latest;
     }
     byId("trouble").hidden = true;
@@ -261,5 +312,13 @@ byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   token = byId("token").value.trim();
   byId("token").value = "";
+  byId("sign-in").hidden = true;
+  byId("unlock").hidden = true;
 });
+byId("unlock").addEventListener("click", () => {
+  byId("sign-in").hidden = false;
+  byId("token").focus();
+});
+byId("filter").addEventListener("input", applyFilter);
+addEventListener("hashchange", applyFilter);
 poll(0, null);

@@ -1,0 +1,31 @@
+//! Who started a rollout, and why.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// It is stored, so fields are only ever added. Its texts are clean of secrets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Occasion {
+    /// `None` if it was started past sluicegate.
+    pub started_by: Option<String>,
+    pub started_for: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Occasion {
+    pub fn is_known(&self) -> bool {
+        self.started_by.is_some()
+    }
+}
+
+/// As in "started by ana: the fix (ticket=412)".
+impl fmt::Display for Occasion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "started by {}", self.started_by.as_deref().unwrap_or("someone else"))?;
+        self.started_for.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+        let labels: Vec<String> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        if labels.is_empty() { Ok(()) } else { write!(f, " ({})", labels.join(", ")) }
+    }
+}

@@ -1,0 +1,63 @@
+// The buttons that change something, and the dialog that each must pass.
+
+const byId = (id) => document.getElementById(id);
+const SETTLED = ["approved", "waived", "gone"];
+
+const ORDERS = {
+  approve: "Let the current batch through, whatever the catalog says?",
+  reject: "Fail the current batch, and with it the rollout?",
+  pause: "Pause it? Its deadlines stand still meanwhile.",
+  resume: "End the pause?",
+  promote: "Promote the canaries, and replace the old instances?",
+  abort: "Fail the rollout?",
+  freeze: "Refuse new versions and restarts until someone lifts the freeze?",
+};
+
+// Those that make sense in the rollout's state.
+export function ordersFor(rollout) {
+  if (rollout.outcome) return ["freeze"];
+  const awaitsVerdict = rollout.instances.some((instance) => !SETTLED.includes(instance.state));
+  const promotes = rollout.groups.some((group) => group.remedy === "promote");
+  return [
+    ...(awaitsVerdict ? ["approve", "reject"] : []),
+    ...(promotes ? ["promote"] : []),
+    rollout.paused ? "resume" : "pause",
+    "abort",
+    "freeze",
+  ];
+}
+
+function request(verb, rollout) {
+  const body = { reason: byId("order-reason").value, actor: byId("order-actor").value };
+  if (verb !== "freeze") {
+    const revert = verb === "abort" && !rollout.purpose && byId("order-revert").checked;
+    return [`v1/rollouts/${encodeURIComponent(rollout.id)}/${verb}`, { ...body, revert }];
+  }
+  const [platform, region, namespace] = rollout.key;
+  const place = platform === "nomad" ? { region, namespace } : {};
+  return ["v1/freeze", { ...body, ...place, target: rollout.arguments[0] }];
+}
+
+// `send` posts a body to a path, and throws the API's words if that is refused.
+export function confirmOrder(verb, rollout, send) {
+  byId("order-title").textContent = `${verb} ${rollout.target}, version ${rollout.version}`;
+  byId("order-question").textContent = ORDERS[verb];
+  byId("order-revert-line").hidden = verb !== "abort" || Boolean(rollout.purpose);
+  byId("order-revert").checked = false;
+  byId("order-reason").value = "";
+  byId("order-refusal").textContent = "";
+  byId("order-form").onsubmit = async (event) => {
+    event.preventDefault();
+    byId("order-confirm").disabled = true;
+    try {
+      byId("done").textContent = (await send(...request(verb, rollout))).message;
+      byId("order").close();
+    } catch (error) {
+      byId("order-refusal").textContent = error.message;
+    }
+    byId("order-confirm").disabled = false;
+  };
+  byId("order").showModal();
+}
+
+byId("order-cancel").addEventListener("click", () => byId("order").close());
