@@ -133,7 +133,7 @@ impl Execute for Supervise {
         let named = self.analysis.clone();
         let analyses = Arc::new(off_thread(move || read_named(&named)).await?);
         if !analyses.is_empty() && gatekeeper.prometheus.is_none() {
-            return Err(Error::usage("an analysis needs Prometheus").hint("pass --prometheus-addr"));
+            return Err(Error::lacks_prometheus());
         }
         let platforms = self.platforms.open(context).await?;
         let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));

@@ -35,7 +35,6 @@ impl Gatekeeper {
         queries: Vec<MetricQuery>,
     ) -> impl Future<Output = Result<Readings>> + use<> {
         let prometheus = self.prometheus.clone();
-        let missing = || Error::usage("an analysis needs Prometheus").hint("pass --prometheus-addr");
-        async move { prometheus.ok_or_else(missing)?.read(&queries).await }
+        async move { prometheus.ok_or_else(Error::lacks_prometheus)?.read(&queries).await }
     }
 }

@@ -53,7 +53,7 @@ impl Gate {
             Phase::Failed(cause) => {
                 Ending::Failed(self.failure.clone().unwrap_or_else(|| self.failed_outside(cause)))
             }
-            Phase::Succeeded if self.tracks.values().any(|track| self.fails_analysis(track)) => {
+            Phase::Succeeded if self.tracks.values().any(|track| self.analysis_fault(track).is_some()) => {
                 match self.answer_instances().filter(|answer| matches!(answer, Action::Waive(_))) {
                     None => Ending::Failed(self.failure.clone().or_else(|| self.instance_failure())?),
                     waiver => return waiver,

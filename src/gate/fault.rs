@@ -22,7 +22,7 @@ impl Gate {
                 && track.instance.is_live()
                 && track.instance.verdict != Some(Verdict::Unhealthy)
                 // That could be a whole group at once.
-                && (track.awaits_verdict() || !self.fails_analysis(track))
+                && (track.awaits_verdict() || self.analysis_fault(track).is_none())
         };
         let Some(mut failure) = self.failure_among(|track| !can_restart(track)) else {
             return self.failure_among(can_restart).map(Action::Restart);
@@ -93,7 +93,7 @@ impl Gate {
         let is_unproven = !track.is_sound(self.now) || track.veto().is_some();
         let is_late = track.waited >= deadline && !track.is_unseen() && is_unproven;
         let is_answered = self.memory.has_answered(&instance.id);
-        let by_metrics = self.analysis_fault(track, deadline);
+        let by_metrics = self.analysis_fault(track);
         match (track.standing, &instance.run) {
             (Standing::Exempt, _) => None,
             _ if track.waived || self.policy.is_outside_rollout => None,

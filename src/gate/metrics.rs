@@ -157,12 +157,8 @@ impl Gate {
         }
     }
 
-    pub(super) fn fails_analysis(&self, track: &Track) -> bool {
-        self.analysis_fault(track, self.timing(&track.instance.group).healthy_deadline).is_some()
-    }
-
     /// What the analysis holds against this instance. A worse version is its current batch's fault, if it has one.
-    pub(super) fn analysis_fault(&self, track: &Track, deadline: Duration) -> Option<String> {
+    pub(super) fn analysis_fault(&self, track: &Track) -> Option<String> {
         let (metrics, group) = (self.metrics.as_ref()?, &track.instance.group);
         let is_awaited = self.awaits_analysis(track);
         if let Some(why) = metrics.failures.get(group).filter(|_| !track.failed) {
@@ -172,6 +168,7 @@ impl Gate {
             return (is_awaited || stands_in).then(|| format!("failed its analysis: {why}"));
         }
         let Some(Hold::Analysis { late, why, .. }) = self.holds.get(group) else { return None };
+        let deadline = self.timing(group).healthy_deadline;
         let is_late =
             track.waited + track.waited_for_metrics >= deadline && late.contains(&track.instance.id);
         (is_awaited && is_late).then(|| {

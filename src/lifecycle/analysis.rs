@@ -10,8 +10,6 @@ use crate::{
     },
 };
 
-const NO_PROMETHEUS: &str = "--prometheus-addr";
-
 /// What a command does once it has passed its checks.
 pub enum Start {
     DryRun(String),
@@ -87,7 +85,7 @@ impl Context {
             (Some(analysis), _) if self.request.has_prometheus => policy.analysis = Some(analysis.clone()),
             (Some(_), _) => {
                 policy.cannot_analyse = Some(format!(
-                    "this rollout has an analysis, and its gatekeeper has no Prometheus; run `{gate}` with {NO_PROMETHEUS}"
+                    "this rollout has an analysis, and its gatekeeper has no Prometheus; run `{gate}` with --prometheus-addr"
                 ));
             }
             (None, Some(name)) => {
@@ -122,9 +120,7 @@ impl Context {
                 self.call(Call::Read(Instances::Running, Some(surveying.policy.clone())));
                 return State::Survey(surveying);
             }
-            (Some(_), _) => {
-                Error::usage("an analysis needs Prometheus").hint(format!("pass {NO_PROMETHEUS}"))
-            }
+            (Some(_), _) => Error::lacks_prometheus(),
             (None, Some(name)) if !detaches => {
                 Error::usage(format!("the job asks for the analysis \"{name}\""))
                     .hint("pass its file with --analysis, or leave the rollout to a supervisor with --detach")

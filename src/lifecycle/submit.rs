@@ -171,7 +171,7 @@ impl Context {
         let nested = self.records.record.without_version.as_ref().filter(|it| it.outcome.is_none());
         let rollout = nested.map_or(current.rollout_id(), |nested| &nested.rollout);
         let all = self.overrides.1.as_ref().map_or(&[][..], |all| all.of(rollout));
-        let last_word = all.iter().rfind(|done| matches!(done.verb, Verb::Pause | Verb::Resume));
+        let last_word = Override::last_pause_or_resume(all);
         let pause = last_word.filter(|done| done.verb == Verb::Pause);
         // Only Nomad tells of a pause before its instances are looked at.
         let is_told = target.capabilities.takes_temporary_values && nested.is_none();

@@ -24,6 +24,10 @@ pub enum ErrorKind {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    pub fn lacks_prometheus() -> Self {
+        Self::usage("an analysis needs Prometheus").hint("pass --prometheus-addr")
+    }
+
     pub fn usage(message: impl Into<String>) -> Self {
         Self { kind: ErrorKind::Usage, message: message.into(), hint: None }
     }

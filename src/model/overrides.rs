@@ -56,7 +56,7 @@ impl Overrides {
 
     /// The abort or rejection that stands.
     pub fn stop(&self, rollout: &str) -> Option<&Override> {
-        self.of(rollout).iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
+        Override::last_stop(self.of(rollout))
     }
 
     /// A verb that this release does not know, and that no `resume` has followed.
@@ -80,6 +80,14 @@ impl Override {
             skips_hook: false,
             ignores_freeze: false,
         }
+    }
+
+    pub fn last_stop(all: &[Self]) -> Option<&Self> {
+        all.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
+    }
+
+    pub fn last_pause_or_resume(all: &[Self]) -> Option<&Self> {
+        all.iter().rfind(|done| matches!(done.verb, Verb::Pause | Verb::Resume))
     }
 
     /// As in "by ana@laptop: the probe is wrong".

@@ -100,6 +100,13 @@ pub enum JobState {
     TakenBack,
 }
 
+impl StackRecord {
+    /// From here on no failure takes the job back.
+    pub fn leave_release(&mut self) {
+        (self.is_begun, self.before) = (false, None);
+    }
+}
+
 impl JobState {
     pub fn is_active(self) -> bool {
         matches!(self, Self::UnderWay | Self::TakingBack)

@@ -21,7 +21,7 @@ impl Context {
             return;
         }
         let all = self.overrides().to_vec();
-        let last_word = all.iter().rfind(|done| matches!(done.verb, Verb::Pause | Verb::Resume));
+        let last_word = Override::last_pause_or_resume(&all);
         // Numbers start again if KV loses the list, so they only tell what a predecessor has heard.
         let heard_before = if gating.heard.is_empty() { self.records.record.overrides_seen } else { 0 };
         for done in all.iter().filter(|done| !gating.heard.contains(done)) {

@@ -131,11 +131,10 @@ impl Verdicts {
     }
 
     fn phase(&self, record: &Record, overrides: &[Override], is_done: bool) -> Phase {
-        let last = |verbs: [Verb; 2]| overrides.iter().rfind(|done| verbs.contains(&done.verb));
-        let last_word = last([Verb::Pause, Verb::Resume]);
+        let last_word = Override::last_pause_or_resume(overrides);
         let is_paused = last_word.is_some_and(|done| done.verb == Verb::Pause)
             || self.paused_after.is_some_and(|number| last_word.is_none_or(|resume| resume.number <= number));
-        match (last([Verb::Abort, Verb::Reject]), record.outcome.and(record.failure.as_ref())) {
+        match (Override::last_stop(overrides), record.outcome.and(record.failure.as_ref())) {
             (Some(stop), _) => Phase::Failed(stop.to_string()),
             (_, Some(failure)) => Phase::Failed(failure.cause.clone()),
             _ if is_done || record.outcome.is_some() => Phase::Succeeded,

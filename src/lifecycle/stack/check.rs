@@ -83,7 +83,7 @@ impl Stack {
             let Standing { earlier_run, .. } = member.standing.clone().unwrap_or_default();
             // What an earlier release did to the job has nothing to do with this file.
             if earlier_run == EarlierRun::None || is_later && earlier_run == EarlierRun::Submitted {
-                (member.record.is_begun, member.record.before) = (false, None);
+                member.record.leave_release();
             }
             let when = if after.is_empty() { "at once".into() } else { format!("after {after}") };
             let (state, message) = match earlier_run {

@@ -102,7 +102,8 @@ impl Stack {
                     (0..self.members.len()).filter(|other| self.is_yet_to_begin(*other)).collect();
                 for other in waiting {
                     let member = &mut self.members[other];
-                    (member.due, member.record.is_begun, member.record.before) = (None, false, None);
+                    member.due = None;
+                    member.record.leave_release();
                     member.record.batch.take_if(|run| run.started_at.is_some());
                     self.set_state(other, JobState::NotStarted, "");
                 }
@@ -137,7 +138,7 @@ impl Stack {
                     self.members
                         .iter_mut()
                         .filter(|it| it.state.is_done())
-                        .for_each(|member| (member.record.is_begun, member.record.before) = (false, None));
+                        .for_each(|member| member.record.leave_release());
                 }
                 Summary::new(
                     Outcome::AwaitingPromotion,
@@ -147,9 +148,7 @@ impl Stack {
             }
             None => {
                 let has_begun = self.members.iter().any(|member| member.record.is_begun);
-                self.members
-                    .iter_mut()
-                    .for_each(|member| (member.record.is_begun, member.record.before) = (false, None));
+                self.members.iter_mut().for_each(|member| member.record.leave_release());
                 match has_begun || !released.is_empty() {
                     true => Summary::new(
                         Outcome::Succeeded,

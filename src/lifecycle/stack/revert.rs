@@ -62,7 +62,8 @@ impl Stack {
         let record = &mut self.members[job].record;
         match summary.outcome {
             Outcome::Succeeded | Outcome::Unchanged => {
-                (record.is_begun, record.before, record.reverts_for) = (false, None, None);
+                record.leave_release();
+                record.reverts_for = None;
                 let message = if summary.outcome == Outcome::Unchanged {
                     "it is as it was".into()
                 } else {

@@ -12,7 +12,7 @@ use axum::{
         sse::{Event, KeepAlive, Sse},
     },
 };
-use futures::{StreamExt, future::OptionFuture};
+use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{
@@ -58,11 +58,12 @@ pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
 }
 
 pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
-    let held = match supervisor.targets().sees(CONSUL) {
-        true => Some(timeout(SCRAPE_PATIENCE, supervisor.progress_cache.held())),
-        false => None,
-    };
-    let held = OptionFuture::from(held).await.and_then(|read| read.ok()?.ok()).unwrap_or_default();
+    let mut held = Vec::new();
+    if supervisor.targets().sees(CONSUL)
+        && let Ok(Ok(read)) = timeout(SCRAPE_PATIENCE, supervisor.progress_cache.held()).await
+    {
+        held = read;
+    }
     let text = supervisor.metrics.render(&supervisor.targets().sights, &held);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
