@@ -29,6 +29,7 @@ fn an_update_is_held_while_the_catalog_lags_and_then_finishes_as_it_was() {
         ],
     );
     let before = web.spec();
+    web.command("doctor").exits(0).said("Docker answers").said("ready to gate");
     web.registrar(Registrar::Lagging);
     let mut run = web.run(2).start();
     run.says_times("is not in the catalog", 2);

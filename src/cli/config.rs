@@ -37,7 +37,10 @@ impl Config {
             return Ok(Self::default());
         };
         let (mut entries, help) = (Vec::new(), format!("see `sluicegate {} --help`", command.get_name()));
-        for (key, value) in read_toml(Path::new(path), "config file")? {
+        let mut table = read_toml(Path::new(path), "config file")?;
+        // The file is a supervisor's, so its other keys are not meant for one command.
+        table.retain(|key, _| command.get_name() == "supervise" || key == "hook");
+        for (key, value) in table {
             let long = key.replace('_', "-");
             let flag = command
                 .get_arguments()

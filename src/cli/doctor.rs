@@ -12,14 +12,17 @@ use super::{
 };
 use crate::{
     consul::store::Store,
-    model::{Error, ErrorKind, Outcome, Query, Result, Scope, Subject, Summary},
-    platform::nomad::{Job, JobFile, Nomad},
+    model::{Error, ErrorKind, KUBERNETES, Outcome, Query, Result, SWARM, Scope, Settings, Subject, Summary},
+    platform::{
+        Looked,
+        nomad::{Job, JobFile, Nomad},
+    },
     report::Finding,
 };
 
 #[derive(Args)]
 pub struct Doctor {
-    /// Check the rights that this job needs, rather than those for any job
+    /// A job file, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE, to check what it needs [default: any Nomad job]
     file: Option<PathBuf>,
     #[command(flatten)]
     values: Values,
@@ -43,28 +46,11 @@ impl Execute for Doctor {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let any_service = vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }];
-        let needs = match &self.file {
-            Some(path) => {
-                Some(self.needs_of(&self.values.read(path.clone(), context).await?, &context.nomad).await)
-            }
-            None => None,
+        let name = self.file.as_ref().and_then(|file| file.to_str());
+        let findings = match name.filter(|name| name.starts_with(KUBERNETES) || name.starts_with(SWARM)) {
+            Some(name) => check_target(name, context).await?,
+            None => self.check_job(context).await?,
         };
-        let (job, (nomad, queries)) = match needs {
-            Some(Ok((job, needs))) => (Some(job), needs),
-            Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
-            // The checks below say what is wrong with the connection.
-            _ => (None, (context.nomad.clone(), any_service)),
-        };
-        let (mut findings, more) = tokio::join!(
-            check_nomad(&nomad, job.as_ref()),
-            check_consul(&context.gatekeeper.store, &queries)
-        );
-        findings.extend(more);
-        findings.iter().for_each(|finding| context.printer.finding(finding));
-        let more = check_analysis(context, &nomad, job.as_ref()).await?;
-        more.iter().for_each(|finding| context.printer.finding(finding));
-        findings.extend(more);
         Ok(match findings.iter().filter(|finding| finding.required && !finding.ok).count() {
             0 => Summary::new(Outcome::Succeeded, "ready to gate"),
             failed => {
@@ -75,11 +61,75 @@ impl Execute for Doctor {
 }
 
 impl Doctor {
+    async fn check_job(&self, context: &Context) -> Result<Vec<Finding>> {
+        let needs = match &self.file {
+            Some(path) => {
+                Some(self.needs_of(&self.values.read(path.clone(), context).await?, &context.nomad).await)
+            }
+            None => None,
+        };
+        let (job, (nomad, queries)) = match needs {
+            Some(Ok((job, needs))) => (Some(job), needs),
+            Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
+            // The checks below say what is wrong with the connection.
+            _ => (None, (context.nomad.clone(), any_service())),
+        };
+        let (mut findings, more) = tokio::join!(
+            check_nomad(&nomad, job.as_ref()),
+            check_consul(&context.gatekeeper.store, &queries)
+        );
+        findings.extend(more);
+        findings.iter().for_each(|finding| context.printer.finding(finding));
+        let settings = job.as_ref().map(|job| job.spec.settings()).unwrap_or_default();
+        let look = async { nomad.job(&job.as_ref()?.spec.id).look(None, false).await.ok() };
+        findings.extend(check_analysis(context, &settings, look).await?);
+        Ok(findings)
+    }
+
     async fn needs_of(&self, file: &JobFile, nomad: &Nomad) -> Result<(Job, (Nomad, Vec<Query>))> {
         let job = file.parse(nomad).await?;
         let needs = nomad.needs_of(&job, job.spec.settings().resolve()?.shape, self.values.allow_ungated)?;
         Ok((job, needs))
     }
+}
+
+fn any_service() -> Vec<Query> {
+    vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }]
+}
+
+/// A workload or a service that exists. One that cannot be gated is a usage error, as a job's file would be.
+async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
+    let (platform, shown) =
+        if name.starts_with(SWARM) { ("swarm", "Docker") } else { ("kubernetes", "Kubernetes") };
+    let looked = match async { context.locate(name).await?.look(None, false).await }.await {
+        Err(error) if error.kind == ErrorKind::Usage => return Err(error),
+        looked => looked,
+    };
+    let seen = looked.as_ref().map(drop).map_err(Clone::clone);
+    let mut findings = vec![finding(platform, seen, format!("{shown} answers, and shows {name}"))];
+    let (mut settings, mut queries) = (Settings::default(), Vec::new());
+    if let Ok((state, target)) = &looked
+        && let Some(version) = state.current()
+    {
+        state.capabilities.no_hold.clone().map_or(Ok(()), Err)?;
+        (settings, queries) = (version.settings.clone(), state.queries.clone());
+        context.resolve(&settings, false)?;
+        // Docker has no rights but the socket.
+        if name.starts_with(KUBERNETES) {
+            let proof = target.prove_writable().await;
+            findings.push(finding(
+                "kubernetes_patch",
+                proof,
+                "the credentials may patch it and its pods' status".into(),
+            ));
+        }
+        findings.extend(version.cautions.iter().map(|caution| remark("caution", caution.clone(), false)));
+    }
+    let queries = if queries.is_empty() { any_service() } else { queries };
+    findings.extend(check_consul(&context.gatekeeper.store, &queries).await);
+    findings.iter().for_each(|finding| context.printer.finding(finding));
+    findings.extend(check_analysis(context, &settings, async { looked.ok() }).await?);
+    Ok(findings)
 }
 
 async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {
@@ -141,33 +191,40 @@ async fn check_consul(Store { consul, prefix, .. }: &Store, queries: &[Query]) -
     findings
 }
 
-/// An analysis that cannot work is a usage error, as it is for `run`.
-async fn check_analysis(context: &Context, nomad: &Nomad, job: Option<&Job>) -> Result<Vec<Finding>> {
-    let resolved = context.resolve(&job.map(|job| job.spec.settings()).unwrap_or_default(), false)?;
+/// Prints what it finds. An analysis that cannot work is a usage error, as it is for `run`.
+async fn check_analysis(
+    context: &Context,
+    settings: &Settings,
+    look: impl Future<Output = Option<Looked>>,
+) -> Result<Vec<Finding>> {
+    let resolved = context.resolve(settings, false)?;
     let Some(analysis) = &resolved.analysis else { return Ok(Vec::new()) };
-    let looked = match job {
-        Some(job) => nomad.job(&job.spec.id).look(None, false).await.ok(),
-        None => None,
-    };
+    let looked = look.await;
     let seen = match looked {
         Some(_) => "Prometheus takes every query of the analysis",
         None => {
             "Prometheus takes every query of the analysis; only the file of a job that runs shows whether the series are its own"
         }
     };
-    let survey = match context.gatekeeper.survey(analysis, &resolved.policy, looked).await {
+    let findings: Vec<Finding> = match context.gatekeeper.survey(analysis, &resolved.policy, looked).await {
         Err(error) if error.kind == ErrorKind::Usage => return Err(error),
-        Err(error) => return Ok(vec![finding("prometheus", Err(error), String::new())]),
-        Ok(survey) => survey,
+        Err(error) => vec![finding("prometheus", Err(error), String::new())],
+        Ok(survey) => {
+            let forecasts = survey.forecasts.into_iter().map(|it| remark("analysis", it, true));
+            let warnings = survey.warnings.into_iter().map(|it| remark("analysis", it, false));
+            [finding("prometheus", Ok(()), seen.into())]
+                .into_iter()
+                .chain(forecasts)
+                .chain(warnings)
+                .collect()
+        }
     };
-    let metric =
-        |message: String, ok: bool| Finding { check: "analysis", ok, required: false, message, hint: None };
-    let metrics = survey
-        .forecasts
-        .into_iter()
-        .map(|it| metric(it, true))
-        .chain(survey.warnings.into_iter().map(|it| metric(it, false)));
-    Ok([finding("prometheus", Ok(()), seen.into())].into_iter().chain(metrics).collect())
+    findings.iter().for_each(|finding| context.printer.finding(finding));
+    Ok(findings)
+}
+
+fn remark(check: &'static str, message: String, ok: bool) -> Finding {
+    Finding { check, ok, required: false, message, hint: None }
 }
 
 fn finding(check: &'static str, result: Result<()>, success: String) -> Finding {

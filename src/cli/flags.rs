@@ -1,6 +1,6 @@
 //! The flags that several commands share.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
 
@@ -12,7 +12,7 @@ use super::{
     settings::SettingFlags,
 };
 use crate::{
-    model::{Result, Settings},
+    model::{BEFORE_RELEASE, Error, NO_HOOK, Result, Settings},
     report::{
         Format,
         hooks::{Hook, Hooks},
@@ -83,11 +83,21 @@ pub struct FollowUps {
     pub hook_timeout: Option<Duration>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 pub struct SmokeTest {
     /// A smoke test for each ready batch; it is tried again until it succeeds or the deadline passes
-    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL", help_heading = "Hooks")]
-    pub before_release: Option<String>,
+    #[arg(long, env = "SLUICEGATE_BEFORE_RELEASE", value_name = "COMMAND|URL|@NAME", value_parser = hook_or_name,
+          help_heading = "Hooks")]
+    before_release: Option<String>,
+    /// Define a smoke test for --before-release @NAME, or a job's sluicegate_before_release; can be repeated
+    #[arg(long, value_name = "NAME=COMMAND|URL", help_heading = "Hooks")]
+    hook: Vec<String>,
+}
+
+impl SmokeTest {
+    pub fn name(&self) -> Option<&str> {
+        self.before_release.as_ref()?.trim().strip_prefix('@')
+    }
 }
 
 /// What every command that may give verdicts takes. `SCOPE` is that of its settings.
@@ -98,6 +108,9 @@ pub struct Gating<const SCOPE: u8> {
     take_over: bool,
     #[command(flatten)]
     smoke_test: SmokeTest,
+    /// Take the named hooks from a supervisor's config file
+    #[arg(long, value_name = "FILE", help_heading = "Hooks")]
+    config: Option<String>,
     /// Go on without the --before-release hook that the rollout was begun with; needs --reason
     #[arg(long, requires = "reason", conflicts_with = "before_release", help_heading = "Hooks")]
     skip_hook: bool,
@@ -133,7 +146,7 @@ pub struct Choices {
     pub following: Following,
     pub settings: Settings,
     pub analysis: AnalysisFlags,
-    pub before_release: Option<String>,
+    pub smoke_test: SmokeTest,
     /// With the reason.
     pub skips_hook: Option<String>,
     /// The same.
@@ -171,11 +184,12 @@ impl Following {
 
 impl<const SCOPE: u8> Gating<SCOPE> {
     pub fn choices(&self, reason: Option<&String>) -> Choices {
+        let named = self.smoke_test.name().map(|name| Settings::one(BEFORE_RELEASE, name));
         Choices {
             following: self.following.clone(),
-            settings: self.settings.0.clone(),
+            settings: self.settings.0.over(named.unwrap_or_default()),
             analysis: self.analysis.clone(),
-            before_release: self.smoke_test.before_release.clone(),
+            smoke_test: self.smoke_test.clone(),
             skips_hook: reason.cloned().filter(|_| self.skip_hook),
             ignores_freeze: None,
             take_over: self.take_over,
@@ -203,8 +217,19 @@ impl Choices {
                 .map(|text| Hook::parse(text, flag, kv_prefix))
                 .transpose()
         };
+        let define = |definition: &String| {
+            let (name, text) = definition.split_once('=').unwrap_or_default();
+            let name = Settings::hook_name(name).ok().filter(|name| *name != NO_HOOK);
+            let (name, hook) = name.zip(parse(&Some(text.into()), "--hook")?).ok_or_else(|| {
+                Error::usage("--hook takes NAME=COMMAND or NAME=URL")
+                    .hint("a name has letters, digits, - and _")
+            })?;
+            Ok((name.to_owned(), hook))
+        };
+        let own = self.smoke_test.before_release.clone().filter(|_| self.smoke_test.name().is_none());
         Ok(Hooks {
-            before_release: parse(&self.before_release, "--before-release")?,
+            before_release: parse(&own, "--before-release")?,
+            named: Arc::new(self.smoke_test.hook.iter().map(define).collect::<Result<_>>()?),
             on_healthy: parse(on_healthy, "--on-healthy")?,
             on_finish: parse(on_finish, "--on-finish")?,
             timeout: hook_timeout.filter(|limit| !limit.is_zero()).unwrap_or(HOOK_TIMEOUT),
@@ -215,6 +240,11 @@ impl Choices {
 /// An empty value gives zero, which stands for none given.
 fn limit(text: &str) -> Result<Duration, String> {
     if text.is_empty() { Ok(Duration::ZERO) } else { Settings::parse_duration(text) }
+}
+
+fn hook_or_name(text: &str) -> Result<String, String> {
+    let name = text.trim().starts_with('@').then(|| Settings::hook_name(text));
+    name.transpose().map(|_| text.into())
 }
 
 fn folder(text: &str) -> Result<String, &'static str> {

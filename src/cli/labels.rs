@@ -4,31 +4,38 @@ use std::{collections::BTreeMap, env};
 
 use clap::Args;
 
-use crate::model::{Error, Occasion, Result, plain, shorten};
+use crate::model::{Error, Occasion, Result};
 
 const MOST_LABELS: usize = 20;
 const LONGEST_KEY: usize = 64;
-const LONGEST_TEXT: usize = 500;
+const LONGEST_TEXT: usize = Occasion::LONGEST_TEXT;
 
 #[derive(Args, Clone, Default)]
 pub struct Labels {
     /// For the history, the JSON output, messages and the status page; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = label, help_heading = "Records")]
     label: Vec<(String, String)>,
+    #[arg(skip)]
+    stack: Option<String>,
 }
 
 impl Labels {
+    pub fn of_stack(&self, name: &str) -> Self {
+        Self { stack: Some(name.into()), ..self.clone() }
+    }
+
     pub fn occasion(&self, actor: &str, reason: Option<&String>) -> Result<Occasion> {
         if self.label.len() > MOST_LABELS {
             return Err(
                 Error::usage(format!("a rollout takes at most {MOST_LABELS} labels")).hint("leave some out")
             );
         }
-        let clean = |text: &str| shorten(&plain(text), LONGEST_TEXT);
-        let all = of_pipeline().chain(self.label.iter().cloned());
-        let mut labels: BTreeMap<String, String> = all.map(|(key, value)| (key, clean(&value))).collect();
+        let stack = self.stack.clone().map(|name| ("stack".into(), name));
+        let all = of_pipeline().chain(stack).chain(self.label.iter().cloned());
+        let mut labels: BTreeMap<String, String> =
+            all.map(|(key, value)| (key, Occasion::fit(&value))).collect();
         labels.retain(|_, value| !value.is_empty());
-        Ok(Occasion { started_by: Some(clean(actor)), started_for: reason.map(|text| clean(text)), labels })
+        Ok(Occasion { labels, ..Occasion::new(actor, reason.map(String::as_str)) })
     }
 }
 

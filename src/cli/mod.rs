@@ -16,6 +16,8 @@ mod limits;
 mod manual;
 mod nomad_flags;
 mod platforms;
+#[cfg(test)]
+mod reference;
 mod restart;
 mod rollback;
 mod run;

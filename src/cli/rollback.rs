@@ -11,12 +11,18 @@ use super::{
     settings::STARTING,
 };
 use crate::{
+    consul::store::Store,
+    engine::Gatekeeper,
     lifecycle::{Back, Rollback as Chosen, Submit},
-    model::{Error, KUBERNETES, Outcome, Result, SWARM, Settings, Summary, job_in_argument},
+    model::{
+        Error, Holder, KUBERNETES, Occasion, Outcome, Progress, Result, SWARM, Settings, Summary,
+        job_in_argument,
+    },
     platform::{
         nomad::{Counts, Options},
         swarm::Wanted,
     },
+    supervisor::RollBack,
 };
 
 #[derive(Args)]
@@ -55,44 +61,81 @@ impl Execute for Rollback {
 
     fn choices(&self) -> Choices {
         let choices = self.gating.choices_to_start(&self.why);
-        // As after a revert, nobody is standing by to promote it.
-        Choices { settings: choices.settings.over(Settings::one("promote", "auto")), ..choices }
+        Choices { settings: promoting(&choices.settings), ..choices }
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let (target, back) = (&self.target, self.to.map_or(Back::ToPrevious, Back::To));
         let submit = Submit { dry_run: self.dry_run, redeploy: self.redeploy, ..Submit::default() };
+        let counts = if self.restore_counts { Counts::Own } else { Counts::Current };
+        context.roll_back(&self.target, self.to, counts, submit).await
+    }
+}
+
+/// As after a revert, nobody is standing by to promote it.
+fn promoting(settings: &Settings) -> Settings {
+    settings.over(Settings::one("promote", "auto"))
+}
+
+/// For a supervisor's API. It has a session of its own, so that it takes the lock as the command would.
+pub fn for_supervisor(context: &Context) -> RollBack {
+    let context = context.clone();
+    Box::new(move |progress: Progress, to: Option<u64>, occasion: Occasion| {
+        let Gatekeeper { store, identity, settings, secrets, .. } = &context.gatekeeper;
+        let who = occasion.started_by.clone().unwrap_or_default();
+        let gatekeeper = Gatekeeper {
+            identity: Holder { who, command: "rollback".into(), ..identity.clone() },
+            occasion: occasion.into(),
+            settings: promoting(settings),
+            ..Gatekeeper::new(Store::new(&store.consul, &store.prefix), secrets.clone())
+        };
+        let context =
+            Context { nomad: context.nomad.at(Some(&progress.key[2]), None), gatekeeper, ..context.clone() };
+        Box::pin(async move {
+            let (target, submit) = (progress.arguments.first(), Submit { detach: true, ..Submit::default() });
+            let result =
+                context.roll_back(target.unwrap_or(&progress.target), to, Counts::Current, submit).await;
+            context.gatekeeper.store.session.close().await;
+            result
+        })
+    })
+}
+
+impl Context {
+    /// `submit` lacks its proposal.
+    async fn roll_back(
+        &self,
+        target: &str,
+        to: Option<u64>,
+        counts: Counts,
+        submit: Submit,
+    ) -> Result<Summary> {
+        let back = to.map_or(Back::ToPrevious, Back::To);
         let (workload, service) = (target.strip_prefix(KUBERNETES), target.strip_prefix(SWARM));
-        if workload.or(service).is_some() && self.restore_counts {
+        if workload.or(service).is_some() && matches!(counts, Counts::Own) {
             return Err(Error::usage("only Nomad keeps the counts of earlier versions")
                 .hint("leave --restore-counts out"));
         }
         let (proposal, change, chosen) = match (workload, service) {
             (Some(workload), _) => {
-                context.refuse_batch_size()?;
-                let chosen = context.choose_rollback(target, &back).await?;
-                let (proposal, change) =
-                    context.kubernetes.prepare_rollback(workload, chosen.version).await?;
+                self.refuse_batch_size()?;
+                let chosen = self.choose_rollback(target, &back).await?;
+                let (proposal, change) = self.kubernetes.prepare_rollback(workload, chosen.version).await?;
                 (proposal, change, chosen)
             }
             (_, Some(service)) => {
-                let chosen = context.choose_rollback(target, &back).await?;
-                let (proposal, change) = context
-                    .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), self.redeploy, false)
+                let chosen = self.choose_rollback(target, &back).await?;
+                let (proposal, change) = self
+                    .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), submit.redeploy, false)
                     .await?;
                 (proposal, change, chosen)
             }
-            (None, None) => {
-                let counts = if self.restore_counts { Counts::Own } else { Counts::Current };
-                return context.roll_back_job(target, &back, counts, submit).await;
-            }
+            (None, None) => return self.roll_back_job(target, &back, counts, submit).await,
         };
+        refuse_unsupervised(&submit, &proposal.settings)?;
         let submit = Submit { proposal, rolls_back_to: Some(chosen.number), ..submit };
-        context.submit(submit, context.locate(target).await?, change).await
+        self.submit(submit, self.locate(target).await?, change).await
     }
-}
 
-impl Context {
     async fn choose_rollback(&self, target: &str, back: &Back) -> Result<Chosen> {
         let looked = self.locate(target).await?.look(None, true).await?;
         let mut chosen = self.gatekeeper.past(&looked).await?.choose(back)?;
@@ -111,6 +154,7 @@ impl Context {
         let chosen = self.choose_rollback(target, back).await?;
         let earlier =
             self.nomad.earlier(job_in_argument(target), chosen.version, chosen.own.as_ref()).await?;
+        refuse_unsupervised(&submit, &earlier.job.spec.settings())?;
         let resolved = self.resolve(&earlier.job.spec.settings(), false)?;
         let options = Options { counts, shape: resolved.shape, ..Options::default() };
         let job = Arc::new(self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await?);
@@ -126,4 +170,9 @@ impl Context {
         }
         Ok(summary)
     }
+}
+
+fn refuse_unsupervised(submit: &Submit, settings: &Settings) -> Result<()> {
+    let refusal = Error::conflict("that release has opted out of supervisors, so nobody would gate it");
+    if submit.detach && settings.opts_out() { Err(refusal.hint("run `sluicegate rollback`")) } else { Ok(()) }
 }

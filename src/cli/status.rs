@@ -9,14 +9,14 @@ use super::{
     flags::Common,
 };
 use crate::{
-    lifecycle::shown_instances,
-    model::{Error, ErrorKind, Freeze, Instances, Key, Outcome, Progress, Result, StoreError, Summary},
+    lifecycle::{self, may_need_a_person, shown_instances},
+    model::{Error, ErrorKind, Freeze, Instances, Outcome, Progress, Result, StoreError, Summary},
     report::{Overview, output},
 };
 
 #[derive(Args)]
 pub struct Status {
-    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE [default: every Nomad job in the namespace that is rolling out]
+    /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE [default: all that is under way, or needs a person]
     target: Option<String>,
     /// Keep showing it until the rollout has ended
     #[arg(long, requires = "target", conflicts_with = "history")]
@@ -39,7 +39,7 @@ impl Execute for Status {
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let Context { nomad, gatekeeper, printer, .. } = context;
-        let mut unseen = Vec::new();
+        let (mut unseen, mut recorded) = (Vec::new(), Vec::new());
         let jobs = match &self.target {
             Some(target) => match async { context.locate(target).await?.look(None, false).await }.await {
                 // The history outlives a purged job.
@@ -57,8 +57,15 @@ impl Execute for Status {
                 let (mut jobs, errors) = nomad.jobs_rolling_out().await?;
                 unseen = errors;
                 jobs.retain(|(state, _)| shown_instances(state) == Instances::OfRollout);
-                for key in self.in_maintenance(context).await {
-                    if jobs.iter().all(|(state, _)| state.name.key != key) {
+                let on_record = self.on_record(context).await.inspect_err(|error| {
+                    gatekeeper.warn(format!("only Nomad's own deployments are shown: {error}"));
+                });
+                for progress in on_record.into_iter().flatten() {
+                    let key = &progress.key;
+                    if key[0] != "nomad" {
+                        let control = gatekeeper.store.keys(key).control().await;
+                        recorded.push(lifecycle::Status::from_record(progress, &control));
+                    } else if jobs.iter().all(|(state, _)| state.name.key != *key) {
                         jobs.extend(nomad.in_namespace(&key[2]).job(&key[3]).look(None, false).await);
                     }
                 }
@@ -72,8 +79,10 @@ impl Execute for Status {
             }
             return Ok(done());
         }
-        let mut statuses = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await;
-        statuses.retain(|status| self.target.is_some() || !status.is_idle);
+        let all = join_all(jobs.iter().map(|job| gatekeeper.status(job))).await.into_iter().chain(recorded);
+        let (statuses, mut attention): (Vec<_>, Vec<_>) =
+            all.partition(|status| self.target.is_some() || status.is_under_way());
+        attention.retain(lifecycle::Status::needs_attention);
         let history = if self.history { Some(self.past(context).await?) } else { None };
         let single = jobs.first().filter(|_| self.target.is_some());
         let releases = OptionFuture::from(single.filter(|_| self.history).map(|job| gatekeeper.past(job)));
@@ -85,6 +94,7 @@ impl Execute for Status {
             is_single: single.is_some(),
             past: releases.await.transpose()?,
             statuses,
+            attention,
             freezes,
             history,
         };
@@ -104,15 +114,16 @@ impl Execute for Status {
 }
 
 impl Status {
-    /// Nomad knows nothing of a restart or a drain that makes no version.
-    async fn in_maintenance(&self, context @ Context { gatekeeper, .. }: &Context) -> Vec<Key> {
-        let read =
-            async { Ok::<_, Error>(gatekeeper.store.keys(&context.key(None).await?).progresses().await?) };
-        let all = read
-            .await
-            .inspect_err(|error| gatekeeper.warn(format!("restarts and drains are left out: {error}")));
-        let open = all.into_iter().flatten().flatten().filter(|it| it.is_open() && it.purpose.is_some());
-        open.map(|progress| progress.key).collect()
+    /// Those that may need a person, of the namespace's jobs and of the other platforms.
+    async fn on_record(&self, context: &Context) -> Result<Vec<Progress>> {
+        let (store, jobs) = (&context.gatekeeper.store, context.key(None).await?);
+        let keys = store.keys(&jobs);
+        let (progresses, records) = tokio::try_join!(store.progresses("progress"), keys.records())?;
+        let is_shown = |progress: &Progress| {
+            (progress.key[0] != "nomad" || progress.key.starts_with(&jobs))
+                && may_need_a_person(progress, records.get(&store.keys(&progress.key).name))
+        };
+        Ok(progresses.into_iter().flatten().filter(is_shown).collect())
     }
 
     async fn every_freeze(&self, Context { gatekeeper, .. }: &Context) -> Vec<Freeze> {

@@ -121,7 +121,12 @@ impl Execute for Steer<'_> {
         let choices = self.choices();
         let has_limit = choices.following.timeout.is_some_and(|limit| !limit.is_zero());
         let onward = match self.go_on {
-            Some(_) if choices.hooks(&self.common.kv_prefix)?.has_any() => Onward::TakeOver,
+            Some(_)
+                if choices.hooks(&self.common.kv_prefix)?.has_any()
+                    || choices.smoke_test.name().is_some() =>
+            {
+                Onward::TakeOver
+            }
             Some(go_on) if go_on.wait || has_limit => Onward::Follow,
             _ => Onward::IfAlone,
         };

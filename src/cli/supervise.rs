@@ -13,6 +13,7 @@ use super::{
     context::{Context, Execute},
     flags::{Choices, Common, FollowUps, Following, SmokeTest},
     platforms::{Name, PlatformFlags},
+    rollback,
     settings::{GATING, SettingFlags},
 };
 use crate::{
@@ -110,20 +111,24 @@ impl Execute for Supervise {
     }
 
     fn choices(&self) -> Choices {
-        let (settings, before_release) = (self.settings.0.clone(), self.smoke_test.before_release.clone());
+        let (settings, smoke_test) = (self.settings.0.clone(), self.smoke_test.clone());
         let analysis = AnalysisFlags { analysis: None, prometheus: self.prometheus.clone() };
         Choices {
             following: Following::only(&self.hooks),
             settings,
             analysis,
-            before_release,
+            smoke_test,
             ..Choices::default()
         }
     }
 
     async fn execute(&self, context @ Context { gatekeeper, .. }: &Context) -> Result<Summary> {
         let secrets = &gatekeeper.secrets;
-        let (hooks, channels) = (self.choices().hooks(&self.common.kv_prefix)?, self.channels()?);
+        let (mut hooks, channels) = (self.choices().hooks(&self.common.kv_prefix)?, self.channels()?);
+        if let Some(name) = self.smoke_test.name() {
+            let unknown = Error::usage(format!("no hook is named \"{name}\"")).hint("define it with --hook");
+            hooks.before_release = Some(hooks.named.get(name).ok_or(unknown)?.clone());
+        }
         if self.platforms.platform.contains(&Name::Swarm) {
             return Err(Error::usage(
                 "a supervisor cannot gate Swarm, because only an update that sluicegate starts can be held",
@@ -160,7 +165,9 @@ impl Execute for Supervise {
             analyses,
             ..gatekeeper.clone()
         };
-        let supervisor = Supervisor::new(keeper, Setup { platforms, selection, hooks, audit, notifier, log });
+        let roll_back = rollback::for_supervisor(context);
+        let supervisor =
+            Supervisor::new(keeper, Setup { platforms, selection, roll_back, hooks, audit, notifier, log });
         tokio::select! {
             never = supervisor.clone().run() => match never {},
             never = server.serve(supervisor) => match never {},

@@ -123,8 +123,8 @@ impl Executor {
             }
             Command::WatchAgain => self.watches = Watches::start(self.attachment.clone()),
             Command::WatchCatalog(queries) => self.watches.follow(&self.keeper.store.consul, &queries),
-            Command::RunHook(group, batch) => {
-                let run = self.keeper.before_release.as_ref().map(|hook| hook(batch));
+            Command::RunHook(group, batch, name) => {
+                let run = self.keeper.before_release.as_ref().map(|hooks| (hooks.run)(batch, name));
                 self.hooks.extend(run.map(|run| run.map(|result| Input::Hook(group, result)).boxed()));
             }
             Command::Measure(queries) => {

@@ -1,7 +1,7 @@
 //! Who gates, and with what.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -14,9 +14,17 @@ use crate::{
     prometheus::Prometheus,
 };
 
-/// Says whether this batch may be released, or why not.
-pub type BeforeReleaseHook =
-    Arc<dyn Fn(Vec<InstanceView>) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+type RunHooks =
+    dyn Fn(Vec<InstanceView>, Option<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync;
+
+#[derive(Clone)]
+pub struct BeforeReleaseHooks {
+    /// There is one that runs for every rollout.
+    pub has_own: bool,
+    pub names: Arc<BTreeSet<String>>,
+    /// Runs that one, and then any that is named. Says whether this batch may be released, or why not.
+    pub run: Arc<RunHooks>,
+}
 
 #[derive(Clone)]
 pub struct Gatekeeper {
@@ -26,7 +34,7 @@ pub struct Gatekeeper {
     pub occasion: Arc<Occasion>,
     /// From flags and variables.
     pub settings: Settings,
-    pub before_release: Option<BeforeReleaseHook>,
+    pub before_release: Option<BeforeReleaseHooks>,
     /// Why a rollout is to go on without the hook that it had.
     pub skips_hook: Option<String>,
     /// See `Request::analyses`.
@@ -62,9 +70,9 @@ impl Gatekeeper {
 
     pub fn request(&self, goal: Goal, conduct: Conduct) -> Request {
         let before_release = match (&self.before_release, &self.skips_hook) {
-            (Some(_), _) => HookChoice::Given,
-            (None, Some(reason)) => HookChoice::Skipped(reason.clone()),
-            (None, None) => HookChoice::None,
+            (Some(hooks), _) if hooks.has_own => HookChoice::Given,
+            (_, Some(reason)) => HookChoice::Skipped(reason.clone()),
+            (_, None) => HookChoice::None,
         };
         Request {
             goal,
@@ -73,6 +81,7 @@ impl Gatekeeper {
             occasion: self.occasion.clone(),
             flags: self.settings.clone(),
             before_release,
+            named_hooks: self.before_release.as_ref().map(|hooks| hooks.names.clone()).unwrap_or_default(),
             analyses: self.analyses.clone(),
             has_prometheus: self.prometheus.is_some(),
             take_over: self.take_over,

@@ -14,5 +14,5 @@ mod watches;
 pub use audit::{Auditor, Logbook};
 pub use drain::{DrainWork, Drainer};
 pub use executor::Executor;
-pub use gatekeeper::{BeforeReleaseHook, Gatekeeper};
+pub use gatekeeper::{BeforeReleaseHooks, Gatekeeper};
 pub use stack::StackWork;

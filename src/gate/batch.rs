@@ -22,6 +22,8 @@ pub struct GroupState {
     pub is_short: bool,
     pub serving: usize,
     pub old_serving: usize,
+    /// The entries of some that run cannot be seen.
+    pub has_unseen: bool,
     pub due: Vec<Due>,
 }
 

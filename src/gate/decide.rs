@@ -166,7 +166,8 @@ impl Gate {
                     .or_else(|| self.analysis_hold(&batch.group.name, &ready))
                     .or_else(|| self.hook_hold(&ready))
             } else if batch.awaits_promotion() {
-                Some(Hold::AwaitingPromotion)
+                let is_automatic = self.promotion_mode() == Promote::Auto || batch.group.promotes_itself;
+                Some(if is_automatic { Hold::PromotionDue } else { Hold::AwaitingPromotion })
             } else {
                 batch.group.unplaced.clone().map(Hold::Unplaced)
             };

@@ -16,27 +16,33 @@ const WITHOUT_ROOM: &str = "if capacity is on its way, raise --healthy-deadline 
 impl Gate {
     /// The answer to instances that have failed. A restart comes before the policy.
     pub(super) fn answer_instances(&self) -> Option<Action> {
-        let can_restart = |track: &Track| {
-            let used = self.memory.restarts.get(&track.instance.id).copied().unwrap_or(0);
-            used < self.policy.retries
-                && track.instance.is_live()
-                && track.instance.verdict != Some(Verdict::Unhealthy)
-                // That could be a whole group at once.
-                && (track.awaits_verdict() || self.analysis_fault(track).is_none())
-        };
+        let can_restart = |track: &Track| self.can_restart(track);
         let Some(mut failure) = self.failure_among(|track| !can_restart(track)) else {
             return self.failure_among(can_restart).map(Action::Restart);
         };
         if self.policy.on_failure != Some(OnFailure::Continue) {
             return Some(self.pause_or_fail(failure));
         }
-        let total = self.groups.iter().map(|(group, _)| group.own_count()).sum();
-        let allowed = self.policy.max_failures.map_or(0, |most| most.at_most(total));
+        let allowed = self.most_waivers();
         if self.memory.waived.len() + failure.instances.len() <= allowed {
             return Some(Action::Waive(failure));
         }
         failure.cause += &format!("; --max-failures allows only {allowed}");
         Some(Action::Fail(failure))
+    }
+
+    pub(super) fn can_restart(&self, track: &Track) -> bool {
+        let used = self.memory.restarts.get(&track.instance.id).copied().unwrap_or(0);
+        used < self.policy.retries
+            && track.instance.is_live()
+            && track.instance.verdict != Some(Verdict::Unhealthy)
+            // That could be a whole group at once.
+            && (track.awaits_verdict() || self.analysis_fault(track).is_none())
+    }
+
+    pub(super) fn most_waivers(&self) -> usize {
+        let total = self.groups.iter().map(|(group, _)| group.own_count()).sum();
+        self.policy.max_failures.map_or(0, |most| most.at_most(total))
     }
 
     pub(super) fn pause_or_fail(&self, failure: Failure) -> Action {
@@ -47,7 +53,7 @@ impl Gate {
         }
     }
 
-    fn wants_revert(&self, job_does: bool) -> bool {
+    pub(super) fn wants_revert(&self, job_does: bool) -> bool {
         match self.policy.on_failure {
             Some(OnFailure::Fail) => false,
             Some(OnFailure::Revert) => true,

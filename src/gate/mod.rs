@@ -12,6 +12,7 @@ mod judge;
 mod matching;
 mod metrics;
 mod observe;
+mod outlook;
 mod restart;
 mod rule;
 mod start;

@@ -43,6 +43,7 @@ impl Gate {
             instance.run = Run::Stopped(words.into());
             track.observe(&instance, Err(Reason::NotRunning(words.into())), read, self.now);
         }
+        self.stale_entries = seen.stale_entries();
         self.count_release(&approved);
         self.notice_slips(&newcomers);
         if is_first {
@@ -125,6 +126,11 @@ impl Gate {
             };
             let all = snapshot.instances.iter().chain(&snapshot.old);
             progress.is_short = all.filter(|i| i.group == group.name && i.is_live()).count() < group.desired;
+            let all = snapshot.instances.iter().chain(&snapshot.old);
+            progress.has_unseen = seen.blindness().is_some()
+                && all
+                    .filter(|i| i.group == group.name && i.run == Run::Running)
+                    .any(|i| own_entries(i, seen, &self.policy).is_err());
             progress.due = self.due_among(&snapshot.old, &group.name, seen);
             progress.old_serving = serving(&snapshot.old);
             progress.serving = progress.old_serving + serving(&snapshot.instances);

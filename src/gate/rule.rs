@@ -35,6 +35,7 @@ pub struct Gate {
     /// For how long a group has been held because its metrics cannot be seen.
     pub(super) unread_for: Duration,
     pub(super) is_reading: bool,
+    pub(super) stale_entries: Vec<String>,
     /// The last read that was to confirm an advance took long.
     pub(super) read_slowly: bool,
     pub(super) now: Moment,
@@ -93,6 +94,7 @@ impl Gate {
             blind: None,
             blind_for: Duration::ZERO,
             is_reading: true,
+            stale_entries: Vec::new(),
             read_slowly: false,
             now,
             notices: Vec::new(),
@@ -240,6 +242,11 @@ impl Gate {
             Standing::Posted => track.standing = Standing::Pending,
             Standing::Pending | Standing::Exempt => {}
         });
+    }
+
+    /// Another gatekeeper has paused it to promote.
+    pub fn promotion_has_begun(&mut self) {
+        self.promotion = Promotion::Sent;
     }
 
     /// Promotes the canaries once they are approved, whatever the policy said.

@@ -266,7 +266,8 @@ impl Track {
             (_, None) if self.is_ready(now) => InstanceState::Ready,
             (_, None) => InstanceState::Soaking,
             (_, Some(Reason::Unseen(_))) if approved => InstanceState::Approved,
-            (_, Some(Reason::Unseen(_) | Reason::NotChecked { .. })) => InstanceState::Starting,
+            (_, Some(Reason::Unseen(_))) => InstanceState::Unknown,
+            (_, Some(Reason::NotChecked { .. })) => InstanceState::Starting,
             (
                 _,
                 Some(

@@ -1,16 +1,17 @@
 //! What the gate shows of its state.
 
-use std::time::Duration;
-
 use super::{
     Gate,
     judge::{is_serving, own_entries},
+    outlook::HINT_AFTER,
     track::{Standing, Track},
 };
-use crate::model::{GroupView, InstanceView, Observation, Policy, Reason, Run, View};
+use crate::model::{
+    CheckStatus, Entry, GroupView, InstanceId, InstanceView, Observation, Policy, Reason, Run, View,
+};
 
-/// A registration or a first check run takes a moment, and needs no advice until it is overdue.
-const HINT_AFTER: Duration = Duration::from_secs(5);
+/// The audit names the rest.
+const MOST_STALE: usize = 10;
 
 impl Gate {
     pub fn view(&self) -> View {
@@ -21,6 +22,7 @@ impl Gate {
                 batch: number,
                 batches,
                 serving: batch.progress.serving,
+                serving_unknown: batch.progress.has_unseen || !self.sees_platform,
                 desired: group.own_count(),
                 extra: group.extra,
                 hold: self.holds.get(&group.name).cloned(),
@@ -31,7 +33,12 @@ impl Gate {
             self.tracks.values().map(|track| self.instance_view(track)).collect();
         instances.sort_by(|a, b| (&a.group, a.number).cmp(&(&b.group, b.number)));
         let metrics = self.groups.iter().flat_map(|(group, _)| self.metric_views(&group.name)).collect();
+        let stuck = self.stuck();
         View {
+            countdown: self.countdown(),
+            // An entry follows its instance within a moment.
+            stale_entries: if stuck.is_some() { self.stale_entries.clone() } else { Vec::new() },
+            stuck,
             groups: groups.collect(),
             instances,
             metrics,
@@ -80,6 +87,28 @@ impl Observation {
         // The platform does not wait for such tasks either.
         let strict = Policy { ignored_tasks: policy.ignored_tasks.clone(), ..Policy::default() };
         instances.any(|i| is_serving(i, self, policy) && !is_serving(i, self, &strict))
+    }
+
+    /// See `View::stale_entries`.
+    pub fn stale_entries(&self) -> Vec<String> {
+        let Some(snapshot) = self.snapshot() else { return Vec::new() };
+        let instances = snapshot.old.iter().chain(&snapshot.instances);
+        let known =
+            instances.filter(|it| matches!(it.run, Run::Stopped(_) | Run::Crashed(_))).flat_map(|it| {
+                own_entries(it, self, &Policy::default()).into_iter().flatten().map(|entry| (&it.id, entry))
+            });
+        let earlier = snapshot.ended.iter().flat_map(|id| {
+            let entries = self.catalog.values().flatten().flat_map(|entries| entries.iter());
+            entries.filter(|entry| entry.id.contains(&*id.0)).map(move |entry| (id, entry))
+        });
+        let is_passing =
+            |entry: &Entry| entry.checks.iter().all(|check| check.status != CheckStatus::Critical);
+        let sentence = |(id, Entry { name, node, .. }): (&InstanceId, &Entry)| {
+            format!(
+                "{id} has ended, but its entry of \"{name}\" on {node} still passes, so clients are sent to it"
+            )
+        };
+        known.chain(earlier).filter(|(_, entry)| is_passing(entry)).take(MOST_STALE).map(sentence).collect()
     }
 
     /// A sentence for each instance that was given up but may still run, or still be found by clients.

@@ -109,6 +109,12 @@ impl Context {
             Goal::Maintain(ask) => (ask.purpose.is_drain(), false),
             _ => (true, false),
         };
+        let is_left_to_others = detaches || self.request.is_forced();
+        if let Some(refusal) =
+            self.refusal_for_hook(resolved.hook_name.as_deref().filter(|_| !is_left_to_others))
+        {
+            return self.finish(Err(refusal));
+        }
         let refusal = match (resolved.analysis, resolved.analysis_name) {
             _ if is_exempt => return self.start(start),
             (analysis @ Some(_), _) if self.request.has_prometheus => {

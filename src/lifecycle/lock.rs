@@ -110,7 +110,10 @@ impl Context {
             LockEvent::Lost(holder) => match self.closing.take() {
                 Some(result) => self.finish(result),
                 None => {
-                    let summary = self.stopped_gating(&format!("{holder} has taken over"));
+                    let summary = Summary {
+                        is_displaced: true,
+                        ..self.stopped_gating(&format!("{holder} has taken over"))
+                    };
                     // A supervisor answers for no failure, and must know to look again.
                     self.finish(Ok(if self.request.conduct.stays { summary } else { self.conclude(summary) }))
                 }

@@ -58,7 +58,7 @@ pub enum Command {
     /// Gives `Input::Catalog` for these and no others.
     WatchCatalog(BTreeSet<Query>),
     /// Gives `Input::Hook`.
-    RunHook(String, Vec<InstanceView>),
+    RunHook(String, Vec<InstanceView>, Option<String>),
     /// Gives `Input::Measured`.
     Measure(Vec<MetricQuery>),
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.

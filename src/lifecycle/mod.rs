@@ -17,6 +17,7 @@ pub mod drain;
 mod freeze;
 mod gating;
 mod hand_back;
+mod hooks;
 mod lock;
 mod locker;
 mod maintenance;
@@ -54,7 +55,7 @@ pub use self::{
     releases::{Back, Past, Rollback},
     request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, Submit},
     settings::choose_settings,
-    status::{Status, StatusSources, shown_instances},
+    status::{Status, StatusSources, may_need_a_person, shown_instances},
 };
 use crate::model::{Key, Moment, PlatformCommand, StoreError};
 
@@ -63,7 +64,60 @@ pub struct Lifecycle {
     context: Context,
 }
 
-/// docs/architecture.md has the diagram.
+/// ```text
+/// Check --> Lock: run, gate, supervise
+/// Check --> Plan: a run that is to lose no request
+/// Plan --> Lock: it has room
+/// Plan --> Check: to count for --min-available
+/// Plan --> Finished: it cannot surge
+/// Prepare --> Plan: a revert that is to lose no request
+/// Plan --> Write: the revert
+/// Check --> Choose: a restart or move that replaces
+/// Choose --> Lock: it has room
+/// Choose --> Finished: it has none
+/// Check --> Survey: it has an analysis, also after Plan or Choose
+/// Survey --> Lock
+/// Survey --> Finished: a query cannot work
+/// Check --> Override: an override
+/// Check --> Gate: wait
+/// Check --> Ungated: --allow-ungated
+/// Ungated --> BatchJob: a batch job
+/// Ungated --> Check: it has services, so wait
+/// Ungated --> Finished: nothing to wait for
+/// BatchJob --> Finished
+/// Check --> Finished: refused, or nothing to do
+/// Override --> Lock: to take over, gate or close
+/// Override --> Check: approve, to see who gates
+/// Override --> Prepare: has the lock, or reverts without Consul
+/// Override --> Finished: nothing follows
+/// Lock --> Prepare: taken, or follows the holder
+/// Lock --> Finished: held by another
+/// Prepare --> Submit: not yet submitted
+/// Prepare --> Gate: a rollout is under way
+/// Prepare --> Write: a delay step, second pass, hand-back or revert is due
+/// Prepare --> HandBack: the hand-back's deployment runs
+/// Prepare --> Follow: the holder acts next
+/// Prepare --> Close: nothing is left to do
+/// Prepare --> Finished: no rollout, or wait is done
+/// Submit --> Prepare: sent
+/// Submit --> Close: refused
+/// Gate --> Gate: release, promote
+/// Gate --> Write: succeeded, and a second pass or hand-back follows
+/// Gate --> Close: succeeded, superseded, or awaits promote
+/// Gate --> Prepare: failed, settings corrected, or wait found all good
+/// Gate --> Follow: ended under the holder
+/// Write --> Prepare: sent
+/// HandBack --> Prepare: ended
+/// Follow --> Prepare: after 500 ms
+/// Submit --> Relock: lock lost
+/// Write --> Relock: lock lost
+/// Close --> Relock: lock lost
+/// Relock --> Prepare: taken again
+/// Close --> Finished
+/// ```
+///
+/// Any state also goes to `Finished` when it gives up, and any but `Override` back to `Prepare` when a lost lock is taken
+/// again. Neither a revert nor a second pass has a state of its own: `Write` submits it, and it is gated like any rollout.
 enum State {
     /// Reads the target, and refuses what cannot be done. Nothing has been changed.
     Check,

@@ -9,8 +9,8 @@ use super::{
     recall::{Origin, recall},
 };
 use crate::model::{
-    Error, ErrorKind, Event, Instances, Occasion, Override, Phase, Progress, Proposal, Record, Result,
-    RolloutName, TargetState, Verb, Version,
+    BEFORE_RELEASE, Error, ErrorKind, Event, Instances, NO_HOOK, Occasion, Override, Phase, Progress,
+    Proposal, Record, Result, RolloutName, Settings, TargetState, Verb, Version,
 };
 
 /// How often a follower looks whether the gatekeeper has moved on.
@@ -242,13 +242,18 @@ impl Context {
         if self.is_following() {
             return;
         }
+        let runs_own_hook = self.runs_own_hook();
         let (record, who) = (&mut self.records.record, Some(self.request.identity.who.clone()));
         let skip = match &self.request.before_release {
-            HookChoice::Skipped(reason) if record.had_hook => Some(reason),
+            HookChoice::Skipped(reason) if record.had_hook || record.settings.named_hook().is_some() => {
+                Some(reason)
+            }
             _ => None,
         };
-        record.had_hook =
-            (record.had_hook || self.request.before_release == HookChoice::Given) && skip.is_none();
+        if skip.is_some() && record.settings.named_hook().is_some() {
+            record.settings = Settings::one(BEFORE_RELEASE, NO_HOOK).over(record.settings.clone());
+        }
+        record.had_hook = (record.had_hook || runs_own_hook) && skip.is_none();
         let skip = skip.map(|reason| Override {
             reason: Some(self.fit_reason(reason)),
             skips_hook: true,
@@ -267,6 +272,9 @@ impl Context {
         }
         if self.records.progress.is_open() {
             self.records.progress.occasion = Occasion::clone(&name.occasion);
+            let version = self.target.version(name.version);
+            self.records.progress.can_go_back =
+                version.is_some_and(|version| self.target.can_go_back(version, &self.records.record));
             self.records.progress.gatekeeper = self.locker.as_ref().map(|locker| locker.us().to_string());
             self.records.save_progress();
         }
@@ -275,7 +283,11 @@ impl Context {
         // Without a record, only the job file knows the settings and what to hand back.
         let record = &self.records.record;
         if self.records.keeps_record || record.borrowed.is_none() || record.reverts.is_some() {
-            let hook = if record.had_hook { ", with the same hooks" } else { "" };
+            let hook = if record.had_hook || record.settings.named_hook().is_some() {
+                ", with the same hooks"
+            } else {
+                ""
+            };
             let what = name.purpose.as_ref().map_or_else(|| "rollout".into(), ToString::to_string);
             self.leave_behind(
                 &format!("the {what} is still held"),

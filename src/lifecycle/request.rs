@@ -1,6 +1,10 @@
 //! What a lifecycle is started with. This data is all that tells one command from another.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::model::{Holder, Key, Occasion, Proposal, Purpose, Secrets, Settings, Verb};
 
@@ -15,7 +19,9 @@ pub struct Request {
     /// From flags and variables.
     pub flags: Settings,
     pub before_release: HookChoice,
-    /// Those that a job can pick by name, each as `ANALYSIS_METRICS` has it.
+    /// The hooks that a rollout can pick by name.
+    pub named_hooks: Arc<BTreeSet<String>>,
+    /// The analyses that a job can pick by name, each as `ANALYSIS_METRICS` has it.
     pub analyses: Arc<BTreeMap<String, String>>,
     pub has_prometheus: bool,
     pub take_over: bool,

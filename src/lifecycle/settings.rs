@@ -8,11 +8,12 @@ use crate::model::{
     Settings, span,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 enum Given {
     Flag,
     Record,
-    Job,
+    /// With the key that it has there.
+    Job(String),
 }
 
 /// Each value with where it came from.
@@ -20,12 +21,14 @@ pub struct Chosen(BTreeMap<String, (String, Given)>);
 
 /// The job's own settings are the weakest.
 pub fn choose_settings(conduct: Conduct, flags: &Settings, recorded: &Settings, job: &Settings) -> Chosen {
-    let mut weakest_first = [(job, Given::Job), (flags, Given::Flag), (recorded, Given::Record)];
+    let mut weakest_first = [(job, None), (flags, Some(Given::Flag)), (recorded, Some(Given::Record))];
     if conduct.flags_beat_record {
         weakest_first.swap(1, 2);
     }
     let values = weakest_first.into_iter().flat_map(|(settings, given)| {
-        settings.0.iter().map(move |(name, text)| (name.clone(), (text.clone(), given)))
+        settings.0.iter().map(move |(key, text)| {
+            (Settings::name_of(key), (text.clone(), given.clone().unwrap_or_else(|| Given::Job(key.clone()))))
+        })
     });
     Chosen(values.collect())
 }
@@ -42,12 +45,10 @@ impl Chosen {
     pub fn resolve(&self) -> Result<Resolved> {
         // A job must not bring queries of its own to a supervisor's Prometheus.
         let mut ours = SETTINGS.iter().filter(|setting| setting.scope == SettingScope::Record);
-        if let Some(setting) =
-            ours.find(|it| self.0.get(it.name).is_some_and(|(_, given)| *given == Given::Job))
-        {
+        if let Some(key) = ours.find_map(|setting| self.key_in_job(setting.name)) {
             return Err(Error::usage(format!(
-                "the job sets sluicegate_{}, which only a gatekeeper sets",
-                setting.name
+                "{}, which only a gatekeeper sets",
+                Settings::set_by_target(key)
             ))
             .hint("remove it"));
         }
@@ -63,8 +64,17 @@ impl Chosen {
                 "this rollout has {name} = \"{text}\" on record, which this release does not understand"
             ))
             .hint("gate it with the release of sluicegate that began it")),
-            None => self.values().resolve(),
+            None => {
+                let written = |(name, (text, _)): (&String, &(String, Given))| {
+                    (self.key_in_job(name).unwrap_or(name).clone(), text.clone())
+                };
+                Settings(self.0.iter().map(written).collect()).resolve()
+            }
         }
+    }
+
+    fn key_in_job(&self, name: &str) -> Option<&String> {
+        if let (_, Given::Job(key)) = self.0.get(name)? { Some(key) } else { None }
     }
 
     /// Refuses a policy that the platform cannot carry out, or under which no instance could ever pass.
@@ -108,7 +118,7 @@ impl Chosen {
         match self.0.get(name) {
             Some((_, Given::Flag)) => format!(" (--{})", name.replace('_', "-")),
             Some((_, Given::Record)) => " (on record for this rollout)".into(),
-            Some((_, Given::Job)) => format!(" (sluicegate_{name})"),
+            Some((_, Given::Job(key))) => format!(" ({})", Settings::as_written(key)),
             None => String::new(),
         }
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Conduct, choose_settings,
+    close::still_borrowed,
     maintenance::{recast, without_version},
     recall::recall,
 };
@@ -13,8 +14,8 @@ use crate::{
     gate::Gate,
     model::{
         Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation,
-        Outcome, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError, TargetState,
-        Verb, Version,
+        Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError,
+        TargetState, Verb, Version, View,
     },
 };
 
@@ -30,6 +31,52 @@ pub struct Status {
     pub unread: Option<StoreError>,
     /// Those in force that cover it.
     pub freezes: Vec<Freeze>,
+    pub is_stopped: bool,
+    /// What a rollout that has ended has not given back.
+    pub left_borrowed: Option<String>,
+    /// Its platform was not asked.
+    pub is_from_record: bool,
+}
+
+impl Status {
+    pub fn from_record(progress: Progress, control: &Result<Control, StoreError>) -> Self {
+        let lock = control.as_ref().ok().and_then(|control| control.lock.as_ref());
+        let gatekeeper = lock.map(|lock| lock.holder.to_string());
+        let deadline = progress.deadline.clone().filter(|_| gatekeeper.is_some());
+        Self {
+            progress: Progress { gatekeeper, deadline, ..progress },
+            is_idle: false,
+            is_held: true,
+            blind: None,
+            unread: control.as_ref().err().cloned(),
+            freezes: Vec::new(),
+            is_stopped: false,
+            left_borrowed: None,
+            is_from_record: true,
+        }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        !self.is_idle && self.progress.outcome.is_none()
+    }
+
+    /// It has ended, and left something for a person.
+    pub fn needs_attention(&self) -> bool {
+        !self.is_under_way()
+            && !self.is_stopped
+            && (self.progress.has_failed() || self.left_borrowed.is_some())
+    }
+
+    pub fn is_orphan(&self) -> bool {
+        self.is_under_way() && self.is_held && self.unread.is_none() && self.progress.gatekeeper.is_none()
+    }
+}
+
+/// Whether a look at its target could find that it is under way, or needs attention.
+pub fn may_need_a_person(progress: &Progress, record: Option<&Record>) -> bool {
+    let is_handed_back = progress.released_version > Some(progress.version);
+    let is_borrowed = |record: &Record| record.borrowed.is_some() && (record.overridden || !is_handed_back);
+    progress.is_open() || progress.has_failed() || record.is_some_and(is_borrowed)
 }
 
 pub struct StatusSources {
@@ -41,6 +88,10 @@ pub struct StatusSources {
     pub progress: Result<Option<Progress>, StoreError>,
     pub control: Result<Control, StoreError>,
     freezes: Vec<Freeze>,
+    is_stopped: bool,
+    can_go_back: bool,
+    /// What the current version would leave behind if it ended as it is.
+    borrowed: Option<String>,
 }
 
 /// The rollout's if that is under way or went wrong, else those that run.
@@ -70,7 +121,13 @@ impl StatusSources {
         let chosen =
             choose_settings(Conduct::COMMAND, &Settings::default(), &record.settings, &version.settings);
         let policy = Policy { watch_only: !is_held, ..chosen.resolve().unwrap_or_default().policy };
+        let is_borrowed = version.is_borrowed && target.capabilities.forgets_own_values && !target.is_stopped;
+        let given = version.temporary.in_words();
+        let given = if given.is_empty() { given } else { format!("; it still has {given}") };
         Self {
+            is_stopped: target.is_stopped,
+            can_go_back: target.can_go_back(version, &record) && !target.is_stopped,
+            borrowed: is_borrowed.then(|| still_borrowed(&name) + &given),
             name,
             instances,
             record,
@@ -100,6 +157,7 @@ impl StatusSources {
         let seen = &mut seen.clone();
         if let Some(Ok(snapshot)) = &mut seen.platform {
             recast(snapshot, &self.record, of(&title.id), &BTreeSet::new());
+            self.record.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));
         }
         let is_idle = title.id.is_empty();
         // Handing a job back makes one more version.
@@ -112,8 +170,15 @@ impl StatusSources {
         let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
 
         let mut gate = Gate::new(self.policy.clone(), None, Moment::ZERO);
+        if self.record.memory.promoting {
+            gate.promotion_has_begun();
+        }
+        if of(&title.id).iter().any(|done| done.verb == Verb::Promote) {
+            gate.allow_promotion();
+        }
         gate.step(seen, Moment::ZERO);
-        let view = gate.view();
+        // One look cannot tell how much of a deadline is used up.
+        let view = View { countdown: None, stale_entries: seen.stale_entries(), ..gate.view() };
         if seen.snapshot().is_some() {
             progress.absorb(&view, now, secrets);
         }
@@ -132,16 +197,25 @@ impl StatusSources {
             );
         }
         let told = stored.filter(|stored| holder.is_some() || stored.paused && progress.paused);
+        let is_paused_by_hand =
+            Override::last_pause_or_resume(of(&title.id)).is_some_and(|done| done.verb == Verb::Pause);
         for group in &mut progress.groups {
             let theirs = told.and_then(|told| told.groups.iter().find(|theirs| theirs.group == group.group));
             if let Some(theirs) = theirs.filter(|theirs| theirs.held.is_some()) {
                 (group.held, group.remedy) = (theirs.held.clone(), theirs.remedy.clone());
+            } else if holder.is_some() && progress.paused && !is_paused_by_hand {
+                // Its gatekeeper has yet to say so, and may have paused it to promote.
+                group.remedy = None;
             }
         }
         // One look cannot tell for how long.
         (progress.hold, progress.held_since) =
             told.map(|it| (it.hold.clone(), it.held_since)).unwrap_or_default();
-        progress.gatekeeper = holder;
+        if let Some(told) = told.filter(|_| holder.is_some() && !progress.paused) {
+            progress.deadline = told.deadline.clone().or(progress.deadline);
+            progress.stuck.clone_from(&told.stuck);
+        }
+        (progress.gatekeeper, progress.can_go_back) = (holder, self.can_go_back);
         let ending =
             match (stored.and_then(|stored| stored.outcome), seen.snapshot().map(|snapshot| &snapshot.phase))
             {
@@ -158,7 +232,14 @@ impl StatusSources {
         }
         let unread = self.progress.as_ref().err().or(self.control.as_ref().err());
         let unread = unread.or(overrides.and_then(|overrides| overrides.as_ref().err())).cloned();
+        if progress.outcome.is_some() || is_idle {
+            (progress.deadline, progress.stuck) = (None, None);
+        }
+        let has_ended = (progress.outcome.is_some() || is_idle) && progress.gatekeeper.is_none();
         Status {
+            is_stopped: self.is_stopped,
+            left_borrowed: self.borrowed.clone().filter(|_| has_ended),
+            is_from_record: false,
             progress,
             is_idle,
             is_held: !self.policy.watch_only,
@@ -196,4 +277,5 @@ fn join(
         _ if is_good && (view.is_approved || is_idle) => InstanceState::Approved,
         _ => view.state,
     };
+    instance.unseen = instance.state == InstanceState::Unknown;
 }

@@ -75,6 +75,14 @@ impl TargetState {
         }
     }
 
+    /// See `Progress::can_go_back`. What goes back already has nowhere else to go.
+    pub(super) fn can_go_back(&self, version: &Version, record: &Record) -> bool {
+        let is_change = record.reverts.or(record.rolls_back_to).is_none() && record.maintenance.is_none();
+        (is_change || !version.temporary.is_empty() && record.reverts.is_none())
+            && record.maintenance.as_ref().is_none_or(|it| it.verdicts.is_none())
+            && self.revert_target(version).is_ok()
+    }
+
     /// The failed version that the current one is a revert of, if nothing else has happened since.
     pub(super) fn reverted_failure(&self, record: &Record) -> Option<&Version> {
         let current = self.current()?;

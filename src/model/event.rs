@@ -37,6 +37,8 @@ pub struct Summary {
     pub released_version: Option<u64>,
     /// An override took effect, and is not on record.
     pub is_unrecorded: bool,
+    /// Another gatekeeper has taken over, so the rollout itself has not ended.
+    pub is_displaced: bool,
     /// Of a dry run.
     pub steps: Option<Box<Steps>>,
     /// Of a submission's dry run.
@@ -70,6 +72,7 @@ impl Summary {
             hint: None,
             released_version: None,
             is_unrecorded: false,
+            is_displaced: false,
             steps: None,
             standing: None,
         }

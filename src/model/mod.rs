@@ -3,10 +3,12 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod action;
+mod advice;
 mod analysis;
 mod catalog;
 mod census;
 mod clean;
+mod deadline;
 mod error;
 mod event;
 mod expect;
@@ -31,6 +33,7 @@ mod snapshot;
 mod stack;
 mod target;
 mod temporary;
+mod told;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
@@ -41,6 +44,7 @@ pub use analysis::{
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
 pub use clean::{excerpt, plain, prose, quotation, shorten};
+pub use deadline::{Countdown, Deadline};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
@@ -63,7 +67,8 @@ pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::{
-    ANALYSIS, ANALYSIS_METRICS, MAINTENANCE, Resolved, SETTINGS, STARTED_FROZEN, SettingScope, Settings,
+    ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, MAINTENANCE, NO_HOOK, Resolved, SETTINGS, STARTED_FROZEN,
+    SettingScope, Settings,
 };
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
@@ -76,4 +81,5 @@ pub use target::{
     TargetState, Version,
 };
 pub use temporary::{Disruption, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime};
+pub use told::Told;
 pub use view::{GroupView, InstanceState, InstanceView, View};

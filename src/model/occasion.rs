@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use super::{plain, shorten};
+
 /// It is stored, so fields are only ever added. Its texts are clean of secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +17,21 @@ pub struct Occasion {
 }
 
 impl Occasion {
+    /// Of an actor, a reason or a label's value.
+    pub const LONGEST_TEXT: usize = 500;
+
+    pub fn new(actor: &str, reason: Option<&str>) -> Self {
+        Self {
+            started_by: Some(Self::fit(actor)),
+            started_for: reason.map(Self::fit),
+            labels: BTreeMap::new(),
+        }
+    }
+
+    pub fn fit(text: &str) -> String {
+        shorten(&plain(text), Self::LONGEST_TEXT)
+    }
+
     pub fn is_known(&self) -> bool {
         self.started_by.is_some()
     }

@@ -31,7 +31,11 @@ pub struct Policy {
     pub on_failure: Option<OnFailure>,
     pub max_failures: Option<Quantity>,
     pub retries: usize,
+    /// A failure has no version to go back to.
+    pub cannot_revert: bool,
     pub before_release: BeforeRelease,
+    /// The hook that the rollout has picked by its name.
+    pub named_hook: Option<String>,
     pub zero_downtime: ZeroDowntime,
     pub analysis: Option<Arc<Analysis>>,
     /// The rollout has an analysis, and this is why this gatekeeper cannot carry it out.

@@ -1,13 +1,13 @@
 //! The progress of one rollout, for whoever asks later or from elsewhere. Its texts are clean of secrets.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override, Purpose,
-    Reason, RolloutName, Secrets, Summary, Verb, View, prose,
+    Deadline, Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override,
+    Purpose, Reason, RolloutName, Secrets, Summary, Verb, View, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -40,8 +40,16 @@ pub struct Progress {
     /// What holds it in one word, and since when anything has.
     pub hold: Option<String>,
     pub held_since: Option<Timestamp>,
+    pub deadline: Option<Deadline>,
+    /// These two as in `View`.
+    pub stuck: Option<Vec<InstanceId>>,
+    pub stale_entries: Vec<String>,
+    /// There is a version for a revert, or after a failure for a rollback.
+    pub can_go_back: bool,
     pub paused: bool,
     pub gatekeeper: Option<String>,
+    /// A supervisor saw its end, and so has told of that.
+    pub ended_by_supervisor: bool,
     pub groups: Vec<GroupProgress>,
     pub instances: Vec<InstanceProgress>,
     /// How its analysis stands, or last stood.
@@ -57,6 +65,7 @@ pub struct GroupProgress {
     pub batch: usize,
     pub batches: usize,
     pub serving: usize,
+    pub serving_unknown: bool,
     pub desired: usize,
     pub extra: usize,
     pub held: Option<String>,
@@ -72,6 +81,9 @@ pub struct InstanceProgress {
     pub number: u32,
     pub node: String,
     pub state: InstanceState,
+    /// Its state is `InstanceState::Unknown`, which is stored as `starting`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unseen: bool,
     pub canary: bool,
     #[serde(default)]
     pub extra: bool,
@@ -105,6 +117,18 @@ impl Progress {
         }
     }
 
+    pub fn name(&self) -> RolloutName {
+        RolloutName {
+            target: self.target.clone(),
+            key: self.key.clone(),
+            id: self.rollout.clone(),
+            version: self.version,
+            arguments: self.arguments.clone(),
+            purpose: self.purpose.clone().map(Arc::new),
+            occasion: self.occasion.clone().into(),
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         !self.rollout.is_empty() && self.outcome.is_none()
     }
@@ -116,13 +140,21 @@ impl Progress {
     /// How it ended, or the widest thing that holds it.
     pub fn why(&self) -> Option<String> {
         let held = || self.groups.iter().find_map(|group| group.held.clone());
+        self.reason.clone().or_else(held).or_else(|| self.instance_in_trouble())
+    }
+
+    /// The first, with what is wrong with it.
+    pub fn instance_in_trouble(&self) -> Option<String> {
         let mut waiting = self
             .instances
             .iter()
             .filter(|i| !i.by_hand && !matches!(i.state, InstanceState::Waived | InstanceState::Gone));
-        let instance =
-            || waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)));
-        self.reason.clone().or_else(held).or_else(instance)
+        waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)))
+    }
+
+    /// The only one that runs while nobody gates it.
+    pub fn platform_deadline(&self) -> Option<Deadline> {
+        Deadline::next(None, self.groups.iter().flat_map(|group| &group.expires), self.started_at)
     }
 
     /// Takes in a view. The mere passing of time changes nothing.
@@ -133,6 +165,7 @@ impl Progress {
             batch: group.batch,
             batches: group.batches,
             serving: group.serving,
+            serving_unknown: group.serving_unknown,
             desired: group.desired,
             extra: group.extra,
             held: group.hold.as_ref().map(|hold| words(hold)),
@@ -147,10 +180,18 @@ impl Progress {
         }
         self.hold = view.hold().map(String::from);
         self.held_since = self.held_since.or(Some(now)).filter(|_| self.hold.is_some());
+        let (old, new) = (self.deadline.take(), view.deadline(now));
+        self.deadline = new.map(|new| old.filter(|old| old.is_like(&new)).unwrap_or(new));
+        self.stuck.clone_from(&view.stuck);
+        self.stale_entries = view.stale_entries.iter().map(|entry| words(entry)).collect();
         self.paused = view.groups.iter().any(|group| matches!(group.hold, Some(Hold::Paused(_))));
         self.reason = view.blind.as_ref().map(|why| words(&format!("cannot see: {why}")));
-        let instances =
-            view.instances.iter().map(|new| InstanceProgress::new(new, self.instance(&new.id), now, secrets));
+        let old: BTreeMap<&InstanceId, &InstanceProgress> =
+            self.instances.iter().map(|it| (&it.id, it)).collect();
+        let instances = view
+            .instances
+            .iter()
+            .map(|new| InstanceProgress::new(new, old.get(&new.id).copied(), now, secrets));
         self.instances = instances.collect();
     }
 
@@ -176,6 +217,7 @@ impl Progress {
     pub fn end(&mut self, outcome: Outcome, reason: String, now: Timestamp) {
         (self.outcome, self.reason, self.ended_at) = (Some(outcome), Some(reason), Some(now));
         (self.paused, self.gatekeeper, self.hold, self.held_since) = (false, None, None, None);
+        (self.deadline, self.stuck, self.stale_entries) = Default::default();
         self.groups
             .iter_mut()
             .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));
@@ -210,8 +252,10 @@ impl InstanceProgress {
         let mut timeline = old.map(|old| old.timeline.clone()).unwrap_or_default();
         // Not seeing an instance says nothing of it.
         let is_unseen = matches!(view.reason, Some(Reason::Unseen(_))) && !view.is_approved;
-        if timeline.last().is_none_or(|last| last.state != view.state && !is_unseen) {
-            timeline.push(Period { state: view.state, since: now });
+        let unseen = view.state == InstanceState::Unknown;
+        let state = if unseen { InstanceState::Starting } else { view.state };
+        if timeline.last().is_none_or(|last| last.state != state && !is_unseen) {
+            timeline.push(Period { state, since: now });
         }
         if timeline.len() > LONGEST_TIMELINE {
             timeline.remove(LONGEST_TIMELINE / 2);
@@ -224,7 +268,8 @@ impl InstanceProgress {
             group: view.group.clone(),
             number: view.number,
             node: view.node.clone(),
-            state: view.state,
+            state,
+            unseen,
             canary: view.canary,
             extra: view.is_extra,
             by_hand: view.by_hand,
@@ -238,6 +283,10 @@ impl InstanceProgress {
                 .then(|| old.and_then(|old| old.good_since).filter(is_same_soak).unwrap_or(since)),
             timeline,
         }
+    }
+
+    pub fn shown_state(&self) -> InstanceState {
+        if self.unseen { InstanceState::Unknown } else { self.state }
     }
 
     pub fn soaked(&self, now: Timestamp) -> Duration {

@@ -91,6 +91,8 @@ pub enum Hold {
     },
     Bake(Duration),
     AwaitingPromotion,
+    /// The canaries are approved, and nobody need promote them.
+    PromotionDue,
     /// The canaries are soaking in their promoted form.
     Promoted,
     Unplaced(String),
@@ -129,14 +131,14 @@ impl Hold {
     pub fn word(&self) -> Option<&'static str> {
         Some(match self {
             Self::Paused(_) => "paused",
-            Self::BeforeRelease { .. } | Self::HookMissing => "hook",
+            Self::BeforeRelease { .. } => "hook",
             Self::Analysis { .. } => "analysis",
             Self::Earlier(_) | Self::Vacancy(_) => "relapse",
             Self::Short | Self::Unplaced(_) => "unplaced",
             Self::MinAvailable { .. } => "min_available",
             Self::AwaitingPromotion => "awaiting_promotion",
-            Self::Unfit(_) => "settings",
-            Self::Bake(_) | Self::Promoted => return None,
+            Self::Unfit(_) | Self::HookMissing => "settings",
+            Self::Bake(_) | Self::PromotionDue | Self::Promoted => return None,
         })
     }
 
@@ -207,6 +209,7 @@ impl fmt::Display for Hold {
             }
             Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
+            Self::PromotionDue => f.write_str("the canaries are approved, and their promotion follows"),
             Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
             Self::Unfit(why) | Self::Analysis { why, .. } => f.write_str(why),
             Self::Unplaced(why) => write!(f, "cannot place: {why}"),

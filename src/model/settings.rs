@@ -31,6 +31,11 @@ pub struct Setting {
 const LIST: &str = "NAME,...";
 pub const STARTED_FROZEN: &str = "started_frozen";
 pub const MAINTENANCE: &str = "maintenance";
+pub const BEFORE_RELEASE: &str = "before_release";
+/// In place of a hook's name, on record once it is skipped.
+pub const NO_HOOK: &str = "-";
+/// What a label or an annotation has where a job's meta has `sluicegate_`.
+const TAG_PREFIX: &str = "sluicegate/";
 pub const ANALYSIS: &str = "analysis";
 pub const ANALYSIS_METRICS: &str = "analysis_metrics";
 
@@ -244,6 +249,17 @@ pub const SETTINGS: &[Setting] = &[
         apply: |to, text| names(text).map(|name| to.analysis_name = Some(name.0)),
     },
     Setting {
+        name: BEFORE_RELEASE,
+        scope: SettingScope::Job,
+        value_name: Some("NAME"),
+        help: "Which of a supervisor's hooks must succeed before each release",
+        apply: |to, text| {
+            let name = Settings::hook_name(text)?;
+            to.hook_name = (name != NO_HOOK).then(|| name.into());
+            Ok(())
+        },
+    },
+    Setting {
         name: "supervise",
         scope: SettingScope::Job,
         value_name: None,
@@ -252,7 +268,7 @@ pub const SETTINGS: &[Setting] = &[
     },
 ];
 
-/// Values by name, as they were written.
+/// Values by name, as they were written. So is the name of a label or an annotation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(pub BTreeMap<String, String>);
 
@@ -266,6 +282,7 @@ pub struct Resolved {
     /// It becomes a part of the policy only for a rollout that it applies to.
     pub analysis: Option<Arc<Analysis>>,
     pub analysis_name: Option<String>,
+    pub hook_name: Option<String>,
 }
 
 impl Default for Resolved {
@@ -278,6 +295,7 @@ impl Default for Resolved {
             keep_releases: 5,
             analysis: None,
             analysis_name: None,
+            hook_name: None,
         }
     }
 }
@@ -299,21 +317,58 @@ impl Settings {
 
     /// These settings, and those of `weaker` that these leave open.
     pub fn over(&self, weaker: Self) -> Self {
-        Self(weaker.0.into_iter().chain(self.0.clone()).collect())
+        let is_open = |key: &String| self.0.keys().all(|ours| Self::name_of(ours) != Self::name_of(key));
+        Self(weaker.0.into_iter().filter(|(key, _)| is_open(key)).chain(self.0.clone()).collect())
+    }
+
+    /// Takes in a label or an annotation, if it is a setting. It beats one that was there.
+    pub fn with_tag(self, key: &str, value: &str) -> Self {
+        if key.starts_with(TAG_PREFIX) { Self::one(key, value).over(self) } else { self }
+    }
+
+    /// In a label or an annotation, dashes and underscores are the same.
+    pub fn name_of(key: &str) -> String {
+        key.strip_prefix(TAG_PREFIX).map_or_else(|| key.into(), |name| name.replace('-', "_"))
+    }
+
+    /// A key as its target has it.
+    pub fn as_written(key: &str) -> String {
+        if key.starts_with(TAG_PREFIX) { key.into() } else { format!("sluicegate_{key}") }
+    }
+
+    /// As in "the job sets sluicegate_bake".
+    pub fn set_by_target(key: &str) -> String {
+        let target = if key.starts_with(TAG_PREFIX) { "target" } else { "job" };
+        format!("the {target} sets {}", Self::as_written(key))
+    }
+
+    pub fn named_hook(&self) -> Option<&str> {
+        Self::hook_name(self.0.get(BEFORE_RELEASE)?).ok().filter(|name| *name != NO_HOOK)
+    }
+
+    pub fn hook_name(text: &str) -> Result<&str, String> {
+        let name = text.trim().strip_prefix('@').unwrap_or(text.trim());
+        let is_name =
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        is_name
+            .then_some(name)
+            .ok_or_else(|| "expected the name of a hook, in letters, digits, - and _".into())
     }
 
     /// Flags are checked as they are parsed, so an error here is the job's.
     pub fn resolve(&self) -> Result<Resolved> {
         let mut resolved = Resolved::default();
-        for (name, text) in &self.0 {
+        for (key, text) in &self.0 {
+            let name = Self::name_of(key);
             let setting = SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
-                let names: Vec<&str> =
-                    SETTINGS.iter().filter(|it| it.scope <= SettingScope::Job).map(|it| it.name).collect();
-                Error::usage(format!("the job sets sluicegate_{name}, which is not a setting"))
+                let dash = if key.starts_with(TAG_PREFIX) { "-" } else { "_" };
+                let known = SETTINGS.iter().filter(|it| it.scope <= SettingScope::Job);
+                let names: Vec<String> = known.map(|it| it.name.replace('_', dash)).collect();
+                Error::usage(format!("{}, which is not a setting", Self::set_by_target(key)))
                     .hint(format!("the settings are {}", names.join(", ")))
             })?;
             (setting.apply)(&mut resolved, text.trim()).map_err(|expected| {
-                Error::usage(format!("the job sets sluicegate_{name} to \"{text}\": {expected}")).hint(
+                Error::usage(format!("{} to \"{text}\": {expected}", Self::set_by_target(key))).hint(
                     match setting.scope {
                         SettingScope::Job | SettingScope::Record => "correct it".into(),
                         _ => format!("correct it, or override it with --{}", name.replace('_', "-")),
@@ -322,15 +377,19 @@ impl Settings {
             })?;
         }
         if resolved.policy.on_failure == Some(OnFailure::Continue) && resolved.policy.max_failures.is_none() {
+            let key = match self.0.keys().any(|key| key.starts_with(TAG_PREFIX)) {
+                true => "sluicegate/max-failures to the target",
+                false => "sluicegate_max_failures to the job's meta",
+            };
             return Err(Error::usage("--on-failure continue needs a limit")
-                .hint("add --max-failures N or N%, or sluicegate_max_failures to the job's meta"));
+                .hint(format!("add --max-failures N or N%, or {key}")));
         }
         Ok(resolved)
     }
 
     /// A value that cannot be read is no opting out: the job is held, with the reason.
     pub fn opts_out(&self) -> bool {
-        self.0.get("supervise").is_some_and(|text| switch(text.trim()) == Ok(false))
+        self.0.iter().any(|(key, text)| Self::name_of(key) == "supervise" && switch(text.trim()) == Ok(false))
     }
 
     pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
     /// The instances of earlier versions that still run, or that this rollout stopped.
     pub old: Vec<Instance>,
+    /// Those that ended earlier still. An entry that one has left behind has the instance's ID in its own.
+    pub ended: Vec<InstanceId>,
     /// The target's own settings, where they can change without a new version.
     pub settings: Option<Settings>,
 }
@@ -62,6 +64,8 @@ pub struct Group {
     pub promoted: bool,
     /// The job wants promotion as soon as it is safe, and the platform leaves that to us.
     pub auto_promote: bool,
+    /// The same, and the platform does it.
+    pub promotes_itself: bool,
     /// The job wants a revert when this group fails.
     pub auto_revert: bool,
     pub timing: Timing,

@@ -23,6 +23,8 @@ pub struct TargetState {
     pub queries: Vec<Query>,
     /// Why it has nothing to wait for.
     pub not_running: Option<Error>,
+    /// A person has stopped it.
+    pub is_stopped: bool,
     pub outside_rollout: Option<OutsideRollout>,
 }
 
@@ -38,6 +40,8 @@ pub struct OutsideRollout {
 /// What a platform cannot do for a target, each with its refusal, and what it needs that others do not.
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
+    /// Why no rollout of it can be held.
+    pub no_hold: Option<Error>,
     pub no_restart: Option<Error>,
     pub no_min_available: Option<Error>,
     pub no_pause: Option<Error>,

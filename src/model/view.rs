@@ -2,9 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Hold, InstanceId, MetricView, Moment, Reason};
+use super::{Countdown, Deadline, Endpoint, Hold, InstanceId, MetricView, Moment, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -14,6 +15,12 @@ pub struct View {
     pub blind: Option<String>,
     /// A first read has not come back yet, so the counts mean nothing.
     pub is_reading: bool,
+    pub countdown: Option<Countdown>,
+    /// Given once an approval by hand would push it on, and waiting may not: the approved instances that have
+    /// relapsed, or with none the batch.
+    pub stuck: Option<Vec<InstanceId>>,
+    /// A sentence for each entry that still passes though its instance has ended.
+    pub stale_entries: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +30,8 @@ pub struct GroupView {
     pub batches: usize,
     /// Good instances, old and new together.
     pub serving: usize,
+    /// Some that run cannot be seen, so more may serve, or fewer.
+    pub serving_unknown: bool,
     /// Its own count, and the instances that it has beyond that.
     pub desired: usize,
     pub extra: usize,
@@ -73,6 +82,8 @@ pub enum InstanceState {
     Failed,
     Waived,
     Gone,
+    /// It runs, and cannot be seen. Never stored, since the first release could not read that.
+    Unknown,
 }
 
 impl View {
@@ -91,6 +102,10 @@ impl View {
             .or_else(|| self.instances.iter().find_map(instance))
     }
 
+    pub fn deadline(&self, now: Timestamp) -> Option<Deadline> {
+        Deadline::next(self.countdown, self.groups.iter().flat_map(|group| &group.expires), now)
+    }
+
     /// Whether nothing but time has passed since `earlier`.
     pub fn only_advances(&self, earlier: &Self) -> bool {
         let advances = |(now, then): (&InstanceView, &InstanceView)| {
@@ -102,6 +117,8 @@ impl View {
         };
         (&self.groups, &self.blind, self.is_reading, self.instances.len())
             == (&earlier.groups, &earlier.blind, earlier.is_reading, earlier.instances.len())
+            && (&self.stuck, &self.stale_entries) == (&earlier.stuck, &earlier.stale_entries)
+            && self.countdown.map(|it| it.ends) == earlier.countdown.map(|it| it.ends)
             && self.metrics.len() == earlier.metrics.len()
             && self.metrics.iter().zip(&earlier.metrics).all(|(now, then)| now.is_like(then))
             && self.instances.iter().zip(&earlier.instances).all(advances)
@@ -120,6 +137,7 @@ impl fmt::Display for InstanceState {
             Self::Failed => "failed",
             Self::Waived => "waived",
             Self::Gone => "gone",
+            Self::Unknown => "unknown",
         })
     }
 }

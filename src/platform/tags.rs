@@ -2,15 +2,12 @@
 
 use crate::model::{ExpectedService, Mark, Query, Scope, Settings, Source, Subject};
 
-const PREFIX: &str = "sluicegate/";
 pub const SERVICES: &str = "sluicegate/services";
 
-/// By their names in `Settings`. Dashes and underscores are the same.
+/// A later one beats an earlier one.
 pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> Settings {
     let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES);
-    let named =
-        |(key, value): (&String, &String)| Some((key.strip_prefix(PREFIX)?.replace('-', "_"), value.clone()));
-    Settings(settings.filter_map(named).collect())
+    settings.fold(Settings::default(), |all, (key, value)| all.with_tag(key, value))
 }
 
 pub fn names(list: &str) -> Vec<String> {

@@ -2,8 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+
+use super::lines::stale_entry;
 use crate::model::{
-    GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason, RolloutName, View,
+    Deadline, GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason,
+    RolloutName, View,
 };
 
 /// One rollout. A command that reverts, or makes a second pass, has more.
@@ -17,6 +21,7 @@ pub struct Chapter {
     /// Each instance as it was at its last change.
     told: BTreeMap<InstanceId, Told>,
     hinted: Vec<String>,
+    deadline: Option<Deadline>,
 }
 
 /// A state, its reason and the last error. The last two are boxed, since most instances have neither.
@@ -28,6 +33,8 @@ pub enum Change {
     /// A metric has come to a verdict.
     Metric(MetricView),
     Hint(String),
+    /// The next one, once the rollout is in trouble.
+    Deadline(Deadline),
     /// Sight was lost for this cause, or is back.
     Sight(Option<String>),
 }
@@ -86,6 +93,19 @@ impl Chapter {
                     .cloned()
                     .map(Change::Group),
             );
+        }
+        for hint in view.stale_entries.iter().map(|entry| stale_entry(entry)) {
+            if !self.hinted.contains(&hint) {
+                self.hinted.push(hint.clone());
+                changes.push(Change::Hint(hint));
+            }
+        }
+        let is_held = view.stuck.is_some()
+            || view.groups.iter().any(|it| it.hold.as_ref().is_some_and(|hold| hold.word().is_some()));
+        let next = is_held.then(|| view.deadline(Timestamp::now())).flatten();
+        if let Some(next) = next.filter(|next| !self.deadline.as_ref().is_some_and(|told| told.is_like(next)))
+        {
+            changes.push(Change::Deadline(self.deadline.insert(next).clone()));
         }
         self.view = view;
         changes

@@ -13,13 +13,14 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
     match change {
         Change::Group(group) => json!({
             "event": "group", "group": group.name, "batch": group.batch, "batches": group.batches,
-            "serving": group.serving, "desired": group.desired, "extra": group.extra,
+            "serving": group.serving, "serving_unknown": group.serving_unknown, "desired": group.desired, "extra": group.extra,
             "held": words(group.hold.as_ref(), secrets),
             "expires": group.expires,
         }),
         Change::Instance(view) => with(instance(view, secrets), json!({"event": "instance"})),
         Change::Metric(view) => with(metric(view, secrets), json!({"event": "metric"})),
         Change::Hint(hint) => json!({"event": "hint", "message": prose(hint, secrets)}),
+        Change::Deadline(deadline) => with(json!(deadline), json!({"event": "deadline"})),
         Change::Sight(why) => json!({"event": "sight", "blind": words(why.as_ref(), secrets)}),
     }
 }
@@ -75,11 +76,18 @@ pub fn progress(progress: &Progress) -> Value {
     let (mut value, now) = (json!(progress), progress.ended_at.unwrap_or_else(Timestamp::now));
     for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&progress.instances)
     {
+        shown["state"] = json!(instance.shown_state());
         shown["soaked_seconds"] = json!(instance.soaked(now).as_millis() as f64 / 1000.0);
     }
     let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
     let id = Some(&progress.rollout).filter(|id| !id.is_empty());
     with(value, json!({"rollout": id, "started_at": started_at, "metrics": progress.metrics}))
+}
+
+/// The same with the commands that it needs from a person. See `Progress::advice`.
+pub fn progress_with_advice(rollout: &Progress, is_orphan: bool) -> Value {
+    let commands = rollout.advice(is_orphan).into_iter().map(|advice| advice.command);
+    with(progress(rollout), json!({"commands": Vec::from_iter(commands)}))
 }
 
 pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Value {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use console::{Style, style};
+use jiff::Timestamp;
 
 use super::changes::Chapter;
 use crate::model::{
-    GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Purpose, Reason, Secrets,
-    plain, prose, span,
+    Deadline, GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Purpose, Reason,
+    Secrets, plain, prose, span,
 };
 
 /// The parts of a group's line.
@@ -18,9 +19,10 @@ pub struct Heading<'a> {
     pub version: u64,
     pub purpose: Option<&'a Purpose>,
     pub batch: Option<(usize, usize)>,
-    pub serving: (usize, usize),
+    /// `None` if that cannot be seen.
+    pub serving: Option<usize>,
+    pub desired: usize,
     pub extra: usize,
-    pub expires: Option<&'a str>,
 }
 
 /// The parts of an instance's line. `detail` must be clean.
@@ -41,12 +43,12 @@ impl Heading<'_> {
             plain(&[Some(self.target), self.group].into_iter().flatten().collect::<Vec<&str>>().join("/"));
         let batch =
             self.batch.map(|(batch, batches)| format!("  batch {batch} of {batches}")).unwrap_or_default();
-        let expires = self.expires.map(|time| format!("  hold expires {}", plain(time))).unwrap_or_default();
-        let (version, (serving, desired)) = (self.version, self.serving);
+        let (version, desired) = (self.version, self.desired);
+        let serving = self.serving.map_or_else(|| "an unknown number".into(), |count| count.to_string());
         let purpose = labelled_purpose(self.purpose);
         let extra = if self.extra > 0 { format!(" + {} extra", self.extra) } else { String::new() };
         format!(
-            "{}  version {version}{purpose}{batch}  serving {serving} of {desired}{extra}{expires}",
+            "{}  version {version}{purpose}{batch}  serving {serving} of {desired}{extra}",
             style(name).bold()
         )
     }
@@ -60,6 +62,7 @@ impl Row<'_> {
             InstanceState::Failed => ('✗', Style::new().red()),
             InstanceState::Waived => ('!', Style::new().yellow()),
             InstanceState::Gone => ('-', Style::new().dim()),
+            InstanceState::Unknown => ('?', Style::new().dim()),
             InstanceState::Soaking => ('…', Style::new().cyan()),
             InstanceState::Starting | InstanceState::Unregistered | InstanceState::Failing => {
                 ('…', Style::new().yellow())
@@ -100,9 +103,9 @@ pub fn group(chapter: &Chapter, group: &GroupView) -> String {
         version: chapter.title.version,
         purpose: chapter.title.purpose.as_deref(),
         batch: (!chapter.title.id.is_empty()).then_some((group.batch, group.batches)),
-        serving: (group.serving, group.desired),
+        serving: (!group.serving_unknown).then_some(group.serving),
+        desired: group.desired,
         extra: group.extra,
-        expires: group.expires.as_deref(),
     };
     heading.line()
 }
@@ -114,6 +117,14 @@ pub fn hold(chapter: &Chapter, group: &GroupView, secrets: &Secrets) -> Option<S
         .map(|verb| format!("; to go on, run: {}", chapter.title.command(verb)))
         .unwrap_or_default();
     Some(format!("{} {}", style("held:").yellow(), prose(&format!("{hold}{next}"), secrets)))
+}
+
+pub fn deadline(deadline: &Deadline) -> String {
+    format!("  {}", plain(&deadline.in_words(Timestamp::now())))
+}
+
+pub fn stale_entry(sentence: &str) -> String {
+    format!("{sentence}; `sluicegate audit` finds such entries")
 }
 
 pub fn metric(view: &MetricView, names_group: bool, secrets: &Secrets) -> String {

@@ -226,7 +226,7 @@ impl Printer {
         match (&mut state.screen, self.format) {
             (Some(screen), _) => Stream::Out.offer(screen.show(status::current(status))),
             (None, _) if !is_news => {}
-            (None, Format::Json) => news(&json::progress(progress).to_string()),
+            (None, Format::Json) => news(&status::document(status).to_string()),
             (None, _) => news(&(status::current(status).join("\n") + "\n")),
         }
     }

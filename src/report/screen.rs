@@ -1,6 +1,7 @@
 //! A block of lines at the bottom of a terminal, redrawn in place.
 
 use console::{Term, measure_text_width, style};
+use jiff::Timestamp;
 
 use super::{changes::Chapter, jobs::Jobs, lines};
 use crate::model::{InstanceState, JobStatus, Secrets, prose};
@@ -80,7 +81,12 @@ pub fn block(chapter: &Chapter, secrets: &Secrets, shows: fn(InstanceState) -> b
         block.extend(metrics.map(|metric| lines::metric(metric, false, secrets)));
         block.extend(lines::hold(chapter, group, secrets).map(|hold| format!("  {hold}")));
     }
-    block.extend(hints.iter().map(|hint| format!("  {} {}", style("hint:").bold(), prose(hint, secrets))));
+    let stale = view.stale_entries.iter().map(|entry| lines::stale_entry(entry));
+    let hints = hints.into_iter().cloned().chain(stale);
+    block.extend(hints.map(|hint| format!("  {} {}", style("hint:").bold(), prose(&hint, secrets))));
+    block.extend(
+        view.deadline(Timestamp::now()).filter(|_| view.hold().is_some()).as_ref().map(lines::deadline),
+    );
     block.extend(
         view.blind
             .iter()

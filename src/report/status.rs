@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     json,
-    lines::{Heading, Row, labelled_purpose, metric},
+    lines::{Heading, Row, deadline, labelled_purpose, metric},
 };
 use crate::{
     lifecycle::{Past, Status},
@@ -21,6 +21,8 @@ pub struct Overview {
     /// It is about one target.
     pub is_single: bool,
     pub statuses: Vec<Status>,
+    /// Without a target: those that have ended, and have left something for a person.
+    pub attention: Vec<Status>,
     pub freezes: Vec<Freeze>,
     /// These two are for `--history`.
     pub history: Option<Vec<Progress>>,
@@ -29,10 +31,12 @@ pub struct Overview {
 
 impl Overview {
     pub fn document(&self) -> Value {
-        let mut documents = self.statuses.iter().map(|status| json::progress(&status.progress));
+        let mut documents = self.statuses.iter().map(document);
         let mut document = match self.is_single {
             true => documents.next().unwrap_or_else(|| json!({})),
-            false => json!({"rollouts": documents.collect::<Vec<Value>>()}),
+            false => {
+                json!({"rollouts": Vec::from_iter(documents), "attention": Vec::from_iter(self.attention.iter().map(document))})
+            }
         };
         document["freezes"] = self.freezes.iter().map(json::freeze).collect();
         self.history.iter().for_each(|all| document["history"] = all.iter().map(json::progress).collect());
@@ -42,6 +46,7 @@ impl Overview {
 
     pub fn lines(&self) -> Vec<String> {
         let mut blocks: Vec<Vec<String>> = self.statuses.iter().map(current).collect();
+        blocks.extend(self.attention.iter().map(current));
         blocks.extend((!self.is_single && blocks.is_empty()).then(|| vec!["no rollout is under way".into()]));
         let frozen = |freeze: &Freeze| {
             let line = plain(&format!("{freeze}; to lift that, run: {}", freeze.scope.unfreeze()));
@@ -72,10 +77,17 @@ fn releases(past: &Past) -> Vec<String> {
     [line].iter().chain(&past.target.capabilities.keeps_few_releases).map(|line| plain(line)).collect()
 }
 
+pub fn document(status: &Status) -> Value {
+    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record});
+    json::with(json::progress_with_advice(&status.progress, status.is_orphan()), more)
+}
+
 pub fn current(status: &Status) -> Vec<String> {
     let (progress, mut lines) = (&status.progress, Vec::new());
     let is_under_way = !status.is_idle && progress.outcome.is_none();
-    let run = |verb: &str| plain(&command(verb, &progress.arguments));
+    if progress.groups.is_empty() {
+        lines.push(format!("{}  version {}", style(plain(&progress.target)).bold(), progress.version));
+    }
     for group in &progress.groups {
         let heading = Heading {
             target: &progress.target,
@@ -83,9 +95,9 @@ pub fn current(status: &Status) -> Vec<String> {
             version: progress.version,
             purpose: progress.purpose.as_ref().filter(|_| !status.is_idle),
             batch: is_under_way.then_some((group.batch, group.batches)),
-            serving: (group.serving, group.desired),
+            serving: (!group.serving_unknown).then_some(group.serving),
+            desired: group.desired,
             extra: group.extra,
-            expires: group.expires.as_deref().filter(|_| is_under_way),
         };
         lines.push(heading.line());
         let members = progress.instances.iter().filter(|instance| instance.group == group.group);
@@ -94,52 +106,49 @@ pub fn current(status: &Status) -> Vec<String> {
         }));
         let metrics = progress.metrics.iter().filter(|view| view.group == group.group && !status.is_idle);
         lines.extend(metrics.map(|view| metric(view, false, &Secrets::default())));
-        let next =
-            group.remedy.as_ref().map(|verb| format!("; to go on, run: {}", run(verb))).unwrap_or_default();
-        lines.extend(
-            group
-                .held
-                .iter()
-                .filter(|_| is_under_way)
-                .map(|held| labelled("held:", &format!("{held}{next}"))),
-        );
+        lines.extend(group.held.iter().filter(|_| is_under_way).map(|held| labelled("held:", held)));
     }
     let mut hints: Vec<&String> =
         progress.instances.iter().filter_map(|instance| instance.hint.as_ref()).collect();
     hints.sort();
     hints.dedup();
     lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
+    lines.extend(progress.stale_entries.iter().map(|entry| labelled("stale:", entry)));
     lines.extend(occasion(progress));
     lines.extend(overrides(progress));
-    if !is_under_way {
-        let last = if status.is_idle { "no rollout is under way; the last one" } else { "this rollout" };
-        let reason =
-            progress.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
-        let when = progress.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
-        let ended = progress.outcome.map(|outcome| format!("{last} ended as {outcome}{when}{reason}"));
-        lines.push(ended.unwrap_or_else(|| "no rollout is under way".into()));
-        return lines;
+    if is_under_way {
+        lines.extend(progress.reason.iter().map(|reason| labelled("held:", reason)));
+        lines.extend(progress.deadline.iter().map(deadline));
     }
-    lines.extend(progress.reason.iter().map(|reason| labelled("held:", reason)));
-    lines.push(match &progress.gatekeeper {
+    lines.push(if is_under_way { gatekeeper(status) } else { ending(status) });
+    lines.extend(status.left_borrowed.iter().map(|left| plain(left)));
+    let afresh = || plain(&command("status", &progress.arguments));
+    lines.extend(
+        status
+            .is_from_record
+            .then(|| format!("this is as it was last recorded; to look afresh, run: {}", afresh())),
+    );
+    let advice = progress.advice(status.is_orphan());
+    lines.extend(advice.iter().map(|advice| format!("{}, run: {}", advice.purpose, advice.command)));
+    lines
+}
+
+fn gatekeeper(status: &Status) -> String {
+    match &status.progress.gatekeeper {
         Some(holder) => format!("gated by {}", plain(holder)),
         None if status.unread.is_some() => "it is not known who gates it".into(),
         None if !status.is_held => "the platform judges this rollout by itself".into(),
-        None => format!("nobody is gating it; to go on, run: {}", run("gate")),
-    });
-    if status.is_held
-        && progress.instances.iter().any(|i| {
-            i.reason.is_some()
-                && !matches!(i.state, InstanceState::Approved | InstanceState::Waived | InstanceState::Gone)
-        })
-    {
-        lines.push(format!("to push it on: {} --reason TEXT", run("approve")));
-        lines.push(match progress.purpose {
-            Some(_) => format!("to end it:     {}", run("abort")),
-            None => format!("to undo it:    {} --revert", run("abort")),
-        });
+        None => "nobody is gating it".into(),
     }
-    lines
+}
+
+fn ending(Status { progress, is_idle, is_stopped, .. }: &Status) -> String {
+    let now = if *is_stopped { "the job is stopped" } else { "no rollout is under way" };
+    let last =
+        if *is_idle || *is_stopped { format!("{now}; the last rollout") } else { "this rollout".into() };
+    let reason = progress.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
+    let when = progress.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
+    progress.outcome.map_or_else(|| now.into(), |outcome| format!("{last} ended as {outcome}{when}{reason}"))
 }
 
 fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
@@ -179,9 +188,9 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
 }
 
 fn row(progress: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
-    let InstanceProgress { state, number, id, node, canary, extra, .. } = instance;
+    let InstanceProgress { number, id, node, canary, extra, .. } = instance;
     let row = Row {
-        state: *state,
+        state: instance.shown_state(),
         group,
         number: *number,
         id,

@@ -23,6 +23,7 @@ pub fn change(chapter: &Chapter, change: &Change, secrets: &Secrets) -> String {
         Change::Instance(instance) => lines::instance(chapter, instance, false, secrets),
         Change::Metric(metric) => lines::metric(metric, chapter.view.groups.len() > 1, secrets),
         Change::Hint(hint) => format!("  hint: {}", prose(hint, secrets)),
+        Change::Deadline(deadline) => lines::deadline(deadline),
         Change::Sight(Some(why)) => format!("held: cannot see: {}", prose(why, secrets)),
         Change::Sight(None) => "can see again; every soak starts over".into(),
     }

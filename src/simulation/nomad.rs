@@ -1,4 +1,4 @@
-//! A model of Nomad: job versions, deployments and the scheduler, as docs/nomad.md describes them.
+//! A model of Nomad: job versions, deployments and the scheduler.
 
 use std::collections::BTreeMap;
 

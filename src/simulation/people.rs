@@ -119,6 +119,7 @@ impl World {
             take_over: false,
             analyses: Default::default(),
             occasion: Default::default(),
+            named_hooks: Default::default(),
             has_prometheus: true,
             ignores_freeze: None,
             secrets: Secrets::default(),

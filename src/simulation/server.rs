@@ -67,7 +67,7 @@ impl World {
             Command::Write(write, session) => {
                 Input::Written(from_consul(consul.then(|| self.consul.write(write, &session))))
             }
-            Command::RunHook(group, batch) => {
+            Command::RunHook(group, batch, _) => {
                 delay += self.rng.u64(..600);
                 Input::Hook(group, self.run_hook(&batch, given_at))
             }

@@ -17,7 +17,8 @@ use serde_json::json;
 use crate::{
     audit::{Class, Report},
     http::failures,
-    model::{Event, InstanceId, InstanceState, Summary, View, plain},
+    model::{Event, InstanceId, InstanceState, View, plain},
+    report::Count,
 };
 
 const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
@@ -80,7 +81,7 @@ impl Metrics {
             rollouts: add(
                 to,
                 "rollouts",
-                "Rollouts that this supervisor saw to an end, by outcome",
+                "Rollouts that have ended, by outcome; each is counted by one replica",
                 By::default(),
             ),
             gating: add(to, "rollouts_gating", "Rollouts that it is gating", Gauge::default()),
@@ -109,7 +110,12 @@ impl Metrics {
                 "From when a batch was due until its verdict was accepted",
                 Histogram::new(LAGS),
             ),
-            overrides: add(to, "overrides", "Overrides of its rollouts, by verb", By::default()),
+            overrides: add(
+                to,
+                "overrides",
+                "Overrides, by verb; each is counted by one replica",
+                By::default(),
+            ),
             upstream_errors: add(to, "upstream_errors", "Requests that failed, by server", By::default()),
             upstream_up: add(to, "upstream_up", "Whether each server can be seen", By::default()),
             audit_findings: add(
@@ -142,6 +148,13 @@ impl Metrics {
 
     pub fn meter(&self) -> Meter {
         Meter { series: self.series.clone(), is_gating: false, instances: BTreeMap::new() }
+    }
+
+    pub fn count(&self, count: Count) {
+        match count {
+            Count::Override(verb) => self.series.overrides.get_or_create(&label("verb", verb)).inc(),
+            Count::End(outcome) => self.series.rollouts.get_or_create(&label("outcome", outcome)).inc(),
+        };
     }
 
     /// `None` once another replica audits.
@@ -197,16 +210,8 @@ impl Meter {
             }
             Event::Progress(view) => self.count(view),
             Event::Released(_, lag) => self.series.release_lag.observe(lag.as_secs_f64()),
-            Event::Override(done) => {
-                self.series.overrides.get_or_create(&label("verb", done.verb)).inc();
-            }
             _ => {}
         }
-    }
-
-    pub fn finish(&mut self, summary: &Summary) {
-        self.series.rollouts.get_or_create(&label("outcome", summary.outcome)).inc();
-        self.clear();
     }
 
     fn count(&mut self, view: &View) {
@@ -239,7 +244,7 @@ impl Meter {
         self.series.instances.get_or_create(&label("state", state)).inc_by(change);
     }
 
-    fn clear(&mut self) {
+    pub fn clear(&mut self) {
         std::mem::take(&mut self.instances).into_values().for_each(|(state, _)| self.adjust(state, -1));
         self.series.gating.dec_by(std::mem::take(&mut self.is_gating).into());
     }

@@ -8,17 +8,20 @@ mod notify;
 mod progress_cache;
 mod starts;
 mod targets;
+mod tell;
 #[cfg(test)]
 mod tests;
 mod worker;
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::BoxFuture, stream};
+use jiff::Timestamp;
 use tokio::{
     sync::Notify,
     task::JoinSet,
@@ -30,6 +33,7 @@ use crate::{
     audit::Rules,
     consul::store::{ControlWatch, Marks, key_of},
     engine::Gatekeeper,
+    model::{Key, Occasion, Progress, Result, Summary},
     platform::Platform,
     report::{Log, hooks::Hooks},
 };
@@ -43,10 +47,20 @@ pub use self::{
 const CONSUL: &str = "consul";
 const RETRY: Duration = Duration::from_secs(3);
 
+/// How long after its end a rollout is still told of, if its start was and no supervisor ran then.
+const STILL_NEWS: Duration = Duration::from_secs(3600);
+
+/// Submits an earlier release of this rollout's target, as `rollback --to` would, and does not gate it.
+pub type RollBack =
+    Box<dyn Fn(Progress, Option<u64>, Occasion) -> BoxFuture<'static, Result<Summary>> + Send + Sync>;
+
 pub struct Supervisor {
     /// The pattern for each rollout's gatekeeper.
     keeper: Gatekeeper,
     platforms: Vec<Arc<dyn Platform>>,
+    selection: Selection,
+    started_at: Timestamp,
+    roll_back: RollBack,
     hooks: Hooks,
     audit: Option<Rules>,
     notifier: Notifier,
@@ -63,6 +77,7 @@ pub struct Supervisor {
 pub struct Setup {
     pub platforms: Vec<Arc<dyn Platform>>,
     pub selection: Selection,
+    pub roll_back: RollBack,
     pub hooks: Hooks,
     pub audit: Option<Rules>,
     pub notifier: Notifier,
@@ -72,13 +87,16 @@ pub struct Setup {
 impl Supervisor {
     pub fn new(
         mut keeper: Gatekeeper,
-        Setup { platforms, selection, hooks, audit, notifier, log }: Setup,
+        Setup { platforms, selection, roll_back, hooks, audit, notifier, log }: Setup,
     ) -> Arc<Self> {
         let control_watch = keeper.store.share_control_watch();
         let targets =
             Targets::new(selection.clone(), platforms.iter().map(|platform| platform.name()).chain([CONSUL]));
         Arc::new(Self {
-            progress_cache: ProgressCache::new(&keeper.store, &control_watch, selection),
+            progress_cache: ProgressCache::new(&keeper.store, &control_watch, selection.clone()),
+            selection,
+            started_at: Timestamp::now(),
+            roll_back,
             targets: Mutex::new(targets),
             metrics: Metrics::new(),
             starts: Starts::new(),
@@ -102,7 +120,7 @@ impl Supervisor {
         let (mut sights, mut control_watch) = (stream::select_all(watches), self.control_watch.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
-        let supervisor = self.clone();
+        let (supervisor, mut followed) = (self.clone(), BTreeSet::new());
         tasks.spawn(memory::keep_returning(move || supervisor.targets().load()));
         loop {
             let (due, next) = self.targets().take_due(Instant::now());
@@ -117,6 +135,11 @@ impl Supervisor {
                     let is_back = self.saw(CONSUL, sight.as_ref().err().map(ToString::to_string));
                     if let Ok(marks) = sight {
                         self.take_locks(&marks).await;
+                        let commands = self.commands(&marks);
+                        for (key, session) in commands.difference(&followed).cloned() {
+                            tasks.spawn(self.clone().follow_command(key, session));
+                        }
+                        followed = commands;
                     }
                     if is_back {
                         sweep = JoinSet::new();
@@ -152,12 +175,29 @@ impl Supervisor {
         self.targets().set_locks(locks.collect());
     }
 
+    /// The targets that commands have locked, each with the session.
+    fn commands(&self, marks: &Marks) -> BTreeSet<(Key, String)> {
+        let locked = marks.iter().filter(|(_, mark)| mark.is_command);
+        let locked = locked.filter_map(|(name, mark)| key_of(name).zip(mark.session.clone()));
+        locked.filter(|(key, _)| self.selection.tells_of(key)).collect()
+    }
+
     /// Gatekeepers may have come and gone while we could not see their locks.
     async fn find_open_progresses(self: Arc<Self>) {
         loop {
             if let Ok(progresses) = self.keeper.store.progresses("progress").await {
-                let open = progresses.into_iter().flatten().filter(|progress| progress.is_open());
-                return open.for_each(|progress| self.targets().look_at(progress.key, None));
+                let (open, ended): (Vec<Progress>, Vec<Progress>) =
+                    progresses.into_iter().flatten().partition(Progress::is_open);
+                open.into_iter().for_each(|progress| self.targets().look_at(progress.key, None));
+                let is_news = |it: &&Progress| {
+                    let is_recent = it.ended_at >= Some(self.started_at - STILL_NEWS);
+                    is_recent && !it.ended_by_supervisor && self.selection.tells_of(&it.key)
+                };
+                self.wake.notify_one();
+                for progress in ended.iter().filter(is_news) {
+                    self.tell_ends(&progress.key).await;
+                }
+                return;
             }
             sleep(RETRY).await;
         }

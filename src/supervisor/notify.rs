@@ -1,6 +1,6 @@
 //! Notifications. Each webhook has a queue of its own, so that a slow one delays neither the gate nor another.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::{
@@ -10,9 +10,9 @@ use tokio::{
 
 use crate::{
     http::Backoff,
-    model::{Event, Hold, RolloutName, Secrets, Summary, View, prose},
+    model::{Key, Secrets, prose},
     report::hooks::Hook,
-    report::{Chapter, Log, json},
+    report::{Log, News, json},
 };
 
 const QUEUE: usize = 256;
@@ -25,24 +25,13 @@ pub struct Channel {
     pub is_slack: bool,
 }
 
-#[derive(Clone)]
 pub struct Notifier {
-    queues: Arc<[(mpsc::Sender<Value>, bool)]>,
-    held_after: Duration,
+    queues: Vec<(mpsc::Sender<Value>, bool)>,
+    pub(super) held_after: Duration,
     /// Of the status page, with its last slash.
-    public_url: Option<Arc<str>>,
+    public_url: Option<String>,
     secrets: Secrets,
     log: Log,
-}
-
-/// Tells of one gatekeeper's rollouts.
-pub struct RolloutNotifier {
-    notifier: Notifier,
-    title: RolloutName,
-    is_revert: bool,
-    advanced_at: Instant,
-    /// A hold is told once, until the rollout has advanced.
-    has_told_hold: bool,
 }
 
 impl Notifier {
@@ -62,83 +51,25 @@ impl Notifier {
         Self {
             queues: queues.collect(),
             held_after,
-            public_url: public_url.map(Arc::from),
+            public_url: public_url.map(String::from),
             secrets: secrets.clone(),
             log: log.clone(),
         }
     }
 
-    pub(super) fn for_a_rollout(&self) -> RolloutNotifier {
-        RolloutNotifier {
-            notifier: self.clone(),
-            title: RolloutName::default(),
-            is_revert: false,
-            advanced_at: Instant::now(),
-            has_told_hold: false,
-        }
-    }
-}
-
-impl RolloutNotifier {
-    pub fn hear(&mut self, event: &Event) {
-        let sentence = match event {
-            _ if self.notifier.queues.is_empty() => return,
-            Event::Started { title, is_revert } => {
-                (self.title, self.is_revert) = (title.clone(), *is_revert);
-                let occasion =
-                    if title.occasion.is_known() { format!(", {}", title.occasion) } else { String::new() };
-                format!("gating {}{}{occasion}", if *is_revert { "the revert to " } else { "" }, title.name())
-            }
-            Event::Override(done) => format!("{}: {done}", self.title.name()),
-            Event::Released(..) => String::new(),
-            Event::Progress(view) => return self.tell_hold(view),
-            _ => return,
-        };
-        if !matches!(event, Event::Override(_)) {
-            (self.advanced_at, self.has_told_hold) = (Instant::now(), false);
-        }
-        if let Some(value) = json::event(event, &self.notifier.secrets)
-            .filter(|_| !sentence.is_empty() && !self.title.id.is_empty())
-        {
-            self.send(json::with(json::rollout(&self.title, self.is_revert), value), &sentence);
-        }
+    pub(super) fn has_channels(&self) -> bool {
+        !self.queues.is_empty()
     }
 
-    pub fn finish(&self, summary: &Summary, chapters: &[Chapter]) {
-        self.send(json::finished(summary, chapters, &self.notifier.secrets), &summary.message);
-    }
-
-    fn tell_hold(&mut self, view: &View) {
-        let holds = || view.groups.iter().filter_map(|group| group.hold.as_ref());
-        let for_person = holds()
-            .find(|hold| hold.remedy().is_some() || matches!(hold, Hold::Unfit(_) | Hold::HookMissing));
-        let trouble = || {
-            let mut waiting = view.instances.iter().filter(|instance| !instance.is_approved);
-            let instance =
-                waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)));
-            let hold = holds().find(|hold| !matches!(hold, Hold::Bake(_))).map(Hold::to_string);
-            view.blind.as_ref().map(|why| format!("cannot see: {why}")).or(hold).or(instance)
-        };
-        let is_overdue = self.advanced_at.elapsed() >= self.notifier.held_after;
-        let why = for_person.map(Hold::to_string).or_else(|| is_overdue.then(trouble).flatten());
-        if let Some(why) = why.filter(|_| !self.has_told_hold) {
-            self.has_told_hold = true;
-            let event = json!({"event": "held", "reason": prose(&why, &self.notifier.secrets)});
-            let sentence =
-                format!("{} is held: {why}; see: {}", self.title.name(), self.title.command("status"));
-            self.send(json::with(json::rollout(&self.title, self.is_revert), event), &sentence);
-        }
-    }
-
-    fn send(&self, event: Value, sentence: &str) {
-        let url = self.notifier.public_url.as_ref().map(|page| format!("{page}#{}", self.title.id));
-        let text = prose(sentence, &self.notifier.secrets)
+    pub(super) fn send(&self, key: &Key, news: &News) {
+        let url = self.public_url.as_ref().map(|page| format!("{page}#{}", news.rollout));
+        let text = prose(&news.sentence, &self.secrets)
             + &url.as_ref().map(|url| format!(" {url}")).unwrap_or_default();
         let event =
-            json::stamped(json::with(event, json!({"text": text, "key": self.title.key, "url": url})));
-        for (queue, is_slack) in self.notifier.queues.iter() {
-            if queue.try_send(if *is_slack { slack(&text) } else { event.clone() }).is_err() {
-                self.notifier.log.warn("a notification was dropped, because its webhook is too far behind");
+            || json::stamped(json::with(news.event.clone(), json!({"text": text, "key": key, "url": url})));
+        for (queue, is_slack) in &self.queues {
+            if queue.try_send(if *is_slack { slack(&text) } else { event() }).is_err() {
+                self.log.warn("a notification was dropped, because its webhook is too far behind");
             }
         }
     }

@@ -13,7 +13,7 @@ use super::{Selection, metrics::Held};
 use crate::{
     consul::store::{ControlWatch, Store, key_of},
     http::few_at_a_time,
-    model::{Key, Progress, StoreError, command, plain},
+    model::{Key, Progress, StoreError},
     report::json,
 };
 
@@ -135,9 +135,13 @@ impl ProgressCache {
             "instance_count": progress.instances.len(),
             "gatekeeper": progress.gatekeeper.as_ref().filter(|_| !is_free),
             "reason": if is_orphan { Some("nobody is gating it".into()) } else { progress.why() },
-            "commands": commands(progress),
         });
-        json::with(json::progress(progress), more)
+        let more = if is_orphan {
+            json::with(more, json!({"deadline": progress.platform_deadline()}))
+        } else {
+            more
+        };
+        json::with(json::progress_with_advice(progress, is_orphan), more)
     }
 
     async fn history_keys(&self) -> Result<Vec<String>, StoreError> {
@@ -147,16 +151,6 @@ impl ProgressCache {
         keys.retain(|key| target(key).is_some_and(|target| self.selection.has(&target)));
         Ok(keys)
     }
-}
-
-/// The overrides that make sense now, for a person to copy.
-fn commands(progress: &Progress) -> Vec<String> {
-    let run = |verb: &str, flags: &str| plain(&(command(verb, &progress.arguments) + flags));
-    let promotes = progress.groups.iter().any(|group| group.remedy.as_deref() == Some("promote"));
-    let next = if promotes { run("promote", "") } else { run("approve", " --reason TEXT") };
-    let abort = run("abort", if progress.purpose.is_some() { "" } else { " --revert" });
-    let all = vec![next, run(if progress.paused { "resume" } else { "pause" }, ""), abort];
-    if progress.outcome.is_none() { all } else { Vec::new() }
 }
 
 async fn skip_unknown(

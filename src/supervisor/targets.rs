@@ -57,12 +57,19 @@ impl Selection {
         Self { platforms, namespaces: globs(namespaces), names: globs(names) }
     }
 
-    pub fn has(&self, [platform, _, namespace, name]: &Key) -> bool {
+    pub fn has(&self, key: &Key) -> bool {
+        self.platforms.contains(&key[0].as_str()) && self.has_name(key)
+    }
+
+    /// No supervisor gates Swarm, so any may tell of it.
+    pub fn tells_of(&self, key: &Key) -> bool {
+        self.has(key) || key[0] == "swarm" && self.has_name(key)
+    }
+
+    fn has_name(&self, [_, _, namespace, name]: &Key) -> bool {
         let fits =
             |globs: &[WildMatch], text: &str| globs.is_empty() || globs.iter().any(|glob| glob.matches(text));
-        self.platforms.contains(&platform.as_str())
-            && fits(&self.namespaces, namespace)
-            && fits(&self.names, name)
+        fits(&self.namespaces, namespace) && fits(&self.names, name)
     }
 }
 

@@ -60,6 +60,7 @@ fn a_panic_stops_neither_other_targets_nor_the_next_try() {
         let setup = Setup {
             platforms: vec![Arc::new(Buggy(sender))],
             selection: Selection::new(vec!["buggy"], &[], &[]),
+            roll_back: Box::new(|_, _, _| unreachable!()),
             hooks: Hooks::default(),
             audit: None,
             notifier: Notifier::start(Vec::new(), Duration::MAX, None, &Secrets::default(), &log),

@@ -8,7 +8,7 @@ use std::{
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{RETRY, Supervisor, metrics::Meter, notify::RolloutNotifier, starts::Turn, targets::Task};
+use super::{RETRY, Supervisor, metrics::Meter, starts::Turn, targets::Task, tell::OwnNews};
 use crate::{
     consul::store::TargetKeys,
     engine::{Executor, Gatekeeper},
@@ -22,7 +22,7 @@ use crate::{
 struct Sinks {
     journal: Journal,
     meter: Meter,
-    notifier: RolloutNotifier,
+    news: OwnNews,
     /// Kept until the first reads are back.
     turn: Option<Turn>,
 }
@@ -55,7 +55,7 @@ impl Supervisor {
         }
     }
 
-    async fn attempt(&self, task: &Task, locked: &mut Option<TargetKeys>) -> Result<Outcome> {
+    async fn attempt(self: &Arc<Self>, task: &Task, locked: &mut Option<TargetKeys>) -> Result<Outcome> {
         let turn = self.starts.turn().await;
         let locator = match Box::pin(self.locate(&task.key)).await {
             Err(error) if error.kind != ErrorKind::Unavailable => return Ok(Outcome::Unchanged),
@@ -64,7 +64,7 @@ impl Supervisor {
         let sinks = Arc::new(Mutex::new(Sinks {
             journal: self.log.journal(RolloutName::of_key(&task.key)),
             meter: self.metrics.meter(),
-            notifier: self.notifier.for_a_rollout(),
+            news: OwnNews::new(self.clone(), task.key.clone()),
             turn: Some(turn),
         }));
         let sink = sinks.clone();
@@ -101,7 +101,7 @@ impl Sinks {
     fn hear(&mut self, event: Event) {
         self.turn.take_if(|_| matches!(&event, Event::Progress(view) if !view.is_reading));
         self.meter.hear(&event);
-        self.notifier.hear(&event);
+        self.news.hear(&event);
         self.journal.event(event);
     }
 
@@ -110,8 +110,8 @@ impl Sinks {
         let Some(chapter) = self.journal.chapters.first() else { return false };
         let is_rollout = !chapter.title.id.is_empty();
         if is_rollout {
-            self.meter.finish(summary);
-            self.notifier.finish(summary, &self.journal.chapters);
+            self.meter.clear();
+            self.news.finish(summary, &self.journal.chapters);
         }
         self.journal.finish(summary);
         is_rollout

@@ -182,3 +182,38 @@ fn a_hook_dies_with_its_gatekeeper() {
         || std::fs::read(format!("/proc/{}/cmdline", pid().trim())).is_ok_and(|line| !line.is_empty());
     eventually("its end", || !is_running());
 }
+
+#[test]
+fn a_named_hook_goes_with_its_rollout_to_a_supervisor_that_has_it() {
+    let case = Case::shared();
+    let (passes, calls) = (case.path("passes"), case.path("calls"));
+    let hook = format!("echo $SLUICEGATE_VERSION >>{calls}; test -e {passes}");
+    let config = case.write("config.toml", format!("notify_after = '1h'\n[hook]\nsmoke = '{hook}'"));
+    let run = || case.run(&case.job(1).count(1)).args(&["--before-release", "@smoke"]);
+    run().exits(64).said("asks for the hook \"smoke\"").said("--config FILE");
+    assert!(!case.exists());
+    let mut run = run().args(&["--config", &config]).start();
+    run.says("the before-release hook failed").signal(rustix::process::Signal::TERM).exits(143);
+
+    let mut lacking = case.supervise().args(&["--before-release", "true"]).serving();
+    case.stays_held(lacking.says("which no --hook defines here"), 0, 1);
+    lacking.signal(rustix::process::Signal::TERM).exits(0);
+    let mut supervisor = case.supervise().args(&["--config", &config]).serving();
+    supervisor.says("the before-release hook failed");
+    case.write("passes", "");
+    supervisor.says("is rolled out");
+
+    let naming =
+        |version, name: &str| case.job(version).count(1).manual().set("Meta/sluicegate_before_release", name);
+    case.submit(&naming(2, &format!("touch {}", case.path("ran"))));
+    supervisor.says("expected the name of a hook");
+    case.submit(&naming(3, "smoke"));
+    supervisor.says_times("is rolled out", 2);
+    assert!(std::fs::read_to_string(&calls).unwrap().ends_with(&format!("{}\n", case.version())));
+    assert!(!std::fs::exists(case.path("ran")).unwrap());
+    assert!(!case.stored_key(&case.key("record")).to_string().contains("echo"));
+
+    case.submit(&naming(4, "other"));
+    supervisor.says("which no --hook defines here");
+    case.command("gate").args(&["--skip-hook", "--reason", "it is gone"]).exits(0).said("hook skipped");
+}

@@ -134,3 +134,53 @@ fn who_started_a_rollout_and_why_is_in_its_events_messages_and_history() {
         .exits(0);
     assert_eq!(case.history("labels")[0], json!({"commit": "beef", "pipeline": "https://ci.example/1"}));
 }
+
+#[test]
+fn replicas_tell_and_count_a_pipelines_rollouts_once_and_a_take_over_replays_nothing() {
+    let case = Case::shared();
+    let job = |version| case.job(version).count(1).update("AutoRevert", true);
+    case.deploy(&job(1));
+    let webhook = Relay::start(|_| Some(Reply::new(200, ""))).unwrap();
+    let replica = || {
+        let mut replica =
+            case.supervise().args(&["--notify", &webhook.address, "--notify-after", "1s"]).serving();
+        replica.says("connected to consul");
+        replica
+    };
+    let mut replicas = vec![replica(), replica()];
+    let kinds = || Vec::from_iter(each(&bodies(&webhook), "event").into_iter().filter(|kind| kind != "held"));
+    let counted =
+        |replicas: &[Supervisor], series: &str| replicas.iter().map(|it| it.metric(series)).sum::<f64>();
+
+    let mut run = case.run(&job(2).sick()).by("ana").start();
+    eventually("word of the hold", || bodies(&webhook).to_string().contains("is held"));
+    case.nth(1);
+    case.command("reject").by("ops").args(&["--reason", "broken"]).exits(0);
+    run.exits(1);
+    eventually("the end", || kinds().contains(&json!("finished")));
+    assert_eq!(kinds().iter().filter(|kind| *kind == "started").count(), 2, "with the revert's");
+    let end = bodies(&webhook).as_array().unwrap().last().unwrap().clone();
+    assert_eq!(
+        (&end["outcome"], &end["started_by"], &end["exit_code"]),
+        (&json!("reverted"), &json!("ana"), &json!(1))
+    );
+    assert!(end["text"].as_str().unwrap().contains("rejected by ops: broken; it was reverted"), "{end}");
+    assert_eq!(counted(&replicas, "rollouts_total{outcome=\"reverted\"}"), 1.0);
+    assert_eq!(counted(&replicas, "overrides_total{verb=\"reject\"}"), 1.0);
+    assert_eq!(counted(&replicas, "rollouts_total{outcome=\"succeeded\"}"), 0.0);
+
+    let before = webhook.requests().len();
+    let mut run = case.run(&job(3).sick()).start();
+    eventually("the start and the hold", || webhook.requests().len() == before + 2);
+    run.signal(rustix::process::Signal::TERM).exits(143);
+    eventually("an adoption", || replicas.iter().any(|it| it.printed().contains("gating")));
+    replicas.drain(..).for_each(|mut it| drop(it.signal(rustix::process::Signal::TERM).exits(0)));
+    let mut last = replica();
+    last.says("the healthy deadline is in");
+    case.nth(1).answer(200);
+    last.says("is rolled out");
+    eventually("the end", || webhook.requests().len() > before + 2);
+    assert_eq!(each(&bodies(&webhook), "event")[before..], ["started", "held", "finished"]);
+    assert_eq!(kinds().len(), 6);
+    bodies(&webhook).as_array().unwrap().iter().for_each(|event| assert_follows("events", event));
+}

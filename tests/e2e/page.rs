@@ -20,11 +20,13 @@ fn tab_to(browser: &mut Browser, condition: &str) -> anyhow::Result<()> {
 fn with_the_token_it_steers_a_rollout_after_a_confirmation_and_fits_a_phone() -> anyhow::Result<()> {
     let Ok(mut browser) = Browser::start().inspect_err(did_not_run) else { return Ok(()) };
     let case = Case::shared();
+    case.deploy(&case.job(0).count(1));
     let supervisor = case.supervise().with_api_token().serving();
     let flags =
         ["--detach", "--label", "ticket=412", "--label", "run=javascript:alert(1)", "--reason", "the fix"];
     case.run(&case.job(1).count(1).sick()).by("ana").args(&flags).exits(0);
-    let link = format!("{}/#{}", supervisor.url, supervisor.shows("503")["id"].as_str().unwrap());
+    let held = supervisor.shows("503");
+    let link = format!("{}/#{}", supervisor.url, held["id"].as_str().unwrap());
     let phone = json!({"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": true});
     browser.call("Emulation.setDeviceMetricsOverride", phone)?;
     browser.call("Page.navigate", json!({"url": link}))?;
@@ -34,7 +36,7 @@ fn with_the_token_it_steers_a_rollout_after_a_confirmation_and_fits_a_phone() ->
         "[{card}.scrollWidth <= {card}.clientWidth, document.querySelectorAll('.orders button').length]"
     );
     assert_eq!(browser.evaluate(&facts)?, json!([true, 0]));
-    for (words, is_hidden) in [("ticket=9", true), ("TICKET=412 failing", false)] {
+    for (words, is_hidden) in [("ticket=9", true), ("TICKET=412 failing", false), ("", false)] {
         let filter =
             format!("filter.value = '{words}'; filter.dispatchEvent(new Event('input')); {card}.hidden");
         assert_eq!(browser.evaluate(&filter)?, is_hidden);
@@ -44,22 +46,27 @@ fn with_the_token_it_steers_a_rollout_after_a_confirmation_and_fits_a_phone() ->
     browser.call("Input.insertText", json!({"text": TOKEN}))?;
     browser.press("Enter")?;
     for (verb, done) in [
-        ("pause", "paused by"),
-        ("resume", "resumed by"),
-        ("freeze", "is frozen by"),
-        ("approve", "approved by"),
+        ("pause", "paused by the API"),
+        ("resume", "resumed by the API"),
+        ("freeze", "is frozen by the API"),
+        ("approve", "approved by the API"),
+        ("rollback", "Started by the API"),
     ] {
+        let list = if verb == "rollback" { "#past" } else { "#live" };
         let click = format!(
-            "[...document.querySelectorAll('#live .orders button')].filter(it => it.textContent === '{verb}').map(it => it.click()).length"
+            "[...document.querySelectorAll('{list} .orders button')].filter(it => it.textContent === '{verb}').map(it => it.click()).length"
         );
         eventually(verb, || browser.evaluate(&click).unwrap() == 1);
         browser.press("Enter")?;
         assert_eq!(browser.evaluate("order.open")?, true, "it needs a reason");
         browser.call("Input.insertText", json!({"text": format!("I {verb}")}))?;
         browser.press("Enter")?;
-        browser.shows(&format!("{done} the API: I {verb}"))?;
+        browser.shows(&format!("{done}: I {verb}"))?;
     }
-    case.becomes("successful");
+    eventually("the rollback's end", || case.history("outcome").len() == 3);
+    assert_eq!((case.running_version(), &case.history("rolls_back_to")[0]), (json!("0"), &json!(0)));
+    let (status, refusal) = supervisor.post(&held, "rollback", json!({}));
+    assert!(status == 409 && refusal["error"].as_str().unwrap().contains("a later rollout"), "{refusal}");
     case.command("unfreeze").exits(0).said("lifted");
     Ok(())
 }
@@ -85,7 +92,9 @@ fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow
     tab_to(&mut browser, "document.activeElement.id === 'token'")?;
     browser.call("Input.insertText", json!({"text": TOKEN}))?;
     browser.press("Enter")?;
-    for text in [&id, &format!("Output: version {HOSTILE}"), "Held: ", "the hold expires in", "succeeded"] {
+    for text in
+        [&id, &format!("Output: version {HOSTILE}"), "Held: ", "The healthy deadline is in", "succeeded"]
+    {
         browser.shows(text)?;
     }
     assert_eq!(
@@ -95,6 +104,7 @@ fn the_page_shows_holds_as_text_and_works_by_keyboard_in_both_themes() -> anyhow
     let bar = browser.evaluate("document.querySelector('#live .bar').ariaLabel")?;
     assert!(bar.as_str().unwrap().contains("failing "), "{bar}");
 
+    browser.shows("--reason TEXT")?;
     tab_to(&mut browser, "document.activeElement.matches('#live li button')")?;
     browser.press("Enter")?;
     let approve = format!("sluicegate approve '{id}' --reason TEXT");

@@ -65,8 +65,8 @@ fn the_job_is_borrowed_and_handed_back_without_a_restart() {
 #[test]
 fn a_job_that_says_manual_is_submitted_as_it_is() {
     let case = Case::shared();
-    case.deploy(&case.job(1).count(1).update("HealthCheck", "manual").update("AutoRevert", true))
-        .said("hold expires 20");
+    let job = case.job(1).count(1).update("HealthCheck", "manual").update("AutoRevert", true);
+    case.run(&job).args(&["--output", "json"]).exits(0).said("\"expires\":\"20");
     assert_eq!((case.version(), case.stored_update("AutoRevert")), (0, json!(true)));
 }
 

@@ -19,14 +19,27 @@ fn status_says_why_each_instance_is_held_and_who_gates_it() {
         "{}",
         status.stdout
     );
-    status.said(&format!("sluicegate approve {} --reason", case.name));
+    run.says("the healthy deadline is in");
+    eventually("the deadline", || case.status(&[])["deadline"]["name"] == "healthy");
+    case.command("status").exits(0).said("the healthy deadline is in 4m").said("then the rollout fails\n");
     let all = case.sluicegate(&["status", "--output", "json"]).exits(0).document();
     assert_follows("status", &all);
     assert!(each(&all["rollouts"], "target").contains(&json!(case.name)));
 
     run.signal(rustix::process::Signal::TERM).exits(143);
-    case.command("status").exits(0).said("nobody is gating it").said("is not being counted");
-    case.command("status").without_consul().exits(69).said(bad.short()).said("cannot reach Consul");
+    case.command("status")
+        .exits(0)
+        .said("nobody is gating it")
+        .said("is not being counted")
+        .never_said("deadline is in");
+    let blind = case
+        .command("status")
+        .without_consul()
+        .exits(69)
+        .said("cannot reach Consul")
+        .never_said(", run: sluicegate");
+    assert!(line(&blind, good.short()).contains("node-a  unknown"), "{}", blind.stdout);
+    blind.said("serving an unknown number of 2");
 }
 
 #[test]

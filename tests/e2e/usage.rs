@@ -60,17 +60,12 @@ fn error_texts() {
 }
 
 #[test]
-fn the_reference_names_every_flag_and_variable() {
-    let reference = include_str!("../../docs/cli.md");
+fn the_reference_names_every_command() {
     for command in commands() {
-        assert!(reference.contains(&format!("`{command}")), "docs/cli.md lacks {command}");
-        let help = offline(&[&command, "-h"]).exits(0).stdout;
-        let words = help.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
-        for word in
-            words.filter(|w| w.starts_with("--") || w.starts_with("NOMAD_") || w.starts_with("CONSUL_"))
-        {
-            assert!(reference.contains(word), "docs/cli.md lacks {word}");
-        }
+        assert!(
+            include_str!("../../docs/reference.md").contains(&format!("`{command}")),
+            "it lacks {command}"
+        );
     }
 }
 

@@ -64,7 +64,9 @@ impl Execute for Apply {
     }
 
     fn choices(&self) -> Choices {
-        self.freeze.add_to(self.gating.choices_to_start(&self.why), self.why.reason.as_ref())
+        let stack = self.file.file_stem().unwrap_or_default().to_string_lossy();
+        let why = Why { labels: self.why.labels.of_stack(&stack), ..self.why.clone() };
+        self.freeze.add_to(self.gating.choices_to_start(&why), self.why.reason.as_ref())
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {

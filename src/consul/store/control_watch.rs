@@ -7,10 +7,10 @@ use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
-use super::Store;
+use super::{Store, decode};
 use crate::{
     consul::Pair,
-    model::{Key, StoreError},
+    model::{Holder, Key, StoreError},
 };
 
 /// By the name that each target has in its keys.
@@ -22,6 +22,8 @@ pub type ControlWatch = watch::Receiver<Option<Result<Marks, StoreError>>>;
 pub struct Mark {
     /// The session that holds the lock.
     pub session: Option<String>,
+    /// That is not a supervisor's.
+    pub is_command: bool,
     /// Of each key, so that any change shows.
     indexes: Vec<u64>,
 }
@@ -71,11 +73,16 @@ pub(super) fn changes(
 
 fn marks(folder: &str, pairs: Vec<Pair>) -> Marks {
     let mut marks: BTreeMap<String, Mark> = BTreeMap::new();
+    let mut commands: BTreeMap<String, bool> = BTreeMap::new();
     for pair in pairs {
         if let Some((name, leaf)) = pair.key.strip_prefix(folder).and_then(|rest| rest.rsplit_once('/')) {
             let mark = marks.entry(name.into()).or_default();
             mark.indexes.push(pair.modify_index);
-            mark.session = pair.session.filter(|_| leaf == "lock").or(mark.session.take());
+            if let Some(session) = pair.session.clone().filter(|_| leaf == "lock") {
+                let is_command = || !decode::<Holder>(&pair).is_ok_and(|holder| holder.is_supervisor());
+                mark.is_command = *commands.entry(session.clone()).or_insert_with(is_command);
+                mark.session = Some(session);
+            }
         }
     }
     Arc::new(marks)

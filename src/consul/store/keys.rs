@@ -1,5 +1,7 @@
 //! The keys of one target.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, stream::BoxStream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
@@ -117,9 +119,14 @@ impl TargetKeys {
         watch.map(move |reply| reply?.iter().find(|pair| pair.key == key).map(decode).transpose()).boxed()
     }
 
-    /// Of every target whose key begins with this one.
-    pub async fn progresses(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
-        self.store.progresses(&format!("progress/{}", self.name)).await
+    /// Of every target whose key begins with this one, by their names.
+    pub async fn records(&self) -> Result<BTreeMap<String, Record>, StoreError> {
+        let folder = format!("{}/record/", self.store.prefix);
+        let pairs = self.pairs(&format!("{folder}{}/", self.name)).await?;
+        Ok(pairs
+            .iter()
+            .filter_map(|pair| Some((pair.key.strip_prefix(&folder)?.into(), decode(pair).ok()?)))
+            .collect())
     }
 
     pub async fn history(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {

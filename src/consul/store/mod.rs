@@ -7,6 +7,7 @@ mod lock;
 mod overrides;
 #[cfg(test)]
 mod tests;
+mod told;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -6,6 +6,7 @@ mod deadlines;
 mod entries;
 mod holds;
 mod oracle;
+mod outlook;
 mod pods;
 mod policies;
 mod properties;

@@ -72,7 +72,7 @@ fn an_instance_goes_through_its_states() {
     after(&mut bench, 1);
     bench.snapshot.instances.clear();
     after(&mut bench, 1);
-    assert_eq!(states, [Starting, Starting, Unregistered, Soaking, Ready, Approved, Approved, Failing, Gone]);
+    assert_eq!(states, [Starting, Unknown, Unregistered, Soaking, Ready, Approved, Approved, Failing, Gone]);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::{
     lifecycle::{
-        Command, Goal, HookChoice, State, choose_settings, context::Context, recall::Origin,
-        settings::Chosen, zero_downtime::disruptions,
+        Command, Goal, State, choose_settings, context::Context, recall::Origin, settings::Chosen,
+        zero_downtime::disruptions,
     },
     model::{
         Advance, BeforeRelease, Capabilities, Event, Failure, GroupNeeds, Instances, OnFailure, Outcome,
@@ -51,26 +51,21 @@ impl Context {
         if is_frozen {
             resolved.policy.unfit = self.freeze_hold();
         }
-        let before_release = match &self.request.before_release {
-            _ if self.request.is_forced() => BeforeRelease::None,
-            HookChoice::Given => BeforeRelease::Given,
-            _ if self.records.record.had_hook => BeforeRelease::Missing,
-            _ => BeforeRelease::None,
-        };
+        let (before_release, named_hook) = self.hooks();
         let is_following = self.is_following();
         let mut policy = Policy {
             watch_only: !version.is_held || is_following,
             is_following,
             before_release,
+            named_hook,
+            cannot_revert: self.records.record.reverts.is_some()
+                || self.target.revert_target(version).is_err(),
             ..resolved.policy.clone()
         };
         self.add_analysis(&resolved, version, &mut policy);
         let lacks_hook = before_release == BeforeRelease::Missing && !policy.watch_only;
         if is_first && lacks_hook && version.is_rolling_out() {
-            self.warn(format!(
-                "this rollout has a --before-release hook, which is never stored, so no batch is released; run `{}` with the hook, or with --skip-hook --reason TEXT",
-                self.name.command("gate")
-            ));
+            self.warn_of_missing_hook();
         }
         if let Some(locker) = self.locker.as_mut().filter(|_| !is_following) {
             locker.set_yields(lacks_hook || policy.unfit.is_some() || policy.cannot_analyse.is_some());

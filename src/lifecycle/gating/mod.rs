@@ -216,13 +216,17 @@ impl Context {
             && now.zip(self.target.current()).is_some_and(|(now, version)| *now != version.settings)
     }
 
-    fn run_hooks(&mut self, Gating { gate, hooks, .. }: &mut Gating) {
+    fn run_hooks(&mut self, Gating { gate, hooks, policy, .. }: &mut Gating) {
         let now = self.now.moment;
         for (group, batch) in gate.awaiting_hook() {
             if hooks.get(group).is_none_or(|run| matches!(run, HookRun::Resting { until } if *until <= now)) {
                 hooks.insert(group.clone(), HookRun::Running { batch: batch.clone(), since: now });
                 let views = gate.view().instances.into_iter().filter(|view| batch.contains(&view.id));
-                self.commands.push(Command::RunHook(group.clone(), views.collect()));
+                self.commands.push(Command::RunHook(
+                    group.clone(),
+                    views.collect(),
+                    policy.named_hook.clone(),
+                ));
             }
         }
     }

@@ -134,6 +134,7 @@ pub fn context(goal: Goal, oldest_first: &[Version]) -> Context {
         take_over: false,
         analyses: Default::default(),
         occasion: Default::default(),
+        named_hooks: Default::default(),
         has_prometheus: false,
         ignores_freeze: None,
         secrets: Secrets::default(),

@@ -41,6 +41,7 @@ impl Stored {
             versions: [self.current_version()].into_iter().chain(earlier).collect(),
             queries: self.services().iter().map(|service| tags::query(service)).collect(),
             not_running: None,
+            is_stopped: false,
             outside_rollout: Some(OutsideRollout { key: self.name.key(true), is_waiting }),
         }
     }
@@ -88,6 +89,7 @@ impl Stored {
 
     fn capabilities(&self) -> Capabilities {
         Capabilities {
+            no_hold: self.lacks_gate(),
             no_restart: Some(
                 Error::usage("Kubernetes cannot restart a pod in place, so --retries does not apply")
                     .hint("leave it out; a liveness probe restarts a container"),

@@ -77,6 +77,7 @@ impl History {
                 Error::usage(format!("job \"{}\" is {what}, so it has nothing to wait for", current.id))
                     .hint("name a service or system job that is running")
             }),
+            is_stopped: current.stop,
             outside_rollout: None,
         }
     }

@@ -85,6 +85,8 @@ impl Observer {
         let stopping = relevant.iter().filter(|a| !a.is_wanted() && !a.has_ended());
         let stopping: BTreeSet<String> = stopping.map(|allocation| allocation.slot(&self.spec)).collect();
         let mut snapshot = Snapshot { phase: self.phase(deployments), ..Snapshot::default() };
+        let ended = allocations.iter().filter(|a| a.has_ended() && !is_ours(a) && !is_old(a));
+        snapshot.ended = ended.map(|allocation| InstanceId(allocation.id.as_str().into())).collect();
         for allocation in relevant {
             let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
             if instance.is_queued && instance.is_live() && stopping.contains(&instance.slot) {
@@ -180,8 +182,8 @@ impl Observer {
             drain_batch_size: group.migrate.max_parallel,
             canaries: state.desired_canaries,
             promoted: state.promoted,
-            // The server promotes by itself.
             auto_promote: false,
+            promotes_itself: group.update.auto_promote,
             auto_revert: group.update.auto_revert,
             timing: group.update.timing(),
             unplaced: unplaced(evaluations, deployment.create_index, &group.name)

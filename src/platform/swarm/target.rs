@@ -55,7 +55,10 @@ impl Locator for Named {
             ..Version::default()
         };
         let state = TargetState {
-            capabilities: capabilities(&name),
+            capabilities: Capabilities {
+                no_hold: service.spec.refuse_unreplicated().err(),
+                ..capabilities(&name)
+            },
             versions: match &hold {
                 Some(hold) => held_versions(current, &service, hold),
                 None => vec![current],

@@ -4,7 +4,7 @@ mod hook;
 mod webhook;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
-    engine::BeforeReleaseHook,
+    engine::BeforeReleaseHooks,
     model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
     report::{Chapter, jobs::Jobs, json},
 };
@@ -27,6 +27,8 @@ const CONCURRENT: usize = 8;
 #[derive(Clone, Default)]
 pub struct Hooks {
     pub before_release: Option<Hook>,
+    /// Those that a rollout can pick to run before each release.
+    pub named: Arc<BTreeMap<String, Hook>>,
     pub on_healthy: Option<Hook>,
     pub on_finish: Option<Hook>,
     pub timeout: Duration,
@@ -72,15 +74,27 @@ impl Listener {
         })
     }
 
-    pub fn before_release(self: &Arc<Self>) -> Option<BeforeReleaseHook> {
-        let (listener, hook) = (self.clone(), self.hooks.before_release.clone()?);
-        Some(Arc::new(move |batch: Vec<InstanceView>| {
+    pub fn before_release(self: &Arc<Self>) -> Option<BeforeReleaseHooks> {
+        let (listener, has_own) = (self.clone(), self.hooks.before_release.is_some());
+        let run = move |batch: Vec<InstanceView>, name: Option<String>| {
             let instances: Vec<Value> =
                 batch.iter().map(|view| json::instance(view, &listener.secrets)).collect();
             let event = listener.state().event("before_release", json!({"instances": instances}));
-            let (hook, limit) = (hook.clone(), listener.hooks.timeout);
-            async move { hook.call(&event, limit).await }.boxed()
-        }))
+            let hooks = listener.hooks.clone();
+            let each = async move {
+                for hook in hooks.before_release.iter().chain(name.map(|name| &hooks.named[&name])) {
+                    hook.call(&event, hooks.timeout).await?;
+                }
+                Ok(())
+            };
+            each.boxed()
+        };
+        let names: BTreeSet<String> = self.hooks.named.keys().cloned().collect();
+        (has_own || !names.is_empty()).then(|| BeforeReleaseHooks {
+            has_own,
+            names: names.into(),
+            run: Arc::new(run),
+        })
     }
 
     /// Waits for the hooks that still run, and then runs the last. Nothing runs unless a rollout began.

@@ -5,6 +5,7 @@ mod guard;
 mod orders;
 mod reads;
 mod refusal;
+mod rollbacks;
 mod server;
 
 use std::sync::Arc;
@@ -62,6 +63,7 @@ fn guarded_routes() -> Vec<Route> {
         ("/v1/rollouts/{id}/resume", order(Verb::Resume)),
         ("/v1/rollouts/{id}/promote", order(Verb::Promote)),
         ("/v1/rollouts/{id}/abort", order(Verb::Abort)),
+        ("/v1/rollouts/{id}/rollback", post(rollbacks::roll_back)),
     ]
 }
 

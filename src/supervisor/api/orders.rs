@@ -81,7 +81,7 @@ fn bad_request(why: String) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, why, "nothing was changed; see /openapi.json")
 }
 
-fn given(text: Option<String>) -> Option<String> {
+pub fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 

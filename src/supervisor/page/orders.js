@@ -10,12 +10,13 @@ const ORDERS = {
   resume: "End the pause?",
   promote: "Promote the canaries, and replace the old instances?",
   abort: "Fail the rollout?",
+  rollback: "Go back to the last different version that succeeded? That is gated too.",
   freeze: "Refuse new versions and restarts until someone lifts the freeze?",
 };
 
-// Those that make sense in the rollout's state.
-export function ordersFor(rollout) {
-  if (rollout.outcome) return ["freeze"];
+// Those that make sense in the rollout's state. Only a target's latest can be rolled back.
+export function ordersFor(rollout, isLatest) {
+  if (rollout.outcome) return isLatest ? ["rollback", "freeze"] : [];
   const awaitsVerdict = rollout.instances.some((instance) => !SETTLED.includes(instance.state));
   const promotes = rollout.groups.some((group) => group.remedy === "promote");
   return [
@@ -23,6 +24,7 @@ export function ordersFor(rollout) {
     ...(promotes ? ["promote"] : []),
     rollout.paused ? "resume" : "pause",
     "abort",
+    ...(rollout.can_go_back && !rollout.purpose ? ["rollback"] : []),
     "freeze",
   ];
 }
@@ -30,8 +32,8 @@ export function ordersFor(rollout) {
 function request(verb, rollout) {
   const body = { reason: byId("order-reason").value, actor: byId("order-actor").value };
   if (verb !== "freeze") {
-    const revert = verb === "abort" && !rollout.purpose && byId("order-revert").checked;
-    return [`v1/rollouts/${encodeURIComponent(rollout.id)}/${verb}`, { ...body, revert }];
+    const revert = byId("order-revert").checked ? { revert: true } : {};
+    return [`v1/rollouts/${encodeURIComponent(rollout.id)}/${verb}`, { ...body, ...revert }];
   }
   const [platform, region, namespace] = rollout.key;
   const place = platform === "nomad" ? { region, namespace } : {};
@@ -42,7 +44,7 @@ function request(verb, rollout) {
 export function confirmOrder(verb, rollout, send) {
   byId("order-title").textContent = `${verb} ${rollout.target}, version ${rollout.version}`;
   byId("order-question").textContent = ORDERS[verb];
-  byId("order-revert-line").hidden = verb !== "abort" || Boolean(rollout.purpose);
+  byId("order-revert-line").hidden = verb !== "abort" || !rollout.can_go_back;
   byId("order-revert").checked = false;
   byId("order-reason").value = "";
   byId("order-refusal").textContent = "";

@@ -11,6 +11,8 @@ const TAIL = 0.04;
 const byId = (id) => document.getElementById(id);
 // Kept in memory only, so a reload asks again.
 let token = "";
+// The ID of each target's latest rollout.
+let latestIds = new Set();
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -116,13 +118,17 @@ function occasion(rollout) {
   return element("p", "quiet", words, ...Object.entries(rollout.labels).flatMap(label));
 }
 
+function deadline({ at, name, then }, now) {
+  const whose = name === "platform" ? "platform's own" : name;
+  return `The ${whose} deadline is in ${span(Date.parse(at) - now)}, at ${clock(at)}; then ${then}.`;
+}
+
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
-    const left = group.expires && span(Date.parse(group.expires) - now);
-    const expires = group.expires ? ` · the hold expires in ${left}, at ${clock(group.expires)}` : "";
+    const serving = group.serving_unknown ? "an unknown number" : group.serving;
     const count = group.extra ? `${group.desired} + ${group.extra} extra` : group.desired;
-    const figures = `batch ${group.batch} of ${group.batches} · serving ${group.serving} of ${count}`;
-    return element("p", "quiet", `${group.group}: ${figures}${expires}`);
+    const figures = `batch ${group.batch} of ${group.batches} · serving ${serving} of ${count}`;
+    return element("p", "quiet", `${group.group}: ${figures}`);
   });
   const hints = new Set(rollout.instances.map((instance) => instance.hint).filter(Boolean));
   const override = (done) => {
@@ -136,6 +142,8 @@ function facts(rollout, now) {
     rollout.reason && element("p", isLive ? "held" : "", isLive && element("b", "", "Held: "), rollout.reason),
     occasion(rollout),
     ...(isLive ? groups : []),
+    rollout.deadline && element("p", "", deadline(rollout.deadline, now)),
+    ...rollout.stale_entries.map((entry) => element("p", "held", entry)),
     instances(rollout, now),
     ...rollout.metrics.map((metric) => metricCard(metric, rollout.groups.length > 1)),
     ...[...hints].filter(() => isLive).map((hint) => element("p", "", element("b", "", "Hint: "), hint)),
@@ -166,7 +174,8 @@ function heading(rollout) {
   const [platform, , namespace] = rollout.key;
   const reverts = rollout.reverts === null ? "" : ` · reverts version ${rollout.reverts}`;
   const purpose = rollout.purpose?.kind === "drain" ? `drain of ${rollout.purpose.node}` : rollout.purpose?.kind;
-  const version = `version ${rollout.version}${purpose ? ` · ${purpose}` : ""}`;
+  const stack = rollout.labels.stack && `stack ${rollout.labels.stack}`;
+  const version = [`version ${rollout.version}`, purpose, stack].filter(Boolean).join(" · ");
   const back = rollout.rolls_back_to === null ? "" : ` · goes back to version ${rollout.rolls_back_to}`;
   const about = `${version} · ${platform}/${namespace} · ${clock(rollout.started_at)}${reverts}${back}`;
   const link = Object.assign(element("a", "quiet", "link"), { href: `#${rollout.id}` });
@@ -176,7 +185,7 @@ function heading(rollout) {
 
 // Buttons are kept while they say the same, or the keyboard would lose its place.
 function showOrders(row, rollout) {
-  const verbs = token ? ordersFor(rollout) : [];
+  const verbs = token ? ordersFor(rollout, latestIds.has(rollout.id)) : [];
   if (row.dataset.shown === verbs.join()) return;
   row.dataset.shown = verbs.join();
   const button = (verb) => {
@@ -290,9 +299,10 @@ async function poll(count, lastEnded) {
   try {
     const { time, rollouts } = await call("v1/rollouts");
     const live = rollouts.filter((rollout) => !rollout.outcome);
+    latestIds = new Set(rollouts.map((rollout) => rollout.id));
     show("live", live, time, liveCard);
     showFreezes((await call("v1/freezes")).freezes);
-    const latest = rollouts.map((rollout) => rollout.ended_at).join();
+    const latest = [Boolean(token), ...rollouts.map((rollout) => rollout.ended_at)].join();
     if (latest !== ended || count % POLLS_PER_HISTORY === 0) {
       show("past", (await call("v1/history")).rollouts, time, pastCard);
       showAudit((await call("v1/audit")).audit, time);

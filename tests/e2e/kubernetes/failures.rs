@@ -82,3 +82,41 @@ fn a_rollback_skips_what_has_failed_is_held_and_is_resumed_and_a_freeze_holds_th
     web.gate(&manifest("v4")).exits(5).said("an incident");
     web.command("gate").args(&["--ignore-freeze", "--reason", "the fix"]).exits(0);
 }
+
+#[test]
+fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let with = |key: &str, value: &str| {
+        let mut manifest = web.manifest("unready");
+        manifest.0["metadata"]["annotations"][key] = json!(value);
+        manifest
+    };
+    web.command("doctor").exits(64);
+    web.gate(&with("sluicegate/healthy-deadline", "soon"))
+        .exits(64)
+        .said("sets sluicegate/healthy-deadline to \"soon\"");
+    web.apply(&with("sluicegate/min_helthy_time", "1s"));
+    web.command("doctor")
+        .exits(64)
+        .said("sets sluicegate/min_helthy_time, which is not")
+        .said("min-healthy-time");
+    web.gate(&with("sluicegate/healthy-deadline", "1s")).exits(64).said("(sluicegate/min-healthy-time)");
+    web.apply(&web.manifest("unready").set("spec/template/spec/readinessGates", json!([])));
+    web.command("doctor").exits(64).said("has no readiness gate");
+
+    let mut gate = web.gate(&web.manifest("unready")).start();
+    gate.says("is not ready");
+    web.command("doctor").exits(0).said("may patch it").said("may read the catalog").said("ready to gate");
+    web.command("doctor").without_consul().exits(69).said("Kubernetes answers");
+    // It keeps its records where a Nomad is, since without a target `status` asks that.
+    gate.signal(rustix::process::Signal::TERM).exits(143);
+    let beside = Case::shared();
+    let _gate = web
+        .command("gate")
+        .env("CONSUL_HTTP_ADDR", &beside.lab.catalog.address)
+        .args(&["--kv-prefix", &web.name])
+        .start();
+    let status = || beside.sluicegate(&["status", "--kv-prefix", &web.name]).exits(0);
+    eventually("the workload", || status().stdout.contains("is not ready"));
+    status().said(&format!("to look afresh, run: sluicegate status {}", web.target()));
+}

@@ -1,0 +1,131 @@
+//! What a supervisor tells of a rollout: its start, a hold, an override and its end.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Chapter, json};
+use crate::model::{InstanceState, Outcome, Override, Progress, RolloutName, Secrets, Summary, Verb};
+
+#[derive(Clone)]
+pub struct News {
+    pub rollout: String,
+    /// Tells it from all else that is told of this rollout, whoever comes upon it.
+    pub name: String,
+    pub event: Value,
+    pub sentence: String,
+    pub count: Option<Count>,
+}
+
+/// What it adds to the metrics.
+#[derive(Clone, Copy)]
+pub enum Count {
+    Override(Verb),
+    End(Outcome),
+}
+
+impl News {
+    fn new(title: &RolloutName, is_revert: bool, name: String, event: Value, sentence: String) -> Self {
+        let event = json::with(json::rollout(title, is_revert), event);
+        Self { rollout: title.id.clone(), name, event, sentence, count: None }
+    }
+
+    pub fn started(title: &RolloutName, is_revert: bool) -> Self {
+        let occasion =
+            if title.occasion.is_known() { format!(", {}", title.occasion) } else { String::new() };
+        let sentence =
+            format!("gating {}{}{occasion}", if is_revert { "the revert to " } else { "" }, title.name());
+        Self::new(title, is_revert, "started".into(), json!({"event": "started"}), sentence)
+    }
+
+    pub fn overridden(title: &RolloutName, is_revert: bool, done: &Override) -> Self {
+        let (name, event) =
+            (format!("override {}", done.at), json::with(json!(done), json!({"event": "override"})));
+        let news = Self::new(title, is_revert, name, event, format!("{}: {done}", title.name()));
+        Self { count: Some(Count::Override(done.verb)), ..news }
+    }
+
+    /// At once if it waits for a person, and else once it has not advanced for `patience`. It has one name for
+    /// each batch.
+    pub fn held(progress: &Progress, is_revert: bool, patience: Duration, now: Timestamp) -> Option<Self> {
+        let approvals = progress.instances.iter().filter_map(|instance| {
+            Some(instance.timeline.iter().find(|period| period.state == InstanceState::Approved)?.since)
+        });
+        let advanced_at = approvals.clone().max().unwrap_or(progress.started_at);
+        let is_overdue = advanced_at.checked_add(patience).is_ok_and(|due| due <= now);
+        let needs_person = progress.groups.iter().any(|group| group.remedy.is_some())
+            || progress.hold.as_deref() == Some("settings");
+        let why = match progress.hold {
+            _ if !progress.is_open() || !needs_person && !is_overdue => None,
+            Some(_) => progress.why(),
+            // A wait that was asked for, as for a bake, is no trouble.
+            None => progress.instance_in_trouble(),
+        }?;
+        let (title, name) = (progress.name(), format!("held {} {needs_person}", approvals.count()));
+        let sentence = format!("{} is held: {why}; see: {}", title.name(), title.command("status"));
+        Some(Self::new(&title, is_revert, name, json!({"event": "held", "reason": why}), sentence))
+    }
+
+    /// Of a rollout that was gated here, with any revert of it.
+    pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Option<Self> {
+        Some(Self::ended(&chapters.last()?.title, summary, json::finished(summary, chapters, secrets)))
+    }
+
+    /// The same from the records. `failed` is the rollout that it reverts.
+    pub fn finished_on_record(progress: &Progress, failed: Option<&Progress>) -> Option<Self> {
+        let (outcome, reason) = progress.outcome.zip(progress.reason.clone())?;
+        let cause = failed.and_then(|failed| failed.reason.as_ref());
+        let summary = match (cause, outcome) {
+            (Some(cause), Outcome::Succeeded) => {
+                Summary::new(Outcome::Reverted, format!("{cause}; it was reverted"))
+            }
+            (Some(cause), _) => {
+                Summary::new(Outcome::Failed, format!("{cause}; the revert did not finish either: {reason}"))
+            }
+            (None, _) => Summary::new(outcome, reason),
+        };
+        let end = json!({
+            "event": "finished", "outcome": summary.outcome, "exit_code": summary.outcome.exit_code(),
+            "message": summary.message, "hint": null, "released_version": progress.released_version,
+            "revert": failed.map(|_| as_in_an_event(progress)),
+        });
+        Some(Self::ended(
+            &progress.name(),
+            &summary,
+            json::with(as_in_an_event(failed.unwrap_or(progress)), end),
+        ))
+    }
+
+    fn ended(title: &RolloutName, summary: &Summary, event: Value) -> Self {
+        let by =
+            event["started_by"].as_str().map(|actor| format!(" (started by {actor})")).unwrap_or_default();
+        Self {
+            rollout: title.id.clone(),
+            name: "finished".into(),
+            sentence: format!("{}{by}", summary.message),
+            event,
+            count: Some(Count::End(summary.outcome)),
+        }
+    }
+
+    /// All that a progress shows but its end.
+    pub fn so_far(progress: &Progress, patience: Duration, now: Timestamp) -> Vec<Self> {
+        let (title, is_revert) = (progress.name(), progress.reverts.is_some());
+        let recorded = progress.overrides.iter().filter(|done| done.number > 0);
+        let overrides = recorded.map(|done| Self::overridden(&title, is_revert, done));
+        let held = Self::held(progress, is_revert, patience, now);
+        [Self::started(&title, is_revert)].into_iter().chain(overrides).chain(held).collect()
+    }
+}
+
+/// The records do not keep an instance's services.
+fn as_in_an_event(progress: &Progress) -> Value {
+    let mut stored = json::progress(progress);
+    for (shown, instance) in stored["instances"].as_array_mut().into_iter().flatten().zip(&progress.instances)
+    {
+        *shown = json::with(shown.take(), json!({"name": instance.id.short(), "services": []}));
+    }
+    let details = json!({"instances": stored["instances"].take(), "metrics": progress.metrics});
+    json::with(json::rollout(&progress.name(), false), details)
+}

@@ -1,0 +1,56 @@
+//! The route that rolls a target back. It submits, and leaves the rollout for a supervisor to adopt.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{Path, State, rejection::BytesRejection},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Refusal, Supervisor,
+    orders::{actor_on_record, given, read_body},
+};
+use crate::model::{Error, Occasion, Outcome, prose};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Body {
+    to: Option<u64>,
+    reason: Option<String>,
+    actor: Option<String>,
+}
+
+pub async fn roll_back(
+    State(supervisor): State<Arc<Supervisor>>,
+    Path(id): Path<String>,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Value>, Refusal> {
+    let Body { to, reason, actor } = read_body(body)?;
+    let progress = supervisor.find_rollout(&id).await?;
+    // A second rollback undoes the first, so a request that is sent twice must not count twice.
+    let latest = supervisor.keeper.store.keys(&progress.key).progress().await;
+    if latest.map_err(|error| supervisor.refusal(error))?.is_some_and(|it| it.rollout != progress.rollout) {
+        let error = Error::conflict(format!("{} has had a later rollout", progress.target));
+        return Err(supervisor.refusal(error.hint("nothing was changed; look at that one first")));
+    }
+    let occasion = Occasion::new(&actor_on_record(actor), given(reason).as_deref());
+    // In a task, so that a client that hangs up cannot leave it half done.
+    let submitted = tokio::spawn((supervisor.roll_back)(progress, to, occasion)).await;
+    let summary = submitted
+        .unwrap_or_else(|_| Err(Error::unavailable("the rollback was cut short")))
+        .map_err(|error| supervisor.refusal(error))?;
+    let next = if summary.outcome == Outcome::Detached { ", and a supervisor now gates it" } else { "" };
+    let message = prose(&summary.message, &supervisor.keeper.secrets) + next;
+    let refusal = match summary.outcome {
+        outcome if outcome.exit_code() == 0 => {
+            return Ok(Json(json!({"message": message, "recorded": true})));
+        }
+        Outcome::Unavailable => Error::unavailable(message),
+        _ => Error::conflict(message),
+    };
+    Err(supervisor.refusal(Error { hint: summary.hint, ..refusal }))
+}

@@ -1,0 +1,178 @@
+//! Tells of every rollout on record, once across replicas: of our own from their events, and of those that
+//! commands gate from their progress.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use super::{RETRY, Supervisor};
+use crate::{
+    consul::store::{Marks, TargetKeys},
+    model::{Event, Key, Progress, StoreError, Summary, Told, View},
+    report::{Chapter, Count, News},
+};
+
+/// Word of an outage of Consul must not wait for Consul.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How often to see whether a hold has lasted long enough.
+const TICK: Duration = Duration::from_secs(1);
+
+/// Follows the events of one gatekeeper of ours.
+pub struct OwnNews {
+    supervisor: Arc<Supervisor>,
+    key: Key,
+    is_revert: bool,
+    progress: Progress,
+    view: Arc<View>,
+    last_hold: Option<String>,
+    /// Made when it is first needed. It keeps them in order.
+    queue: Option<mpsc::UnboundedSender<News>>,
+}
+
+impl OwnNews {
+    pub fn new(supervisor: Arc<Supervisor>, key: Key) -> Self {
+        let (progress, view) = (Progress::default(), Arc::default());
+        Self { supervisor, key, is_revert: false, progress, view, last_hold: None, queue: None }
+    }
+
+    pub fn hear(&mut self, event: &Event) {
+        let (now, notifier) = (Timestamp::now(), &self.supervisor.notifier);
+        let news = match event {
+            Event::Started { title, is_revert } => {
+                self.progress = Progress { started_at: now, ..Progress::new(title) };
+                (self.is_revert, self.last_hold) = (*is_revert, None);
+                Some(News::started(title, *is_revert))
+            }
+            Event::Override(done) => Some(News::overridden(&self.progress.name(), self.is_revert, done)),
+            Event::Progress(view)
+                if notifier.has_channels() && (!view.is_reading || view.blind.is_some()) =>
+            {
+                let earlier = std::mem::replace(&mut self.view, view.clone());
+                if !view.only_advances(&earlier) {
+                    self.progress.absorb(view, now, &self.supervisor.keeper.secrets);
+                }
+                let held = News::held(&self.progress, self.is_revert, notifier.held_after, now);
+                held.filter(|held| self.last_hold.replace(held.name.clone()).as_ref() != Some(&held.name))
+            }
+            _ => None,
+        };
+        self.tell(news);
+    }
+
+    pub fn finish(&mut self, summary: &Summary, chapters: &[Chapter]) {
+        self.tell(
+            News::finished(summary, chapters, &self.supervisor.keeper.secrets)
+                .filter(|_| !summary.is_displaced),
+        );
+    }
+
+    fn tell(&mut self, news: Option<News>) {
+        let Some(news) = news.filter(|news| !news.rollout.is_empty()) else { return };
+        // Only one gatekeeper sees a rollout end, so counting that takes no write.
+        if !self.supervisor.notifier.has_channels() && !matches!(news.count, Some(Count::Override(_))) {
+            return self.supervisor.send(&self.key, &news);
+        }
+        let queue = self.queue.get_or_insert_with(|| {
+            let (sender, queue) = mpsc::unbounded_channel();
+            tokio::spawn(self.supervisor.clone().tell_own(self.key.clone(), queue));
+            sender
+        });
+        // It ends only once this sender has gone.
+        let _ = queue.send(news);
+    }
+}
+
+impl Supervisor {
+    async fn tell_own(self: Arc<Self>, key: Key, mut queue: mpsc::UnboundedReceiver<News>) {
+        let keys = self.keeper.store.keys(&key);
+        while let Some(news) = queue.recv().await {
+            let is_first =
+                timeout(PATIENCE, keys.edit_told(|told| told.add(&news.rollout, &news.name))).await;
+            if !matches!(is_first, Ok(Ok(false))) {
+                self.send(&key, &news);
+            }
+        }
+    }
+
+    /// Tells of the rollouts that a command gates for as long as its session has the lock, and then of their ends.
+    pub(super) async fn follow_command(self: Arc<Self>, key: Key, session: String) {
+        let (keys, mut control_watch) = (self.keeper.store.keys(&key), self.control_watch.clone());
+        let has_left =
+            |marks: &Marks| marks.get(&keys.name).is_none_or(|it| it.session.as_ref() != Some(&session));
+        let leaves = control_watch.wait_for(|sight| matches!(sight, Some(Ok(marks)) if has_left(marks)));
+        tokio::select! {
+            () = async { drop(leaves.await) } => {}
+            () = self.tell_while_open(&key, &keys), if self.notifier.has_channels() => {}
+        }
+        self.tell_ends(&key).await;
+    }
+
+    async fn tell_while_open(&self, key: &Key, keys: &TargetKeys) {
+        let (mut watch, mut progress, mut told) = (keys.watch_progress(), None, Told::default());
+        loop {
+            if let Ok(Some(Ok(now))) = timeout(TICK, watch.next()).await {
+                progress = now.filter(Progress::is_open);
+            }
+            let Some(progress) = &progress else { continue };
+            let (mut news, mut then) =
+                (News::so_far(progress, self.notifier.held_after, Timestamp::now()), told.clone());
+            news.retain(|news| then.add(&news.rollout, &news.name));
+            if !news.is_empty() && self.tell_once(key, |_| news.clone()).await.is_ok() {
+                told = then;
+            }
+        }
+    }
+
+    /// Of the rollouts that commands have seen to an end: those that ended in our time, or whose start was told.
+    pub(super) async fn tell_ends(&self, key: &Key) {
+        while self.try_to_tell_ends(key).await.is_err_and(|error| matches!(error, StoreError::Unavailable(_)))
+        {
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn try_to_tell_ends(&self, key: &Key) -> Result<(), StoreError> {
+        let keys = self.keeper.store.keys(key);
+        // In this order, so that a failure is never seen without the revert that has followed it.
+        let mut all: Vec<Progress> = keys.history().await?.into_iter().flatten().collect();
+        all.extend(keys.progress().await?.filter(Progress::is_open));
+        let news = |told: &Told| {
+            let is_due = |it: &&Progress| {
+                !it.ended_by_supervisor
+                    && it.ended_at.is_some_and(|time| time >= self.started_at || told.knows(&it.rollout))
+            };
+            let of = |progress: &Progress| {
+                let failed = all
+                    .iter()
+                    .rfind(|failed| progress.reverts == Some(failed.version) && failed.has_failed());
+                let is_reverted = all.iter().any(|revert| {
+                    revert.reverts == Some(progress.version) && revert.started_at >= progress.started_at
+                });
+                let end = News::finished_on_record(progress, failed).filter(|_| !is_reverted);
+                News::so_far(progress, Duration::MAX, Timestamp::now()).into_iter().chain(end)
+            };
+            all.iter().filter(is_due).flat_map(of).collect()
+        };
+        self.tell_once(key, news).await
+    }
+
+    async fn tell_once(&self, key: &Key, news: impl Fn(&Told) -> Vec<News>) -> Result<(), StoreError> {
+        let untold = |told: &mut Told| {
+            let mut all = news(told);
+            all.retain(|news| told.add(&news.rollout, &news.name));
+            all
+        };
+        self.keeper.store.keys(key).edit_told(untold).await?.iter().for_each(|news| self.send(key, news));
+        Ok(())
+    }
+
+    fn send(&self, key: &Key, news: &News) {
+        news.count.into_iter().for_each(|count| self.metrics.count(count));
+        self.notifier.send(key, news);
+    }
+}
