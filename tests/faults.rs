@@ -10,7 +10,10 @@ mod support;
 
 use std::{
     ops::RangeInclusive,
-    sync::Mutex,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread::{self, sleep},
     time::Duration,
 };
@@ -353,4 +356,60 @@ fn two_gatekeepers_at_once() {
     let mut second = scene.case.command("gate").args(&["--kv-prefix", "other"]).start();
     scene.finishes(&mut first);
     second.exits(0);
+}
+
+/// A supervisor with so many rollouts that it follows Nomad's event stream. `fault` is told whether the stream is one
+/// that was open while the fault lasted, and whether it lasts now.
+fn with_a_faulty_stream(fault: fn(bool, bool) -> Option<bool>) {
+    let scene = Scene::new();
+    let (case, is_on) = (&scene.case, Arc::new(AtomicBool::new(false)));
+    (0..7).for_each(|number| {
+        case.submit(&Job::new(&format!("{}-{number}", case.name), 1).count(1).manual().sick())
+    });
+    let (nomad, switch) = (case.lab.nomad.address.clone(), is_on.clone());
+    let relay = Relay::start(move |request| {
+        let mut was_hit = false;
+        let keep = || {
+            was_hit |= switch.load(SeqCst);
+            fault(was_hit, switch.load(SeqCst))
+        };
+        if request.target.contains("/event/stream") {
+            request.stream(&nomad, keep)
+        } else {
+            request.forward(&nomad)
+        }
+    });
+    let relay = relay.unwrap();
+    let mut supervisor = case.supervise().env("NOMAD_ADDR", &relay.address).serving();
+    eventually("the stream", || {
+        relay.requests().iter().any(|request| request.target.contains("/event/stream"))
+    });
+    // The blocking queries from before it have come back by then.
+    sleep(A_WHILE * 2);
+    case.submit(&scene.job.clone().manual());
+    supervisor.says("soaking");
+    is_on.store(true, SeqCst);
+    supervisor.says("released");
+    sleep(A_WHILE);
+    is_on.store(false, SeqCst);
+    supervisor.says("is rolled out");
+    assert_eq!((scene.row("sluicegate", ALL_BUT_ONE), case.approved()), (0, 3));
+}
+
+#[test]
+#[ignore = "slow"]
+fn event_stream_drops() {
+    with_a_faulty_stream(|_, is_on| (!is_on).then_some(true));
+}
+
+#[test]
+#[ignore = "slow"]
+fn event_stream_stalls() {
+    with_a_faulty_stream(|was_hit, _| Some(!was_hit));
+}
+
+#[test]
+#[ignore = "slow"]
+fn event_stream_skips() {
+    with_a_faulty_stream(|_, is_on| Some(!is_on));
 }

@@ -154,6 +154,12 @@ async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {
                 format!("the Nomad token may submit jobs in namespace \"{namespace}\""),
             ),
         ]);
+        let stream = finding(
+            "nomad_events",
+            nomad.prove_may_stream().await,
+            "the Nomad token may have the event stream".into(),
+        );
+        findings.push(Finding { required: false, ..stream });
         if let Some(job) = job
             && let Some(proof) = nomad.prove_may_mount(job).await
         {

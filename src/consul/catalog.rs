@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 use futures::{StreamExt, stream};
 
 use super::{
-    Consul,
+    Consul, Interest,
     wire::{Check, HealthEntry, NodeServices},
 };
 use crate::{
-    http::{HttpError, Request, Watch, join_latest},
+    http::{HttpError, Request, Update, Watch, join_latest},
     model::{self, Entry, NodeAgent, Query, Scope, Subject},
 };
 
@@ -29,15 +29,20 @@ impl Consul {
         Ok(checks.iter().map(Check::check).filter(|check| check.on_node).collect())
     }
 
-    pub fn watch_entries(&self, query: &Query) -> Watch<Vec<Entry>> {
+    /// `interest` is given its means to say what it waits for, once it has begun.
+    pub fn watch_entries(
+        &self,
+        query: &Query,
+        interest: impl FnOnce(Interest) + Send + 'static,
+    ) -> Watch<Vec<Entry>> {
         let (consul, query) = (self.clone(), query.clone());
         let watch = async move {
             if query.scope.namespace.is_some() {
                 // Learns whether this Consul has namespaces. Any other error shows in the watch.
-                let _ = consul.entries(&query).await;
+                let _ = Box::pin(consul.entries(&query)).await;
             }
             match &query.subject {
-                Subject::Service(name) => consul.watch_service(name, &query.scope),
+                Subject::Service(name) => consul.watch_service(name, &query.scope, interest),
                 Subject::Node(name) => consul.watch_node(name, &query.scope),
             }
         };
@@ -59,18 +64,26 @@ impl Consul {
         }
     }
 
-    fn watch_service(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
+    fn watch_service(&self, name: &str, scope: &Scope, give: impl FnOnce(Interest)) -> Watch<Vec<Entry>> {
+        let (subscription, interest) = self.subscribe(name, scope);
+        give(interest.clone());
         // Sorting keeps the agent from answering out of its streamed copy, whose index can lag that of a consistent read.
-        let watch = self.client.watch_closely(self.service(name, scope).with("near", Some("_agent")));
-        watch
-            .map(|reply| reply.map(|(entries, follows_gap)| marked(of_service(entries), follows_gap)))
+        let request = self.service(name, scope).with("near", Some("_agent"));
+        let entries = move |Update { value, index, follows_gap }| {
+            let entries = marked(of_service(value), follows_gap);
+            interest.saw(&entries, index);
+            entries
+        };
+        self.client
+            .watch_with_feed(request, Box::new(subscription))
+            .map(move |reply| reply.map(&entries))
             .boxed()
     }
 
     fn watch_node(&self, name: &str, scope: &Scope) -> Watch<Vec<Entry>> {
         let (services, checks) = self.node(name, scope);
-        let join = |services: &Option<NodeServices>, (checks, follows_gap): &(Vec<Check>, bool)| {
-            marked(of_node(services.as_ref(), checks), *follows_gap)
+        let join = |services: &Option<NodeServices>, checks: &Update<Vec<Check>>| {
+            marked(of_node(services.as_ref(), &checks.value), checks.follows_gap)
         };
         join_latest(self.client.watch(services), self.client.watch_closely(checks), join).boxed()
     }

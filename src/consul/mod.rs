@@ -2,6 +2,7 @@
 
 mod catalog;
 mod census;
+mod changes;
 mod kv;
 mod removal;
 mod rights;
@@ -22,6 +23,7 @@ use crate::{
 };
 
 pub use self::{
+    changes::Interest,
     kv::{Operation, Pair},
     session::Session,
 };
@@ -36,6 +38,7 @@ pub struct Consul {
     partition: Option<String>,
     /// Consul's community edition refuses a namespace that Nomad's accepts in a job, and ignores.
     lacks_namespaces: Arc<AtomicBool>,
+    feeds: Arc<changes::Feeds>,
 }
 
 impl Consul {
@@ -51,6 +54,7 @@ impl Consul {
             namespace,
             partition,
             lacks_namespaces: Arc::default(),
+            feeds: Arc::default(),
         })
     }
 

@@ -121,7 +121,8 @@ impl Executor {
                 self.attachment = self.target.clone().map(|target| Attachment::new(target, instances));
                 self.watches = Watches::start(self.attachment.clone());
             }
-            Command::WatchAgain => self.watches = Watches::start(self.attachment.clone()),
+            Command::WatchAgain => self.watches.start_again(self.attachment.clone()),
+            Command::Await(awaited) => self.watches.set_awaited(awaited),
             Command::WatchCatalog(queries) => self.watches.follow(&self.keeper.store.consul, &queries),
             Command::RunHook(group, batch, name) => {
                 let run = self.keeper.before_release.as_ref().map(|hooks| (hooks.run)(batch, name));

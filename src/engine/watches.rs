@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use futures::{
@@ -14,10 +14,10 @@ use tokio::{sync::OnceCell, time::sleep};
 use tokio_stream::StreamMap;
 
 use crate::{
-    consul::Consul,
-    http::Backoff,
+    consul::{Consul, Interest},
+    http::{Backoff, HttpError},
     lifecycle::Input,
-    model::{Blind, Entry, Instances, Observation, Observed, Policy, Query, Snapshot},
+    model::{Awaited, Blind, Entries, Entry, Instances, Observation, Observed, Policy, Query, Snapshot},
     platform::{Rollout, Target},
 };
 
@@ -31,7 +31,8 @@ pub struct Attachment {
 #[derive(Default)]
 pub struct Watches {
     platform: Option<BoxStream<'static, Observed<Snapshot>>>,
-    catalog: StreamMap<Query, BoxStream<'static, Observed<Vec<Entry>>>>,
+    catalog: StreamMap<Query, BoxStream<'static, Observed<Entries>>>,
+    awaited: Arc<Mutex<(Awaited, BTreeMap<Query, Interest>)>>,
 }
 
 impl Attachment {
@@ -66,7 +67,20 @@ impl Attachment {
 
 impl Watches {
     pub fn start(attachment: Option<Arc<Attachment>>) -> Self {
-        Self { platform: attachment.map(Attachment::watch), catalog: StreamMap::new() }
+        Self { platform: attachment.map(Attachment::watch), ..Self::default() }
+    }
+
+    /// They still wait for the same.
+    pub fn start_again(&mut self, attachment: Option<Arc<Attachment>>) {
+        let awaited = lock(&self.awaited).0;
+        *self = Self::start(attachment);
+        self.set_awaited(awaited);
+    }
+
+    pub fn set_awaited(&self, awaited: Awaited) {
+        let (known, interests) = &mut *lock(&self.awaited);
+        *known = awaited;
+        interests.values().for_each(|interest| interest.set(awaited));
     }
 
     /// Safe to cancel.
@@ -84,9 +98,16 @@ impl Watches {
         let unwanted: Vec<Query> =
             self.catalog.keys().filter(|query| !wanted.contains(query)).cloned().collect();
         unwanted.iter().for_each(|query| drop(self.catalog.remove(query)));
+        lock(&self.awaited).1.retain(|query, _| wanted.contains(query));
         for query in wanted {
             if !self.catalog.contains_key(query) {
-                let watch = consul.watch_entries(query).map(|reply| reply.map_err(Blind::from));
+                let (shared, key) = (self.awaited.clone(), query.clone());
+                let keep = move |interest: Interest| {
+                    let (awaited, interests) = &mut *lock(&shared);
+                    interest.set(*awaited);
+                    interests.insert(key, interest);
+                };
+                let watch = consul.watch_entries(query, keep).map(observed);
                 self.catalog.insert(query.clone(), watch.boxed());
             }
         }
@@ -106,7 +127,15 @@ pub async fn read_once(attachment: &Attachment, consul: &Consul, policy: Option<
 }
 
 /// From the leader, side by side.
-pub async fn read_queries(consul: &Consul, queries: Vec<Query>) -> BTreeMap<Query, Observed<Vec<Entry>>> {
+pub async fn read_queries(consul: &Consul, queries: Vec<Query>) -> BTreeMap<Query, Observed<Entries>> {
     let entries = join_all(queries.iter().map(|query| consul.entries(query))).await;
-    queries.into_iter().zip(entries.into_iter().map(|reply| reply.map_err(Blind::from))).collect()
+    queries.into_iter().zip(entries.into_iter().map(observed)).collect()
+}
+
+fn observed(reply: Result<Vec<Entry>, HttpError>) -> Observed<Entries> {
+    Ok(reply?.into())
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,6 +1,6 @@
 //! The deadlines' clocks, which stand still whenever the wait is nobody's fault.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{Gate, track::Standing};
 use crate::model::{Hold, InstanceId, Moment, Notice};
@@ -13,6 +13,7 @@ impl Gate {
         let (before, passed) = (self.now, now.saturating_sub(self.now));
         self.now = now;
         if passed > LONGEST_SILENCE {
+            self.observed_until = Moment::ZERO;
             self.tracks.values_mut().for_each(|track| track.lose_sight(None, before));
             return;
         }
@@ -52,14 +53,18 @@ impl Gate {
             && self.policy.unfit.is_none()
             && !self.policy.is_outside_rollout;
         let waits_for_person = self.waits_for_promoter();
-        let vacant: Vec<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
+        let vacant: BTreeSet<InstanceId> = self.vacancies().map(|track| track.instance.id.clone()).collect();
+        let (mut vetoed, mut late): (BTreeSet<&InstanceId>, BTreeSet<&InstanceId>) = Default::default();
+        for hold in self.holds.values() {
+            match hold {
+                Hold::BeforeRelease { batch, refusal: Some(_) } => vetoed.extend(batch),
+                Hold::Analysis { late: ids, .. } => late.extend(ids),
+                _ => {}
+            }
+        }
         for (id, track) in &mut self.tracks {
-            let is_vetoed = matches!(
-                self.holds.get(&track.instance.group),
-                Some(Hold::BeforeRelease { batch, refusal: Some(_) }) if batch.contains(id)
-            );
-            track.awaits_metrics = running
-                && matches!(self.holds.get(&track.instance.group), Some(Hold::Analysis { late, .. }) if late.contains(id));
+            let is_vetoed = vetoed.contains(id);
+            track.awaits_metrics = running && late.contains(id);
             let unfinished =
                 is_vetoed || track.instance.is_live() && !track.is_unseen() && !track.is_sound(self.now);
             let answerable =

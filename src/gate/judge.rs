@@ -2,8 +2,8 @@
 
 use super::matching::{pair, pair_off};
 use crate::model::{
-    Check, Entry, ExpectedCheck, ExpectedService, Form, Instance, Observation, Pattern, Policy, Reason, Run,
-    Source, Tolerance,
+    Blind, Check, Entry, ExpectedCheck, ExpectedService, Form, Instance, Observation, Pattern, Policy,
+    Reason, Run, Source, Tolerance,
 };
 
 /// For a good instance, the checks that its being good rests on.
@@ -71,15 +71,21 @@ pub fn own_entries<'a>(
 ) -> Result<Vec<&'a Entry>, Reason> {
     let mut own: Vec<&Entry> = Vec::new();
     for service in policy.awaited(&instance.services) {
-        let sight = match &service.source {
-            Source::Catalog(query) => seen.catalog.get(query).ok_or(Reason::Unseen(None))?,
-            Source::Platform(sight) => sight,
-        };
-        let entries = sight.as_ref().map_err(|blind| Reason::Unseen(Some(blind.0.clone())))?;
-        for entry in entries.iter().filter(|entry| service.owns(entry)) {
-            if own.iter().all(|known| (&known.node, &known.id) != (&entry.node, &entry.id)) {
+        let consider = |entry: &'a Entry| {
+            if service.owns(entry)
+                && own.iter().all(|known| (&known.node, &known.id) != (&entry.node, &entry.id))
+            {
                 own.push(entry);
             }
+        };
+        let unseen = |blind: &Blind| Reason::Unseen(Some(blind.0.clone()));
+        match &service.source {
+            Source::Catalog(query) => {
+                let entries =
+                    seen.catalog.get(query).ok_or(Reason::Unseen(None))?.as_ref().map_err(unseen)?;
+                service.marks.iter().flat_map(|mark| entries.candidates(mark)).for_each(consider);
+            }
+            Source::Platform(sight) => sight.as_ref().map_err(unseen)?.iter().for_each(consider),
         }
     }
     Ok(own)

@@ -24,10 +24,10 @@ impl Gate {
             (phase, _) => phase.clone(),
         };
         self.observe_groups(snapshot, seen);
-        let (mut newcomers, mut approved) = (Vec::new(), Vec::new());
+        let (mut newcomers, mut approved) = (BTreeSet::new(), Vec::new());
         for instance in &snapshot.instances {
             if !self.tracks.contains_key(&instance.id) {
-                newcomers.push(instance.id.clone());
+                newcomers.insert(instance.id.clone());
                 self.meet(instance);
             }
             if self.observe_instance(instance, seen, read) {
@@ -139,7 +139,7 @@ impl Gate {
     }
 
     /// More old instances were displaced than a batch may displace.
-    fn notice_slips(&mut self, newcomers: &[InstanceId]) {
+    fn notice_slips(&mut self, newcomers: &BTreeSet<InstanceId>) {
         let mut slips = Vec::new();
         for batch in self.batches() {
             let displacing = || batch.pending.iter().map(|track| &track.instance).filter(|i| i.displaces_old);

@@ -36,6 +36,8 @@ pub struct Gate {
     pub(super) unread_for: Duration,
     pub(super) is_reading: bool,
     pub(super) stale_entries: Vec<String>,
+    /// Observing the same again would change nothing before this time.
+    pub(super) observed_until: Moment,
     /// The last read that was to confirm an advance took long.
     pub(super) read_slowly: bool,
     pub(super) now: Moment,
@@ -65,6 +67,8 @@ pub struct Step {
     /// What the gate would do. Except for giving up blind, it takes a `confirm` first.
     pub intent: Option<Action>,
     pub wake: Moment,
+    /// Only its clocks have moved.
+    pub is_quiet: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -95,6 +99,7 @@ impl Gate {
             blind_for: Duration::ZERO,
             is_reading: true,
             stale_entries: Vec::new(),
+            observed_until: Moment::ZERO,
             read_slowly: false,
             now,
             notices: Vec::new(),
@@ -112,7 +117,25 @@ impl Gate {
         let intent = self.consider(watched, Read::Watched, now, now);
         let soaks = self.tracks.values().filter_map(Track::ready_at);
         let ends = soaks.flat_map(|ready| [ready, ready.saturating_add(self.policy.bake)]);
-        Step { intent, wake: ends.filter(|end| *end > now).fold(now + HEARTBEAT, Duration::min) }
+        let next_end = ends.filter(|end| *end > now).min().unwrap_or(Moment::MAX);
+        // Whether a restarted instance's checks have run depends on the time.
+        let is_timed =
+            self.tracks.values().any(|track| matches!(track.reason, Some(Reason::NotChecked { .. })));
+        self.observed_until = if is_timed { now } else { next_end };
+        Step { intent, wake: next_end.min(now + HEARTBEAT), is_quiet: false }
+    }
+
+    /// The same when nothing has come in since the last step, so that no instance need be judged again.
+    pub fn pass_time(&mut self, watched: &Observation, now: Moment) -> Step {
+        self.advance_clocks(now);
+        if now >= self.observed_until || self.stands_by || watched.standby.is_some() {
+            return self.step(watched, now);
+        }
+        let (intent, holds) = self.decide(now);
+        let is_quiet = intent.is_none() && holds == self.holds;
+        self.holds = holds;
+        self.set_clocks();
+        Step { intent, wake: self.observed_until.min(now + HEARTBEAT), is_quiet }
     }
 
     /// Compares the watches with a `fresh` read that began at `asked`, for the sake of `intent`. Only soaks
@@ -124,6 +147,7 @@ impl Gate {
         fresh: &Observation,
         (asked, now): (Moment, Moment),
     ) -> Confirmation {
+        self.observed_until = Moment::ZERO;
         if matches!(intent, Action::Release(_) | Action::Start(_) | Action::Promote | Action::Resume)
             && self.stalled(asked, now)
         {
@@ -169,6 +193,7 @@ impl Gate {
 
     /// The platform accepted the action.
     pub fn applied(&mut self, action: &Action) {
+        self.observed_until = Moment::ZERO;
         match action {
             Action::Release(ids) => {
                 // A watch that was quicker than the reply has counted it.
@@ -316,7 +341,7 @@ impl Gate {
     }
 
     fn each(&mut self, ids: &[InstanceId], change: impl Fn(&mut Track)) {
-        self.tracks.iter_mut().filter(|(id, _)| ids.contains(id)).for_each(|(_, track)| change(track));
+        ids.iter().for_each(|id| self.tracks.get_mut(id).into_iter().for_each(&change));
     }
 
     pub(super) fn batches(&self) -> impl Iterator<Item = Batch<'_>> {

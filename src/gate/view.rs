@@ -97,9 +97,9 @@ impl Observation {
             instances.filter(|it| matches!(it.run, Run::Stopped(_) | Run::Crashed(_))).flat_map(|it| {
                 own_entries(it, self, &Policy::default()).into_iter().flatten().map(|entry| (&it.id, entry))
             });
-        let earlier = snapshot.ended.iter().flat_map(|id| {
-            let entries = self.catalog.values().flatten().flat_map(|entries| entries.iter());
-            entries.filter(|entry| entry.id.contains(&*id.0)).map(move |entry| (id, entry))
+        let earlier = snapshot.ended.iter().flat_map(|(id, prefix)| {
+            let entries = self.catalog.values().flatten().flat_map(|entries| entries.beginning_with(prefix));
+            entries.map(move |entry| (id, entry))
         });
         let is_passing =
             |entry: &Entry| entry.checks.iter().all(|check| check.status != CheckStatus::Critical);

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicU32, Ordering},
     },
     time::Duration,
@@ -12,9 +12,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 const BLOCKING: usize = 24;
-const POLLING: usize = 4;
-pub const CALLS: usize = 12;
+/// Over HTTP/2 they share a connection, on which Go's servers allow 250 requests.
+const BLOCKING_ON_ONE_CONNECTION: usize = 200;
+const POLLING: usize = 8;
+const CALLS: usize = 12;
 const URGENT_CALLS: usize = 12;
+pub const IDLE_CONNECTIONS: usize = POLLING + CALLS + URGENT_CALLS;
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
 /// Each watch that must poll slows all of them by this much, which caps their rate.
 const POLL_COST: Duration = Duration::from_millis(4);
@@ -29,6 +32,7 @@ pub struct Budget {
     calls: Semaphore,
     urgent_calls: Semaphore,
     watches: AtomicU32,
+    has_one_connection: Once,
 }
 
 /// A request queues only behind others in its lane.
@@ -55,11 +59,22 @@ impl Default for Budget {
             calls: Semaphore::new(CALLS),
             urgent_calls: Semaphore::new(URGENT_CALLS),
             watches: AtomicU32::new(0),
+            has_one_connection: Once::new(),
         }
     }
 }
 
 impl Budget {
+    pub fn share_one_connection(&self) {
+        self.has_one_connection
+            .call_once(|| self.blocking.add_permits(BLOCKING_ON_ONE_CONNECTION - BLOCKING));
+    }
+
+    /// For each of the watches that have a seat and may not block.
+    pub fn poll_interval(&self) -> Duration {
+        SHORTEST_POLL.max(POLL_COST * self.watches.load(Ordering::Relaxed))
+    }
+
     pub async fn enter(&self, lane: Lane) -> Option<SemaphorePermit<'_>> {
         let slots = match lane {
             Lane::Urgent => &self.urgent_calls,
@@ -87,10 +102,6 @@ impl Seat {
     pub fn may_block(&mut self) -> bool {
         self.permit = self.permit.take().or_else(|| self.budget.blocking.clone().try_acquire_owned().ok());
         self.permit.is_some()
-    }
-
-    pub fn poll_interval(&self) -> Duration {
-        SHORTEST_POLL.max(POLL_COST * self.budget.watches.load(Ordering::Relaxed))
     }
 }
 

@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
-    Method,
+    Method, RequestBuilder, Response, StatusCode, Version,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
 use super::{
     Connection, HttpError, Product, Token,
@@ -22,7 +22,7 @@ use super::{
 use crate::model::Result;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const LARGEST_REPLY: usize = 256 << 20;
+pub(super) const LARGEST_REPLY: usize = 256 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 #[derive(Clone)]
@@ -43,7 +43,8 @@ pub struct Request {
     may_be_refused: bool,
     must_be_whole: bool,
     has_a_job: bool,
-    pub(super) is_bulky: bool,
+    /// What each byte of a reply adds to the wait before a watch reads again.
+    pub(super) cost_per_byte: Duration,
     pub(super) index_may_fall: bool,
 }
 
@@ -65,7 +66,7 @@ impl Request {
             may_be_refused: false,
             must_be_whole: false,
             has_a_job: false,
-            is_bulky: false,
+            cost_per_byte: Duration::ZERO,
             index_may_fall: false,
         }
     }
@@ -98,8 +99,14 @@ impl Request {
     }
 
     /// For a list that grows with the fleet, and changes with it too: the longer it is, the less often a watch reads it.
+    /// That makes a megabyte a second.
     pub fn bulky(self) -> Self {
-        Self { is_bulky: true, ..self }
+        Self { cost_per_byte: Duration::from_micros(1), ..self }
+    }
+
+    /// The same for a list that soaks wait for, at ten megabytes a second.
+    pub fn pressing(self) -> Self {
+        Self { cost_per_byte: Duration::from_nanos(100), ..self }
     }
 
     /// For a list whose index is that of its newest item, and so falls when that is deleted.
@@ -188,12 +195,27 @@ impl Client {
         reply
     }
 
-    async fn exchange(&self, request: Request) -> Result<Reply, Problem> {
+    /// Returns once the head of a successful reply has come.
+    pub(super) async fn open_stream(&self, request: Request) -> Result<Response, HttpError> {
+        tracing::debug!("{} GET /v1/{}: a stream", self.product.name, request.path.join("/"));
+        let open = async {
+            let response = self.build(request).send().await.map_err(|error| transport_problem(&error))?;
+            match response.status() {
+                status if status.is_success() => Ok(response),
+                status => Err(refusal(status, &read_whole(response).await?, false)),
+            }
+        };
+        let opened =
+            timeout(TIMEOUT, open).await.unwrap_or_else(|_| Err(Problem::Broken("timed out".into())));
+        opened.map_err(|problem| self.error(problem))
+    }
+
+    fn build(&self, request: Request) -> RequestBuilder {
         let Transport { http, base, token, basic_auth, .. } = &*self.transport;
         let mut url = base.clone();
         let prefix: String = self.product.prefix.iter().map(|segment| format!("/{segment}")).collect();
         url.set_path(&format!("{}{prefix}{}", base.path().trim_end_matches('/'), escaped(&request.path)));
-        let mut builder = http.request(request.method, url).query(&request.query).timeout(TIMEOUT);
+        let mut builder = http.request(request.method, url).query(&request.query);
         let scheme = if self.product.token_header == AUTHORIZATION { "Bearer " } else { "" };
         let header =
             |token: &Token| HeaderValue::from_str(&format!("{scheme}{}", token.current().expose_secret()));
@@ -208,41 +230,30 @@ impl Client {
         if let Some(body) = request.body {
             builder = builder.header(CONTENT_TYPE, "application/json").body(body);
         }
-        let mut response = builder.send().await.map_err(|error| transport_problem(&error))?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| transport_problem(&error))? {
-            if body.len() + chunk.len() > LARGEST_REPLY {
-                return Err(Problem::Garbled(format!(
-                    "the reply is larger than {} MiB",
-                    LARGEST_REPLY >> 20
-                )));
-            }
-            body.extend_from_slice(&chunk);
+        builder
+    }
+
+    async fn exchange(&self, request: Request) -> Result<Reply, Problem> {
+        let Request { may_be_absent, must_be_whole, has_a_job, .. } = request;
+        let response =
+            self.build(request).timeout(TIMEOUT).send().await.map_err(|error| transport_problem(&error))?;
+        if response.version() == Version::HTTP_2 {
+            self.budget.share_one_connection();
         }
-        if response.status() == 404 && request.may_be_absent {
-            body = b"null".into();
-        } else if !response.status().is_success() {
-            let body = String::from_utf8_lossy(&body).trim().to_owned();
-            return Err(Problem::Refused {
-                status: response.status().as_u16(),
-                body,
-                may_quote: request.has_a_job,
-            });
-        }
-        if request.must_be_whole
-            && response
-                .headers()
-                .get("x-consul-results-filtered-by-acls")
-                .is_some_and(|value| value == "true")
-        {
-            return Err(Problem::Refused {
-                status: 403,
-                body: "the token may not read all of the results".into(),
-                may_quote: false,
-            });
-        }
+        let (status, headers) = (response.status(), response.headers());
+        let is_filtered =
+            headers.get("x-consul-results-filtered-by-acls").is_some_and(|value| value == "true");
         let index =
-            response.headers().get(self.product.index_header).and_then(|v| v.to_str().ok()?.parse().ok());
+            headers.get(self.product.index_header).and_then(|value| value.to_str().ok()?.parse().ok());
+        let mut body = read_whole(response).await?;
+        if status == 404 && may_be_absent {
+            body = b"null".into();
+        } else if !status.is_success() {
+            return Err(refusal(status, &body, has_a_job));
+        }
+        if must_be_whole && is_filtered {
+            return Err(refusal(StatusCode::FORBIDDEN, b"the token may not read all of the results", false));
+        }
         Ok(Reply { body, index: index.unwrap_or(0) })
     }
 
@@ -266,6 +277,21 @@ impl Client {
     }
 }
 
+async fn read_whole(mut response: Response) -> Result<Vec<u8>, Problem> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| transport_problem(&error))? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(Problem::Garbled(format!("the reply is larger than {} MiB", LARGEST_REPLY >> 20)));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn refusal(status: StatusCode, body: &[u8], may_quote: bool) -> Problem {
+    Problem::Refused { status: status.as_u16(), body: String::from_utf8_lossy(body).trim().into(), may_quote }
+}
+
 /// A URL would drop a tab, and a segment that is a dot or two. Such a segment is joined to the next by an
 /// escaped slash, which Nomad reads as a plain one.
 fn escaped(segments: &[String]) -> String {
@@ -279,7 +305,7 @@ fn escaped(segments: &[String]) -> String {
     path
 }
 
-fn transport_problem(error: &reqwest::Error) -> Problem {
+pub(super) fn transport_problem(error: &reqwest::Error) -> Problem {
     let cause = if error.is_timeout() { "timed out".into() } else { root_cause(error) };
     if error.is_connect() { Problem::Unreachable(cause) } else { Problem::Broken(cause) }
 }

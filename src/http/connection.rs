@@ -16,7 +16,7 @@ use reqwest::{
 use secrecy::{ExposeSecret, SecretString};
 use tokio::net::lookup_host;
 
-use super::{Token, budget::CALLS};
+use super::{Token, budget::IDLE_CONNECTIONS};
 use crate::{
     input,
     model::{Error, Result, Secrets},
@@ -121,7 +121,10 @@ impl Connection {
         let mut builder = reqwest::Client::builder()
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .pool_max_idle_per_host(CALLS)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS)
+            // Over HTTP/2 a request that times out does not close a dead connection.
+            .http2_keep_alive_interval(CONNECT_TIMEOUT)
+            .http2_keep_alive_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("sluicegate/", env!("CARGO_PKG_VERSION")));
         let address = self.address.as_deref().unwrap_or(product.default_address);
         let socket = address.strip_prefix("unix://");

@@ -19,6 +19,8 @@ pub const PATIENTLY: Duration = Duration::from_secs(20);
 pub struct Context {
     pub request: Request,
     pub now: Now,
+    /// This step is for a wake-up, and nothing has come in.
+    pub is_only_time: bool,
     pub commands: Vec<Command>,
     pub wake: Option<Moment>,
     /// Of the rollout in hand, or else of the target.
@@ -68,6 +70,7 @@ impl Context {
         Self {
             request,
             now: Now::default(),
+            is_only_time: false,
             commands: Vec::new(),
             wake: None,
             name: RolloutName::default(),

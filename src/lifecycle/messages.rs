@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    Control, Entry, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, LeftBehind,
-    MetricQuery, Moment, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress, Query,
-    Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
+    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances,
+    LeftBehind, MetricQuery, Moment, Observation, Observed, Output, Override, PlatformCommand, Policy,
+    Progress, Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState,
+    Temporary,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +32,7 @@ pub enum Input {
     Time,
     Reply(Reply),
     Platform(Observed<Snapshot>),
-    Catalog(Query, Observed<Vec<Entry>>),
+    Catalog(Query, Observed<Entries>),
     Control(Result<Control, StoreError>),
     /// With the session that was used. `LockLost` means that someone else has the lock.
     Locked(Result<String, StoreError>),
@@ -57,13 +58,15 @@ pub enum Command {
     WatchAgain,
     /// Gives `Input::Catalog` for these and no others.
     WatchCatalog(BTreeSet<Query>),
+    /// Says what those are for, until the next `Watch`.
+    Await(Awaited),
     /// Gives `Input::Hook`.
     RunHook(String, Vec<InstanceView>, Option<String>),
     /// Gives `Input::Measured`.
     Measure(Vec<MetricQuery>),
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.
     GateOutsideRollout(Settings),
-    /// Ends the last six.
+    /// Ends the last seven.
     StopWatching,
     Tell(Event),
     LeaveBehind(LeftBehind),

@@ -166,7 +166,7 @@ impl Lifecycle {
 
     pub fn step(&mut self, input: Input, now: Now) -> Step {
         let (context, state) = (&mut self.context, std::mem::replace(&mut self.state, State::Finished));
-        context.now = now;
+        (context.now, context.is_only_time) = (now, matches!(input, Input::Time));
         let mut state = context.take(state, input);
         if let Some(event) = context.keep_lock(&state) {
             state = context.lock_changed(state, event);

@@ -121,6 +121,8 @@ pub struct Conduct {
     pub hands_over_after: Duration,
     /// For how long it tries to store a rollout's end.
     pub closes_within: Duration,
+    /// How often it tells of a rollout in which only time has passed.
+    pub shows_time_every: Duration,
 }
 
 impl Conduct {
@@ -131,6 +133,7 @@ impl Conduct {
         gates_outside_rollout: true,
         hands_over_after: Duration::MAX,
         closes_within: Duration::from_secs(3),
+        shows_time_every: Duration::ZERO,
     };
 
     pub const SUPERVISOR: Self = Self {
@@ -141,6 +144,7 @@ impl Conduct {
         // Longer than a leader election.
         hands_over_after: Duration::from_secs(15),
         closes_within: Duration::from_secs(60),
+        shows_time_every: Duration::from_secs(2),
     };
 }
 

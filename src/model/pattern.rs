@@ -29,6 +29,11 @@ impl Pattern {
         }
     }
 
+    /// What all text that it matches begins with.
+    pub fn prefix(&self) -> &str {
+        self.0.first().map_or("", String::as_str)
+    }
+
     pub fn matches(&self, text: &str) -> bool {
         let [first, middle @ .., last] = &self.0[..] else { return self.exact() == Some(text) };
         let between = text.strip_prefix(first.as_str()).and_then(|rest| rest.strip_suffix(last.as_str()));

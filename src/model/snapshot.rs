@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, ExpectedService, Placement, Policy, Query, Restarted, Settings};
+use super::{Entries, ExpectedService, Placement, Policy, Query, Restarted, Settings};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -19,7 +19,7 @@ pub type Observed<T> = Result<T, Blind>;
 #[derive(Clone, Debug, Default)]
 pub struct Observation {
     pub platform: Option<Observed<Snapshot>>,
-    pub catalog: BTreeMap<Query, Observed<Vec<Entry>>>,
+    pub catalog: BTreeMap<Query, Observed<Entries>>,
     /// Why we have no right to act for now. No soak counts meanwhile.
     pub standby: Option<Blind>,
 }
@@ -32,8 +32,8 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
     /// The instances of earlier versions that still run, or that this rollout stopped.
     pub old: Vec<Instance>,
-    /// Those that ended earlier still. An entry that one has left behind has the instance's ID in its own.
-    pub ended: Vec<InstanceId>,
+    /// Those that ended earlier still, each with what the IDs of its entries begin with.
+    pub ended: Vec<(InstanceId, String)>,
     /// The target's own settings, where they can change without a new version.
     pub settings: Option<Settings>,
 }

@@ -86,7 +86,34 @@ pub enum InstanceState {
     Unknown,
 }
 
+/// What a rollout waits for in the catalog, which says how closely that must be watched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Awaited {
+    /// A check that does not pass, or nothing at all.
+    Check,
+    #[default]
+    Entry,
+    /// Instances that stay good. Only a watch that sees every change can tell a flap from new output.
+    Soak,
+}
+
 impl View {
+    pub fn awaited(&self) -> Awaited {
+        let has = |state: InstanceState| self.instances.iter().any(|instance| instance.state == state);
+        let is_held = |fits: fn(&Hold) -> bool| self.groups.iter().flat_map(|group| &group.hold).any(fits);
+        let is_batch_good = !has(InstanceState::Starting)
+            && !has(InstanceState::Failing)
+            && !has(InstanceState::Unregistered);
+        let is_due = is_batch_good && has(InstanceState::Ready) && !is_held(|hold| hold.remedy().is_some());
+        if is_due || has(InstanceState::Soaking) {
+            Awaited::Soak
+        } else if has(InstanceState::Unregistered) || !self.stale_entries.is_empty() {
+            Awaited::Entry
+        } else {
+            Awaited::Check
+        }
+    }
+
     /// The widest thing that keeps it from advancing, in one word. Starting and soaking are no holds.
     pub fn hold(&self) -> Option<&'static str> {
         let group = || self.groups.iter().find_map(|group| group.hold.as_ref()?.word());

@@ -1,10 +1,13 @@
 //! The story of each rollout so far, and what is new in a view of it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
-use super::lines::stale_entry;
+use super::lines::{Widths, stale_entry};
 use crate::model::{
     Deadline, GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason,
     RolloutName, View,
@@ -18,9 +21,10 @@ pub struct Chapter {
     /// The job of a stack that it is about.
     pub member: Option<String>,
     pub view: Arc<View>,
+    pub widths: Widths,
     /// Each instance as it was at its last change.
     told: BTreeMap<InstanceId, Told>,
-    hinted: Vec<String>,
+    hinted: BTreeSet<String>,
     deadline: Option<Deadline>,
 }
 
@@ -73,8 +77,8 @@ impl Chapter {
                 );
                 changes.push(Change::Instance(instance.clone().into()));
             }
-            if let Some(hint) = instance.hint.as_ref().filter(|hint| !self.hinted.contains(hint)) {
-                self.hinted.push(hint.clone());
+            if let Some(hint) = instance.hint.as_ref().filter(|hint| !self.hinted.contains(*hint)) {
+                self.hinted.insert(hint.clone());
                 changes.push(Change::Hint(hint.clone()));
             }
         }
@@ -95,8 +99,7 @@ impl Chapter {
             );
         }
         for hint in view.stale_entries.iter().map(|entry| stale_entry(entry)) {
-            if !self.hinted.contains(&hint) {
-                self.hinted.push(hint.clone());
+            if self.hinted.insert(hint.clone()) {
                 changes.push(Change::Hint(hint));
             }
         }
@@ -107,6 +110,7 @@ impl Chapter {
         {
             changes.push(Change::Deadline(self.deadline.insert(next).clone()));
         }
+        self.widths = view.instances.iter().map(|it| (it.number, it.node.as_str())).collect();
         self.view = view;
         changes
     }

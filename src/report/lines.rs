@@ -37,6 +37,23 @@ pub struct Row<'a> {
     pub detail: String,
 }
 
+/// Of the numbers and nodes of a rollout's instances, so that their rows line up.
+#[derive(Clone, Copy, Default)]
+pub struct Widths {
+    digits: usize,
+    letters: usize,
+}
+
+impl<'a> FromIterator<(u32, &'a str)> for Widths {
+    fn from_iter<I: IntoIterator<Item = (u32, &'a str)>>(all: I) -> Self {
+        let widest = |(most, letters): (u32, usize), (number, node): (u32, &str)| {
+            (number.max(most), node.chars().count().max(letters))
+        };
+        let (most, letters) = all.into_iter().fold((0, 0), widest);
+        Self { digits: most.to_string().len(), letters }
+    }
+}
+
 impl Heading<'_> {
     pub fn line(&self) -> String {
         let name =
@@ -55,8 +72,7 @@ impl Heading<'_> {
 }
 
 impl Row<'_> {
-    /// Lined up with the numbers and nodes of `all` instances.
-    pub fn line<'a>(&self, all: impl Iterator<Item = (u32, &'a str)>) -> String {
+    pub fn line(&self, Widths { digits, letters }: Widths) -> String {
         let (icon, colour) = match self.state {
             InstanceState::Approved | InstanceState::Ready => ('✓', Style::new().green()),
             InstanceState::Failed => ('✗', Style::new().red()),
@@ -68,9 +84,6 @@ impl Row<'_> {
                 ('…', Style::new().yellow())
             }
         };
-        let (digits, letters) = all.fold((0, 0), |(digits, letters), (number, node)| {
-            (number.to_string().len().max(digits), node.chars().count().max(letters))
-        });
         format!(
             "  {} {}{:>digits$}  {}  {:letters$}  {}  {}{}",
             colour.apply_to(icon),
@@ -150,7 +163,7 @@ pub fn instance(chapter: &Chapter, instance: &InstanceView, is_live: bool, secre
         is_extra: instance.is_extra,
         detail: prose(&detail(instance, is_live), secrets),
     };
-    row.line(chapter.view.instances.iter().map(|other| (other.number, other.node.as_str())))
+    row.line(chapter.widths)
 }
 
 pub fn detail(instance: &InstanceView, is_live: bool) -> String {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     json,
-    lines::{Heading, Row, deadline, labelled_purpose, metric},
+    lines::{Heading, Row, Widths, deadline, labelled_purpose, metric},
 };
 use crate::{
     lifecycle::{Past, Status},
@@ -84,7 +84,7 @@ pub fn document(status: &Status) -> Value {
 
 pub fn current(status: &Status) -> Vec<String> {
     let (progress, mut lines) = (&status.progress, Vec::new());
-    let is_under_way = !status.is_idle && progress.outcome.is_none();
+    let (is_under_way, widths) = (status.is_under_way(), widths(progress));
     if progress.groups.is_empty() {
         lines.push(format!("{}  version {}", style(plain(&progress.target)).bold(), progress.version));
     }
@@ -101,9 +101,11 @@ pub fn current(status: &Status) -> Vec<String> {
         };
         lines.push(heading.line());
         let members = progress.instances.iter().filter(|instance| instance.group == group.group);
-        lines.extend(members.map(|instance| {
-            row(progress, instance, None, state_now(instance, progress.gatekeeper.is_some()))
-        }));
+        lines.extend(
+            members.map(|instance| {
+                row(widths, instance, None, state_now(instance, progress.gatekeeper.is_some()))
+            }),
+        );
         let metrics = progress.metrics.iter().filter(|view| view.group == group.group && !status.is_idle);
         lines.extend(metrics.map(|view| metric(view, false, &Secrets::default())));
         lines.extend(group.held.iter().filter(|_| is_under_way).map(|held| labelled("held:", held)));
@@ -173,11 +175,12 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
     )];
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
     lines.extend(occasion(progress));
+    let widths = widths(progress);
     for instance in &progress.instances {
         let phases =
             instance.timeline.iter().map(|phase| format!("{} +{}", phase.state, between(start, phase.since)));
         let group = (progress.groups.len() > 1).then_some(instance.group.as_str());
-        lines.push(row(progress, instance, group, phases.collect::<Vec<String>>().join(", ")));
+        lines.push(row(widths, instance, group, phases.collect::<Vec<String>>().join(", ")));
         lines.extend(instance.error.iter().map(|error| format!("      last error: {}", plain(error))));
     }
     lines.extend(
@@ -187,7 +190,11 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
     lines
 }
 
-fn row(progress: &Progress, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
+fn widths(progress: &Progress) -> Widths {
+    progress.instances.iter().map(|it| (it.number, it.node.as_str())).collect()
+}
+
+fn row(widths: Widths, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
     let InstanceProgress { number, id, node, canary, extra, .. } = instance;
     let row = Row {
         state: instance.shown_state(),
@@ -199,7 +206,7 @@ fn row(progress: &Progress, instance: &InstanceProgress, group: Option<&str>, de
         is_extra: *extra,
         detail: plain(&detail),
     };
-    row.line(progress.instances.iter().map(|other| (other.number, other.node.as_str())))
+    row.line(widths)
 }
 
 fn state_now(instance: &InstanceProgress, is_gated: bool) -> String {

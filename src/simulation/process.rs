@@ -144,6 +144,7 @@ impl World {
                     let is_on = !process.queries.is_empty();
                     self.set_watch(id, Lane::Catalog, is_on);
                 }
+                Command::Await(_) => {}
                 Command::StopWatching => {
                     process.view = Arc::default();
                     self.set_watch(id, Lane::Platform, false);

@@ -200,7 +200,7 @@ impl World {
         let platform = sees_nomad.then(snapshot).ok_or_else(blind);
         let catalog = queries
             .into_iter()
-            .map(|query| (query, sees_consul.then(|| self.adapter().entries()).ok_or_else(blind)));
+            .map(|query| (query, sees_consul.then(|| self.adapter().entries().into()).ok_or_else(blind)));
         Observation { platform: Some(platform), catalog: catalog.collect(), standby: None }
     }
 

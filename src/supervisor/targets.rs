@@ -30,6 +30,8 @@ pub struct Targets {
     /// The tokens of active targets that need nothing more.
     settled: BTreeMap<Key, String>,
     resting: BTreeMap<Key, Rest>,
+    /// Something has happened to these since they were last found not to be due.
+    changed: BTreeSet<Key>,
 }
 
 #[derive(Default)]
@@ -85,6 +87,7 @@ impl Targets {
             busy: BTreeSet::new(),
             settled: BTreeMap::new(),
             resting: BTreeMap::new(),
+            changed: BTreeSet::new(),
         }
     }
 
@@ -97,6 +100,8 @@ impl Targets {
         let selected = candidates.into_iter().filter(|candidate| self.selection.has(&candidate.key));
         let mut active: BTreeMap<Key, Candidate> =
             selected.map(|candidate| (candidate.key.clone(), candidate)).collect();
+        let new = active.values().filter(|now| self.active.get(&now.key) != Some(now));
+        self.changed.extend(new.map(|now| now.key.clone()));
         for (key, earlier) in std::mem::take(&mut self.active) {
             if key[0] != platform {
                 active.insert(key, earlier);
@@ -123,6 +128,7 @@ impl Targets {
 
     pub fn look_at(&mut self, key: Key, revert: Option<String>) {
         if self.selection.has(&key) {
+            self.changed.insert(key.clone());
             let wanted = self.loose.entry(key).or_default();
             *wanted = revert.or(wanted.take());
         }
@@ -130,15 +136,14 @@ impl Targets {
 
     /// The tasks to start now, and when to ask again.
     pub fn take_due(&mut self, now: Instant) -> (Vec<Task>, Option<Instant>) {
-        let unsettled =
-            self.active.values().filter(|active| self.settled.get(&active.key) != Some(&active.token));
-        let wanted = unsettled.map(|active| &active.key).chain(self.loose.keys());
-        let free = wanted.filter(|key| {
-            !self.busy.contains(*key)
-                && !self.locked.contains(*key)
-                && self.sees(&key[0])
-                && self.sees(super::CONSUL)
+        self.changed.retain(|key| {
+            let is_unsettled =
+                self.active.get(key).is_some_and(|it| self.settled.get(key) != Some(&it.token));
+            (is_unsettled || self.loose.contains_key(key))
+                && !self.busy.contains(key)
+                && !self.locked.contains(key)
         });
+        let free = self.changed.iter().filter(|key| self.sees(&key[0]) && self.sees(super::CONSUL));
         let until =
             |key: &Key| self.resting.get(key).and_then(|rest| rest.until).filter(|until| *until > now);
         let (due, later): (BTreeSet<Key>, BTreeSet<Key>) =
@@ -155,6 +160,7 @@ impl Targets {
     pub fn settle(&mut self, Task { key, token, .. }: Task) {
         self.busy.remove(&key);
         self.resting.remove(&key);
+        self.changed.insert(key.clone());
         if let Some(token) = token.filter(|_| self.active.contains_key(&key)) {
             self.settled.insert(key, token);
         }

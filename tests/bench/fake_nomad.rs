@@ -1,33 +1,65 @@
-//! Stands in for a Nomad with more allocations than this machine could run. Each job rolls ten allocations out
-//! in two batches, and each allocation runs from the moment that it is placed.
+//! Stands in for a Nomad with more allocations than this machine could run. Its replies have only the fields that
+//! sluicegate reads.
 
-use std::{collections::HashMap, sync::Arc, thread, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use axum::{
     Json, Router,
-    body::Bytes,
+    body::{Body, Bytes},
     extract::{Query, State},
     http::Uri,
-    response::IntoResponse,
+    response::{IntoResponse, Response},
+    serve::ListenerExt,
 };
+use futures::stream;
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{broadcast, watch},
+    time::timeout,
+};
 
-pub const INSTANCES: usize = 10;
-const BATCH: usize = 5;
-const SOAK_NS: u64 = 10_000_000_000;
+pub const SOAK: Duration = Duration::from_secs(10);
+const WAIT: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct FakeNomad {
     pub address: String,
     fleet: Arc<Fleet>,
 }
 
+/// Of each job.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub instances: usize,
+    pub batch: usize,
+}
+
+/// A job has had a verdict, after which this many of its allocations are approved.
+pub struct Release {
+    pub job: usize,
+    pub approved: usize,
+    pub at: Instant,
+}
+
 struct Fleet {
-    /// For each job, how many allocations are approved.
-    approved: Vec<watch::Sender<usize>>,
+    shape: Shape,
+    jobs: Vec<watch::Sender<Progress>>,
     /// The index of the list of deployments, which is empty at 1.
     index: watch::Sender<usize>,
+    events: broadcast::Sender<String>,
+    releases: mpsc::Sender<Release>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    running: usize,
+    approved: usize,
 }
 
 pub fn allocation_id(job: usize, number: usize) -> String {
@@ -35,62 +67,112 @@ pub fn allocation_id(job: usize, number: usize) -> String {
 }
 
 impl FakeNomad {
-    pub fn start(jobs: usize) -> Result<Self> {
+    pub fn start(jobs: usize, shape: Shape) -> Result<(Self, mpsc::Receiver<Release>)> {
+        let (releases, released) = mpsc::channel();
         let fleet = Arc::new(Fleet {
-            approved: (0..jobs).map(|_| watch::Sender::new(0)).collect(),
+            shape,
+            jobs: (0..jobs).map(|_| watch::Sender::default()).collect(),
             index: watch::Sender::new(1),
+            events: broadcast::Sender::new(1 << 16),
+            releases,
         });
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
-        let (address, router) = (
-            format!("http://{}", listener.local_addr()?),
-            Router::new().fallback(answer).with_state(fleet.clone()),
-        );
+        let address = format!("http://{}", listener.local_addr()?);
+        let router = Router::new().fallback(answer).with_state(fleet.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         thread::spawn(move || {
-            runtime
-                .block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await })
+            let listener = async {
+                Ok::<_, std::io::Error>(
+                    tokio::net::TcpListener::from_std(listener)?
+                        .tap_io(|socket| drop(socket.set_nodelay(true))),
+                )
+            };
+            runtime.block_on(async { axum::serve(listener.await?, router).await })
         });
-        Ok(Self { address, fleet })
+        Ok((Self { address, fleet }, released))
     }
 
-    /// Starts every job's deployment at once.
+    /// Starts every job's deployment at once. Their first batches are placed, and do not run yet.
     pub fn deploy(&self) {
         self.fleet.index.send_replace(2);
     }
 
+    /// This many of the job's allocations run from now on.
+    pub fn run(&self, job: usize, running: usize) {
+        self.fleet.jobs[job].send_modify(|progress| progress.running = running);
+        self.fleet.tell(job, "Allocation");
+    }
+
     pub fn finish(&self) {
-        self.fleet.approved.iter().for_each(|approved| approved.send_modify(|count| *count = INSTANCES));
+        let all = self.fleet.shape.instances;
+        self.fleet
+            .jobs
+            .iter()
+            .for_each(|job| job.send_modify(|it| *it = Progress { running: all, approved: all }));
     }
 }
 
 impl Fleet {
+    fn tell(&self, job: usize, topic: &str) {
+        let event = json!({"Topic": topic, "Namespace": "default", "FilterKeys": [format!("j{job}")]});
+        drop(self.events.send(format!("{}\n", json!({"Events": [event]}))));
+    }
+
+    fn is_done(&self, job: usize) -> bool {
+        self.jobs[job].borrow().approved == self.shape.instances
+    }
+
     fn deployment(&self, job: usize) -> Value {
-        let status = if *self.approved[job].borrow() == INSTANCES { "successful" } else { "running" };
         json!({
-            "ID": format!("d{job}"), "Namespace": "default", "JobID": format!("j{job}"), "JobVersion": 0, "Status": status,
-            "StatusDescription": "", "TaskGroups": {"g": {"DesiredTotal": INSTANCES}}, "CreateIndex": 1,
+            "ID": format!("d{job}"), "Namespace": "default", "JobID": format!("j{job}"), "JobVersion": 0,
+            "Status": if self.is_done(job) { "successful" } else { "running" },
+            "StatusDescription": "", "TaskGroups": {"g": {"DesiredTotal": self.shape.instances}}, "CreateIndex": 1,
         })
     }
 
     fn allocations(&self, job: usize) -> Vec<Value> {
-        let approved = *self.approved[job].borrow();
+        let Progress { running, approved } = *self.jobs[job].borrow();
         let allocation = |number| {
+            let state = if number < running { "running" } else { "pending" };
             json!({
                 "ID": allocation_id(job, number), "Namespace": "default", "JobID": format!("j{job}"), "Name": format!("j{job}.g[{number}]"),
-                "NodeID": "n", "NodeName": "n", "TaskGroup": "g", "DesiredStatus": "run", "ClientStatus": "running", "CreateIndex": 2,
-                "TaskStates": {"web": {"State": "running"}}, "DeploymentStatus": {"Healthy": (number < approved).then_some(true)},
+                "NodeID": "n", "NodeName": "n", "TaskGroup": "g", "DesiredStatus": "run", "ClientStatus": state, "CreateIndex": 2,
+                "TaskStates": {"web": {"State": state}}, "DeploymentStatus": {"Healthy": (number < approved).then_some(true)},
             })
         };
-        (0..INSTANCES.min(approved + BATCH)).map(allocation).collect()
+        (0..self.shape.instances.min(approved + self.shape.batch)).map(allocation).collect()
     }
-}
 
-fn spec(job: usize) -> Value {
-    let service = json!({"Name": format!("j{job}"), "PortLabel": "http", "Checks": [{"Name": "alive"}]});
-    let update = json!({"HealthCheck": "manual", "MaxParallel": BATCH, "MinHealthyTime": SOAK_NS});
-    let group = json!({"Name": "g", "Count": INSTANCES, "Update": update, "Services": [service], "Tasks": [{"Name": "web"}]});
-    json!({"ID": format!("j{job}"), "Namespace": "default", "Region": "global", "TaskGroups": [group]})
+    fn spec(&self, job: usize) -> Value {
+        let service = json!({"Name": format!("j{job}"), "PortLabel": "http", "Checks": [{"Name": "alive"}]});
+        let hour = Duration::from_secs(3600).as_nanos() as u64;
+        let update = json!({
+            "HealthCheck": "manual", "MaxParallel": self.shape.batch, "MinHealthyTime": SOAK.as_nanos() as u64,
+            "HealthyDeadline": hour, "ProgressDeadline": 2 * hour,
+        });
+        let group = json!({"Name": "g", "Count": self.shape.instances, "Update": update, "Services": [service], "Tasks": [{"Name": "web"}]});
+        json!({"ID": format!("j{job}"), "Namespace": "default", "Region": "global", "TaskGroups": [group]})
+    }
+
+    fn approve(&self, job: usize, body: &str) {
+        let is_named = |number: &usize| body.contains(&allocation_id(job, *number));
+        let approved = (0..self.shape.instances).rev().find(is_named).map_or(0, |last| last + 1);
+        if approved > self.jobs[job].borrow().approved {
+            self.jobs[job].send_modify(|progress| progress.approved = approved);
+            ["Allocation", "Deployment", "Evaluation"].iter().for_each(|topic| self.tell(job, topic));
+            self.index.send_modify(|index| *index += 1);
+            drop(self.releases.send(Release { job, approved, at: Instant::now() }));
+        }
+    }
+
+    fn stream(&self) -> Response {
+        let lines = stream::unfold(self.events.subscribe(), async |mut events| {
+            let line = timeout(WAIT, events.recv()).await.unwrap_or(Ok("{}\n".into()));
+            Some((line, events))
+        });
+        Body::from_stream(lines).into_response()
+    }
 }
 
 async fn answer(
@@ -98,45 +180,41 @@ async fn answer(
     uri: Uri,
     Query(query): Query<HashMap<String, String>>,
     body: Bytes,
-) -> impl IntoResponse {
+) -> Response {
     let path: Vec<&str> = uri.path().split('/').skip(2).collect();
     let job = path
         .iter()
         .find_map(|part| part.get(1..)?.parse().ok().filter(|_| part.starts_with(['j', 'd'])))
         .unwrap_or(0);
-    let (source, offset) = if path[0] == "job" { (&fleet.approved[job], 1) } else { (&fleet.index, 0) };
-    if let Some(seen) = query.get("index").and_then(|index| index.parse::<usize>().ok()) {
-        drop(timeout(Duration::from_secs(10), source.subscribe().wait_for(|now| now + offset > seen)).await);
+    let index_of = |progress: &Progress| 1 + progress.running + progress.approved;
+    match query.get("index").and_then(|index| index.parse::<usize>().ok()) {
+        Some(seen) if path[0] == "job" => {
+            drop(timeout(WAIT, fleet.jobs[job].subscribe().wait_for(|now| index_of(now) > seen)).await)
+        }
+        Some(seen) => drop(timeout(WAIT, fleet.index.subscribe().wait_for(|now| *now > seen)).await),
+        None => {}
     }
-    let (index, jobs) = (*source.borrow() + offset, 0..fleet.approved.len());
-    let node = json!({"ID": "n", "Name": "server", "Status": "ready"});
+    let index = if path[0] == "job" { index_of(&fleet.jobs[job].borrow()) } else { *fleet.index.borrow() };
+    let (jobs, node) = (0..fleet.jobs.len(), json!({"ID": "n", "Name": "server", "Status": "ready"}));
     let reply = match path[..] {
+        ["event", "stream"] => return fleet.stream(),
         ["agent", "members"] => json!({"Members": []}),
         ["acl", ..] => json!({"Type": "management"}),
         ["nodes"] => json!([node]),
         ["node", _] => node,
-        ["deployments"] => jobs
-            .filter(|job| index > 1 && *fleet.approved[*job].borrow() < INSTANCES)
-            .map(|job| fleet.deployment(job))
-            .collect(),
+        ["deployments"] => {
+            jobs.filter(|job| index > 1 && !fleet.is_done(*job)).map(|job| fleet.deployment(job)).collect()
+        }
         ["allocations"] => jobs.flat_map(|job| fleet.allocations(job)).collect(),
-        ["allocation", id] => json!({"Job": spec(id[..4].parse().unwrap_or(0))}),
-        ["job", _, "versions"] => json!({"Versions": [spec(job)]}),
+        ["allocation", id] => json!({"Job": fleet.spec(id[..4].parse().unwrap_or(0))}),
+        ["job", _, "versions"] => json!({"Versions": [fleet.spec(job)]}),
         ["job", _, "deployments"] => json!([fleet.deployment(job)]),
         ["job", _, "allocations"] | ["deployment", "allocations", _] => fleet.allocations(job).into(),
         ["deployment", "allocation-health", _] => {
-            let body = String::from_utf8_lossy(&body);
-            let through = (0..INSTANCES)
-                .rev()
-                .find(|number| body.contains(&allocation_id(job, *number)))
-                .map_or(0, |last| last + 1);
-            fleet.approved[job].send_modify(|approved| *approved = through.max(*approved));
-            if through == INSTANCES {
-                fleet.index.send_modify(|index| *index += 1);
-            }
+            fleet.approve(job, &String::from_utf8_lossy(&body));
             json!({})
         }
         _ => json!([]),
     };
-    ([("x-nomad-index", index.to_string())], Json(reply))
+    ([("x-nomad-index", index.to_string())], Json(reply)).into_response()
 }

@@ -21,18 +21,4 @@ impl Gauge {
         let ticks = stat.rsplit_once(") ").context("no name")?.1.split(' ').skip(11).take(2);
         Ok(ticks.flat_map(str::parse::<f64>).sum::<f64>() / TICKS_PER_SECOND)
     }
-
-    /// To the port that ends this address.
-    pub fn connections(&self, address: &str) -> Result<usize> {
-        let port = format!(":{:04X}", address.rsplit(':').next().context("no port")?.parse::<u16>()?);
-        let links = fs::read_dir(format!("/proc/{}/fd", self.0))?
-            .flatten()
-            .flat_map(|file| fs::read_link(file.path()));
-        let sockets: Vec<String> = links.map(|link| link.display().to_string()).collect();
-        let is_ours = |line: &&str| {
-            let columns: Vec<&str> = line.split_whitespace().collect();
-            columns[2].ends_with(&port) && sockets.contains(&format!("socket:[{}]", columns[9]))
-        };
-        Ok(fs::read_to_string("/proc/net/tcp")?.lines().skip(1).filter(is_ours).count())
-    }
 }

@@ -10,6 +10,7 @@ mod canaries;
 mod checks;
 mod failures;
 mod flags;
+mod fleets;
 mod following;
 mod freezes;
 mod hand_backs;

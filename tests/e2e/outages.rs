@@ -23,7 +23,14 @@ fn holds_through(
 }
 
 fn cut(case: &Case) -> impl Fn(bool) {
-    |is_on| if is_on { case.lab.valve.cut() } else { case.lab.valve.heal() }
+    |is_on| {
+        if is_on {
+            return case.lab.valve.cut();
+        }
+        case.lab.valve.heal();
+        // By itself the agent can take minutes to try again.
+        case.lab.workers[0].sync().unwrap();
+    }
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Bench {
     pub fn seen(&self) -> Observation {
         let blind = || Blind("cut".into());
         let platform = self.sees_platform.then(|| self.snapshot.clone()).ok_or_else(blind);
-        let entries = self.sees_catalog.then(|| self.entries.clone()).ok_or_else(blind);
+        let entries = self.sees_catalog.then(|| self.entries.clone().into()).ok_or_else(blind);
         Observation {
             platform: Some(platform),
             catalog: [(query(), entries)].into(),

@@ -18,8 +18,8 @@ use super::{Call, Command, Goal, State, Stored, context::Context, retry::Retry};
 use crate::{
     gate::Gate,
     model::{
-        Action, Ending, Entry, Error, Failure, InstanceId, Instances, Memory, Moment, Observation, Observed,
-        Outcome, Override, Policy, Query, STARTED_FROZEN, Snapshot, Summary, View,
+        Action, Awaited, Ending, Entries, Error, Failure, InstanceId, Instances, Memory, Moment, Observation,
+        Observed, Outcome, Override, Policy, Query, STARTED_FROZEN, Snapshot, Summary, View,
     },
 };
 
@@ -44,6 +44,9 @@ pub struct Gating {
     measuring: Measuring,
     heard: Vec<Override>,
     shown: Arc<View>,
+    /// Even if only time has passed.
+    show_again_at: Moment,
+    awaited: Awaited,
     /// When a group was last held by more than its own batch.
     held_until: Moment,
     saw_platform_at: Moment,
@@ -77,7 +80,7 @@ impl Gating {
         matches!(self.stage, Stage::Confirming(..))
     }
 
-    pub fn saw_catalog(&mut self, query: Query, entries: Observed<Vec<Entry>>) {
+    pub fn saw_catalog(&mut self, query: Query, entries: Observed<Entries>) {
         if self.queries.contains(&query) {
             self.seen.catalog.insert(query, entries);
         }
@@ -118,6 +121,8 @@ impl Context {
             measuring: Measuring::default(),
             heard: Vec::new(),
             shown: Arc::default(),
+            show_again_at: now,
+            awaited: Awaited::default(),
             held_until: now,
             saw_platform_at: now,
             retry: Retry::default(),
@@ -180,7 +185,10 @@ impl Context {
         }
         self.hear(&mut gating);
         self.recast_watched(&mut gating);
-        let step = gating.gate.step(&gating.seen, now);
+        let step = match self.is_only_time && gating.uncast.is_none() {
+            true => gating.gate.pass_time(&gating.seen, now),
+            false => gating.gate.step(&gating.seen, now),
+        };
         self.has_come(step.wake);
         self.run_hooks(&mut gating);
         self.measure(&mut gating);
@@ -197,7 +205,9 @@ impl Context {
             }
             _ => {}
         }
-        self.show(&mut gating);
+        if !step.is_quiet || now >= gating.show_again_at {
+            self.show(&mut gating);
+        }
         if !gating.is_confirming() {
             self.remember(&gating);
         }

@@ -1,14 +1,27 @@
 //! What people are told of the gate, now and through the progress.
 
+use std::time::Duration;
+
 use super::Gating;
 use crate::{
-    lifecycle::{context::Context, locker::Locker},
+    lifecycle::{Command, context::Context, locker::Locker},
     model::{Event, Notice, View, span},
 };
+
+/// The more instances a view has, the less often it is made for the mere passing of time.
+const COST_OF_AN_INSTANCE: Duration = Duration::from_millis(2);
 
 impl Context {
     pub(super) fn show(&mut self, gating: &mut Gating) {
         let view = gating.gate.view();
+        let size = u32::try_from(view.instances.len()).unwrap_or(u32::MAX);
+        gating.show_again_at =
+            self.now.moment + self.request.conduct.shows_time_every.max(COST_OF_AN_INSTANCE * size);
+        // A first read shows nothing, and must not end a close watch.
+        if !view.is_reading && gating.awaited != view.awaited() {
+            gating.awaited = view.awaited();
+            self.commands.push(Command::Await(gating.awaited));
+        }
         let holds = |view: &View| view.groups.iter().filter(|group| group.hold.is_some()).count();
         if holds(&view) < holds(&gating.shown) {
             gating.held_until = self.now.moment;

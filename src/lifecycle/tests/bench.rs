@@ -242,7 +242,11 @@ pub fn snapshot(phase: Phase, verdict: Option<Verdict>) -> Snapshot {
 /// With that instance in the catalog.
 pub fn seen(snapshot: Snapshot) -> Observation {
     let entry = Entry { id: "i0".into(), name: "web".into(), ..Entry::default() };
-    Observation { platform: Some(Ok(snapshot)), catalog: [(query(), Ok(vec![entry]))].into(), standby: None }
+    Observation {
+        platform: Some(Ok(snapshot)),
+        catalog: [(query(), Ok(vec![entry].into()))].into(),
+        standby: None,
+    }
 }
 
 impl Lifecycle {

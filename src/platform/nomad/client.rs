@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell, watch};
 
 use super::{
+    events::Feeds,
     history::History,
     inventory::Cache,
     register::JobTokens,
@@ -26,6 +27,7 @@ pub struct Nomad {
     /// The region of the agent that we talk to.
     pub(super) home: Arc<OnceCell<String>>,
     pub(super) cache: Arc<Mutex<Cache>>,
+    pub(super) feeds: Arc<Feeds>,
     pub(super) tokens: Arc<JobTokens>,
     /// As the servers were last listed.
     pub(super) release: watch::Sender<Option<(u32, u32)>>,
@@ -44,6 +46,7 @@ impl Nomad {
             region,
             home: Arc::default(),
             cache: Arc::default(),
+            feeds: Arc::default(),
             tokens: tokens.into(),
             release: watch::Sender::new(None),
         })

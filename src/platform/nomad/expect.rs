@@ -12,6 +12,8 @@ use crate::model::{
     Source, Subject, Tolerance,
 };
 
+/// An entry's ID has its allocation's next.
+pub const ENTRY_PREFIX: &str = "_nomad-task-";
 const PROXY_SUFFIX: &str = "-sidecar-proxy";
 
 pub struct Expectation<'a> {
@@ -58,8 +60,11 @@ impl<'a> Expectation<'a> {
         let variables = Variables::new(self.job, self.group, task, self.place);
         let name = variables.expand(if service.name.is_empty() { "${BASE}" } else { &service.name });
         let owner = task.map_or_else(|| format!("group-{}", self.group.name), |task| task.name.clone());
-        let id =
-            variables.expand("_nomad-task-${NOMAD_ALLOC_ID}-").then(&*owner).then("-").then(name.clone());
+        let id = Pattern::from(ENTRY_PREFIX)
+            .then(variables.expand("${NOMAD_ALLOC_ID}-"))
+            .then(&*owner)
+            .then("-")
+            .then(name.clone());
         let id = id.then("-").then(variables.expand(&service.port_label));
         let source = if service.is_in_consul() {
             self.catalog(task, &name)

@@ -74,11 +74,11 @@ impl Watching {
 #[async_trait]
 impl Rollout for Observer {
     fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
-        let http = &self.nomad.http;
+        let (nomad, job) = (&self.nomad, &self.spec.id);
         let lists = stream::select_all([
-            http.watch(self.list("deployments")).map(List::Deployments).boxed(),
-            http.watch(self.list("allocations")).map(List::Allocations).boxed(),
-            http.watch(self.list("evaluations")).map(List::Evaluations).boxed(),
+            nomad.watch_list(job, "deployments").map(List::Deployments).boxed(),
+            nomad.watch_list(job, "allocations").map(List::Allocations).boxed(),
+            nomad.watch_list(job, "evaluations").map(List::Evaluations).boxed(),
         ]);
         let watching = Watching {
             observer: self.clone(),

@@ -7,6 +7,7 @@ mod check_id;
 mod client;
 mod commands;
 mod doctor;
+mod events;
 mod expect;
 mod fleet;
 mod forecast;

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use super::{
     Nomad,
-    expect::Expectation,
+    expect::{ENTRY_PREFIX, Expectation},
     interpolate::{Place, uses_node_values},
     placement::unplaced,
     spec::{self, Job, Spec},
@@ -86,7 +86,9 @@ impl Observer {
         let stopping: BTreeSet<String> = stopping.map(|allocation| allocation.slot(&self.spec)).collect();
         let mut snapshot = Snapshot { phase: self.phase(deployments), ..Snapshot::default() };
         let ended = allocations.iter().filter(|a| a.has_ended() && !is_ours(a) && !is_old(a));
-        snapshot.ended = ended.map(|allocation| InstanceId(allocation.id.as_str().into())).collect();
+        snapshot.ended = ended
+            .map(|it| (InstanceId(it.id.as_str().into()), format!("{ENTRY_PREFIX}{}-", it.id)))
+            .collect();
         for allocation in relevant {
             let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
             if instance.is_queued && instance.is_live() && stopping.contains(&instance.slot) {

@@ -57,6 +57,11 @@ impl Case {
         Self { lab: lab.into(), name: format!("job{hash:08x}"), folder: tempdir().unwrap() }
     }
 
+    /// Another job on the same cluster.
+    pub fn named(&self, name: &str) -> Self {
+        Self { lab: self.lab.clone(), name: name.into(), folder: tempdir().unwrap() }
+    }
+
     pub fn job(&self, version: u32) -> Job {
         Job::new(&self.name, version)
     }

@@ -4,7 +4,7 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     thread,
 };
 
@@ -21,6 +21,7 @@ pub struct Request {
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+    pub socket: Weak<TcpStream>,
 }
 
 #[derive(Clone)]
@@ -45,6 +46,7 @@ impl Relay {
             for socket in listener.incoming().flatten() {
                 let (script, requests) = (script.clone(), requests.clone());
                 thread::spawn(move || -> Result<()> {
+                    let socket = Arc::new(socket);
                     let request = Request::read(&socket)?;
                     requests.lock().unwrap().push(request.clone());
                     script(&request).map_or(Ok(()), |reply| reply.write(&socket))
@@ -60,8 +62,8 @@ impl Relay {
 }
 
 impl Request {
-    fn read(socket: &TcpStream) -> Result<Self> {
-        let (mut reader, mut head) = (BufReader::new(socket), Vec::new());
+    fn read(socket: &Arc<TcpStream>) -> Result<Self> {
+        let (mut reader, mut head) = (BufReader::new(&**socket), Vec::new());
         while !head.ends_with(b"\r\n\r\n") {
             ensure!(reader.read_until(b'\n', &mut head)? > 0, "the client hung up");
         }
@@ -74,6 +76,7 @@ impl Request {
             target: parsed.path.context("no path")?.into(),
             headers: parsed.headers.iter().map(pair).collect(),
             body: Vec::new(),
+            socket: Arc::downgrade(socket),
         };
         request.body.resize(request.header("content-length").map_or(Ok(0), str::parse)?, 0);
         reader.read_exact(&mut request.body)?;
@@ -92,6 +95,20 @@ impl Request {
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let pairs = self.target.split_once('?')?.1.split('&');
         pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).find(|pair| pair.0 == name).map(|p| p.1)
+    }
+
+    /// Passes on an endless reply of the server at `address`: the lines that `keep` is true of, until it says `None`.
+    pub fn stream(&self, address: &str, mut keep: impl FnMut() -> Option<bool>) -> Option<Reply> {
+        let client = client().no_proxy().tls_certs_only([]).timeout(None).build().ok()?;
+        let (reply, socket) =
+            (client.get(format!("{address}{}", self.target)).send().ok()?, self.socket.upgrade()?);
+        write!(&*socket, "HTTP/1.1 200 Relayed\r\nconnection: close\r\n\r\n").ok()?;
+        for line in BufReader::new(reply).lines() {
+            if keep()? {
+                (&*socket).write_all((line.ok()? + "\n").as_bytes()).ok()?;
+            }
+        }
+        None
     }
 
     /// What the server at `address` answers to this request.

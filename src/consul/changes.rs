@@ -1,0 +1,195 @@
+//! Which services to read again, for a process that follows many.
+//!
+//! The lists of checks that do not pass are short, and name their services. An entry that arrives passing is in neither,
+//! and only moves the catalog's index, so those who wait for an entry all read then.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::StreamExt;
+use serde::{Deserialize, de::IgnoredAny};
+use tokio::time::sleep;
+
+use super::Consul;
+use crate::{
+    http::{Feed, Request, Subscriber, Subscription, Update, Watch, join_latest, or_default},
+    model::{Awaited, CheckStatus, Entry, Scope},
+};
+
+/// Up to here, a blocking query for each service costs less than three for all.
+const MOST_BLOCKING: u32 = 12;
+/// Each service that is read for a move of the catalog's index puts the next round off by this much.
+const READ_COST: Duration = Duration::from_millis(4);
+const IDLE: Duration = Duration::from_millis(100);
+
+pub type Feeds = Mutex<BTreeMap<Scope, Arc<Feed<Followed>>>>;
+
+/// What the feed knows of one watch.
+#[derive(Default)]
+pub struct Followed {
+    awaits_entry: AtomicBool,
+    read: Mutex<Read>,
+}
+
+/// A service as it was last read.
+#[derive(Default)]
+struct Read {
+    index: u64,
+    /// The sum of the digests of its checks that do not pass, its nodes' included.
+    trouble: u64,
+    nodes: Box<[u64]>,
+    /// The index and the sum of the lists that came last, if that was since this read.
+    listed: Option<(u64, u64)>,
+}
+
+/// The same sums for a whole list.
+#[derive(Default)]
+struct Trouble {
+    index: u64,
+    by_service: HashMap<String, u64>,
+    by_node: HashMap<u64, u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ListedCheck {
+    node: String,
+    #[serde(rename = "CheckID")]
+    id: String,
+    service_name: String,
+    modify_index: u64,
+}
+
+#[derive(Deserialize)]
+struct Checks(#[serde(deserialize_with = "or_default")] Vec<ListedCheck>);
+
+/// Tells the feed of one watch.
+#[derive(Clone)]
+pub struct Interest(Arc<Subscriber<Followed>>);
+
+impl Interest {
+    pub fn set(&self, awaited: Awaited) {
+        let Subscriber { wake, state } = &*self.0;
+        wake.want_every_change(awaited == Awaited::Soak);
+        if !state.awaits_entry.swap(awaited == Awaited::Entry, Relaxed) && awaited == Awaited::Entry {
+            wake.read_again();
+        }
+    }
+
+    pub(super) fn saw(&self, entries: &[Entry], index: u64) {
+        let checks = entries.iter().flat_map(|entry| entry.checks.iter().map(move |check| (entry, check)));
+        let troubled = checks.filter(|(_, check)| check.status != CheckStatus::Passing);
+        // Entries on one node share its checks.
+        let digests = BTreeSet::from_iter(
+            troubled.map(|(entry, check)| digest((&entry.node, &check.id, check.modify_index))),
+        );
+        let nodes = BTreeSet::from_iter(entries.iter().map(|entry| digest(&entry.node)));
+        let read = Read { index, trouble: sum(digests), nodes: nodes.into_iter().collect(), listed: None };
+        let mut known = self.0.state.read();
+        // The lists can overtake a read that is on its way.
+        if known.listed.is_some_and(|listed| read.is_outdated_by(listed)) {
+            self.0.wake.read_again();
+        }
+        *known = read;
+    }
+}
+
+impl Followed {
+    fn read(&self) -> MutexGuard<'_, Read> {
+        self.read.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_behind(&self, service: &str, lists: [&Trouble; 2]) -> bool {
+        let mut read = self.read();
+        let of = |list: &Trouble| {
+            let nodes = read
+                .nodes
+                .iter()
+                .filter(|_| !list.by_node.is_empty())
+                .filter_map(|node| list.by_node.get(node));
+            sum(nodes.chain(list.by_service.get(service)).copied())
+        };
+        let listed = (lists[0].index.max(lists[1].index), sum(lists.map(of)));
+        read.listed = Some(listed);
+        read.is_outdated_by(listed)
+    }
+}
+
+impl Read {
+    fn is_outdated_by(&self, (index, trouble): (u64, u64)) -> bool {
+        index > self.index && trouble != self.trouble
+    }
+}
+
+impl Consul {
+    pub(super) fn subscribe(&self, service: &str, scope: &Scope) -> (Subscription<Followed>, Interest) {
+        let mut feeds = self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
+        let feed = feeds.entry(scope.clone()).or_insert_with(|| Feed::new(MOST_BLOCKING));
+        let subscription = feed.subscribe(service.into(), Followed::default(), |feed| {
+            // Made here, while connections that may block are still to be had.
+            let list = |path: &[&str]| self.scoped(Request::get(path), scope).shrinking();
+            let checks = |state: &str| {
+                let watch = self.client.watch_closely::<Checks>(list(&["health", "state", state]).pressing());
+                watch.map(|reply| reply.map(Trouble::from)).boxed()
+            };
+            let catalog = self.client.watch(list(&["catalog", "services"]).bulky());
+            follow(feed, [checks("critical"), checks("warning")], catalog)
+        });
+        let interest = Interest(subscription.subscriber.clone());
+        (subscription, interest)
+    }
+}
+
+async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catalog: Watch<IgnoredAny>) {
+    let [critical, warning] = lists;
+    let wake = |critical: &Trouble, warning: &Trouble| {
+        feed.wake_where(|service, followed| followed.is_behind(service, [critical, warning]))
+    };
+    let mut rounds = join_latest(critical, warning, wake).boxed();
+    let checks = async {
+        while let Some(round) = rounds.next().await {
+            feed.set_up(round.is_ok());
+        }
+    };
+    let entries = async {
+        let awaits_entry = |followed: &Followed| followed.awaits_entry.load(Relaxed);
+        loop {
+            // Consul goes through every entry to answer it.
+            while !feed.has_any(awaits_entry) {
+                sleep(IDLE).await;
+            }
+            catalog.next().await;
+            sleep(READ_COST * feed.wake_where(|_, followed| awaits_entry(followed))).await;
+        }
+    };
+    tokio::join!(checks, entries);
+}
+
+impl From<Update<Checks>> for Trouble {
+    fn from(Update { value: Checks(checks), index, .. }: Update<Checks>) -> Self {
+        let mut all = Self { index, ..Self::default() };
+        for ListedCheck { node, id, service_name, modify_index } in checks {
+            let total = match service_name.is_empty() {
+                true => all.by_node.entry(digest(&node)).or_default(),
+                false => all.by_service.entry(service_name).or_default(),
+            };
+            *total = total.wrapping_add(digest((&node, &id, modify_index)));
+        }
+        all
+    }
+}
+
+fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+fn sum(digests: impl IntoIterator<Item = u64>) -> u64 {
+    digests.into_iter().fold(0, u64::wrapping_add)
+}

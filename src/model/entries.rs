@@ -1,0 +1,83 @@
+//! The entries of one query, with an index, so that finding an instance's own does not go through all of them.
+
+use std::ops::Deref;
+
+use super::{Entry, Mark};
+
+#[derive(Clone, Debug, Default)]
+pub struct Entries {
+    /// By ID.
+    all: Vec<Entry>,
+    /// The place of each meta value: its entry's, and its own among that entry's. By value.
+    by_meta: Vec<(u32, u32)>,
+}
+
+impl Entries {
+    /// All that bear this mark, and perhaps others.
+    pub fn candidates<'a>(&'a self, mark: &'a Mark) -> impl Iterator<Item = &'a Entry> {
+        let (by_meta, by_id) = match mark.meta.first() {
+            Some((_, value)) => {
+                let first = self.by_meta.partition_point(|place| meta_at(&self.all, *place) < Some(value));
+                let equal = self.by_meta[first..]
+                    .iter()
+                    .take_while(move |place| meta_at(&self.all, **place) == Some(value));
+                (Some(equal.map(|(entry, _)| &self.all[*entry as usize])), None)
+            }
+            None => (None, Some(self.beginning_with(mark.id.prefix()))),
+        };
+        by_meta.into_iter().flatten().chain(by_id.into_iter().flatten())
+    }
+
+    pub fn beginning_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
+        let first = self.all.partition_point(|entry| entry.id.as_str() < prefix);
+        self.all[first..].iter().take_while(move |entry| entry.id.starts_with(prefix))
+    }
+}
+
+impl From<Vec<Entry>> for Entries {
+    fn from(mut all: Vec<Entry>) -> Self {
+        all.sort_by(|a, b| a.id.cmp(&b.id));
+        let places = (0..)
+            .zip(&all)
+            .flat_map(|(place, entry)| (0..).zip(&entry.meta).map(move |(nth, _)| (place, nth)));
+        let mut by_meta: Vec<(u32, u32)> = places.collect();
+        by_meta.sort_by_cached_key(|place| meta_at(&all, *place));
+        Self { all, by_meta }
+    }
+}
+
+impl Deref for Entries {
+    type Target = [Entry];
+
+    fn deref(&self) -> &[Entry] {
+        &self.all
+    }
+}
+
+fn meta_at(all: &[Entry], (entry, nth): (u32, u32)) -> Option<&String> {
+    all[entry as usize].meta.values().nth(nth as usize)
+}
+
+#[test]
+fn fuzz_the_index_finds_every_entry_that_bears_a_mark() {
+    use super::Pattern;
+    crate::fuzz::check(crate::fuzz::text(&["a", "b", "ab", " "]), |text| {
+        let words: Vec<&str> = text.split(' ').collect();
+        let entry = |(id, value): (&&str, &&str)| Entry {
+            id: (*id).into(),
+            meta: [("a".into(), "a".into()), ("uid".into(), (*value).into())].into(),
+            ..Entry::default()
+        };
+        let entries = Entries::from(Vec::from_iter(words.iter().zip(words.iter().rev()).map(entry)));
+        for word in words {
+            let by_id = Mark::id(Pattern::from(word).then(Pattern::unknown()));
+            assert_eq!(
+                entries.candidates(&by_id).count(),
+                entries.iter().filter(|it| it.id.starts_with(word)).count()
+            );
+            let by_meta = Mark { meta: vec![("uid", word.into())], ..Mark::id(Pattern::unknown()) };
+            let mut bearers = entries.iter().filter(|it| it.meta["uid"] == word);
+            assert!(bearers.all(|it| entries.candidates(&by_meta).any(|found| std::ptr::eq(found, it))));
+        }
+    });
+}

@@ -1,0 +1,116 @@
+//! Nomad's event stream, as the wake-ups for the lists of many jobs.
+//!
+//! A stream that is asked to resume can skip ahead without a word, so each starts at the present, and all is read again.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::sleep;
+
+use super::Nomad;
+use crate::{
+    http::{Backoff, Feed, HttpError, Lines, Watch, or_default},
+    model::{Error, Result},
+};
+
+/// Up to here, a blocking query for each list costs less than the events of a whole cluster.
+const MOST_BLOCKING: u32 = 18;
+/// A token that may not have the stream can be given the right later.
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
+/// Each topic, with the list of a job that it changes. A purge removes deployments with no event of theirs.
+const TOPICS: [(&str, &str); 4] = [
+    ("Allocation", "allocations"),
+    ("Deployment", "deployments"),
+    ("Evaluation", "evaluations"),
+    ("Job", "deployments"),
+];
+
+/// By region.
+pub type Feeds = Mutex<BTreeMap<Option<String>, Arc<Feed<()>>>>;
+
+/// A heartbeat has no events.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Frame {
+    #[serde(deserialize_with = "or_default")]
+    events: Vec<Event>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Event {
+    topic: String,
+    key: String,
+    namespace: String,
+    /// The first is the job's ID.
+    #[serde(deserialize_with = "or_default")]
+    filter_keys: Vec<String>,
+}
+
+impl Nomad {
+    /// `list` is one of those in `TOPICS`.
+    pub(super) fn watch_list<T: DeserializeOwned + Send + 'static>(&self, job: &str, list: &str) -> Watch<T> {
+        let mut feeds = self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
+        let feed = feeds.entry(self.region.clone()).or_insert_with(|| Feed::new(MOST_BLOCKING));
+        let subscription =
+            feed.subscribe(topic(self.namespace(), job, list), (), |feed| self.clone().follow_events(feed));
+        let watch = self.http.watch_with_feed(self.get(&["job", job, list]), Box::new(subscription));
+        watch.map(|reply| Ok(reply?.value)).boxed()
+    }
+
+    pub async fn prove_may_stream(&self) -> Result<()> {
+        self.events().await.map(drop).map_err(|error| {
+            let what = Error::unavailable(format!(
+                "without Nomad's event stream, more than six rollouts at once are polled: {error}"
+            ));
+            match error.is_denied() {
+                true => {
+                    what.hint("add to the token's policy: namespace \"*\" { capabilities = [\"read-job\"] }")
+                }
+                false => what.hint("check enable_event_broker, and that no proxy buffers replies"),
+            }
+        })
+    }
+
+    async fn events(&self) -> Result<Lines, HttpError> {
+        let request = self.in_namespace("*").get(&["event", "stream"]).tentative();
+        self.http
+            .lines(TOPICS.iter().fold(request, |request, (topic, _)| request.with("topic", Some(topic))))
+            .await
+    }
+
+    async fn follow_events(self, feed: Arc<Feed<()>>) {
+        let mut backoff = Backoff::default();
+        loop {
+            let Err(error) = self.pass_on_events(&feed, &mut backoff).await;
+            feed.set_up(false);
+            sleep(if error.is_transient() { backoff.next_delay() } else { AFTER_A_REFUSAL }).await;
+        }
+    }
+
+    async fn pass_on_events(
+        &self,
+        feed: &Feed<()>,
+        backoff: &mut Backoff,
+    ) -> Result<std::convert::Infallible, HttpError> {
+        let mut lines = self.events().await?;
+        feed.set_up(true);
+        loop {
+            for event in lines.next::<Frame>().await?.events {
+                backoff.reset();
+                let job = event.filter_keys.first().filter(|_| event.topic != "Job").unwrap_or(&event.key);
+                let lists = TOPICS.iter().filter(|(topic, _)| *topic == event.topic);
+                lists.for_each(|(_, list)| feed.wake(&topic(&event.namespace, job, list)));
+            }
+        }
+    }
+}
+
+fn topic(namespace: &str, job: &str, list: &str) -> String {
+    format!("{list}/{namespace}/{job}")
+}

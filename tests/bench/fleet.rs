@@ -1,0 +1,145 @@
+//! The benchmarks on a real Consul and the fake Nomad.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::{Mutex, mpsc},
+    thread::{self, sleep},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use sluicegate_lab::Lab;
+
+use crate::{
+    fake_nomad::{FakeNomad, Release, SOAK, Shape, allocation_id},
+    program::{Supervisor, percentiles, sluicegate},
+};
+
+const SHAPE: Shape = Shape { instances: 10, batch: 5 };
+const NODES: usize = 100;
+/// From one rollout's first batch coming up to the next one's.
+const SPACING: Duration = Duration::from_millis(40);
+/// From an entry's registration to its check's first run.
+const FIRST_CHECK: Duration = Duration::from_secs(1);
+/// Of Consul's 64 steps in a transaction.
+const ENTRIES_AT_ONCE: usize = 30;
+
+fn consul() -> Result<Lab> {
+    let lab = Lab::without_nomad()?;
+    let node = |number| json!({"Node": format!("host-{number}"), "Address": "127.0.0.1"});
+    (0..NODES).try_for_each(|number| lab.catalog.put("/v1/catalog/register", node(number)).map(drop))?;
+    Ok(lab)
+}
+
+/// Sets the checks of these allocations, and with `is_new` registers them first.
+fn register(lab: &Lab, job: usize, numbers: Range<usize>, is_new: bool, status: &str) -> Result<()> {
+    let steps = |number: &usize| {
+        let node = format!("host-{}", (job + number) % NODES);
+        let id = format!("_nomad-task-{}-group-g-j{job}-http", allocation_id(job, *number));
+        let check = json!({"Node": node, "CheckID": id, "Name": "alive", "ServiceID": id, "Status": status});
+        let service = json!({"Service": {"Verb": "set", "Node": node, "Service": {"ID": id, "Service": format!("j{job}")}}});
+        is_new.then_some(service).into_iter().chain([json!({"Check": {"Verb": "set", "Check": check}})])
+    };
+    for some in Vec::from_iter(numbers).chunks(ENTRIES_AT_ONCE) {
+        lab.catalog.put("/v1/txn", Value::from_iter(some.iter().flat_map(steps)))?;
+    }
+    Ok(())
+}
+
+/// All are under way before the first batch of any runs. Each batch registers as critical, and passes a second later.
+pub fn rollouts(jobs: usize) -> Result<()> {
+    let (lab, (nomad, releases)) = (consul()?, FakeNomad::start(jobs, SHAPE)?);
+    let supervisor = Supervisor::start(&lab, &nomad.address, "")?;
+    let (idle, start) = (supervisor.gauge.mebibytes("VmRSS")?, Instant::now());
+    nomad.deploy();
+    supervisor.says("\"event\":\"group\"", jobs)?;
+    let (cpu, adopted) = (supervisor.gauge.cpu_seconds()?, Instant::now());
+    println!("  all adopted in {:.0} s, and {cpu:.1} s of CPU", (adopted - start).as_secs_f64());
+
+    let (passed, mut delays) = (Mutex::new(HashMap::new()), Vec::new());
+    let ((starts, started), (checks, checked)) = (mpsc::channel(), mpsc::channel());
+    let (lab, nomad, passed) = (&lab, &nomad, &passed);
+    thread::scope(|scope| -> Result<()> {
+        let firsts = starts.clone();
+        scope.spawn(move || {
+            (0..jobs).try_for_each(|job| {
+                sleep((adopted + SPACING * job as u32).saturating_duration_since(Instant::now()));
+                firsts.send((job, 0))
+            })
+        });
+        scope.spawn(move || -> Result<()> {
+            for (job, first) in started {
+                nomad.run(job, first + SHAPE.batch);
+                register(lab, job, first..first + SHAPE.batch, true, "critical")?;
+                checks.send((job, first, Instant::now() + FIRST_CHECK))?;
+            }
+            Ok(())
+        });
+        scope.spawn(move || -> Result<()> {
+            for (job, first, due) in checked {
+                sleep(Instant::saturating_duration_since(&due, Instant::now()));
+                // Before the write, so that Consul's time counts against us.
+                passed.lock().unwrap().insert(job, Instant::now());
+                register(lab, job, first..first + SHAPE.batch, false, "passing")?;
+            }
+            Ok(())
+        });
+        while delays.len() < jobs * SHAPE.instances / SHAPE.batch {
+            let Release { job, approved, at } = releases.recv_timeout(SOAK * 30)?;
+            let soaked = at - passed.lock().unwrap()[&job];
+            delays.push(soaked.checked_sub(SOAK).expect("a batch was released early"));
+            if approved < SHAPE.instances {
+                starts.send((job, approved))?;
+            }
+        }
+        drop(starts);
+        Ok(())
+    })?;
+    supervisor.says("is rolled out", jobs)?;
+    println!("  {}; all done after {:.0} s more", percentiles(delays), adopted.elapsed().as_secs_f64());
+    let gauge = &supervisor.gauge;
+    println!(
+        "  {:.1} s of CPU in all, and at most {:.0} MiB",
+        gauge.cpu_seconds()?,
+        gauge.mebibytes("VmHWM")?
+    );
+    sleep(Duration::from_secs(11));
+    println!("  idle: {idle:.0} MiB before, and {:.0} MiB after", gauge.mebibytes("VmRSS")?);
+    Ok(())
+}
+
+/// One check of each job does not pass.
+pub fn large() -> Result<()> {
+    for instances in [500, 1000, 2000, 5000] {
+        let (lab, (nomad, _)) = (consul()?, FakeNomad::start(1, Shape { instances, batch: instances })?);
+        register(&lab, 0, 0..1, true, "critical")?;
+        register(&lab, 0, 1..instances, true, "passing")?;
+        nomad.run(0, instances);
+        nomad.deploy();
+        let supervisor = Supervisor::start(&lab, &nomad.address, "")?;
+        supervisor.says("\"state\":\"ready\"", instances - 1)?;
+        let (before, time) = (supervisor.gauge.cpu_seconds()?, Duration::from_secs(30));
+        sleep(time);
+        let share = (supervisor.gauge.cpu_seconds()? - before) / time.as_secs_f64();
+        println!("  {instances} instances: {:.2}% of a core", share * 100.0);
+    }
+    Ok(())
+}
+
+pub fn audit() -> Result<()> {
+    let (jobs, lab) = (1000, consul()?);
+    (0..jobs).try_for_each(|job| register(&lab, job, 0..SHAPE.instances, true, "passing"))?;
+    let (nomad, _) = FakeNomad::start(jobs, SHAPE)?;
+    nomad.finish();
+    let start = Instant::now();
+    let output = sluicegate(&lab, "audit --verbose").env("NOMAD_ADDR", &nomad.address).output()?;
+    let (time, requests) =
+        (start.elapsed().as_secs_f64(), String::from_utf8(output.stderr)?.matches(" /v1/").count());
+    println!(
+        "  {time:.1} s and {requests} requests: {}",
+        String::from_utf8(output.stdout)?.lines().last().unwrap_or_default()
+    );
+    Ok(())
+}
