@@ -77,8 +77,8 @@ pub struct Interest(Arc<Subscriber<Followed>>);
 impl Interest {
     pub fn set(&self, awaited: Awaited) {
         let Subscriber { wake, state } = &*self.0;
-        wake.want_every_change(awaited == Awaited::Soak);
-        if !state.awaits_entry.swap(awaited == Awaited::Entry, Relaxed) && awaited == Awaited::Entry {
+        wake.want_every_change(awaited.every_change);
+        if !state.awaits_entry.swap(awaited.entry, Relaxed) && awaited.entry {
             wake.read_again();
         }
     }

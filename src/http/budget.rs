@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 const BLOCKING: usize = 24;
-/// Over HTTP/2 they share a connection, on which Go's servers allow 250 requests.
-const BLOCKING_ON_ONE_CONNECTION: usize = 200;
+/// Over HTTP/2 they share a connection, on which a proxy may allow as few as 100 requests, the other lanes' too.
+const BLOCKING_ON_ONE_CONNECTION: usize = 64;
 const POLLING: usize = 8;
 const CALLS: usize = 12;
 const URGENT_CALLS: usize = 12;

@@ -23,7 +23,7 @@ pub struct View {
     pub stale_entries: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupView {
     pub name: String,
     pub batch: usize,
@@ -87,14 +87,19 @@ pub enum InstanceState {
 }
 
 /// What a rollout waits for in the catalog, which says how closely that must be watched.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Awaited {
-    /// A check that does not pass, or nothing at all.
-    Check,
-    #[default]
-    Entry,
-    /// Instances that stay good. Only a watch that sees every change can tell a flap from new output.
-    Soak,
+/// A change in a check that does not pass is always seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Awaited {
+    /// An entry that comes or goes.
+    pub entry: bool,
+    /// Nothing less tells a flap from new output, or shows a check that arrives passing.
+    pub every_change: bool,
+}
+
+impl Default for Awaited {
+    fn default() -> Self {
+        Self { entry: true, every_change: false }
+    }
 }
 
 impl View {
@@ -104,13 +109,14 @@ impl View {
         let is_batch_good = !has(InstanceState::Starting)
             && !has(InstanceState::Failing)
             && !has(InstanceState::Unregistered);
-        let is_due = is_batch_good && has(InstanceState::Ready) && !is_held(|hold| hold.remedy().is_some());
-        if is_due || has(InstanceState::Soaking) {
-            Awaited::Soak
-        } else if has(InstanceState::Unregistered) || !self.stale_entries.is_empty() {
-            Awaited::Entry
-        } else {
-            Awaited::Check
+        let needs_person = is_held(|hold| hold.remedy().is_some() || hold.word() == Some("settings"));
+        let is_due = is_batch_good && has(InstanceState::Ready) && !needs_person;
+        let lacks_check = |it: &InstanceView| matches!(it.reason, Some(Reason::CheckMissing { .. }));
+        Awaited {
+            entry: has(InstanceState::Unregistered)
+                || !self.stale_entries.is_empty()
+                || is_held(|hold| matches!(hold, Hold::MinAvailable { .. })),
+            every_change: is_due || has(InstanceState::Soaking) || self.instances.iter().any(lacks_check),
         }
     }
 
@@ -167,4 +173,20 @@ impl fmt::Display for InstanceState {
             Self::Unknown => "unknown",
         })
     }
+}
+
+#[test]
+fn a_soak_does_not_stop_the_wait_for_an_entry_and_a_hold_for_a_person_needs_no_close_watch() {
+    let awaited = |states: &[InstanceState], hold: Option<Hold>| {
+        let instances =
+            states.iter().map(|&state| InstanceView { state, ..InstanceView::default() }).collect();
+        let groups = vec![GroupView { hold, ..GroupView::default() }];
+        let Awaited { entry, every_change } = View { instances, groups, ..View::default() }.awaited();
+        (entry, every_change)
+    };
+    assert_eq!(awaited(&[InstanceState::Soaking, InstanceState::Unregistered], None), (true, true));
+    assert_eq!(awaited(&[InstanceState::Failing, InstanceState::Ready], None), (false, false));
+    let ready = |hold: Hold| awaited(&[InstanceState::Ready], Some(hold));
+    assert_eq!(ready(Hold::MinAvailable { floor: 2, serving: 2 }), (true, true));
+    assert_eq!([Hold::Paused(None), Hold::HookMissing].map(ready), [(false, false); 2]);
 }

@@ -191,6 +191,7 @@ async fn answer(
         Some(seen) if path[0] == "job" => {
             drop(timeout(WAIT, fleet.jobs[job].subscribe().wait_for(|now| index_of(now) > seen)).await)
         }
+        Some(_) if path[0] == "namespaces" => tokio::time::sleep(WAIT).await,
         Some(seen) => drop(timeout(WAIT, fleet.index.subscribe().wait_for(|now| *now > seen)).await),
         None => {}
     }

@@ -1,6 +1,6 @@
 //! Nomad's event stream, as the wake-ups for the lists of many jobs.
 //!
-//! A stream that is asked to resume can skip ahead without a word, so each starts at the present, and all is read again.
+//! A stream that is asked to resume can skip ahead without a word, so none is resumed, and all is read again.
 
 use std::{
     collections::BTreeMap,
@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Nomad;
 use crate::{
@@ -22,6 +22,8 @@ use crate::{
 const MOST_BLOCKING: u32 = 18;
 /// A token that may not have the stream can be given the right later.
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
+/// A new stream replays old events, so only its age shows that it works.
+const SOUND_AFTER: Duration = Duration::from_secs(30);
 /// Each topic, with the list of a job that it changes. A purge removes deployments with no event of theirs.
 const TOPICS: [(&str, &str); 4] = [
     ("Allocation", "allocations"),
@@ -32,6 +34,12 @@ const TOPICS: [(&str, &str); 4] = [
 
 /// By region.
 pub type Feeds = Mutex<BTreeMap<Option<String>, Arc<Feed<()>>>>;
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "PascalCase")]
+struct Namespace {
+    name: String,
+}
 
 /// A heartbeat has no events.
 #[derive(Default, Deserialize)]
@@ -87,27 +95,45 @@ impl Nomad {
     async fn follow_events(self, feed: Arc<Feed<()>>) {
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.pass_on_events(&feed, &mut backoff).await;
+            let opened_at = Instant::now();
+            let result = self.pass_on_events(&feed).await;
             feed.set_up(false);
-            sleep(if error.is_transient() { backoff.next_delay() } else { AFTER_A_REFUSAL }).await;
+            if opened_at.elapsed() >= SOUND_AFTER {
+                backoff.reset();
+            }
+            let is_refused = result.is_err_and(|error| !error.is_transient());
+            sleep(if is_refused { AFTER_A_REFUSAL } else { backoff.next_delay() }).await;
         }
     }
 
-    async fn pass_on_events(
-        &self,
-        feed: &Feed<()>,
-        backoff: &mut Backoff,
-    ) -> Result<std::convert::Infallible, HttpError> {
+    /// Until the namespaces change, since a stream has only those that there were when it was opened. Watching them
+    /// also shows when the servers lose their leader, which leaves a stream open and silent.
+    async fn pass_on_events(&self, feed: &Feed<()>) -> Result<(), HttpError> {
+        let mut namespaces = self.http.watch::<Vec<Namespace>>(self.get(&["namespaces"]).shrinking());
+        let known = namespaces.try_next().await?;
         let mut lines = self.events().await?;
         feed.set_up(true);
-        loop {
-            for event in lines.next::<Frame>().await?.events {
-                backoff.reset();
-                let job = event.filter_keys.first().filter(|_| event.topic != "Job").unwrap_or(&event.key);
-                let lists = TOPICS.iter().filter(|(topic, _)| *topic == event.topic);
-                lists.for_each(|(_, list)| feed.wake(&topic(&event.namespace, job, list)));
+        let changes = async {
+            while namespaces.try_next().await? == known {}
+            Ok(())
+        };
+        let events = async {
+            loop {
+                lines.next::<Frame>().await?.events.iter().for_each(|event| event.wake(feed));
             }
+        };
+        tokio::select! {
+            result = changes => result,
+            result = events => result,
         }
+    }
+}
+
+impl Event {
+    fn wake(&self, feed: &Feed<()>) {
+        let job = self.filter_keys.first().filter(|_| self.topic != "Job").unwrap_or(&self.key);
+        let lists = TOPICS.iter().filter(|(topic, _)| *topic == self.topic);
+        lists.for_each(|(_, list)| feed.wake(&topic(&self.namespace, job, list)));
     }
 }
 
