@@ -244,7 +244,10 @@ fn limit(text: &str) -> Result<Duration, String> {
 
 fn hook_or_name(text: &str) -> Result<String, String> {
     let name = text.trim().starts_with('@').then(|| Settings::hook_name(text));
-    name.transpose().map(|_| text.into())
+    match name.transpose()? {
+        Some(NO_HOOK) => Err("to go on without the hook, pass --skip-hook --reason TEXT".into()),
+        _ => Ok(text.into()),
+    }
 }
 
 fn folder(text: &str) -> Result<String, &'static str> {

@@ -54,10 +54,16 @@ impl Execute for Status {
                 job => vec![job?],
             },
             None => {
-                let (mut jobs, errors) = nomad.jobs_rolling_out().await?;
-                unseen = errors;
+                let (rolling, on_record) = tokio::join!(nomad.jobs_rolling_out(), self.on_record(context));
+                let has_others = on_record.iter().flatten().any(|progress| progress.key[0] != "nomad");
+                let sees_nomad = rolling.is_ok();
+                let mut jobs;
+                (jobs, unseen) = match rolling {
+                    Err(error) if has_others => (Vec::new(), vec![error.message]),
+                    rolling => rolling?,
+                };
                 jobs.retain(|(state, _)| shown_instances(state) == Instances::OfRollout);
-                let on_record = self.on_record(context).await.inspect_err(|error| {
+                let on_record = on_record.inspect_err(|error| {
                     gatekeeper.warn(format!("only Nomad's own deployments are shown: {error}"));
                 });
                 for progress in on_record.into_iter().flatten() {
@@ -65,8 +71,13 @@ impl Execute for Status {
                     if key[0] != "nomad" {
                         let control = gatekeeper.store.keys(key).control().await;
                         recorded.push(lifecycle::Status::from_record(progress, &control));
-                    } else if jobs.iter().all(|(state, _)| state.name.key != *key) {
-                        jobs.extend(nomad.in_namespace(&key[2]).job(&key[3]).look(None, false).await);
+                    } else if sees_nomad && jobs.iter().all(|(state, _)| state.name.key != *key) {
+                        match nomad.in_namespace(&key[2]).job(&key[3]).look(None, false).await {
+                            // It has been purged.
+                            Err(error) if error.kind == ErrorKind::Usage => {}
+                            Err(error) => unseen.push(error.message),
+                            Ok(job) => jobs.push(job),
+                        }
                     }
                 }
                 jobs
@@ -116,7 +127,9 @@ impl Execute for Status {
 impl Status {
     /// Those that may need a person, of the namespace's jobs and of the other platforms.
     async fn on_record(&self, context: &Context) -> Result<Vec<Progress>> {
-        let (store, jobs) = (&context.gatekeeper.store, context.key(None).await?);
+        // The other platforms do not need Nomad.
+        let jobs = context.key(None).await.unwrap_or_else(|_| vec!["nomad".into()]);
+        let store = &context.gatekeeper.store;
         let keys = store.keys(&jobs);
         let (progresses, records) = tokio::try_join!(store.progresses("progress"), keys.records())?;
         let is_shown = |progress: &Progress| {

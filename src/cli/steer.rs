@@ -120,13 +120,10 @@ impl Execute for Steer<'_> {
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let choices = self.choices();
         let has_limit = choices.following.timeout.is_some_and(|limit| !limit.is_zero());
+        let hooks = choices.hooks(&self.common.kv_prefix)?;
+        let has_named = choices.smoke_test.name().is_some_and(|name| hooks.named.contains_key(name));
         let onward = match self.go_on {
-            Some(_)
-                if choices.hooks(&self.common.kv_prefix)?.has_any()
-                    || choices.smoke_test.name().is_some() =>
-            {
-                Onward::TakeOver
-            }
+            Some(_) if hooks.has_any() || has_named => Onward::TakeOver,
             Some(go_on) if go_on.wait || has_limit => Onward::Follow,
             _ => Onward::IfAlone,
         };

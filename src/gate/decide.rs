@@ -127,6 +127,9 @@ impl Gate {
     }
 
     fn steer(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
+        if self.is_paused() && self.pause_cause.is_none() && self.now < self.resuming_until {
+            return None;
+        }
         let paused = self.is_paused().then(|| Hold::Paused(self.pause_cause.clone()));
         if let Some(hold) = self.policy.unfit.clone().map(Hold::Unfit).or(paused) {
             self.hold_all(&hold, holds);

@@ -17,6 +17,8 @@ use crate::model::{
 
 /// The gate asks to be woken at least this often, to prove that its process is running.
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// How long a watch may take to show what we have done.
+const WATCH_LAG: Duration = Duration::from_secs(2);
 
 pub struct Gate {
     pub(super) policy: Policy,
@@ -49,6 +51,8 @@ pub struct Gate {
     pub(super) vouched: BTreeSet<InstanceId>,
     pub(super) stands_by: bool,
     pub(super) pause_cause: Option<String>,
+    /// Until then, a pause that the watch shows is the one that we have just ended.
+    pub(super) resuming_until: Moment,
     /// While it is set, a pause stands for a failure with this cause.
     pub(super) recorded_failure: Option<String>,
 }
@@ -108,6 +112,7 @@ impl Gate {
             vouched: BTreeSet::new(),
             stands_by: false,
             pause_cause: None,
+            resuming_until: Moment::ZERO,
             recorded_failure: None,
         }
     }
@@ -205,7 +210,10 @@ impl Gate {
             // Unless a person has paused it meanwhile.
             Action::Promote if self.promotion == Promotion::Idle => {}
             Action::Promote => self.promotion = Promotion::Done,
-            Action::Resume => (self.promotion, self.memory.promoting) = (Promotion::Idle, false),
+            Action::Resume => {
+                (self.promotion, self.memory.promoting) = (Promotion::Idle, false);
+                self.resuming_until = self.now + WATCH_LAG;
+            }
             Action::Waive(failure) => {
                 self.memory.waived.extend(failure.instances.iter().cloned());
                 self.start_afresh(failure);

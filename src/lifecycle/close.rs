@@ -132,7 +132,8 @@ impl Context {
         let progress = &mut self.records.progress;
         progress.end(summary.outcome, prose(&summary.message, &self.request.secrets), self.now.time);
         progress.released_version = summary.released_version;
-        progress.ended_by_supervisor = self.request.identity.is_supervisor();
+        progress.ended_by_supervisor =
+            self.request.identity.is_supervisor() && self.started.as_ref() == Some(&progress.rollout);
         self.records.save_history();
     }
 

@@ -7,9 +7,11 @@ impl Context {
     /// For the rollout in hand, with the named hook that is to run after the gatekeeper's own.
     pub(super) fn hooks(&self) -> (BeforeRelease, Option<String>) {
         let (record, has_own) = (&self.records.record, self.request.before_release == HookChoice::Given);
+        let is_named_here =
+            self.request.conduct.flags_beat_record && self.request.flags.named_hook().is_some();
         match record.settings.named_hook() {
             _ if self.request.is_forced() => (BeforeRelease::None, None),
-            _ if record.had_hook && !has_own => (BeforeRelease::Missing, None),
+            _ if record.had_hook && !has_own && !is_named_here => (BeforeRelease::Missing, None),
             Some(name) if self.request.named_hooks.contains(name) => {
                 (BeforeRelease::Given, Some(name.into()))
             }
@@ -21,8 +23,19 @@ impl Context {
 
     /// One that can release nothing must not bind its successor to a hook that it never ran.
     pub(super) fn runs_own_hook(&self) -> bool {
-        let named = self.records.record.settings.named_hook();
+        let chosen = self.target.version(self.name.version).map(|version| self.choose(version).values());
+        let named = chosen.as_ref().unwrap_or(&self.records.record.settings).named_hook();
         self.request.before_release == HookChoice::Given && !named.is_some_and(|name| self.lacks_hook(name))
+    }
+
+    /// A name that is not on record yet may be a slip, and on record it would beat its correction.
+    pub(super) fn unknown_hook(&self, name: Option<&str>) -> Option<String> {
+        let is_new = self.request.conduct.stays && self.records.record.settings.named_hook().is_none();
+        let name = name.filter(|name| is_new && self.lacks_hook(name))?;
+        Some(format!(
+            "it asks for the hook \"{name}\", which no --hook defines here; correct the name, or run `{}` with the hook, or with --skip-hook --reason TEXT",
+            self.name.command("gate")
+        ))
     }
 
     /// A command's own hook is meant for this very rollout, so it can stand in. A supervisor's is not.

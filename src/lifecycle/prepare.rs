@@ -273,8 +273,9 @@ impl Context {
         if self.records.progress.is_open() {
             self.records.progress.occasion = Occasion::clone(&name.occasion);
             let version = self.target.version(name.version);
-            self.records.progress.can_go_back =
-                version.is_some_and(|version| self.target.can_go_back(version, &self.records.record));
+            self.records.progress.way_back =
+                version.and_then(|version| self.target.way_back(version, &self.records.record));
+            self.records.progress.has_named_hook = self.records.record.settings.named_hook().is_some();
             self.records.progress.gatekeeper = self.locker.as_ref().map(|locker| locker.us().to_string());
             self.records.save_progress();
         }

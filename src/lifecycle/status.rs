@@ -15,7 +15,7 @@ use crate::{
     model::{
         Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation,
         Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError,
-        TargetState, Verb, Version, View,
+        TargetState, Verb, Version, View, WayBack,
     },
 };
 
@@ -89,7 +89,8 @@ pub struct StatusSources {
     pub control: Result<Control, StoreError>,
     freezes: Vec<Freeze>,
     is_stopped: bool,
-    can_go_back: bool,
+    way_back: Option<WayBack>,
+    has_named_hook: bool,
     /// What the current version would leave behind if it ended as it is.
     borrowed: Option<String>,
 }
@@ -126,7 +127,8 @@ impl StatusSources {
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };
         Self {
             is_stopped: target.is_stopped,
-            can_go_back: target.can_go_back(version, &record) && !target.is_stopped,
+            way_back: target.way_back(version, &record).filter(|_| !target.is_stopped),
+            has_named_hook: chosen.values().named_hook().is_some(),
             borrowed: is_borrowed.then(|| still_borrowed(&name) + &given),
             name,
             instances,
@@ -215,7 +217,8 @@ impl StatusSources {
             progress.deadline = told.deadline.clone().or(progress.deadline);
             progress.stuck.clone_from(&told.stuck);
         }
-        (progress.gatekeeper, progress.can_go_back) = (holder, self.can_go_back);
+        (progress.gatekeeper, progress.way_back, progress.has_named_hook) =
+            (holder, self.way_back, self.has_named_hook);
         let ending =
             match (stored.and_then(|stored| stored.outcome), seen.snapshot().map(|snapshot| &snapshot.phase))
             {

@@ -1,6 +1,6 @@
 //! What a target's versions say of one another.
 
-use crate::model::{Borrowed, Phase, Record, TargetState, Version};
+use crate::model::{Borrowed, Phase, Record, TargetState, Version, WayBack};
 
 impl TargetState {
     /// The version that only gives back what this one had borrowed.
@@ -75,12 +75,14 @@ impl TargetState {
         }
     }
 
-    /// See `Progress::can_go_back`. What goes back already has nowhere else to go.
-    pub(super) fn can_go_back(&self, version: &Version, record: &Record) -> bool {
+    /// What goes back already has nowhere else to go.
+    pub(super) fn way_back(&self, version: &Version, record: &Record) -> Option<WayBack> {
         let is_change = record.reverts.or(record.rolls_back_to).is_none() && record.maintenance.is_none();
-        (is_change || !version.temporary.is_empty() && record.reverts.is_none())
-            && record.maintenance.as_ref().is_none_or(|it| it.verdicts.is_none())
-            && self.revert_target(version).is_ok()
+        let has_one = (is_change || !version.temporary.is_empty() && record.reverts.is_none())
+            && record.maintenance.as_ref().is_none_or(|it| it.verdicts.is_none());
+        let stable = self.revert_target(version).ok().filter(|_| has_one)?;
+        let is_release = is_change && stable.content.digest != version.content.digest;
+        Some(if is_release { WayBack::Rollback } else { WayBack::Revert })
     }
 
     /// The failed version that the current one is a revert of, if nothing else has happened since.

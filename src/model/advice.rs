@@ -1,9 +1,12 @@
 //! The commands that a rollout needs from a person. One that goes on by itself has none.
 
+use serde::{Deserialize, Serialize};
+
 use super::{InstanceId, Outcome, Progress, command, plain};
 
 /// More IDs would not fit on a line. The next look names the rest.
 const MOST_NAMED: usize = 8;
+const REVERT: &str = " --revert";
 
 pub struct Advice {
     /// As in "to go on".
@@ -11,12 +14,28 @@ pub struct Advice {
     pub command: String,
 }
 
+/// What would undo a rollout once it has failed. Until then a revert does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WayBack {
+    Rollback,
+    /// It made no new release, so a rollback would go one too far.
+    Revert,
+}
+
 impl Progress {
     /// `is_orphan`: the platform waits for a gatekeeper, and it has none.
     pub fn advice(&self, is_orphan: bool) -> Vec<Advice> {
         let mut all = Vec::new();
         let mut add = |purpose: &'static str, verb: &str, arguments: &[String], flags: &str| {
-            all.push(Advice { purpose, command: plain((command(verb, arguments) + flags).trim_end()) });
+            let may_gate_alone = verb == "rollback"
+                || (is_orphan || !self.is_open())
+                    && (flags == REVERT || matches!(verb, "gate" | "resume" | "promote"));
+            let hooks = if may_gate_alone && self.has_named_hook { " --config FILE" } else { "" };
+            all.push(Advice {
+                purpose,
+                command: plain((command(verb, arguments) + flags + hooks).trim_end()),
+            });
         };
         let target = &self.arguments;
         if self.is_open() {
@@ -35,15 +54,15 @@ impl Progress {
                 || stuck.is_some()
                 || matches!(self.hold.as_deref(), Some("settings" | "unplaced"))
             {
-                match self.can_go_back {
-                    true => add("to undo it", "abort", target, " --revert"),
-                    false => add("to end it", "abort", target, ""),
+                match self.way_back {
+                    Some(_) => add("to undo it", "abort", target, REVERT),
+                    None => add("to end it", "abort", target, ""),
                 }
             }
-        } else if self.has_failed() && self.can_go_back {
-            match self.purpose.is_none() && self.rolls_back_to.is_none() {
-                true => add("to go back", "rollback", target, ""),
-                false => add("to undo it", "abort", target, " --revert"),
+        } else if let Some(way) = self.way_back.filter(|_| self.has_failed()) {
+            match way {
+                WayBack::Rollback => add("to go back", "rollback", target, ""),
+                WayBack::Revert => add("to undo it", "abort", target, REVERT),
             }
         }
         if !self.stale_entries.is_empty() {

@@ -38,6 +38,7 @@ mod told;
 mod view;
 
 pub use action::{Action, Ending, Failure, Notice};
+pub use advice::WayBack;
 pub use analysis::{
     Analysis, Baselines, Labels, Limit, Metric, MetricQuery, MetricState, MetricView, Rate, Readings,
     Requests, Rule, Series, percent,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Deadline, Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override,
-    Purpose, Reason, RolloutName, Secrets, Summary, Verb, View, prose,
+    Purpose, Reason, RolloutName, Secrets, Summary, Verb, View, WayBack, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -44,11 +44,12 @@ pub struct Progress {
     /// These two as in `View`.
     pub stuck: Option<Vec<InstanceId>>,
     pub stale_entries: Vec<String>,
-    /// There is a version for a revert, or after a failure for a rollback.
-    pub can_go_back: bool,
+    pub way_back: Option<WayBack>,
+    /// A command that gates it needs the definition.
+    pub has_named_hook: bool,
     pub paused: bool,
     pub gatekeeper: Option<String>,
-    /// A supervisor saw its end, and so has told of that.
+    /// A supervisor gated it to its end, and so has told of that.
     pub ended_by_supervisor: bool,
     pub groups: Vec<GroupProgress>,
     pub instances: Vec<InstanceProgress>,

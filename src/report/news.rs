@@ -52,7 +52,7 @@ impl News {
         let approvals = progress.instances.iter().filter_map(|instance| {
             Some(instance.timeline.iter().find(|period| period.state == InstanceState::Approved)?.since)
         });
-        let advanced_at = approvals.clone().max().unwrap_or(progress.started_at);
+        let advanced_at = approvals.max().unwrap_or(progress.started_at);
         let is_overdue = advanced_at.checked_add(patience).is_ok_and(|due| due <= now);
         let needs_person = progress.groups.iter().any(|group| group.remedy.is_some())
             || progress.hold.as_deref() == Some("settings");
@@ -62,8 +62,10 @@ impl News {
             // A wait that was asked for, as for a bake, is no trouble.
             None => progress.instance_in_trouble(),
         }?;
-        let (title, name) = (progress.name(), format!("held {} {needs_person}", approvals.count()));
-        let sentence = format!("{} is held: {why}; see: {}", title.name(), title.command("status"));
+        let batch: usize = progress.groups.iter().map(|group| group.batch).sum();
+        let (title, name) = (progress.name(), format!("held {batch} {needs_person}"));
+        let by = started_by(progress.occasion.started_by.as_deref());
+        let sentence = format!("{}{by} is held: {why}; see: {}", title.name(), title.command("status"));
         Some(Self::new(&title, is_revert, name, json!({"event": "held", "reason": why}), sentence))
     }
 
@@ -98,8 +100,7 @@ impl News {
     }
 
     fn ended(title: &RolloutName, summary: &Summary, event: Value) -> Self {
-        let by =
-            event["started_by"].as_str().map(|actor| format!(" (started by {actor})")).unwrap_or_default();
+        let by = started_by(event["started_by"].as_str());
         Self {
             rollout: title.id.clone(),
             name: "finished".into(),
@@ -117,6 +118,10 @@ impl News {
         let held = Self::held(progress, is_revert, patience, now);
         [Self::started(&title, is_revert)].into_iter().chain(overrides).chain(held).collect()
     }
+}
+
+fn started_by(actor: Option<&str>) -> String {
+    actor.map(|actor| format!(" (started by {actor})")).unwrap_or_default()
 }
 
 /// The records do not keep an instance's services.

@@ -46,7 +46,14 @@ impl Supervisor {
             Ok(Outcome::Superseded | Outcome::Unavailable) => {
                 self.targets().put_back(task, None, Instant::now());
             }
-            Ok(_) => self.targets().settle(task),
+            Ok(_) => {
+                let key = task.key.clone();
+                self.targets().settle(task);
+                // It may have closed a rollout that a command left open, without gating it.
+                if self.notifier.has_channels() {
+                    Box::pin(self.tell_ends(&key)).await;
+                }
+            }
             Err(error) => {
                 if self.targets().put_back(task, Some(error.to_string()), Instant::now()) {
                     self.log.warn(format!("{name} is held, and will be tried again: {}", error.with_hint()));

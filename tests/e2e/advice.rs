@@ -102,3 +102,14 @@ fn without_a_gatekeeper_and_after_a_failure() {
     case.lab.nomad.delete(&format!("/v1/job/{}", case.name)).unwrap();
     case.command("status").exits(0).said("the job is stopped");
 }
+
+#[test]
+fn a_failed_scaling_is_undone_by_a_revert_since_a_rollback_would_go_a_release_too_far() {
+    let case = Case::shared();
+    (1..=2).for_each(|version| drop(case.deploy(&case.job(version).count(1))));
+    case.run(&case.job(2).count(2)).args(&["--detach"]).exits(0);
+    case.command("abort").exits(0);
+    printed(&case, &["abort"], "abort").exits(0);
+    assert_eq!(case.stored()["TaskGroups"][0]["Count"], 1);
+    assert_eq!(case.running_version(), "2");
+}

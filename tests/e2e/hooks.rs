@@ -56,7 +56,7 @@ fn a_smoke_test_outlives_its_run_and_holds_until_a_gatekeeper_has_one() {
     run.says("the before-release hook failed").signal(Signal::TERM).exits(143).said("with the same hooks");
     case.stays_held(supervisor.says("has a before-release hook, and its gatekeeper does not"), 0, 1);
 
-    case.command("gate").args(&["--before-release", LOGGER]).exits(0);
+    case.command("gate").args(&["--before-release", "@log", "--hook", &format!("log={LOGGER}")]).exits(0);
     assert_eq!(each(&logged(&case), "event"), ["before_release"]);
 }
 
@@ -190,16 +190,21 @@ fn a_named_hook_goes_with_its_rollout_to_a_supervisor_that_has_it() {
     let hook = format!("echo $SLUICEGATE_VERSION >>{calls}; test -e {passes}");
     let config = case.write("config.toml", format!("notify_after = '1h'\n[hook]\nsmoke = '{hook}'"));
     let run = || case.run(&case.job(1).count(1)).args(&["--before-release", "@smoke"]);
+    case.command("gate").args(&["--before-release", "@-"]).exits(64).said("--skip-hook");
     run().exits(64).said("asks for the hook \"smoke\"").said("--config FILE");
     assert!(!case.exists());
     let mut run = run().args(&["--config", &config]).start();
     run.says("the before-release hook failed").signal(rustix::process::Signal::TERM).exits(143);
+    case.command("status").exits(0).said(&format!("sluicegate gate {} --config FILE", case.name));
 
     let mut lacking = case.supervise().args(&["--before-release", "true"]).serving();
     case.stays_held(lacking.says("which no --hook defines here"), 0, 1);
     lacking.signal(rustix::process::Signal::TERM).exits(0);
     let mut supervisor = case.supervise().args(&["--config", &config]).serving();
     supervisor.says("the before-release hook failed");
+    // A name without its definition is no reason to take over.
+    case.command("pause").exits(0);
+    case.command("resume").env("SLUICEGATE_BEFORE_RELEASE", "@smoke").exits(0).never_said("gating");
     case.write("passes", "");
     supervisor.says("is rolled out");
 

@@ -153,7 +153,7 @@ fn replicas_tell_and_count_a_pipelines_rollouts_once_and_a_take_over_replays_not
         |replicas: &[Supervisor], series: &str| replicas.iter().map(|it| it.metric(series)).sum::<f64>();
 
     let mut run = case.run(&job(2).sick()).by("ana").start();
-    eventually("word of the hold", || bodies(&webhook).to_string().contains("is held"));
+    eventually("word of the hold", || bodies(&webhook).to_string().contains("(started by ana) is held"));
     case.nth(1);
     case.command("reject").by("ops").args(&["--reason", "broken"]).exits(0);
     run.exits(1);
@@ -183,4 +183,16 @@ fn replicas_tell_and_count_a_pipelines_rollouts_once_and_a_take_over_replays_not
     assert_eq!(each(&bodies(&webhook), "event")[before..], ["started", "held", "finished"]);
     assert_eq!(kinds().len(), 6);
     bodies(&webhook).as_array().unwrap().iter().for_each(|event| assert_follows("events", event));
+}
+
+#[test]
+fn a_rollout_that_a_command_left_open_is_told_of_when_the_next_replaces_it() {
+    let case = Case::shared();
+    let webhook = Relay::start(|_| Some(Reply::new(200, ""))).unwrap();
+    let mut run = case.run(&case.job(1).count(1).sick()).start();
+    run.says("gating").says("503").signal(rustix::process::Signal::TERM).exits(143);
+    case.submit(&case.job(2).count(1).manual());
+    let _supervisor = case.supervise().args(&["--notify", &webhook.address]).serving();
+    let has_told = |outcome: &str| each(&bodies(&webhook), "outcome").contains(&json!(outcome));
+    eventually("both ends", || has_told("superseded") && has_told("succeeded"));
 }

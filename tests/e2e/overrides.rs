@@ -205,6 +205,9 @@ fn abort_works_while_consul_is_down_and_its_revert_is_held() {
     case.command("abort").without_consul().args(&["--revert"]).exits(69).said("is submitted, and held");
     // The one that stayed can be marked by its own client, which was judging it for the version before.
     let replacement = case.nth(2).stub;
-    assert_eq!((case.running_version(), &replacement["DeploymentStatus"]["Healthy"]), (json!("1"), &Value::Null));
+    assert_eq!(
+        (case.running_version(), &replacement["DeploymentStatus"]["Healthy"]),
+        (json!("1"), &Value::Null)
+    );
     case.command("gate").exits(0);
 }

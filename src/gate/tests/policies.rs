@@ -76,6 +76,15 @@ fn a_successor_ends_a_promotions_pause_unless_a_person_has_paused_since() {
 }
 
 #[test]
+fn a_pause_that_we_have_ended_asks_nothing_of_a_person_while_the_watch_catches_up() {
+    let mut bench = Bench::new(Policy::default(), 2, 1);
+    bench.snapshot.phase = Phase::Paused;
+    bench.gate.applied(&Action::Resume);
+    assert_eq!((bench.run(seconds(1)), bench.gate.view().hold()), (None, None));
+    assert_eq!((bench.run(seconds(2)), bench.gate.view().hold()), (None, Some("paused")));
+}
+
+#[test]
 fn a_raised_healthy_deadline_is_not_cut_short_by_the_jobs_progress_deadline() {
     let mut bench = Bench::new(Policy { healthy_deadline: Some(seconds(300)), ..Policy::default() }, 1, 1);
     bench.entries.clear();

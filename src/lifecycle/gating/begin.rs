@@ -22,6 +22,7 @@ impl Context {
             Ok(resolved) => resolved,
             Err(error) => return self.finish(Err(error)),
         };
+        resolved.policy.unfit = resolved.policy.unfit.or(self.unknown_hook(resolved.hook_name.as_deref()));
         // Settings that cannot be used stay off the record, where they would beat their correction.
         if resolved.policy.unfit.is_none() {
             self.records.record.settings = chosen.values();

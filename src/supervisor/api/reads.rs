@@ -1,6 +1,6 @@
 //! The routes that change nothing.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -75,7 +75,18 @@ pub async fn rollouts(State(supervisor): Ours) -> Answer {
 
 pub async fn history(State(supervisor): Ours) -> Answer {
     let cache = &supervisor.progress_cache;
-    shared(&supervisor, &HISTORY, async { Ok(list(cache, &cache.history().await?)) }).await
+    let past = async {
+        let (mut all, latest) = (list(cache, &cache.history().await?), cache.latest().await?);
+        let latest = BTreeSet::from_iter(latest.iter().map(|progress| progress.rollout.as_str()));
+        // A command would act on the target's latest rollout.
+        for rollout in all["rollouts"].as_array_mut().into_iter().flatten() {
+            if !rollout["id"].as_str().is_some_and(|id| latest.contains(id)) {
+                rollout["commands"] = json!([]);
+            }
+        }
+        Ok(all)
+    };
+    shared(&supervisor, &HISTORY, past).await
 }
 
 pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<Json<Value>, Refusal> {

@@ -31,6 +31,8 @@ pub async fn roll_back(
 ) -> Result<Json<Value>, Refusal> {
     let Body { to, reason, actor } = read_body(body)?;
     let progress = supervisor.find_rollout(&id).await?;
+    // The records of another region can name a job that this one has too.
+    supervisor.locate(&progress.key).await.map_err(|error| supervisor.refusal(error))?;
     // A second rollback undoes the first, so a request that is sent twice must not count twice.
     let latest = supervisor.keeper.store.keys(&progress.key).progress().await;
     if latest.map_err(|error| supervisor.refusal(error))?.is_some_and(|it| it.rollout != progress.rollout) {

@@ -119,4 +119,6 @@ fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
     let status = || beside.sluicegate(&["status", "--kv-prefix", &web.name]).exits(0);
     eventually("the workload", || status().stdout.contains("is not ready"));
     status().said(&format!("to look afresh, run: sluicegate status {}", web.target()));
+    let without_nomad = web.sluicegate(&["status", "--kv-prefix", &web.name]);
+    without_nomad.env("CONSUL_HTTP_ADDR", &beside.lab.catalog.address).exits(69).said("is not ready");
 }

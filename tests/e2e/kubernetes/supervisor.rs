@@ -120,6 +120,19 @@ fn a_bad_annotation_holds_until_it_is_corrected() {
     web.apply(&web.manifest("v1").set("metadata/annotations", json!({"sluicegate/min-healthy-time": "1x"})));
     supervisor.says("expected a duration");
     web.stays("v1", (0, 1));
-    web.kubectl(&["annotate", "statefulset", &web.name, "--overwrite", "sluicegate/min-healthy-time=1s"]);
+    let annotate = |more: &str| {
+        web.kubectl(&[
+            "annotate",
+            "statefulset",
+            &web.name,
+            "--overwrite",
+            "sluicegate/min-healthy-time=1s",
+            more,
+        ])
+    };
+    annotate("sluicegate/before-release=smoek");
+    supervisor.says("asks for the hook \"smoek\"");
+    web.stays("v1", (0, 1));
+    annotate("sluicegate/before-release-");
     supervisor.says("is rolled out");
 }

@@ -38,4 +38,11 @@ fn one_file_goes_to_a_second_region_only_after_its_bake_and_is_taken_back_from_b
     second.exits(1).said("taken back: home, abroad");
     assert_eq!([&home, &abroad].map(Case::running_version), ["1", "1"]);
     assert_eq!(abroad.lab.catalog.list("/v1/session/list").unwrap().len(), 0);
+
+    // A supervisor that sees the other region's records must not roll back its own job of that name.
+    let supervisor =
+        home.supervise().env("CONSUL_HTTP_ADDR", &abroad.lab.catalog.address).with_api_token().serving();
+    let (status, refusal) =
+        supervisor.post(&json!({"id": abroad.history("rollout")[0]}), "rollback", json!({}));
+    assert!(status == 409 && refusal["error"].as_str().unwrap().contains("in region \"eu\""), "{refusal}");
 }
