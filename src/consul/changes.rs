@@ -27,6 +27,8 @@ use crate::{
 const MOST_BLOCKING: u32 = 12;
 /// Each service that is read for a move of the catalog's index puts the next round off by this much.
 const READ_COST: Duration = Duration::from_millis(4);
+/// The same for each service that is compared with the lists.
+const COMPARISON_COST: Duration = Duration::from_micros(50);
 const IDLE: Duration = Duration::from_millis(100);
 
 pub type Feeds = Mutex<BTreeMap<Scope, Arc<Feed<Followed>>>>;
@@ -156,6 +158,7 @@ async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catal
     let checks = async {
         while let Some(round) = rounds.next().await {
             feed.set_up(round.is_ok());
+            sleep(COMPARISON_COST * feed.watches()).await;
         }
     };
     let entries = async {

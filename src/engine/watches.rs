@@ -1,7 +1,7 @@
 //! Reads and follows a target's instances, and the catalog entries that they call for.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -32,7 +32,7 @@ pub struct Attachment {
 pub struct Watches {
     platform: Option<BoxStream<'static, Observed<Snapshot>>>,
     catalog: StreamMap<Query, BoxStream<'static, Observed<Entries>>>,
-    awaited: Arc<Mutex<(Awaited, BTreeMap<Query, Interest>)>>,
+    awaited: Arc<Mutex<(Awaited, HashMap<Query, Interest>)>>,
 }
 
 impl Attachment {

@@ -114,7 +114,7 @@ impl Gate {
     }
 
     fn observe_groups(&mut self, snapshot: &Snapshot, seen: &Observation) {
-        let mut known = std::mem::take(&mut self.groups);
+        let mut known = std::mem::replace(&mut self.groups, Vec::with_capacity(snapshot.groups.len()));
         for group in &snapshot.groups {
             let position = known.iter().position(|(known, _)| known.name == group.name);
             let mut progress = position.map(|position| known.swap_remove(position).1).unwrap_or_default();

@@ -106,6 +106,10 @@ impl<S> Feed<S> {
         })
     }
 
+    pub fn watches(&self) -> u32 {
+        self.status.watches.load(Relaxed)
+    }
+
     pub fn has_any(&self, fits: impl Fn(&S) -> bool) -> bool {
         self.inner().by_topic.values().flatten().any(|it| fits(&it.state))
     }

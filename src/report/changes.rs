@@ -48,6 +48,12 @@ impl Chapter {
         Self { title, is_revert, ..Self::default() }
     }
 
+    /// With no room to spare, since a supervisor keeps a list for each rollout.
+    pub fn add_to(self, chapters: &mut Vec<Self>) {
+        chapters.reserve_exact(1);
+        chapters.push(self);
+    }
+
     /// Takes in a view. The mere passing of time is no change, and neither is waiting for a first read.
     pub fn advance(&mut self, view: Arc<View>) -> Vec<Change> {
         let mut changes = Vec::new();

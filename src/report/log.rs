@@ -84,7 +84,7 @@ impl Journal {
     pub fn event(&mut self, event: Event) {
         if let Event::Started { title, is_revert } = &event {
             self.title = title.clone();
-            self.chapters.push(Chapter::new(title.clone(), *is_revert));
+            Chapter::new(title.clone(), *is_revert).add_to(&mut self.chapters);
         }
         let (log, about) = (&self.log, Some(&self.title));
         match (event, self.chapters.last_mut()) {

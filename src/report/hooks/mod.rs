@@ -126,7 +126,7 @@ impl Listener {
         let mut state = self.state();
         match event {
             Event::Started { title, is_revert } => {
-                state.chapters.push(Chapter::new(title.clone(), *is_revert))
+                Chapter::new(title.clone(), *is_revert).add_to(&mut state.chapters)
             }
             Event::Job(status) => {
                 state.has_begun_a_job |= status.state.is_active();
