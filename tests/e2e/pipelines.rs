@@ -1,6 +1,6 @@
 //! The flags, commands and machine-readable output that pipelines use.
 
-use std::fs;
+use std::{fs, path::Path, process::Command};
 
 use crate::support::*;
 
@@ -113,4 +113,30 @@ fn the_report_has_a_timeline_and_keeps_outside_text_as_text() {
     states.dedup();
     assert!(states.ends_with(&["failing", "soaking", "ready", "approved"]), "{report}");
     assert!(report.contains("`` check \"<img src=x> ¦ [a](b) ` @all\" of"), "{report}");
+}
+
+/// Its last step, in bash as GitHub would run it.
+#[test]
+fn the_action_takes_a_job_or_a_stack_and_writes_the_summary() {
+    let case = Case::shared();
+    let script = include_str!("../../action.yml").rsplit("run: |").next().unwrap();
+    case.write("stack.toml", "[jobs.web]\nfile = '-web job.json'");
+    for (version, file) in [(1, "-web job.json"), (2, "stack.toml")] {
+        case.write("-web job.json", json!({"Job": case.job(version).count(1).0}).to_string());
+        let (program, summary) = (case.sluicegate(&[]).0, case.write("summary.md", ""));
+        let mut bash = Command::new("/bin/bash");
+        bash.args(["-eo", "pipefail", "-c", script])
+            .env_clear()
+            .envs(case.lab.variables())
+            .current_dir(case.path(""));
+        Sluicegate(bash)
+            .env("PATH", Path::new(program.get_program()).parent().unwrap())
+            .env("FILE", file)
+            .env("FLAGS", "--reason=$(a fix)\r\n\n  --label=ticket=412 ")
+            .env("GITHUB_STEP_SUMMARY", &summary)
+            .exits(0);
+        assert!(fs::read_to_string(summary).unwrap().contains("is rolled out"));
+        assert_eq!(case.running_version(), version.to_string());
+        assert_eq!(case.history("started_for")[0], "$(a fix)");
+    }
 }
