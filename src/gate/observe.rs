@@ -89,7 +89,7 @@ impl Gate {
         track.observe_entries(&own_entries(instance, seen, &self.policy).unwrap_or_default());
         let awaited = track.awaits_verdict();
         track.soak = soak;
-        track.unconfirmed = unconfirmed(instance, seen, &self.policy);
+        track.unconfirmed = unconfirmed(instance, seen, &self.policy).map(Box::new);
         track.observe(instance, judged, read, self.now);
         // No gatekeeper is about to approve an instance that is not good.
         if !track.is_unseen()

@@ -43,7 +43,7 @@ pub struct Track {
     /// Why it is not good now.
     pub reason: Option<Reason>,
     /// Why the catalog does not show its approval yet.
-    pub unconfirmed: Option<Reason>,
+    pub unconfirmed: Option<Box<Reason>>,
     /// The last thing that was wrong with it.
     pub error: Option<Reason>,
     pub running_since: Option<Moment>,
@@ -218,7 +218,7 @@ impl Track {
 
     /// What is wrong with it now.
     pub fn complaint(&self) -> Option<&Reason> {
-        self.reason.as_ref().or(self.unconfirmed.as_ref().filter(|_| self.standing == Standing::Approved))
+        self.reason.as_ref().or(self.unconfirmed.as_deref().filter(|_| self.standing == Standing::Approved))
     }
 
     pub fn is_releasable(&self, now: Moment) -> bool {

@@ -61,8 +61,9 @@ impl Notifier {
         !self.queues.is_empty()
     }
 
-    pub(super) fn send(&self, key: &Key, news: &News) {
-        let url = self.public_url.as_ref().map(|page| format!("{page}#{}", news.rollout));
+    pub(super) fn send(&self, key: &Key, news: &News, is_on_page: bool) {
+        let url =
+            self.public_url.as_ref().filter(|_| is_on_page).map(|page| format!("{page}#{}", news.rollout));
         let text = prose(&news.sentence, &self.secrets)
             + &url.as_ref().map(|url| format!(" {url}")).unwrap_or_default();
         let event =

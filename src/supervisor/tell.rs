@@ -173,6 +173,6 @@ impl Supervisor {
 
     fn send(&self, key: &Key, news: &News) {
         news.count.into_iter().for_each(|count| self.metrics.count(count));
-        self.notifier.send(key, news);
+        self.notifier.send(key, news, self.selection.has(key));
     }
 }

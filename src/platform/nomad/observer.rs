@@ -303,7 +303,7 @@ impl Deployment {
             job_version: job.version,
             task_groups: job
                 .active_groups()
-                .map(|group| (group.name.clone(), state(group.count())))
+                .map(|group| (group.name.clone(), state(group.count()).into()))
                 .collect(),
             create_index: job.job_modify_index,
             ..Self::default()

@@ -20,7 +20,7 @@ pub struct Deployment {
     pub status: String,
     pub status_description: String,
     #[serde(deserialize_with = "or_default")]
-    pub task_groups: BTreeMap<String, DeploymentGroup>,
+    pub task_groups: BTreeMap<String, Box<DeploymentGroup>>,
     pub create_index: u64,
 }
 
