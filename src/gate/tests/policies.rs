@@ -20,6 +20,19 @@ fn a_waived_instance_waits_for_the_rest_of_its_batch() {
 }
 
 #[test]
+fn an_approval_from_elsewhere_is_no_override_only_of_an_instance_that_passes_in_place() {
+    for (is_in_place, passes, expected) in [(true, true, false), (true, false, true), (false, true, true)] {
+        let mut bench = Bench::recalling(Memory::default(), Policy::default(), 2, 1);
+        bench.snapshot.instances[0].is_in_place = is_in_place;
+        bench.entries.retain(|_| passes);
+        assert_eq!(bench.run(seconds(1)), None);
+        bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
+        bench.run(seconds(1));
+        assert_eq!(bench.gate.was_overridden(), expected, "in place: {is_in_place}, passes: {passes}");
+    }
+}
+
+#[test]
 fn a_share_of_failures_is_rounded_down() {
     let mut bench = Bench::new(continuing("33%"), 3, 1);
     bench.entries.clear();

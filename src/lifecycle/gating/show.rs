@@ -47,7 +47,7 @@ impl Context {
                 Notice::ApprovedElsewhere(_) if self.locker.as_ref().is_some_and(Locker::is_displaced) => {}
                 Notice::ApprovedElsewhere(id) if gating.heard.iter().any(|done| done.instances.contains(&id)) => {}
                 Notice::ApprovedElsewhere(id) => self.warn(format!(
-                    "{id} was approved by someone else: a person, or a gatekeeper that does not share this one's lock and --kv-prefix"
+                    "{id} was approved by someone else: a person, a gatekeeper that does not share this one's lock and --kv-prefix, or a platform that was still judging the version before"
                 )),
             }
         }
