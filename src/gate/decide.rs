@@ -84,18 +84,16 @@ impl Gate {
         Some(Action::End(ending))
     }
 
-    /// The platform can call a rollout done before a late replacement or a promoted canary has soaked.
+    /// The platform can call a rollout done before a late replacement, a promoted canary or an instance in place has soaked.
     fn settle(&self, as_of: Moment, holds: &mut Holds) -> Option<Ending> {
         for batch in self.batches() {
             let name = &batch.group.name;
             holds.extend(self.analysis_hold(name, &batch.ready(as_of)).map(|hold| (name.clone(), hold)));
         }
         let promoted = self.promotion != Promotion::Idle;
-        let mut unproven = self
-            .tracks
-            .values()
-            .filter(|track| track.instance.is_live())
-            .filter(|track| track.awaits_verdict() || promoted && track.standing == Standing::Approved);
+        let mut unproven = self.tracks.values().filter(|track| track.instance.is_live()).filter(|track| {
+            track.awaits_verdict() || (promoted || track.is_unproven) && track.standing == Standing::Approved
+        });
         let mut live = self
             .tracks
             .values()

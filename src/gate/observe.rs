@@ -105,9 +105,11 @@ impl Gate {
         let is_news = awaited && !track.awaits_verdict();
         if is_news && track.standing == Standing::Exempt && !track.waived && !self.policy.watch_only {
             self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
-            // Without a record, it may be a predecessor's verdict that was still on its way.
-            if !self.has_record && !self.policy.is_outside_rollout && !self.vouched.contains(&instance.id) {
-                track.standing = Standing::Approved;
+            // Without a record, it may be a predecessor's verdict that was still on its way. In place, it may be the
+            // platform's late verdict on the version before.
+            let may_be_no_persons = !self.has_record || instance.is_in_place;
+            if may_be_no_persons && !self.policy.is_outside_rollout && !self.vouched.contains(&instance.id) {
+                (track.standing, track.is_unproven) = (Standing::Approved, instance.is_in_place);
             }
         }
         is_news

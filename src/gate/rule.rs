@@ -318,12 +318,9 @@ impl Gate {
         std::mem::take(&mut self.notices)
     }
 
-    /// Whether any instance was let through without passing the rule. One that was updated in place and passes does not
-    /// count, since a Nomad client's late verdict on the version before looks the same as a person's.
+    /// Whether any instance was let through without passing the rule.
     pub fn was_overridden(&self) -> bool {
-        let exempt = self.tracks.values().filter(|track| track.standing == Standing::Exempt);
-        let mut live = exempt.filter(|track| track.instance.is_live());
-        live.any(|track| track.waived || !track.instance.is_in_place || track.reason.is_some())
+        self.tracks.values().any(|track| track.standing == Standing::Exempt && track.instance.is_live())
     }
 
     fn consider(&mut self, seen: &Observation, read: Read, as_of: Moment, now: Moment) -> Option<Action> {

@@ -63,6 +63,8 @@ pub struct Track {
     pub hook_result: Option<Result<(), String>>,
     /// It was there before the record was, so a predecessor's verdict may be on its way.
     pub predates_record: bool,
+    /// It was approved in place, by no one that we know of, so it may never have soaked.
+    pub is_unproven: bool,
     pub endpoints: Arc<[Endpoint]>,
     /// The latest `create_index` among its entries.
     registered_at: u64,
@@ -89,6 +91,7 @@ impl Track {
             waived,
             hook_result: None,
             predates_record: false,
+            is_unproven: false,
             endpoints: Arc::default(),
             registered_at: 0,
             marks: Vec::new(),

@@ -72,3 +72,19 @@ fn a_file_that_bears_our_borrowed_values_gets_its_own_back_or_a_warning() {
     // Nothing says which version this block was copied from.
     case.run(&case.job(3).group("Update", update)).args(&["--detach"]).exits(0).said("they will stay");
 }
+
+#[test]
+fn an_instance_in_place_that_nomad_calls_healthy_must_pass_before_the_rollout_succeeds() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let instance = case.nth(1);
+    instance.answer(503);
+    let mut run = case.run(&case.job(1).count(1).service("Tags", json!(["new"]))).start();
+    run.says("is critical");
+    // In place of a client's late verdict, which cannot be timed.
+    case.steer("allocation-health", json!({"HealthyAllocationIDs": [instance.id]}));
+    case.stays_held(run.says("still judging the version before"), 1, 1);
+    instance.answer(200);
+    run.exits(0).never_said("not handed back");
+    assert_eq!(case.stored_update("HealthCheck"), "checks");
+}

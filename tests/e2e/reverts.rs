@@ -8,9 +8,7 @@ fn a_borrowed_job_is_reverted_gated_and_handed_back() {
     let job = |version| case.job(version).count(2).update("AutoRevert", true);
     case.deploy(&job(1));
     let failed = case.run(&job(2).crashing()).exits(1).said("it was reverted to version").said("(revert ");
-    // The client's verdict on the hand-back can reach the instance that the revert updates in place.
-    let late = usize::from(failed.printed().contains("still judging the version before"));
-    assert_eq!(failed.releases().iter().sum::<usize>() + late, 2, "{}", failed.printed());
+    assert_eq!(failed.releases().iter().sum::<usize>(), 2, "{}", failed.printed());
     assert_eq!([case.running_version(), case.stored_update("HealthCheck")], ["1", "checks"]);
     assert_eq!(case.stored_update("AutoRevert"), true);
 

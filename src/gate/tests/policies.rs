@@ -19,17 +19,37 @@ fn a_waived_instance_waits_for_the_rest_of_its_batch() {
     assert!(bench.gate.was_overridden());
 }
 
+/// Someone unknown has approved the first of two instances, which was updated in place.
+fn approved_in_place(passes: bool) -> Bench {
+    let mut bench = Bench::recalling(Memory::default(), Policy::default(), 2, 2);
+    bench.snapshot.instances[0].is_in_place = true;
+    bench.entries.retain(|it| passes || it.id != entry(0).id);
+    assert_eq!(bench.run(seconds(0)), None);
+    bench.approve(0);
+    bench
+}
+
 #[test]
-fn an_approval_from_elsewhere_is_no_override_only_of_an_instance_that_passes_in_place() {
-    for (is_in_place, passes, expected) in [(true, true, false), (true, false, true), (false, true, true)] {
-        let mut bench = Bench::recalling(Memory::default(), Policy::default(), 2, 1);
-        bench.snapshot.instances[0].is_in_place = is_in_place;
-        bench.entries.retain(|_| passes);
-        assert_eq!(bench.run(seconds(1)), None);
-        bench.snapshot.instances[0].verdict = Some(Verdict::Healthy);
-        bench.run(seconds(1));
-        assert_eq!(bench.gate.was_overridden(), expected, "in place: {is_in_place}, passes: {passes}");
-    }
+fn an_unknown_approval_in_place_is_no_override_and_must_come_true() {
+    let mut good = approved_in_place(true);
+    assert_eq!(good.run(SOAK), released(&[1]));
+    assert!(!good.gate.was_overridden());
+
+    assert!(cause(approved_in_place(false).run(seconds(90))).contains("is not in the catalog"));
+
+    let mut last = approved_in_place(false);
+    last.approve(1);
+    last.snapshot.phase = Phase::Succeeded;
+    assert!(matches!(last.run(seconds(90)), Some(Action::End(Ending::Failed(_)))));
+}
+
+#[test]
+fn a_person_who_vouches_for_an_instance_in_place_lets_it_through() {
+    let mut bench = approved_in_place(false);
+    assert_eq!(bench.run(seconds(30)), None);
+    bench.gate.vouched_for(&[id(0)]);
+    assert_eq!(bench.run(seconds(0)), released(&[1]));
+    assert!(bench.gate.was_overridden());
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sluicegate_lab::{Api, Lab, Valve, until};
 use tempfile::{TempDir, tempdir};
 
-use super::{Ended, Job, Running, Sluicegate};
+use super::{Ended, Job, Running, SECOND, Sluicegate};
 
 static SHARED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start().unwrap()));
 
@@ -94,7 +94,26 @@ impl Case {
 
     #[track_caller]
     pub fn deploy(&self, job: &Job) -> Ended {
-        self.run(job).exits(0)
+        let ended = self.run(job).exits(0);
+        self.await_clients_verdicts();
+        ended
+    }
+
+    /// Nomad's clients judge a handed-back version too, and a late verdict would count for a next one in place. It shows
+    /// as a client's update that comes a soak after the submission. Of an instance that does not pass there is none.
+    fn await_clients_verdicts(&self) {
+        let Ok(job) = self.lab.nomad.get(&format!("/v1/job/{}", self.name)) else { return };
+        let update = &job["TaskGroups"][0]["Update"];
+        if job["Type"] != "service" || update["HealthCheck"] == "manual" || update["MinHealthyTime"] != SECOND
+        {
+            return;
+        }
+        let (due, start) = (job["SubmitTime"].as_u64().map(|time| time + SECOND), Instant::now());
+        let is_judged =
+            |it: &Allocation| it.stub["DesiredStatus"] != "run" || it.stub["ModifyTime"].as_u64() >= due;
+        eventually("the clients' verdicts", || {
+            self.allocations().iter().all(is_judged) || start.elapsed() > Duration::from_secs(6)
+        });
     }
 
     /// Submits the job as anyone else would.
