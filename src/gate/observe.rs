@@ -112,6 +112,10 @@ impl Gate {
                 (track.standing, track.is_unproven) = (Standing::Approved, instance.is_in_place);
             }
         }
+        // A person's approval is on record before the platform has it, so ours may have got there first.
+        if track.standing == Standing::Approved && self.vouched.contains(&instance.id) {
+            track.standing = Standing::Exempt;
+        }
         is_news
     }
 

@@ -277,6 +277,11 @@ impl Gate {
         });
     }
 
+    /// An approval that the platform refuses is taken off the record again.
+    pub fn keep_vouched(&mut self, is_on_record: impl Fn(&InstanceId) -> bool) {
+        self.vouched.retain(is_on_record);
+    }
+
     /// Another gatekeeper has paused it to promote.
     pub fn promotion_has_begun(&mut self) {
         self.promotion = Promotion::Sent;

@@ -1,7 +1,7 @@
 //! Whose an approval is, and what follows from that.
 
 use super::bench::*;
-use crate::model::*;
+use crate::{gate::Confirmation, model::*};
 
 fn having_released(numbers: &[usize]) -> Memory {
     Memory { released: numbers.iter().copied().map(id).collect(), ..Memory::default() }
@@ -34,6 +34,39 @@ fn a_person_answers_only_for_the_instances_that_they_name() {
     let mut bench = Bench::recalling(having_released(&[0, 1]), Policy::default(), 2, 2);
     bench.gate.vouched_for(&[id(0)]);
     assert_eq!(bench.gate.memory(), &having_released(&[1]));
+}
+
+#[test]
+fn a_person_answers_for_an_instance_whichever_of_their_record_and_our_release_comes_first() {
+    for heard_at in ["before the release", "before its reply", "after its reply"] {
+        let mut bench = Bench::recalling(Memory::default(), Policy::default(), 2, 1);
+        let hear = |bench: &mut Bench, now| (now == heard_at).then(|| bench.gate.vouched_for(&[id(0)]));
+        assert_eq!(bench.run(SOAK - seconds(1)), None);
+        hear(&mut bench, "before the release");
+        let (release, seen) = (released(&[0]).unwrap(), bench.seen());
+        bench.now = SOAK;
+        assert_eq!(
+            bench.gate.confirm(&release, &seen, &seen, (SOAK, SOAK)),
+            Confirmation::Act(release.clone())
+        );
+        hear(&mut bench, "before its reply");
+        bench.gate.applied(&release);
+        hear(&mut bench, "after its reply");
+        bench.approve(0);
+        bench.snapshot.instances.push(instance(1));
+        bench.entries.remove(0);
+        assert_eq!((bench.run(SOAK), bench.shown(0).by_hand), (released(&[1]), true), "{heard_at}");
+    }
+}
+
+#[test]
+fn an_instance_whose_approval_was_taken_off_the_record_must_stay_good() {
+    let mut bench = Bench::recalling(Memory::default(), Policy::default(), 2, 1);
+    bench.gate.vouched_for(&[id(0)]);
+    bench.gate.keep_vouched(|_| false);
+    bench.advance(&[0], &[1]);
+    bench.entries.remove(0);
+    assert_eq!((bench.run(SOAK), bench.hold()), (None, Some(Hold::Earlier(id(0)))));
 }
 
 #[test]

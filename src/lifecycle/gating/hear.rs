@@ -1,9 +1,11 @@
 //! What the gate is told of the lock, and of what people have ordered.
 
+use std::collections::BTreeSet;
+
 use super::Gating;
 use crate::{
     lifecycle::context::Context,
-    model::{Blind, Event, Instances, Override, Verb},
+    model::{Blind, Event, InstanceId, Instances, Override, Verb},
 };
 
 impl Context {
@@ -36,6 +38,9 @@ impl Context {
                 self.tell(Event::Override(done.clone()));
             }
         }
+        let approvals = all.iter().filter(|done| done.verb == Verb::Approve);
+        let approved: BTreeSet<&InstanceId> = approvals.flat_map(|done| &done.instances).collect();
+        gating.gate.keep_vouched(|id| approved.contains(id));
         if self.target.capabilities.fails_by_pausing {
             let stop = self.overrides.1.as_ref().ok().and_then(|all| all.stop(&self.name.id));
             gating.gate.failed_on_record(stop.map(Override::to_string));
