@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use super::{Error, KUBERNETES, Key, Result, SWARM, Settings, command, job_in_argument, shorten};
+use super::{
+    Error, KUBERNETES, Key, Result, SWARM, Settings, command, job_in_argument, shorten, workload_kind,
+};
 
 const LONGEST_TARGET: usize = 250;
 const LONGEST_TEXT: usize = 500;
@@ -76,13 +78,7 @@ impl FreezeScope {
 
 /// With the kind as a workload's key has it.
 fn workloads(text: &str) -> Result<[&str; 4]> {
-    let kind = |word: &str| match word.to_lowercase().trim_end_matches(".apps") {
-        "*" => Some("*"),
-        "deployment" | "deployments" | "deploy" => Some("deployment"),
-        "statefulset" | "statefulsets" | "sts" => Some("statefulset"),
-        "daemonset" | "daemonsets" | "ds" => Some("daemonset"),
-        _ => None,
-    };
+    let kind = |word: &str| if word == "*" { Some("*") } else { workload_kind(word) };
     let pattern = match text.split('/').collect::<Vec<&str>>()[..] {
         ["*"] => Some(["k8s", "*", "*", "*"]),
         [namespace, "*"] => Some(["k8s", "*", namespace, "*"]),

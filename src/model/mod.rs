@@ -58,6 +58,7 @@ pub use maintenance::{Batches, Begun, Maintenance, Placement, Purpose, Restarted
 pub use memory::Memory;
 pub use name::{
     KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
+    workload_kind,
 };
 pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance};
 pub use occasion::Occasion;

@@ -82,6 +82,16 @@ fn quote(word: &str) -> String {
     format!("$'{}'", word.bytes().map(escape).collect::<String>())
 }
 
+/// A Kubernetes workload's kind as its key has it, from any word that kubectl takes for it.
+pub fn workload_kind(word: &str) -> Option<&'static str> {
+    match word.to_lowercase().trim_end_matches(".apps") {
+        "deployment" | "deployments" | "deploy" => Some("deployment"),
+        "statefulset" | "statefulsets" | "sts" => Some("statefulset"),
+        "daemonset" | "daemonsets" | "ds" => Some("daemonset"),
+        _ => None,
+    }
+}
+
 pub fn argument_for_job(id: &str) -> String {
     if is_ambiguous(id) { format!("{NOMAD}{id}") } else { id.into() }
 }

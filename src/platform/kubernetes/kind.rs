@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::{Kubernetes, PLATFORM};
-use crate::model::{Error, Key, Result};
+use crate::model::{Error, Key, Result, workload_kind};
 
 /// Marks the key of a workload's pods that are judged outside its rollouts.
 const OUTSIDE_ROLLOUT: &str = ".pods";
@@ -31,12 +31,8 @@ impl Kind {
 
     /// Takes what kubectl takes.
     pub fn parse(text: &str) -> Option<Self> {
-        match text.to_lowercase().trim_end_matches(".apps") {
-            "deployment" | "deployments" | "deploy" => Some(Self::Deployment),
-            "statefulset" | "statefulsets" | "sts" => Some(Self::StatefulSet),
-            "daemonset" | "daemonsets" | "ds" => Some(Self::DaemonSet),
-            _ => None,
-        }
+        let word = workload_kind(text)?;
+        Self::ALL.into_iter().find(|kind| kind.word() == word)
     }
 
     pub fn word(self) -> &'static str {
