@@ -86,21 +86,7 @@ fn agent_cut_off_and_no_check() {
 #[test]
 #[ignore = "slow"]
 fn node_in_maintenance() {
-    // The agent answers whether or not it has told the catalog.
-    let maintenance = |case: &Case, is_on: bool| {
-        case.node_maintenance(is_on);
-        eventually("the catalog to know", || {
-            case.lab.workers[0].sync().unwrap();
-            case.lab
-                .catalog
-                .get("/v1/health/state/critical")
-                .unwrap()
-                .to_string()
-                .contains("_node_maintenance")
-                == is_on
-        });
-    };
-    outage(|job| job, maintenance, NONE);
+    outage(|job| job, Case::node_maintenance, NONE);
 }
 
 #[test]

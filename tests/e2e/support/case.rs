@@ -249,8 +249,15 @@ impl Case {
         self.lab.catalog.list(&format!("/v1/health/service/{}", self.name)).unwrap()
     }
 
+    /// Returns once the catalog shows it. The agent answers whether or not it has told the catalog.
     pub fn node_maintenance(&self, enable: bool) {
-        self.lab.workers[0].agent.put(&format!("/v1/agent/maintenance?enable={enable}"), json!({})).unwrap();
+        let worker = &self.lab.workers[0];
+        worker.agent.put(&format!("/v1/agent/maintenance?enable={enable}"), json!({})).unwrap();
+        eventually("the catalog to know of the maintenance", || {
+            worker.sync().unwrap();
+            let critical = self.lab.catalog.get("/v1/health/state/critical").unwrap();
+            critical.to_string().contains("_node_maintenance") == enable
+        });
     }
 
     /// Nomad 1.11.3 crashes if a job is purged while a plan for it is under way, so the job is stopped first.

@@ -21,7 +21,7 @@ impl Lab {
         let (name, address) = (format!("traefik-{}", ports.proxy()), format!("127.0.0.1:{}", ports.proxy()));
         self.sandbox.add_program(&name, &Sources::default().traefik()?)?;
         let catalog = json!({"endpoint": {"address": self.catalog.address.replace("http://", "")}});
-        // Without a default certificate it makes an RSA key before each change of its routes, which takes seconds on busy cores.
+        // Without a default certificate, a change of its routes takes seconds on busy cores.
         let own = rcgen::generate_simple_self_signed(["localhost".into()])?;
         let certificate = json!({"certFile": own.cert.pem(), "keyFile": own.signing_key.serialize_pem()});
         let stores = json!({"tls": {"stores": {"default": {"defaultCertificate": certificate}}}});
