@@ -135,7 +135,7 @@ fn it_rides_out_restarts_of_nomad_and_consul_beyond_every_deadline() {
         [supervisor.get("/healthz").0, supervisor.get("/readyz").0, supervisor.get("/v1/rollouts").0],
         [200, 503, 503]
     );
-    case.lab.revive("consul-server").unwrap();
+    case.lab.start_agent("consul-server").unwrap();
 
     supervisor.says("soaking");
     case.lab.workers[0].nomad.kill().unwrap();
@@ -143,7 +143,7 @@ fn it_rides_out_restarts_of_nomad_and_consul_beyond_every_deadline() {
     supervisor.says("giving up the lock");
     eventually("the lock to be free", || case.stored_key(&(case.key("control") + "/lock")).is_null());
     assert!(supervisor.metric("upstream_errors_total{upstream=\"nomad\"}") > 0.0);
-    case.lab.revive("nomad-node-a").unwrap();
+    case.lab.start_agent("nomad-node-a").unwrap();
     supervisor.says("is rolled out");
     eventually("readiness", || supervisor.get("/readyz").0 == 200);
 }

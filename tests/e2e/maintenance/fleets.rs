@@ -35,8 +35,8 @@ fn a_fleet_rolls_under_load_through_reboots_and_a_kill() {
                 drain.says("resuming after node-b").says("node-c is not back");
             }
             assert!(!case.is_eligible(worker) && case.is_eligible(3 - worker));
-            case.lab.revive(&format!("consul-{name}")).unwrap();
-            case.lab.revive(&format!("nomad-{name}")).unwrap();
+            case.lab.start_agent(&format!("consul-{name}")).unwrap();
+            case.lab.start_agent(&format!("nomad-{name}")).unwrap();
             drain.says(&format!("{name} is back"));
         }
         drain.exits(0);

@@ -164,8 +164,8 @@ impl Lab {
         variables
     }
 
-    /// Starts an agent again once it has been killed: `consul-server`, `consul-node-a` or `nomad-node-a`.
-    pub fn revive(&self, name: &str) -> Result<Process> {
+    /// Starts an agent that is configured, as after a kill: `consul-server`, `consul-node-a` or `nomad-node-a`.
+    pub fn start_agent(&self, name: &str) -> Result<Process> {
         let file = self.folder().join(format!("{name}.json")).display().to_string();
         let (program, flag) =
             if name.starts_with("consul") { ("consul", "-config-file") } else { ("nomad", "-config") };
@@ -193,21 +193,25 @@ impl Lab {
         self.folder().join("bin")
     }
 
+    /// Ends an agent whose start went wrong, and starts it with an empty log.
+    fn start_afresh(&self, name: &str, process: &Process) -> Result<Process> {
+        process.kill()?;
+        std::fs::remove_file(self.folder().join(format!("{name}.log")))?;
+        self.start_agent(name)
+    }
+
     fn start_consul(&self, name: &str, mut config: Value, ports: &Ports) -> Result<(Process, Api)> {
         self.security.iter().for_each(|security| security.secure_consul(&mut config, ports));
         let api = api(ports.consul_http(), self.security.as_ref(), false)?;
         let name = format!("consul-{name}");
-        let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
-        let spawn = || self.sandbox.spawn(&name, &["consul", "agent", "-config-file", &file]);
-        let mut process = spawn()?;
+        self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
+        let mut process = self.start_agent(&name)?;
         let is_listed = |nodes: Vec<Value>| nodes.iter().any(|node| node["Node"] == config["node_name"]);
         until(&name, || {
             // A Consul 1.7.3 client starts its ACL monitor before the list of servers that the monitor reads,
             // and panics when the monitor wins that race.
             if self.sandbox.log_tail(&name).contains("(*Client).monitorACLMode") {
-                process.kill()?;
-                std::fs::remove_file(self.folder().join(format!("{name}.log")))?;
-                process = spawn()?;
+                process = self.start_afresh(&name, &process)?;
             }
             Ok(is_listed(api.list("/v1/catalog/nodes")?).then_some(()))
         })
@@ -225,8 +229,8 @@ impl Lab {
         config["region"] = json!(self.region);
         self.docker.iter().for_each(|socket| config::add_docker(&mut config, socket));
         self.security.iter().for_each(|security| security.secure_nomad(&mut config));
-        let file = self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
-        let nomad = self.sandbox.spawn(&name, &["nomad", "agent", "-config", &file])?;
+        self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
+        let mut nomad = self.start_agent(&name)?;
         if self.security.is_some() && self.workers.is_empty() {
             let secret = json!({"BootstrapSecret": Security::MANAGEMENT_TOKEN});
             until("Nomad's ACLs", || self.nomad.put("/v1/acl/bootstrap", secret.clone()).map(Some))
@@ -234,6 +238,13 @@ impl Lab {
         }
         let node_id = until(&name, || {
             let nodes = self.nomad.list("/v1/nodes")?;
+            // A Nomad 1.11.3 client that registers before its server has a key is refused, and waits 15 to 30 s.
+            if nodes.is_empty()
+                && self.sandbox.log_tail(&name).contains("client: error registering")
+                && !self.nomad.list("/v1/operator/keyring/keys")?.is_empty()
+            {
+                nomad = self.start_afresh(&name, &nomad)?;
+            }
             let ready = nodes.iter().find(|n| n["Name"] == *node && n["Status"] == "ready");
             Ok(ready.and_then(|n| n["ID"].as_str()).map(String::from))
         })
