@@ -102,7 +102,7 @@ fn dead_behind_a_check_that_has_not_run() {
             .check("Interval", WEEK)
             .update("HealthyDeadline", 2 * WEEK)
             .update("ProgressDeadline", 3 * WEEK)
-            .group("Tasks/0/Config/args", json!(["idle"]))
+            .arguments(&["idle"])
     };
     let alone = Scene::new();
     alone.case.submit(&dead(&alone));
@@ -164,7 +164,7 @@ fn consul_quorum_lost() {
         true => followers.iter().for_each(|follower| follower.kill().unwrap()),
         false => {
             for name in ["consul-server-b", "consul-server-c"] {
-                scene.case.lab.revive(name).unwrap();
+                scene.case.lab.start_agent(name).unwrap();
             }
         }
     });
@@ -196,7 +196,7 @@ fn nomad_restarted() {
     run.says("soaking");
     scene.case.lab.workers[0].nomad.kill().unwrap();
     sleep(A_WHILE);
-    scene.case.lab.revive("nomad-node-a").unwrap();
+    scene.case.lab.start_agent("nomad-node-a").unwrap();
     scene.finishes(&mut run);
 }
 

@@ -20,7 +20,7 @@ const SOAK: Duration = Duration::from_millis(300);
 /// Its tasks only sleep, and its service has no check.
 fn idle(name: &str, version: u32, count: u32) -> Job {
     let job = Job::new(name, version).count(count).service("Checks", json!([])).service("PortLabel", "");
-    job.group("Networks", json!([])).group("Tasks/0/Config/args", json!(["idle"]))
+    job.group("Networks", json!([])).arguments(&["idle"])
 }
 
 /// Submits it, and has maintenance hold each of its instances. Returns their IDs.
@@ -113,7 +113,11 @@ pub fn speed() -> Result<()> {
             let name = format!("{name}{soak}{flags}");
             let time = |version| {
                 let start = Instant::now();
-                run(&lab, command(), &Job::new(&name, version).update("MinHealthyTime", soak * SECOND))?;
+                run(
+                    &lab,
+                    command(),
+                    &Job::new(&name, version).logged().update("MinHealthyTime", soak * SECOND),
+                )?;
                 Ok(start.elapsed())
             };
             // A first deployment places everything at once.

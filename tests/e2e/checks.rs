@@ -50,8 +50,7 @@ fn a_check_that_passes_once_and_then_fails_starts_the_soak_again() {
 #[test]
 fn a_check_that_starts_as_passing_is_given_time_to_fail() {
     let case = Case::shared();
-    let dead =
-        case.job(1).count(1).group("Tasks/0/Config/args", json!(["idle"])).check("InitialStatus", "passing");
+    let dead = case.job(1).count(1).arguments(&["idle"]).check("InitialStatus", "passing");
     let slow = dead.check("Interval", 60 * SECOND).check("FailuresBeforeCritical", 3);
     let mut run = case.run(&slow).args(&["--output", "json"]).start();
     case.stays_held(run.says("\"soak_seconds\":185.0"), 0, 1);

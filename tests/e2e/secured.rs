@@ -76,7 +76,7 @@ fn the_documented_policies_are_enough_and_no_secret_is_shown_or_stored() {
     let first = secured.signed(case.run(&job(1))).exits(0);
     assert_eq!(first.stderr, "");
 
-    let leaky = job(2).group("Tasks/0/Config/args", json!(["exit", "1", "cannot log in with $PASSWORD"]));
+    let leaky = job(2).arguments(&["exit", "1", "cannot log in with $PASSWORD"]);
     let flags = ["--envsubst", "--verbose", "--report", "report.md"];
     let second = secured.signed(case.run(&leaky)).env("PASSWORD", "correct horse").args(&flags).exits(1);
     let second = second.said("cannot log in with [hidden]").said("it was reverted").said("GET /v1/");

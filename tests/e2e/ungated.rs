@@ -8,7 +8,7 @@ fn without_update(job: Job) -> Job {
 
 fn batch(case: &Case, kind: &str, arguments: &[&str]) -> Job {
     let job = without_update(case.job(1)).set("Type", kind).group("Services", Value::Null);
-    let job = job.group("Tasks/0/Config/args", arguments);
+    let job = job.arguments(arguments);
     if kind == "batch" { job.group("ReschedulePolicy", json!({"Attempts": 0})) } else { job }
 }
 

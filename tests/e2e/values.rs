@@ -110,7 +110,7 @@ fn a_plan_shows_the_values_that_are_said_to_be_no_secret() {
 #[test]
 fn a_value_is_hidden_in_a_tasks_words_and_never_in_ours() {
     let case = Case::shared();
-    let job = case.job(1).count(1).group("Tasks/0/Config/args", json!(["exit", "1", "$A $B $C $D failsafe"]));
+    let job = case.job(1).count(1).arguments(&["exit", "1", "$A $B $C $D failsafe"]);
     let run = case.run(&job).args(&["--envsubst=A,B,C,D", "--show-var=D"]);
     let run = run.env("A", "fail").env("B", "failed").env("C", "version").env("D", "v1.2.3");
     run.exits(1)

@@ -49,8 +49,7 @@ impl Shop {
     }
 
     fn migration(&self, version: u32, arguments: &[&str]) -> Job {
-        let job =
-            self.migrate.job(version).count(1).set("Type", "batch").group("Tasks/0/Config/args", arguments);
+        let job = self.migrate.job(version).count(1).set("Type", "batch").arguments(arguments);
         job.group("Update", Value::Null)
             .group("Services", Value::Null)
             .group("ReschedulePolicy", json!({"Attempts": 0}))

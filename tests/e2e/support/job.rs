@@ -14,7 +14,9 @@ pub fn task(name: &str, arguments: &[&str]) -> Value {
     json!({
         "Name": name, "Driver": "raw_exec", "Config": {"command": "sample-service", "args": arguments},
         "Env": {"PORT": "${NOMAD_PORT_http}"}, "Constraints": old_consul(),
-        "Resources": {"CPU": 20, "MemoryMB": 32}, "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+        "Resources": {"CPU": 20, "MemoryMB": 32},
+        // Nomad would start one more process for each task, to keep its log.
+        "LogConfig": {"Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1},
     })
 }
 
@@ -84,7 +86,16 @@ impl Job {
     }
 
     pub fn crashing(self) -> Self {
-        self.group("Tasks/0/Config/args", json!(["exit", "3", "first line", "last \u{1b}[31mwords"]))
+        self.arguments(&["exit", "3", "first line", "last \u{1b}[31mwords"])
+    }
+
+    /// For `sample-service`, whose output is then kept.
+    pub fn arguments(self, arguments: &[&str]) -> Self {
+        self.group("Tasks/0/Config/args", arguments).logged()
+    }
+
+    pub fn logged(self) -> Self {
+        self.group("Tasks/0/LogConfig/Disabled", false)
     }
 
     pub fn restarting(self) -> Self {
