@@ -54,7 +54,7 @@ fn the_namespace_and_region_come_from_the_file_a_flag_or_a_variable() {
         .said("no change");
     case.run(&job).args(&["--region", "mars"]).exits(69).said("No path to region").said("--region");
     case.run(&job).args(&["--namespace", "absent"]).exits(64).said("absent");
-    case.lab.nomad.delete(&format!("/v1/job/{namespace}?namespace={namespace}&purge=true")).unwrap();
+    case.lab.nomad.delete(&format!("/v1/job/{namespace}?namespace={namespace}")).unwrap();
 }
 
 #[test]

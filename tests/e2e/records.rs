@@ -73,7 +73,7 @@ fn the_history_is_bounded_and_outlives_the_job() {
             .unwrap();
     }
     case.deploy(&case.job(1).count(1));
-    case.lab.nomad.delete(&format!("/v1/job/{}?purge=true", case.name)).unwrap();
+    case.lab.purge(&case.name).unwrap();
     let versions = each(&case.status(&["--history"])["history"], "version");
     assert_eq!(
         (versions.len(), &versions[0], &versions[1], &versions[19]),

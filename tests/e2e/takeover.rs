@@ -88,7 +88,7 @@ fn what_ended_with_no_gatekeeper_is_closed() {
     let case = Case::shared();
     let other = Job::new(&format!("{}-purged", case.name), 1).count(1);
     case.run(&other).args(&["--detach"]).exits(0);
-    case.lab.nomad.delete(&format!("/v1/job/{}-purged?purge=true", case.name)).unwrap();
+    case.lab.purge(&format!("{}-purged", case.name)).unwrap();
     case.run(&case.job(1).count(1)).args(&["--detach"]).exits(0);
     case.nth(1);
     case.steer("fail", json!({}));

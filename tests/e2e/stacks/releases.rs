@@ -34,7 +34,7 @@ fn a_migration_that_fails_starts_nothing_and_one_that_has_run_is_not_run_again()
         serde_json::from_str(&fs::read_to_string(shop.case.path("finished")).unwrap()).unwrap();
     assert_eq!(each(&finished["jobs"], "state"), ["succeeded"; 3]);
     // As Nomad's garbage collection does.
-    shop.case.lab.nomad.delete(&format!("/v1/job/{}?purge=true", shop.migrate.name)).unwrap();
+    shop.case.lab.purge(&shop.migrate.name).unwrap();
     shop.apply().exits(0).said("no change to the stack");
     assert!(!shop.migrate.exists());
 

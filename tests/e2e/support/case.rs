@@ -259,19 +259,6 @@ impl Case {
             critical.to_string().contains("_node_maintenance") == enable
         });
     }
-
-    /// Nomad 1.11.3 crashes if a job is purged while a plan for it is under way, so the job is stopped first.
-    fn purge(&self) {
-        let (nomad, job) = (&self.lab.nomad, format!("/v1/job/{}", self.name));
-        let _ = nomad.delete(&job);
-        let is_due =
-            |evaluation: &Value| evaluation["Status"] == "pending" && evaluation["WaitUntil"].is_null();
-        let _ = until("the job's evaluations", || {
-            let evaluations = nomad.list(&format!("{job}/evaluations")).unwrap_or_default();
-            Ok((!evaluations.iter().any(is_due)).then_some(()))
-        });
-        let _ = nomad.delete(&format!("{job}?purge=true"));
-    }
 }
 
 impl Drop for Case {
@@ -280,7 +267,7 @@ impl Drop for Case {
             self.lab.crashes().iter().for_each(|crash| eprintln!("--- an agent of the lab crashed:{crash}"));
         }
         if Arc::strong_count(&self.lab) > 1 {
-            self.purge();
+            let _ = self.lab.discard(&self.name);
         }
     }
 }

@@ -1,8 +1,10 @@
 //! A Consul server, and workers that each run a Consul client agent and a Nomad client.
 
 use std::{
+    collections::BTreeSet,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result};
@@ -25,6 +27,8 @@ pub struct Lab {
     /// `node-a` comes first, and is the Nomad server too.
     pub workers: Vec<Worker>,
     pub security: Option<Security>,
+    /// The jobs that are yet to be purged.
+    pub(crate) discarded: Mutex<BTreeSet<String>>,
     docker: Option<String>,
     region: &'static str,
     more_ports: Vec<Ports>,
@@ -94,6 +98,7 @@ impl Lab {
             valve: Valve::open(rpc(config::ADVERTISED)?, rpc("127.0.0.1")?)?,
             catalog: api(ports.consul_http(), security.as_ref(), false)?,
             nomad: Api::new(1)?,
+            discarded: Mutex::default(),
             docker: None,
             region: "global",
             more_ports: Vec::new(),

@@ -17,6 +17,7 @@ mod browser;
 mod cluster;
 mod config;
 pub mod install;
+mod jobs;
 mod kube;
 mod load;
 mod ports;
