@@ -271,6 +271,10 @@ impl Context {
                 Progress { reverts, rolls_back_to, started_at: now, ..Progress::new(&name) };
         }
         if self.records.progress.is_open() {
+            // Without a version, a progress that has no record could not be resumed.
+            if self.lacks_version() {
+                self.records.save_record();
+            }
             self.records.progress.occasion = Occasion::clone(&name.occasion);
             let version = self.target.version(name.version);
             self.records.progress.way_back =

@@ -115,3 +115,12 @@ fn a_failure_that_nomad_has_reverted_before_any_record_keeps_its_cause() {
     script.world.nomad.fail(&script.world.scenario, script.world.now);
     script.tell("Nomad fails the deployment").gate().ends(&[Reverted]);
 }
+
+#[test]
+fn a_restart_that_lost_its_lock_as_it_began_is_resumed_after_a_kill() {
+    let mut script = Script::new(Scenario { maintenance: Some(maintenance::restart()), ..job() });
+    script.start_maintenance(Role::Pipeline, false);
+    script.until("take lock").fault(LostSession, "look", 0).until("took the lock again");
+    script.fault(KillAfter, "store progress", 0).settle().start_maintenance(Role::Pipeline, false);
+    script.until("resuming").ends(&[Succeeded]);
+}

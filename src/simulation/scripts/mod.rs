@@ -25,6 +25,7 @@ use std::{
 
 use super::{
     adapter::key,
+    maintenance,
     nomad::{Check, Form, Job, Status, Task},
     oracle::Rules,
     process::Role,
