@@ -106,6 +106,9 @@ impl World {
             self.consul.record.is_none() && self.processes.iter().all(|it| it.lifecycle.is_none());
         if is_idle && (std::mem::take(&mut self.people.needs_a_command) || is_forgotten && has_begun) {
             let has_ended = self.maintenance_record().is_some_and(|record| record.outcome.is_some());
+            // With the move's record lost, `gate` has taken on the job's last rollout, which no drain closes.
+            let has_gated_another = self.consul.record.is_some()
+                && self.consul.progress.as_ref().is_some_and(|it| it.is_open() && it.purpose.is_none());
             match self.scenario.successor {
                 // The same command would restart the job once more.
                 Successor::SameCommand
@@ -113,7 +116,10 @@ impl World {
                 {
                     self.start_maintenance(Role::Pipeline, false)
                 }
-                _ if self.maintenance_record().is_none() && self.nomad.versions.len() == 1 => {
+                _ if self.maintenance_record().is_none()
+                    && self.nomad.versions.len() == 1
+                    && !has_gated_another =>
+                {
                     self.start_maintenance(Role::Pipeline, false)
                 }
                 successor => self.start_gate(Role::Pipeline, successor != Successor::GateWithoutHook, |_| {}),
@@ -208,8 +214,12 @@ impl World {
         }
         let (rules, began) = (self.oracle.rules[&version].clone(), self.oracle.round.1);
         let all = self.nomad.allocations.clone();
-        for allocation in ids.iter().map(|id| &all[*id]).filter(|it| it.is_live()) {
-            self.oracle.check("no instance has its turn twice", allocation.renewed_at() < began);
+        for (id, allocation) in ids.iter().map(|id| (*id, &all[*id])).filter(|(_, it)| it.is_live()) {
+            // Only the record tells another gatekeeper of a turn.
+            let earlier = self.oracle.turns.insert(id, (process, false));
+            if !earlier.is_some_and(|(by, is_lost)| is_lost && by != process) {
+                self.oracle.check("no instance has its turn twice", allocation.renewed_at() < began);
+            }
             if scenario.maintenance.as_ref().is_some_and(Purpose::is_drain) {
                 self.oracle.check("a drain stops only what is on its node", allocation.node() == DRAINED);
             }

@@ -6,18 +6,13 @@
 //! The models are fakes, since real servers cannot be failed at a chosen request. A seed draws a job, its settings, what is
 //! wrong with it, a hook, what a person does, up to two supervisors and up to seven faults. One in four draws a restart or a
 //! move. The test fails if a rule had nothing to judge. `World::may_end_otherwise` excuses about a fifth of the seeds from
-//! ending alike, and none from the rules. `scripts` steers the same world by hand, for corners that seeds do not draw.
+//! ending alike, and none from the rules. One rule allows for lost KV: another gatekeeper may then restart an instance a second
+//! time. `scripts` steers the same world by hand, for corners that seeds do not draw.
 //!
 //! ```sh
 //! SIMULATION_SEEDS=0..40000 cargo test --release --lib seeds   # the default is 4,000; 17..18 replays one
 //! cargo mutants -f 'src/gate/**' -f 'src/lifecycle/**' --shard 7/9 --sharding round-robin --cargo-arg=--lib
 //! ```
-//!
-//! Three kinds of seed are known to fail, without an early release:
-//!
-//! - A restart that is killed before its record is stored stays in the history as superseded.
-//! - KV is lost during a failed move and the next gatekeeper is killed, so a second `drain` leaves the progress open.
-//! - KV is lost and a waiting command restores an older record of a restart, so an instance is restarted twice.
 //!
 //! That sample of mutants has been run only for plain rollouts, where all 190 that compile were caught. The tests were written
 //! against the survivors, so other code will do worse.

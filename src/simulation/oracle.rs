@@ -53,6 +53,8 @@ pub struct Oracle {
     pub starts_batches: bool,
     /// The restart or drain that was last started on, and when.
     pub round: (String, Millis),
+    /// Which process gave each allocation its turn, and whether KV has been lost since.
+    pub turns: BTreeMap<usize, (usize, bool)>,
     pub violations: Vec<String>,
     /// How often each rule had something to judge.
     pub judged: BTreeMap<&'static str, usize>,

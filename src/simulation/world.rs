@@ -174,6 +174,7 @@ impl World {
                 *rules = rules.or(&Rules::plain(&self.scenario));
             }
         }
+        self.oracle.turns.values_mut().for_each(|(_, is_lost)| *is_lost = true);
         self.people.has_lost_an_override |= self.people.has_steered;
         // Unlike a pause, a later release's override is nowhere else.
         self.oracle.held_by_person.take_if(|_| self.scenario.person == Person::UsesALaterRelease);
