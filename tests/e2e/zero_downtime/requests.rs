@@ -43,7 +43,9 @@ fn a_version_that_never_passes_and_a_mistyped_check() {
     for (change, bad) in
         [("a bad version", job(2).sick()), ("a mistyped check", job(1).check("Path", "/missing"))]
     {
-        let alone = during(&case, &proxy, 1, || by_nomad_alone(&case, &bad));
+        // So Nomad reverts on its client's verdict. At a deadline it can be first, and the verdict then stops the revert.
+        let no_deadline = bad.clone().update("ProgressDeadline", 0);
+        let alone = during(&case, &proxy, 1, || by_nomad_alone(&case, &no_deadline));
         let (working, run) = (case.nth(1).id, || case.run(&bad).args(&["--zero-downtime", "--redeploy"]));
         let gated = during(&case, &proxy, 1, || drop(run().exits(1).said("it was reverted")));
         compare(change, &alone, &gated);
