@@ -126,6 +126,7 @@ fn a_crash_is_reverted_to_the_saved_spec() {
         .args(&["--spec", &web.write("spec", json!([{"Spec": crashing.0}]).to_string())])
         .exits(1);
     failed.said("non-zero exit (3)").said("| last words").said("it was reverted");
+    web.command("wait").exits(1).said("failed and was reverted");
     assert_eq!((web.spec(), web.configs()), (before, String::new()));
     web.stays(1, 2);
 }
@@ -346,6 +347,8 @@ fn a_rollback_finds_the_last_release_in_the_task_history_and_is_resumed() {
     web.registrar(Registrar::ById);
     assert_eq!(web.command("rollback").exits(0).said("resuming").releases(), [1, 1]);
     assert_eq!((web.tasks(1).len(), web.tasks(2).len(), web.configs()), (2, 0, String::new()));
+    web.command("rollback").exits(0).said("already been rolled back").said("--to VERSION");
+    web.command("status").args(&["--history"]).exits(0).said(&format!("(current)  {}", IMAGES[0]));
 }
 
 /// The tasks serve nothing, so a stand-in exports their counters to a real Prometheus.

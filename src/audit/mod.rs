@@ -1,4 +1,4 @@
-//! Which catalog entries are stale, and which may be removed. Nothing here does I/O or knows a platform.
+//! Which catalog entries and version tags are stale, and which may be removed. Nothing here does I/O or knows a platform.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -7,6 +7,7 @@ mod ledger;
 mod mismatch;
 mod plan;
 mod report;
+mod tags;
 #[cfg(test)]
 mod tests;
 
@@ -14,4 +15,5 @@ pub use join::join;
 pub use ledger::{Case, Ledger, SECOND_LOOK};
 pub use mismatch::{Class, Remedy};
 pub use plan::{Rules, names};
-pub use report::{Action, Item, Removal, Report};
+pub use report::{Action, Item, Removal, Report, Untagged};
+pub use tags::{TagLedger, stale_tags};

@@ -1,11 +1,13 @@
 //! What an audit tells. It is printed and stored, so keys are only ever added: see docs/audit.schema.json.
 
+use std::fmt;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Class, ledger::Case};
-use crate::model::{Secrets, prose};
+use crate::model::{Key, Secrets, prose};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +23,19 @@ pub struct Report {
     pub removals: Vec<Removal>,
     /// Why nothing was removed.
     pub refusal: Option<String>,
+    /// Only `audit --fix` and its dry run look for these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub untagged: Vec<Untagged>,
+}
+
+/// A stopped job that loses our version tags.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Untagged {
+    pub key: Key,
+    pub stopped_at: Timestamp,
+    /// Those that the tags kept.
+    pub releases: Vec<u64>,
+    pub action: Action,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +77,18 @@ impl Report {
         self.findings.is_empty()
             && self.refusal.is_none()
             && !self.removals.iter().any(|removal| matches!(removal.action, Action::Kept | Action::CameBack))
+    }
+}
+
+impl fmt::Display for Untagged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key: [_, _, namespace, job], stopped_at, releases, action } = self;
+        write!(
+            f,
+            "{} the tags of job \"{job}\" in namespace \"{namespace}\" (releases {}), so that Nomad can collect it: it was stopped at {stopped_at:.0}",
+            if *action == Action::Removed { "removed" } else { "would remove" },
+            Vec::from_iter(releases.iter().map(u64::to_string)).join(", "),
+        )
     }
 }
 

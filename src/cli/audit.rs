@@ -11,14 +11,15 @@ use super::{
 };
 use crate::{
     audit::Rules,
-    engine::Auditor,
+    engine::{Auditor, Untagger},
     model::{LeftBehind, Outcome, Result, Settings, Summary},
     report::{Format, Log},
 };
 
 #[derive(Args)]
 pub struct Audit {
-    /// Remove orphans and the entries of dead nodes, once they are proven stale
+    /// Remove orphans and the entries of dead nodes, once they are proven stale, and the version tags of jobs
+    /// that have been stopped for a day
     #[arg(long)]
     fix: bool,
     /// Show what --fix would remove, and change nothing
@@ -126,8 +127,12 @@ impl Execute for Audit {
             });
         }
         let platforms = self.platforms.open(context).await?;
+        let untagger = rules.fix.then(|| Untagger::new(platforms.clone(), log.clone(), rules.dry_run));
         let mut report =
             Auditor::new(&gatekeeper.store, &gatekeeper.secrets, log, platforms, rules).once().await?;
+        if let Some(mut untagger) = untagger {
+            report.untagged = untagger.round(|_| true).await;
+        }
         if !self.strangers {
             report.strangers.clear();
         }

@@ -13,10 +13,10 @@ use super::{
 use crate::{
     consul::store::Store,
     engine::Gatekeeper,
-    lifecycle::{Back, Rollback as Chosen, Submit},
+    lifecycle::{Back, Past, Rollback as Chosen, Submit},
     model::{
-        Error, Holder, KUBERNETES, Occasion, Outcome, Progress, Result, SWARM, Settings, Summary,
-        job_in_argument,
+        Error, GroupNeeds, Holder, KUBERNETES, Occasion, Outcome, Progress, Proposal, Result, SWARM, Secrets,
+        Settings, Summary, job_in_argument,
     },
     platform::{
         nomad::{Counts, Options},
@@ -30,12 +30,16 @@ use crate::{
 pub struct Rollback {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
-    /// One of those that `status --history` lists [default: the last different version that succeeded]
+    /// One of those that `status --history` lists [default: the last different version that succeeded, unless it has
+    /// just been rolled back]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
     /// Give the groups of a Nomad job the counts that they had then, not those that they have now
     #[arg(long)]
     restore_counts: bool,
+    /// Show the values of these variables, or of these keys of a Nomad job's env, meta or config
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    show_var: Vec<String>,
     /// Show the difference, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -66,8 +70,10 @@ impl Execute for Rollback {
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
         let submit = Submit { dry_run: self.dry_run, redeploy: self.redeploy, ..Submit::default() };
-        let counts = if self.restore_counts { Counts::Own } else { Counts::Current };
-        context.roll_back(&self.target, self.to, counts, submit).await
+        let counts = if self.restore_counts { Counts::Own } else { Counts::Kept };
+        let names = self.show_var.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let shown: Vec<String> = names.map(String::from).collect();
+        context.roll_back(&self.target, self.to, counts, &shown, submit).await
     }
 }
 
@@ -93,7 +99,7 @@ pub fn for_supervisor(context: &Context) -> RollBack {
         Box::pin(async move {
             let (target, submit) = (progress.arguments.first(), Submit { detach: true, ..Submit::default() });
             let result =
-                context.roll_back(target.unwrap_or(&progress.target), to, Counts::Current, submit).await;
+                context.roll_back(target.unwrap_or(&progress.target), to, Counts::Kept, &[], submit).await;
             context.gatekeeper.store.session.close().await;
             result
         })
@@ -107,6 +113,7 @@ impl Context {
         target: &str,
         to: Option<u64>,
         counts: Counts,
+        shown: &[String],
         submit: Submit,
     ) -> Result<Summary> {
         let back = to.map_or(Back::ToPrevious, Back::To);
@@ -115,32 +122,39 @@ impl Context {
             return Err(Error::usage("only Nomad keeps the counts of earlier versions")
                 .hint("leave --restore-counts out"));
         }
+        if workload.or(service).is_some() && !shown.is_empty() {
+            return Err(Error::usage("only a Nomad job has variables").hint("leave --show-var out"));
+        }
         let (proposal, change, chosen) = match (workload, service) {
             (Some(workload), _) => {
                 self.refuse_batch_size()?;
-                let chosen = self.choose_rollback(target, &back).await?;
+                let (_, chosen) = self.choose_rollback(target, &back).await?;
                 let (proposal, change) = self.kubernetes.prepare_rollback(workload, chosen.version).await?;
                 (proposal, change, chosen)
             }
             (_, Some(service)) => {
-                let chosen = self.choose_rollback(target, &back).await?;
+                let (_, chosen) = self.choose_rollback(target, &back).await?;
                 let (proposal, change) = self
                     .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), submit.redeploy, false)
                     .await?;
                 (proposal, change, chosen)
             }
-            (None, None) => return self.roll_back_job(target, &back, counts, submit).await,
+            (None, None) => return self.roll_back_showing(target, &back, counts, shown, submit).await,
         };
         refuse_unsupervised(&submit, &proposal.settings)?;
         let submit = Submit { proposal, rolls_back_to: Some(chosen.number), ..submit };
-        self.submit(submit, self.locate(target).await?, change).await
+        Ok(chosen.explain(self.submit(submit, self.locate(target).await?, change).await?))
     }
 
-    async fn choose_rollback(&self, target: &str, back: &Back) -> Result<Chosen> {
-        let looked = self.locate(target).await?.look(None, true).await?;
-        let mut chosen = self.gatekeeper.past(&looked).await?.choose(back)?;
+    async fn choose_rollback(&self, target: &str, back: &Back) -> Result<(Past, Chosen)> {
+        let locator = self.locate(target).await?;
+        let mut past = self.gatekeeper.past(&locator.look(None, true).await?).await?;
+        if let Some(version) = past.unidentified() {
+            past = self.gatekeeper.past(&locator.look(Some(version), true).await?).await?;
+        }
+        let mut chosen = past.choose(back)?;
         chosen.events.drain(..).for_each(|event| (self.gatekeeper.events)(event));
-        Ok(chosen)
+        Ok((past, chosen))
     }
 
     /// `submit` lacks its proposal.
@@ -151,15 +165,42 @@ impl Context {
         counts: Counts,
         submit: Submit,
     ) -> Result<Summary> {
-        let chosen = self.choose_rollback(target, back).await?;
+        self.roll_back_showing(target, back, counts, &[], submit).await
+    }
+
+    async fn roll_back_showing(
+        &self,
+        target: &str,
+        back: &Back,
+        counts: Counts,
+        shown: &[String],
+        submit: Submit,
+    ) -> Result<Summary> {
+        let (past, chosen) = self.choose_rollback(target, back).await?;
         let earlier =
-            self.nomad.earlier(job_in_argument(target), chosen.version, chosen.own.as_ref()).await?;
-        refuse_unsupervised(&submit, &earlier.job.spec.settings())?;
-        let resolved = self.resolve(&earlier.job.spec.settings(), false)?;
+            self.nomad.earlier(job_in_argument(target), chosen.version, chosen.own.as_ref(), shown).await?;
+        for name in &earlier.unknown_names {
+            self.gatekeeper.warn(format!("the job has no variable or key \"{name}\" to show"));
+        }
+        let own = earlier.job.spec.settings();
+        refuse_unsupervised(&submit, &own)?;
+        let mut settings = self.kept_protection(&past, &own, &earlier.job.spec.needs()).over(own);
+        // A supervisor's own list would hide these values in what it says of every job. Whichever one gates this
+        // rollout does not know them, so it shows no log.
+        let secrets = if submit.detach { Secrets::default() } else { self.gatekeeper.secrets.clone() };
+        earlier.secrets.iter().for_each(|value| secrets.add(value));
+        if submit.detach && !earlier.secrets.is_empty() {
+            settings = Settings::one("log_lines", "0").over(settings);
+        }
+        let resolved = self.resolve(&settings, false)?;
         let options = Options { counts, shape: resolved.shape, ..Options::default() };
-        let job = Arc::new(self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await?);
+        let prepared = self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await;
+        let job = Arc::new(
+            prepared.map_err(|error| Error { message: secrets.hide_in_message(&error.message), ..error })?,
+        );
+        secrets.disclose(&job.public_names());
         let submit = Submit {
-            proposal: job.proposal(&resolved.policy, false)?,
+            proposal: Proposal { settings, ..job.proposal(&resolved.policy, false)? },
             rolls_back_to: Some(chosen.number),
             ..submit
         };
@@ -168,7 +209,20 @@ impl Context {
         if dry_run && summary.outcome == Outcome::Unchanged {
             self.show_preview(&job.preview(&|change| earlier.may_show(change), &resolved.policy, &summary));
         }
-        Ok(summary)
+        Ok(chosen.explain(summary))
+    }
+
+    /// See `Past::kept_protection`. A flag beats it, as it beats any setting of a job.
+    fn kept_protection(&self, past: &Past, earlier: &Settings, groups: &[GroupNeeds]) -> Settings {
+        let mut kept = past.kept_protection(earlier, groups);
+        kept.0.retain(|name, _| !self.gatekeeper.settings.0.contains_key(name));
+        let written =
+            |(name, text): (&String, &String)| format!("{} = \"{text}\"", Settings::as_written(name));
+        if !kept.0.is_empty() {
+            let all: Vec<String> = kept.0.iter().map(written).collect();
+            self.gatekeeper.note(format!("keeping what the running job asks for: {}", all.join(", ")));
+        }
+        kept
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
 pub struct Wait {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
-    /// Exit 1 if this version has failed and the job is another by now, and 3 if it was only replaced
+    /// Wait for this version, even after a revert to it; exit 1 if it failed, and 3 if it was only replaced
     #[arg(long, value_name = "N")]
     version: Option<u64>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ mod status;
 mod survey;
 mod watches;
 
-pub use audit::{Auditor, Logbook};
+pub use audit::{Auditor, Logbook, Untagger};
 pub use drain::{DrainWork, Drainer};
 pub use executor::Executor;
 pub use gatekeeper::{BeforeReleaseHooks, Gatekeeper};

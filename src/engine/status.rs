@@ -1,6 +1,6 @@
 //! The reads and watches behind `status`.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     lifecycle::{Input, Past, Status, StatusSources},
-    model::{Observation, Query, Result},
+    model::{Observation, Progress, Query, Result},
     platform::Looked,
 };
 
@@ -65,16 +65,16 @@ impl Gatekeeper {
     /// Records that may not be read, or cannot, are left out.
     pub async fn past(&self, (state, target): &Looked) -> Result<Past> {
         let (mut state, keys) = (state.clone(), self.store.keys(&state.name.key).patient());
-        let history =
-            async { if state.capabilities.forgets_outcomes { keys.history().await } else { Ok(Vec::new()) } };
-        let (record, history, earlier) = tokio::join!(keys.record(), history, target.earlier_versions());
+        let (record, history, earlier) =
+            tokio::join!(keys.record(), keys.history(), target.earlier_versions());
         if let Some(error) =
             record.as_ref().err().or(history.as_ref().err()).filter(|error| !error.is_lasting())
         {
             return Err(error.clone().into());
         }
         state.versions.extend(earlier?);
-        let history = history.into_iter().flatten().flatten().collect();
+        let mut history: Vec<Progress> = history.into_iter().flatten().flatten().collect();
+        history.sort_by_key(|past| Reverse(past.started_at));
         Ok(Past { target: state, record: record.ok().flatten().unwrap_or_default(), history })
     }
 

@@ -3,15 +3,15 @@
 
 use super::recall::recall;
 use crate::model::{
-    Before, Borrowed, Error, Event, Outcome, PlatformCommand, Progress, Record, Result, Tag, TargetState,
-    Version,
+    Before, Borrowed, Error, Event, Outcome, PlatformCommand, Progress, Record, Result, Summary, Tag,
+    TargetState, Version,
 };
 
 /// A target, with what is on record of it.
 pub struct Past {
     pub target: TargetState,
     pub record: Record,
-    /// Only needed for a platform that forgets outcomes.
+    /// Newest first.
     pub history: Vec<Progress>,
 }
 
@@ -41,10 +41,28 @@ pub struct Rollback {
     /// In place of `update` values that are still borrowed in it.
     pub own: Option<Borrowed>,
     pub events: Vec<Event>,
+    /// It has been done already, so `version` is the one that runs. With how to go elsewhere.
+    way_on: Option<String>,
+}
+
+impl Rollback {
+    /// Says why nothing was changed.
+    pub fn explain(&self, summary: Summary) -> Summary {
+        match self.way_on.clone().filter(|_| summary.outcome == Outcome::Unchanged) {
+            Some(way_on) => {
+                let message = format!(
+                    "{}: it has already been rolled back to version {}",
+                    summary.message, self.number
+                );
+                Summary { message, ..summary }.hint(way_on)
+            }
+            None => summary,
+        }
+    }
 }
 
 impl Version {
-    fn is_same_release(&self, other: &Self) -> bool {
+    pub(super) fn is_same_release(&self, other: &Self) -> bool {
         self.release_digest() == other.release_digest()
     }
 }
@@ -83,7 +101,7 @@ impl TargetState {
         self.hand_back_of(held, &Record::default()).map(|_| held)
     }
 
-    fn number_of(&self, version: &Version, history: &[Progress]) -> u64 {
+    pub(super) fn number_of(&self, version: &Version, history: &[Progress]) -> u64 {
         match (version.tag, self.handed_back_by(version), told_of(version, history)) {
             (Some(Tag::Ours(number)), ..) => number,
             (_, Some(held), _) => held.number,
@@ -116,7 +134,7 @@ impl TargetState {
 }
 
 /// The latest rollout of this version that is on record.
-fn told_of<'a>(version: &Version, history: &'a [Progress]) -> Option<&'a Progress> {
+pub(super) fn told_of<'a>(version: &Version, history: &'a [Progress]) -> Option<&'a Progress> {
     let is_its = |past: &&Progress| match &version.instances[..] {
         [] => past.version == version.number,
         ids => past.instances.iter().any(|instance| ids.contains(&instance.id)),
@@ -124,7 +142,22 @@ fn told_of<'a>(version: &Version, history: &'a [Progress]) -> Option<&'a Progres
     history.iter().filter(is_its).max_by_key(|past| past.started_at)
 }
 
+/// Whether this rollout began after that version was made.
+pub(super) fn came_after(past: &Progress, version: &Version, history: &[Progress]) -> bool {
+    match (version.instances.is_empty(), told_of(version, history)) {
+        (true, _) => past.version > version.number,
+        (false, Some(told)) => past.started_at > told.started_at,
+        (false, None) => past.started_at.as_second().unsigned_abs() > version.number,
+    }
+}
+
 impl Past {
+    /// A version that may be a rollback whose command died before it was on record. Its fingerprint would tell.
+    pub fn unidentified(&self) -> Option<u64> {
+        let next = self.record.next.as_ref().filter(|next| next.rolls_back_to.is_some())?;
+        self.target.current().map(|current| current.number).filter(|number| *number == next.version)
+    }
+
     /// The numbers of the releases that can be gone back to, the latest first.
     pub fn reachable(&self) -> Vec<u64> {
         let is_other =
@@ -150,7 +183,7 @@ impl Past {
         };
         let goes_back =
             (of_latest.rolls_back_to.is_some() || of_latest.reverts.is_some()) && !latest.is_delay_step;
-        let mut events = Vec::new();
+        let (mut events, mut way_on) = (Vec::new(), None);
         let release = match (back, target.previous_release(history)) {
             // The same command again must not undo itself.
             (Back::ToPrevious, _) if goes_back && of_latest.outcome != Some(Outcome::Succeeded) => same(),
@@ -170,13 +203,17 @@ impl Past {
                 .hint(format!("see `{} --history`", target.name.command("status"))));
             }
             (Back::ToPrevious, Some(previous)) => {
-                events.extend(of_latest.rolls_back_to.filter(|_| goes_back).map(|_| {
-                    let list = target.name.command("status");
-                    Event::Warning(format!(
-                        "this undoes the last rollback; `{list} --history` has the versions for --to"
-                    ))
-                }));
-                previous
+                match of_latest
+                    .rolls_back_to
+                    .filter(|_| goes_back)
+                    .or_else(|| self.rollback_from(&previous, latest))
+                {
+                    Some(number) => {
+                        way_on = Some(self.way_on());
+                        Release { number, version: target.current().unwrap_or(latest) }
+                    }
+                    None => self.refuse_unexplained_return(&previous, latest).map(|()| previous)?,
+                }
             }
             (Back::ToPrevious, None) => {
                 return Err(Error::usage(format!(
@@ -186,8 +223,10 @@ impl Past {
             }
         };
         if !release.version.is_same_release(latest) {
+            let images = release.version.images.join(", ");
+            let images = if images.is_empty() { images } else { format!(" ({images})") };
             events.push(Event::Note(format!(
-                "going back from version {} to version {}",
+                "going back from version {} to version {}{images}",
                 latest.number, release.number
             )));
         }
@@ -208,10 +247,11 @@ impl Past {
             number: release.number,
             own,
             events,
+            way_on,
         })
     }
 
-    /// For one whose command died before it was on record. The look has no fingerprint, so the content is compared.
+    /// For one whose command died before it was on record. Without a fingerprint, the content is compared.
     fn announced_rollback(&self, latest: &Version) -> Option<u64> {
         let next = self.record.next.as_ref().filter(|next| next.version == latest.number)?;
         next.rolls_back_to.filter(|to| self.numbered(*to).is_ok_and(|it| it.version.is_same_release(latest)))
@@ -224,7 +264,7 @@ impl Past {
         })
     }
 
-    fn numbered(&self, number: u64) -> Result<Release<'_>> {
+    pub(super) fn numbered(&self, number: u64) -> Result<Release<'_>> {
         let Self { target, history, .. } = self;
         let name = &target.name.target;
         let is_it =

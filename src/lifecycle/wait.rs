@@ -1,6 +1,6 @@
 //! `wait`: the gate without verdicts, and whether what is good is the version that was meant.
 
-use super::{Call, Goal, State, choose_settings, context::Context};
+use super::{Call, Goal, State, choose_settings, context::Context, recall::recall};
 use crate::model::{
     Capabilities, Ending, Error, Event, Instances, Outcome, Phase, Policy, Result, RolloutName, Settings,
     Summary, Version,
@@ -65,16 +65,45 @@ impl Context {
         if let Some(result) = self.other_version() {
             return self.finish(result);
         }
-        let reverted = self.target.reverted_failure(&self.records.record).map(|failed| failed.number);
-        if let (Some(failed), Goal::Wait { version: None }) = (reverted, &self.request.goal) {
-            self.warn(format!(
-                "version {failed} failed and was reverted, so these are the instances of an earlier job; `--version {failed}` would exit 1"
-            ));
+        if let (Some(failed), Goal::Wait { version: None }) = (self.undone_version(), &self.request.goal) {
+            return self.finish(Ok(self.was_reverted(failed)));
         }
         self.finish(Ok(Summary::new(
             Outcome::Succeeded,
             format!("every instance of {} is good", self.name.target),
         )))
+    }
+
+    /// The version that failed, if its revert is the last thing that happened. A rollback, a scaling or a new run
+    /// since then is what a pipeline waits for.
+    fn undone_version(&self) -> Option<u64> {
+        let (target, record, progress) = (&self.target, &self.records.record, &self.records.progress);
+        let latest = target.latest(record)?;
+        if target.capabilities.no_versions.is_some() {
+            return record.revert.as_ref().filter(|it| it.digest == latest.content.digest).map(|it| it.from);
+        }
+        let of_latest = recall(target, record, latest).0;
+        let is_asked_for = of_latest.rolls_back_to.is_some()
+            || progress.version == latest.number && progress.occasion.is_known();
+        let first_pass = latest.number - u64::from(target.is_second_pass(latest));
+        let unrecorded =
+            target.reverted_failure(record).filter(|failed| !is_asked_for && failed.number + 1 == first_pass);
+        of_latest.reverts.or(unrecorded.map(|failed| failed.number))
+    }
+
+    fn was_reverted(&self, version: u64) -> Summary {
+        let (target, name) = (&self.target, RolloutName { version, purpose: None, ..self.name.clone() });
+        let revert = self.records.record.revert.as_ref().filter(|revert| revert.from == version);
+        let cause = revert.map(|revert| format!(": {}", revert.failure.cause)).unwrap_or_default();
+        let current = target.current().filter(|_| target.capabilities.no_versions.is_none());
+        let ask = current
+            .map(|it| format!("; to wait for those, run: {} --version {}", name.command("wait"), it.number));
+        Summary::new(Outcome::Reverted, format!("{} failed and was reverted{cause}", name.name())).hint(
+            format!(
+                "the instances that run are good, but are those of an earlier version{}",
+                ask.unwrap_or_default()
+            ),
+        )
     }
 
     /// How to end if `--version` names a job other than the current one. Its hand-back or scaling is no other.
@@ -94,7 +123,8 @@ impl Context {
         let (outcome, fate) =
             if has_failed { (Outcome::Failed, "failed") } else { (Outcome::Superseded, "was replaced") };
         let message = format!("{} {fate}, and the job is now at version {}", name.name(), current.number);
-        (wanted.content.digest != current.content.digest)
+        // A scaling or a restart that was reverted has the content of the job that runs.
+        (wanted.content.digest != current.content.digest || self.undone_version() == Some(number))
             .then(|| Ok(Summary::new(outcome, message).hint(history)))
     }
 }

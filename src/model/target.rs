@@ -79,8 +79,11 @@ pub struct Version {
     pub content: Content,
     /// For a platform on which a restart changes the content: a digest that it leaves as it is.
     pub release: Option<String>,
-    /// For a platform that has no numbers for earlier versions: some of its instances.
+    /// For a platform that has no numbers for earlier versions: some of its instances. Its number is then the second
+    /// in which the first of them was made.
     pub instances: Vec<InstanceId>,
+    /// Those of its containers, for people to know it by.
+    pub images: Vec<String>,
     pub tag: Option<Tag>,
     /// Given if it was asked for. See `Submission::fingerprint`.
     pub fingerprint: Option<String>,

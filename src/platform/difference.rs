@@ -16,6 +16,12 @@ pub fn difference(old: &Value, new: &Value) -> String {
     if changes.is_empty() { String::new() } else { format!("; this would change: {}", changes.join(", ")) }
 }
 
+/// The images among these values, each once.
+pub fn images<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+    let distinct: BTreeSet<&str> = values.into_iter().filter_map(Value::as_str).collect();
+    distinct.into_iter().map(String::from).collect()
+}
+
 fn compare(old: &Value, new: &Value, path: &str, changes: &mut Vec<String>) {
     let name = path.trim_start_matches('.');
     match (old, new) {

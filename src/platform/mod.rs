@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use jiff::Timestamp;
 
 use crate::model::{
     Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Node, NodeCommand, Observed, Output,
@@ -32,6 +33,11 @@ pub trait Platform: Send + Sync {
 
     /// As of now, from the platform's leader. A read that fails in part fails as a whole.
     async fn inventory(&self) -> Result<Inventory>;
+
+    /// The stopped targets that a tag of ours could keep from being collected, each with when it was stopped.
+    async fn stopped(&self) -> Result<Vec<(Key, Timestamp)>> {
+        Ok(Vec::new())
+    }
 
     async fn remove_host(&self, host: &Host) -> Result<()>;
 }

@@ -35,6 +35,7 @@ pub fn lines(report: &Report) -> Vec<String> {
         )));
     }
     lines.extend(report.refusal.clone());
+    lines.extend(report.untagged.iter().map(|job| plain(&job.to_string())));
     let count =
         |count: usize, one: &str, many: &str| format!("{count} {}", if count == 1 { one } else { many });
     let strangers = match report.stranger_count {

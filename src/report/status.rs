@@ -39,8 +39,12 @@ impl Overview {
             }
         };
         document["freezes"] = self.freezes.iter().map(json::freeze).collect();
-        self.history.iter().for_each(|all| document["history"] = all.iter().map(json::progress).collect());
-        self.past.iter().for_each(|past| document["releases"] = json!(past.reachable()));
+        let entry =
+            |past: &Progress| json::with(json::progress(past), json!({"images": self.images_of(past)}));
+        self.history.iter().for_each(|all| document["history"] = all.iter().map(entry).collect());
+        if let Some(past) = &self.past {
+            (document["releases"], document["contents"]) = (json!(past.reachable()), json!(past.contents()));
+        }
         document
     }
 
@@ -57,10 +61,19 @@ impl Overview {
         let reachable = self.past.as_ref().map(Past::reachable).unwrap_or_default();
         if let Some(history) = &self.history {
             blocks.extend(history.is_empty().then(|| vec!["no rollout is on record".into()]));
-            blocks
-                .extend(history.iter().map(|progress| past(progress, reachable.contains(&progress.version))));
+            blocks.extend(history.iter().map(|progress| {
+                past(
+                    progress,
+                    reachable.contains(&progress.version),
+                    self.images_of(progress).unwrap_or_default(),
+                )
+            }));
         }
         blocks.join(&String::new())
+    }
+
+    fn images_of(&self, progress: &Progress) -> Option<&[String]> {
+        self.past.as_ref()?.images_of(progress)
     }
 }
 
@@ -74,7 +87,14 @@ fn releases(past: &Past) -> Vec<String> {
             past.target.name.command("rollback")
         ),
     };
-    [line].iter().chain(&past.target.capabilities.keeps_few_releases).map(|line| plain(line)).collect()
+    let contents = past.contents().into_iter().filter_map(|release| {
+        let labels = release.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let parts = Vec::from_iter(release.images.iter().cloned().chain(labels));
+        let now = if release.current { " (current)" } else { "" };
+        (!parts.is_empty()).then(|| format!("  version {}{now}  {}", release.version, parts.join("  ")))
+    });
+    let limit = past.target.capabilities.keeps_few_releases.clone();
+    [line].into_iter().chain(contents).chain(limit).map(|line| plain(&line)).collect()
 }
 
 pub fn document(status: &Status) -> Value {
@@ -153,7 +173,7 @@ fn ending(Status { progress, is_idle, is_stopped, .. }: &Status) -> String {
     progress.outcome.map_or_else(|| now.into(), |outcome| format!("{last} ended as {outcome}{when}{reason}"))
 }
 
-fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
+fn past(progress: &Progress, is_reachable: bool, images: &[String]) -> Vec<String> {
     let outcome = progress.outcome.map_or_else(|| "under way".into(), |outcome| outcome.to_string());
     let took = progress
         .ended_at
@@ -173,6 +193,7 @@ fn past(progress: &Progress, is_reachable: bool) -> Vec<String> {
     let mut lines = vec![format!(
         "{name}  version {version}{purpose}  {outcome}  started {start:.0}{took}{reverts}{back}{kept}"
     )];
+    lines.extend(images.iter().map(|image| format!("  image {}", plain(image))));
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
     lines.extend(occasion(progress));
     let widths = widths(progress);

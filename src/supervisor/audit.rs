@@ -1,6 +1,7 @@
 //! The continuous audit. One replica holds its lock, and stores each report for all of them to show.
+//! Every replica removes the version tags of stopped jobs, which is harmless to do twice.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -10,12 +11,13 @@ use super::{RETRY, Supervisor};
 use crate::{
     audit::{Action, Report, Rules},
     consul::store::{Marks, TargetKeys},
-    engine::Auditor,
+    engine::{Auditor, Untagger},
     model::{Error, Holder, Result, StoreError},
 };
 
 /// Of each list in a stored report.
 const STORED: usize = 100;
+const UNTAG_EVERY: Duration = Duration::from_secs(3600);
 
 impl Supervisor {
     pub(super) fn audit_keys(&self) -> TargetKeys {
@@ -36,6 +38,16 @@ impl Supervisor {
             }
             trouble = now;
             sleep(RETRY).await;
+        }
+    }
+
+    pub(super) async fn keep_untagging(self: Arc<Self>) {
+        let mut untagger = Untagger::new(self.platforms.clone(), self.log.clone(), false);
+        loop {
+            for job in untagger.round(|key| self.selection.has(key)).await {
+                self.log.note(job.to_string());
+            }
+            sleep(UNTAG_EVERY).await;
         }
     }
 

@@ -120,6 +120,7 @@ impl Supervisor {
         let (mut sights, mut control_watch) = (stream::select_all(watches), self.control_watch.clone());
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
+        tasks.spawn(self.clone().keep_untagging());
         let (supervisor, mut followed) = (self.clone(), BTreeSet::new());
         tasks.spawn(memory::keep_returning(move || supervisor.targets().load()));
         loop {

@@ -24,6 +24,7 @@ mod maintenance;
 mod nomad_flags;
 mod notifications;
 mod odd_names;
+mod old_tags;
 mod outages;
 mod output;
 mod overrides;

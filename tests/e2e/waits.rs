@@ -34,7 +34,7 @@ fn wait_keeps_its_deadlines_when_nothing_is_placed() {
 }
 
 #[test]
-fn after_a_revert_wait_warns_and_fails_if_asked_for_the_version_that_failed() {
+fn after_a_revert_wait_fails_unless_it_is_asked_for_the_version_that_runs() {
     let case = Case::shared();
     let job = |version| case.job(version).count(1).update("AutoRevert", true);
     let wait_for = |version| case.command("wait").args(&["--version", version]);
@@ -45,5 +45,27 @@ fn after_a_revert_wait_warns_and_fails_if_asked_for_the_version_that_failed() {
     case.run(&job(2).crashing()).exits(1).said("it was reverted");
     wait_for("2").exits(1).said("version 2 failed");
     wait_for("9").exits(64).said("has no version 9");
-    case.command("wait").exits(0).said("version 2 failed and was reverted").said("--version 2");
+    case.command("wait")
+        .exits(1)
+        .said("version 2 failed and was reverted")
+        .said(&format!("sluicegate wait {} --version 4", case.name));
+    wait_for("4").exits(0);
+
+    case.submit(&job(1).count(2));
+    case.command("wait").exits(0);
+}
+
+#[test]
+fn wait_fails_after_nomads_own_revert_and_not_after_a_rollback() {
+    let case = Case::shared();
+    let job = |version| case.job(version).count(1);
+    case.submit(&job(1));
+    eventually("success", || case.stored()["Stable"] == true);
+    case.submit(&job(2).crashing().update("AutoRevert", true).update("ProgressDeadline", 0));
+    eventually("the revert", || case.version() == 2 && case.stored()["Stable"] == true);
+    case.command("wait").exits(1).said("version 1 failed and was reverted");
+
+    case.run(&job(3).crashing()).exits(1);
+    case.command("rollback").exits(0);
+    case.command("wait").exits(0);
 }

@@ -1,6 +1,7 @@
 //! Takes looks, and acts on them: once for a command, or round after round for a supervisor.
 
 mod remove;
+mod tags;
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,6 +9,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+pub use self::tags::Untagger;
 use crate::{
     audit::{Action, Case, Class, Item, Ledger, Remedy, Removal, Report, Rules, SECOND_LOOK, join, names},
     consul::{

@@ -63,6 +63,150 @@ fn a_rollback_that_was_only_announced_is_chosen_again_too() {
     assert_eq!([chosen_over("a"), chosen_over("c")], [(0, 1), (2, 3)]);
 }
 
+/// A rollout that a person started, and that succeeded.
+fn on_record(version: u64, rolls_back_to: Option<u64>) -> Progress {
+    Progress {
+        rolls_back_to,
+        outcome: Some(Outcome::Succeeded),
+        occasion: Occasion::new("ana", None),
+        started_at: at(1000 * (100 + version)).time,
+        ..progress_of(version)
+    }
+}
+
+/// What a plain `rollback` says if it finds that it has been done.
+fn repeated(past: &Past) -> Option<String> {
+    let rollback = past.choose(&Back::ToPrevious).unwrap();
+    let said = rollback.explain(Summary::new(Outcome::Unchanged, "no change"));
+    assert_eq!(said.hint.is_some(), rollback.version == past.target.versions[0].number);
+    Some(format!("{}; {}", said.message, said.hint?))
+}
+
+#[test]
+fn a_second_rollback_changes_nothing_and_names_the_way_on() {
+    let done = Record { rolls_back_to: Some(0), outcome: Some(Outcome::Succeeded), ..record_of(4) };
+    let past = past(&released(&["a", "b", "a"]), done);
+    let said = repeated(&past).unwrap();
+    assert!(
+        said.contains("already been rolled back to version 0") && said.ends_with("rollback web --to VERSION")
+    );
+    assert_eq!(chosen(&past, Back::To(2)), (2, 3));
+}
+
+#[test]
+fn a_rollback_counts_until_another_release_has_succeeded() {
+    let is_repeated = |later: Vec<Version>| {
+        let versions = [released(&["a", "b", "a"]), later].concat();
+        let history = vec![on_record(4, Some(0)), on_record(2, None)];
+        repeated(&Past { history, ..past(&versions, Record::default()) }).is_some()
+    };
+    assert!(is_repeated(vec![unheld(6, "a", Succeeded)]), "a scaling");
+    assert!(is_repeated(vec![borrowed(6, "b", failed()), borrowed(7, "a", Succeeded)]), "a revert");
+    assert!(!is_repeated(vec![borrowed(6, "c", failed())]));
+    assert!(!is_repeated(vec![borrowed(6, "c", Succeeded)]));
+    assert!(!is_repeated(vec![borrowed(6, "b", Succeeded)]));
+}
+
+#[test]
+fn a_return_that_is_not_on_record_as_a_release_is_not_undone_on_a_guess() {
+    let with = |history| Past { history, ..past(&released(&["a", "b", "a"]), Record::default()) };
+    assert_eq!(chosen(&with(vec![on_record(4, None)]), Back::ToPrevious), (2, 3));
+    let past_sluicegate = Progress { occasion: Occasion::default(), ..on_record(4, None) };
+    let of_a_purged_job = Progress { rollout: "other".into(), ..on_record(4, None) };
+    for history in [vec![], vec![past_sluicegate], vec![of_a_purged_job]] {
+        let refusal = with(history).choose(&Back::ToPrevious).err().unwrap().with_hint();
+        assert!(refusal.contains("back from version 2") && refusal.contains("--to VERSION"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_second_rollback_is_known_where_earlier_versions_are_known_only_by_their_instances() {
+    let earlier = |second, job: &str| Version {
+        instances: vec![id(job)],
+        is_stable: false,
+        rollout: None,
+        ..version(second, job, Running)
+    };
+    // The rollback began in second 104.
+    for (made, is_repeated) in [(90, true), (110, false)] {
+        let mut past = past(&[earlier(made, "b"), version(9, "a", Succeeded)], Record::default());
+        past.target.capabilities = Capabilities { forgets_outcomes: true, ..Capabilities::default() };
+        past.history = vec![on_record(4, Some(80))];
+        assert_eq!(repeated(&past).is_some(), is_repeated);
+    }
+}
+
+#[test]
+fn each_release_has_its_images_and_the_labels_of_its_rollout() {
+    let mut versions = released(&["a", "b"]);
+    versions.iter_mut().for_each(|it| it.images = vec![format!("web:{}", it.content.digest)]);
+    // Nomad has dropped the version that was held, and keeps its hand-back under our tag.
+    versions.remove(0);
+    versions[0].tag = Some(Tag::Ours(0));
+    let mut history = vec![on_record(2, None), on_record(0, None)];
+    history[1].occasion.labels.insert("commit".into(), "3f2a".into());
+    let past = Past { history, ..past(&versions, Record::default()) };
+    assert_eq!(
+        serde_json::json!(past.contents()),
+        serde_json::json!([
+            {"version": 2, "current": true, "images": ["web:b"], "labels": {}},
+            {"version": 0, "current": false, "images": ["web:a"], "labels": {"commit": "3f2a"}},
+        ])
+    );
+    assert_eq!([0, 2].map(|number| past.images_of(&progress_of(number)).unwrap()), [["web:a"], ["web:b"]]);
+    assert_eq!(past.images_of(&Progress { rollout: "of a purged job".into(), ..progress_of(2) }), None);
+}
+
+fn settings(text: &str) -> Settings {
+    let pairs = text.split_whitespace().filter_map(|pair| pair.split_once('='));
+    Settings(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+}
+
+#[test]
+fn a_rollback_keeps_what_protects_more_and_nothing_that_protects_less() {
+    let seconds = Duration::from_secs;
+    let timing =
+        Timing { min_healthy: seconds(10), healthy_deadline: seconds(60), progress_deadline: seconds(600) };
+    let kept = |running: &str, earlier: &str| {
+        let mut current = Version { settings: settings(running), ..version(2, "b", Succeeded) };
+        current.content.counts = vec![10];
+        let groups = [GroupNeeds { timing, ..GroupNeeds::default() }];
+        past(&[current], Record::default()).kept_protection(&settings(earlier), &groups)
+    };
+    let all = "zero_downtime=true surge=true shutdown_delay=9s min_available=80% min_healthy_time=30s bake=1m \
+               max_parallel=1 canary=1 log_lines=0 keep_releases=9";
+    assert_eq!(kept(all, ""), settings(all));
+    assert_eq!(
+        kept(all, "zero_downtime=false shutdown_delay=1s min_available=7 max_parallel=50%"),
+        settings(all)
+    );
+    assert_eq!(kept("surge=false", "surge=true"), settings("surge=false"));
+    for (running, earlier) in [
+        (all, all),
+        ("zero_downtime=false shutdown_delay=0s min_available=7 max_parallel=5 bake=1s", all),
+        ("surge=true", "surge=false"),
+        (
+            "ignore_check=alive allow_warning=true healthy_deadline=20s on_failure=revert before_release=smoke",
+            "",
+        ),
+        ("min_healthy_time=1s", ""),
+        ("min_healthy_time=2m", ""),
+        ("bake=soon zero_downtme=true", ""),
+    ] {
+        assert_eq!(kept(running, earlier), Settings::default(), "{running}");
+    }
+}
+
+#[test]
+fn a_rollback_that_is_tried_again_still_protects_the_instances_that_it_has_not_replaced() {
+    let asks = Version { settings: settings("bake=1m"), ..version(1, "b", Succeeded) };
+    let kept = |phase| {
+        past(&[asks.clone(), borrowed(2, "a", phase)], Record::default())
+            .kept_protection(&Settings::default(), &[])
+    };
+    assert_eq!([Running, failed(), Succeeded].map(kept), ["bake=1m", "bake=1m", ""].map(settings));
+}
+
 #[test]
 fn a_stack_undoes_only_its_own_change() {
     let undo = |versions: &[Version]| {

@@ -12,7 +12,7 @@ use crate::{
         Capabilities, Content, Error, GroupNeeds, OutsideRollout, Phase, RolloutName, RolloutState,
         TargetState, Version,
     },
-    platform::tags,
+    platform::{difference::images, tags},
 };
 
 impl Stored {
@@ -134,8 +134,10 @@ impl Stored {
 }
 
 fn version(revision: &Revision) -> Version {
+    let containers = ["containers", "initContainers"].map(|list| revision.template["spec"][list].as_array());
     Version {
         number: revision.number,
+        images: images(containers.into_iter().flatten().flatten().map(|container| &container["image"])),
         release: Some(release_digest(&revision.template)),
         content: Content { digest: revision.hash.clone(), counts: Vec::new() },
         ..Version::default()

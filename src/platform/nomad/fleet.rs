@@ -7,6 +7,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -53,6 +54,10 @@ impl Platform for Nomad {
 
     async fn inventory(&self) -> Result<Inventory> {
         self.in_namespace("*").take_inventory().await
+    }
+
+    async fn stopped(&self) -> Result<Vec<(Key, Timestamp)>> {
+        self.in_namespace("*").stopped_jobs().await
     }
 
     async fn remove_host(&self, host: &Host) -> Result<()> {

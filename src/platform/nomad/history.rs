@@ -88,6 +88,7 @@ impl History {
         Version {
             number: spec.version,
             content: job.content(),
+            images: job.images(),
             tag: job.tag(),
             is_held: spec.awaits_verdicts(),
             not_gateable: is_ungated.then(|| {

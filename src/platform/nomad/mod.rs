@@ -25,12 +25,14 @@ mod registry;
 mod releases;
 mod review;
 mod same_job;
+mod scaling;
 mod sight;
 mod spec;
 mod stored;
 mod submit;
 mod temporary;
 mod ungateable;
+mod variables;
 mod wire;
 
 pub use client::Nomad;

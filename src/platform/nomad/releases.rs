@@ -1,16 +1,22 @@
 //! Earlier versions of a job: reading one as its file was, and the tags that keep Nomad from dropping it.
 
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Nomad,
     preview::Change,
-    spec::{Job, Spec},
+    spec::{Job, Spec, list},
     stored::no_longer_kept,
+    variables::Submitted,
 };
 use crate::{
     http::Request,
-    model::{Borrowed, Result, Tag},
+    model::{Borrowed, Key, Result, Tag},
+    platform::difference::images,
 };
 
 const FIRST_WITH_TAGS: (u32, u32) = (1, 9);
@@ -22,19 +28,31 @@ pub struct Earlier {
     pub job: Job,
     /// The text that Nomad's UI shows.
     pub source: Option<Value>,
-    /// It and the current version have such a text and no variables, so neither was given a secret.
+    /// The values in it and in the current version that may have come from variables.
+    pub secrets: BTreeSet<String>,
+    /// The names that were to be shown, and that neither has.
+    pub unknown_names: Vec<String>,
+    /// The values that were asked for by name.
+    shown: Vec<String>,
+    /// Neither was given a secret.
     is_public: bool,
 }
 
 impl Earlier {
     pub fn may_show(&self, Change { field, old, new }: &Change) -> bool {
-        let is_plain = |value: &String| value.parse::<u64>().is_ok() || value.parse::<bool>().is_ok();
         let is_free_text = ["Env[", "Meta[", "Config."].iter().any(|part| field.contains(part));
-        self.is_public || !is_free_text && old.iter().chain(new).all(is_plain)
+        let is_plain = |value: &String| value.parse::<u64>().is_ok() || value.parse::<bool>().is_ok();
+        let is_safe = |value: &String| self.shown.contains(value) || !is_free_text && is_plain(value);
+        self.is_public || field.ends_with("Config.image") || old.iter().chain(new).all(is_safe)
     }
 }
 
 impl Job {
+    pub(super) fn images(&self) -> Vec<String> {
+        let tasks = list(&self.raw["TaskGroups"]).flat_map(|group| list(&group["Tasks"]));
+        images(tasks.map(|task| &task["Config"]["image"]))
+    }
+
     pub(super) fn tag(&self) -> Option<Tag> {
         let tag = self.raw["VersionTag"].as_object()?;
         let number = tag.get("Name").and_then(|name| name.as_str()?.strip_prefix(PREFIX)?.parse().ok());
@@ -43,23 +61,63 @@ impl Job {
     }
 }
 
-fn is_whole_job(source: &Value) -> bool {
-    source["Source"] != ""
-        && source["Variables"].as_str().is_none_or(|file| file.trim().is_empty())
-        && source["VariableFlags"].as_object().is_none_or(|flags| flags.is_empty())
-}
-
 impl Nomad {
-    /// `own` replaces any values that are still borrowed in that version.
-    pub async fn earlier(&self, id: &str, version: u64, own: Option<&Borrowed>) -> Result<Earlier> {
+    /// `own` replaces any values that are still borrowed in that version. `shown` are names whose values are no secret.
+    pub async fn earlier(
+        &self,
+        id: &str,
+        version: u64,
+        own: Option<&Borrowed>,
+        shown: &[String],
+    ) -> Result<Earlier> {
         let versions = self.versions(id).await?;
         let job =
             versions.iter().find(|job| job.spec.version == version).ok_or_else(|| no_longer_kept(version))?;
-        let current = versions.first().map_or(version, |current| current.spec.version);
-        let (source, of_current) = tokio::join!(self.source_of(id, version), self.source_of(id, current));
-        let is_public =
-            [&source, &of_current].into_iter().all(|source| source.as_ref().is_some_and(is_whole_job));
-        Ok(Earlier { job: job.without_temporary().restored(own), source, is_public })
+        let current = versions.first().unwrap_or(job);
+        let (source, of_current) =
+            tokio::join!(self.source_of(id, version), self.source_of(id, current.spec.version));
+        let (then, now) =
+            (Submitted::new(job, source.as_ref()), Submitted::new(current, of_current.as_ref()));
+        let values_of = |names: &[String]| [then.values_of(names), now.values_of(names)].concat();
+        Ok(Earlier {
+            job: job.without_temporary().restored(own),
+            secrets: &then.secrets(&now, shown) | &now.secrets(&then, shown),
+            unknown_names: shown
+                .chunks(1)
+                .filter(|name| values_of(name).is_empty())
+                .flatten()
+                .cloned()
+                .collect(),
+            shown: values_of(shown),
+            is_public: then.is_public(shown) && now.is_public(shown),
+            source: source.clone(),
+        })
+    }
+
+    /// See `Platform::stopped`. Stopping a job gives it a new time of submission.
+    pub(super) async fn stopped_jobs(&self) -> Result<Vec<(Key, Timestamp)>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Listed {
+            #[serde(rename = "ID")]
+            id: String,
+            namespace: String,
+            submit_time: i64,
+        }
+        self.servers().await?;
+        if self.oldest_release().is_some_and(|release| release < FIRST_WITH_TAGS) {
+            return Ok(Vec::new());
+        }
+        // Unlike `/v1/jobs`, this takes no right beyond those of gating.
+        let request = self.get(&["jobs", "statuses"]).with("filter", Some("Stop == true"));
+        let listed: Vec<Listed> =
+            self.http.read(request).await.map_err(|error| self.lacks(error, "read-job"))?;
+        let region = self.region_name().await?;
+        let stopped = |Listed { id, namespace, submit_time }| {
+            let since = Timestamp::from_nanosecond(i128::from(submit_time)).ok()?;
+            Some((["nomad".into(), region.clone(), namespace, id], since))
+        };
+        Ok(listed.into_iter().filter_map(stopped).collect())
     }
 
     /// Why this job's versions cannot be tagged. The servers must have been listed.
@@ -83,18 +141,12 @@ impl Nomad {
             |number: &u64| self.scoped(Request::delete(&["job", id, "versions", &name(number), "tag"]));
         // Removing a tag makes Nomad drop a version, which must not be one that is yet to get its own.
         for request in add.iter().map(tag).chain(remove.iter().map(untag)).collect::<Vec<Request>>() {
-            self.http.send(request).await.map_err(|error| self.lacks(error, "submit-job"))?;
+            match self.http.send(request).await {
+                // Someone else has just removed that tag.
+                Err(error) if error.body().contains("not found on job") => {}
+                reply => drop(reply.map_err(|error| self.lacks(error, "submit-job"))?),
+            }
         }
         Ok(())
     }
-}
-
-#[test]
-fn a_source_that_came_with_variables_may_have_been_given_a_secret() {
-    let source =
-        |file: &str, flags: Value| json!({"Source": "job", "Variables": file, "VariableFlags": flags});
-    assert!(is_whole_job(&source("", Value::Null)) && is_whole_job(&source("", json!({}))));
-    assert!(
-        !is_whole_job(&source("key = 1", Value::Null)) && !is_whole_job(&source("", json!({"key": "1"})))
-    );
 }

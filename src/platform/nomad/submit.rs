@@ -10,6 +10,7 @@ use super::{
     forecast::{Ending, Planned},
     history::History,
     register::Extras,
+    scaling::{GivesWay, set_count},
     spec::{Job, Spec, groups_mut, list},
     wire::Plan,
 };
@@ -33,6 +34,8 @@ pub struct Prepared {
     pub(super) history: History,
     /// What was done about values of ours in the file.
     pub(super) leftover: Option<String>,
+    /// What was done about counts that its `scaling` blocks do not allow.
+    rescaled: Vec<String>,
     allocations: Ending,
     region: String,
     pub(super) ungated: Option<Ungated>,
@@ -46,9 +49,11 @@ pub struct Prepared {
 pub enum Counts {
     #[default]
     Own,
-    /// Those that they have now.
+    /// Those that they have now, or the nearest that the job's `scaling` blocks allow.
     Current,
-    /// These, in the order of the groups.
+    /// Those that they have now, whatever the job's `scaling` blocks allow. An earlier job knows nothing of today's load.
+    Kept,
+    /// The same for these, in the order of the groups.
     Given(Vec<usize>),
 }
 
@@ -71,7 +76,8 @@ pub struct Options {
 }
 
 impl Options {
-    fn apply(&self, mut job: Job, current: Option<&Job>) -> Result<Job> {
+    /// With a warning for each count that did not fit.
+    fn apply(&self, mut job: Job, current: Option<&Job>) -> Result<(Job, Vec<String>)> {
         let index = current.map_or(0, |current| current.spec.job_modify_index);
         if let Some(expected) = self.check_index.filter(|expected| *expected != index) {
             return Err(Error::conflict(format!(
@@ -84,23 +90,23 @@ impl Options {
             (job.raw["ConsulNamespace"], job.spec.consul_namespace) = (json!(namespace), namespace.clone());
         }
         self.vault_namespace.iter().for_each(|namespace| job.raw["VaultNamespace"] = json!(namespace));
-        let Some(current) = current else { return Ok(job) };
+        let Some(current) = current else { return Ok((job, Vec::new())) };
         if self.preserve_resources {
             copy_resources(&current.raw, &mut job.raw);
         }
+        let mut warnings = Vec::new();
         for (index, (group, raw)) in job.spec.task_groups.iter_mut().zip(groups_mut(&mut job.raw)).enumerate()
         {
-            let count = match &self.counts {
-                Counts::Own => None,
-                Counts::Current => current.spec.group(&group.name).map(|running| running.own_count()),
-                Counts::Given(counts) => counts.get(index).copied(),
+            let running = current.spec.group(&group.name).map(|running| running.own_count());
+            let (count, gives_way) = match &self.counts {
+                Counts::Own => (None, GivesWay::Count),
+                Counts::Current => (running, GivesWay::Count),
+                Counts::Kept => (running, GivesWay::Bounds),
+                Counts::Given(counts) => (counts.get(index).copied(), GivesWay::Bounds),
             };
-            if count.is_some() {
-                group.count = count;
-                raw.insert("Count".into(), json!(count));
-            }
+            warnings.extend(count.and_then(|count| set_count(group, raw, count, gives_way)));
         }
-        Ok(job.nudged_like(current))
+        Ok((job.nudged_like(current), warnings))
     }
 }
 
@@ -135,7 +141,7 @@ impl Nomad {
             ungated => ungated,
         };
         let (own, leftover) = without_our_values(own.without_temporary(), &history);
-        let own = options.apply(own.for_submission(), history.current())?;
+        let (own, rescaled) = options.apply(own.for_submission(), history.current())?;
         let shaped = if ungated.is_some() { own.clone() } else { own.shaped(options.shape) };
         let is_native =
             options.shape.keep_gate || own.spec.active_groups().next().is_some() && own.spec.is_manual();
@@ -159,6 +165,7 @@ impl Nomad {
             own_diff: own_plan.diff,
             history,
             leftover,
+            rescaled,
             allocations,
             region,
             ungated,
@@ -260,7 +267,7 @@ impl Prepared {
             queries: self.own.spec.queries(policy),
             first_steps: self.planned().first_steps(),
             refusal: self.refusal(policy),
-            warnings: self.review(policy, require_checks)?,
+            warnings: [self.rescaled.clone(), self.review(policy, require_checks)?].concat(),
             outline: None,
             ungated: self.ungated.clone(),
         })

@@ -12,13 +12,26 @@ use super::{
     service::{Service, content, digest},
     task::Task,
 };
-use crate::model::{InstanceId, Result, Version};
+use crate::{
+    model::{InstanceId, Result, Version},
+    platform::difference::images,
+};
 
 /// The same for two templates if a restart is all that tells them apart.
 pub fn release_digest(template: &Value) -> String {
     let mut template = essence(template);
     template.as_object_mut().map(|fields| fields.remove("Placement"));
     digest(&template)
+}
+
+/// What a template alone says of its version.
+pub fn version_of(template: &Value) -> Version {
+    Version {
+        content: content(template),
+        release: Some(release_digest(template)),
+        images: images([&template["ContainerSpec"]["Image"]]),
+        ..Version::default()
+    }
 }
 
 impl Swarm {
@@ -35,11 +48,7 @@ impl Swarm {
         for task in tasks.into_iter().filter(|task| content(&task.spec) != content(service.spec.template())) {
             let position = all.iter().position(|(version, _)| version.content == content(&task.spec));
             let position = position.unwrap_or_else(|| {
-                let release = Some(release_digest(&task.spec));
-                all.push((
-                    Version { content: content(&task.spec), release, ..Version::default() },
-                    task.spec.clone(),
-                ));
+                all.push((version_of(&task.spec), task.spec.clone()));
                 all.len() - 1
             });
             let version = &mut all[position].0;
@@ -54,13 +63,10 @@ impl Swarm {
 impl Hold {
     /// What a revert goes back to.
     pub(super) fn stable_version(&self) -> Version {
-        let template = self.saved.stable.template();
         Version {
             number: self.saved.stable_version,
-            content: content(template),
-            release: Some(release_digest(template)),
             is_stable: true,
-            ..Version::default()
+            ..version_of(self.saved.stable.template())
         }
     }
 }

@@ -8,8 +8,8 @@ use super::{
     Swarm,
     hold::{FAILED, Hold},
     observer::Observer,
-    releases::release_digest,
-    service::{Service, Spec, content},
+    releases::version_of,
+    service::{Service, Spec},
     update::Update,
 };
 use crate::{
@@ -43,8 +43,6 @@ impl Locator for Named {
             && observer.read().await.is_ok_and(|snapshot| snapshot.old.iter().any(Instance::is_live));
         let current = Version {
             number: name.version,
-            content: content(service.spec.template()),
-            release: Some(release_digest(service.spec.template())),
             not_gateable: is_ungated.then(|| {
                 Error::usage(format!("Swarm is updating {} by itself, so it cannot be held", name.target))
                     .hint("start updates with `sluicegate run`; `sluicegate wait` can follow this one")
@@ -52,7 +50,7 @@ impl Locator for Named {
             is_stable: hold.is_none(),
             settings: service.spec.settings(),
             groups: service.spec.needs(),
-            ..Version::default()
+            ..version_of(service.spec.template())
         };
         let state = TargetState {
             capabilities: Capabilities {

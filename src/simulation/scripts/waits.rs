@@ -16,12 +16,13 @@ fn the_version_that_was_handed_back_is_still_the_one_that_runs() {
 }
 
 #[test]
-fn after_a_revert_it_warns_or_fails() {
+fn after_a_revert_it_fails_unless_it_is_asked_for_the_version_that_runs() {
     let mut script = Script::running(Scenario { auto_revert: true, ..bad_job() }, "reverted");
     for version in [None, Some(1), Some(0)] {
         wait_for(script.settle(), version);
     }
-    wait_for(script.settle().lose_kv(), Some(1)).ends(&[Reverted, Succeeded, Failed, Succeeded, Failed]);
+    wait_for(script.settle().lose_kv(), Some(1));
+    wait_for(script.settle(), None).ends(&[Reverted, Reverted, Failed, Succeeded, Failed, Reverted]);
 }
 
 #[test]

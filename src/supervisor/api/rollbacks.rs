@@ -33,7 +33,7 @@ pub async fn roll_back(
     let progress = supervisor.find_rollout(&id).await?;
     // The records of another region can name a job that this one has too.
     supervisor.locate(&progress.key).await.map_err(|error| supervisor.refusal(error))?;
-    // A second rollback undoes the first, so a request that is sent twice must not count twice.
+    // A request that comes late must not undo a rollout that its sender has not seen.
     let latest = supervisor.keeper.store.keys(&progress.key).progress().await;
     if latest.map_err(|error| supervisor.refusal(error))?.is_some_and(|it| it.rollout != progress.rollout) {
         let error = Error::conflict(format!("{} has had a later rollout", progress.target));
@@ -48,6 +48,10 @@ pub async fn roll_back(
     let next = if summary.outcome == Outcome::Detached { ", and a supervisor now gates it" } else { "" };
     let message = prose(&summary.message, &supervisor.keeper.secrets) + next;
     let refusal = match summary.outcome {
+        Outcome::Unchanged if to.is_none() => {
+            let hint = summary.hint.map(|hint| format!("{hint}, or give that version here as \"to\""));
+            return Err(supervisor.refusal(Error { hint, ..Error::conflict(message) }));
+        }
         outcome if outcome.exit_code() == 0 => {
             return Ok(Json(json!({"message": message, "recorded": true})));
         }

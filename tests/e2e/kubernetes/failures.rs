@@ -10,6 +10,7 @@ fn is_reverted(kind: &'static str, image: &str, cause: &str) {
         .set("spec/template/spec/containers/0/env", json!([{"name": "ADDED", "value": "1"}]));
     let failed = web.gate(&broken).args(&["--on-failure", "revert", "--healthy-deadline", "12s"]).exits(1);
     failed.said(cause).said("it was reverted to version 1");
+    web.command("wait").exits(1).said("version 2 failed and was reverted");
     eventually("only the old version", || (web.count("v1"), web.count(image)) == ((3, 3), (0, 0)));
     assert_eq!(
         web.kubectl(&["get", kind, &web.name, "-o=jsonpath={.spec.template.spec.containers[0].env}"]),
@@ -78,6 +79,8 @@ fn a_rollback_skips_what_has_failed_is_held_and_is_resumed_and_a_freeze_holds_th
     web.stand_ins.script().registrar = Registrar::Inject;
     web.command("rollback").exits(0).said("resuming");
     eventually("the rollback's end", || (web.count("v1"), web.count("v3")) == ((1, 1), (0, 0)));
+    web.command("rollback").exits(0).said("already been rolled back to version 1").said("--to VERSION");
+    web.command("status").args(&["--history"]).exits(0).said("(current)  v1").said("  v3\n");
 
     web.gate(&manifest("v4")).exits(5).said("an incident");
     web.command("gate").args(&["--ignore-freeze", "--reason", "the fix"]).exits(0);

@@ -17,6 +17,7 @@ use std::{
 
 use serde_json::{Value, json};
 
+pub use self::variables::values_in_file;
 use self::{survey::Survey, variables::Variables};
 use super::{Nomad, preview::Change, spec::Job};
 use crate::{

@@ -140,18 +140,27 @@ fn from_text(name: &str, text: &str, reading: Option<Reading>) -> Result<String>
 
 fn read_file(path: &Path) -> Result<BTreeMap<String, String>> {
     let (name, text) = input::read_or_stdin(path, "variable file", input::LARGE)?;
-    text::refuse_oversize(&name, &text)?;
-    if json::is_json(&text) {
-        let converted = serde_json::from_str::<BTreeMap<String, &RawValue>>(&text).and_then(|values| {
+    parse_file(&name, &text)
+}
+
+/// Each value in the text of a variable file, with its variable's name.
+pub fn values_in_file(text: &str) -> Result<Vec<(String, String)>> {
+    Ok(Variables(parse_file("the variables", text)?).values().collect())
+}
+
+fn parse_file(name: &str, text: &str) -> Result<BTreeMap<String, String>> {
+    text::refuse_oversize(name, text)?;
+    if json::is_json(text) {
+        let converted = serde_json::from_str::<BTreeMap<String, &RawValue>>(text).and_then(|values| {
             values.into_iter().map(|(name, value)| Ok((name, escape::from_json(value)?))).collect()
         });
-        return converted.map_err(|error| json::syntax_error(&name, &error));
+        return converted.map_err(|error| json::syntax_error(name, &error));
     }
     let refusal = |at: usize, problem: &str| {
-        Error::usage(format!("{name}:{}: {problem}", input::line_at(&text, at)))
+        Error::usage(format!("{name}:{}: {problem}", input::line_at(text, at)))
             .hint("write one NAME = VALUE a line, in HCL, or use JSON")
     };
-    let (tokens, mut variables) = (outline::tokens(Lexer::hcl(&text)), BTreeMap::new());
+    let (tokens, mut variables) = (outline::tokens(Lexer::hcl(text)), BTreeMap::new());
     for item in outline::items(&tokens).map_err(|at| refusal(at, "the variable file is not valid HCL"))? {
         let (key, at) = (item.name.text, item.name.start);
         let (None, Some(first), Some(last)) = (&item.labels, item.inside.first(), item.inside.last()) else {

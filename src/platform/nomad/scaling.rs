@@ -1,0 +1,65 @@
+//! Giving a group a count that its `scaling` block may not allow, since Nomad refuses such a job.
+
+use serde_json::{Map, Value, json};
+
+use super::spec::{Group, Scaling};
+
+#[derive(Clone, Copy)]
+pub enum GivesWay {
+    Count,
+    Bounds,
+}
+
+/// Returns a warning if either had to give way.
+pub fn set_count(
+    group: &mut Group,
+    raw: &mut Map<String, Value>,
+    wanted: usize,
+    gives_way: GivesWay,
+) -> Option<String> {
+    let Scaling { min, max } = group.scaling.unwrap_or_default();
+    let (below, above) = (min.filter(|min| wanted < *min), max.filter(|max| wanted > *max));
+    let broken = below.map(|min| ("Min", min)).or(above.map(|max| ("Max", max)));
+    let (mut count, mut warning) = (wanted, None);
+    if let Some((field, bound)) = broken {
+        let (name, word) = (&group.name, field.to_lowercase());
+        warning = Some(match gives_way {
+            GivesWay::Count => {
+                count = bound;
+                format!(
+                    "group \"{name}\" gets a count of {bound} in place of the {wanted} that it has, since that is the {word} of its scaling block"
+                )
+            }
+            GivesWay::Bounds => {
+                raw["Scaling"][field] = json!(wanted);
+                group.scaling =
+                    Some(Scaling { min: below.map(|_| wanted).or(min), max: above.map(|_| wanted).or(max) });
+                format!(
+                    "group \"{name}\" gets a count of {wanted}, so the {word} of its scaling block is {wanted} in place of that version's {bound}"
+                )
+            }
+        });
+    }
+    group.count = Some(count);
+    raw.insert("Count".into(), json!(count));
+    warning
+}
+
+#[test]
+fn either_the_count_or_the_bound_that_it_breaks_gives_way() {
+    let set = |count, gives_way| {
+        let mut raw = json!({"Count": 3, "Scaling": {"Min": 2, "Max": 4}});
+        let mut group: Group = serde_json::from_value(raw.clone()).unwrap();
+        let is_told = set_count(&mut group, raw.as_object_mut().unwrap(), count, gives_way).is_some();
+        let (scaling, stored) = (group.scaling.unwrap(), &raw["Scaling"]);
+        let read = json!([group.count, scaling.min, scaling.max]);
+        assert_eq!(read, json!([raw["Count"], stored["Min"], stored["Max"]]));
+        (read, is_told)
+    };
+    assert_eq!(set(4, GivesWay::Count), (json!([4, 2, 4]), false));
+    assert_eq!(set(2, GivesWay::Bounds), (json!([2, 2, 4]), false));
+    assert_eq!(set(9, GivesWay::Count), (json!([4, 2, 4]), true));
+    assert_eq!(set(1, GivesWay::Count), (json!([2, 2, 4]), true));
+    assert_eq!(set(9, GivesWay::Bounds), (json!([9, 2, 9]), true));
+    assert_eq!(set(0, GivesWay::Bounds), (json!([0, 0, 4]), true));
+}
