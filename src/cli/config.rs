@@ -141,10 +141,13 @@ fn check(command: &Command, entries: &[Entry]) -> Result<(), String> {
 }
 
 pub fn read_toml(path: &Path, what: &str) -> Result<Table> {
-    let text = input::read(path, what, input::SMALL)?;
+    parse_toml(&input::read(path, what, input::SMALL)?, path)
+}
+
+pub fn parse_toml(text: &str, path: &Path) -> Result<Table> {
     // The parser's whole message quotes the line, which may hold a secret.
     text.parse().map_err(|error: toml::de::Error| {
-        let line = input::line_at(&text, error.span().map_or(0, |span| span.start));
+        let line = input::line_at(text, error.span().map_or(0, |span| span.start));
         Error::usage(format!("line {line} of {} is not TOML: {}", path.display(), error.message()))
             .hint("correct that line")
     })

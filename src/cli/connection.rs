@@ -3,27 +3,31 @@
 use std::{collections::BTreeMap, env, path::PathBuf};
 
 use clap::{ArgAction, Args};
+use reqwest::Url;
 use secrecy::SecretString;
 
 use crate::{
     consul::Consul,
-    http::Connection,
+    http::{CONSUL, Connection, NOMAD, Product},
     model::{Error, Result, Secrets},
     platform::nomad::{JobTokens, Nomad},
 };
 
-/// What a stack can set for a connection. A token is only named there, by its variable or its file.
-pub const CONNECTION_KEYS: [&str; 16] = [
+/// What a stack can set for a connection. A secret is only named there, by its variable or its file.
+pub const CONNECTION_KEYS: [&str; 19] = [
     "nomad_addr",
     "nomad_token_env",
     "nomad_token_file",
+    "nomad_http_auth_env",
     "nomad_ca_cert",
     "nomad_client_cert",
     "nomad_client_key",
     "nomad_tls_server_name",
+    "vault_token_env",
     "consul_addr",
     "consul_token_env",
     "consul_token_file",
+    "consul_http_auth_env",
     "consul_ca_cert",
     "consul_client_cert",
     "consul_client_key",
@@ -32,12 +36,17 @@ pub const CONNECTION_KEYS: [&str; 16] = [
     "consul_partition",
 ];
 
+const CONSUL_TOKEN_KEYS: [&str; 2] = ["consul_token_env", "consul_token_file"];
+
 #[derive(Args, Clone)]
 pub struct Connections {
     #[command(flatten)]
     nomad: NomadFlags,
     #[command(flatten)]
     consul: ConsulFlags,
+    /// The Consul token was given beside another Nomad, so it does not go with the jobs that this one is sent.
+    #[arg(skip)]
+    keeps_consul_token_from_nomad: bool,
 }
 
 /// Values are strings, because pipelines often set a variable to nothing, which means unset.
@@ -151,26 +160,75 @@ impl Connections {
         given(&self.consul.consul_namespace)
     }
 
-    /// With these values, by `CONNECTION_KEYS`, in place of its own.
+    /// The keys by which a stack would give the credentials that `with` leaves behind, where it does not.
+    pub fn left_behind(&self, values: &BTreeMap<String, String>) -> Vec<&'static str> {
+        let Self { nomad, consul, .. } = self;
+        let (other_nomad, other_consul) = self.other_addresses(values);
+        let credentials: [(_, &[_], &[_]); 7] = [
+            (
+                other_nomad,
+                &[&nomad.nomad_token, &nomad.nomad_token_file],
+                &["nomad_token_env", "nomad_token_file"],
+            ),
+            (other_nomad, &[&nomad.nomad_http_auth], &["nomad_http_auth_env"]),
+            (other_nomad, &[&nomad.nomad_client_key], &["nomad_client_key"]),
+            (other_nomad, &[&nomad.vault_token], &["vault_token_env"]),
+            (other_consul, &[&consul.consul_token, &consul.consul_token_file], &CONSUL_TOKEN_KEYS),
+            (other_consul, &[&consul.consul_http_auth], &["consul_http_auth_env"]),
+            (other_consul, &[&consul.consul_client_key], &["consul_client_key"]),
+        ];
+        let left = credentials.into_iter().filter(|(is_elsewhere, ours, keys)| {
+            *is_elsewhere
+                && ours.iter().any(|value| given::<String>(value).is_some())
+                && !keys.iter().any(|key| values.contains_key(*key))
+        });
+        left.map(|(_, _, keys)| keys[0]).collect()
+    }
+
+    /// Whether these values lead to another Nomad, and to another Consul.
+    fn other_addresses(&self, values: &BTreeMap<String, String>) -> (bool, bool) {
+        let differs = |key: &str, ours: &Option<String>, product: &Product| {
+            let ours = given(ours).unwrap_or_else(|| String::from(product.default_address));
+            values.get(key).is_some_and(|theirs| !is_same_address(theirs, &ours))
+        };
+        (
+            differs("nomad_addr", &self.nomad.nomad_addr, &NOMAD),
+            differs("consul_addr", &self.consul.consul_addr, &CONSUL),
+        )
+    }
+
+    /// With these values, by `CONNECTION_KEYS`, in place of its own. Its credentials go to no other address.
     pub fn with(mut self, values: &BTreeMap<String, String>) -> Result<Self> {
-        let Self { nomad, consul } = &mut self;
-        let token = |key: &str, name: &str| {
+        let (other_nomad, other_consul) = self.other_addresses(values);
+        self.keeps_consul_token_from_nomad =
+            other_nomad && !CONSUL_TOKEN_KEYS.iter().any(|key| values.contains_key(*key));
+        let Self { nomad, consul, .. } = &mut self;
+        if other_nomad {
+            nomad.forget_credentials();
+        }
+        if other_consul {
+            consul.forget_credentials();
+        }
+        let secret = |key: &str, name: &str| {
             given::<String>(&env::var(name).ok()).ok_or_else(|| {
                 Error::usage(format!("the variable that {key} names is not set"))
-                    .hint("give a variable's name, and set that to the token")
+                    .hint("give a variable's name, and set that to the secret")
             })
         };
         for (key, value) in values {
-            let mut value = value.clone();
+            let value = if key.ends_with("_env") { secret(key, value)? } else { value.clone() };
             let field = match key.as_str() {
                 "nomad_token_env" => {
-                    (value, nomad.nomad_token_file) = (token(key, &value)?, None);
+                    nomad.nomad_token_file = None;
                     &mut nomad.nomad_token
                 }
                 "consul_token_env" => {
-                    (value, consul.consul_token_file) = (token(key, &value)?, None);
+                    consul.consul_token_file = None;
                     &mut consul.consul_token
                 }
+                "nomad_http_auth_env" => &mut nomad.nomad_http_auth,
+                "consul_http_auth_env" => &mut consul.consul_http_auth,
+                "vault_token_env" => &mut nomad.vault_token,
                 "nomad_addr" => &mut nomad.nomad_addr,
                 "nomad_token_file" => &mut nomad.nomad_token_file,
                 "nomad_ca_cert" => &mut nomad.nomad_ca_cert,
@@ -198,7 +256,10 @@ impl Connections {
             Consul::new(&self.consul.connection(secrets), namespace, given(&self.consul.consul_partition))?;
         let NomadFlags { namespace, region, vault_token, .. } = &self.nomad;
         vault_token.iter().for_each(|token| secrets.add(token));
-        let tokens = JobTokens { consul: Some(consul.client.clone()), vault: given(vault_token) };
+        let tokens = JobTokens {
+            consul: (!self.keeps_consul_token_from_nomad).then(|| consul.client.clone()),
+            vault: given(vault_token),
+        };
         let nomad = Nomad::new(
             &self.nomad.connection(secrets),
             given(&namespace.last().cloned()),
@@ -210,6 +271,11 @@ impl Connections {
 }
 
 impl NomadFlags {
+    fn forget_credentials(&mut self) {
+        (self.nomad_token, self.nomad_token_file, self.nomad_http_auth) = (None, None, None);
+        (self.nomad_client_cert, self.nomad_client_key, self.vault_token) = (None, None, None);
+    }
+
     fn connection(&self, secrets: &Secrets) -> Connection {
         Connection {
             secrets: secrets.clone(),
@@ -229,6 +295,11 @@ impl NomadFlags {
 }
 
 impl ConsulFlags {
+    fn forget_credentials(&mut self) {
+        (self.consul_token, self.consul_token_file, self.consul_http_auth) = (None, None, None);
+        (self.consul_client_cert, self.consul_client_key) = (None, None);
+    }
+
     fn connection(&self, secrets: &Secrets) -> Connection {
         Connection {
             secrets: secrets.clone(),
@@ -247,6 +318,15 @@ impl ConsulFlags {
     }
 }
 
+/// However each is spelled. Another scheme or path makes another address.
+fn is_same_address(one: &str, other: &str) -> bool {
+    let url = |address: &str| {
+        let scheme = if address.contains("://") { "" } else { "http://" };
+        Url::parse(&format!("{scheme}{}", address.trim_end_matches('/'))).ok()
+    };
+    url(one).is_some_and(|one| Some(one) == url(other))
+}
+
 pub fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
     value.clone().filter(|value| !value.is_empty()).map(T::from)
 }
@@ -259,4 +339,18 @@ pub fn switch<const UNSET: bool>(text: &str) -> Result<bool, &'static str> {
         "0" | "f" | "false" => Ok(false),
         _ => Err("expected true or false"),
     }
+}
+
+#[test]
+fn an_address_is_the_same_only_if_all_but_its_spelling_is() {
+    for same in ["consul:8500", "http://Consul:8500/"] {
+        assert!(is_same_address(same, "http://consul:8500"), "{same}");
+    }
+    for other in
+        ["https://consul:8500", "consul:8501", "consul:8500/eu", "consul:8500@eu", "consul.eu:8500", ""]
+    {
+        assert!(!is_same_address(other, "http://consul:8500"), "{other}");
+    }
+    assert!(is_same_address("unix:///run/a.sock", "unix:///run/a.sock"));
+    assert!(!is_same_address("unix:///run/a.sock", "unix:///run/b.sock"));
 }

@@ -33,9 +33,16 @@ impl Consul {
     }
 
     /// The agent of this node: at `address` if given, else this one if it is that, else at `ip` with this one's port.
+    /// Any member can claim an `ip`, so credentials never go there.
     pub async fn agent_of(&self, node: &str, ip: &str, address: Option<&String>) -> Result<Self> {
         if address.is_none() && self.node_name().await? == node {
             return Ok(self.clone());
+        }
+        let Connection { token, token_file, client_key, .. } = &*self.connection;
+        if address.is_none() && (token.is_some() || token_file.is_some() || client_key.is_some()) {
+            return Err(Error::unavailable(
+                "Consul's token and client key go only to an address that was given",
+            ));
         }
         let ours = Url::parse(self.address()).ok().filter(|url| url.scheme() != "unix");
         let (scheme, port) = ours.map_or(("http".into(), 8500), |url| {

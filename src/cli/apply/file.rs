@@ -8,8 +8,10 @@ use std::{
 use serde_json::json;
 use toml::{Table, Value};
 
+use super::numbers::keep_as_written;
 use crate::{
-    cli::{analysis::as_setting, config::read_toml, connection::CONNECTION_KEYS},
+    cli::{analysis::as_setting, config::parse_toml, connection::CONNECTION_KEYS},
+    input,
     model::{Error, Result, SETTINGS, SettingScope, Settings, shorten},
 };
 
@@ -56,11 +58,13 @@ struct Field<'a>(String, &'a Value);
 
 impl StackFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let (table, folder) =
-            (read_toml(path, "stack file")?, path.parent().filter(|it| *it != Path::new("")));
+        let text = input::read(path, "stack file", input::SMALL)?;
+        let mut table = parse_toml(&text, path)?;
         // A job's file that is named `-` is not stdin.
-        let folder = folder.unwrap_or(Path::new("."));
-        Self::parse(&table, folder).map_err(|error| in_file(path, error))
+        let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+        keep_as_written(&mut table, &text)
+            .and_then(|()| Self::parse(&table, folder))
+            .map_err(|error| in_file(path, error))
     }
 
     fn parse(table: &Table, folder: &Path) -> Result<Self> {
@@ -226,9 +230,8 @@ impl<'a> Field<'a> {
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        Value::Datetime(time) => Some(time.to_string()),
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(json!(value).to_string()),
-        Value::Array(_) | Value::Table(_) => None,
+        Value::Datetime(_) | Value::Array(_) | Value::Table(_) => None,
     }
 }
 

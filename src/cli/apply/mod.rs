@@ -2,6 +2,7 @@
 
 mod file;
 mod member;
+mod numbers;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -70,15 +71,23 @@ impl Execute for Apply {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
-        let (path, blame) = (self.file.clone(), |error: Error| in_file(&self.file, error));
+        let path = self.file.clone();
         let stack = off_thread(move || StackFile::read(&path)).await?;
+        let summary = self.apply(&stack, context).await.unwrap_or_else(Summary::from);
+        Ok(self.with_credentials_left_behind(summary, &stack))
+    }
+}
+
+impl Apply {
+    async fn apply(&self, stack: &StackFile, context: &Context) -> Result<Summary> {
+        let blame = |error: Error| in_file(&self.file, error);
         let after = stack.jobs.iter().map(|(name, entry)| (name.clone(), entry.after.clone())).collect();
         let only: Vec<String> = self.only.iter().map(|name| name.trim().into()).collect();
         let (mut jobs, mut all, mut connections) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (name, after) in order(&after, &only).map_err(blame)? {
             let entry = &stack.jobs[&name];
             if !connections.contains_key(&entry.connection) {
-                let opened = self.connect(entry.connection.as_ref(), &stack, context).await.map_err(blame)?;
+                let opened = self.connect(entry.connection.as_ref(), stack, context).await.map_err(blame)?;
                 connections.insert(&entry.connection, opened);
             }
             let member =
@@ -114,9 +123,24 @@ impl Execute for Apply {
             _ => summary,
         })
     }
-}
 
-impl Apply {
+    /// They are a likely cause if a server refuses us.
+    fn with_credentials_left_behind(&self, summary: Summary, stack: &StackFile) -> Summary {
+        if summary.outcome != Outcome::Unavailable {
+            return summary;
+        }
+        let notes = stack.connections.iter().filter_map(|(name, values)| {
+            let keys = self.common.connections.left_behind(values).join(", ");
+            (!keys.is_empty()).then(|| {
+                format!(
+                    "connections.{name} has another address, which does not get this command's credentials: it may need {keys}"
+                )
+            })
+        });
+        let hint = summary.hint.clone().into_iter().chain(notes).reduce(|all, next| format!("{all}; {next}"));
+        Summary { hint, ..summary }
+    }
+
     async fn connect(&self, name: Option<&String>, stack: &StackFile, context: &Context) -> Result<Cluster> {
         let (flags, consul_namespace) =
             (self.common.connections.clone(), self.common.connections.consul_namespace());

@@ -26,6 +26,7 @@ fn a_bad_stack_is_refused_by_file_key_and_cause_before_anything_is_submitted() {
         ("[jobs.x]\nfile = 'elsewhere.json'\nnamespace = 'two'", "its file puts it into namespace \"one\""),
         ("[jobs.x]\nfile = 'web.json'\nconnection = 'eu'", "jobs.x.connection names \"eu\""),
         ("[connections.eu]\nconsul_token = 'a-secret'", "connections.eu.consul_token is not a known key"),
+        ("[jobs.x]\nfile = 'web.json'\nvar.tags = [1.10]", "stack.toml: a number or date on line 14"),
         ("[jobs.web]", "is not TOML"),
     ] {
         shop.case.write("stack.toml", format!("\u{feff}{JOBS}{more}").replace('\n', "\r\n"));
@@ -53,4 +54,26 @@ fn the_manuals_stack_follows_its_schema_is_planned_and_is_released() {
         .said("the stack is released: migrate, api, web");
     let api = case.lab.nomad.get("/v1/job/shop-api").unwrap();
     assert_eq!(api["TaskGroups"][0]["Tasks"][0]["Env"]["VERSION"], "7");
+}
+
+#[test]
+fn a_variable_without_quotes_reaches_its_job_as_it_is_written() {
+    let case = Case::shared();
+    let job = r#"
+        variable "version" { type = string }
+        variable "count" { type = number }
+        job "NAME" {
+          meta { version = var.version }
+          group "g" {
+            count = var.count
+            task "t" {
+              driver = "raw_exec"
+              config { command = "sample-service" }
+            }
+          }
+        }"#;
+    case.write("app.hcl", job.replace("NAME", &case.name));
+    case.write("stack.toml", "\u{feff}[jobs.app]\r\nfile = 'app.hcl'\r\nvar = { version = 1.10, count = 0 }");
+    case.sluicegate(&["apply", "stack.toml"]).exits(0);
+    assert_eq!(case.stored()["Meta"]["version"], "1.10");
 }

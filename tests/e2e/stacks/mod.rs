@@ -1,5 +1,6 @@
 //! `sluicegate apply`.
 
+mod connections;
 mod files;
 mod regions;
 mod releases;
