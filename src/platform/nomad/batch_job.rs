@@ -21,6 +21,9 @@ use crate::{
     platform::Rollout,
 };
 
+/// Nomad calls an allocation that it has killed at its time limit `complete`. Only this description tells.
+const TIMED_OUT: &str = "exceeded max_run_duration";
+
 pub struct BatchJob {
     pub nomad: Nomad,
     pub spec: Arc<Spec>,
@@ -80,8 +83,11 @@ impl Rollout for BatchJob {
 
 impl BatchJob {
     fn instance(&self, allocation: &Allocation) -> Option<Instance> {
-        let has_finished = allocation.client_status == "complete" && allocation.is_wanted();
+        let is_complete = allocation.client_status == "complete";
+        let has_timed_out = is_complete && allocation.client_description.contains(TIMED_OUT);
+        let has_finished = is_complete && allocation.is_wanted() && !has_timed_out;
         let run = match allocation.run(self.spec.group(&allocation.task_group)?) {
+            _ if has_timed_out => Run::Stopped("it ran for longer than its max_run_duration".into()),
             _ if has_finished => Run::Stopped("it has finished".into()),
             // Some of its tasks may have finished.
             Run::Starting(_) if allocation.client_status == "running" => Run::Running,

@@ -29,8 +29,8 @@ pub struct Nomad {
     pub(super) cache: Arc<Mutex<Cache>>,
     pub(super) feeds: Arc<Feeds>,
     pub(super) tokens: Arc<JobTokens>,
-    /// As the servers were last listed.
-    pub(super) release: watch::Sender<Option<(u32, u32)>>,
+    /// The servers of every region, as they were last listed.
+    pub(super) members: watch::Sender<Option<Arc<Members>>>,
 }
 
 impl Nomad {
@@ -48,7 +48,7 @@ impl Nomad {
             cache: Arc::default(),
             feeds: Arc::default(),
             tokens: tokens.into(),
-            release: watch::Sender::new(None),
+            members: watch::Sender::new(None),
         })
     }
 
@@ -115,9 +115,10 @@ impl Nomad {
     }
 
     /// Also proves that nodes may be read, which finding an allocation's Consul agent takes.
-    pub(super) async fn servers(&self) -> Result<Members> {
-        let members = patiently(|| self.http.read::<Members>(self.get(&["agent", "members"]))).await;
-        members.iter().for_each(|members| _ = self.release.send_replace(members.oldest_release()));
+    pub(super) async fn servers(&self) -> Result<Arc<Members>> {
+        let members =
+            patiently(|| self.http.read::<Members>(self.get(&["agent", "members"]))).await.map(Arc::new);
+        members.iter().for_each(|members| _ = self.members.send_replace(Some(members.clone())));
         members.map_err(|error| match error {
             _ if error.body().contains("Permission denied") => {
                 Error::unavailable("the Nomad token may not read nodes")
@@ -127,8 +128,9 @@ impl Nomad {
         })
     }
 
+    /// Among the servers of this region, once they have been listed.
     pub(super) fn oldest_release(&self) -> Option<(u32, u32)> {
-        *self.release.borrow()
+        self.members.borrow().as_ref()?.oldest_release(self.region())
     }
 
     pub(super) async fn history(&self, job: &str) -> Result<History> {
@@ -189,11 +191,14 @@ pub fn release_of(version: &str) -> Option<(u32, u32)> {
 }
 
 impl Members {
-    /// The oldest release among the live servers, as major and minor number.
-    pub fn oldest_release(&self) -> Option<(u32, u32)> {
+    /// The oldest release among the live servers of a region, by default the agent's. No others see its jobs.
+    fn oldest_release(&self, region: Option<&str>) -> Option<(u32, u32)> {
+        let region = region.unwrap_or(self.region());
         self.members
             .iter()
-            .filter(|member| member.status == "alive")
+            .filter(|member| {
+                member.status == "alive" && member.tags.get("region").is_some_and(|it| it == region)
+            })
             .filter_map(|m| release_of(m.tags.get("build")?))
             .min()
     }
@@ -202,4 +207,22 @@ impl Members {
     pub fn region(&self) -> &str {
         if self.server_region.is_empty() { "global" } else { &self.server_region }
     }
+}
+
+#[test]
+fn only_the_live_servers_of_the_jobs_region_decide_what_nomad_can_do() {
+    use serde_json::json;
+    let server =
+        |region, build, status| json!({"Status": status, "Tags": {"region": region, "build": build}});
+    let servers = [
+        server("us", "1.11.3", "alive"),
+        server("us", "1.10.0", "alive"),
+        server("us", "1.6.3", "left"),
+        server("eu", "1.8.4", "alive"),
+    ];
+    let members = serde_json::from_value(json!({"ServerRegion": "us", "Members": servers})).unwrap();
+    let nomad = Nomad::new(&Connection::default(), None, None, JobTokens::default()).unwrap();
+    nomad.members.send_replace(Some(Arc::new(members)));
+    let releases = [None, Some("us"), Some("eu"), Some("mars")].map(|it| nomad.at(None, it).oldest_release());
+    assert_eq!(releases, [Some((1, 10)), Some((1, 10)), Some((1, 8)), None]);
 }

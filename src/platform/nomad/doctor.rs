@@ -20,10 +20,12 @@ impl Nomad {
         Ok(self.http.read::<Vec<String>>(self.get(&["regions"])).await.map(drop)?)
     }
 
-    /// The oldest release among the servers.
+    /// The oldest release among the servers of this region.
     pub async fn release(&self) -> Result<String> {
-        let release = self.servers().await?.oldest_release();
-        Ok(release.map_or_else(|| "of unknown version".into(), |(major, minor)| format!("{major}.{minor}")))
+        self.servers().await?;
+        Ok(self
+            .oldest_release()
+            .map_or_else(|| "of unknown version".into(), |(major, minor)| format!("{major}.{minor}")))
     }
 
     pub async fn prove_may_read(&self) -> Result<()> {

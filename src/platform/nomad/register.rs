@@ -90,8 +90,24 @@ impl Nomad {
         raw
     }
 
+    /// Before 2.0.4 a plan looks its token up as a secret ID, even where ACLs are off.
+    fn unplannable_token(&self) -> Error {
+        let is_jwt = self.http.token().is_some_and(|token| token.expose_secret().split('.').count() == 3);
+        match is_jwt {
+            true => Error::unavailable(
+                "the Nomad token is a workload identity, with which Nomad before 2.0.4 cannot plan a job, and sluicegate submits nothing without a plan",
+            )
+            .hint("set NOMAD_TOKEN to an ACL token with the same policy, or upgrade Nomad's servers"),
+            false => Error::unavailable("the Nomad token does not have the form of a secret ID")
+                .hint("set NOMAD_TOKEN to an ACL token's secret ID, or unset it if Nomad has no ACLs"),
+        }
+    }
+
     /// Nomad answers 500 to a bad job, and to trouble of its own too.
     fn refusal(&self, error: HttpError) -> Error {
+        if error.says("acl token lookup failed") {
+            return self.unplannable_token();
+        }
         let is_ours =
             error.is_denied() || error.is_transient() || error.says("No path to") || error.wants_https();
         if is_ours || !matches!(error.status(), Some(400 | 500)) {
@@ -100,7 +116,9 @@ impl Nomad {
         let hint = match error.says("job-submitter consul token")
             || error.says("Vault used in the job but missing")
         {
-            true => "up to Nomad 1.9, set CONSUL_HTTP_TOKEN and VAULT_TOKEN as for `nomad job run`",
+            true => {
+                "up to Nomad 1.9, set CONSUL_HTTP_TOKEN and VAULT_TOKEN as for `nomad job run`, or consul_token_env and vault_token_env in a stack's connection"
+            }
             false => "correct the job; nothing was submitted",
         };
         Error::usage(format!("Nomad refuses the job: {}", tidy(error.body()))).hint(hint)

@@ -127,3 +127,21 @@ fn a_second_apply_waits_for_the_first_and_follows_a_supervisor_that_took_over() 
     shop.api.nth(1).answer(200);
     second.exits(0).said("the stack is released: api, web");
 }
+
+/// A relay stands in for Nomad 2.0.3, which the lab cannot run, and describes the allocation as that would.
+#[test]
+fn a_migration_that_is_killed_at_its_time_limit_has_failed_though_nomad_calls_it_complete() {
+    let shop = Shop::new("stop");
+    let nomad = shop.case.lab.nomad.address.clone();
+    let relay = Relay::start(move |request| {
+        let mut reply = request.forward(&nomad)?;
+        let text = String::from_utf8_lossy(&reply.body);
+        reply.body = text.replace("All tasks have completed", "allocation exceeded max_run_duration").into();
+        Some(reply)
+    })
+    .unwrap();
+    let apply = || shop.apply().env("NOMAD_ADDR", &relay.address).exits(1);
+    apply().said("it ran for longer than its max_run_duration");
+    apply().said("--redeploy");
+    assert!(!shop.api.exists());
+}
