@@ -11,7 +11,7 @@ use tokio::{
 use crate::{
     http::Backoff,
     model::{Key, Secrets, prose},
-    report::hooks::Hook,
+    report::hooks::{Failure, Hook},
     report::{Log, News, json},
 };
 
@@ -85,7 +85,13 @@ fn slack(text: &str) -> Value {
 async fn deliver(hook: Hook, mut queue: mpsc::Receiver<Value>, log: Log) {
     while let Some(message) = queue.recv().await {
         let (start, mut backoff, mut has_warned) = (Instant::now(), Backoff::default(), false);
-        while let Err(why) = hook.call(&message, TIMEOUT).await {
+        while let Err(Failure { why, is_refusal }) = hook.attempt(&message, TIMEOUT).await {
+            if is_refusal {
+                log.warn(format!(
+                    "a notification was refused, and is not sent again: {why}; check the webhook's URL"
+                ));
+                break;
+            }
             if start.elapsed() >= PATIENCE {
                 log.warn(format!("a notification was given up: {why}"));
                 break;

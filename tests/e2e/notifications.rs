@@ -51,6 +51,23 @@ fn webhooks_are_retried_in_order_and_one_that_hangs_delays_nothing() {
     case.supervise().args(&["--notify", "mail root"]).exits(64).said("takes a URL");
 }
 
+/// A relay stands in for Slack, with its answer for a channel that is gone.
+#[test]
+fn a_message_that_is_refused_is_not_sent_again_and_one_that_meets_trouble_is() {
+    let case = Case::shared();
+    let slack = Relay::start(|_| Some(Reply::new(410, "channel_is_archived"))).unwrap();
+    let statuses = Mutex::new(vec![503, 429, 408]);
+    let busy =
+        Relay::start(move |_| Some(Reply::new(statuses.lock().unwrap().pop().unwrap_or(200), ""))).unwrap();
+    let mut supervisor =
+        case.supervise().args(&["--notify-slack", &slack.address, "--notify", &busy.address]).serving();
+    case.submit(&case.job(1).count(1).manual());
+    supervisor.says_times("is not sent again: 127.0.0.1 answered 410: channel_is_archived", 2);
+    eventually("both messages", || busy.requests().len() == 5);
+    assert_eq!(each(&bodies(&busy), "event"), ["started", "started", "started", "started", "finished"]);
+    assert_eq!(slack.requests().len(), 2);
+}
+
 #[test]
 fn a_webhook_is_left_alone_for_as_long_as_it_asks() {
     let case = Case::shared();

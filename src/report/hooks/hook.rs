@@ -25,6 +25,19 @@ pub enum Hook {
     Url(Webhook),
 }
 
+pub struct Failure {
+    /// A phrase such as "exit status 1: …".
+    pub why: String,
+    /// The server has refused the request itself, and would refuse it again.
+    pub is_refusal: bool,
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self { why, is_refusal: false }
+    }
+}
+
 /// Ends a hook's processes if it is given up on.
 struct Group(Option<Pid>);
 
@@ -40,16 +53,22 @@ impl Hook {
         })
     }
 
-    /// The error is a phrase such as "exit status 1: …".
+    /// For a caller to whom one failure is like another.
     pub async fn call(&self, event: &Value, limit: Duration) -> Result<(), String> {
+        self.attempt(event, limit).await.map_err(|failure| failure.why)
+    }
+
+    pub async fn attempt(&self, event: &Value, limit: Duration) -> Result<(), Failure> {
         let result = match self {
-            Self::Command { script, kv_prefix } => timeout(limit, run(script, kv_prefix, event)).await,
+            Self::Command { script, kv_prefix } => {
+                timeout(limit, async { Ok(run(script, kv_prefix, event).await?) }).await
+            }
             Self::Url(webhook) => {
                 webhook.wait_as_asked(limit).await?;
                 timeout(limit, webhook.post(event)).await
             }
         };
-        result.unwrap_or_else(|_| Err(format!("timed out after {}", span(limit))))
+        result.unwrap_or_else(|_| Err(format!("timed out after {}", span(limit)).into()))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     report::{Chapter, jobs::Jobs, json},
 };
 
-pub use self::hook::Hook;
+pub use self::hook::{Failure, Hook};
 
 /// A large batch must not start a process for each of its instances at once.
 const CONCURRENT: usize = 8;

@@ -6,11 +6,11 @@ use std::{
 };
 
 use jiff::{Timestamp, fmt::rfc2822};
-use reqwest::{Response, Url, header::RETRY_AFTER, redirect};
+use reqwest::{Response, StatusCode, Url, header::RETRY_AFTER, redirect};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::hook::{KEPT, quote};
+use super::hook::{Failure, KEPT, quote};
 use crate::{
     http::{is_loopback, root_cause},
     model::span,
@@ -53,7 +53,7 @@ impl Webhook {
         Ok(())
     }
 
-    pub async fn post(&self, event: &Value) -> Result<(), String> {
+    pub async fn post(&self, event: &Value) -> Result<(), Failure> {
         let (url, host) = (&self.url, self.host());
         let reply = self.client.post(url.clone()).json(event).send().await;
         let mut reply =
@@ -61,7 +61,8 @@ impl Webhook {
         if reply.status().is_success() {
             return Ok(());
         }
-        if let Some(wait) = retry_after(&reply) {
+        let wait = retry_after(&reply);
+        if let Some(wait) = wait {
             *self.not_before.lock().unwrap_or_else(PoisonError::into_inner) =
                 Instant::now() + wait.min(LONGEST_WAIT);
         }
@@ -69,16 +70,23 @@ impl Webhook {
         // Servers like to quote the path that they do not know.
         let body = String::from_utf8_lossy(&start[..start.len().min(KEPT)]).into_owned();
         let private = [url.path(), url.query().unwrap_or_default()].into_iter().filter(|part| part.len() > 1);
-        Err(format!(
+        let why = format!(
             "{host} answered {}{}",
             reply.status().as_u16(),
             quote(&private.fold(body, |body, part| body.replace(part, "…")))
-        ))
+        );
+        Err(Failure { why, is_refusal: wait.is_none() && !may_pass(reply.status()) })
     }
 
     fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default()
     }
+}
+
+fn may_pass(status: StatusCode) -> bool {
+    status.is_server_error()
+        || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_EARLY, StatusCode::TOO_MANY_REQUESTS]
+            .contains(&status)
 }
 
 /// It is a number of seconds, or a date.
