@@ -9,7 +9,7 @@ inputs:
     description: More arguments, one a line, such as --zero-downtime or --var=version=2
     default: ""
   version:
-    description: The tag of the release to download. The default is this action's own. None is needed if sluicegate is on PATH.
+    description: The tag of the release to download. The default is the release that this action belongs to, however it is pinned. None is needed if sluicegate is on PATH.
     default: ""
 
 runs:
@@ -19,12 +19,23 @@ runs:
       shell: bash
       env:
         GH_TOKEN: ${{ github.token }}
-        REPOSITORY: ${{ github.action_repository }}
-        TAG: ${{ inputs.version || github.action_ref }}
+        REPOSITORY: ${{ github.action_repository || github.repository }}
+        TAG: ${{ inputs.version }}
       run: |
         command -v sluicegate >/dev/null && exit
+        # The action's own ref may be a commit or a branch. Each release is tagged with the crate's version.
+        [[ -n $TAG ]] || TAG=v$(sed -n '/^version = /{s/.*"\(.*\)".*/\1/p;q}' "$GITHUB_ACTION_PATH/Cargo.toml")
+        url=$GITHUB_SERVER_URL/$REPOSITORY/releases/download/$TAG
+        download() {
+          curl --fail --silent --show-error --location --retry 3 --output "$1" "$url/$1" && return
+          # A private repository gives its files only through the API.
+          command -v gh >/dev/null && gh release download "$TAG" --repo "$REPOSITORY" --pattern "$1" && return
+          echo "::error::cannot download $url/$1; install curl, set the input 'version' to a release's tag, or put sluicegate on PATH"
+          exit 1
+        }
         cd "$(mktemp -d "$RUNNER_TEMP/sluicegate.XXXXXX")"
-        gh release download "$TAG" --repo "$REPOSITORY" --pattern '*_linux_amd64.tar.gz' --pattern checksums.txt
+        download checksums.txt
+        download "$(sed -n 's/.* \([^ /]*_linux_amd64\.tar\.gz\)$/\1/p' checksums.txt)"
         sha256sum --check --ignore-missing checksums.txt
         tar --extract --strip-components=1 --file ./*.tar.gz
         pwd >>"$GITHUB_PATH"

@@ -115,6 +115,54 @@ fn the_report_has_a_timeline_and_keeps_outside_text_as_text() {
     assert!(report.contains("`` check \"<img src=x> ¦ [a](b) ` @all\" of"), "{report}");
 }
 
+/// Its first step, in bash as GitHub would run it. A relay stands in for GitHub's downloads.
+#[test]
+fn the_action_installs_its_own_release_without_gh_however_it_is_pinned() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let prepare =
+        "mkdir tools release sluicegate_9_linux_amd64; echo program >sluicegate_9_linux_amd64/sluicegate
+        for tool in curl sed mktemp sha256sum tar gzip; do ln -s $(command -v $tool) tools; done
+        tar -czf release/sluicegate_9_linux_amd64.tar.gz sluicegate_9_linux_amd64
+        cd release; touch sluicegate_9_linux_amd64.deb; sha256sum * >checksums.txt";
+    assert!(
+        Command::new("/bin/bash").args(["-ec", prepare]).current_dir(&folder).status().unwrap().success()
+    );
+    let release = path("release");
+    let github = Relay::start(move |request| {
+        let downloads = concat!("/owner/sluicegate/releases/download/v", env!("CARGO_PKG_VERSION"), "/");
+        Some(match (request.target.strip_prefix(downloads), request.target.strip_prefix("/files/")) {
+            (Some(name), _) => Reply::new(302, "").with_header("location", format!("/files/{name}")),
+            (_, Some(name)) => Reply::new(200, fs::read(release.join(name)).ok()?),
+            _ => Reply::new(404, ""),
+        })
+    })
+    .unwrap();
+    let script =
+        include_str!("../../action.yml").split("run: |").nth(1).unwrap().split("- name:").next().unwrap();
+    let install = |tag: &str| {
+        let mut bash = Command::new("/bin/bash");
+        bash.args(["-eo", "pipefail", "-c", script]).env_clear();
+        Sluicegate(bash)
+            .env("PATH", path("tools"))
+            .env("RUNNER_TEMP", folder.path())
+            .env("GITHUB_PATH", path("added"))
+            .env("GITHUB_ACTION_PATH", env!("CARGO_MANIFEST_DIR"))
+            .env("GITHUB_SERVER_URL", &github.address)
+            .env("REPOSITORY", "owner/sluicegate")
+            .env("TAG", tag)
+            .env("GH_TOKEN", "a-secret")
+    };
+    install("v0.0.0").exits(1).said("download/v0.0.0/checksums.txt").said("a release's tag");
+    install("").exits(0);
+    let added = fs::read_to_string(path("added")).unwrap();
+    assert_eq!(fs::read_to_string(Path::new(added.trim_end()).join("sluicegate")).unwrap(), "program\n");
+    assert!(!format!("{:?}", github.requests()).contains("a-secret"));
+
+    fs::write(path("release/sluicegate_9_linux_amd64.tar.gz"), "something else").unwrap();
+    install("").exits(1).said("did NOT match");
+}
+
 /// Its last step, in bash as GitHub would run it.
 #[test]
 fn the_action_takes_a_job_or_a_stack_and_writes_the_summary() {
