@@ -1,4 +1,7 @@
 //! Consul KV: reads, watches and transactions.
+//!
+//! Consul 1.21.5 refuses most punctuation in the path of a request, and other releases refuse `..`. A transaction names
+//! its keys in its body, where they are taken. So all writes are transactions, and so are the reads of such keys.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
@@ -21,6 +24,19 @@ pub struct Pair {
     #[serde(default)]
     pub session: Option<String>,
     pub modify_index: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Transaction {
+    #[serde(default, deserialize_with = "or_default")]
+    results: Vec<Found>,
+}
+
+#[derive(Deserialize)]
+struct Found {
+    #[serde(rename = "KV")]
+    pair: Pair,
 }
 
 /// One step of a transaction.
@@ -62,34 +78,78 @@ impl Operation {
 impl Consul {
     /// Unlike the reads of a prefix, this one fails for lack of rights.
     pub async fn pair(&self, key: &str) -> Result<Option<Pair>, HttpError> {
-        Ok(self.client.read::<Option<Vec<Pair>>>(self.kv(key)).await?.unwrap_or_default().pop())
+        if fits_a_path(key) {
+            return Ok(self.client.read::<Option<Vec<Pair>>>(self.kv(key)).await?.unwrap_or_default().pop());
+        }
+        let found = self.pairs(key).await?.into_iter().find(|pair| pair.key == key);
+        if found.is_none() {
+            // Whether this check holds does not matter. It is denied to a token that may not read the key.
+            let _ = self.transact(&[Operation::new("check-index", key)]).await?;
+        }
+        Ok(found)
     }
 
     pub async fn pairs(&self, prefix: &str) -> Result<Vec<Pair>, HttpError> {
-        self.client.read(self.kv(prefix).with("recurse", Some(""))).await.map(Option::unwrap_or_default)
+        if fits_a_path(prefix) {
+            return self
+                .client
+                .read(self.kv(prefix).with("recurse", Some("")))
+                .await
+                .map(Option::unwrap_or_default);
+        }
+        let Transaction { results } =
+            self.client.read(self.txn(&[Operation::new("get-tree", prefix)])).await?;
+        Ok(results.into_iter().map(|found| found.pair).collect())
     }
 
     pub async fn keys(&self, prefix: &str) -> Result<Vec<String>, HttpError> {
-        self.client.read(self.kv(prefix).with("keys", Some(""))).await.map(Option::unwrap_or_default)
+        let request = self.kv(start_for_a_path(prefix)).with("keys", Some(""));
+        let keys = self.client.read::<Option<Vec<String>>>(request).await?;
+        Ok(keys.into_iter().flatten().filter(|key| key.starts_with(prefix)).collect())
     }
 
+    /// A transaction cannot wait for a change, so this may have to watch the prefix's neighbours too.
     pub fn watch_pairs(&self, prefix: &str) -> Watch<Vec<Pair>> {
-        let watch = self.client.watch(self.kv(prefix).with("recurse", Some("")).bulky().shrinking());
-        watch.map(|reply| reply.map(Option::unwrap_or_default)).boxed()
+        let request = self.kv(start_for_a_path(prefix)).with("recurse", Some("")).bulky().shrinking();
+        let prefix = prefix.to_owned();
+        let ours = move |pairs: Option<Vec<Pair>>| {
+            pairs.into_iter().flatten().filter(|pair| pair.key.starts_with(&prefix)).collect()
+        };
+        self.client.watch(request).map(move |reply| reply.map(&ours)).boxed()
     }
 
     pub async fn transact(&self, operations: &[Operation]) -> Result<Committed, HttpError> {
-        let body =
-            operations.iter().map(|operation| json!({"KV": self.placed(operation.0.clone())})).collect();
-        match self.client.send(self.scoped(Request::put(&["txn"], body), &Scope::default())).await {
+        match self.client.send(self.txn(operations)).await {
             Ok(_) => Ok(Ok(())),
             Err(error) if error.status() == Some(409) && !error.is_denied() => Ok(Err(error.body().into())),
             Err(error) => Err(error),
         }
     }
 
+    fn txn(&self, operations: &[Operation]) -> Request {
+        let body =
+            operations.iter().map(|operation| json!({"KV": self.placed(operation.0.clone())})).collect();
+        self.scoped(Request::put(&["txn"], body), &Scope::default())
+    }
+
     fn kv(&self, key: &str) -> Request {
         let path: Vec<&str> = ["kv"].into_iter().chain(key.split('/')).collect();
         self.scoped(Request::get(&path).or_null(), &Scope::default())
     }
+}
+
+fn fits_a_path(key: &str) -> bool {
+    start_for_a_path(key) == key
+}
+
+/// As much of the key as every Consul takes in a path.
+fn start_for_a_path(key: &str) -> &str {
+    let odd = key.find(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c));
+    &key[..odd.into_iter().chain(key.find("..")).min().unwrap_or(key.len())]
+}
+
+#[test]
+fn a_path_ends_before_the_first_thing_that_a_consul_refuses() {
+    let keys = ["a/web-1.b_c/", "a/%2A/web", "a/b%2F..%2Fc", "a/b..c%2F"];
+    assert_eq!(keys.map(start_for_a_path), ["a/web-1.b_c/", "a/", "a/b", "a/b"]);
 }
