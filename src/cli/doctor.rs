@@ -180,18 +180,17 @@ async fn check_consul(Store { consul, prefix, .. }: &Store, queries: &[Query]) -
     let seen = format!("Consul{version} answers at {}", consul.address());
     let mut findings = vec![finding("consul", release.map(drop).map_err(Error::from), seen)];
     if findings[0].ok {
-        let recordable = finding(
-            "consul_kv",
-            consul.prove_recordable(prefix).await,
-            "the Consul token may keep locks and records".into(),
-        );
         findings.extend([
             finding(
                 "consul_catalog",
                 consul.prove_readable(queries).await,
                 "the Consul token may read the catalog".into(),
             ),
-            Finding { required: false, ..recordable },
+            finding(
+                "consul_kv",
+                consul.prove_recordable(prefix).await,
+                "the Consul token may read freezes, and keep locks and records".into(),
+            ),
         ]);
     }
     findings

@@ -1,4 +1,4 @@
-//! Proof that the catalog can be read. Without the right, Consul answers with an empty list.
+//! Proof of a token's rights. Without the right to read, Consul answers with an empty list.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -42,24 +42,26 @@ impl Consul {
     }
 
     pub async fn prove_recordable(&self, prefix: &str) -> Result<()> {
-        let (prefix, scope) = (format!("{prefix}/"), Scope::default());
-        let mut missing = Vec::new();
-        if !self.may("key", &prefix, "write", &scope).await? {
-            missing.push(rule("key_prefix", &prefix, "write"));
+        let ([keys, sessions], mut missing) = (rules_to_record(prefix), Vec::new());
+        let may_read_freezes = match patiently(|| self.prove_may_read_freezes(prefix)).await {
+            Err(error) if error.says("Permission denied") => false,
+            proof => proof.map(|()| true)?,
+        };
+        if !may_read_freezes || !self.may("key", &format!("{prefix}/"), "write", &Scope::default()).await? {
+            missing.push(keys);
         }
         let session = Session::new(self);
-        match session.id().await {
+        match patiently(|| session.id()).await {
             Ok(_) => session.close().await,
-            Err(error) if error.is_denied() => missing.push(rule("session_prefix", "", "write")),
+            Err(error) if error.is_denied() => missing.push(sessions),
             Err(error) => return Err(error.into()),
         }
-        if missing.is_empty() {
-            return Ok(());
-        }
-        Err(Error::unavailable(
-            "the Consul token may not keep locks and records, so nobody can take over a rollout",
-        )
-        .hint(format!("add to its policy: {}", missing.join(" "))))
+        if missing.is_empty() { Ok(()) } else { Err(may_not_record(prefix, &missing)) }
+    }
+
+    /// Unlike the read of a prefix, that of one key fails for lack of rights, whether or not it exists.
+    pub(super) async fn prove_may_read_freezes(&self, prefix: &str) -> Result<(), HttpError> {
+        self.pair(&format!("{prefix}/freeze/-")).await.map(drop)
     }
 
     /// The agent's version, which only a token that may read the agent is told.
@@ -110,6 +112,18 @@ impl Consul {
             Err(_) => Ok(true),
         }
     }
+}
+
+/// For the keys under this prefix, and for the sessions that lock them.
+pub(super) fn rules_to_record(prefix: &str) -> [String; 2] {
+    [rule("key_prefix", &format!("{prefix}/"), "write"), rule("session_prefix", "", "write")]
+}
+
+pub(super) fn may_not_record(prefix: &str, rules: &[String]) -> Error {
+    Error::unavailable(format!(
+        "the Consul token lacks rights to the freezes, locks and records in {prefix}/"
+    ))
+    .hint(format!("check CONSUL_HTTP_TOKEN, and that its policy has: {}", rules.join(" ")))
 }
 
 fn rule(resource: &str, name: &str, policy: &str) -> String {

@@ -5,18 +5,16 @@ use std::{sync::Arc, time::Duration};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, watch},
     time::{sleep, timeout},
 };
 
 use super::Consul;
 use crate::{
     http::{HttpError, Request, urgently},
-    model::Scope,
+    model::{Lock, Scope},
 };
 
-/// Consul's shortest. It may wait twice this before it ends a session.
-const TTL: &str = "10s";
 const RENEWAL: Duration = Duration::from_secs(3);
 /// A process that is ending does not wait long, since the session expires anyway.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -25,6 +23,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub struct Session {
     consul: Consul,
     id: Arc<Mutex<Option<String>>>,
+    ttl: watch::Sender<Duration>,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +34,7 @@ struct Created {
 
 impl Session {
     pub fn new(consul: &Consul) -> Self {
-        Self { consul: consul.clone(), id: Arc::default() }
+        Self { consul: consul.clone(), id: Arc::default(), ttl: watch::Sender::new(Lock::USUAL_TTL) }
     }
 
     pub async fn id(&self) -> Result<String, HttpError> {
@@ -43,15 +42,29 @@ impl Session {
         if let Some(id) = &*known {
             return Ok(id.clone());
         }
+        let mut created = self.create().await;
+        if let Some(least) = created.as_ref().err().and_then(|error| least_ttl(error.body())) {
+            self.ttl.send_replace(least);
+            created = self.create().await;
+        }
+        let Created { id } = created?;
+        tokio::spawn(urgently(self.clone().renew(id.clone())));
+        Ok(known.insert(id).clone())
+    }
+
+    /// The shortest that this Consul allows, as far as it has said. Other gatekeepers' sessions have the same.
+    pub fn ttl(&self) -> Duration {
+        *self.ttl.borrow()
+    }
+
+    async fn create(&self) -> Result<Created, HttpError> {
         // No delay is needed, since every verdict is checked against the lock first. No node checks, or
         // trouble on the agent's node would end it. Consul knows that list by two names.
         let body = json!({
-            "Name": "sluicegate", "TTL": TTL, "LockDelay": "0s", "Behavior": "delete",
-            "Checks": [], "NodeChecks": [],
+            "Name": "sluicegate", "TTL": format!("{}s", self.ttl().as_secs_f64()), "LockDelay": "0s",
+            "Behavior": "delete", "Checks": [], "NodeChecks": [],
         });
-        let Created { id } = self.consul.client.call(self.request(&["create"], body)).await?;
-        tokio::spawn(urgently(self.clone().renew(id.clone())));
-        Ok(known.insert(id).clone())
+        self.consul.client.call(self.request(&["create"], body)).await
     }
 
     /// The session, if there is one.
@@ -89,4 +102,22 @@ impl Session {
     fn request(&self, path: &[&str], body: Value) -> Request {
         self.consul.scoped(Request::put(&[&["session"], path].concat(), body), &Scope::default())
     }
+}
+
+/// The servers' `session_ttl_min`, which only their refusal of a shorter one tells.
+fn least_ttl(refusal: &str) -> Option<Duration> {
+    let (_, range) = refusal.split_once("Invalid Session TTL")?.1.split_once('[')?;
+    humantime::parse_duration(range.split_once('=')?.0).ok()
+}
+
+#[test]
+fn the_least_ttl_is_read_from_a_refusal_that_an_agent_passes_on() {
+    let refusal = |least| {
+        least_ttl(&format!(
+            "rpc error making call: Invalid Session TTL '10000000000', must be between [{least}=24h0m0s]"
+        ))
+    };
+    let millis = ["30s", "12.5s", "1h0m0s"].map(|least| refusal(least).unwrap().as_millis());
+    assert_eq!(millis, [30_000, 12_500, 3_600_000]);
+    assert_eq!(least_ttl("Permission denied"), None);
 }

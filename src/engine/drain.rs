@@ -42,6 +42,9 @@ pub struct Drainer<'a> {
 impl Drainer<'_> {
     /// Dropping it is safe at any point, as dying is.
     pub async fn run(&self, request: Request) -> Summary {
+        // The check of a job takes no lock. Its move does, when the node is ineligible already.
+        let (store, will_move) = (&self.keeper.store, !request.dry_run);
+        let may_lock = store.consul.prove_recordable(&store.prefix).boxed().shared();
         let (mut drain, origin, mut input) = (Drain::new(request), Instant::now(), Input::Start);
         let mut running: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
         loop {
@@ -50,7 +53,14 @@ impl Drainer<'_> {
                 match command {
                     Command::Call(call) => running.push(self.answer(call).map(Input::Reply).boxed()),
                     Command::MoveJob { key, ask, is_quiet } => {
+                        let proof = OptionFuture::from((will_move && ask.dry_run).then(|| may_lock.clone()));
                         let job = self.work.move_job(key.clone(), ask, is_quiet);
+                        let job = async move {
+                            match proof.await {
+                                Some(Err(error)) => error.into(),
+                                _ => job.await,
+                            }
+                        };
                         running.push(job.map(|summary| Input::JobEnded(key, summary)).boxed());
                     }
                     Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),

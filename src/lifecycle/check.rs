@@ -76,15 +76,16 @@ impl Context {
         let is_gated = !stored.control.as_ref().is_ok_and(|control| control.lock.is_none());
         let needs_records = |error: &StoreError| match &self.request.goal {
             Goal::Adopt { .. } => true,
-            Goal::Submit(_) | Goal::Maintain(_) => !error.is_lasting(),
-            Goal::Gate => !error.is_lasting() && self.target.current().is_some_and(Version::is_rolling_out),
+            Goal::Submit(_) | Goal::Maintain(_) => !error.is_lasting() || !self.request.is_dry_run(),
+            Goal::Gate => self.target.current().is_some_and(Version::is_rolling_out),
             _ => false,
         };
         let (error, is_needed) = (stored.error(), stored.error().is_some_and(|error| needs_records(&error)));
         self.peek(*stored);
         let is_gate = matches!(self.request.goal, Goal::Gate);
         match error {
-            Some(error) if is_needed => return self.finish(Err(error.into())),
+            Some(error) if is_needed => return self.end_without_store(error),
+            Some(error) if self.request.is_dry_run() => self.warn_of_denial(error),
             Some(error) if error.is_lasting() || !self.target.capabilities.takes_temporary_values => {}
             // It would tell of the last version's rollout, though a restart or a drain may have come since.
             Some(error) if is_gate && self.rollout_to_gate(true).is_some() => {

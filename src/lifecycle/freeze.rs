@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Call, Goal, State, Stored, context::Context, recall::Origin};
 use crate::model::{
-    Error, Freeze, FreezeScope, Outcome, Override, Result, STARTED_FROZEN, Summary, Verb, Version,
+    Error, Freeze, FreezeScope, Outcome, Override, Result, STARTED_FROZEN, StoreError, Summary, Verb, Version,
 };
 
 /// A command that can do without Consul waits no longer for it.
@@ -28,11 +28,20 @@ impl Context {
     }
 
     pub(super) fn check_only_freezes(&mut self, stored: Stored) -> State {
-        if let Some(error) = stored.freezes.as_ref().err().filter(|error| !error.is_lasting()) {
-            self.warn(format!("a freeze would not be seen: {error}"));
+        match stored.freezes {
+            Ok(freezes) => self.freezes = Some(freezes),
+            Err(error) if self.request.is_forced() || !error.is_lasting() => {
+                self.warn(format!("a freeze would not be seen: {error}"));
+            }
+            Err(error) if self.request.is_dry_run() => self.warn_of_denial(error),
+            Err(error) => return self.end_without_store(error),
         }
-        self.freezes = stored.freezes.ok();
         self.refuse_frozen().unwrap_or_else(|| self.check_proposal())
+    }
+
+    /// A dry run changes nothing, so it goes on with a token that a real one would not.
+    pub(super) fn warn_of_denial(&mut self, error: StoreError) {
+        self.warn(format!("without --dry-run this would be refused: {}", Error::from(error).with_hint()));
     }
 
     /// For a command that is about to start something.

@@ -7,7 +7,7 @@ use super::{
     context::{BRIEFLY, Context, PATIENTLY},
     locker::{Claim, LockEvent, Locker},
 };
-use crate::model::{Control, Error, Holder, Outcome, Overrides, StoreError, Summary, Verb};
+use crate::model::{Control, Error, Holder, Lock, Outcome, Overrides, StoreError, Summary, Verb, span};
 
 /// How a command ends if someone else keeps the lock.
 pub enum IfTaken {
@@ -101,8 +101,15 @@ impl Context {
                 self.note("took the lock again; every soak starts over");
                 self.restart()
             }
-            LockEvent::Outwaiting(holder) => {
-                self.note(format!("{holder} does not answer; waiting for its lock to expire"));
+            LockEvent::Outwaiting(holder, ttl) => {
+                let how_long = match ttl > Lock::USUAL_TTL {
+                    true => format!(
+                        ", which takes up to {} with this Consul's session_ttl_min; --take-over does not wait",
+                        span(Lock::longest_expiry(ttl))
+                    ),
+                    false => String::new(),
+                };
+                self.note(format!("{holder} does not answer; waiting for its lock to expire{how_long}"));
                 state
             }
             LockEvent::Following(holder) => self.follow(&holder),
@@ -195,18 +202,33 @@ impl Context {
         }
     }
 
+    /// Only the lock keeps two gatekeepers apart, so nothing is gated without it.
     fn failed_to_lock(&mut self, state: State, error: StoreError) -> State {
         self.locker = None;
         if self.request.is_forced() {
-            self.warn("Consul does not answer, so this rollout is not recorded");
+            self.warn(match error.is_lasting() {
+                true => format!("this rollout is not locked or recorded: {error}"),
+                false => "Consul does not answer, so this rollout is not recorded".into(),
+            });
             self.lacks_consul = true;
-        } else if error.is_lasting() && !self.request.conduct.needs_lock {
-            self.warn(format!(
-                "this rollout is gated but not recorded or locked, so only the same command can resume it, and overrides cannot reach it: {error}"
-            ));
-        } else if !matches!(state, State::Override(_)) {
-            return self.finish(Err(error.into()));
+            return self.locked(state);
         }
-        self.locked(state)
+        // A person's override goes to the platform while Consul is down. Gating after it takes the lock again.
+        if matches!(state, State::Override(_)) && !error.is_lasting() {
+            return self.locked(state);
+        }
+        self.end_without_store(error)
+    }
+
+    /// Ends a command that cannot do without the freezes, the records or the lock.
+    pub(super) fn end_without_store(&mut self, error: StoreError) -> State {
+        let (is_lasting, mut error) = (error.is_lasting(), Error::from(error));
+        if let Some(steered) = &self.steered {
+            error.message = format!("{}, but this command cannot gate it: {error}", steered.message);
+        } else if is_lasting && self.request.submit().is_some() {
+            let way_out = "in an emergency, `sluicegate run --force` submits a job without the gate";
+            error.hint = Some(error.hint.map_or(way_out.into(), |hint| format!("{hint}; {way_out}")));
+        }
+        self.finish(Err(error))
     }
 }

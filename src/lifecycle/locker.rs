@@ -1,6 +1,6 @@
 //! Taking a target's lock, and keeping it.
 //!
-//! Consul keeps a dead holder's lock for up to 20 s, and does not say when it was last renewed. So whoever
+//! Consul keeps a dead holder's lock for up to twice its TTL, and does not say when it was last renewed. So whoever
 //! finds the lock taken knocks, by writing a key. A live holder answers at once, by writing its lock again.
 
 use std::time::Duration;
@@ -10,8 +10,8 @@ use crate::model::{Control, Holder, Lock, Moment, StoreError};
 
 /// A holder that has not answered by then is probably dead.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
-/// A session that outlasts this is being renewed, so its holder is alive even if it does not answer.
-const LONGEST_EXPIRY: Duration = Duration::from_secs(35);
+/// A session that outlasts its expiry by this is being renewed, so its holder is alive even if it does not answer.
+const MARGIN: Duration = Duration::from_secs(15);
 /// How long a new holder may need to name its rollout, or to find that it cannot gate this one.
 const HANDOVER: Duration = Duration::from_secs(3);
 
@@ -36,8 +36,8 @@ pub enum LockEvent {
     Taken(Option<Holder>),
     /// Someone else may have gated in between.
     TakenAgain,
-    /// This holder does not answer, so its lock will take a while to expire.
-    Outwaiting(Holder),
+    /// This holder does not answer, and its lock has this TTL.
+    Outwaiting(Holder, Duration),
     Following(Holder),
     Refused(Holder),
     Lost(Holder),
@@ -63,6 +63,8 @@ pub struct Locker {
     state: LockState,
     /// When taking began, or the lock was first seen to be another's.
     since: Moment,
+    /// Of the last holder that was in our way.
+    ttl: Duration,
     /// The session that last held it.
     session: Option<String>,
     /// `None` until a read that began after our last write is back.
@@ -94,6 +96,7 @@ impl Locker {
             limit,
             state: LockState::Taking { knocked_at: None, has_told: false },
             since: now.moment,
+            ttl: Lock::USUAL_TTL,
             session: None,
             seen: None,
             taking_from: None,
@@ -202,14 +205,18 @@ impl Locker {
     }
 
     fn try_for(&mut self, seen: Option<&Result<Control, StoreError>>, now: Now) -> Option<Command> {
+        if let Some(Ok(Control { lock: Some(lock), .. })) = seen {
+            self.ttl = lock.ttl;
+        }
         let waited = now.moment - self.since;
+        let is_overdue = waited > Lock::longest_expiry(self.ttl) + MARGIN;
         let lock = match (seen, &self.denial) {
             (Some(Ok(Control { lock: Some(lock), .. })), _) => lock,
             (Some(_), Some(denial)) => return self.tell(LockEvent::Failed(denial.clone())),
-            (Some(Ok(_)), None) if waited <= LONGEST_EXPIRY || self.is_following() => {
+            (Some(Ok(_)), None) if !is_overdue || self.is_following() => {
                 return Some(self.take(None));
             }
-            _ if waited <= LONGEST_EXPIRY || self.is_following() => return None,
+            _ if !is_overdue || self.is_following() => return None,
             _ => return self.tell(LockEvent::Failed(StoreError::silent())),
         };
         let (holder, may_write) = (&lock.holder, self.denial.is_none());
@@ -235,8 +242,7 @@ impl Locker {
         let may_yield =
             holder.is_supervisor() && now.time.duration_since(holder.since).unsigned_abs() < HANDOVER;
         let has_answered = knocked_at.is_some_and(|index| lock.index > index);
-        if self.claim == Claim::IfFree || !may_write || has_answered && !may_yield || waited > LONGEST_EXPIRY
-        {
+        if self.claim == Claim::IfFree || !may_write || has_answered && !may_yield || is_overdue {
             return self.tell(LockEvent::Refused(holder.clone()));
         }
         if knocked_at.is_none() {
@@ -244,7 +250,7 @@ impl Locker {
             return Some(Command::Lock(LockWrite::Knock(self.us.clone())));
         }
         let is_news = !has_answered && waited > ANSWER_TIME && !std::mem::replace(has_told, true);
-        is_news.then(|| self.tell(LockEvent::Outwaiting(holder.clone())))?
+        is_news.then(|| self.tell(LockEvent::Outwaiting(holder.clone(), lock.ttl)))?
     }
 
     fn keep(&mut self, seen: &Result<Control, StoreError>, may_take: bool, now: Moment) -> Option<Command> {

@@ -157,13 +157,15 @@ pub enum Write {
 impl Stored {
     /// Why it could not be read, other than for a key in an unknown format.
     pub fn error(&self) -> Option<StoreError> {
-        let errors = [self.record.as_ref().err(), self.progress.as_ref().err(), self.control.as_ref().err()];
-        let of_freezes = self.freezes.as_ref().err().filter(|error| !error.is_lasting());
-        errors
-            .into_iter()
-            .flatten()
-            .chain(of_freezes)
-            .find(|error| !matches!(error, StoreError::Format(_)))
-            .cloned()
+        [
+            self.record.as_ref().err(),
+            self.progress.as_ref().err(),
+            self.control.as_ref().err(),
+            self.freezes.as_ref().err(),
+        ]
+        .into_iter()
+        .flatten()
+        .find(|error| !matches!(error, StoreError::Format(_)))
+        .cloned()
     }
 }

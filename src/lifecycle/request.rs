@@ -113,8 +113,6 @@ pub struct Conduct {
     pub flags_beat_record: bool,
     /// It waits out any outage or promotion, and holds a rollout whose settings are bad instead of refusing it.
     pub stays: bool,
-    /// It does not gate without the lock.
-    pub needs_lock: bool,
     /// Nobody else may be there for the instances outside the rollout.
     pub gates_outside_rollout: bool,
     /// For how long it keeps the lock while it cannot see the platform, since another gatekeeper may.
@@ -129,7 +127,6 @@ impl Conduct {
     pub const COMMAND: Self = Self {
         flags_beat_record: true,
         stays: false,
-        needs_lock: false,
         gates_outside_rollout: true,
         hands_over_after: Duration::MAX,
         closes_within: Duration::from_secs(3),
@@ -139,7 +136,6 @@ impl Conduct {
     pub const SUPERVISOR: Self = Self {
         flags_beat_record: false,
         stays: true,
-        needs_lock: true,
         gates_outside_rollout: false,
         // Longer than a leader election.
         hands_over_after: Duration::from_secs(15),
@@ -151,6 +147,14 @@ impl Conduct {
 impl Request {
     pub(super) fn submit(&self) -> Option<&Submit> {
         if let Goal::Submit(submit) = &self.goal { Some(submit) } else { None }
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        match &self.goal {
+            Goal::Submit(submit) => submit.dry_run,
+            Goal::Maintain(ask) => ask.dry_run,
+            _ => false,
+        }
     }
 
     pub(super) fn is_forced(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Who gates a target, and why the store may not say.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ pub struct Lock {
     pub index: u64,
     /// A lock in a format that we do not know is respected, and never overwritten.
     pub is_known: bool,
+    /// Of its session.
+    pub ttl: Duration,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -51,6 +53,16 @@ pub enum StoreError {
     Format(String),
     #[error("the lock on this rollout is lost")]
     LockLost,
+}
+
+impl Lock {
+    /// Consul's shortest, unless its servers raise `session_ttl_min`.
+    pub const USUAL_TTL: Duration = Duration::from_secs(10);
+
+    /// For how long Consul may keep the lock of a holder that has died.
+    pub fn longest_expiry(ttl: Duration) -> Duration {
+        2 * ttl
+    }
 }
 
 impl Holder {

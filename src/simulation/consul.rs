@@ -68,8 +68,16 @@ impl Consul {
             return Err(StoreError::LockLost);
         }
         self.index += 1;
-        (self.lock, self.knock) =
-            (Some(Lock { holder, session: session.into(), index: self.index, is_known: true }), None);
+        (self.lock, self.knock) = (
+            Some(Lock {
+                holder,
+                session: session.into(),
+                index: self.index,
+                is_known: true,
+                ttl: Lock::USUAL_TTL,
+            }),
+            None,
+        );
         Ok(session.into())
     }
 

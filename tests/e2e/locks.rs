@@ -76,3 +76,18 @@ fn a_gatekeeper_whose_agent_was_cut_off_for_longer_than_its_session_recovers() {
     assert_eq!(run.exits(0).said("took the lock again").releases(), [1]);
     assert_eq!(case.status(&["--history"])["history"][0]["outcome"], "succeeded");
 }
+
+#[test]
+fn a_consul_that_allows_only_longer_sessions_gets_its_shortest_and_is_waited_for() {
+    let case = Case::on(Lab::with_consul_settings(&[("session_ttl_min", "1m")]).unwrap());
+    let through_an_agent =
+        |command: Sluicegate| command.env("CONSUL_HTTP_ADDR", &case.lab.workers[0].agent.address);
+    through_an_agent(case.sluicegate(&["doctor"])).exits(0);
+    holder(&case, &case.job(1).count(1).sick()).kill();
+    assert_eq!(each(&case.lab.catalog.get("/v1/session/list").unwrap(), "TTL"), ["60s"]);
+    let mut gate = through_an_agent(case.command("gate")).start();
+    gate.says("waiting for its lock to expire, which takes up to 2m");
+    case.expire_lock();
+    case.nth(1).answer(200);
+    assert_eq!(gate.exits(0).releases(), [1]);
+}

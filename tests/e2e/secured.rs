@@ -12,6 +12,9 @@ use crate::support::*;
 
 static SECURED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start_secured().unwrap()));
 
+const KEYS: &str = "key_prefix \"sluicegate/\" { policy = \"write\" }";
+const SESSIONS: &str = "session_prefix \"\" { policy = \"write\" }";
+
 /// The policies that the manual tells people to use.
 fn documented(heading: &str) -> String {
     let section = include_str!("../../docs/security.md").split_once(heading).unwrap().1;
@@ -125,11 +128,82 @@ fn a_consul_token_that_would_see_an_empty_catalog_is_caught_before_submitting() 
         .said("service_prefix \"\"")
         .said("key_prefix \"sluicegate/\"");
 
-    let narrow = secured.consul_token(&format!("{nodes}\n{service}"));
+    let narrow = secured.consul_token(&format!("{nodes}\n{service}\n{KEYS}\n{SESSIONS}"));
     let job = case.job(1).count(1);
-    with(secured.doctor(), &narrow).args(&[&case.write("job", job.0.to_string())]).exits(0).said("warn  ");
-    let unrecorded = with(case.run(&job), &narrow).exits(0);
-    assert_eq!(unrecorded.stderr.matches("not recorded").count(), 1, "{}", unrecorded.stderr);
+    with(secured.doctor(), &narrow).args(&[&case.write("job", job.0.to_string())]).exits(0);
+    with(case.run(&job), &narrow).exits(0);
+}
+
+#[test]
+fn a_consul_token_that_cannot_read_freezes_or_take_the_lock_changes_nothing_without_force() {
+    let secured = Secured::new();
+    let (case, policy) = (&secured.case, documented("### Consul policy"));
+    let job = |version| case.job(version).count(1);
+    (1..=2).for_each(|version| drop(secured.signed(case.run(&job(version))).exits(0)));
+    case.write("web.json", job(3).0.to_string());
+    case.write("stack.toml", "[jobs.web]\nfile = 'web.json'");
+    let no_keys = secured.consul_token(&policy.replace(KEYS, ""));
+    let no_freezes =
+        secured.consul_token(&format!("{policy}key_prefix \"sluicegate/freeze/\" {{ policy = \"deny\" }}"));
+    let only_reads = secured.consul_token(&policy.replace(KEYS, &KEYS.replace("write", "read")));
+    let no_sessions = secured.consul_token(&policy.replace(SESSIONS, ""));
+    let with = |command, token: &str| secured.signed(command).env("CONSUL_HTTP_TOKEN", token);
+
+    let version = case.version();
+    for (token, rule) in
+        [(&no_keys, KEYS), (&no_freezes, KEYS), (&only_reads, KEYS), (&no_sessions, SESSIONS)]
+    {
+        with(case.run(&job(3)), token).exits(69).said(rule).said("--force");
+        let apply = case.sluicegate(&["apply", "stack.toml"]);
+        for command in [case.command("rollback"), case.command("restart"), apply, secured.doctor()] {
+            with(command, token).exits(69).said(rule);
+        }
+    }
+    let batch = job(3).set("ID", "never").set("Type", "batch").group("Update", Value::Null);
+    with(case.run(&batch), &no_keys).args(&["--allow-ungated"]).exits(69).said(KEYS);
+    // An odd name's keys are read in another way.
+    with(case.sluicegate(&["status", "a+b", "--history"]), &no_keys).exits(69).said(KEYS);
+    with(case.run(&job(3)), &no_keys).args(&["--dry-run"]).exits(0).said("would be refused").said(KEYS);
+    with(case.command("wait"), &no_keys).exits(0);
+    assert_eq!(
+        (case.version(), case.nth(1).stub["TaskStates"]["web"]["Restarts"].clone()),
+        (version, json!(0))
+    );
+
+    secured.signed(case.run(&job(3))).args(&["--detach"]).exits(0);
+    for token in [&no_keys, &no_sessions] {
+        with(case.command("gate"), token).exits(69).said(SESSIONS);
+    }
+    with(case.run(&job(4)), &no_keys)
+        .args(&["--force", "--detach"])
+        .exits(0)
+        .said("a freeze would not be seen");
+    assert_eq!(case.running_version(), "4");
+}
+
+#[test]
+fn a_workload_identity_that_cannot_plan_is_named_and_the_job_is_not_blamed() {
+    let secured = Secured::new();
+    let (case, name) = (&secured.case, &secured.case.name);
+    let policy = json!({
+        "Name": name, "Rules": documented("### Nomad policy"), "JobACL": {"Namespace": "default", "JobID": name},
+    });
+    case.lab.nomad.put(&format!("/v1/acl/policy/{name}"), policy).unwrap();
+    case.submit(&case.job(1).count(1).group("Tasks/0/Identity", json!({"File": true})));
+    let identity =
+        case.lab.folder().join(format!("nomad-node-a/alloc/{}/web/secrets/nomad_token", case.nth(1).id));
+    let run = secured.signed(case.run(&case.job(2).count(1))).env("NOMAD_TOKEN_FILE", identity);
+    run.exits(69).said("is a workload identity").said("NOMAD_TOKEN").never_said("correct the job");
+}
+
+#[test]
+fn a_malformed_token_is_named_even_where_nomad_has_no_acls() {
+    let case = Case::shared();
+    case.run(&case.job(1))
+        .env("NOMAD_TOKEN", "unused")
+        .exits(69)
+        .said("form of a secret ID")
+        .said("unset it");
 }
 
 #[test]
@@ -144,6 +218,7 @@ fn a_weaker_token_neither_gates_beside_a_holder_nor_gates_what_it_cannot_see() {
     with("gate", &policy.replace("write", "read")).exits(3).said("is being gated by ana");
 
     run.signal(rustix::process::Signal::INT).exits(130);
+    with("resume", &policy.replace(SESSIONS, "")).exits(69).said("cannot gate it").said(SESSIONS);
     let blind: Vec<&str> = policy.lines().filter(|rule| !rule.starts_with("service")).collect();
     with("resume", &blind.join("\n")).exits(69).said("nobody gates it").said("may not read");
 }
@@ -342,9 +417,17 @@ fn an_unknown_instance_is_an_orphan_only_to_a_token_that_reads_every_namespace()
 
     let no_services = secured.consul_token("node_prefix \"\" { policy = \"read\" }");
     secured.signed(case.audit(&[])).env("CONSUL_HTTP_TOKEN", no_services).exits(69).said("service_prefix");
-    let fix = case.audit(&["--fix", "--remove-last"]).env("NOMAD_TOKEN", secured.nomad_token(&(wide + " ")));
-    fix.env("CONSUL_HTTP_TOKEN", fixing).start().ends().said("through its agent");
+    let reads_all = secured.nomad_token(&(wide + " "));
+    let fix = case.audit(&["--fix", "--remove-last"]).env("NOMAD_TOKEN", &reads_all);
+    fix.env("CONSUL_HTTP_TOKEN", &fixing).start().ends().said("through its agent");
     assert!(!case.has_entry(&case.name, &id));
+
+    case.plant("00000000-0000-4000-8000-000000000002", &case.name);
+    let flags =
+        ["audit", "--fix", "--dry-run", "--remove-last", "--orphan-after", "0s", "--interval", "100ms"];
+    let unaddressed =
+        case.sluicegate(&flags).env("NOMAD_TOKEN", reads_all).env("CONSUL_HTTP_TOKEN", fixing).start().ends();
+    unaddressed.said("go only to an address that was given").said("--agent-addr node-a=");
 }
 
 #[test]
@@ -431,5 +514,12 @@ fn a_drain_needs_the_documented_policy_and_refuses_a_token_that_sees_less() {
     let rules = documented("### Nomad policy for drains");
     drain(&rules.replace('*', "default")).exits(69).said("a drain could miss a job");
     drain(&rules.replace("write", "read")).exits(69).said("may not drain nodes").never_said("ineligible");
+    let lockless = secured.consul_token(&documented("### Consul policy").replace(SESSIONS, ""));
+    drain(&format!("{rules}\n\n"))
+        .env("CONSUL_HTTP_TOKEN", lockless)
+        .exits(69)
+        .said(SESSIONS)
+        .said("nothing was changed");
+    assert_eq!(case.lab.nomad.get(&format!("/v1/node/{node}")).unwrap()["SchedulingEligibility"], "eligible");
     drain(&rules).exits(0).said("has left");
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl TargetKeys {
-    /// Every freeze, whatever it covers and whether or not it has ended.
+    /// Every freeze, whatever it covers and whether or not it has ended. A token that would see none gets an error.
     pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
         let folder = format!("{}/freeze/", self.store.prefix);
         // One that a later release wrote is obeyed as far as its key tells.
@@ -22,7 +22,9 @@ impl TargetKeys {
                 })
             })
         };
-        Ok(self.pairs(&folder).await?.iter().filter_map(read).collect())
+        let proof = self.attempt(|| self.store.consul.prove_may_read_freezes(&self.store.prefix));
+        let (pairs, ()) = tokio::try_join!(self.pairs(&folder), proof)?;
+        Ok(pairs.iter().filter_map(read).collect())
     }
 }
 
@@ -40,10 +42,5 @@ impl Store {
     pub async fn delete_freeze(&self, freeze: &Freeze) -> Result<(), StoreError> {
         let keys = self.keys(&freeze.scope.pattern).patient();
         keys.write(vec![Operation::new("delete", &keys.key("freeze"))], None).await
-    }
-
-    /// The read of a prefix comes back empty for lack of rights.
-    pub async fn prove_may_read_freezes(&self) -> Result<(), StoreError> {
-        Ok(self.keys(&[]).patient().pair(&format!("{}/freeze/-", self.prefix)).await.map(drop)?)
     }
 }

@@ -72,15 +72,16 @@ impl TargetKeys {
     pub(super) async fn attempt<T, F: Future<Output = Result<T, HttpError>>>(
         &self,
         mut request: impl FnMut() -> F,
-    ) -> Result<T, HttpError> {
-        if self.is_patient { Box::pin(patiently(request)).await } else { request().await }
+    ) -> Result<T, StoreError> {
+        let result = if self.is_patient { Box::pin(patiently(request)).await } else { request().await };
+        result.map_err(|error| self.store.failure(error))
     }
 
-    pub(super) async fn pair(&self, key: &str) -> Result<Option<Pair>, HttpError> {
+    pub(super) async fn pair(&self, key: &str) -> Result<Option<Pair>, StoreError> {
         self.attempt(|| self.store.consul.pair(key)).await
     }
 
-    pub(super) async fn pairs(&self, prefix: &str) -> Result<Vec<Pair>, HttpError> {
+    pub(super) async fn pairs(&self, prefix: &str) -> Result<Vec<Pair>, StoreError> {
         self.attempt(|| self.store.consul.pairs(prefix)).await
     }
 
@@ -131,7 +132,7 @@ impl TargetKeys {
 
     pub async fn history(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
         // The read of a prefix would come back empty for lack of rights.
-        self.store.consul.pair(&self.key("history")).await?;
+        self.pair(&self.key("history")).await?;
         self.store.progresses(&format!("history/{}", self.name)).await
     }
 

@@ -51,6 +51,7 @@ impl TargetKeys {
                 holder: holder.unwrap_or_default(),
                 session,
                 index: pair.modify_index,
+                ttl: self.store.session.ttl(),
             })
         });
         let overrides = find("overrides")

@@ -13,7 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    consul::{Consul, Pair, Session},
+    consul::{
+        Consul, Pair, Session,
+        rights::{may_not_record, rules_to_record},
+    },
     http::HttpError,
     model::StoreError,
 };
@@ -41,6 +44,14 @@ impl Store {
             prefix: prefix.into(),
             session: Session::new(consul),
             control_watch: None,
+        }
+    }
+
+    /// Consul does not say which rule a token lacks, so a denial names both that the store takes.
+    fn failure(&self, error: HttpError) -> StoreError {
+        match error.says("Permission denied") {
+            true => StoreError::Denied(may_not_record(&self.prefix, &rules_to_record(&self.prefix))),
+            false => error.into(),
         }
     }
 }

@@ -64,7 +64,7 @@ impl TargetKeys {
             let value = encode(&StoredOverrides { rollout: rollout.into(), overrides });
             let swap =
                 Operation::new("cas", &key).value(&value).index(pair.map_or(0, |pair| pair.modify_index));
-            match self.store.consul.transact(&[swap]).await? {
+            match self.store.consul.transact(&[swap]).await.map_err(|error| self.store.failure(error))? {
                 Err(words) if words.contains("index is stale") => {}
                 committed => return committed.map_err(|_| StoreError::LockLost),
             }

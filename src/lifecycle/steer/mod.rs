@@ -186,10 +186,10 @@ impl Context {
                 ));
                 return self.finish(Err(refusal.hint("try again, or stop the command that gates it")));
             }
-            if let Some(refusal) = needs_a_record(verb, command.is_some(), onward, error) {
+            if let Some(refusal) = needs_a_record(verb, command.is_some(), error) {
                 return self.finish(Err(refusal));
             }
-            if verb != Verb::Promote && onward != Onward::Nothing {
+            if onward != Onward::Nothing {
                 let later = if verb == Verb::Approve {
                     "; a gatekeeper records the approval once it can"
                 } else {
@@ -260,17 +260,14 @@ impl Context {
         self.finish(steered.ok_or_else(|| Error::unavailable("the override was cut short")))
     }
 
-    /// Another gatekeeper learns of a promotion or a revert only from the record.
+    /// Another gatekeeper learns of a revert only from the record.
     pub(super) fn cannot_hand_over(&self, holder: &Holder) -> Option<Error> {
         let Goal::Override(asked, _) = &self.request.goal else { return None };
-        let what = match asked.verb {
-            _ if !self.steered.as_ref()?.is_unrecorded => return None,
-            Verb::Promote => "nothing is promoted",
-            Verb::Abort => "it is aborted, but not reverted",
-            _ => return None,
-        };
+        if asked.verb != Verb::Abort || !self.steered.as_ref()?.is_unrecorded {
+            return None;
+        }
         let error = Error::unavailable(format!(
-            "{what}, because this command cannot write the record that would tell {holder}"
+            "it is aborted, but not reverted, because this command cannot write the record that would tell {holder}"
         ));
         Some(error.hint(
             "use a Consul token that may write sluicegate's keys; `sluicegate doctor` prints the policy",
@@ -283,7 +280,7 @@ fn goes_on(asked: &OverrideRequest) -> bool {
 }
 
 /// The refusal for an override that has no effect unless it is on record.
-fn needs_a_record(verb: Verb, has_acted: bool, onward: Onward, error: &StoreError) -> Option<Error> {
+fn needs_a_record(verb: Verb, has_acted: bool, error: &StoreError) -> Option<Error> {
     match verb {
         Verb::Approve if !has_acted => Some(
             Error::unavailable(format!(
@@ -291,7 +288,11 @@ fn needs_a_record(verb: Verb, has_acted: bool, onward: Onward, error: &StoreErro
             ))
             .hint("approve the current batch instead, which needs no record"),
         ),
-        Verb::Promote if onward == Onward::Nothing || !error.is_lasting() => Some(
+        Verb::Promote if error.is_lasting() => {
+            let error = Error::from(error.clone());
+            Some(Error { message: format!("nothing is promoted without a record: {error}"), ..error })
+        }
+        Verb::Promote => Some(
             Error::unavailable(format!(
                 "nothing is promoted without a record, and so not while Consul cannot be reached: {error}"
             ))

@@ -102,7 +102,7 @@ pub fn holder(who: &str) -> Holder {
 }
 
 pub fn lock_of(holder: Holder) -> Option<Lock> {
-    Some(Lock { holder, session: "s".into(), index: 1, is_known: true })
+    Some(Lock { holder, session: "s".into(), index: 1, is_known: true, ttl: Lock::USUAL_TTL })
 }
 
 pub fn adopt() -> Goal {

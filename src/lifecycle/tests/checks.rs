@@ -1,7 +1,7 @@
 //! Whether there is anything to gate.
 
 use super::*;
-use crate::lifecycle::Stored;
+use crate::lifecycle::{Maintain, Stored, Submit};
 
 fn subject(goal: Goal, versions: &[Version], stored: Stored) -> Option<(String, u64)> {
     let mut context = context(goal, versions);
@@ -20,15 +20,45 @@ fn only_wait_does_not_wait_for_the_platform_to_make_a_rollout() {
 }
 
 #[test]
-fn gate_needs_the_records_only_for_a_rollout_under_way_and_if_waiting_could_bring_them() {
+fn gate_needs_the_records_only_for_a_rollout_under_way() {
     for (error, phase, outcome) in [
         (StoreError::silent(), Running, Some(Outcome::Unavailable)),
         (StoreError::silent(), Succeeded, None),
-        (denied(), Running, None),
+        (denied(), Running, Some(Outcome::Unavailable)),
+        (denied(), Succeeded, None),
     ] {
         let mut context = context(Goal::Gate, &[version(1, "a", phase)]);
         context.check_records(unreadable(error).into());
         assert_eq!(context.outcome(), outcome);
+    }
+}
+
+#[test]
+fn freezes_that_may_not_be_read_stop_all_but_a_dry_run_and_force() {
+    let ungated = |submit: &mut Submit| {
+        let refusal = Error::usage("it is a batch job");
+        submit.proposal.ungated =
+            Some(Ungated { refusal, afterwards: Afterwards::Nothing, is_expected: true });
+    };
+    let drain = |dry_run| {
+        let purpose = Purpose::Drain { node: "node-a".into(), node_id: "a".into() };
+        Goal::Maintain(Maintain { purpose, avoids: Vec::new(), dry_run }.into())
+    };
+    for (goal, warning) in [
+        (submit(|_| {}), None),
+        (submit(|submit| submit.rolls_back_to = Some(0)), None),
+        (submit(ungated), None),
+        (drain(false), None),
+        (Goal::Gate, None),
+        (adopt(), None),
+        (submit(|submit| submit.dry_run = true), Some("would be refused")),
+        (drain(true), Some("would be refused")),
+        (forced(), Some("a freeze would not be seen")),
+    ] {
+        let mut context = context(goal, &running());
+        context.check_records(Stored { freezes: Err(denied()), ..stored(None, None) }.into());
+        assert_eq!(context.outcome() == Some(Outcome::Unavailable), warning.is_none());
+        assert!(warning.is_none_or(|warning| context.has_said(warning)));
     }
 }
 

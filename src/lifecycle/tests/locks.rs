@@ -111,7 +111,36 @@ fn a_holder_has_a_second_to_answer_and_35_to_expire() {
     let mut locker = having_knocked(&holder("them"));
     let events =
         [1000, 1001, 35_000, 35_001].map(|millis| see(&mut locker, lock_of(holder("them")), millis).0);
-    assert!(matches!(events, [None, Some(LockEvent::Outwaiting(_)), None, Some(LockEvent::Refused(_))]));
+    assert!(matches!(events, [None, Some(LockEvent::Outwaiting(..)), None, Some(LockEvent::Refused(_))]));
+}
+
+#[test]
+fn a_lock_with_a_longer_ttl_is_waited_out_and_then_taken() {
+    let slow = || lock_of(holder("them")).map(|lock| Lock { ttl: Duration::from_secs(60), ..lock });
+    let mut locker = having_knocked(&holder("them"));
+    let outwaiting = see(&mut locker, slow(), 1001).0.unwrap();
+    assert!(see(&mut locker, slow(), 119_000).0.is_none());
+    assert!(matches!(see(&mut locker, None, 120_000).1[..], [Command::Lock(LockWrite::Take { .. })]));
+    let alive = see(&mut having_knocked(&holder("them")), slow(), 135_001).0;
+    assert!(matches!(alive, Some(LockEvent::Refused(_))));
+
+    let mut context = context(Goal::Gate, &running());
+    context.lock_changed(State::Lock, outwaiting);
+    assert!(context.has_said("takes up to 2m"));
+}
+
+#[test]
+fn only_force_goes_on_without_a_lock_that_cannot_be_had() {
+    for error in [denied(), StoreError::Format("lock".into()), StoreError::silent()] {
+        let refused = Some(Outcome::Unavailable);
+        for (goal, outcome) in
+            [(submit(|_| {}), refused), (Goal::Gate, refused), (adopt(), refused), (forced(), None)]
+        {
+            let mut context = context(goal, &running());
+            context.lock_changed(State::Lock, LockEvent::Failed(error.clone()));
+            assert_eq!(context.outcome(), outcome, "{error}");
+        }
+    }
 }
 
 #[test]

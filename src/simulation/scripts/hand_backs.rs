@@ -61,8 +61,9 @@ fn a_job_that_passes_only_by_a_flag_is_not_handed_back() {
 
 #[test]
 fn the_same_command_hands_back_without_a_record() {
-    let mut script = Script::new(Scenario { may_write_kv: false, ..one() });
-    script.fault(StopBefore, "hand back", 0).run().settle().fault(StopAfter, "hand back", 0).run().settle();
+    let mut script = Script::new(one());
+    script.fault(StopBefore, "hand back", 0).run().settle().lose_kv();
+    script.fault(StopAfter, "hand back", 0).run().settle().lose_kv();
     script.run().settle().run().ends(&[Succeeded, Unchanged]);
 }
 

@@ -60,9 +60,21 @@ fn a_holder_goes_on_if_the_run_that_displaced_it_is_refused() {
 #[test]
 fn a_lock_in_an_unknown_format_is_never_taken() {
     let mut script = Script::detached(job());
-    script.consul.lock =
-        Some(Lock { holder: Holder::default(), session: "later".into(), index: 1, is_known: false });
+    script.consul.lock = Some(Lock {
+        holder: Holder::default(),
+        session: "later".into(),
+        index: 1,
+        is_known: false,
+        ttl: Lock::USUAL_TTL,
+    });
     script.start("gate", Goal::Gate, |request| request.take_over = true).ends(&[Detached, Superseded]);
+}
+
+#[test]
+fn a_run_that_may_not_take_the_lock_submits_only_with_force() {
+    let mut script = Script::new(Scenario { may_write_kv: false, ..job() });
+    script.run().settle().run_with(|submit| (submit.force, submit.detach) = (true, true));
+    script.ends(&[Unavailable, Detached]);
 }
 
 #[test]

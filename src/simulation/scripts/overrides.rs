@@ -162,14 +162,14 @@ fn what_the_holder_cannot_be_told_fails_at_once() {
 }
 
 #[test]
-fn promote_needs_no_record_if_it_gates_by_itself() {
-    let scenario = Scenario {
-        may_write_kv: false,
-        is_native: true,
-        flags: flags(&[("promote", "manual")]),
-        ..canary_job()
-    };
-    Script::new(scenario).run().settle().order(Verb::Promote).ends(&[AwaitingPromotion, Succeeded]);
+fn an_override_that_may_not_take_the_lock_reaches_the_platform_and_gates_nothing() {
+    let mut script = Script::detached(canary_job());
+    script.change(|scenario| scenario.may_write_kv = false);
+    for verb in [Verb::Pause, Verb::Resume, Verb::Abort] {
+        script.order(verb).settle();
+    }
+    script.order_with(abort_and_revert(), Onward::IfAlone, |_| {});
+    script.ends(&[Detached, Succeeded, Unavailable, Succeeded, Unavailable]);
 }
 
 #[test]

@@ -89,7 +89,16 @@ impl Lab {
         lab.with_first_worker()
     }
 
+    /// With these settings of the Consul server, beside the usual ones.
+    pub fn with_consul_settings(settings: &[(&str, &str)]) -> Result<Self> {
+        Self::launch_with(Sandbox::new(None)?, false, settings)?.with_first_worker()
+    }
+
     fn launch(sandbox: Sandbox, is_secured: bool) -> Result<Self> {
+        Self::launch_with(sandbox, is_secured, &[])
+    }
+
+    fn launch_with(sandbox: Sandbox, is_secured: bool, settings: &[(&str, &str)]) -> Result<Self> {
         let ports = Ports::claim()?;
         sandbox.add_program("consul", &Sources::default().consul()?)?;
         let rpc = |host: &str| format!("{host}:{}", ports.consul_rpc()).parse();
@@ -108,8 +117,9 @@ impl Lab {
             sandbox,
             ports,
         };
-        lab.server =
-            Some(lab.start_consul("server", config::consul_server(lab.folder(), &lab.ports), &lab.ports)?.0);
+        let mut config = config::consul_server(lab.folder(), &lab.ports);
+        settings.iter().for_each(|(name, value)| config[name] = json!(value));
+        lab.server = Some(lab.start_consul("server", config, &lab.ports)?.0);
         Ok(lab)
     }
 
