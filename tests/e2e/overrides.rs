@@ -133,7 +133,7 @@ fn promote_fails_if_it_cannot_tell_the_gatekeeper() {
         }
     });
     let promote = case.command("promote").env("CONSUL_HTTP_ADDR", &read_only.unwrap().address);
-    promote.exits(69).said("nothing is promoted").said("would tell first");
+    promote.exits(69).said("nothing is promoted").said("key_prefix \"sluicegate/\"");
     assert!(!case.is_promoted());
 }
 
