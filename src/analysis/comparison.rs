@@ -1,11 +1,15 @@
 //! One rate of one group: what its new and its old instances have served, over the same stretches of time.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Finding, Member, Wait,
     counter::{Counter, seconds},
     evidence::{Conclusion, Counts, Evidence, Stretch},
+    labels,
     owners::Owned,
 };
 use crate::model::{InstanceId, MetricState, Moment, Rate, Requests, Series};
@@ -19,6 +23,10 @@ pub struct Comparison {
     /// The record is to come from the first readings.
     lacks_record: bool,
     has_part: bool,
+    /// See `labels::optional`.
+    optional_labels: BTreeSet<String>,
+    /// The new instances whose series lack a label that the part selects by, with that label.
+    missing_labels: BTreeMap<InstanceId, String>,
     sources: BTreeMap<InstanceId, Source>,
     /// Prometheus' time, up to which everything is in the evidence.
     until: Option<i64>,
@@ -99,6 +107,8 @@ impl Comparison {
             rate,
             lacks_record: record.is_none(),
             has_part: false,
+            optional_labels: BTreeSet::new(),
+            missing_labels: BTreeMap::new(),
             sources: BTreeMap::new(),
             until: None,
             served_at: Moment::ZERO,
@@ -108,7 +118,8 @@ impl Comparison {
     /// `members` are the live ones of its group.
     pub fn take(&mut self, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>, now: Moment) {
         let (mut known, counts_successes) = (std::mem::take(&mut self.sources), self.rate.counts_successes);
-        for &Member { id, is_new, .. } in members {
+        self.check_labels(members, totals, parts);
+        for &Member { id, is_new, .. } in members.iter().filter(|member| !member.is_unproven) {
             let [totals, parts] = [totals, parts].map(|owned| owned.get(id).map_or(&[][..], Vec::as_slice));
             self.has_part |= !parts.is_empty();
             // A restart in place makes an old instance a new one.
@@ -136,6 +147,24 @@ impl Comparison {
         }
         self.lacks_record &= self.sources.is_empty();
         self.add_stretch(now);
+    }
+
+    /// A supervisor has tried no query in advance, and a new version may have renamed a label.
+    fn check_labels(&mut self, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>) {
+        for series in members.iter().filter_map(|member| totals.get(&member.id)) {
+            self.optional_labels.extend(labels::optional(&self.rate, series).cloned());
+        }
+        let missing = |member: &&Member| {
+            let series =
+                [totals.get(&member.id)?.as_slice(), parts.get(&member.id).map_or(&[], Vec::as_slice)]
+                    .concat();
+            // `error!=""` says itself that a request that went well has no such label.
+            let matcher = labels::unmatched(&self.rate, &series).find(|matcher| {
+                !matcher.value.is_empty() && !self.optional_labels.contains(&matcher.label)
+            })?;
+            Some((member.id.clone(), matcher.label.clone()))
+        };
+        self.missing_labels = members.iter().filter(|member| member.is_new).filter_map(missing).collect();
     }
 
     /// Up to the time that every instance has been scraped until.
@@ -206,6 +235,13 @@ impl Comparison {
             // Only another instance's series show that Prometheus is scraping at all.
             let wait = if self.sources.keys().any(is_heard) { Wait::Counted } else { Wait::Blind };
             return Some((format!("Prometheus has no fresh series of {silent}"), wait));
+        }
+        if let Some((id, label)) = batch.iter().find_map(|id| self.missing_labels.get_key_value(*id)) {
+            let why = format!(
+                "`{}` selects by the label \"{label}\", which no series of {id} has",
+                self.rate.key()
+            );
+            return Some((why, Wait::Blind));
         }
         let interval = self.sources.values().map(Source::interval).fold(0.0, f64::max);
         let is_idle = now.saturating_sub(self.served_at).as_secs_f64() > STALE_AFTER.0 * interval.max(10.0);

@@ -1,8 +1,12 @@
-//! A plain limit for one group.
+//! A plain limit for one group. Its value counts for or against an instance only if it rests on newer samples.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Finding, Member, Wait, owners::Owned};
+use super::{
+    Finding, Member, Wait,
+    freshness::{Freshness, Lack},
+    owners::Owners,
+};
 use crate::model::{InstanceId, Limit, MetricState, Moment, Series, span};
 
 /// A value that is out of its limit holds at once, and fails once it has been for this long.
@@ -11,6 +15,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct LimitCheck {
     limit: Limit,
     standing: Standing,
+    freshness: Freshness,
+    /// The new instances that served at the last reading.
+    serving: Vec<InstanceId>,
+    /// When the last of them began to.
+    joined_at: Moment,
+    /// It has been within its limit at some reading of this rollout.
+    was_within: bool,
     /// Once its series have named instances: those that have one now.
     with_series: Option<BTreeSet<InstanceId>>,
     /// Since when it has been out of its limit, and for how long at the last reading.
@@ -54,21 +65,51 @@ impl Standing {
 
 impl LimitCheck {
     pub fn new(limit: Limit) -> Self {
-        Self { limit, standing: Standing::NoSeries, with_series: None, breach: None }
+        Self {
+            freshness: Freshness::new(limit.reach()),
+            limit,
+            standing: Standing::NoSeries,
+            serving: Vec::new(),
+            joined_at: Moment::ZERO,
+            was_within: false,
+            with_series: None,
+            breach: None,
+        }
     }
 
     /// If its series tell instances apart, only those count whose instance is new and serves.
-    pub fn take(&mut self, members: &[&Member], all: &[Series], owned: &Owned<'_>, now: Moment) {
-        let new = || members.iter().filter(|member| member.is_new && member.is_serving);
+    pub fn take(
+        &mut self,
+        members: &[&Member],
+        [ages, values]: [&[Series]; 2],
+        owners: &Owners<'_>,
+        now: Moment,
+    ) {
+        let owned = owners.sort(values);
         let names_instances = !owned.is_empty() || self.with_series.is_some();
+        self.freshness.take(members, ages, owners, names_instances);
+        let serving = members.iter().filter(|it| it.is_new && it.is_serving).map(|it| it.id.clone());
+        let before = std::mem::replace(&mut self.serving, serving.collect());
+        if self.serving.iter().any(|id| !before.contains(id)) {
+            self.joined_at = now;
+        }
         self.with_series = names_instances
-            .then(|| new().filter(|it| owned.contains_key(&it.id)).map(|it| it.id.clone()).collect());
-        self.standing = match names_instances {
-            true => Standing::of(&self.limit, new().filter_map(|it| owned.get(&it.id)).flatten().copied()),
-            false => Standing::of(&self.limit, all),
+            .then(|| self.serving.iter().filter(|id| owned.contains_key(id)).cloned().collect());
+        let standing_of = |ids: &[&InstanceId]| match names_instances {
+            true => Standing::of(&self.limit, ids.iter().filter_map(|id| owned.get(id)).flatten().copied()),
+            false => Standing::of(&self.limit, values),
         };
+        // A long range must not let a bad version serve on. If the value was good before, new samples made it bad.
+        let is_answerable = |id: &&InstanceId| match self.freshness.lack(id) {
+            Some(Lack::OldRange(_)) => self.was_within,
+            lack => lack.is_none(),
+        };
+        let answerable: Vec<&InstanceId> = self.serving.iter().filter(is_answerable).collect();
+        let standing = standing_of(&answerable);
+        let is_breach = matches!(standing, Standing::Beyond(..)) && !answerable.is_empty();
+        self.standing = if is_breach { standing } else { standing_of(&Vec::from_iter(&self.serving)) };
+        self.was_within |= matches!(Standing::of(&self.limit, values), Standing::Within(_));
         let since = self.breach.map_or(now, |(since, _)| since);
-        let is_breach = matches!(self.standing, Standing::Beyond(..)) && new().next().is_some();
         self.breach = is_breach.then(|| (since, now.saturating_sub(since)));
     }
 
@@ -76,22 +117,35 @@ impl LimitCheck {
         self.breach = None;
     }
 
-    pub fn finding(&self, batch: &[&InstanceId]) -> Finding {
+    pub fn finding(&self, batch: &[&InstanceId], now: Moment) -> Finding {
         let lacks_one =
             self.with_series.as_ref().is_some_and(|found| batch.iter().any(|id| !found.contains(id)));
         let standing = if lacks_one && self.breach.is_none() { &Standing::NoSeries } else { &self.standing };
         let words = standing.in_words();
-        let wait = match standing {
-            _ if self.breach.is_some_and(|(_, lasted)| lasted >= PATIENCE) => {
+        let (words, wait) = match (standing, self.breach, self.lack(batch)) {
+            (_, Some((_, lasted)), _) if lasted >= PATIENCE => {
                 return Finding::new(
                     MetricState::Failed,
                     format!("{words}, and has been for {}", span(PATIENCE)),
                 );
             }
-            Standing::Within(_) => return Finding::new(MetricState::Passed, words),
-            Standing::Beyond(_, limit) => (format!("it is {limit}"), Wait::Counted),
-            Standing::NoSeries | Standing::NotANumber => (words.clone(), Wait::Blind),
+            (Standing::Beyond(_, limit), Some(_), _) => (words, (format!("it is {limit}"), Wait::Counted)),
+            (Standing::NoSeries | Standing::NotANumber, ..) => (words.clone(), (words, Wait::Blind)),
+            (Standing::Within(_), _, None) => return Finding::new(MetricState::Passed, words),
+            (.., lack) => {
+                let wait = lack.unwrap_or(Lack::OldSamples).wait(now.saturating_sub(self.joined_at));
+                (wait.0.clone(), wait)
+            }
         };
         Finding { wait: Some(wait), ..Finding::new(MetricState::Waiting, words) }
+    }
+
+    /// Between two batches, it is enough that the value tells of any new instance.
+    fn lack(&self, batch: &[&InstanceId]) -> Option<Lack> {
+        if !batch.is_empty() {
+            return batch.iter().find_map(|id| self.freshness.lack(id));
+        }
+        let lacks: Option<Vec<Lack>> = self.serving.iter().map(|id| self.freshness.lack(id)).collect();
+        lacks.map(|mut lacks| lacks.pop().unwrap_or(Lack::NotServing))
     }
 }

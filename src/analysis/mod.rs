@@ -7,7 +7,9 @@
 mod comparison;
 mod counter;
 mod evidence;
+mod freshness;
 mod increases;
+mod labels;
 mod limit;
 mod owners;
 mod survey;
@@ -23,9 +25,11 @@ use std::{
 use self::{comparison::Comparison, limit::LimitCheck, owners::Owners};
 pub use self::{
     owners::Member,
-    survey::{GroupPlan, Survey, survey},
+    survey::{Earlier, GroupPlan, Survey, survey},
 };
-use crate::model::{Analysis, Baselines, InstanceId, MetricState, MetricView, Moment, Readings, Rule};
+use crate::model::{
+    Analysis, Baselines, InstanceId, MetricState, MetricView, Moment, Rate, Readings, Requests, Rule,
+};
 
 /// How far back the old version's record goes when it is first read.
 pub const HISTORY: Duration = Duration::from_secs(300);
@@ -41,6 +45,15 @@ pub struct Analyst {
 enum Judge {
     Rate(Box<Comparison>),
     Limit(LimitCheck),
+}
+
+/// What is known of the old version from before the first readings.
+#[derive(Clone, Copy)]
+pub struct Records<'a> {
+    /// This rollout's.
+    pub own: &'a Baselines,
+    /// See `Memory::earlier_baselines`.
+    pub earlier: &'a Baselines,
 }
 
 /// How one metric stands for a batch.
@@ -71,13 +84,13 @@ impl Analyst {
         self.has_read
     }
 
-    /// `baselines` matter for the first readings of a group. Without its own, those should span `HISTORY`.
+    /// `records` matter for the first readings of a group. Without its own record, those should span `HISTORY`.
     pub fn take(
         &mut self,
         groups: &[&str],
         members: &[Member],
         readings: &Readings,
-        baselines: &Baselines,
+        records: Records<'_>,
         now: Moment,
     ) {
         self.has_read = true;
@@ -91,21 +104,26 @@ impl Analyst {
             let (totals, parts) = (owners.sort(first), owners.sort(second));
             for &group in groups.iter().filter(|group| metric.covers(group)) {
                 let key = (group.to_owned(), number);
-                let record = baselines.get(group).map(|known| known.get(&metric.name).copied());
+                let own: Vec<&Member> = members.iter().filter(|it| it.group == group && it.is_live).collect();
+                let record = records.own.get(group).map(|known| known.get(&metric.name).copied());
+                let has_baseline = own.iter().any(|it| !it.is_new && !it.is_unproven);
                 let judge = match (self.judges.remove(&key), &metric.rule) {
                     (Some(judge), _) => judge,
                     (None, Rule::Limit(limit)) => Judge::Limit(LimitCheck::new(limit.clone())),
-                    (None, Rule::Rate(rate))
-                        if record.map_or(self.had_old.contains(group), |it| it.is_some()) =>
-                    {
-                        Judge::Rate(Comparison::new(rate.clone(), comparisons, record.flatten()).into())
+                    (None, Rule::Rate(rate)) => {
+                        let earlier = earlier_record(records.earlier, group, rate).filter(|_| !has_baseline);
+                        let record = match record {
+                            Some(None) => continue,
+                            Some(own) => own,
+                            None if earlier.is_some() || self.had_old.contains(group) => earlier,
+                            None => continue,
+                        };
+                        Judge::Rate(Comparison::new(rate.clone(), comparisons, record).into())
                     }
-                    (None, Rule::Rate(_)) => continue,
                 };
-                let own: Vec<&Member> = members.iter().filter(|it| it.group == group && it.is_live).collect();
                 match self.judges.entry(key).or_insert(judge) {
                     Judge::Rate(comparison) => comparison.take(&own, &totals, &parts, now),
-                    Judge::Limit(check) => check.take(&own, first, &totals, now),
+                    Judge::Limit(check) => check.take(&own, [first, second], &owners, now),
                 }
             }
         }
@@ -136,7 +154,7 @@ impl Analyst {
         let findings = metrics.map(|(number, metric)| {
             let mut finding = match self.judges.get(&(group.to_owned(), number)) {
                 Some(Judge::Rate(comparison)) => comparison.finding(batch, now),
-                Some(Judge::Limit(check)) => check.finding(batch),
+                Some(Judge::Limit(check)) => check.finding(batch, now),
                 None => Finding::new(MetricState::Skipped, "there is no old version to compare with".into()),
             };
             (finding.view.metric, finding.view.group) = (metric.name.clone(), group.into());
@@ -154,6 +172,12 @@ impl Analyst {
             }
         }
     }
+}
+
+/// What the last good version had served when a rollout since then began, if that is enough for a verdict.
+fn earlier_record(earlier: &Baselines, group: &str, rate: &Rate) -> Option<Requests> {
+    let record = earlier.get(group)?.get(&rate.definition())?;
+    (record.total >= rate.min_requests.into()).then_some(*record)
 }
 
 impl Finding {

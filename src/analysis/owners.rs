@@ -10,6 +10,8 @@ pub struct Member {
     pub group: String,
     pub endpoints: Vec<Endpoint>,
     pub is_new: bool,
+    /// It is old, but no baseline. See `Memory::unproven`.
+    pub is_unproven: bool,
     pub is_live: bool,
     pub is_serving: bool,
 }
@@ -44,12 +46,16 @@ impl<'a> Owners<'a> {
         Self { by_name, by_address }
     }
 
+    pub fn of(&self, series: &Series) -> Option<&'a InstanceId> {
+        let named = series.labels.values().find_map(|value| self.by_name.get(value.as_str()));
+        named.or_else(|| self.by_address.get(series.labels.get("instance")?)).copied()
+    }
+
     /// Leaves out those that belong to nobody.
     pub fn sort(&self, all: &'a [Series]) -> Owned<'a> {
         let mut owned = Owned::new();
         for series in all {
-            let named = series.labels.values().find_map(|value| self.by_name.get(value.as_str()));
-            if let Some(owner) = named.or_else(|| self.by_address.get(series.labels.get("instance")?)) {
+            if let Some(owner) = self.of(series) {
                 owned.entry(owner).or_default().push(series);
             }
         }

@@ -1,16 +1,19 @@
 //! Before anything is changed: whether an analysis can work, what the old version has served, and what to expect.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     HISTORY, Member,
     comparison::{Source, whole},
+    earlier_record,
     evidence::{Conclusion, Counts, Evidence, Stretch},
+    labels,
     limit::Standing,
     owners::{Owned, Owners},
 };
 use crate::model::{
-    Analysis, Baselines, Error, Metric, Rate, Readings, Result, Rule, Series, percent, shorten, span,
+    Analysis, Baselines, Error, InstanceId, Limit, Metric, Rate, Readings, Result, Rule, Series, percent,
+    shorten, span,
 };
 
 const MOST_EXAMPLES: usize = 3;
@@ -24,9 +27,20 @@ pub struct GroupPlan {
     pub healthy_deadline: Duration,
 }
 
+/// What stands in for the old version where only instances of a failed one run.
+#[derive(Default)]
+pub struct Earlier {
+    /// See `Memory::earlier_baselines`.
+    pub baselines: Baselines,
+    /// The command that goes back to a version that succeeded, if any ever did.
+    pub rollback: Option<String>,
+}
+
 #[derive(Debug, Default)]
 pub struct Survey {
     pub baselines: Baselines,
+    /// The instances that were left out of them.
+    pub unproven: BTreeSet<InstanceId>,
     /// A sentence for each metric and group.
     pub forecasts: Vec<String>,
     pub warnings: Vec<String>,
@@ -38,9 +52,11 @@ pub fn survey(
     groups: &[GroupPlan],
     members: &[Member],
     readings: &Readings,
+    earlier: &Earlier,
 ) -> Result<Survey> {
     let (mut survey, owners) = (Survey::default(), Owners::new(members));
     survey.baselines.extend(groups.iter().map(|group| (group.name.clone(), Default::default())));
+    survey.unproven.extend(members.iter().filter(|it| it.is_unproven).map(|it| it.id.clone()));
     for (metric, [first, second]) in analysis.split(readings) {
         let about = format!("metric \"{}\"", metric.name);
         if let Some(name) = metric
@@ -55,27 +71,40 @@ pub fn survey(
         let rate = match &metric.rule {
             Rule::Rate(rate) => rate,
             Rule::Limit(limit) => {
-                match Standing::of(limit, first) {
-                    now @ Standing::Within(_) => {
-                        survey.forecasts.push(format!("{about}: {}", now.in_words()))
-                    }
-                    now => {
-                        survey.warnings.push(format!("{about} would hold a batch now: {}", now.in_words()))
-                    }
-                }
+                survey.add_limit(limit, &about, second, groups.iter().filter(|it| metric.covers(&it.name)));
                 continue;
             }
         };
         let (totals, parts) = (owners.sort(first), owners.sort(second));
+        if !rate.is_one_metric && !rate.counts_successes && second.is_empty() {
+            survey.warnings.push(format!(
+                "{about}: Prometheus has no series for `failures`, so no request counts as failed; check its name and labels, unless none has failed yet"
+            ));
+        }
         for group in groups.iter().filter(|group| metric.covers(&group.name)) {
             let about =
                 if groups.len() > 1 { format!("{about} of group \"{}\"", group.name) } else { about.clone() };
-            let own: Vec<&Member> = members.iter().filter(|member| member.group == group.name).collect();
+            let all: Vec<&Member> = members.iter().filter(|member| member.group == group.name).collect();
+            let series = all.iter().flat_map(|member| [totals.get(&member.id), parts.get(&member.id)]);
+            check_labels(rate, &about, &Vec::from_iter(series.flatten().flatten().copied()))?;
+            let (failed, own): (Vec<&Member>, Vec<&Member>) =
+                all.iter().partition(|member| member.is_unproven);
             let lacks = |owned: &Owned<'_>| own.iter().all(|member| !owned.contains_key(&member.id));
             let traffic = Traffic::of(rate, &own, &totals, &parts);
-            // A fix for a version that is down must not wait for its record.
-            if !own.iter().any(|member| member.is_serving) && traffic.counts.total < rate.min_requests.into()
-            {
+            let is_down =
+                !own.iter().any(|it| it.is_serving) && traffic.counts.total < rate.min_requests.into();
+            if is_down && let Some(record) = earlier_record(&earlier.baselines, &group.name, rate) {
+                survey.baselines.entry(group.name.clone()).or_default().insert(metric.name.clone(), record);
+                survey.forecasts.push(format!(
+                    "{about}: no version that succeeded serves now, so it is compared with the last one's record, in which {} of {} requests failed{}",
+                    record.failed,
+                    record.total,
+                    record.share()
+                ));
+            } else if is_down && failed.iter().any(|member| member.is_serving) {
+                survey.add_without_baseline(&about, earlier)?;
+            } else if is_down {
+                // A fix for a version that is down must not wait for its record.
                 survey
                     .warnings
                     .push(format!("{about}: nothing serves now, so there is no old version to compare with"));
@@ -131,6 +160,42 @@ impl Traffic {
 }
 
 impl Survey {
+    fn add_limit<'a>(
+        &mut self,
+        limit: &Limit,
+        about: &str,
+        values: &[Series],
+        groups: impl Iterator<Item = &'a GroupPlan>,
+    ) {
+        match Standing::of(limit, values) {
+            now @ Standing::Within(_) => self.forecasts.push(format!("{about}: {}", now.in_words())),
+            now => self.warnings.push(format!("{about} would hold a batch now: {}", now.in_words())),
+        }
+        let reach = limit.reach();
+        let words =
+            format!("{about}: its query looks back {}, so each batch takes at least that long", span(reach));
+        match groups.map(|group| group.healthy_deadline).min() {
+            Some(deadline) if reach > deadline => self.warnings.push(format!(
+                "{words}; shorten its range, or give an `offset` to a range that is meant to cover the past"
+            )),
+            _ if !reach.is_zero() => self.forecasts.push(words),
+            _ => {}
+        }
+    }
+
+    /// Only instances of a failed version serve, and nothing is on record of a better one.
+    fn add_without_baseline(&mut self, about: &str, earlier: &Earlier) -> Result<()> {
+        let Some(rollback) = &earlier.rollback else {
+            self.warnings
+                .push(format!("{about}: no version has succeeded yet, so there is none to compare with"));
+            return Ok(());
+        };
+        Err(Error::usage(format!(
+            "{about}: only instances of a rollout that did not succeed are serving, and the last good version has no record for these queries"
+        ))
+        .hint(format!("go back to it first with `{rollback}`, or roll this version out without the metric")))
+    }
+
     fn add_rate(
         &mut self,
         (metric, rate, about): (&Metric, &Rate, &str),
@@ -171,6 +236,21 @@ impl Survey {
             ));
         }
     }
+}
+
+/// `series` are those of the running instances.
+fn check_labels(rate: &Rate, about: &str, series: &[&Series]) -> Result<()> {
+    let Some(matcher) = labels::unmatched(rate, series).next().filter(|_| !series.is_empty()) else {
+        return Ok(());
+    };
+    let (label, known) = (&matcher.label, shorten(&labels::names(series).join(", "), LONGEST_EXAMPLE));
+    Err(Error::usage(format!(
+        "{about}: `{}` selects by the label \"{label}\", which no series of the running instances has",
+        rate.key()
+    ))
+    .hint(format!(
+        "their labels are: {known}; if only failed requests have that label, give `successes` with {{{label}=\"\"}}"
+    )))
 }
 
 fn unowned(about: &str, key: &str, found: &[Series], members: &[&Member], has_groups: bool) -> Error {

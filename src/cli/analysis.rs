@@ -43,6 +43,9 @@ pub struct PrometheusFlags {
         help_heading = "Analysis"
     )]
     prometheus_http_auth: Option<String>,
+    /// A header for each query, such as Mimir's X-Scope-OrgID=TENANT; can be repeated, or given one a line
+    #[arg(long, env = "SLUICEGATE_PROMETHEUS_HEADER", value_name = "NAME=VALUE", help_heading = "Analysis")]
+    prometheus_header: Vec<String>,
     /// CA certificate
     #[arg(long, env = "SLUICEGATE_PROMETHEUS_CA_CERT", value_name = "FILE", help_heading = "Analysis")]
     prometheus_ca_cert: Option<String>,
@@ -88,7 +91,11 @@ impl PrometheusFlags {
             skip_verify: self.prometheus_skip_verify == Some(true),
             ..Connection::default()
         };
-        connection.address.is_some().then(|| Prometheus::new(&connection)).transpose()
+        connection
+            .address
+            .is_some()
+            .then(|| Prometheus::new(&connection, &self.prometheus_header))
+            .transpose()
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     analysis::{HISTORY, Survey},
     lifecycle::survey_running,
-    model::{Analysis, Error, Instances, MetricQuery, Observation, Policy, Readings, Result},
+    model::{Analysis, Error, Instances, MetricQuery, Policy, Readings, Result},
     platform::Looked,
 };
 
@@ -19,15 +19,19 @@ impl Gatekeeper {
         policy: &Policy,
         looked: Option<Looked>,
     ) -> Result<Survey> {
-        let (groups, seen) = match looked.filter(|(state, _)| state.not_running.is_none()) {
-            Some((state, target)) => (
-                state.current().map(|current| current.groups.clone()).unwrap_or_default(),
-                read_once(&Attachment::new(target, Instances::Running), &self.store.consul, Some(policy))
-                    .await,
-            ),
-            None => (Vec::new(), Observation::default()),
+        let (state, record, seen) = match looked.filter(|(state, _)| state.not_running.is_none()) {
+            Some((state, target)) => {
+                let running = Attachment::new(target, Instances::Running);
+                let seen = read_once(&running, &self.store.consul, Some(policy)).await;
+                // Another check of `doctor` tells of a record that cannot be read.
+                let record = self.store.keys(&state.name.key).record().await.ok().flatten();
+                (state, record.unwrap_or_default(), seen)
+            }
+            None => Default::default(),
         };
-        survey_running(analysis, policy, &groups, &seen, &self.measure(analysis.queries(HISTORY)).await?)
+        let groups = state.current().map_or(&[][..], |current| &current.groups);
+        let readings = self.measure(analysis.queries(HISTORY)).await?;
+        survey_running(analysis, policy, groups, (&state, &record), &seen, &readings)
     }
 
     pub(super) fn measure(

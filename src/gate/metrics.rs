@@ -11,10 +11,10 @@ use super::{
     track::{Standing, Track},
 };
 use crate::{
-    analysis::{Analyst, Finding, Member, Wait},
+    analysis::{Analyst, Finding, Member, Records, Wait},
     model::{
-        Failure, Hold, Instance, InstanceId, MetricState, MetricView, Moment, Observation, Policy, Readings,
-        span,
+        Action, Ending, Failure, Hold, Instance, InstanceId, MetricState, MetricView, Moment, Observation,
+        Policy, Readings, Reason, span,
     },
 };
 
@@ -50,6 +50,7 @@ pub fn member(instance: &Instance, is_new: bool, seen: &Observation, policy: &Po
         group: instance.group.clone(),
         endpoints: entries.iter().map(|entry| entry.endpoint()).collect(),
         is_new,
+        is_unproven: false,
         is_live: instance.is_live(),
         is_serving: is_serving(instance, seen, policy),
     }
@@ -69,16 +70,26 @@ impl Gate {
             }
         };
         let new = snapshot.instances.iter().map(|instance| member(instance, true, seen, &self.policy));
-        let old = snapshot.old.iter().map(|instance| member(instance, false, seen, &self.policy));
+        let old = snapshot.old.iter().map(|instance| Member {
+            is_unproven: self.memory.unproven.contains(&instance.id),
+            ..member(instance, false, seen, &self.policy)
+        });
         let (members, groups): (Vec<Member>, Vec<&str>) =
             (new.chain(old).collect(), snapshot.groups.iter().map(|group| group.name.as_str()).collect());
-        metrics.analyst.take(&groups, &members, &readings, &self.memory.baselines, now);
+        let records = Records { own: &self.memory.baselines, earlier: &self.memory.earlier_baselines };
+        metrics.analyst.take(&groups, &members, &readings, records, now);
         metrics.read = Some(Ok(now));
         for group in groups {
             let findings = metrics.analyst.findings(group, &[], now);
             match findings.iter().find(|finding| finding.view.state == MetricState::Failed) {
                 Some(failed) => drop(metrics.failures.entry(group.into()).or_insert(failed.view.to_string())),
                 None => drop(metrics.failures.remove(group)),
+            }
+        }
+        for Instance { id, group, .. } in &snapshot.instances {
+            self.memory.analysed.insert(id.clone());
+            if metrics.failures.contains_key(group) {
+                self.memory.unproven.insert(id.clone());
             }
         }
         if self.memory.baselines.is_empty() {
@@ -177,6 +188,25 @@ impl Gate {
             let why = waiting.map_or_else(|| why.clone(), |view| view.to_string());
             format!("missed its healthy deadline of {}: {why}", span(deadline))
         })
+    }
+
+    /// Makes the analysis the last error of the instances that it has failed. Otherwise they would be shown with
+    /// an earlier error, such as a check that was critical while they started.
+    pub(super) fn note_analysis_faults(&mut self, action: &Action) {
+        let (Action::Fail(failure)
+        | Action::End(Ending::Failed(failure))
+        | Action::Pause(failure)
+        | Action::Waive(failure)
+        | Action::Restart(failure)) = action
+        else {
+            return;
+        };
+        for id in &failure.instances {
+            let fault = self.tracks.get(id).and_then(|track| self.analysis_fault(track));
+            if let Some((track, fault)) = self.tracks.get_mut(id).zip(fault) {
+                track.error = Some(Reason::Analysis(format!("it {fault}")));
+            }
+        }
     }
 
     /// A failure of the analysis that has been answered is not held against the next batch.

@@ -172,6 +172,7 @@ impl Gate {
 
     /// Remembers an action before it is sent, because its reply may be lost.
     fn sending(&mut self, action: &Action) {
+        self.note_analysis_faults(action);
         match action {
             Action::Release(ids) => {
                 self.analysis_passed(ids);

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Method, RequestBuilder, Response, StatusCode, Version,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
@@ -39,6 +39,7 @@ pub struct Request {
     query: Vec<(&'static str, String)>,
     /// As JSON text.
     body: Option<String>,
+    headers: Option<Arc<HeaderMap>>,
     may_be_absent: bool,
     may_be_refused: bool,
     must_be_whole: bool,
@@ -62,6 +63,7 @@ impl Request {
             path,
             query: Vec::new(),
             body: None,
+            headers: None,
             may_be_absent: false,
             may_be_refused: false,
             must_be_whole: false,
@@ -119,6 +121,10 @@ impl Request {
         Self { has_a_job: true, ..self }
     }
 
+    pub fn with_headers(self, headers: &Arc<HeaderMap>) -> Self {
+        Self { headers: Some(headers.clone()), ..self }
+    }
+
     /// Adds a query parameter, unless it has no value.
     pub fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
         self.query.extend(value.map(|value| (name, value.to_string())));
@@ -138,6 +144,12 @@ impl Client {
     /// The one that it sends now.
     pub fn token(&self) -> Option<SecretString> {
         self.transport.token.as_ref().map(Token::current)
+    }
+
+    /// Whether it sends a token or a password in the header `Authorization`.
+    pub fn sends_authorization(&self) -> bool {
+        let Transport { token, basic_auth, .. } = &*self.transport;
+        basic_auth.is_some() || token.is_some() && self.product.token_header == AUTHORIZATION
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, HttpError> {
@@ -216,6 +228,9 @@ impl Client {
         let prefix: String = self.product.prefix.iter().map(|segment| format!("/{segment}")).collect();
         url.set_path(&format!("{}{prefix}{}", base.path().trim_end_matches('/'), escaped(&request.path)));
         let mut builder = http.request(request.method, url).query(&request.query);
+        if let Some(headers) = request.headers {
+            builder = builder.headers(HeaderMap::clone(&headers));
+        }
         let scheme = if self.product.token_header == AUTHORIZATION { "Bearer " } else { "" };
         let header =
             |token: &Token| HeaderValue::from_str(&format!("{scheme}{}", token.current().expose_secret()));

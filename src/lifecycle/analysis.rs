@@ -2,11 +2,11 @@
 
 use super::{Call, Command, Goal, State, context::Context, lock::IfTaken, locker::Claim, settings::Chosen};
 use crate::{
-    analysis::{GroupPlan, HISTORY, Member, Survey, survey},
+    analysis::{Earlier, GroupPlan, HISTORY, Member, Survey, survey},
     gate::member,
     model::{
         ANALYSIS, ANALYSIS_METRICS, Analysis, Blind, Error, GroupNeeds, Instances, Observation, Policy,
-        Readings, Resolved, Result, Version,
+        Readings, Record, Resolved, Result, TargetState, Version,
     },
 };
 
@@ -24,11 +24,12 @@ pub struct Surveying {
     start: Start,
 }
 
-/// `seen` shows the running instances, if there are any.
+/// `seen` shows the running instances, if there are any. `stored` is the target's record.
 pub fn survey_running(
     analysis: &Analysis,
     policy: &Policy,
     groups: &[GroupNeeds],
+    (target, stored): (&TargetState, &Record),
     seen: &Observation,
     readings: &Readings,
 ) -> Result<Survey> {
@@ -36,10 +37,19 @@ pub fn survey_running(
         return Err(Error::unavailable(format!("cannot tell which instances run: {why}")).hint("try again"));
     }
     let snapshot = seen.snapshot();
+    let mut left = target.leftovers(stored);
+    // The record may be lost, or the platform may have judged this version by itself.
+    if target.current().is_some_and(|current| !target.is_proven(current)) {
+        left.unproven
+            .extend(snapshot.iter().flat_map(|it| &it.instances).map(|instance| instance.id.clone()));
+    }
     let running = snapshot.into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
     let members: Vec<Member> = running
         .filter(|instance| instance.is_live())
-        .map(|instance| member(instance, false, seen, policy))
+        .map(|instance| Member {
+            is_unproven: left.unproven.contains(&instance.id),
+            ..member(instance, false, seen, policy)
+        })
         .collect();
     let plan = |group: &GroupNeeds| GroupPlan {
         name: group.name.clone(),
@@ -49,7 +59,11 @@ pub fn survey_running(
         soak: policy.soak(group.timing, &group.services),
         healthy_deadline: policy.timing(group.timing).healthy_deadline,
     };
-    survey(analysis, &Vec::from_iter(groups.iter().map(plan)), &members, readings)
+    let earlier = Earlier {
+        baselines: left.baselines,
+        rollback: target.has_proven_version().then(|| target.name.command("rollback")),
+    };
+    survey(analysis, &Vec::from_iter(groups.iter().map(plan)), &members, readings, &earlier)
 }
 
 impl Context {
@@ -65,13 +79,20 @@ impl Context {
 
     /// Gives a rollout's policy its analysis, or says why it cannot have it. What goes back to a version that has
     /// served, or changes none, must not wait for traffic or for Prometheus.
-    pub(super) fn add_analysis(&self, resolved: &Resolved, version: &Version, policy: &mut Policy) {
+    pub(super) fn add_analysis(&mut self, resolved: &Resolved, version: &Version, policy: &mut Policy) {
         let record = &self.records.record;
         let is_drain = record.maintenance.as_ref().is_some_and(|it| it.purpose.is_drain());
         let goes_back = record.reverts.or(record.rolls_back_to).is_some();
         let is_over = record.outcome.is_some() || record.hands_back || self.target.is_second_pass(version);
         if is_drain || goes_back || is_over || policy.ungated || policy.watch_only {
             return;
+        }
+        let memory = &mut self.records.record.memory;
+        memory.unproven.extend(self.unproven.iter().cloned());
+        // After a first version that failed, the next is a first version too.
+        let is_first = !memory.unproven.is_empty() && !self.target.has_proven_version();
+        if is_first && memory.baselines.is_empty() {
+            memory.baselines.extend(version.groups.iter().map(|it| (it.name.clone(), Default::default())));
         }
         let gate = self.name.command("gate");
         policy.analyses_after_release = self.target.capabilities.withholds_requests;
@@ -146,12 +167,14 @@ impl Context {
     pub(super) fn surveyed(&mut self, surveying: Surveying, readings: Result<Readings>) -> State {
         let Surveying { policy, groups, seen, start } = surveying;
         let Some(analysis) = &policy.analysis else { return self.start(start) };
-        match readings.and_then(|readings| survey_running(analysis, &policy, &groups, &seen, &readings)) {
+        let past = (&*self.target, &self.records.record);
+        match readings.and_then(|readings| survey_running(analysis, &policy, &groups, past, &seen, &readings))
+        {
             Err(error) => return self.finish(Err(error)),
-            Ok(Survey { baselines, forecasts, warnings }) => {
+            Ok(Survey { baselines, unproven, forecasts, warnings }) => {
                 forecasts.into_iter().for_each(|forecast| self.note(forecast));
                 warnings.into_iter().for_each(|warning| self.warn(warning));
-                self.baselines = baselines;
+                (self.baselines, self.unproven) = (baselines, unproven);
             }
         }
         self.start(start)

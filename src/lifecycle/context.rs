@@ -1,14 +1,14 @@
 //! What a lifecycle keeps from one state to the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Call, Command, Now, Request, State, lock::IfTaken, locker::Locker, maintenance::Planned, recall::Origin,
     records::Records, zero_downtime::Plan,
 };
 use crate::model::{
-    Baselines, Error, Event, Freeze, Instances, LeftBehind, Moment, Override, Overrides, PlatformCommand,
-    Result, RolloutName, StoreError, Summary, TargetState, Temporary, Verb,
+    Baselines, Error, Event, Freeze, InstanceId, Instances, LeftBehind, Moment, Override, Overrides,
+    PlatformCommand, Result, RolloutName, StoreError, Summary, TargetState, Temporary, Verb,
 };
 
 /// For bookkeeping that must not keep a command waiting.
@@ -48,8 +48,9 @@ pub struct Context {
     /// The writes that were sent for the rollout in hand. Each is tried once, and the next look tells its effect.
     pub sent: Vec<(PlatformCommand, Result<()>)>,
     pub plan: Plan,
-    /// From the survey, for the record.
+    /// These two are from the survey, for the record.
     pub baselines: Baselines,
+    pub unproven: BTreeSet<InstanceId>,
     pub planned: Option<Box<Planned>>,
     /// For a revert of the rollout in hand, once they have been worked out.
     pub revert_values: Option<Temporary>,
@@ -92,6 +93,7 @@ impl Context {
             sent: Vec::new(),
             plan: Plan::default(),
             baselines: Baselines::new(),
+            unproven: BTreeSet::new(),
             planned: None,
             revert_values: None,
             submit_error: None,

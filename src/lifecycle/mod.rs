@@ -9,6 +9,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod analysis;
+mod baseline;
 mod batch_job;
 mod check;
 mod close;

@@ -36,6 +36,7 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
             .unwrap_or_else(|| (unannounced(target, stored, version), Origin::New)),
     };
     let maintenance = known.maintenance.or_else(|| copy_in(&known.settings));
+    let left = target.leftovers(stored);
     let record = Record {
         settings: known.settings,
         settings_unknown: known.settings_unknown,
@@ -49,6 +50,8 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         memory: Memory {
             is_partial: stored.submission_of(version).is_none(),
             baselines: known.baselines,
+            earlier_baselines: left.baselines,
+            unproven: left.unproven,
             ..Memory::default()
         },
         ..blank

@@ -4,6 +4,11 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::{
+    ages,
+    promql::{Matcher, Selector, selectors},
+};
+
 const MOST_METRICS: usize = 20;
 const LONGEST_NAME: usize = 64;
 const LONGEST_QUERY: usize = 2000;
@@ -39,6 +44,10 @@ pub struct Rate {
     /// The requests that failed, or those that did not.
     pub part: String,
     pub counts_successes: bool,
+    /// Whether `part` and `total` name the same metric.
+    pub is_one_metric: bool,
+    /// If they do: what `part` selects by beyond `total`, except for the absence of a label.
+    pub telling_matchers: Vec<Matcher>,
     pub tolerance: f64,
     pub min_requests: u32,
 }
@@ -46,6 +55,8 @@ pub struct Rate {
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub query: String,
+    /// Those of its selectors whose samples must be newer than a batch.
+    pub selectors: Vec<Selector>,
     pub min: Option<f64>,
     pub max: Option<f64>,
 }
@@ -73,6 +84,8 @@ pub struct MetricQuery {
     pub text: String,
     /// How far back the samples of a counter are wanted.
     pub window: Option<Duration>,
+    /// We made it from the query that follows it, whose own refusal would mean more to its author.
+    pub is_derived: bool,
 }
 
 pub type Labels = BTreeMap<String, String>;
@@ -138,16 +151,21 @@ impl Analysis {
         }
     }
 
-    /// A total comes before its part, so that the part is never the older of the two.
+    /// A total comes before its part, so that the part is never the older of the two. For the same reason the ages of
+    /// a limit's samples come before its value.
     pub fn queries(&self, window: Duration) -> Vec<MetricQuery> {
         let of = |metric: &Metric| {
             let query = |key: &str, text: &String, window: Option<Duration>| MetricQuery {
                 about: format!("`{key}` of metric \"{}\"", metric.name),
                 text: text.clone(),
                 window,
+                is_derived: false,
             };
             match &metric.rule {
-                Rule::Limit(limit) => vec![query("query", &limit.query, None)],
+                Rule::Limit(limit) => vec![
+                    MetricQuery { is_derived: true, ..query("query", &ages::query(&limit.selectors), None) },
+                    query("query", &limit.query, None),
+                ],
                 Rule::Rate(rate) => {
                     vec![
                         query("total", &rate.total, Some(window)),
@@ -159,7 +177,7 @@ impl Analysis {
         self.metrics.iter().flat_map(of).collect()
     }
 
-    /// Each metric with the series of its total or query, and with those of its part.
+    /// Each metric with the replies to its two queries: a rate's total and part, or a limit's ages and value.
     pub fn split<'a>(
         &'a self,
         readings: &'a Readings,
@@ -167,7 +185,7 @@ impl Analysis {
         let mut replies = readings.iter();
         self.metrics.iter().map(move |metric| {
             let mut next = || replies.next().map_or(&[][..], Vec::as_slice);
-            (metric, [next(), if matches!(metric.rule, Rule::Rate(_)) { next() } else { &[] }])
+            (metric, [next(), next()])
         })
     }
 }
@@ -182,6 +200,26 @@ impl Rate {
     pub fn key(&self) -> &'static str {
         if self.counts_successes { "successes" } else { "failures" }
     }
+
+    /// The same for two rates that count the same requests, whatever their names.
+    pub fn definition(&self) -> String {
+        format!("{} {} of {}", self.key(), self.part.trim(), self.total.trim())
+    }
+}
+
+impl Limit {
+    /// How far back its query looks.
+    pub fn reach(&self) -> Duration {
+        self.selectors.iter().map(|it| it.range.saturating_add(it.offset)).max().unwrap_or_default()
+    }
+}
+
+/// `None` unless both name the same metric. See `Rate::telling_matchers`.
+fn telling_matchers(part: &str, total: &str) -> Option<Vec<Matcher>> {
+    let (mut part, total) = (selectors(part).pop()?, selectors(total).pop()?);
+    let asks_for_absence = |matcher: &Matcher| matcher.operator == "=" && matcher.value.is_empty();
+    part.matchers.retain(|matcher| !total.matchers.contains(matcher) && !asks_for_absence(matcher));
+    (part.metric.is_some() && part.metric == total.metric).then_some(part.matchers)
 }
 
 impl TryFrom<Written> for Metric {
@@ -212,15 +250,21 @@ impl TryFrom<Written> for Metric {
         let (is_bounded, counts_successes) = (it.min.or(it.max).is_some(), it.successes.is_some());
         let rule = match (it.query, it.total, it.failures.xor(it.successes)) {
             (Some(query), ..) if is_bounded && !has_rate_keys => {
-                Rule::Limit(Limit { query, min: it.min, max: it.max })
+                let selectors = ages::of_the_present(selectors(&query));
+                Rule::Limit(Limit { query, selectors, min: it.min, max: it.max })
             }
-            (None, Some(total), Some(part)) if !is_bounded => Rule::Rate(Rate {
-                total,
-                part,
-                counts_successes,
-                tolerance: it.tolerance.unwrap_or(1.5),
-                min_requests: it.min_requests.unwrap_or(100),
-            }),
+            (None, Some(total), Some(part)) if !is_bounded => {
+                let matchers = telling_matchers(&part, &total);
+                Rule::Rate(Rate {
+                    is_one_metric: matchers.is_some(),
+                    telling_matchers: matchers.unwrap_or_default(),
+                    total,
+                    part,
+                    counts_successes,
+                    tolerance: it.tolerance.unwrap_or(1.5),
+                    min_requests: it.min_requests.unwrap_or(100),
+                })
+            }
             _ => {
                 return Err("a metric has `total` with either `failures` or `successes`, or else `query` with `min` or `max`".into());
             }

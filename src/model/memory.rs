@@ -23,6 +23,15 @@ pub struct Memory {
     /// For an analysis, once no old instance remains.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub baselines: Baselines,
+    /// The baselines of the rollouts since the last success, each under its `Rate::definition` instead of its name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub earlier_baselines: Baselines,
+    /// No analysis compares with these: they are of a rollout that did not succeed, or have been proven worse.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unproven: BTreeSet<InstanceId>,
+    /// The new instances that this rollout's analysis has seen.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub analysed: BTreeSet<InstanceId>,
     /// A pause is our own, for the canaries' second soak.
     pub promoting: bool,
     /// The record began after the rollout did, so `released` lacks what happened before.
@@ -50,6 +59,13 @@ impl Memory {
         self.excused.extend(earlier.excused);
         self.begun = earlier.begun.into_iter().chain(std::mem::take(&mut self.begun)).collect();
         self.baselines = earlier.baselines.into_iter().chain(std::mem::take(&mut self.baselines)).collect();
+        self.earlier_baselines = earlier
+            .earlier_baselines
+            .into_iter()
+            .chain(std::mem::take(&mut self.earlier_baselines))
+            .collect();
+        self.unproven.extend(earlier.unproven);
+        self.analysed.extend(earlier.analysed);
         for (id, times) in earlier.restarts {
             let known = self.restarts.entry(id).or_default();
             *known = times.max(*known);

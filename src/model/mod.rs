@@ -4,6 +4,7 @@
 
 mod action;
 mod advice;
+pub mod ages;
 mod analysis;
 mod catalog;
 mod census;
@@ -25,6 +26,7 @@ mod overrides;
 mod pattern;
 mod policy;
 mod progress;
+pub mod promql;
 mod proposal;
 mod reason;
 mod record;

@@ -57,6 +57,8 @@ pub enum Reason {
     },
     Rejected,
     Vetoed(String),
+    /// What its analysis has failed it for, in whole words.
+    Analysis(String),
 }
 
 /// What keeps a group from advancing, beyond the state of its own batch.
@@ -155,7 +157,7 @@ impl Hold {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotRunning(words) | Self::Restarted(words) => f.write_str(words),
+            Self::NotRunning(words) | Self::Restarted(words) | Self::Analysis(words) => f.write_str(words),
             Self::Unseen(Some(cause)) => write!(f, "cannot see: {cause}"),
             Self::Unseen(None) => f.write_str("waiting for a fresh read"),
             Self::NotRegistered { service } => write!(f, "\"{service}\" is not in the catalog"),

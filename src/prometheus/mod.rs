@@ -1,18 +1,32 @@
 //! Runs the queries of an analysis. Its errors end up in Consul KV, so they never name Prometheus' address.
 
-use reqwest::Url;
+mod headers;
+
+use std::sync::Arc;
+
+use reqwest::{
+    Url,
+    header::{AUTHORIZATION, HeaderMap},
+};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     http::{Client, Connection, HttpError, PROMETHEUS, Request, quote},
-    model::{Error, Labels, MetricQuery, Readings, Result, Series},
+    model::{Error, ErrorKind, Labels, MetricQuery, Readings, Result, Secrets, Series},
 };
+
+/// Prometheus 2.48 to 2.53, and Thanos, put remarks that begin like this among their warnings.
+const REMARK: &str = "PromQL info:";
 
 #[derive(Clone)]
 pub struct Prometheus {
     http: Client,
     /// What an error may call it.
     names: Vec<String>,
+    headers: Arc<HeaderMap>,
+    /// Their values, which only Prometheus' own words can bring back. They are not among the command's secrets, since a
+    /// tenant such as `production` would then be hidden in every message.
+    header_values: Secrets,
 }
 
 #[derive(Deserialize)]
@@ -54,24 +68,44 @@ struct Refusal {
 }
 
 impl Prometheus {
-    pub fn new(connection: &Connection) -> Result<Self> {
-        let http = Client::new(&PROMETHEUS, connection)?;
+    /// `headers` are as `--prometheus-header` has them.
+    pub fn new(connection: &Connection, headers: &[String]) -> Result<Self> {
+        let (http, header_values) = (Client::new(&PROMETHEUS, connection)?, Secrets::default());
+        let headers = Arc::new(headers::parse(headers, &header_values)?);
+        if headers.contains_key(AUTHORIZATION) && http.sends_authorization() {
+            return Err(Error::usage(
+                "--prometheus-header sets Authorization, and so does Prometheus' token or password",
+            )
+            .hint("give only one of them"));
+        }
         let host = Url::parse(http.address()).ok().and_then(|url| url.host_str().map(String::from));
         let names = [Some(http.address().into()), host, connection.server_name.clone()];
-        Ok(Self { names: names.into_iter().flatten().collect(), http })
+        Ok(Self { names: names.into_iter().flatten().collect(), http, headers, header_values })
     }
 
     /// One after another, in their order.
     pub async fn read(&self, queries: &[MetricQuery]) -> Result<Readings> {
         let mut readings = Readings::new();
-        for query in queries {
-            let window = query.window.map(|window| format!("[{}s]", window.as_secs())).unwrap_or_default();
-            let request =
-                Request::get(&["query"]).with("query", Some(format!("{}{window}", query.text.trim())));
-            let reply = self.http.call(request).await.map_err(|error| self.explain(&error, query))?;
-            readings.push(series(reply, query)?);
+        for (index, query) in queries.iter().enumerate() {
+            match (self.read_one(query).await, queries.get(index + 1)) {
+                (Err(error), Some(original)) if query.is_derived && error.kind == ErrorKind::Usage => {
+                    return self.read_one(original).await.and(Err(error));
+                }
+                (result, _) => readings.push(result?),
+            }
         }
         Ok(readings)
+    }
+
+    async fn read_one(&self, query: &MetricQuery) -> Result<Vec<Series>> {
+        let window = query.window.map(|window| format!("[{}s]", window.as_secs())).unwrap_or_default();
+        let request = Request::get(&["query"])
+            .with("query", Some(format!("{}{window}", query.text.trim())))
+            .with_headers(&self.headers);
+        let reply = self.http.call(request).await.map_err(|error| self.explain(&error, query));
+        reply
+            .and_then(|reply| series(reply, query))
+            .map_err(|error| Error { message: self.header_values.hide_in_message(&error.message), ..error })
     }
 
     fn explain(&self, error: &HttpError, query: &MetricQuery) -> Error {
@@ -82,16 +116,15 @@ impl Prometheus {
         let message = error.to_string().replace(&format!(" at {}", self.http.address()), "");
         let message = self.names.iter().fold(message, |text, name| text.replace(name, "[its address]"));
         Error::unavailable(message).hint(match error.is_denied() {
-            true => "check --prometheus-token or --prometheus-http-auth",
+            true => "check --prometheus-token or --prometheus-http-auth; Mimir also needs --prometheus-header X-Scope-OrgID=TENANT",
             false => "check --prometheus-addr and the TLS flags, and that Prometheus is running",
         })
     }
 }
 
 fn series(Reply { data, warnings, is_partial }: Reply, query: &MetricQuery) -> Result<Vec<Series>> {
-    if let Some(warning) =
-        warnings.first().map(String::as_str).or(is_partial.then_some("the result is partial"))
-    {
+    let warning = warnings.iter().map(String::as_str).find(|warning| !warning.starts_with(REMARK));
+    if let Some(warning) = warning.or(is_partial.then_some("the result is partial")) {
         return Err(Error::unavailable(format!("Prometheus warns of {}: {}", query.about, quote(warning)))
             .hint("a result that may lack series judges nothing; try again, or correct the query"));
     }
@@ -120,6 +153,10 @@ fn series(Reply { data, warnings, is_partial }: Reply, query: &MetricQuery) -> R
 }
 
 fn refused(query: &MetricQuery, why: &str) -> Error {
+    if query.is_derived {
+        return Error::usage(format!("cannot tell how old the samples behind {} are: {why}", query.about))
+            .hint("write it so that each selector names one metric");
+    }
     Error::usage(format!("{} cannot be used: {why}", query.about)).hint(match query.window {
         Some(_) => "give a counter's name and labels, without rate(), sum() or a range",
         None => "give PromQL whose result is a number, or series with one number each",
@@ -130,12 +167,15 @@ fn refused(query: &MetricQuery, why: &str) -> Error {
 fn a_reply_that_warns_or_has_no_plain_numbers_judges_nothing() {
     let read = |data: &str, more: &str| {
         let reply = format!(r#"{{"status": "success", "data": {{"resultType": {data}}}{more}}}"#);
-        let query = MetricQuery { about: "it".into(), text: String::new(), window: None };
+        let query = MetricQuery { about: "it".into(), text: String::new(), window: None, is_derived: false };
         series(serde_json::from_str(&reply).unwrap(), &query).map_err(|error| error.message)
     };
     let scalar = r#""scalar", "result": [1.5, "+Inf"]"#;
     assert_eq!(read(scalar, r#", "infos": ["a remark"]"#).unwrap()[0].samples, [(1500, f64::INFINITY)]);
     assert!(read(scalar, r#", "warnings": ["a store is down"]"#).unwrap_err().ends_with("a store is down"));
+    assert!(read(scalar, r#", "warnings": ["PromQL info: it might not be a counter"]"#).is_ok());
+    let both = r#", "warnings": ["PromQL info: a remark", "PromQL warning: a bucket is bad"]"#;
+    assert!(read(scalar, both).unwrap_err().ends_with("a bucket is bad"));
     assert!(read(scalar, r#", "isPartial": true"#).unwrap_err().ends_with("partial"));
     let histogram = r#""vector", "result": [{"metric": {}, "histogram": [1, {}]}]"#;
     assert!(read(histogram, "").unwrap_err().ends_with("native histogram"));

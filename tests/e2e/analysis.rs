@@ -1,8 +1,19 @@
 //! `--analysis`, with a real Prometheus that finds the instances in the catalog and scrapes each twice.
 
-use std::fs;
+use std::{
+    fs,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
-use sluicegate_lab::{Browser, Prometheus, Traffic, install::did_not_run};
+use jiff::Timestamp;
+use sluicegate_lab::{
+    Browser, Prometheus, Traffic,
+    install::did_not_run,
+    relay::{Relay, Reply},
+};
 
 use crate::support::*;
 
@@ -116,6 +127,11 @@ fn an_analysis_that_cannot_work_is_refused_before_anything_is_submitted() {
         (total("requests_total{"), "`total` of metric \"errors\" cannot be used: invalid parameter"),
         (total("sum(requests_total)"), "without rate(), sum() or a range"),
         (total("request_total"), "Prometheus has no series for `total`"),
+        (ERRORS.replace("code", "status"), "`failures` selects by the label \"status\", which no series"),
+        (
+            "[[metric]]\nname = 'm'\nquery = 'max(up{)'\nmax = 1".into(),
+            "`query` of metric \"m\" cannot be used",
+        ),
         (format!("{ERRORS}tolerence = 2"), "errors.toml: metric[0].tolerence: unknown field `tolerence`"),
         (format!("{ERRORS}max = 2"), "errors.toml: metric[0]: a metric has `total` with"),
         (format!("{ERRORS}group = 'web'"), "the groups are: g"),
@@ -159,6 +175,15 @@ fn a_successor_holds_without_prometheus_and_judges_a_lone_instance_by_the_old_re
         1,
     );
     case.command("gate").asking(&prometheus).exits(1).said("failed its analysis").said("old ones 0 of ");
+    // The failed version is all that runs now, and it is as good as itself.
+    let again =
+        || case.run(&case.job(2).count(1).failing_every(4)).analysed(&prometheus).args(&["--redeploy"]);
+    again().exits(1).said("the last one's record").said("it failed its analysis").said("old ones 0 of ");
+    case.write("errors.toml", ERRORS.replace("5..", "500"));
+    again()
+        .exits(64)
+        .said("the last good version has no record for these queries")
+        .said("sluicegate rollback");
 }
 
 #[test]
@@ -195,4 +220,74 @@ fn a_restart_and_a_stack_are_judged_too() {
     case.write("job.json", json!({"Job": pair(&case, 2).0}).to_string());
     case.write("stack.toml", "[jobs.web]\nfile = 'job.json'\nanalysis = 'errors.toml'");
     passes(case.sluicegate(&["apply", "stack.toml"]).asking(&prometheus).exits(0));
+}
+
+#[test]
+fn a_limit_waits_for_a_sample_that_is_newer_than_the_batch() {
+    let case = Case::shared();
+    let Some(prometheus) = case.prometheus() else { return };
+    case.deploy(&case.job(1).count(1));
+    prometheus.has_series("requests_total").unwrap();
+    // A sample that is stamped with a time of its own stands for one from a slow scrape.
+    let sample = Arc::new(Mutex::new(Timestamp::now()));
+    let time = sample.clone();
+    let page = move || format!("queue_depth 1 {}\n", time.lock().unwrap().as_millisecond());
+    case.lab.serve_metrics(&format!("{}-metrics", case.name), page).unwrap();
+    prometheus.has_series("queue_depth").unwrap();
+    let query = "max(queue_depth) + sum by () (rate(requests_total[3s]) or vector(0)) # no_metric";
+    case.write("errors.toml", format!("[[metric]]\nname = 'queue'\nquery = '{query}'\nmax = 1000"));
+    let mut run = case.run(&case.job(2).count(1)).analysed(&prometheus).start();
+    run.says("its query looks back 3s").says("held: metric \"queue\": waiting for samples that are newer");
+    (0..2).for_each(|_| case.stays_held(&mut run, 0, 1));
+    eventually("the end", || {
+        *sample.lock().unwrap() = Timestamp::now();
+        !run.is_running()
+    });
+    run.exits(0).said("1 is within its limit");
+}
+
+/// The relay stands in for Mimir, which wants a tenant, and for a gateway that quotes a key that it refuses.
+#[test]
+fn headers_go_to_prometheus_alone_and_are_neither_shown_nor_stored() {
+    let case = Case::shared();
+    let Some(prometheus) = case.prometheus() else { return };
+    let relay_to = |address: &str| {
+        let address = address.to_owned();
+        Relay::start(move |request| request.forward(&address)).unwrap()
+    };
+    let (consul, elsewhere) = (relay_to(&case.lab.catalog.address), relay_to(&prometheus.api.address));
+    let (real, other, is_revoked) =
+        (prometheus.api.address.clone(), elsewhere.address.clone(), Arc::new(AtomicBool::new(false)));
+    let revoked = is_revoked.clone();
+    let mimir =
+        Relay::start(move |request| match (request.header("x-scope-orgid"), request.header("x-key")) {
+            (None, _) => Some(Reply::new(401, "no org id")),
+            (Some("moved"), _) => Some(Reply::new(307, "").with_header("location", &other)),
+            (_, Some(key)) if revoked.load(Ordering::SeqCst) => {
+                Some(Reply::new(403, format!("{key} is revoked")))
+            }
+            _ => request.forward(&real),
+        })
+        .unwrap();
+    case.write("errors.toml", "[[metric]]\nname = 'm'\nquery = 'vector(5)'\nmax = 1");
+    let run = || {
+        let flags = ["--analysis", "errors.toml", "--prometheus-addr", &mimir.address];
+        case.run(&case.job(1).count(1)).args(&flags).env("CONSUL_HTTP_ADDR", &consul.address)
+    };
+    run().exits(69).said("no org id").said("--prometheus-header X-Scope-OrgID=TENANT");
+    run().args(&["--prometheus-header", "X-Scope-OrgID=moved"]).exits(69).said("answered 307");
+    run().args(&["--prometheus-header", "a-secret-key"]).exits(64).never_said("a-secret-key");
+    let twice = ["--prometheus-header", "Authorization=Key abcd", "--prometheus-token", "efgh"];
+    run().args(&twice).exits(64).said("give only one of them");
+
+    let mut run =
+        run().env("SLUICEGATE_PROMETHEUS_HEADER", "X-Scope-OrgID: shop\nX-Key=a-secret-key").start();
+    run.says("5 is above its limit of 1").says("gating");
+    is_revoked.store(true, Ordering::SeqCst);
+    run.says("[hidden] is revoked");
+    let stored = || ["record", "progress"].map(|kind| case.stored_key(&case.key(kind)).to_string()).concat();
+    eventually("the hold on record", || stored().contains("is revoked"));
+    assert!(!(stored() + &run.printed()).contains("a-secret-key"));
+    assert!(!consul.requests().is_empty() && consul.requests().iter().all(|it| it.header("x-key").is_none()));
+    assert!(elsewhere.requests().is_empty());
 }

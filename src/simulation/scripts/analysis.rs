@@ -1,6 +1,7 @@
 //! An analysis through deaths, outages and each failure policy.
 
 use super::*;
+use crate::simulation::nomad::NEW;
 
 const ERRORS: &str = r#"{"metric": [{"name": "errors", "failures": "failures", "total": "total"}]}"#;
 
@@ -63,4 +64,68 @@ fn retries_never_restart_the_approved_instances_of_a_version_that_turns_bad() {
     let mut script = Script::running(scenario, "await promotion");
     script.change(|scenario| scenario.failures_of_new = Some(60)).ends(&[Failed]);
     assert!(script.nomad.allocations.iter().all(|allocation| allocation.retries == 0));
+}
+
+#[test]
+fn a_worse_version_fails_however_often_and_by_whomever_it_is_submitted_again() {
+    for (count, is_supervised) in [(1, false), (2, false), (1, true), (2, true)] {
+        let mut script = Script::new(Scenario { count, is_native: true, ..analysed(30, &[]) });
+        script.run().settle();
+        for _ in 0..2 {
+            script.wait(400_000);
+            match is_supervised {
+                true => script
+                    .register(NEW, count, Form::Manual)
+                    .supervise_with(|request| request.flags = Settings::one(ANALYSIS_METRICS, ERRORS)),
+                false => script.run_with(|submit| submit.redeploy = true),
+            };
+            script.settle();
+        }
+        let ends = script.consul.history.values().map(|past| (past.outcome, past.metrics[0].state));
+        assert_eq!(Vec::from_iter(ends), [(Some(Failed), MetricState::Failed); 3], "{}", script.story());
+    }
+}
+
+#[test]
+fn a_fix_passes_against_the_last_good_record_and_is_the_baseline_from_then_on() {
+    let mut script = Script::new(Scenario { count: 1, ..analysed(30, &[]) });
+    script.run().settle().change(|scenario| scenario.failures_of_new = Some(1));
+    script.run_with(|submit| submit.redeploy = true).until("the last one's record").settle();
+    script.run_with(|submit| submit.redeploy = true).until("at today's 100 requests a second").settle();
+    let outcomes = script.consul.history.values().map(|past| past.outcome.unwrap());
+    assert_eq!(Vec::from_iter(outcomes), [Failed, Succeeded, Succeeded], "{}", script.story());
+    let memory = &script.consul.record.as_ref().unwrap().memory;
+    assert!(memory.unproven.is_empty() && memory.earlier_baselines.is_empty(), "{memory:?}");
+}
+
+#[test]
+fn an_aborted_version_is_no_baseline_and_without_a_record_nothing_is_submitted_over_it() {
+    let mut script = Script::running(Scenario { count: 1, ..analysed(30, &[]) }, "it looks worse");
+    script.order(Verb::Abort).settle();
+    script.run_with(|submit| submit.redeploy = true).until("failed its analysis").settle();
+    let versions = script.nomad.versions.len();
+    script
+        .lose_kv()
+        .run_with(|submit| submit.redeploy = true)
+        .until("has no record for these queries")
+        .settle();
+    assert_eq!(
+        (script.people.ends.last().unwrap().1.outcome, script.nomad.versions.len()),
+        (Invalid, versions)
+    );
+}
+
+#[test]
+fn an_instance_that_fails_its_analysis_has_that_as_its_last_error() {
+    for policy in ["fail", "pause", "continue"] {
+        let mut script =
+            Script::running(analysed(30, &[("on_failure", policy), ("max_failures", "1")]), "looks worse");
+        script.set_check(2, Check::Critical).wait(1000).set_check(2, Check::Passing);
+        script.until("failed its analysis").wait(1000);
+        let error = script.consul.progress.as_ref().unwrap().instances[0].error.clone();
+        assert!(
+            error.as_ref().is_some_and(|it| it.starts_with("it failed its analysis")),
+            "{policy}: {error:?}"
+        );
+    }
 }

@@ -72,6 +72,25 @@ impl Lab {
         service: &str,
         serving: impl Fn() -> Vec<(String, u64)> + Send + 'static,
     ) -> Result<()> {
+        let mut counts: BTreeMap<(String, u16), u64> = BTreeMap::new();
+        self.serve_metrics(service, move || {
+            for (who, failed) in serving() {
+                *counts.entry((who.clone(), 200)).or_default() += 50 - failed;
+                *counts.entry((who, 500)).or_default() += failed;
+            }
+            let lines = counts.iter().map(|((who, code), count)| {
+                format!("requests_total{{who=\"{who}\",code=\"{code}\"}} {count}\n")
+            });
+            lines.collect()
+        })
+    }
+
+    /// Registers an exporter as `service`, which answers each scrape with what `page` returns.
+    pub fn serve_metrics(
+        &self,
+        service: &str,
+        mut page: impl FnMut() -> String + Send + 'static,
+    ) -> Result<()> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let entry = json!({"Service": service, "Port": listener.local_addr()?.port()});
         self.catalog.put(
@@ -79,16 +98,8 @@ impl Lab {
             json!({"Node": service, "Address": "127.0.0.1", "Service": entry}),
         )?;
         thread::spawn(move || {
-            let mut counts: BTreeMap<(String, u16), u64> = BTreeMap::new();
             for mut scraper in listener.incoming().flatten() {
-                for (who, failed) in serving() {
-                    *counts.entry((who.clone(), 200)).or_default() += 50 - failed;
-                    *counts.entry((who, 500)).or_default() += failed;
-                }
-                let lines = counts.iter().map(|((who, code), count)| {
-                    format!("requests_total{{who=\"{who}\",code=\"{code}\"}} {count}\n")
-                });
-                let body: String = lines.collect();
+                let body = page();
                 let head = format!(
                     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {}",
                     body.len()
@@ -111,6 +122,11 @@ impl Prometheus {
         let gained =
             "max_over_time(requests_total{job=\"first\"}[5m]) - min_over_time(requests_total[5m]) > 100";
         until("a record", || Ok((self.query(gained)?.len() >= instances).then_some(())))
+    }
+
+    /// Waits until this query gives any.
+    pub fn has_series(&self, query: &str) -> Result<()> {
+        until(query, || Ok((!self.query(query)?.is_empty()).then_some(())))
     }
 
     pub fn kill(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The analyst against series as Prometheus gives them.
 
+mod limits;
+
 use serde_json::json;
 
 use super::{Member, *};
@@ -12,6 +14,9 @@ struct Bench {
     analyst: Analyst,
     members: Vec<Member>,
     baselines: Baselines,
+    earlier: Baselines,
+    /// The name of the label that tells failures, on old and on new instances.
+    labels: [&'static str; 2],
     /// By whether they are of failures, and by their labels.
     stored: BTreeMap<(bool, Labels), Vec<(i64, f64)>>,
     counts: BTreeMap<String, [f64; 2]>,
@@ -27,6 +32,7 @@ fn member(name: &str, port: u16) -> Member {
         group: "g".into(),
         endpoints,
         is_new: name.starts_with("new"),
+        is_unproven: name.starts_with("failed"),
         is_live: true,
         is_serving: true,
     }
@@ -42,6 +48,8 @@ impl Bench {
             analyst: analyst(RATE),
             members: vec![member("old", 1), member("new", 2)],
             baselines: Baselines::new(),
+            earlier: Baselines::new(),
+            labels: ["code"; 2],
             stored: BTreeMap::new(),
             counts: BTreeMap::new(),
             scrapers: vec![("a", 1)],
@@ -49,7 +57,7 @@ impl Bench {
         }
     }
 
-    /// Each live instance has 100 requests a second, and fails this many.
+    /// Each live instance has 100 requests a second, and fails this many. One of a failed version fails as many as a new one.
     fn serve(&mut self, seconds: u64, old: u32, new: u32) -> &mut Self {
         for _ in 0..seconds {
             self.scrape(old, new);
@@ -68,7 +76,7 @@ impl Bench {
                 &["g"],
                 &self.members,
                 &readings.into(),
-                &self.baselines,
+                Records { own: &self.baselines, earlier: &self.earlier },
                 Duration::from_secs(self.now),
             );
         }
@@ -78,7 +86,10 @@ impl Bench {
     fn scrape(&mut self, old: u32, new: u32) {
         self.now += 1;
         for member in self.members.iter().filter(|member| member.is_live) {
-            let (failed, port) = (f64::from(if member.is_new { new } else { old }), member.endpoints[0].port);
+            let (failed, port) = (
+                f64::from(if member.is_new || member.is_unproven { new } else { old }),
+                member.endpoints[0].port,
+            );
             let counts = self.counts.entry(member.id.to_string()).or_default();
             *counts = [counts[0] + 100.0 - failed, counts[1] + failed];
             for (number, (job, interval)) in self.scrapers.iter().enumerate() {
@@ -86,8 +97,7 @@ impl Bench {
                     .into_iter()
                     .filter(|_| (self.now + 7 * u64::from(port)).is_multiple_of(*interval))
                 {
-                    let labels =
-                        json!({"job": job, "instance": format!("[::1]:{port}"), "code": is_bad.to_string()});
+                    let labels = json!({"job": job, "instance": format!("[::1]:{port}"), self.labels[usize::from(member.is_new)]: is_bad.to_string()});
                     let (count, time) =
                         (counts[usize::from(is_bad)], self.now as i64 * 1000 + 10 * number as i64);
                     if count > 0.0 {
@@ -200,7 +210,7 @@ fn stale_series_hold_and_count_against_the_deadline_only_while_others_are_fresh(
                 &["g"],
                 &bench.members,
                 &readings,
-                &bench.baselines,
+                Records { own: &bench.baselines, earlier: &bench.earlier },
                 Duration::from_secs(bench.now),
             );
         }
@@ -228,29 +238,6 @@ fn successes_count_the_other_way_round_and_hold_if_nobody_has_them() {
 }
 
 #[test]
-fn a_limit_holds_at_once_fails_once_it_lasts_and_never_passes_on_nothing() {
-    let mut analyst = analyst(r#"{"metric": [{"name": "m", "query": "q", "min": 1, "max": 10}]}"#);
-    let mut read = |second: u64, values: &[(&str, f64)]| {
-        let series = |(id, value): &(&str, f64)| Series {
-            labels: [("id".into(), id.to_string())].into(),
-            samples: vec![(0, *value)],
-        };
-        let (now, readings) = (Duration::from_secs(second), vec![values.iter().map(series).collect()]);
-        analyst.take(&["g"], &[member("old", 1), member("new", 2)], &readings, &Baselines::new(), now);
-        let Finding { view, wait } = analyst.findings("g", &[], now).remove(0);
-        (view.message, wait.map(|(_, wait)| wait))
-    };
-    assert_eq!(read(0, &[]), ("its query gives no series".into(), Some(Wait::Blind)));
-    assert_eq!(read(1, &[("", 5.0), ("", f64::NAN)]), ("its query gives NaN".into(), Some(Wait::Blind)));
-    assert_eq!(read(2, &[("old", 50.0), ("new", 10.0)]), ("10 is within its limit".into(), None));
-    assert_eq!(read(3, &[("new", 0.25)]), ("0.25 is below its limit of 1".into(), Some(Wait::Counted)));
-    assert_eq!(
-        read(33, &[("new", f64::INFINITY)]),
-        ("inf is above its limit of 10, and has been for 30s".into(), None)
-    );
-}
-
-#[test]
 fn a_metric_that_makes_no_sense_is_refused_by_its_key() {
     let rate = |more: serde_json::Value| {
         let mut metric = json!({"name": "m", "failures": "f", "total": "t"});
@@ -267,30 +254,93 @@ fn a_metric_that_makes_no_sense_is_refused_by_its_key() {
 }
 
 #[test]
-fn a_limit_for_each_instance_waits_for_the_batch_and_spares_what_does_not_serve_yet() {
-    let mut analyst = analyst(r#"{"metric": [{"name": "m", "query": "up", "min": 1}]}"#);
-    let members = [member("new-1", 1), Member { is_serving: false, ..member("new-2", 2) }];
-    let up = |id: &str, value: f64| Series {
-        labels: [("id".into(), id.into())].into(),
-        samples: vec![(0, value)],
-    };
-    let mut states = |second: u64, series: Vec<Series>| {
-        let now = Duration::from_secs(second);
-        analyst.take(&["g"], &members, &vec![series], &Baselines::new(), now);
-        members.each_ref().map(|member| analyst.findings("g", &[&member.id], now)[0].view.state)
-    };
-    for second in [0, 60] {
-        assert_eq!(
-            states(second, vec![up("new-1", 1.0), up("new-2", 0.0)]),
-            [MetricState::Passed, MetricState::Waiting]
-        );
-    }
-    assert_eq!(states(61, vec![up("a-stranger", 1.0)]), [MetricState::Waiting; 2]);
-}
-
-#[test]
 fn an_old_version_of_which_nothing_can_be_learnt_fails_no_new_one() {
     let mut bench = Bench::new();
     bench.members[0].is_live = false;
     assert_eq!(bench.serve(60, 0, 1).finding().wait.unwrap().1, Wait::Blind);
+}
+
+#[test]
+fn instances_of_a_failed_version_are_not_compared_with() {
+    let members = vec![member("old", 1), member("new", 2), member("failed-1", 3), member("failed-2", 4)];
+    let view = Bench { members, ..Bench::new() }.serve(60, 1, 30).finding().view;
+    assert_eq!((view.state, view.old), (MetricState::Failed, Some(Requests { failed: 30, total: 3000 })));
+}
+
+#[test]
+fn beside_only_a_failed_version_it_takes_the_last_good_record_of_the_same_queries_or_holds() {
+    let finding = |definition: &str| {
+        let earlier =
+            serde_json::from_value(json!({"g": {definition: {"failed": 10, "total": 1000}}})).unwrap();
+        let members = vec![member("failed", 1), member("new", 2)];
+        Bench { members, earlier, ..Bench::new() }.serve(60, 1, 30).finding()
+    };
+    assert_eq!(finding("failures f of t").view.state, MetricState::Failed);
+    assert_eq!(finding("failures other of t").wait.unwrap().1, Wait::Blind);
+}
+
+#[test]
+fn an_instance_whose_series_lack_the_label_that_tells_failures_is_held() {
+    let wait = |failures: &str, labels: [&'static str; 2]| {
+        let text = json!({"metric": [{"name": "m", "failures": failures, "total": "t"}]}).to_string();
+        Bench { analyst: analyst(&text), labels, ..Bench::new() }.serve(10, 0, 0).finding().wait
+    };
+    let held =
+        Some(("`failures` selects by the label \"code\", which no series of new has".into(), Wait::Blind));
+    assert_eq!(wait("t{code='true'}", ["code", "code"]), None);
+    assert_eq!(wait("t{code='true'}", ["code", "status"]), held);
+    assert_eq!(wait("t{code!='false'}", ["status", "status"]), held);
+    assert_eq!(wait("t{error!=''}", ["code", "code"]), None);
+    assert_eq!(wait("errors{kind='bad'}", ["code", "code"]), None);
+}
+
+/// Of one metric, with one running instance that has served 1000 requests.
+fn surveyed(metric: serde_json::Value, running: Member, earlier: &Earlier) -> Result<Survey> {
+    let analysis = Analysis::read(json!({"metric": [metric]})).unwrap();
+    let series = Series {
+        labels: [("id".into(), running.id.to_string()), ("code".into(), "200".into())].into(),
+        samples: vec![(0, 0.0), (1000, 500.0), (2000, 1000.0)],
+    };
+    let healthy_deadline = Duration::from_secs(300);
+    let group = GroupPlan { name: "g".into(), batch_size: 1, soak: Duration::ZERO, healthy_deadline };
+    let part = Vec::from_iter(metric.get("failures").is_none().then(|| series.clone()));
+    survey(&analysis, &[group], &[running], &vec![vec![series], part], earlier)
+}
+
+#[test]
+fn a_survey_refuses_a_label_that_no_series_has_unless_it_makes_no_difference() {
+    let result = |key: &str, part: &str, total: &str| {
+        let survey =
+            surveyed(json!({"name": "m", key: part, "total": total}), member("old", 1), &Earlier::default());
+        survey.map(|survey| survey.warnings.len()).map_err(|error| (error.kind, error.with_hint()))
+    };
+    for (key, part) in [("failures", "t{status=~'5..'}"), ("successes", "{__name__='t', status!~'5..'}")] {
+        let (kind, words) = result(key, part, "t").unwrap_err();
+        assert!(kind == ErrorKind::Usage && words.contains("\"status\""), "{words}");
+        assert!(words.contains("their labels are: code, id"), "{words}");
+    }
+    assert_eq!(result("failures", "t{code='500'}", "t"), Ok(0));
+    assert_eq!(result("failures", "t{code='500', path!='/up'}", "t{path!='/up'}"), Ok(0));
+    assert_eq!(result("successes", "t{error=''}", "t"), Ok(0));
+    assert_eq!(result("failures", "errors{kind='bad'}", "t"), Ok(1));
+}
+
+#[test]
+fn a_survey_of_a_failed_version_takes_the_last_good_record_and_without_one_refuses() {
+    let baselines = |running: Member, record: serde_json::Value, rollback: Option<&str>| {
+        let earlier = Earlier {
+            baselines: serde_json::from_value(record).unwrap(),
+            rollback: rollback.map(String::from),
+        };
+        let metric = json!({"name": "m", "failures": "t{code='500'}", "total": "t"});
+        surveyed(metric, running, &earlier).map(|it| json!(it.baselines)).map_err(|error| error.with_hint())
+    };
+    let (failed, requests) = (|| member("failed", 1), json!({"failed": 7, "total": 700}));
+    let record = json!({"g": {"failures t{code='500'} of t": requests}});
+    assert_eq!(baselines(failed(), record, Some("undo")), Ok(json!({"g": {"m": requests}})));
+    assert!(baselines(failed(), json!({}), Some("undo")).unwrap_err().contains("first with `undo`"));
+    // A first version that failed, and a version that is down, must not keep their fix out.
+    assert_eq!(baselines(failed(), json!({}), None), Ok(json!({"g": {}})));
+    let down = Member { is_serving: false, ..failed() };
+    assert_eq!(baselines(down, json!({}), Some("undo")), Ok(json!({"g": {}})));
 }
