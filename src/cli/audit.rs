@@ -65,7 +65,8 @@ pub struct AuditFlags {
     /// Remove a stale entry even if it is its service's last passing one
     #[arg(long, help_heading = "Audit")]
     remove_last: bool,
-    /// Where a node's Consul agent is [default: its address, with the scheme and port of --consul-addr]
+    /// Where a node's Consul agent is; '*=https://{address}:8501' stands for every node [default, without a token
+    /// or client key: its address, with the scheme and port of --consul-addr]
     #[arg(long, value_name = "NODE=URL", value_parser = assignment, help_heading = "Audit")]
     agent_addr: Vec<(String, String)>,
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What a stack can set for a connection. A secret is only named there, by its variable or its file.
-pub const CONNECTION_KEYS: [&str; 19] = [
+pub const CONNECTION_KEYS: [&str; 20] = [
     "nomad_addr",
     "nomad_token_env",
     "nomad_token_file",
@@ -34,6 +34,7 @@ pub const CONNECTION_KEYS: [&str; 19] = [
     "consul_tls_server_name",
     "consul_namespace",
     "consul_partition",
+    "consul_cluster",
 ];
 
 const CONSUL_TOKEN_KEYS: [&str; 2] = ["consul_token_env", "consul_token_file"];
@@ -138,6 +139,9 @@ struct ConsulFlags {
     /// The admin partition (Consul Enterprise)
     #[arg(long, env = "CONSUL_PARTITION", value_name = "NAME")]
     consul_partition: Option<String>,
+    /// The name that Nomad's configuration gives this Consul (Nomad Enterprise) [default: default]
+    #[arg(long, env = "SLUICEGATE_CONSUL_CLUSTER", value_name = "NAME")]
+    consul_cluster: Option<String>,
 }
 
 impl Connections {
@@ -243,6 +247,7 @@ impl Connections {
                 "consul_tls_server_name" => &mut consul.consul_tls_server_name,
                 "consul_namespace" => &mut consul.consul_namespace,
                 "consul_partition" => &mut consul.consul_partition,
+                "consul_cluster" => &mut consul.consul_cluster,
                 _ => return Err(Error::usage(format!("{key} is not a known key"))),
             };
             *field = Some(value);
@@ -253,7 +258,8 @@ impl Connections {
     pub fn open(&self, secrets: &Secrets) -> Result<(Nomad, Consul)> {
         let namespace = self.consul_namespace().or_else(|| given(&env::var("CONSUL_NAMESPACE").ok()));
         let consul =
-            Consul::new(&self.consul.connection(secrets), namespace, given(&self.consul.consul_partition))?;
+            Consul::new(&self.consul.connection(secrets), namespace, given(&self.consul.consul_partition))?
+                .known_to_nomad_as(given(&self.consul.consul_cluster));
         let NomadFlags { namespace, region, vault_token, .. } = &self.nomad;
         vault_token.iter().for_each(|token| secrets.add(token));
         let tokens = JobTokens {

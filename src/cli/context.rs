@@ -72,6 +72,11 @@ pub trait Execute {
         false
     }
 
+    /// A dry run that finds something to do has an exit code of its own.
+    fn tells_drift(&self) -> bool {
+        false
+    }
+
     /// Dropping it is safe at any point, as dying is.
     async fn execute(&self, context: &Context) -> Result<Summary>;
 }
@@ -154,6 +159,9 @@ async fn attempt<C: Execute>(
         };
     let gatekeeper = &context.gatekeeper;
     let result = match limits.within(Duration::ZERO, command.execute(&context)).await {
+        Ok(Ok(summary)) if summary.outcome == Outcome::Planned && command.tells_drift() => {
+            Ok(Summary { outcome: Outcome::Drifted, ..summary })
+        }
         Ok(result) => result,
         Err(_) if C::IS_SERVICE => Ok(Summary::new(
             Outcome::Succeeded,

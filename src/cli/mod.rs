@@ -53,6 +53,7 @@ Exit codes:
   3         Superseded, cancelled, or being gated by someone else
   4         --timeout passed; the rollout is still held
   5         The target is frozen
+  6         --dry-run --detailed-exitcode has found something to do
   64        Bad usage or a bad job file; nothing was submitted
   69        The platform or Consul is unreachable, or refuses the token
   130, 143  Interrupted; the rollout is still held";

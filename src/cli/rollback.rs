@@ -15,7 +15,7 @@ use crate::{
     engine::Gatekeeper,
     lifecycle::{Back, Past, Rollback as Chosen, Submit},
     model::{
-        Error, GroupNeeds, Holder, KUBERNETES, Occasion, Outcome, Progress, Proposal, Result, SWARM, Secrets,
+        Error, GroupNeeds, Holder, KUBERNETES, Occasion, Progress, Proposal, Result, SWARM, Secrets,
         Settings, Summary, job_in_argument,
     },
     platform::{
@@ -204,9 +204,8 @@ impl Context {
             rolls_back_to: Some(chosen.number),
             ..submit
         };
-        let dry_run = submit.dry_run;
         let summary = self.submit(submit, job.locator(), job.clone()).await?;
-        if dry_run && summary.outcome == Outcome::Unchanged {
+        if summary.standing.is_some() {
             self.show_preview(&job.preview(&|change| earlier.may_show(change), &resolved.policy, &summary));
         }
         Ok(chosen.explain(summary))

@@ -24,7 +24,7 @@ impl Consul {
 
     /// The checks of a node itself, from a consistent read.
     pub async fn node_checks(&self, agent: &NodeAgent) -> Result<Vec<model::Check>, HttpError> {
-        let scope = Scope { datacenter: agent.datacenter.clone(), namespace: None };
+        let scope = Scope { datacenter: agent.datacenter.clone(), ..Scope::default() };
         let checks: Vec<Check> = self.client.read(self.node(&agent.name, &scope).1).await?;
         Ok(checks.iter().map(Check::check).filter(|check| check.on_node).collect())
     }

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::{
     http::{CONSUL, Client, Connection, Request},
-    model::{Result, Scope},
+    model::{Error, Result, Scope},
 };
 
 pub use self::{
@@ -36,6 +36,8 @@ pub struct Consul {
     refuses_partial: bool,
     namespace: Option<String>,
     partition: Option<String>,
+    /// What Nomad's configuration calls it.
+    cluster: Option<String>,
     /// Consul's community edition refuses a namespace that Nomad's accepts in a job, and ignores.
     lacks_namespaces: Arc<AtomicBool>,
     feeds: Arc<changes::Feeds>,
@@ -53,9 +55,33 @@ impl Consul {
             refuses_partial: false,
             namespace,
             partition,
+            cluster: None,
             lacks_namespaces: Arc::default(),
             feeds: Arc::default(),
         })
+    }
+
+    pub fn known_to_nomad_as(self, cluster: Option<String>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// A rollout whose entries go elsewhere would be judged by a catalog that never shows them.
+    fn refuse_other_catalog(&self, scope: &Scope) -> Result<()> {
+        for (what, theirs, ours) in
+            [("partition", &scope.partition, &self.partition), ("cluster", &scope.cluster, &self.cluster)]
+        {
+            let ours = ours.as_deref().unwrap_or("default");
+            if let Some(theirs) = theirs.as_ref().filter(|theirs| *theirs != ours) {
+                let refusal = format!(
+                    "the job registers a service in Consul {what} \"{theirs}\", and this command reads \"{ours}\""
+                );
+                let flag = format!("--consul-{what} {}", shell_words::quote(theirs));
+                return Err(
+                    Error::usage(refusal).hint(format!("pass {flag}, with an address and a token for it"))
+                );
+            }
+        }
+        Ok(())
     }
 
     pub fn address(&self) -> &str {

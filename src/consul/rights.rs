@@ -17,6 +17,7 @@ struct Authorization {
 
 impl Consul {
     pub async fn prove_readable(&self, queries: &[Query]) -> Result<()> {
+        queries.iter().try_for_each(|query| self.refuse_other_catalog(&query.scope))?;
         let missing = self.missing_rules(queries).await?;
         if missing.is_empty() {
             return Ok(());

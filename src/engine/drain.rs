@@ -84,7 +84,8 @@ impl Drainer<'_> {
             Call::Apply(id, command) => Reply::Done(nodes.apply(&id, &command).await),
             Call::Lock(id) => {
                 let holder = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };
-                Reply::Locked(self.keys(&id).take_lock(&holder, None).await.map(drop))
+                let result = self.keys(&id).take_lock(&holder, None).await.map(drop);
+                Reply::Locked(result, self.keeper.store.session.ttl())
             }
             Call::Recall => Reply::Recalled(self.keys(&self.key[3]).own_record().await.map_err(Into::into)),
             Call::Store(record) => {

@@ -21,6 +21,6 @@ mod tests;
 mod track;
 mod view;
 
-pub use judge::is_serving;
+pub use judge::{is_serving, own_entries};
 pub use metrics::member;
 pub use rule::{Confirmation, Gate};

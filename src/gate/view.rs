@@ -62,6 +62,7 @@ impl Gate {
             state: track.state(self.now),
             canary: instance.canary,
             is_extra: instance.is_extra,
+            is_queued: instance.is_queued && instance.is_live(),
             is_approved: !track.awaits_verdict(),
             is_proven: track.standing == Standing::Approved && !self.policy.ungated,
             by_hand: track.standing == Standing::Exempt
@@ -117,7 +118,7 @@ impl Observation {
             self.snapshot().into_iter().flat_map(|snapshot| snapshot.old.iter().chain(&snapshot.instances));
         let sentences = instances.filter(|instance| !instance.is_live()).filter_map(|instance| {
             let (id, node) = (&instance.id, &instance.node);
-            if let Run::Stopping(why) = &instance.run {
+            if let (Run::Stopping(why), false) = (&instance.run, instance.is_delayed) {
                 return Some(format!("{id} on {node} may still be running: {why}"));
             }
             let service = &own_entries(instance, self, &Policy::default()).ok()?.first()?.name;

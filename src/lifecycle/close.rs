@@ -115,7 +115,12 @@ impl Context {
             let name =
                 RolloutName { id: progress.rollout.clone(), version: progress.version, ..self.name.clone() };
             self.list_overrides();
-            let summary = self.past_end(&name).unwrap_or_else(|| self.records.progress.apparent_end());
+            let mut summary = self.past_end(&name).unwrap_or_else(|| self.records.progress.apparent_end());
+            let has_marker = self.target.version(name.version).is_some_and(|it| it.temporary.has_marker());
+            if has_marker && summary.outcome == Outcome::Succeeded {
+                summary.message = format!("{} has passed as the first of two passes", name.name());
+                self.records.progress.first_pass = true;
+            }
             self.end_progress(&summary);
             self.records.save_progress();
         }

@@ -59,6 +59,8 @@ pub struct Context {
     pub steered: Option<Summary>,
     /// It only closes the rollout that it has aborted, without a word.
     pub only_closes: bool,
+    /// It submits nothing, and only waits for an unchanged job to serve again.
+    pub awaits_unchanged: bool,
     /// Consul is known to be out of reach, so nothing is read from it and nothing is gated.
     pub lacks_consul: bool,
     /// What it ends with, once that is stored.
@@ -99,6 +101,7 @@ impl Context {
             submit_error: None,
             steered: None,
             only_closes: false,
+            awaits_unchanged: false,
             lacks_consul: false,
             closing: None,
             left_behind: LeftBehind::default(),
@@ -167,6 +170,7 @@ impl Context {
     pub fn finish(&mut self, result: Result<Summary>) -> State {
         let result = match self.steered.take().filter(|_| self.only_closes) {
             Some(steered) => Ok(Summary { hint: result.ok().and_then(|closed| closed.hint), ..steered }),
+            None if self.awaits_unchanged => result.map(|summary| self.after_waiting(summary)),
             None => result,
         };
         self.commands.push(Command::Finish(result));

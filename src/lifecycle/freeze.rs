@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Call, Goal, State, Stored, context::Context, recall::Origin};
+use super::{
+    Call, Goal, State, Stored,
+    context::{Context, PATIENTLY},
+    recall::Origin,
+};
 use crate::model::{
     Error, Freeze, FreezeScope, Outcome, Override, Result, STARTED_FROZEN, StoreError, Summary, Verb, Version,
 };
 
-/// A command that can do without Consul waits no longer for it.
+/// A forced command waits no longer for Consul.
 const GLANCE: Duration = Duration::from_secs(1);
 
 impl Context {
@@ -23,14 +27,14 @@ impl Context {
     }
 
     pub(super) fn read_freezes(&mut self) -> State {
-        self.call(Call::Recall(GLANCE));
+        self.call(Call::Recall(if self.request.is_forced() { GLANCE } else { PATIENTLY }));
         State::Check
     }
 
     pub(super) fn check_only_freezes(&mut self, stored: Stored) -> State {
         match stored.freezes {
             Ok(freezes) => self.freezes = Some(freezes),
-            Err(error) if self.request.is_forced() || !error.is_lasting() => {
+            Err(error) if self.request.is_forced() => {
                 self.warn(format!("a freeze would not be seen: {error}"));
             }
             Err(error) if self.request.is_dry_run() => self.warn_of_denial(error),

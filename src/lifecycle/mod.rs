@@ -43,6 +43,7 @@ mod steer;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod unchanged;
 mod ungated;
 mod versions;
 mod wait;
@@ -82,6 +83,9 @@ pub struct Lifecycle {
 /// Check --> Survey: it has an analysis, also after Plan or Choose
 /// Survey --> Lock
 /// Survey --> Finished: a query cannot work
+/// Check --> Unchanged: a run of a job that has succeeded as it is
+/// Unchanged --> Check: nothing serves, so wait
+/// Unchanged --> Finished
 /// Check --> Override: an override
 /// Check --> Gate: wait
 /// Check --> Ungated: --allow-ungated
@@ -125,6 +129,8 @@ pub struct Lifecycle {
 enum State {
     /// Reads the target, and refuses what cannot be done. Nothing has been changed.
     Check,
+    /// Looks whether a job that needs no new version runs and serves.
+    Unchanged,
     /// Works out the temporary values of a submission or a revert.
     Plan(Box<Planning>),
     /// The same for a restart or a drain, and whether its instances have somewhere to go.
@@ -219,6 +225,8 @@ impl Context {
             (State::Check, Reply::Proved(proof)) => self.check_rights(proof),
             (State::Check, Reply::Recalled(stored)) => self.check_records(stored),
             (State::Check, Reply::Read(seen)) => self.check_instances(&seen),
+
+            (State::Unchanged, Reply::Read(seen)) => self.unchanged_seen(&seen),
 
             (State::Plan(planning), Reply::Forecast(forecast)) => self.planned(planning, forecast),
 

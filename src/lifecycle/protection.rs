@@ -21,7 +21,7 @@ impl Past {
                 else {
                     continue;
                 };
-                if protects_more((name, text), &old, &new, &version.content.counts, groups) {
+                if protects_more(name, &old, &new, &version.content.counts, groups) {
                     kept = one.over(kept);
                 }
             }
@@ -32,7 +32,7 @@ impl Past {
 
 /// Settings that excuse an instance, or that are about judging a new version, are none of these.
 fn protects_more(
-    (name, text): (&str, &str),
+    name: &str,
     old: &Resolved,
     new: &Resolved,
     counts: &[usize],
@@ -43,7 +43,7 @@ fn protects_more(
     let batch = |size: Option<Quantity>| size.map_or(usize::MAX, |size| size.at_most(count));
     let (had, has) = (old.policy.zero_downtime, new.policy.zero_downtime);
     match name {
-        "zero_downtime" => has != had && ["true", "1"].contains(&text.trim().to_lowercase().as_str()),
+        "zero_downtime" => has.is_on() && !had.is_on(),
         // A second copy would run beside the instances of both jobs, so a no of either stands.
         "surge" => has.surge != had.surge && had.surge != Some(false),
         "shutdown_delay" => has.shutdown_delay.unwrap_or_default() > had.shutdown_delay.unwrap_or_default(),

@@ -9,7 +9,7 @@ use super::{
     context::{BRIEFLY, Context},
     retry::Retry,
 };
-use crate::model::{Control, Instances, Memory, Moment, Override, Progress, Record, StoreError};
+use crate::model::{Control, Instances, Maintenance, Memory, Moment, Override, Progress, Record, StoreError};
 
 /// Changes to the progress that come faster share a write.
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
@@ -155,7 +155,9 @@ impl Records {
                 || self.outer.is_some() && stored.rollout != ours.rollout && stored.made_at > ours.made_at
         };
         // Another gatekeeper may have released more since we had it, and heard what we have not acted on.
-        let restored = |ours: Record| {
+        let restored = |mut ours: Record| {
+            let outset = ours.maintenance.as_deref_mut().and_then(Maintenance::outset_mut);
+            outset.into_iter().for_each(|outset| outset.is_needed = true);
             let is_partial = ours.memory.is_partial || !ours.rollout.is_empty();
             Record { memory: Memory { is_partial, ..ours.memory }, overrides_seen: 0, ..ours }
         };

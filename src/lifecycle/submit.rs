@@ -9,12 +9,12 @@ use super::{
     locker::Claim,
     rerun::{Rerun, rerun},
     settings::Chosen,
-    zero_downtime::hint_at_losses,
+    zero_downtime::{revival, smaller_batch_or},
 };
 use crate::{
     gate::is_serving,
     model::{
-        Blind, Error, ErrorKind, Event, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome,
+        Blind, Error, ErrorKind, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome,
         Override, Phase, PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Verb,
         Version,
     },
@@ -30,7 +30,7 @@ impl Context {
         choose_settings(self.request.conduct, &self.request.flags, &Settings::default(), &proposal.settings)
     }
 
-    fn policy_of(&self, submit: &Submit) -> Result<Policy> {
+    pub(super) fn policy_of(&self, submit: &Submit) -> Result<Policy> {
         let chosen = self.settings_of(&submit.proposal);
         let policy = Policy { ungated: submit.force, ..chosen.resolve()?.policy };
         chosen.refuse_unfit(&policy, &self.target.capabilities, &submit.proposal.groups).map(|()| policy)
@@ -61,6 +61,10 @@ impl Context {
             return self.check_new_version(&submit);
         };
         let (subject, is_unfinished) = (self.subject_of(latest), self.is_unfinished(latest));
+        let is_due = is_unfinished || self.is_hand_back_due(latest, &submit.proposal);
+        if rerun == Rerun::Succeeded && (!is_due || submit.dry_run) {
+            return self.check_unchanged(self.policy_of(&submit).unwrap_or_default());
+        }
         let said = match &rerun {
             Rerun::Failed { version, cause } => {
                 let name = &self.name.target;
@@ -92,10 +96,7 @@ impl Context {
             let intention = match (rerun, &submit.proposal.outline) {
                 (Rerun::Resume, _) => "this job is already submitted, and its rollout would be resumed",
                 (_, Some(_)) => return self.finish(Ok(said)),
-                (Rerun::Failed { .. }, _) => {
-                    "this job has failed before, and would be refused without --redeploy"
-                }
-                _ => "no change",
+                _ => "this job has failed before, and would be refused without --redeploy",
             };
             return self.dry_run(intention);
         }
@@ -112,9 +113,7 @@ impl Context {
             {
                 (subject, claim, IfTaken::Say(said))
             }
-            Rerun::Succeeded if is_unfinished || self.is_hand_back_due(latest, &submit.proposal) => {
-                (target.name_of(latest), Claim::Follow, IfTaken::Refuse)
-            }
+            Rerun::Succeeded => (target.name_of(latest), Claim::Follow, IfTaken::Refuse),
             _ => return self.finish(Ok(said)),
         };
         self.subject = Some(subject);
@@ -137,32 +136,29 @@ impl Context {
     }
 
     fn check_new_version(&mut self, submit: &Submit) -> State {
-        let Proposal { refusal, warnings, first_steps, same_as, .. } = &submit.proposal;
+        let Proposal { refusal, warnings, first_steps, .. } = &submit.proposal;
         if let Some(refusal) = refusal {
             return self.finish(Err(refusal.clone()));
         }
-        for FirstStep { group, wanted, left_dead, .. } in first_steps.iter().filter(|step| step.left_dead > 0)
-        {
-            let dead = format!(
-                "{left_dead} of the {wanted} instances of group \"{group}\" are dead, and a change in place does not replace them"
-            );
-            if !submit.force && (left_dead >= wanted || submit.redeploy && same_as.is_some()) {
-                let hint = "change a task's env too, so that they are replaced; nothing was submitted";
-                return self.finish(Ok(Summary::new(Outcome::Failed, dead).hint(hint)));
+        let revives = submit.redeploy && !submit.force && first_steps.iter().any(|step| step.left_dead > 0);
+        for step in first_steps.iter().filter(|_| !revives) {
+            let Some(dead) = step.dead_in_words() else { continue };
+            let dead = format!("{dead}, and an update in place replaces no instance");
+            if !submit.force && step.left_dead >= step.wanted {
+                return self.finish(Ok(Summary::new(Outcome::Failed, dead).hint(revival(first_steps))));
             }
             self.warn(dead);
         }
         warnings.iter().cloned().chain(self.displaced_pause()).for_each(|warning| self.warn(warning));
         let wanted = self.policy_of(submit).unwrap_or_default().zero_downtime;
-        match wanted.is_wanted() {
-            true if submit.force => self.warn("with --force, nothing is done against lost requests"),
-            true if self.target.capabilities.takes_temporary_values => return self.begin_plan(wanted, None),
-            false if !submit.force => {
-                hint_at_losses(first_steps).into_iter().for_each(|hint| self.tell(Event::Hint(hint)))
-            }
-            _ => {}
+        if submit.force && wanted.is_asked_for() {
+            self.warn("with --force, nothing is done against lost requests");
         }
-        self.check_first_batch()
+        let can_plan = self.target.capabilities.takes_temporary_values && !submit.force;
+        match can_plan && (wanted.allows_values() || revives) {
+            true => self.begin_plan(wanted, None),
+            false => self.check_first_batch(),
+        }
     }
 
     /// What is said of a paused rollout that a new version is about to replace.
@@ -193,6 +189,9 @@ impl Context {
 
     pub(super) fn check_first_batch(&mut self) -> State {
         let submit = self.submission();
+        if self.plan.temporary.is_empty() {
+            submit.proposal.warnings_as_it_is.iter().for_each(|warning| self.warn(warning));
+        }
         let policy = self.policy_of(&submit).unwrap_or_default();
         if policy.min_available.is_none() || policy.ungated || self.target.versions.is_empty() {
             return self.lock_for_submission(&submit);
@@ -209,7 +208,7 @@ impl Context {
             let error = Error::unavailable(format!("cannot count what is serving: {why}"));
             return self.finish(Err(error.hint("try again; nothing was submitted")));
         }
-        for FirstStep { group, wanted, stopped, interrupted, .. } in
+        for FirstStep { group, wanted, stopped, interrupted, batch_size, .. } in
             submit.proposal.first_steps.iter().filter(|step| step.wanted > 0)
         {
             let instances = seen
@@ -221,7 +220,7 @@ impl Context {
                 return self.finish(Err(Error::usage(format!(
                     "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
                 ))
-                .hint("lower --min-available or max_parallel, or add a canary; nothing was submitted")));
+                .hint(smaller_batch_or(*batch_size, "lower --min-available; nothing was submitted"))));
             }
             if let Some(least) = policy.min_available_broken(*wanted, serving, serving, stopped + interrupted)
             {
@@ -247,12 +246,15 @@ impl Context {
     }
 
     pub(super) fn dry_run(&mut self, intention: &str) -> State {
-        let steps = self.plan.steps.take().map(Box::new);
-        self.finish(Ok(Summary {
-            steps,
+        self.finish(Ok(self.dry_run_summary(Outcome::Planned, intention)))
+    }
+
+    pub(super) fn dry_run_summary(&self, outcome: Outcome, words: &str) -> Summary {
+        Summary {
+            steps: self.plan.steps.clone().map(Box::new),
             standing: self.standing().map(Box::new),
-            ..Summary::new(Outcome::Unchanged, format!("dry run: {intention}"))
-        }))
+            ..Summary::new(outcome, format!("dry run: {words}"))
+        }
     }
 
     /// Stores the settings before the version exists, so that whoever finds it finds them too.

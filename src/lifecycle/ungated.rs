@@ -59,9 +59,10 @@ impl Context {
         let runs_again = submit.redeploy && kind_of(submit) == Afterwards::Finishes;
         let unchanged = current.filter(|_| !runs_again).map(|current| current.number);
         match unchanged {
-            _ if submit.dry_run => {
-                self.dry_run(if unchanged.is_some() { "no change" } else { "nothing was submitted" })
+            Some(_) if submit.dry_run => {
+                self.finish(Ok(self.dry_run_summary(Outcome::Unchanged, "no change")))
             }
+            None if submit.dry_run => self.dry_run("nothing was submitted"),
             Some(version) => {
                 let message = format!("no change to {}", self.name.target);
                 self.follow_ungated(submit, version, Summary::new(Outcome::Unchanged, message))

@@ -21,6 +21,9 @@ pub enum Subject {
 pub struct Scope {
     pub datacenter: Option<String>,
     pub namespace: Option<String>,
+    /// These two must be the connection's. A cluster has the name that Nomad's configuration gives it.
+    pub partition: Option<String>,
+    pub cluster: Option<String>,
 }
 
 /// One registered instance of a service.

@@ -53,6 +53,21 @@ pub struct Verdicts {
     pub approved: BTreeSet<InstanceId>,
     /// A failure has paused it, and this was the number of the last override.
     pub paused_after: Option<u64>,
+    /// For a restart in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outset: Option<Outset>,
+}
+
+/// The instances as they were when a restart began. It is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outset {
+    /// The latest `create_index` among all their entries.
+    pub registered_at: u64,
+    /// Only those that had been restarted before are listed.
+    pub restarts: BTreeMap<InstanceId, BTreeMap<String, u64>>,
+    /// The record was lost and written again from an earlier copy, so only this tells who has had a turn since.
+    pub is_needed: bool,
 }
 
 /// An instance just before we restarted or stopped it. It is stored.
@@ -72,6 +87,10 @@ pub struct Placement {
     pub node_id: String,
     /// How often each task that keeps running has restarted.
     pub restarts: BTreeMap<String, u64>,
+    /// The tasks that a restart in place would start with the values that they first had.
+    pub fixed_environments: BTreeSet<String>,
+    /// See `FirstStep::state`.
+    pub keeps_state: bool,
 }
 
 /// A restart in place, after which an entry can still say what it said before.
@@ -97,6 +116,17 @@ impl Purpose {
 }
 
 impl Maintenance {
+    pub fn outset_mut(&mut self) -> Option<&mut Outset> {
+        self.verdicts.as_mut()?.outset.as_mut()
+    }
+
+    /// How this instance was before any turn that the record may have lost.
+    pub fn before_lost_turn(&self, id: &InstanceId) -> Option<Begun> {
+        let outset = self.verdicts.as_ref()?.outset.as_ref().filter(|outset| outset.is_needed)?;
+        let restarts = outset.restarts.get(id).cloned().unwrap_or_default();
+        Some(Begun { registered_at: outset.registered_at, restarts })
+    }
+
     /// The first release drops the fields of a record that it does not know, and keeps its settings. Without this
     /// copy, the version would pass for a rollout that has nothing to restart.
     pub fn as_setting(&self, version: u64) -> Settings {

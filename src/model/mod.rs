@@ -56,7 +56,7 @@ pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use freeze::{Freeze, FreezeScope};
 pub use inventory::{Host, Inventory, Life, Member};
 pub use lock::{Control, Holder, Lock, StoreError};
-pub use maintenance::{Batches, Begun, Maintenance, Placement, Purpose, Restarted, Verdicts};
+pub use maintenance::{Batches, Begun, Maintenance, Outset, Placement, Purpose, Restarted, Verdicts};
 pub use memory::Memory;
 pub use name::{
     KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
@@ -86,6 +86,6 @@ pub use target::{
     Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState, Tag,
     TargetState, Version,
 };
-pub use temporary::{Disruption, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime};
+pub use temporary::{Disruption, GroupSteps, Protection, Steps, Temporary, TemporaryValues, ZeroDowntime};
 pub use told::Told;
 pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};

@@ -51,6 +51,9 @@ pub struct Progress {
     pub gatekeeper: Option<String>,
     /// A supervisor gated it to its end, and so has told of that.
     pub ended_by_supervisor: bool,
+    /// It has succeeded as the first of two passes, so its change has not ended with it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub first_pass: bool,
     pub groups: Vec<GroupProgress>,
     pub instances: Vec<InstanceProgress>,
     /// How its analysis stands, or last stood.
@@ -88,6 +91,12 @@ pub struct InstanceProgress {
     pub canary: bool,
     #[serde(default)]
     pub extra: bool,
+    /// It may not start until the instance before it has stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub queued: bool,
+    /// When that wait ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued_until: Option<Timestamp>,
     pub by_hand: bool,
     pub reason: Option<String>,
     pub error: Option<String>,
@@ -273,6 +282,9 @@ impl InstanceProgress {
             unseen,
             canary: view.canary,
             extra: view.is_extra,
+            queued: view.is_queued,
+            queued_until: old
+                .and_then(|old| if old.queued && !view.is_queued { Some(now) } else { old.queued_until }),
             by_hand: view.by_hand,
             reason: view.reason.as_ref().map(words),
             error: view.error.as_ref().map(words).or_else(|| old?.error.clone()),

@@ -28,6 +28,8 @@ pub struct Proposal {
     pub refusal: Option<Error>,
     /// What the gate cannot protect.
     pub warnings: Vec<String>,
+    /// The same, where it holds only for a version without temporary values.
+    pub warnings_as_it_is: Vec<String>,
     /// What a dry run says, if it has no plan to show.
     pub outline: Option<String>,
     /// It gets no rollout that could be held, and is to be submitted all the same.
@@ -76,7 +78,9 @@ pub struct FirstStep {
     pub stopped: usize,
     /// Instances whose services change in place, in a way that could take them from their clients.
     pub interrupted: usize,
-    /// Instances that are dead, and that this submission would not replace.
+    /// Instances that have failed, and have not been replaced.
+    pub dead: usize,
+    /// Those of them that this submission would not replace.
     pub left_dead: usize,
     /// Why an instance would have no place.
     pub unplaced: Option<String>,
@@ -88,8 +92,22 @@ pub struct FirstStep {
     pub has_traefik_tags: bool,
     /// A service that stays in the catalog while the task behind it may have stopped.
     pub leaves_late: Option<String>,
-    /// A volume that a second copy must not write to.
-    pub single_writer: Option<String>,
+    /// Where it keeps state, which a second copy would share or lack.
+    pub state: Option<String>,
     /// The variable through which an instance reads its own number.
     pub reads_its_number: Option<String>,
+    /// For a group that is to be removed: another in which one of its services lives on.
+    pub heir: Option<String>,
+}
+
+impl FirstStep {
+    pub fn dead_in_words(&self) -> Option<String> {
+        let Self { group, wanted, left_dead, .. } = self;
+        match (left_dead, wanted) {
+            (0, _) => None,
+            (_, 1) => Some(format!("the only instance of group \"{group}\" is dead")),
+            (1, _) => Some(format!("1 of the {wanted} instances of group \"{group}\" is dead")),
+            _ => Some(format!("{left_dead} of the {wanted} instances of group \"{group}\" are dead")),
+        }
+    }
 }

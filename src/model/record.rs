@@ -95,6 +95,10 @@ pub struct Revert {
 pub enum Outcome {
     Succeeded,
     Unchanged,
+    /// A dry run has found something to do. Never stored.
+    Planned,
+    /// The same, under `--detailed-exitcode`.
+    Drifted,
     Detached,
     AwaitingPromotion,
     Failed,
@@ -141,12 +145,13 @@ impl Record {
 impl Outcome {
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Succeeded | Self::Unchanged | Self::Detached | Self::AwaitingPromotion => 0,
+            Self::Succeeded | Self::Unchanged | Self::Planned | Self::Detached | Self::AwaitingPromotion => 0,
             Self::Failed | Self::Reverted => 1,
             Self::Unplaced => 2,
             Self::Superseded => 3,
             Self::TimedOut => 4,
             Self::Frozen => 5,
+            Self::Drifted => 6,
             Self::Invalid => 64,
             Self::Unavailable => 69,
             Self::Interrupted => 130,

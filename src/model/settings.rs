@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Advance, Analysis, Error, Names, OnFailure, Policy, Promote, Quantity, Result, Shape};
+use super::{
+    Advance, Analysis, Error, Names, OnFailure, Policy, Promote, Protection, Quantity, Result, Shape,
+};
 
 /// The commands that a setting matters to. Each also takes the settings of those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -135,7 +137,8 @@ pub const SETTINGS: &[Setting] = &[
         name: "on_failure",
         scope: SettingScope::Gating,
         value_name: Some("fail|revert|pause|continue"),
-        help: "What follows when an instance fails [default: revert if the job says auto_revert, else fail]",
+        help: "What follows when an instance fails \
+               [default: revert if the job says auto_revert or surges, else fail]",
         apply: |to, text| {
             let choices = [
                 ("fail", OnFailure::Fail),
@@ -164,22 +167,27 @@ pub const SETTINGS: &[Setting] = &[
         name: "zero_downtime",
         scope: SettingScope::Gating,
         value_name: None,
-        help: "Lose no request: --surge, a --shutdown-delay of 5s (20s with Traefik's tags), and a changed \
-               service or check rolled out in batches",
-        apply: |to, text| switch(text).map(|on| to.policy.zero_downtime.is_on = on),
+        help: "Lose no request even in a group of one, by adding --surge to the default protection; false \
+               turns off the default shutdown delay, and lets a changed service or check reach all instances at once",
+        apply: |to, text| {
+            switch(text).map(|on| {
+                to.policy.zero_downtime.protection = if on { Protection::Full } else { Protection::Off }
+            })
+        },
     },
     Setting {
         name: "surge",
         scope: SettingScope::Gating,
         value_name: None,
-        help: "Start one batch more than the count, so that nothing stops before a verdict",
+        help: "Start one batch more than the count, so that nothing stops before a verdict, even in a group that keeps state",
         apply: |to, text| switch(text).map(|on| to.policy.zero_downtime.surge = Some(on)),
     },
     Setting {
         name: "shutdown_delay",
         scope: SettingScope::Gating,
         value_name: Some("DURATION"),
-        help: "Keep each instance that is stopped running this long after it has left the catalog",
+        help: "Keep each instance that is stopped running this long after it has left the catalog \
+               [default: the job's, or else 5s, or 20s with Traefik's tags]",
         apply: |to, text| duration(text).map(|time| to.policy.zero_downtime.shutdown_delay = Some(time)),
     },
     Setting {

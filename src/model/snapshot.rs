@@ -107,6 +107,8 @@ pub struct Instance {
     pub is_in_place: bool,
     /// It may not start until another has stopped, so its deadline has not begun.
     pub is_queued: bool,
+    /// It has been stopped, and goes on for as long as its shutdown delay says.
+    pub is_delayed: bool,
     /// The platform would start another if it crashed.
     pub is_replaceable: bool,
     /// Tasks that should finish and still run, if it is `Starting` only for their sake.

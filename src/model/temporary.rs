@@ -9,10 +9,20 @@ use super::span;
 /// The user's three settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ZeroDowntime {
-    pub is_on: bool,
-    /// Each of these two beats what `is_on` implies.
+    pub protection: Protection,
+    /// Each of these two beats what `protection` implies.
     pub surge: Option<bool>,
     pub shutdown_delay: Option<Duration>,
+}
+
+/// What `--zero-downtime` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protection {
+    Off,
+    /// It is not given. A group gets what protects its clients and cannot harm it.
+    #[default]
+    Default,
+    Full,
 }
 
 /// By group. A version keeps these beside its own values, so that giving them back takes no record.
@@ -23,6 +33,8 @@ pub struct Temporary(pub BTreeMap<String, TemporaryValues>);
 pub struct TemporaryValues {
     /// Instances beyond the group's own count.
     pub extra: usize,
+    /// Instances of a group that the version itself lacks, or has none of. They are old, and are not judged.
+    pub kept: usize,
     /// In place of a larger one, which would stop instances beside the first extra ones.
     pub batch_size: Option<usize>,
     /// Zero if the group's own stays.
@@ -60,12 +72,24 @@ pub struct Disruption {
 }
 
 impl ZeroDowntime {
-    pub fn surges(self) -> bool {
-        self.surge.unwrap_or(self.is_on)
+    pub const OFF: Self = Self { protection: Protection::Off, surge: None, shutdown_delay: None };
+
+    pub fn is_on(self) -> bool {
+        self.protection == Protection::Full
     }
 
-    pub fn is_wanted(self) -> bool {
-        self.is_on || self.surges() || self.shutdown_delay.is_some_and(|delay| !delay.is_zero())
+    pub fn surges(self) -> bool {
+        self.surge.unwrap_or(self.is_on())
+    }
+
+    /// Whether any group could get a temporary value.
+    pub fn allows_values(self) -> bool {
+        self.protection != Protection::Off || self.is_asked_for()
+    }
+
+    /// Whether the settings themselves ask for one.
+    pub fn is_asked_for(self) -> bool {
+        self.is_on() || self.surges() || self.shutdown_delay.is_some_and(|delay| !delay.is_zero())
     }
 }
 
@@ -80,6 +104,15 @@ impl Temporary {
 
     pub fn extra(&self) -> usize {
         self.0.values().map(|values| values.extra).sum()
+    }
+
+    pub fn kept(&self) -> usize {
+        self.0.values().map(|values| values.kept).sum()
+    }
+
+    /// Whether instances run that the version's own counts do not ask for.
+    pub fn has_spares(&self) -> bool {
+        self.extra() + self.kept() > 0
     }
 
     pub fn shutdown_delay(&self) -> Duration {
@@ -99,15 +132,17 @@ impl Temporary {
 
     /// As in "1 extra instance and a shutdown delay of 5s".
     pub fn in_words(&self) -> String {
-        let (extra, delay) = (self.extra(), self.shutdown_delay());
+        let (extra, kept, delay) = (self.extra(), self.kept(), self.shutdown_delay());
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
         let parts = [
-            (extra > 0).then(|| format!("{extra} extra instance{}", if extra == 1 { "" } else { "s" })),
+            (extra > 0).then(|| format!("{extra} extra instance{}", plural(extra))),
+            (kept > 0).then(|| format!("{kept} instance{} of an old group", plural(kept))),
             (!delay.is_zero()).then(|| format!("a shutdown delay of {}", span(delay))),
             self.has_marker().then(|| "a marker in its meta".into()),
         ];
         match &Vec::from_iter(parts.into_iter().flatten())[..] {
-            [first, second, third] => format!("{first}, {second} and {third}"),
-            parts => parts.join(" and "),
+            [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+            parts => parts.concat(),
         }
     }
 }

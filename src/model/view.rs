@@ -48,6 +48,8 @@ pub struct InstanceView {
     pub state: InstanceState,
     pub canary: bool,
     pub is_extra: bool,
+    /// See `Instance::is_queued`.
+    pub is_queued: bool,
     /// Anyone has approved it, whatever has become of it since.
     pub is_approved: bool,
     /// Approved because it met the whole rule.
@@ -142,7 +144,7 @@ impl View {
     /// Whether nothing but time has passed since `earlier`.
     pub fn only_advances(&self, earlier: &Self) -> bool {
         let advances = |(now, then): (&InstanceView, &InstanceView)| {
-            now.good_since == then.good_since
+            (now.good_since, now.is_queued) == (then.good_since, then.is_queued)
                 && (&now.id, now.state, &now.reason, &now.error, &now.hint)
                     == (&then.id, then.state, &then.reason, &then.error, &then.hint)
                 && (&now.node, now.canary, now.is_extra, now.is_approved, now.by_hand, now.soak)

@@ -4,6 +4,7 @@ mod conflict;
 mod difference;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
+mod mounts;
 pub mod nomad;
 pub mod swarm;
 mod tags;

@@ -63,11 +63,11 @@ impl Heading<'_> {
         let (version, desired) = (self.version, self.desired);
         let serving = self.serving.map_or_else(|| "an unknown number".into(), |count| count.to_string());
         let purpose = labelled_purpose(self.purpose);
-        let extra = if self.extra > 0 { format!(" + {} extra", self.extra) } else { String::new() };
-        format!(
-            "{}  version {version}{purpose}{batch}  serving {serving} of {desired}{extra}",
-            style(name).bold()
-        )
+        let count = match self.extra {
+            0 => desired.to_string(),
+            extra => format!("{} (its {desired} and {extra} extra)", desired + extra),
+        };
+        format!("{}  version {version}{purpose}{batch}  serving {serving} of {count}", style(name).bold())
     }
 }
 

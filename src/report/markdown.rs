@@ -1,16 +1,17 @@
-//! A summary for a CI job page, with a timeline for each instance.
+//! A summary for a CI job page or a merge request: the plan of a dry run, or a timeline for each instance.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     changes::{Change, Chapter},
     jobs::Jobs,
-    lines,
+    lines, preview,
 };
 use crate::model::{
     InstanceId, InstanceState, InstanceView, MetricState, MetricView, Secrets, Summary, plain, prose,
     shorten, span,
 };
+use crate::platform::nomad::Preview;
 
 /// An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 64;
@@ -37,16 +38,69 @@ impl Timelines {
     }
 }
 
+/// What a dry run has found for one job, as Markdown.
+pub struct Plan {
+    heading: String,
+    /// The rows of a table.
+    changes: Vec<String>,
+    /// The items of a list.
+    course: Vec<String>,
+}
+
+impl Plan {
+    /// `member` is the job's name in its stack.
+    pub fn new(member: Option<&str>, preview: &Preview, secrets: &Secrets) -> Self {
+        let words = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT));
+        let changes = preview.changes.iter().map(|change| {
+            let [old, new] =
+                [&change.old, &change.new].map(|value| value.as_deref().map(words).unwrap_or_default());
+            format!("| {} | {old} | {new} |\n", words(&change.field))
+        });
+        let item = |line: &String| {
+            let text = line.trim_start();
+            format!("{}- {}\n", &line[..line.len() - text.len()], words(text))
+        };
+        let what = match (preview.modify_index, preview.changes.len()) {
+            (0, _) => "It is a new job.".into(),
+            (_, 0) => "No field changes.".into(),
+            (_, 1) => "One field changes.".into(),
+            (_, fields) => format!("{fields} fields change."),
+        };
+        Self {
+            heading: format!("### Plan for {}\n\n{what}\n\n", words(member.unwrap_or(&preview.target))),
+            changes: changes.collect(),
+            course: preview::course(preview).iter().map(item).collect(),
+        }
+    }
+
+    fn within(&self, room: usize) -> String {
+        let unmarked = |parts: &[String]| parts.iter().map(|part| (false, part.clone())).collect();
+        let course = fit(unmarked(&self.course), room / 2, "lines");
+        let table = match self.changes.is_empty() {
+            true => String::new(),
+            false => {
+                let rows = fit(unmarked(&self.changes), room.saturating_sub(course.len()), "fields");
+                format!("| Field | Now | Planned |\n|---|---|---|\n{rows}\n")
+            }
+        };
+        format!("{}{table}{course}\n", self.heading)
+    }
+}
+
+/// All that a command has to report.
+pub struct Contents<'a> {
+    pub summary: &'a Summary,
+    pub jobs: &'a Jobs,
+    pub plans: &'a [Plan],
+    pub chapters: &'a [Chapter],
+    pub timelines: &'a Timelines,
+    /// Warnings and logs.
+    pub remarks: &'a [String],
+}
+
 /// `written` is the size of the file that it is added to.
-pub fn report(
-    summary: &Summary,
-    jobs: &Jobs,
-    chapters: &[Chapter],
-    timelines: &Timelines,
-    remarks: &[String],
-    secrets: &Secrets,
-    written: u64,
-) -> String {
+pub fn report(contents: Contents<'_>, secrets: &Secrets, written: u64) -> String {
+    let Contents { summary, jobs, plans, chapters, timelines, remarks } = contents;
     let words = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT));
     let mut page = format!("## sluicegate: {}\n\n{}\n\n", summary.outcome, words(&summary.message));
     page.extend(summary.hint.iter().map(|hint| format!("Next: {}\n\n", words(hint))));
@@ -69,6 +123,7 @@ pub fn report(
         "lines",
     );
     room = room.saturating_sub(remarks.len());
+    page.extend(plans.iter().map(|plan| plan.within(room / plans.len())));
     for chapter in chapters.iter().filter(|chapter| !chapter.view.instances.is_empty()) {
         let title = &chapter.title;
         let what = match &title.purpose {
@@ -168,15 +223,15 @@ fn a_report_stays_under_githubs_limit_and_keeps_the_instances_in_trouble() {
     chapter.view = view.into();
     let (summary, remarks) = (Summary::new(Outcome::Failed, "why"), vec!["x".repeat(5000); 500]);
     for written in [0, 900_000] {
-        let page = report(
-            &summary,
-            &Jobs::default(),
-            std::slice::from_ref(&chapter),
-            &timelines,
-            &remarks,
-            &Secrets::default(),
-            written,
-        );
+        let contents = Contents {
+            summary: &summary,
+            jobs: &Jobs::default(),
+            plans: &[],
+            chapters: std::slice::from_ref(&chapter),
+            timelines: &timelines,
+            remarks: &remarks,
+        };
+        let page = report(contents, &Secrets::default(), written);
         assert!((LARGEST - 20_000..LARGEST).contains(&(written + page.len() as u64)), "{}", page.len());
         assert!(
             page.contains("`29999` | `  ` | 0s | failed") && page.contains("more instances are left out")

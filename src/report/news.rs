@@ -52,7 +52,10 @@ impl News {
         let approvals = progress.instances.iter().filter_map(|instance| {
             Some(instance.timeline.iter().find(|period| period.state == InstanceState::Approved)?.since)
         });
-        let advanced_at = approvals.max().unwrap_or(progress.started_at);
+        // A shutdown delay is a wait that was asked for.
+        let queues =
+            progress.instances.iter().filter_map(|it| if it.queued { Some(now) } else { it.queued_until });
+        let advanced_at = approvals.chain(queues).max().unwrap_or(progress.started_at);
         let is_overdue = advanced_at.checked_add(patience).is_ok_and(|due| due <= now);
         let needs_person = progress.groups.iter().any(|group| group.remedy.is_some())
             || progress.hold.as_deref() == Some("settings");
@@ -76,7 +79,8 @@ impl News {
 
     /// The same from the records. `failed` is the rollout that it reverts.
     pub fn finished_on_record(progress: &Progress, failed: Option<&Progress>) -> Option<Self> {
-        let (outcome, reason) = progress.outcome.zip(progress.reason.clone())?;
+        let (outcome, reason) =
+            progress.outcome.zip(progress.reason.clone()).filter(|_| !progress.first_pass)?;
         let cause = failed.and_then(|failed| failed.reason.as_ref());
         let summary = match (cause, outcome) {
             (Some(cause), Outcome::Succeeded) => {
@@ -133,4 +137,22 @@ fn as_in_an_event(progress: &Progress) -> Value {
     }
     let details = json!({"instances": stored["instances"].take(), "metrics": progress.metrics});
     json::with(json::rollout(&progress.name(), false), details)
+}
+
+#[test]
+fn the_wait_for_a_shutdown_delay_is_no_hold_and_uses_up_no_patience() {
+    use crate::model::{InstanceView, Reason, View};
+    let mut progress = Progress { rollout: "d1".into(), ..Progress::default() };
+    let mut is_held_at = |seconds: i64, state: InstanceState, is_queued: bool| {
+        let (now, reason) =
+            (Timestamp::from_second(seconds).unwrap(), Some(Reason::NotRunning("not yet".into())));
+        let instances = vec![InstanceView { state, is_queued, reason, ..InstanceView::default() }];
+        progress.absorb(&View { instances, ..View::default() }, now, &Secrets::default());
+        News::held(&progress, false, Duration::from_secs(10), now).is_some()
+    };
+    assert!(!is_held_at(0, InstanceState::Starting, true) && !is_held_at(19, InstanceState::Starting, true));
+    assert!(
+        !is_held_at(20, InstanceState::Starting, false) && !is_held_at(29, InstanceState::Failing, false)
+    );
+    assert!(is_held_at(30, InstanceState::Failing, false));
 }

@@ -14,6 +14,13 @@ pub fn lines(preview: &Preview) -> Vec<String> {
         (None, new) => format!("  + {}: {}", change.field, new.as_deref().unwrap_or_default()),
         (Some(old), None) => format!("  - {}: {old}", change.field),
     }));
+    lines.extend(course(preview));
+    lines
+}
+
+/// The batches of each group, what it awaits, and the steps.
+pub fn course(preview: &Preview) -> Vec<String> {
+    let mut lines = Vec::new();
     for group in &preview.groups {
         let mut sizes: Vec<String> = group.batches.iter().map(usize::to_string).collect();
         if let Some(first) = sizes.first_mut().filter(|_| group.canaries > 0) {

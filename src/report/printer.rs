@@ -87,6 +87,8 @@ struct State {
     /// The screen shows the chapters from this one on.
     first_drawn: usize,
     timelines: markdown::Timelines,
+    /// Of a dry run, kept for the report.
+    plans: Vec<markdown::Plan>,
     /// Present when the rollout is redrawn in place.
     screen: Option<Screen>,
     /// Warnings and logs, kept for the report.
@@ -181,6 +183,7 @@ impl Printer {
 
     pub fn preview(&self, member: Option<&str>, preview: &Preview) {
         let about = member.map_or(About::All, About::Member);
+        self.state().plans.push(markdown::Plan::new(member, preview, &self.secrets));
         match self.format {
             Format::Json => self.json(json::with(
                 self.hidden(json!(preview)),
@@ -257,10 +260,11 @@ impl Printer {
     }
 
     fn take_report(&self, summary: &Summary) -> Option<(File, String)> {
-        let State { report, jobs, chapters, timelines, remarks, .. } = &mut *self.state();
+        let State { report, jobs, chapters, timelines, plans, remarks, .. } = &mut *self.state();
         let file = report.take()?;
         let written = file.metadata().map_or(0, |file| file.len());
-        Some((file, markdown::report(summary, jobs, chapters, timelines, remarks, &self.secrets, written)))
+        let contents = markdown::Contents { summary, jobs, plans, chapters, timelines, remarks };
+        Some((file, markdown::report(contents, &self.secrets, written)))
     }
 
     fn above_screen(&self, state: &mut State, lines: Vec<Line>) {

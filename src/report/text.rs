@@ -6,7 +6,7 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::model::{Event, InstanceId, Secrets, Summary, plain, prose, quotation};
+use crate::model::{Event, InstanceId, Outcome, Secrets, Summary, plain, prose, quotation};
 
 pub enum Line {
     Result(String),
@@ -68,7 +68,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
 pub fn summary(summary: &Summary, secrets: &Secrets) -> Vec<Line> {
     let (message, hint) =
         (prose(&summary.message, secrets), summary.hint.as_ref().map(|hint| prose(hint, secrets)));
-    if summary.outcome.exit_code() == 0 || message.is_empty() {
+    if summary.outcome.exit_code() == 0 || summary.outcome == Outcome::Drifted || message.is_empty() {
         return [Some(message), hint]
             .into_iter()
             .flatten()

@@ -182,7 +182,12 @@ impl Adapter<'_> {
     pub fn instances_of_job(&self, number: usize) -> Snapshot {
         let placed = |(id, allocation): (usize, &Allocation)| {
             let restarts = [("web".into(), allocation.restarts)].into();
-            let placement = Placement { created: id as u64, node_id: allocation.node().into(), restarts };
+            let placement = Placement {
+                created: id as u64,
+                node_id: allocation.node().into(),
+                restarts,
+                ..Placement::default()
+            };
             Instance { placement: Some(placement.into()), ..instance(id, allocation) }
         };
         Snapshot {

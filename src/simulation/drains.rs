@@ -112,7 +112,7 @@ impl Fleet {
         let Purpose::Drain { node_id, .. } = &ask.purpose else { panic!("it is no drain") };
         match () {
             () if key[3] == "pinned" => Outcome::Unplaced,
-            () if ask.dry_run => Outcome::Unchanged,
+            () if ask.dry_run => Outcome::Planned,
             () if self.goes_wrong(rng) => {
                 [Outcome::Superseded, Outcome::Unplaced, Outcome::Failed][rng.usize(..3)]
             }
@@ -129,7 +129,7 @@ impl Fleet {
         match call {
             Call::List => Reply::Listed(reply.map(|()| self.nodes.clone())),
             Call::Read(id) => Reply::Read(reply.map(|()| self.nodes[number(&id)].clone())),
-            Call::Lock(_) => Reply::Locked(reply.map_err(|_| StoreError::LockLost)),
+            Call::Lock(_) => Reply::Locked(reply.map_err(|_| StoreError::LockLost), Lock::USUAL_TTL),
             Call::Recall => Reply::Recalled(reply.map(|()| self.record.clone())),
             // A write may arrive though its reply does not.
             Call::Store(_) | Call::Apply(..) if reply.is_err() && rng.bool() => Reply::Done(reply),
@@ -214,7 +214,7 @@ fn a_drain_that_is_run_until_it_succeeds_takes_no_service_down_and_one_node_at_a
         let dry_run = fleet.run(&Request { dry_run: true, ..request.clone() }, rng, usize::MAX).unwrap();
         let is_pinned =
             fleet.nodes[..count].iter().flat_map(|node| &node.instances).any(|it| it.job[3] == "pinned");
-        assert_eq!(dry_run.outcome, if is_pinned { Outcome::Unplaced } else { Outcome::Unchanged }, "{seed}");
+        assert_eq!(dry_run.outcome, if is_pinned { Outcome::Unplaced } else { Outcome::Planned }, "{seed}");
         if is_pinned {
             assert!(fleet.run(&request, rng, usize::MAX).unwrap().message.contains("pinned cannot leave"));
             request.forced.insert("pinned".into());
@@ -247,6 +247,21 @@ fn a_drain_that_is_run_until_it_succeeds_takes_no_service_down_and_one_node_at_a
         assert!(fleet.hooks.is_sorted(), "{seed}");
     }
     assert!(refusals > 100 && reruns > 1000, "{refusals} {reruns}");
+}
+
+#[test]
+fn the_lock_of_another_drain_is_waited_for_until_it_would_have_expired() {
+    let gives_up = |ttl, seconds| {
+        let selection = Selection { names: vec!["n0".into()], ..Selection::default() };
+        let mut drain = Drain::new(Request { selection, has_hook: true, ..Request::default() });
+        let nodes = Fleet::draw(&mut Rng::with_seed(0)).nodes;
+        drain.step(Input::Reply(Reply::Listed(Ok(nodes))), Duration::ZERO);
+        let taken = Reply::Locked(Err(StoreError::LockLost), Duration::from_secs(ttl));
+        let (commands, _) = drain.step(Input::Reply(taken), Duration::from_secs(seconds));
+        matches!(commands.last(), Some(Command::Finish(_)))
+    };
+    assert!(!gives_up(10, 24) && gives_up(10, 25));
+    assert!(!gives_up(60, 124) && gives_up(60, 125));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::{
     nomad::{Form, Job, JobVersion, NEW, Status},
+    oracle::serving,
     process::Role,
     scenario::{FaultKind, Trouble},
     world::World,
@@ -44,6 +45,14 @@ impl World {
             let says = |hint: &String| hint.contains("still has") || hint.contains("sluicegate gate");
             self.oracle
                 .check("a failure says what it leaves borrowed", summary.hint.as_ref().is_some_and(says));
+        }
+        let job = self.nomad.latest().map(|latest| latest.job).filter(|job| job.count > 0);
+        let is_excused =
+            self.scenario.flag("ignore_check").or(self.scenario.flag("ignore_service")).is_some();
+        if summary.message.starts_with("no change to") && job.is_some() && !process.is_ungated && !is_excused
+        {
+            self.oracle
+                .check("a job that is said to need no change serves", !serving(&self.nomad).is_empty());
         }
         if summary.outcome != Outcome::Succeeded
             || process.role == Role::Watcher
@@ -147,7 +156,8 @@ impl World {
     pub fn outcomes(&self) -> Vec<(Outcome, bool)> {
         let ends = self.people.ends.iter().map(|(id, summary)| (&self.processes[*id], summary.outcome));
         let gated = ends.filter(|(process, _)| {
-            process.has_started && !process.is_override && process.role != Role::Watcher
+            // A second run that only waits for the job to serve has no rollout.
+            !process.rollout.is_empty() && !process.is_override && process.role != Role::Watcher
         });
         let is_final = |outcome: Outcome| {
             matches!(outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Reverted | Outcome::Unplaced)
@@ -160,12 +170,6 @@ impl World {
 
     /// Whether anything was lost that the end depends on. The rules hold all the same.
     pub fn may_end_otherwise(&self) -> bool {
-        let has_died = self.has_had(&[
-            FaultKind::KillBefore,
-            FaultKind::KillAfter,
-            FaultKind::StopBefore,
-            FaultKind::StopAfter,
-        ]);
         // Such a job is not handed back.
         let relies_on_a_flag =
             self.has_had(&[
@@ -185,6 +189,5 @@ impl World {
             || self.people.has_met_a_stranger
             || self.has_had(&[FaultKind::LostKv])
                 && self.processes.iter().filter(|process| process.role != Role::Watcher).count() > 1
-            || !self.scenario.may_write_kv && has_died
     }
 }

@@ -9,7 +9,7 @@ use super::{
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 37;
+pub const RULES: usize = 38;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]
@@ -93,6 +93,7 @@ impl Rules {
             may_revert: match scenario.flag("on_failure") {
                 Some("fail") => false,
                 Some("revert") => true,
+                None if scenario.surges() && scenario.maintenance.is_none() => true,
                 _ => scenario.auto_revert,
             },
             may_waive: usize::from(scenario.flag("on_failure") == Some("continue")),

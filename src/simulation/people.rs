@@ -106,11 +106,15 @@ impl World {
         let pid = self.people.names.len() as u32;
         self.people.names.push(format!("{name}#{pid}"));
         let is_ours = self.people.file == NEW && !self.people.has_met_a_stranger;
+        let mut flags = if has_flags && is_ours { flags_of(&self.scenario) } else { Settings::default() };
+        if self.scenario.lacks_defaults() && matches!(goal, Goal::Submit(_) | Goal::Maintain(_)) {
+            flags = flags.over(Settings::one("zero_downtime", "false"));
+        }
         Request {
             goal,
             conduct: Conduct::COMMAND,
             identity: Holder { who: "ops".into(), command: name.into(), pid, ..Holder::default() },
-            flags: if has_flags && is_ours { flags_of(&self.scenario) } else { Settings::default() },
+            flags,
             before_release: if has_hook && is_ours && self.scenario.hook != Hook::None {
                 HookChoice::Given
             } else {

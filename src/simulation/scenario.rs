@@ -53,6 +53,8 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Nobody starts a command unasked, and every message takes equally long.
     pub is_scripted: bool,
+    /// A script that does not say this, or set `zero_downtime`, gets no temporary values, which keeps its story short.
+    pub has_defaults: bool,
     /// For a script about another platform, or about a state of Nomad that its model lacks.
     pub edit_target: fn(&mut TargetState),
     pub edit_snapshot: fn(&mut Snapshot),
@@ -181,6 +183,7 @@ impl Default for Scenario {
             has_stranger: false,
             faults: Vec::new(),
             is_scripted: false,
+            has_defaults: false,
             edit_target: |_| {},
             edit_snapshot: |_| {},
             refusal: None,
@@ -248,15 +251,10 @@ impl Scenario {
         scenario.draw_flags(rng);
         if scenario.surges() && !scenario.is_first_version {
             scenario.slot += usize::from(scenario.canary == 0 && rng.bool());
-            scenario.changes_only_a_check = scenario.flag("zero_downtime").is_some() && rng.u8(..3) == 0;
-            scenario.spares_first_pass = rng.bool();
         }
-        // Nothing keeps two gatekeepers apart without the lock, and nobody can tell the one there is anything.
-        if person == Nothing && scenario.canary == 0 && !is_system && supervisors == 0 && rng.u8(..8) == 0 {
-            (scenario.may_write_kv, scenario.detaches, scenario.successor) =
-                (false, false, Successor::SameCommand);
-            scenario.flags.retain(|(name, _)| !["on_failure", "retries"].contains(name));
-            scenario.auto_revert = false;
+        if scenario.rolls_out_checks() && !scenario.is_first_version {
+            scenario.changes_only_a_check = rng.u8(..3) == 0;
+            scenario.spares_first_pass = rng.bool();
         }
         scenario
     }
@@ -290,7 +288,7 @@ impl Scenario {
             (if on_failure == "continue" { 1 } else { 0 }, "max_failures", "1".into()),
             (4, "retries", "1".into()),
             (6, "log_lines", "0".into()),
-            (4, "zero_downtime", "true".into()),
+            (2, "zero_downtime", rng.bool().to_string()),
             (8, "surge", (rng.u8(..4) > 0).to_string()),
             (8, "shutdown_delay", ms(rng.u64(..3) * 1000)),
         ];
@@ -306,7 +304,26 @@ impl Scenario {
     }
 
     pub fn delays(&self) -> bool {
-        self.flag("shutdown_delay").map_or(self.flag("zero_downtime").is_some(), |delay| delay != "0ms")
+        self.flag("shutdown_delay").map_or(self.is_protected(), |delay| delay != "0ms")
+    }
+
+    fn rolls_out_checks(&self) -> bool {
+        self.is_protected() && !self.is_system
+    }
+
+    /// By default, only a rollout or a move that leaves some instances serving is.
+    fn is_protected(&self) -> bool {
+        let batch = match &self.maintenance {
+            Some(purpose) if purpose.is_drain() => self.max_parallel.min(self.count.div_ceil(2)),
+            Some(_) => self.count,
+            None => self.max_parallel,
+        };
+        let keeps_serving = self.surges() || self.canary > 0 || batch < self.count;
+        self.flag("zero_downtime").map_or(keeps_serving && !self.lacks_defaults(), |switch| switch == "true")
+    }
+
+    pub fn lacks_defaults(&self) -> bool {
+        self.is_scripted && !self.has_defaults && self.flag("zero_downtime").is_none()
     }
 
     pub fn flag(&self, name: &str) -> Option<&str> {
@@ -341,9 +358,7 @@ impl Scenario {
                 let (kind, at) = (kinds[rng.usize(..kinds.len())], labels[rng.usize(..labels.len())]);
                 let nth = rng.usize(1..=requests.iter().filter(|label| **label == at).count());
                 let longest = if relapses.contains(&kind) { 5000 } else { pick_or(rng, 2, 3000, &[25_000]) };
-                if self.may_write_kv || kind != SecondGatekeeper {
-                    self.faults.push(Fault { at, nth, kind, lasts: rng.u64(1..=longest) });
-                }
+                self.faults.push(Fault { at, nth, kind, lasts: rng.u64(1..=longest) });
             }
         }
     }

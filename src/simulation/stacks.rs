@@ -296,7 +296,7 @@ fn a_stack_keeps_its_order_and_ends_whole_or_taken_back_whatever_is_killed() {
         let mut world = World::draw(seed);
         let is_bad = world.members.iter().any(|member| member.is_bad);
         world.request.dry_run = true;
-        assert_eq!(world.run(&[usize::MAX])[0].outcome, Outcome::Unchanged);
+        assert_eq!(world.run(&[usize::MAX])[0].outcome, Outcome::Planned);
         assert!(world.members.iter().all(|it| it.submissions == 0 && it.record == StackRecord::default()));
 
         (world.request.dry_run, world.odds) = (false, 60);

@@ -188,3 +188,13 @@ fn one_of_two_supervisors_audits_and_both_show_it() {
     eventually("the count", || fixer.metric("audit_removals_total") == 1.0);
     assert_eq!(case.entries().len(), 1);
 }
+
+#[test]
+fn one_agent_address_can_stand_for_every_node() {
+    let case = Case::alone();
+    let id = case.plant(&unknown(1), "stale");
+    let agents = format!("*={}", case.lab.workers[0].agent.address.replace("127.0.0.1", "{address}"));
+    let flags = ["audit", "--fix", "--remove-last", "--orphan-after", "0s", "--interval", "100ms"];
+    case.sluicegate(&flags).args(&["--agent-addr", &agents]).exits(0).said("through its agent");
+    assert!(!case.has_entry("stale", &id));
+}

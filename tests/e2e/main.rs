@@ -8,6 +8,7 @@ mod audit_nodes;
 mod batches;
 mod canaries;
 mod checks;
+mod dry_runs;
 mod failures;
 mod flags;
 mod fleets;

@@ -213,3 +213,16 @@ fn a_rollout_that_a_command_left_open_is_told_of_when_the_next_replaces_it() {
     let has_told = |outcome: &str| each(&bodies(&webhook), "outcome").contains(&json!(outcome));
     eventually("both ends", || has_told("superseded") && has_told("succeeded"));
 }
+
+#[test]
+fn a_change_in_two_passes_is_told_to_have_ended_once_and_its_delays_are_no_hold() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(2));
+    let webhook = Relay::start(|_| Some(Reply::new(200, ""))).unwrap();
+    let _supervisor =
+        case.supervise().args(&["--notify", &webhook.address, "--notify-after", "9s"]).serving();
+    let new = case.job(1).count(2).check("Path", "/other");
+    case.run(&new).with_defaults().args(&["--shutdown-delay", "10s", "--max-parallel", "1"]).exits(0);
+    eventually("word of the end", || bodies(&webhook).to_string().contains("handed back"));
+    assert_eq!(each(&bodies(&webhook), "event"), ["started", "started", "finished"]);
+}

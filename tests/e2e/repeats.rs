@@ -89,12 +89,29 @@ fn a_job_that_nomad_is_rolling_out_ungated_is_taken_over() {
 }
 
 #[test]
-fn a_redeploy_that_would_leave_its_instances_dead_fails() {
+fn an_unchanged_job_with_dead_instances_fails_and_the_command_that_it_names_brings_them_back() {
     let case = Case::shared();
-    let job = case.job(1).count(1).group("ReschedulePolicy", json!({"Attempts": 0, "Unlimited": false}));
+    let job = case.job(1).count(2).group("ReschedulePolicy", json!({"Attempts": 0, "Unlimited": false}));
+    let crash = |number: usize| {
+        case.nth(number).crash();
+        eventually("its death", || case.allocations()[number - 1].stub["ClientStatus"] == "failed");
+    };
     case.deploy(&job);
-    case.nth(1).crash();
-    eventually("its death", || case.allocations()[0].stub["ClientStatus"] == "failed");
-    case.run(&job).args(&["--redeploy"]).exits(1).said("1 of the 1 instances").said("are dead");
-    assert_eq!(case.version(), 1);
+    crash(2);
+    let witness = case.witness();
+    case.run(&job).exits(1).said("1 of the 2 instances").said("with --redeploy --zero-downtime;");
+    case.run(&job).args(&["--dry-run", "--detailed-exitcode"]).exits(6).said("is dead");
+    case.run(&job).args(&["--redeploy"]).args(QUICKLY).exits(0);
+    assert_eq!(witness.fewest(), 1);
+    case.assert_is_its_file(&job);
+
+    let live = case.allocations().into_iter().enumerate().filter(|(_, it)| it.stub["DesiredStatus"] == "run");
+    live.for_each(|(index, _)| crash(index + 1));
+    case.write("job.json", job.0.to_string());
+    let apply =
+        || case.sluicegate(&["apply", &case.write("stack.toml", "[jobs.web]\nfile = \"job.json\"\n")]);
+    apply().exits(1).said("2 of the 2 instances").said("with --redeploy;");
+    apply().args(&["--redeploy"]).exits(0);
+    case.assert_is_its_file(&job);
+    case.deploy(&job).said("no change");
 }

@@ -125,7 +125,7 @@ fn it_keeps_the_protection_that_only_the_running_job_asks_for() {
     case.deploy(&case.job(1).count(1));
     let meta = json!({"sluicegate_zero_downtime": "true", "sluicegate_shutdown_delay": "1s"});
     case.deploy(&case.job(2).count(1).set("Meta", meta));
-    let rollback = || case.command("rollback");
+    let rollback = || case.command("rollback").with_defaults();
     rollback()
         .args(&["--dry-run", "--zero-downtime=false"])
         .exits(0)

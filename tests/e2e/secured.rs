@@ -83,7 +83,7 @@ fn the_documented_policies_are_enough_and_no_secret_is_shown_or_stored() {
     let flags = ["--envsubst", "--verbose", "--report", "report.md"];
     let second = secured.signed(case.run(&leaky)).env("PASSWORD", "correct horse").args(&flags).exits(1);
     let second = second.said("cannot log in with [hidden]").said("it was reverted").said("GET /v1/");
-    secured.signed(case.command("wait")).exits(0);
+    secured.signed(case.command("wait")).exits(1).said("was reverted");
 
     let keys = case.lab.catalog.list("/v1/kv/sluicegate/?keys").unwrap();
     let keys: Vec<&str> =

@@ -26,11 +26,10 @@ fn each_group_goes_by_its_own_update_block_and_an_empty_one_is_skipped() {
         job.set("Update", json!({"MaxParallel": 2, "MinHealthyTime": 2 * SECOND}))
     };
     case.deploy(&job(1));
+    let plan = case.run(&job(2)).with_defaults().args(&["--dry-run"]).exits(0);
+    plan.said("group \"wide\" goes down whole").never_said("group \"g\" goes down");
     let ended = case
         .deploy(&job(2))
-        .said("group \"wide\" is replaced all at once")
-        .never_said("group \"g\" is replaced");
-    let ended = ended
         .said("/g  version 2  batch 2 of 2")
         .said("/wide  version 2  batch 1 of 1")
         .said("must pass for 2s");
@@ -81,5 +80,24 @@ fn a_bad_setting_in_the_jobs_meta_is_refused() {
         .exits(64)
         .said("sluicegate_bake to \"soon\": expected a duration");
     case.run(&case.job(1).set("Meta/sluicegate_baek", "1s")).exits(64).said("not a setting");
+    assert!(!case.exists());
+}
+
+#[test]
+fn a_job_for_another_partition_or_cluster_of_consul_is_refused_before_it_is_submitted() {
+    let case = Case::shared();
+    // Only Nomad Enterprise takes such a job, so a relay keeps the names from this one.
+    let nomad = case.lab.nomad.address.clone();
+    let enterprise = Relay::start(move |request| {
+        let body = String::from_utf8_lossy(&request.body).replace("\"east\"", "\"\"").into();
+        Request { body, ..request.clone() }.forward(&nomad)
+    })
+    .unwrap();
+    let run = |job: &Job| case.run(job).env("NOMAD_ADDR", &enterprise.address);
+    run(&case.job(1).group("Consul/Partition", "east")).exits(64).said("--consul-partition east");
+    for job in [case.job(1).group("Consul/Cluster", "east"), case.job(1).service("Cluster", "east")] {
+        run(&job).exits(64).said("--consul-cluster east");
+        run(&job).args(&["--consul-cluster", "east", "--dry-run"]).exits(0);
+    }
     assert!(!case.exists());
 }

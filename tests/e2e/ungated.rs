@@ -22,9 +22,9 @@ fn a_batch_job_gives_its_result_and_stderr_and_runs_again_only_when_asked() {
     let job = batch(&case, "batch", &["exit", "0", "3 rows migrated"]);
     case.run(&job).exits(64).said("--allow-ungated");
     run(&case, &job).args(&["--dry-run"]).exits(0).said("nothing was submitted");
+    run(&case, &job).without_consul().exits(69);
     assert!(!case.exists());
     run(&case, &job)
-        .without_consul()
         .exits(0)
         .said("it is a batch job, so")
         .said("| 3 rows migrated")
@@ -96,6 +96,7 @@ fn periodic_parameterized_and_stopped_jobs_are_only_submitted() {
         let job = job.set("ID", &*case.name);
         case.run(&job)
             .env("SLUICEGATE_ALLOW_UNGATED", "1")
+            .args(&["--force"])
             .without_consul()
             .exits(0)
             .said("without the gate");

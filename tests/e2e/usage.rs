@@ -6,7 +6,10 @@ use crate::support::*;
 
 /// Nothing listens there, so no default address is ever tried.
 fn offline(arguments: &[&str]) -> Sluicegate {
-    Sluicegate::new(arguments).env("NOMAD_ADDR", "127.0.0.1:1").env("CONSUL_HTTP_ADDR", "127.0.0.1:1")
+    Sluicegate::new(arguments)
+        .with_defaults()
+        .env("NOMAD_ADDR", "127.0.0.1:1")
+        .env("CONSUL_HTTP_ADDR", "127.0.0.1:1")
 }
 
 fn transcript(commands: &[(&str, i32)]) -> String {

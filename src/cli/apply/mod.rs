@@ -37,6 +37,9 @@ pub struct Apply {
     /// Show each job's plan and the order, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run: exit 6 if a run would not say "no change"
+    #[arg(long, requires = "dry_run")]
+    detailed_exitcode: bool,
     /// Try the jobs again that have failed as they are
     #[arg(long)]
     redeploy: bool,
@@ -62,6 +65,10 @@ impl Execute for Apply {
 
     fn only_tells(&self) -> bool {
         self.dry_run
+    }
+
+    fn tells_drift(&self) -> bool {
+        self.detailed_exitcode
     }
 
     fn choices(&self) -> Choices {

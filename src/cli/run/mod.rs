@@ -35,6 +35,9 @@ pub struct Run {
     /// Show the plan, the batches and what would be awaited, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run: exit 6 if a run would not say "no change"
+    #[arg(long, requires = "dry_run")]
+    detailed_exitcode: bool,
     /// Submit and exit, leaving the rollout held for `sluicegate gate`
     #[arg(long, conflicts_with = "dry_run")]
     detach: bool,
@@ -75,6 +78,10 @@ impl Execute for Run {
 
     fn only_tells(&self) -> bool {
         self.dry_run
+    }
+
+    fn tells_drift(&self) -> bool {
+        self.detailed_exitcode
     }
 
     fn choices(&self) -> Choices {

@@ -8,7 +8,7 @@ use super::{Context, Run};
 use crate::{
     cli::connection::{given, switch},
     input::off_thread,
-    model::{Outcome, Result, Summary},
+    model::{Result, Summary},
     platform::nomad::{Counts, JobFile, JobInput, Options},
 };
 
@@ -123,7 +123,7 @@ impl Run {
         gatekeeper.secrets.disclose(&job.public_names());
         let proposal = job.proposal(&resolved.policy, resolved.require_checks)?;
         let summary = self.submit(proposal, job.locator(), job.clone(), context).await?;
-        if self.dry_run && summary.outcome == Outcome::Unchanged {
+        if summary.standing.is_some() {
             context.show_preview(&job.preview(&|change| file.may_show(change), &resolved.policy, &summary));
         }
         Ok(summary)

@@ -58,7 +58,10 @@ impl Auditor {
         let alive = agents
             .and_then(|agents| agents.get(&entry.node))
             .filter(|agent| agent.presence == Presence::Alive);
-        let given = self.rules.agents.get(&entry.node);
+        let for_all = alive
+            .zip(self.rules.agents.get("*"))
+            .map(|(agent, url)| url.replace("{address}", &agent.address));
+        let given = self.rules.agents.get(&entry.node).or(for_all.as_ref());
         let agent =
             OptionFuture::from(alive.map(|agent| self.consul.agent_of(&entry.node, &agent.address, given)))
                 .await;

@@ -3,10 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{Call, Command, Drain, INTERVAL, Selection, Stage, job_name};
-use crate::model::{DrainRecord, Error, Event, Key, Moment, Node, Outcome, Result, StoreError, Summary};
+use crate::model::{
+    DrainRecord, Error, Event, Key, Lock, Moment, Node, Outcome, Result, StoreError, Summary,
+};
 
-/// Consul keeps a dead holder's lock for up to 20 s.
-const LONGEST_EXPIRY: Duration = Duration::from_secs(25);
+/// A lock that outlasts its expiry by this has a live holder.
+const MARGIN: Duration = Duration::from_secs(5);
 const MOST_NAMED: usize = 20;
 
 impl Drain {
@@ -20,9 +22,14 @@ impl Drain {
     }
 
     /// Two drains must not run their hooks on one node, or put it back while the other reboots it.
-    pub(super) fn locked(&mut self, result: Result<(), StoreError>, since: Moment) -> Result<()> {
+    pub(super) fn locked(
+        &mut self,
+        result: Result<(), StoreError>,
+        ttl: Duration,
+        since: Moment,
+    ) -> Result<()> {
         match result {
-            Err(StoreError::LockLost) if self.now - since < LONGEST_EXPIRY => {
+            Err(StoreError::LockLost) if self.now - since < Lock::longest_expiry(ttl) + MARGIN => {
                 self.hold(
                     None,
                     format!("another drain has locked {}; waiting in case it has died", self.node().name),
@@ -76,7 +83,7 @@ impl Drain {
             let hint = "nothing was changed; --force-job JOB lets a job go down with its node";
             self.finish(refusal.hint(hint));
         } else if self.request.dry_run {
-            self.finish(Summary::new(Outcome::Unchanged, "dry run: nothing was changed"));
+            self.finish(Summary::new(Outcome::Planned, "dry run: nothing was changed"));
         } else {
             self.position = 0;
             return self.begin_node();
@@ -113,8 +120,8 @@ impl Drain {
         self.jobs.remove(&key);
         let said = summary.message.trim_start_matches("dry run: ");
         match summary.outcome {
-            Outcome::Unchanged | Outcome::Superseded if !self.request.dry_run => {}
-            Outcome::Unchanged => self.note(Some(&key), said.into()),
+            Outcome::Unchanged | Outcome::Planned | Outcome::Superseded if !self.request.dry_run => {}
+            Outcome::Unchanged | Outcome::Planned => self.note(Some(&key), said.into()),
             Outcome::Superseded => self.note(Some(&key), format!("{said}, which the drain would wait for")),
             _ => {
                 let message = format!("{} cannot leave {}: {said}", job_name(&key), self.node().name);

@@ -75,8 +75,8 @@ pub enum Call {
 pub enum Reply {
     Listed(Result<Vec<Node>>),
     Read(Result<Node>),
-    /// `LockLost` means that someone else has it.
-    Locked(Result<(), StoreError>),
+    /// `LockLost` means that someone else has it. With the TTL of a lock.
+    Locked(Result<(), StoreError>, Duration),
     Recalled(Result<DrainRecord>),
     HookEnded(Result<(), String>),
     Probed(Box<Probe>),

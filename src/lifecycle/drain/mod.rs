@@ -106,7 +106,7 @@ impl Drain {
             (Reply::Listed(nodes), _) => self.listed(nodes?),
             (Reply::Recalled(record), _) => self.recalled(record?),
             (Reply::Read(node), Stage::Checking) => self.check_node(node?),
-            (Reply::Locked(result), &Stage::Locking(since)) => self.locked(result, since),
+            (Reply::Locked(result, ttl), &Stage::Locking(since)) => self.locked(result, ttl, since),
             (Reply::Read(node), _) => self.empty(node?),
             (Reply::HookEnded(result), _) => self.hook_ended(result),
             (Reply::Probed(probe), _) => self.probed(&probe),
@@ -115,7 +115,7 @@ impl Drain {
             (Reply::Done(result), Stage::Admitting) => result.and_then(|()| self.admitted()),
             (Reply::Done(result), Stage::StoringDone) => result.and_then(|()| self.next_node()),
             (Reply::Done(result), _) => result.and_then(|()| self.succeed()),
-            (Reply::Locked(_), _) => Ok(()),
+            (Reply::Locked(..), _) => Ok(()),
         }
     }
 

@@ -131,6 +131,10 @@ impl Context {
         if refusal.is_some() || unknown.is_some() || cannot_revert || has_no_policy {
             policy.on_failure = Some(OnFailure::Fail);
         }
+        // Its two versions can run together, and a count that stays raised invites an autoscaler to go on with it.
+        if version.temporary.has_spares() {
+            policy.on_failure.get_or_insert(OnFailure::Revert);
+        }
         let own = |group: &GroupNeeds| GroupNeeds {
             timing: record
                 .borrowed
@@ -169,7 +173,7 @@ impl Context {
             .for_each(|cause| self.warn(cause));
         let is_past_us =
             !version.is_borrowed && self.origin == Origin::New && self.request.submit().is_none();
-        if is_past_us && wanted.is_wanted() && self.target.capabilities.takes_temporary_values {
+        if is_past_us && wanted.is_asked_for() && self.target.capabilities.takes_temporary_values {
             self.warn(
                 "only `sluicegate run` can add extra instances and a shutdown delay, and it did not submit this version",
             );

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Policy, Purpose, Quantity, Result,
-    Snapshot, Temporary, Verdicts,
+    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Observation, Outset, Policy, Purpose,
+    Quantity, Result, Snapshot, Temporary, Verdicts,
 };
+use crate::{gate::own_entries, lifecycle::zero_downtime::smaller_batch_or};
 
 /// `None` if a drain has nothing to do. `failed` is the same drain, if it was the last and has failed.
 pub fn select(
@@ -45,6 +46,17 @@ pub fn select(
         in_place: false,
         verdicts: Some(Verdicts { newest, ..Verdicts::default() }),
     }))
+}
+
+pub fn outset(snapshot: &Snapshot, seen: &Observation, policy: &Policy) -> Outset {
+    let live = || snapshot.instances.iter().chain(&snapshot.old).filter(|instance| instance.is_live());
+    let entries = live().flat_map(|instance| own_entries(instance, seen, policy).unwrap_or_default());
+    let restarts = live().filter_map(|it| Some((it.id.clone(), it.placement.as_ref()?.restarts.clone())));
+    Outset {
+        registered_at: entries.map(|entry| entry.create_index).max().unwrap_or(0),
+        restarts: restarts.filter(|(_, tasks)| tasks.values().any(|times| *times > 0)).collect(),
+        is_needed: false,
+    }
 }
 
 fn to_restart<'a>(
@@ -94,9 +106,8 @@ impl Maintenance {
                     "group \"{group}\" has {most}, and a batch stops {size}, which leaves fewer than {least}"
                 );
                 Some(
-                    Error::usage(why).hint(
-                        "lower --min-available or --max-parallel, or pass --surge; nothing was changed",
-                    ),
+                    Error::usage(why)
+                        .hint(smaller_batch_or(*size, "lower --min-available; nothing was changed")),
                 )
             },
         )

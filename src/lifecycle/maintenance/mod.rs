@@ -13,7 +13,10 @@ use std::{
 };
 
 pub use self::recast::{recast, without_version};
-use self::{choice::select, words::outline};
+use self::{
+    choice::{outset, select},
+    words::{losses_in_place, outline, refuse_fixed_environment},
+};
 use super::{
     Call, Goal, HookChoice, Maintain, State,
     analysis::Start,
@@ -22,11 +25,11 @@ use super::{
     lock::IfTaken,
     locker::Claim,
     recall::recall,
-    zero_downtime::{Choice, Room, choose, explain, hint_at_losses, lacks_room, refuse_second_copy},
+    zero_downtime::{Choice, Marking, Room, choose, lacks_room, refuse_second_copy, ways_to_room},
 };
 use crate::model::{
     Error, Event, FirstStep, Forecast, Instances, Maintenance, Memory, Observation, Outcome, PlatformCommand,
-    Policy, Purpose, Record, Resolved, Result, Settings, Submission, Summary, Temporary, Version,
+    Policy, Protection, Purpose, Record, Resolved, Result, Settings, Submission, Summary, Temporary, Version,
     ZeroDowntime,
 };
 
@@ -102,7 +105,11 @@ impl Context {
             is_same && self.is_unfinished(latest)
         });
         let Some(subject) = ours.map(|(latest, _)| self.target.name_of(latest)) else {
-            self.call(Call::Read(Instances::OfJob, None));
+            let policy = self.target.current().and_then(|current| self.resolve_for(current).ok());
+            self.call(Call::Read(
+                Instances::OfJob,
+                policy.map(|it| it.policy).filter(|_| !ask.purpose.is_drain()),
+            ));
             return State::Check;
         };
         if ask.dry_run {
@@ -155,7 +162,8 @@ impl Context {
 
     fn choose_instances_for(&mut self, seen: &Observation) -> Result<Option<Box<Choosing>>> {
         let (target, purpose) = (self.target.clone(), self.ask().purpose);
-        let (Some(snapshot), Some(current)) = (seen.snapshot(), target.current()) else {
+        let (Some(snapshot), None, Some(current)) = (seen.snapshot(), seen.blindness(), target.current())
+        else {
             let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
             return Err(Error::unavailable(why).hint("nothing was changed; try again"));
         };
@@ -173,11 +181,24 @@ impl Context {
         self.under_way().or_else(|| self.unsettled()).map_or(Ok(()), Err)?;
         let policy = resolved?.policy;
         let mut wanted = policy.zero_downtime;
-        if let Some(why) = target.capabilities.no_surge.as_ref().filter(|_| wanted.is_wanted()) {
-            self.warn(format!("{why}, so it is restarted in place, and clients can lose requests"));
-            wanted = ZeroDowntime::default();
+        if let Some(why) = &target.capabilities.no_surge {
+            if wanted.is_asked_for() {
+                self.warn(format!("{why}, so it is restarted in place, and clients can lose requests"));
+            }
+            wanted = ZeroDowntime::OFF;
         }
-        maintenance.in_place = !purpose.is_drain() && !wanted.is_wanted();
+        // A replacement loses the instance's disk, so a restart makes none unasked.
+        maintenance.in_place = !purpose.is_drain() && !wanted.is_asked_for();
+        if maintenance.in_place {
+            let all = snapshot.instances.iter().chain(&snapshot.old);
+            let chosen = all.filter(|instance| maintenance.instances.contains(&instance.id));
+            let placements = Vec::from_iter(chosen.filter_map(|instance| instance.placement.as_deref()));
+            refuse_fixed_environment(&placements, &purpose, &target.capabilities).map_or(Ok(()), Err)?;
+            maintenance.verdicts.iter_mut().for_each(|it| it.outset = Some(outset(snapshot, seen, &policy)));
+            if wanted.protection == Protection::Default && !target.queries.is_empty() {
+                self.tell(Event::Hint(losses_in_place(&placements)));
+            }
+        }
         let without_batches = snapshot.groups.iter().filter(|group| group.batch_size == 0);
         Ok(Some(Box::new(Choosing {
             maintenance,
@@ -212,12 +233,11 @@ impl Context {
         };
         let (target, is_drain) = (self.target.clone(), choosing.maintenance.purpose.is_drain());
         let (lack, way_out) = match choosing.steps {
-            None if is_drain => (choosing.maintenance.nowhere_to_go(&forecast), "give it another place"),
-            None => (None, ""),
-            Some(_) => (
-                lacks_room(&choosing.choice.new, &forecast),
-                "make room or lower --max-parallel, or pass --surge=false to stop each batch first",
-            ),
+            None if is_drain => {
+                (choosing.maintenance.nowhere_to_go(&forecast), "give it another place".into())
+            }
+            None => (None, String::new()),
+            Some(_) => (lacks_room(&choosing.choice.new, &forecast), ways_to_room(&choosing.choice.new)),
         };
         if let Some(why) = lack {
             if self.waits_for_room(&mut choosing.room, &why, &forecast, &choosing.choice.new) {
@@ -229,7 +249,7 @@ impl Context {
             return self.accept_maintenance(*choosing);
         }
         let steps = choosing.maintenance.as_steps(forecast.first_steps);
-        choosing.choice = choose(choosing.wanted, &target.capabilities, &steps, None);
+        choosing.choice = choose(choosing.wanted, &target.capabilities, &steps, Marking::default());
         let new = &mut choosing.choice.new;
         let mut surged = steps.iter().filter(|step| new.of(&step.group).extra > 0);
         if let Some(refusal) = surged.find_map(|step| refuse_second_copy(choosing.wanted, step)) {
@@ -251,14 +271,7 @@ impl Context {
         if let Some(refusal) = maintenance.breaks_min_available(&policy, &choice.new) {
             return self.finish(Err(refusal));
         }
-        let steps = steps.unwrap_or_default();
-        explain(wanted, &steps, &choice).into_iter().for_each(|event| self.tell(event));
-        let has_services = !self.target.queries.is_empty() && self.target.capabilities.no_surge.is_none();
-        let hint = match maintenance.in_place {
-            true => has_services.then(|| words::LOSSES_IN_PLACE.into()),
-            false => hint_at_losses(&steps).filter(|_| !wanted.is_wanted()),
-        };
-        hint.into_iter().for_each(|hint| self.tell(Event::Hint(hint)));
+        self.tell_choice(wanted, &steps.unwrap_or_default(), &choice);
         let start = match self.ask().dry_run {
             true => Start::DryRun(outline(&self.name.target, &maintenance, &choice.new)),
             false => Start::Lock(Claim::OutwaitDead),

@@ -60,7 +60,8 @@ pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], 
                 && (is_listed || is_later || instance.is_live());
         }
         if is_listed && !(is_new && instance.verdict == Some(Verdict::Healthy)) {
-            let begun = record.memory.begun.get(&instance.id);
+            let lost = maintenance.before_lost_turn(&instance.id).filter(|_| instance.is_live());
+            let begun = record.memory.begun.get(&instance.id).or(lost.as_ref());
             is_new = maintenance.has_had_its_turn(&mut instance, begun, sent);
             instance.is_due = !is_new && instance.is_live();
         }
@@ -105,7 +106,7 @@ impl Maintenance {
         let (Some(begun), tasks) = (begun, self.purpose.tasks()) else { return false };
         let has_restarted = instance.placement.as_ref().is_some_and(|now| {
             let mut asked = now.restarts.iter().filter(|(task, _)| tasks.is_empty() || tasks.contains(*task));
-            asked.all(|(task, times)| Some(times) > begun.restarts.get(task))
+            asked.all(|(task, times)| times > begun.restarts.get(task).unwrap_or(&0))
         });
         if !instance.is_live() {
             // One that fails as it is being stopped is replaced all the same.

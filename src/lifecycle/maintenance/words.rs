@@ -1,8 +1,42 @@
 //! What people are told of a restart or a drain before it begins.
 
-use crate::model::{Maintenance, Temporary};
+use crate::model::{Capabilities, Error, Maintenance, Placement, Purpose, Temporary};
 
-pub const LOSSES_IN_PLACE: &str = "clients can lose requests: a restart in place stops instances that proxies still send to; see --zero-downtime";
+/// The flags with which a restart replaces these instances.
+fn to_replace(instances: &[&Placement]) -> &'static str {
+    if instances.iter().any(|it| it.keeps_state) { "--shutdown-delay 5s" } else { "--zero-downtime" }
+}
+
+pub fn losses_in_place(instances: &[&Placement]) -> String {
+    format!(
+        "clients can lose requests, since a restart in place stops instances that proxies still send to; {} replaces them instead",
+        to_replace(instances)
+    )
+}
+
+/// People restart a task to give it a rotated secret, so a restart that keeps the old one must not succeed.
+pub fn refuse_fixed_environment(
+    instances: &[&Placement],
+    purpose: &Purpose,
+    can: &Capabilities,
+) -> Option<Error> {
+    let asked = purpose.tasks();
+    let mut restarted = instances
+        .iter()
+        .flat_map(|it| it.fixed_environments.iter().filter(|task| it.restarts.contains_key(*task)));
+    let task = restarted.find(|task| asked.is_empty() || asked.contains(*task))?;
+    let replace = can
+        .no_surge
+        .is_none()
+        .then(|| format!("pass {} to replace the instances, or ", to_replace(instances)));
+    let refusal = Error::usage(format!(
+        "task \"{task}\" would keep its old environment, because a restart in place does not read a template with change_mode = \"noop\" again"
+    ));
+    Some(refusal.hint(format!(
+        "{}set render_templates = true in the job's restart block; nothing was changed",
+        replace.unwrap_or_default()
+    )))
+}
 
 /// What a dry run says.
 pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary) -> String {

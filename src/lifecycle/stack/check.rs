@@ -96,7 +96,7 @@ impl Stack {
                 EarlierRun::UnderWay => (JobState::Waiting, format!("would be resumed {when}")),
                 EarlierRun::Submitted => (JobState::Unchanged, when),
                 EarlierRun::Failed => {
-                    (JobState::Failed, "it has failed before, and needs a fix or --redeploy".into())
+                    (JobState::Failed, "it has failed, and needs a fix or --redeploy".into())
                 }
             };
             if state == JobState::Failed && self.failure.is_none() {
@@ -107,7 +107,10 @@ impl Stack {
             self.set_state(job, state, message);
         }
         self.stage = match self.request.dry_run {
-            true => Stage::Closing(Summary::new(Outcome::Unchanged, "dry run: nothing was submitted")),
+            true if self.members.iter().all(|member| member.state.is_done()) => {
+                Stage::Closing(Summary::new(Outcome::Unchanged, "dry run: no change"))
+            }
+            true => Stage::Closing(Summary::new(Outcome::Planned, "dry run: nothing was submitted")),
             false => Stage::Releasing,
         };
     }

@@ -18,7 +18,7 @@ impl Stack {
             let message = format!(
                 "dry run: an earlier release is being taken back, which would be finished first; {cause}"
             );
-            self.stage = Stage::Closing(Summary::new(Outcome::Unchanged, message));
+            self.stage = Stage::Closing(Summary::new(Outcome::Planned, message));
             return;
         }
         self.tell(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Capabilities, Error, FirstStep, Temporary, TemporaryValues, ZeroDowntime};
+use crate::model::{Capabilities, Error, FirstStep, Protection, Temporary, TemporaryValues, ZeroDowntime};
 
 pub const USUAL_DELAY: Duration = Duration::from_secs(5);
 /// Traefik reads the catalog every 15 s by default.
@@ -16,29 +16,92 @@ pub struct Choice {
     pub old: Temporary,
 }
 
+/// When a group gets a marker, which has its instances replaced where they would be updated in place.
+#[derive(Clone, Copy, Default)]
+pub struct Marking {
+    /// A number that no earlier marker of the job had. Without it no group gets one.
+    pub marker: Option<u64>,
+    /// Dead instances are a reason too, and not only a changed service.
+    pub replaces_dead: bool,
+}
+
+impl FirstStep {
+    /// Whether some of its instances go on serving while a batch is replaced.
+    pub(super) fn outlasts_a_batch(&self, surges: bool) -> bool {
+        surges
+            || self.canaries > 0
+            || self.batch_size < self.present.min(self.wanted).saturating_sub(self.dead)
+    }
+}
+
 /// The least that the settings ask for.
 pub fn least_delay(wanted: ZeroDowntime, has_traefik_tags: bool) -> Duration {
-    wanted.shutdown_delay.unwrap_or(match (wanted.is_on, has_traefik_tags) {
-        (false, _) => Duration::ZERO,
-        (true, false) => USUAL_DELAY,
-        (true, true) => TRAEFIK_DELAY,
+    wanted.shutdown_delay.unwrap_or(if wanted.is_on() {
+        usual_delay(has_traefik_tags)
+    } else {
+        Duration::ZERO
     })
 }
 
-/// `steps` are those of the version as it is. `marker` is for groups whose services would change in place.
-pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], marker: Option<u64>) -> Choice {
+fn usual_delay(has_traefik_tags: bool) -> Duration {
+    if has_traefik_tags { TRAEFIK_DELAY } else { USUAL_DELAY }
+}
+
+/// The delay that a group's instances are to stop with. Zero leaves them as they are.
+pub fn delay_for(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> Duration {
+    let own = step.shutdown_delays.1.unwrap_or_default();
+    if wanted.protection != Protection::Default || wanted.shutdown_delay.is_some() {
+        let least = least_delay(wanted, step.has_traefik_tags);
+        return if least.is_zero() { least } else { least.max(own) };
+    }
+    let only_shrinks = !step.replaces && step.interrupted == 0 && step.wanted > 0;
+    // If clients have nowhere else to go, a delay only makes their outage longer.
+    match only_shrinks || step.heir.is_some() || step.outlasts_a_batch(surges(wanted, can)) {
+        false => Duration::ZERO,
+        true if own.is_zero() => usual_delay(step.has_traefik_tags),
+        true => own,
+    }
+}
+
+pub(super) fn surges(wanted: ZeroDowntime, can: &Capabilities) -> bool {
+    wanted.surges() && can.no_surge.is_none()
+}
+
+fn changes_services_in_batches(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> bool {
+    // A canary would be a second copy that the change itself does not call for.
+    let is_harmless = step.canaries == 0 || step.state.is_none();
+    match wanted.protection {
+        Protection::Off => false,
+        Protection::Default => is_harmless && step.outlasts_a_batch(surges(wanted, can)),
+        Protection::Full => true,
+    }
+}
+
+/// `steps` are those of the version as it is. A group that has an heir is kept.
+pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], marking: Marking) -> Choice {
     let values = |step: &FirstStep| {
-        let marker = marker.filter(|_| step.interrupted > 0 && can.no_surge.is_none());
+        let needs_marker = step.interrupted > 0 && changes_services_in_batches(wanted, can, step)
+            || step.left_dead > 0 && marking.replaces_dead;
+        let marker = marking.marker.filter(|_| needs_marker && can.no_surge.is_none());
         let replaces = step.replaces || marker.is_some();
         let (running, own) = step.shutdown_delays;
-        let least = least_delay(wanted, step.has_traefik_tags);
-        let delay = if least.is_zero() { least } else { least.max(own.unwrap_or_default()) };
+        // An heir may be serving by the time that a revert stops it.
+        let predecessors = steps.iter().filter(|old| old.heir.as_ref() == Some(&step.group));
+        let inherited =
+            predecessors.map(|old| delay_for(wanted, can, old)).max().filter(|_| own == Some(Duration::ZERO));
+        let delay = delay_for(wanted, can, &FirstStep { replaces, ..step.clone() })
+            .max(inherited.unwrap_or_default());
         let delayed = |has: Option<Duration>, stops: bool| TemporaryValues {
             shutdown_delay: if stops && has.is_some_and(|has| has < delay) { delay } else { Duration::ZERO },
             ..TemporaryValues::default()
         };
-        let mut new = TemporaryValues { marker, ..delayed(own, replaces) };
-        if replaces && wanted.surges() && can.no_surge.is_none() {
+        if step.heir.is_some() {
+            // Any delay that it has may be a temporary one, which the new version would not carry over.
+            let kept = TemporaryValues { kept: step.present, shutdown_delay: delay, ..Default::default() };
+            return ((step.group.clone(), kept), (step.group.clone(), TemporaryValues::default()));
+        }
+        let mut new = TemporaryValues { marker, ..delayed(own, replaces || inherited.is_some()) };
+        if replaces && surges(wanted, can) {
             let batch = step.batch_size.min(step.present).max(1);
             // On top of all that there are, any of which may be bad. Promotion takes every canary out of the
             // catalog for a moment, so none of them may stand in for an old instance.
@@ -51,20 +114,15 @@ pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], mar
     Choice { new: new.into_iter().collect(), old: old.into_iter().collect() }
 }
 
+/// Why a second copy of one of its instances may do harm.
+pub fn harm_of_second_copy(step: &FirstStep) -> Option<String> {
+    let state = step.state.as_ref().map(|state| format!("it keeps state in {state}"));
+    state.or_else(|| Some(format!("it tells its instances apart by {}", step.reads_its_number.as_ref()?)))
+}
+
+/// Only `--surge` itself says that the group bears a second copy.
 pub fn refuse_second_copy(wanted: ZeroDowntime, step: &FirstStep) -> Option<Error> {
-    let refusal = |why: &str, way_out: &str| {
-        Error::usage(format!("group \"{}\" cannot surge: {why}", step.group))
-            .hint(format!("{way_out}, or pass --surge=false to stop each batch first; nothing was changed"))
-    };
-    match (&step.single_writer, &step.reads_its_number) {
-        (Some(volume), _) => Some(refusal(
-            &format!("an extra instance would be a second writer of volume \"{volume}\""),
-            "make the volume read-only or give it a multi-writer access mode",
-        )),
-        (None, Some(variable)) if wanted.surge.is_none() => Some(refusal(
-            &format!("it reads {variable}, and an extra instance's is beyond its count"),
-            "pass --surge too if the job bears that",
-        )),
-        _ => None,
-    }
+    let harm = harm_of_second_copy(step).filter(|_| wanted.surge.is_none())?;
+    let refusal = format!("group \"{}\" cannot be given an extra instance safely: {harm}", step.group);
+    Some(Error::usage(refusal).hint("pass --surge=false to stop each batch first; nothing was changed"))
 }

@@ -1,20 +1,26 @@
 //! Plan: the temporary values with which a submission or a revert loses no request.
 
 mod choice;
+mod cures;
+mod renames;
 mod room;
 #[cfg(test)]
 mod tests;
 mod words;
 
-use self::words::outline;
 pub use self::{
-    choice::{Choice, choose, refuse_second_copy},
-    room::{Room, lacks_room},
-    words::{disruptions, explain, hint_at_losses},
+    choice::{Choice, Marking, choose, refuse_second_copy},
+    cures::{disruptions, revival, smaller_batch_or},
+    room::{Room, lacks_room, ways_to_room},
+};
+use self::{
+    cures::outages,
+    renames::{obstacle, obstacle_in, without_heirs},
+    words::{explain, outline},
 };
 use super::{Call, Goal, State, context::Context};
 use crate::model::{
-    ErrorKind, FirstStep, Forecast, InstanceState, Outcome, Result, Steps, Summary, Temporary,
+    ErrorKind, FirstStep, Forecast, InstanceState, Outcome, Protection, Result, Steps, Summary, Temporary,
     TemporaryValues, Version, ZeroDowntime, span,
 };
 
@@ -55,13 +61,15 @@ impl Context {
     /// What the failed version was given counts too, since its settings may be lost.
     pub(super) fn wanted_for_revert(&self, failed: &Version) -> Option<ZeroDowntime> {
         let set = self.choose(failed).resolve().unwrap_or_default().policy.zero_downtime;
-        let delay = Some(failed.temporary.shutdown_delay()).filter(|delay| !delay.is_zero());
+        let (has_surged, delay) = (failed.temporary.extra() > 0, failed.temporary.shutdown_delay());
+        let is_given = !set.is_on() && (has_surged || !delay.is_zero());
         let wanted = ZeroDowntime {
-            surge: set.surge.or((failed.temporary.extra() > 0).then_some(true)),
-            shutdown_delay: set.shutdown_delay.or(delay.filter(|_| !set.is_on)),
+            protection: if has_surged { Protection::Full } else { set.protection },
+            shutdown_delay: set.shutdown_delay.or(is_given.then_some(delay)),
             ..set
         };
-        (self.target.capabilities.takes_temporary_values && wanted.is_wanted()).then_some(wanted)
+        let needs_plan = wanted.is_asked_for() || self.target.is_second_pass(failed);
+        (self.target.capabilities.takes_temporary_values && needs_plan).then_some(wanted)
     }
 
     /// Going back to the same job replaces nothing, so its extra instances stay until its own are good again.
@@ -87,8 +95,11 @@ impl Context {
             Ok(forecast) => forecast,
         };
         match (&planning.awaits, planning.version) {
-            (Awaited::AsItIs, None) => self.choose_for_proposal(planning, forecast.first_steps),
-            (Awaited::AsItIs, Some(_)) => self.choose_for_revert(planning, forecast.first_steps),
+            (Awaited::AsItIs, None) => self.review_groups(planning, forecast.first_steps),
+            // What a revert removes has failed.
+            (Awaited::AsItIs, Some(_)) => {
+                self.choose_for_revert(planning, without_heirs(forecast.first_steps))
+            }
             (Awaited::DelayStep, _) => {
                 if forecast.first_steps.iter().any(|step| step.replaces || step.stopped > 0) {
                     self.skip_delay_step(&mut planning, "the platform would replace some of them for it");
@@ -100,15 +111,31 @@ impl Context {
         }
     }
 
+    /// Settles which of the groups that the version lacks are to be kept.
+    fn review_groups(&mut self, planning: Box<Planning>, mut steps: Vec<FirstStep>) -> State {
+        let (wanted, target) = (planning.wanted, self.target.clone());
+        if wanted.protection == Protection::Off {
+            return self.choose_for_proposal(planning, without_heirs(steps));
+        }
+        self.warn_of_lost_services(&steps);
+        let all = steps.clone();
+        match self
+            .give_up_keeping(wanted, &mut steps, |old| obstacle(wanted, &target.capabilities, old, &all))
+        {
+            Ok(_) => self.choose_for_proposal(planning, steps),
+            Err(refusal) => self.finish(Err(refusal)),
+        }
+    }
+
     fn choose_for_proposal(&mut self, mut planning: Box<Planning>, steps: Vec<FirstStep>) -> State {
-        let (target, version) = (self.target.clone(), self.submission().proposal.version);
+        let (target, submit) = (self.target.clone(), self.submission());
         if let Some(why) = target.capabilities.no_surge.as_ref().filter(|_| planning.wanted.surges()) {
             self.warn(format!(
                 "{why}, so it gets a shutdown delay only, and each batch stops before its replacement starts"
             ));
         }
-        let marker = planning.wanted.is_on.then_some(version);
-        planning.choice = choose(planning.wanted, &target.capabilities, &steps, marker);
+        let marking = Marking { marker: Some(submit.proposal.version), replaces_dead: submit.redeploy };
+        planning.choice = choose(planning.wanted, &target.capabilities, &steps, marking);
         let mut surged = steps.iter().filter(|step| planning.choice.new.of(&step.group).extra > 0);
         if let Some(refusal) = surged.find_map(|step| refuse_second_copy(planning.wanted, step)) {
             return self.finish(Err(refusal));
@@ -118,7 +145,7 @@ impl Context {
             return self.forecast_temporary(planning);
         };
         if !target.is_settled(current, &self.records.record)
-            || current.temporary.extra() > 0
+            || current.temporary.has_spares()
             || current.temporary.has_marker()
         {
             self.skip_delay_step(&mut planning, "their own rollout has not finished");
@@ -155,6 +182,15 @@ impl Context {
     }
 
     fn check_room(&mut self, mut planning: Box<Planning>, forecast: Forecast) -> State {
+        let Planning { wanted, steps, choice, .. } = &mut *planning;
+        match self.give_up_keeping(*wanted, steps, |old| obstacle_in(&forecast, &choice.new, old)) {
+            Ok(false) => {}
+            Ok(true) => {
+                let steps = std::mem::take(steps);
+                return self.choose_for_proposal(planning, steps);
+            }
+            Err(refusal) => return self.finish(Err(refusal)),
+        }
         let Some(why) = lacks_room(&planning.choice.new, &forecast) else {
             return self.accept_plan(&planning, Some(forecast));
         };
@@ -167,15 +203,17 @@ impl Context {
                 self.name.command("abort")
             )
         });
-        self.finish(Ok(Summary::new(Outcome::Unplaced, why).hint(format!(
-            "{}make room or lower --max-parallel, or pass --surge=false to stop each batch first; nothing was changed",
-            left.unwrap_or_default()
-        ))))
+        let hint = format!(
+            "{}{}; nothing was changed",
+            left.unwrap_or_default(),
+            ways_to_room(&planning.choice.new)
+        );
+        self.finish(Ok(Summary::new(Outcome::Unplaced, why).hint(hint)))
     }
 
     fn accept_plan(&mut self, planning: &Planning, forecast: Option<Forecast>) -> State {
         let Planning { wanted, steps, choice, .. } = planning;
-        explain(*wanted, steps, choice).into_iter().for_each(|event| self.tell(event));
+        self.tell_choice(*wanted, steps, choice);
         if let Goal::Submit(submit) = &mut self.request.goal {
             let proposal = &mut submit.proposal;
             proposal.version += u64::from(!choice.old.is_empty());
@@ -189,11 +227,17 @@ impl Context {
         self.check_first_batch()
     }
 
+    pub(super) fn tell_choice(&mut self, wanted: ZeroDowntime, steps: &[FirstStep], choice: &Choice) {
+        let can = &self.target.clone().capabilities;
+        explain(wanted, can, steps, choice).into_iter().for_each(|event| self.tell(event));
+        outages(wanted, can, steps, &choice.new).into_iter().for_each(|outage| self.warn(outage));
+    }
+
     fn choose_for_revert(&mut self, mut planning: Box<Planning>, steps: Vec<FirstStep>) -> State {
         // After any other failure, what a revert updates in place has its services already, or serves nobody.
         let failed = self.target.current().filter(|failed| self.target.is_second_pass(failed));
-        let marker = failed.map(|failed| failed.number + 1);
-        planning.choice = choose(planning.wanted, &self.target.capabilities, &steps, marker);
+        let marking = Marking { marker: failed.map(|failed| failed.number + 1), replaces_dead: false };
+        planning.choice = choose(planning.wanted, &self.target.capabilities, &steps, marking);
         let mut surged = steps.iter().filter(|step| planning.choice.new.of(&step.group).extra > 0);
         let refusal = surged.find_map(|step| refuse_second_copy(planning.wanted, step));
         planning.steps = steps;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::smaller_batch_or;
 use crate::{
     lifecycle::context::Context,
     model::{Forecast, Moment, Temporary},
@@ -22,6 +23,11 @@ pub fn lacks_room(temporary: &Temporary, forecast: &Forecast) -> Option<String> 
     forecast.first_steps.iter().filter(|step| temporary.of(&step.group).extra > 0).find_map(|step| {
         Some(format!("group \"{}\" has no room to surge: {}", step.group, step.unplaced.as_ref()?))
     })
+}
+
+pub fn ways_to_room(temporary: &Temporary) -> String {
+    let most = temporary.0.values().map(|values| values.extra).max().unwrap_or(0);
+    smaller_batch_or(most, "make room, or pass --surge=false to stop each batch first")
 }
 
 impl Context {

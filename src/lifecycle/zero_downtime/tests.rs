@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{choice::*, words::*};
+use super::{choice::*, cures::*, words::*};
 use crate::model::*;
 
-const ON: ZeroDowntime = ZeroDowntime { is_on: true, surge: None, shutdown_delay: None };
+const ON: ZeroDowntime = ZeroDowntime { protection: Protection::Full, surge: None, shutdown_delay: None };
+const DEFAULT: ZeroDowntime = ZeroDowntime { protection: Protection::Default, ..ON };
 
 fn seconds(number: u64) -> Duration {
     Duration::from_secs(number)
@@ -26,7 +27,28 @@ fn replaced() -> FirstStep {
 }
 
 fn chosen(wanted: ZeroDowntime, step: &FirstStep) -> Choice {
-    choose(wanted, &Capabilities::default(), std::slice::from_ref(step), wanted.is_on.then_some(7))
+    choose(
+        wanted,
+        &Capabilities::default(),
+        std::slice::from_ref(step),
+        Marking { marker: Some(7), replaces_dead: false },
+    )
+}
+
+fn new_check() -> FirstStep {
+    FirstStep { replaces: false, stopped: 0, interrupted: 3, ..replaced() }
+}
+
+fn single(step: FirstStep) -> FirstStep {
+    FirstStep { wanted: 1, present: 1, ..step }
+}
+
+fn with_state(step: FirstStep) -> FirstStep {
+    FirstStep { state: Some("volume \"data\"".into()), ..step }
+}
+
+fn outage(wanted: ZeroDowntime, step: &FirstStep) -> Option<String> {
+    outages(wanted, &Capabilities::default(), std::slice::from_ref(step), &chosen(wanted, step).new).pop()
 }
 
 #[test]
@@ -68,29 +90,88 @@ fn the_delay_is_the_longest_of_the_setting_and_the_jobs_own_and_goes_only_where_
 }
 
 #[test]
-fn only_zero_downtime_turns_a_change_of_service_into_a_replacement() {
-    let step = FirstStep { replaces: false, stopped: 0, interrupted: 3, ..replaced() };
-    assert_eq!(
-        chosen(ON, &step).new.in_words(),
-        "1 extra instance, a shutdown delay of 5s and a marker in its meta"
-    );
-    let apart = ZeroDowntime { is_on: false, surge: Some(true), shutdown_delay: Some(seconds(5)) };
-    for (wanted, step) in [(apart, step.clone()), (ON, FirstStep { interrupted: 0, ..step })] {
-        let Choice { old, new } = chosen(wanted, &step);
-        assert!(old.is_empty() && new.is_empty());
+fn by_default_a_group_gets_the_delay_if_its_clients_have_somewhere_else_to_go() {
+    let with = |running, own| FirstStep {
+        shutdown_delays: (Some(seconds(running)), Some(seconds(own))),
+        ..replaced()
+    };
+    for (step, expected) in [
+        (replaced(), (5, 5)),
+        (with_state(replaced()), (5, 5)),
+        (FirstStep { has_traefik_tags: true, ..replaced() }, (20, 20)),
+        (FirstStep { canaries: 1, ..single(replaced()) }, (5, 5)),
+        (FirstStep { replaces: false, wanted: 1, ..replaced() }, (5, 0)),
+        (with(2, 2), (0, 0)),
+        (with(0, 2), (2, 0)),
+        (single(replaced()), (0, 0)),
+        (FirstStep { batch_size: 3, ..replaced() }, (0, 0)),
+        (FirstStep { shutdown_delays: (None, None), ..replaced() }, (0, 0)),
+    ] {
+        let Choice { old, new } = chosen(DEFAULT, &step);
+        assert_eq!((old.shutdown_delay().as_secs(), new.shutdown_delay().as_secs()), expected, "{step:?}");
+        assert_eq!(new.extra(), 0);
     }
 }
 
 #[test]
-fn a_plain_surge_overrules_the_index_and_not_the_volume() {
-    let plain = ZeroDowntime { surge: Some(true), ..ON };
-    let numbered = FirstStep { reads_its_number: Some("INDEX".into()), ..replaced() };
-    let writing = FirstStep { single_writer: Some("data".into()), ..replaced() };
-    let refused = [(ON, &numbered), (plain, &numbered), (plain, &writing), (ON, &replaced())];
-    assert_eq!(
-        refused.map(|(wanted, step)| refuse_second_copy(wanted, step).is_some()),
-        [true, false, true, false]
-    );
+fn a_change_of_service_becomes_a_replacement_wherever_batches_protect_it() {
+    let canary = FirstStep { canaries: 1, ..new_check() };
+    for (wanted, step, expected) in [
+        (ON, new_check(), "1 extra instance, a shutdown delay of 5s and a marker in its meta"),
+        (DEFAULT, new_check(), "a shutdown delay of 5s and a marker in its meta"),
+        (DEFAULT, with_state(new_check()), "a shutdown delay of 5s and a marker in its meta"),
+        (DEFAULT, single(new_check()), ""),
+        (DEFAULT, with_state(canary), ""),
+        (ZeroDowntime::OFF, new_check(), ""),
+        (ON, FirstStep { interrupted: 0, ..new_check() }, ""),
+    ] {
+        assert_eq!(chosen(wanted, &step).new.in_words(), expected, "{step:?}");
+    }
+}
+
+#[test]
+fn only_surge_itself_allows_a_second_copy_that_may_do_harm() {
+    let told = ZeroDowntime { surge: Some(true), ..ON };
+    for step in [with_state(replaced()), FirstStep { reads_its_number: Some("INDEX".into()), ..replaced() }] {
+        assert_eq!([ON, told].map(|wanted| refuse_second_copy(wanted, &step).is_some()), [true, false]);
+    }
+    assert!(refuse_second_copy(ON, &replaced()).is_none());
+}
+
+#[test]
+fn a_group_that_goes_down_whole_is_told_a_cure_that_it_can_use() {
+    let wide = FirstStep { batch_size: 3, ..replaced() };
+    for (step, surges, shrinks) in [
+        (single(replaced()), true, false),
+        (single(new_check()), true, false),
+        (wide.clone(), true, true),
+        (with_state(wide), false, true),
+        (with_state(single(replaced())), false, false),
+        (with_state(single(new_check())), false, false),
+    ] {
+        let line = outage(DEFAULT, &step).unwrap();
+        let named = (line.contains("--zero-downtime") || line.contains("surge"), line.contains("parallel"));
+        assert_eq!(named, (surges, shrinks), "{line}");
+        assert_eq!(outage(ZeroDowntime::OFF, &step), None);
+    }
+    let first = FirstStep { present: 0, replaces: false, ..replaced() };
+    for (wanted, step) in
+        [(DEFAULT, replaced()), (DEFAULT, new_check()), (DEFAULT, first), (ON, single(replaced()))]
+    {
+        assert_eq!(outage(wanted, &step), None);
+    }
+}
+
+#[test]
+fn a_redeploy_replaces_dead_instances_and_surges_rather_than_stop_the_last_that_runs() {
+    let dead = |dead| FirstStep { dead, left_dead: dead, replaces: false, stopped: 0, ..replaced() };
+    for replaces_dead in [false, true] {
+        let marking = Marking { marker: Some(7), replaces_dead };
+        let choice = choose(ZeroDowntime::OFF, &Capabilities::default(), &[dead(3)], marking);
+        assert_eq!(choice.new.has_marker(), replaces_dead);
+    }
+    let steps = [dead(1), dead(2), dead(3), with_state(dead(2))];
+    assert_eq!(steps.map(|step| revival(&[step]).contains("--zero-downtime")), [false, true, false, false]);
 }
 
 #[test]
@@ -107,13 +188,6 @@ fn a_dry_run_knows_the_batches_and_the_most_and_fewest_instances() {
         let found = outline(std::slice::from_ref(&step), &chosen(wanted, &step)).groups.remove("g").unwrap();
         assert_eq!((found.batches, found.most_instances, found.fewest_instances), expected);
     }
-}
-
-#[test]
-fn a_group_without_services_or_with_a_delay_of_its_own_gets_no_hint() {
-    let with =
-        |delay| hint_at_losses(&[FirstStep { shutdown_delays: (delay, None), ..replaced() }]).is_some();
-    assert_eq!([None, Some(seconds(1)), Some(Duration::ZERO)].map(with), [false, false, true]);
 }
 
 #[test]

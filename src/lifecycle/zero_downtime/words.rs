@@ -1,52 +1,24 @@
-//! What people are told of the ways to lose a request, and of what is done against them.
+//! What people are told of the temporary values that a rollout gets.
 
-use std::time::Duration;
-
-use super::choice::{Choice, least_delay};
+use super::choice::{Choice, delay_for};
 use crate::model::{
-    Disruption, Event, FirstStep, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime, span,
+    Capabilities, Event, FirstStep, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime, span,
 };
 
-/// For a submission without the settings: the worst way in which it is going to lose requests.
-pub fn hint_at_losses(steps: &[FirstStep]) -> Option<String> {
-    type Applies = fn(&FirstStep) -> bool;
-    let causes: [(Applies, &str); 3] = [
-        (|step| step.interrupted > 0, "a service or check changes in all of its instances at once"),
-        (
-            |step| step.replaces && step.stopped >= step.present,
-            "all of its instances stop before a new one has started",
-        ),
-        (
-            |step| (step.replaces || step.stopped > 0) && step.shutdown_delays.0 == Some(Duration::ZERO),
-            "it has no shutdown_delay, so its instances stop while proxies still send to them",
-        ),
-    ];
-    causes.into_iter().find_map(|(applies, why)| {
-        let step = steps.iter().filter(|step| step.shutdown_delays.0.is_some()).find(|step| applies(step))?;
-        Some(format!("clients of group \"{}\" can lose requests: {why}; see --zero-downtime", step.group))
-    })
-}
-
-/// For a version that we cannot change: what keeps it from doing as the settings ask.
-pub fn disruptions(wanted: ZeroDowntime, found: &Disruption) -> Vec<String> {
-    let least = least_delay(wanted, found.has_traefik_tags);
-    let is_short = found.shutdown_delay.is_some_and(|delay| delay < least);
-    let delay = is_short.then(|| {
-        format!("an instance should go on for {} once it is told to stop; {}", span(least), found.to_delay)
-    });
-    let causes = found.stops_first.clone().filter(|_| wanted.surges()).into_iter().chain(delay);
-    causes.map(|cause| format!("clients can lose requests: {cause}")).collect()
-}
-
 /// A line for each group in which something stops, and any warning.
-pub fn explain(wanted: ZeroDowntime, steps: &[FirstStep], choice: &Choice) -> Vec<Event> {
+pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], choice: &Choice) -> Vec<Event> {
     let mut events = Vec::new();
     for step in steps {
         let (group, new) = (&step.group, choice.new.of(&step.group));
-        if !step.replaces && step.stopped == 0 && new.marker.is_none() {
+        if let Some(heir) = &step.heir {
+            events.push(Event::Note(format!("group \"{group}\" is kept until group \"{heir}\" has passed")));
+        }
+        let replaces = step.replaces || new.marker.is_some();
+        if !replaces && step.stopped == 0 {
             continue;
         }
-        let (least, own) = (least_delay(wanted, step.has_traefik_tags), step.shutdown_delays.1);
+        let (least, own) =
+            (delay_for(wanted, can, &FirstStep { replaces, ..step.clone() }), step.shutdown_delays.1);
         let source = match wanted.shutdown_delay {
             _ if own >= Some(least) => "its own",
             Some(_) => "--shutdown-delay",
@@ -56,10 +28,11 @@ pub fn explain(wanted: ZeroDowntime, steps: &[FirstStep], choice: &Choice) -> Ve
         let is_delayed = !least.is_zero() && own.or(step.shutdown_delays.0).is_some();
         let parts = [
             (new.extra > 0).then(|| format!("surges to {} instances", step.wanted + new.extra)),
-            is_delayed.then(|| {
-                format!("has a shutdown delay of {} ({source})", span(least.max(own.unwrap_or_default())))
+            is_delayed.then(|| format!("has a shutdown delay of {} ({source})", span(least))),
+            new.marker.map(|_| match step.interrupted {
+                0 => "is replaced twice, since an update in place would leave its dead instances dead".into(),
+                _ => "is replaced twice, so that its services change one batch at a time".into(),
             }),
-            new.marker.map(|_| "is replaced twice, so that its services change one batch at a time".into()),
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
         if !parts.is_empty() {
@@ -87,19 +60,22 @@ pub fn outline(steps: &[FirstStep], Choice { new, old }: &Choice) -> Steps {
             false => format!("submit the job with {}, and gate it", new.in_words()),
         }),
         new.has_marker().then(|| "submit it without the marker, and gate it again".into()),
-        (!new.is_empty()).then(|| match new.extra() {
-            0 => "hand it back as its file has it".into(),
-            _ => format!("hand it back as its file has it, which stops {}", only_extra(new).in_words()),
+        (!new.is_empty()).then(|| match new.has_spares() {
+            false => "hand it back as its file has it".into(),
+            true => format!("hand it back as its file has it, which stops {}", only_spares(new).in_words()),
         }),
     ];
     let groups = steps.iter().map(|step| (step.group.clone(), group_steps(step, new.of(&step.group))));
     Steps { steps: lines.into_iter().flatten().collect(), groups: groups.collect() }
 }
 
-fn only_extra(temporary: &Temporary) -> Temporary {
-    let extra =
-        |values: &TemporaryValues| TemporaryValues { extra: values.extra, ..TemporaryValues::default() };
-    temporary.0.iter().map(|(group, values)| (group.clone(), extra(values))).collect()
+fn only_spares(temporary: &Temporary) -> Temporary {
+    let spares = |&TemporaryValues { extra, kept, .. }: &TemporaryValues| TemporaryValues {
+        extra,
+        kept,
+        ..Default::default()
+    };
+    temporary.0.iter().map(|(group, values)| (group.clone(), spares(values))).collect()
 }
 
 /// As far as every instance is good.

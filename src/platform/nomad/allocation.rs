@@ -37,6 +37,13 @@ impl Allocation {
         self.client_status == "pending" && events.all(|event| event.kind == "Received")
     }
 
+    /// Its client knows of its stop, and waits out its shutdown delay.
+    pub fn is_delayed(&self) -> bool {
+        let mut last_events = self.task_states.iter().filter_map(|(_, task)| task.events.last());
+        matches!(self.client_status.as_str(), "running" | "pending")
+            && last_events.any(|event| event.kind == "Waiting for shutdown delay")
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.desired_status == "run"
     }
@@ -66,7 +73,8 @@ impl Allocation {
         }
     }
 
-    pub fn placement(&self, group: &Group) -> Placement {
+    /// `release` is that of its client.
+    pub fn placement(&self, group: &Group, release: &str) -> Placement {
         let restarts = |task: &Task| {
             let state = self.task_states.iter().find(|(name, _)| *name == task.name);
             (task.name.clone(), state.map_or(0, |(_, state)| state.restarts))
@@ -80,6 +88,8 @@ impl Allocation {
                 .filter(|task| task.role() == Role::LongRunning)
                 .map(restarts)
                 .collect(),
+            fixed_environments: group.tasks_with_fixed_environment(release),
+            keeps_state: group.state().is_some(),
         }
     }
 

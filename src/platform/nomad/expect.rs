@@ -50,7 +50,8 @@ impl<'a> Expectation<'a> {
         for (task, service) in self.group.lasting_services() {
             let expected = self.service(task, service);
             let proxy = service.connect.sidecar_service.as_ref();
-            let proxy = proxy.map(|sidecar| self.proxy(task, &expected, !sidecar.disable_default_tcp_check));
+            let proxy =
+                proxy.map(|sidecar| self.proxy(task, service, &expected, !sidecar.disable_default_tcp_check));
             services.extend([Some(expected), proxy].into_iter().flatten());
         }
         services
@@ -67,7 +68,7 @@ impl<'a> Expectation<'a> {
             .then(name.clone());
         let id = id.then("-").then(variables.expand(&service.port_label));
         let source = if service.is_in_consul() {
-            self.catalog(task, &name)
+            self.catalog(task, service, &name)
         } else {
             Source::Platform(self.registry.cloned().unwrap_or(Ok(Vec::new())))
         };
@@ -83,13 +84,19 @@ impl<'a> Expectation<'a> {
         }
     }
 
-    fn proxy(&self, task: Option<&Task>, of: &ExpectedService, listens: bool) -> ExpectedService {
+    fn proxy(
+        &self,
+        task: Option<&Task>,
+        service: &Service,
+        of: &ExpectedService,
+        listens: bool,
+    ) -> ExpectedService {
         let name = of.name.clone().then(PROXY_SUFFIX);
         let id = of.marks.first().map(|mark| mark.id.clone()).unwrap_or_default();
         let aliasing = Some(Pattern::from("Connect Sidecar Aliasing ").then(id.clone()));
         let checks = [aliasing, listens.then(|| "Connect Sidecar Listening".into())].into_iter().flatten();
         ExpectedService {
-            source: self.catalog(task, &name),
+            source: self.catalog(task, service, &name),
             marks: vec![Mark::id(id.then(PROXY_SUFFIX))],
             name,
             task: of.task.clone(),
@@ -98,7 +105,7 @@ impl<'a> Expectation<'a> {
         }
     }
 
-    fn catalog(&self, task: Option<&Task>, name: &Pattern) -> Source {
+    fn catalog(&self, task: Option<&Task>, service: &Service, name: &Pattern) -> Source {
         let attribute = |key: &str| self.place.node.and_then(|node| node.attributes.get(key)).cloned();
         let subject = match (name.exact(), attribute("unique.consul.name")) {
             (Some(name), _) => Subject::Service(name.into()),
@@ -117,10 +124,13 @@ impl<'a> Expectation<'a> {
         ];
         let namespace = namespaces.into_iter().flatten().find(|namespace| !namespace.is_empty());
         let namespace = namespace.filter(|namespace| *namespace != "default").cloned();
-        Source::Catalog(Query {
-            subject,
-            scope: Scope { datacenter: attribute("consul.datacenter"), namespace },
-        })
+        let blocks = || task.map(|task| &task.consul).into_iter().chain([&self.group.consul]);
+        let partition = blocks().map(|block| &block.partition).find(|name| !name.is_empty()).cloned();
+        // The server fills in "default" wherever a job names no cluster.
+        let mut clusters = [&service.cluster].into_iter().chain(blocks().map(|block| &block.cluster));
+        let cluster = clusters.find(|name| !["", "default"].contains(&name.as_str())).cloned();
+        let scope = Scope { datacenter: attribute("consul.datacenter"), namespace, partition, cluster };
+        Source::Catalog(Query { subject, scope })
     }
 
     /// Only an allocation that was updated in place or promoted has had another form. For the others a

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Nomad,
+    expect::Expectation,
     history::History,
     placement::NODE_ID,
     spec::{Group, Job, Service, list},
@@ -90,17 +91,31 @@ impl Job {
 impl Planned<'_> {
     pub fn first_steps(&self) -> Vec<FirstStep> {
         let steps = self.job.spec.active_groups().map(|group| self.first_step(group));
-        let current = self.history.current().into_iter().flat_map(|current| current.spec.active_groups());
+        let current = self.history.current().filter(|current| !current.spec.stop);
+        let current = current.into_iter().flat_map(|job| &job.spec.task_groups).filter(|old| old.count() > 0);
         let removed = current.filter(|old| self.job.spec.active_groups().all(|new| new.name != old.name));
-        let removed = removed.map(|old| FirstStep {
+        steps.chain(removed.map(|old| self.last_step(old))).collect()
+    }
+
+    /// For a group that the job no longer wants any instance of.
+    fn last_step(&self, old: &Group) -> FirstStep {
+        let names = |group: &Group| -> BTreeSet<String> {
+            let services = Expectation::in_advance(&self.job.spec, group).services();
+            services.iter().map(|service| service.name.to_string()).collect()
+        };
+        let heir = self.job.spec.active_groups().find(|new| !names(new).is_disjoint(&names(old)));
+        let changes = self.changes(old);
+        FirstStep {
             group: old.name.clone(),
             present: old.count(),
-            stopped: self.changes(old).stop,
+            stopped: changes.stop + changes.destructive_update + changes.canary,
             shutdown_delays: (old.shutdown_delay(), None),
             has_traefik_tags: has_traefik_tags(old),
+            state: old.state(),
+            reads_its_number: self.history.current().and_then(|current| index_variable(current, old)),
+            heir: heir.map(|heir| heir.name.clone()),
             ..FirstStep::default()
-        });
-        steps.chain(removed).collect()
+        }
     }
 
     fn first_step(&self, group: &Group) -> FirstStep {
@@ -110,10 +125,7 @@ impl Planned<'_> {
         let kept = changes.destructive_update + changes.in_place_update + changes.ignore;
         let dead = self.allocations.left_dead.get(&group.name).copied().unwrap_or(0).min(changes.ignore);
         let begins_to_replace = changes.destructive_update + changes.canary > 0;
-        let raw =
-            list(&self.job.raw["TaskGroups"]).find(|raw| raw["Name"] == *group.name).unwrap_or(&Value::Null);
-        let reads_index =
-            [raw, &self.job.raw["Meta"]].iter().any(|part| part.to_string().contains(INDEX_VARIABLE));
+        let raw = self.job.raw_group(&group.name);
         let breaks_a_service =
             self.diff_of(group).is_some_and(could_break_a_service) || self.has_other_services(group);
         FirstStep {
@@ -128,6 +140,7 @@ impl Planned<'_> {
                 || changes.stop > 0 && changes.place > 0,
             stopped: changes.destructive_update + changes.stop,
             interrupted: if breaks_a_service { changes.in_place_update } else { 0 },
+            dead,
             left_dead: if begins_to_replace { 0 } else { dead },
             unplaced: self
                 .plan
@@ -138,8 +151,9 @@ impl Planned<'_> {
             shutdown_delays: (running.and_then(Group::shutdown_delay), group.shutdown_delay()),
             has_traefik_tags: running.into_iter().chain([group]).any(has_traefik_tags),
             leaves_late: group.service_that_leaves_late().map(String::from),
-            single_writer: single_writer(raw).map(String::from),
-            reads_its_number: reads_index.then(|| INDEX_VARIABLE.into()),
+            state: group.state(),
+            reads_its_number: index_variable(self.job, group),
+            heir: None,
         }
     }
 
@@ -202,21 +216,14 @@ fn why_unplaced(metrics: &Metrics, group: &Group, raw: &Value) -> String {
     }
 }
 
-fn has_traefik_tags(group: &Group) -> bool {
-    group.lasting_services().any(|(_, service)| service.tags.iter().any(|tag| is_for_traefik(tag)))
+/// The variable with an allocation's index, if the group reads it.
+fn index_variable(job: &Job, group: &Group) -> Option<String> {
+    let parts = [job.raw_group(&group.name), &job.raw["Meta"]];
+    parts.iter().any(|part| part.to_string().contains(INDEX_VARIABLE)).then(|| INDEX_VARIABLE.into())
 }
 
-/// A host volume without an access mode counts, since nothing says that it bears two.
-fn single_writer(group: &Value) -> Option<&str> {
-    let is_exclusive = |volume: &Value| {
-        let mode = volume["AccessMode"].as_str().unwrap_or_default();
-        volume["ReadOnly"] != true && !mode.ends_with("-multi-writer") && !mode.ends_with("-reader-only")
-    };
-    group["Volumes"]
-        .as_object()?
-        .iter()
-        .find(|(_, volume)| is_exclusive(volume))
-        .map(|(name, _)| name.as_str())
+fn has_traefik_tags(group: &Group) -> bool {
+    group.lasting_services().any(|(_, service)| service.tags.iter().any(|tag| is_for_traefik(tag)))
 }
 
 /// The items of one list in a diff that are changed.

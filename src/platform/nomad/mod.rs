@@ -28,6 +28,7 @@ mod same_job;
 mod scaling;
 mod sight;
 mod spec;
+mod state;
 mod stored;
 mod submit;
 mod temporary;

@@ -70,6 +70,7 @@ impl Observer {
     ) -> Observed<Snapshot> {
         let (version, since) = (self.deployment.job_version, self.deployment.create_index);
         let is_ours = |a: &Allocation| match self.is_standing() {
+            _ if self.spec.group(&a.task_group).is_some_and(spec::Group::is_kept) => false,
             true => a.job_version >= version && a.is_wanted() && !a.has_ended(),
             false => a.job_version == version && !self.outsiders.contains(&a.id),
         };
@@ -224,6 +225,8 @@ impl Observer {
             allocation: Some(allocation),
             node: known.nodes.get(&allocation.node_id).map(|(node, _)| node.as_ref()),
         };
+        let release =
+            place.node.and_then(|node| node.attributes.get("nomad.version")).map_or("", String::as_str);
         let run = allocation.run(group);
         Ok(Instance {
             id,
@@ -242,10 +245,11 @@ impl Observer {
             is_extra: group.own_count() < group.count() && allocation.index() as usize >= group.own_count(),
             is_in_place: in_place,
             is_queued: allocation.is_queued(),
+            is_delayed: allocation.is_delayed(),
             is_replaceable: group.reschedule_policy.unlimited || group.reschedule_policy.attempts > 0,
             lingering_tasks: allocation.lingering_tasks(group),
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
-            placement: self.is_of_job.then(|| allocation.placement(group).into()),
+            placement: self.is_of_job.then(|| allocation.placement(group, release).into()),
             ..Instance::default()
         })
     }

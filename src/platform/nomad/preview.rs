@@ -6,6 +6,9 @@ use serde_json::Value;
 use super::{Prepared, forecast::changed, review::awaited, spec::Group};
 use crate::model::{GroupSteps, HIDDEN, Policy, Source, Summary};
 
+/// In place of every field of a group or task that is removed.
+const WHOLE: &str = "all of it";
+
 #[derive(Serialize)]
 pub struct Preview {
     pub target: String,
@@ -52,7 +55,9 @@ impl Prepared {
         if self.own_diff["Type"] == "Edited" {
             list_changes(&self.own_diff, "", &mut changes);
         }
-        for Change { old, new, .. } in changes.iter_mut().filter(|change| !may_show(change)) {
+        for Change { old, new, .. } in
+            changes.iter_mut().filter(|it| it.old.as_deref() != Some(WHOLE) && !may_show(it))
+        {
             old.iter_mut().chain(new).for_each(|value| *value = HIDDEN.into());
         }
         let gated = self.held.spec.active_groups().filter(|_| self.ungated.is_none());
@@ -115,7 +120,13 @@ fn list_changes(diff: &Value, path: &str, changes: &mut Vec<Change>) {
             new: value("New"),
         });
     }
-    for item in ["Objects", "TaskGroups", "Tasks"].into_iter().flat_map(|key| changed(diff, key)) {
-        list_changes(item, &format!("{path}{}.", text(item, "Name")), changes);
+    for key in ["Objects", "TaskGroups", "Tasks"] {
+        for item in changed(diff, key) {
+            let field = format!("{path}{}", text(item, "Name"));
+            match key != "Objects" && item["Type"] == "Deleted" {
+                true => changes.push(Change { field, old: Some(WHOLE.into()), new: None }),
+                false => list_changes(item, &format!("{field}."), changes),
+            }
+        }
     }
 }

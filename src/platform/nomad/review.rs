@@ -11,8 +11,8 @@ use super::{
     ungateable::no_deployment,
 };
 use crate::model::{
-    Error, ExpectedService, GroupNeeds, Names, OnFailure, Pattern, Policy, Query, Result, Tolerance,
-    ZeroDowntime, span,
+    Error, ExpectedService, GroupNeeds, Names, OnFailure, Pattern, Policy, Protection, Query, Result,
+    Tolerance, ZeroDowntime, span,
 };
 
 impl Spec {
@@ -102,8 +102,19 @@ impl Prepared {
         if policy.max_failures.is_some() && policy.on_failure != Some(OnFailure::Continue) {
             warnings.push("--max-failures has no effect without --on-failure continue".into());
         }
-        for group in self.own.spec.active_groups().filter(|_| self.borrowed().is_none()) {
+        warnings
+    }
+
+    /// What Nomad does by itself for a job that is not borrowed.
+    pub(super) fn left_to_nomad(&self, policy: &Policy) -> Vec<String> {
+        let (is_native, mut warnings) = (self.borrowed().is_none() && !policy.ungated, Vec::new());
+        for group in self.own.spec.active_groups().filter(|_| is_native) {
             let (name, timing) = (&group.name, group.update.timing());
+            if group.update.auto_promote {
+                warnings.push(format!(
+                    "Nomad promotes group \"{name}\" by itself (auto_promote), and starts the next batch before the canaries have soaked in their new form"
+                ));
+            }
             if group.update.auto_revert && policy.on_failure == Some(OnFailure::Fail) {
                 warnings.push(format!(
                     "Nomad reverts group \"{name}\" by itself (auto_revert), whatever --on-failure says"
@@ -137,24 +148,13 @@ impl Prepared {
 
     fn unprotected(&self, group: &Group, wanted: ZeroDowntime) -> Vec<String> {
         let (planned, can_surge) = (self.planned(), !self.held.spec.is_system());
-        let (name, update, changes) = (&group.name, &group.update, planned.changes(group));
+        let (name, changes) = (&group.name, planned.changes(group));
         let mut warnings = Vec::new();
-        let is_whole = changes.ignore + changes.in_place_update == 0 && changes.canary == 0;
-        if changes.destructive_update > 0 && is_whole && !(can_surge && wanted.surges()) {
-            warnings.push(format!(
-                "group \"{name}\" is replaced all at once (max_parallel {}, no canary), before the gate can hold anything; lower max_parallel or add a canary",
-                update.max_parallel
-            ));
-        }
-        let is_rolled = can_surge && wanted.is_on && planned.could_break_a_service(group);
-        if changes.in_place_update > 0 && planned.changes_a_service(group) && !is_rolled {
+        // Otherwise it is rolled out in batches, or the lifecycle says why not.
+        let is_planned_for = wanted.protection != Protection::Off && planned.could_break_a_service(group);
+        if changes.in_place_update > 0 && planned.changes_a_service(group) && !is_planned_for {
             warnings.push(format!(
                 "the services or checks of group \"{name}\" change in place, in every allocation at once; change a task's env too to roll them out in batches"
-            ));
-        }
-        if update.auto_promote && self.borrowed().is_none() && !wanted.surges() {
-            warnings.push(format!(
-                "Nomad promotes group \"{name}\" by itself (auto_promote), and starts the next batch before the canaries have soaked in their new form"
             ));
         }
         if let Some(metrics) =

@@ -44,7 +44,10 @@ impl Job {
                 constraints.dedup();
             }
         }
-        Content { digest: digest(&raw), counts: self.spec.task_groups.iter().map(Group::own_count).collect() }
+        Content {
+            digest: digest(&raw),
+            counts: plain.spec.task_groups.iter().map(Group::own_count).collect(),
+        }
     }
 
     /// A job that was read back, without what the server would add to it a second time.
@@ -190,10 +193,10 @@ impl Nomad {
     /// own shape.
     async fn was_given_temporary_values(&self, stored: &Job, forms: [&Job; 2]) -> Result<bool> {
         let form = forms[usize::from(!stored.spec.is_delay_step())].to_borrowed().nudged_like(stored);
-        if !form.agrees_with(stored) {
+        let plain = stored.without_temporary();
+        if !form.agrees_with(&plain) {
             return Ok(false);
         }
-        let plain = stored.without_temporary();
         match tokio::try_join!(self.fingerprint(&plain), self.fingerprint(&form)) {
             Err(error) if error.kind == ErrorKind::Usage => Ok(false),
             both => both.map(|(stored, file)| stored == file),

@@ -52,7 +52,10 @@ pub struct Group {
     pub services: Vec<Service>,
     pub tasks: Vec<Task>,
     pub reschedule_policy: Reschedule,
+    pub restart_policy: Restart,
     pub migrate: Migrate,
+    pub volumes: BTreeMap<String, Volume>,
+    pub ephemeral_disk: Disk,
     pub shutdown_delay: i64,
     pub scaling: Option<Scaling>,
     #[serde(rename = "Constraints", deserialize_with = "find_note")]
@@ -79,6 +82,42 @@ pub struct Reschedule {
     pub unlimited: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Restart {
+    pub render_templates: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Volume {
+    pub read_only: bool,
+    pub access_mode: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct VolumeMount {
+    pub volume: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Disk {
+    pub sticky: bool,
+    pub migrate: bool,
+}
+
+/// The parts of a driver's `config` that mount something. Their types are up to the driver.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct DriverConfig {
+    pub volumes: Value,
+    pub mount: Value,
+    pub mounts: Value,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Update {
@@ -97,6 +136,8 @@ pub struct Update {
 #[serde(default, rename_all = "PascalCase")]
 pub struct ConsulBlock {
     pub namespace: String,
+    pub partition: String,
+    pub cluster: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -109,6 +150,9 @@ pub struct Task {
     pub env: BTreeMap<String, String>,
     pub meta: BTreeMap<String, String>,
     pub consul: ConsulBlock,
+    pub config: DriverConfig,
+    pub volume_mounts: Vec<VolumeMount>,
+    pub restart_policy: Option<Restart>,
     pub templates: Vec<Template>,
     pub services: Vec<Service>,
 }
@@ -125,6 +169,9 @@ pub struct Lifecycle {
 pub struct Template {
     pub envvars: bool,
     pub embedded_tmpl: String,
+    pub left_delim: String,
+    pub dest_path: String,
+    pub change_mode: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -133,6 +180,7 @@ pub struct Service {
     pub name: String,
     pub port_label: String,
     pub provider: String,
+    pub cluster: String,
     pub tags: Vec<String>,
     pub canary_tags: Vec<String>,
     pub enable_tag_override: bool,
@@ -224,6 +272,11 @@ impl Job {
         })?;
         Ok(Self { raw, spec })
     }
+
+    /// Null if it has none of that name.
+    pub fn raw_group(&self, name: &str) -> &Value {
+        list(&self.raw["TaskGroups"]).find(|raw| raw["Name"] == name).unwrap_or(&Value::Null)
+    }
 }
 
 /// The items of a list, of which null has none.
@@ -273,7 +326,7 @@ impl Spec {
 
     /// The groups that have allocations to roll out.
     pub fn active_groups(&self) -> impl Iterator<Item = &Group> {
-        self.task_groups.iter().filter(|group| group.count() > 0)
+        self.task_groups.iter().filter(|group| group.count() > 0 && !group.is_kept())
     }
 
     /// Whether Nomad waits for someone's verdicts on any group.

@@ -214,7 +214,8 @@ fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
 #[async_trait]
 impl Change for Prepared {
     async fn submit(&self, temporary: &Temporary, follows_delay_step: bool) -> Result<bool> {
-        let (mut job, mut over) = (self.held.held_with(temporary), self.plan.job_modify_index);
+        let (mut job, mut over) =
+            (self.held.held_beside(self.history.current(), temporary), self.plan.job_modify_index);
         if follows_delay_step {
             let (id, planned) =
                 (&job.spec.id, self.history.current().map(|current| current.spec.version + 1));
@@ -234,7 +235,7 @@ impl Change for Prepared {
     }
 
     async fn forecast(&self, temporary: &Temporary) -> Result<Forecast> {
-        let (nomad, job) = (&self.nomad, self.held.held_with(temporary));
+        let (nomad, job) = (&self.nomad, self.held.held_beside(self.history.current(), temporary));
         let (first_steps, fingerprint) =
             tokio::try_join!(nomad.first_steps(&job, &self.history), nomad.fingerprint_if_allowed(&job))?;
         Ok(Forecast { first_steps, fingerprint })
@@ -268,6 +269,7 @@ impl Prepared {
             first_steps: self.planned().first_steps(),
             refusal: self.refusal(policy),
             warnings: [self.rescaled.clone(), self.review(policy, require_checks)?].concat(),
+            warnings_as_it_is: self.left_to_nomad(policy),
             outline: None,
             ungated: self.ungated.clone(),
         })

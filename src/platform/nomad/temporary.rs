@@ -27,6 +27,12 @@ pub struct Note {
     /// A node with two addresses would take a second allocation with the same static port.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub distinct_hosts: bool,
+    /// Its instances are old ones, which stay only until the other groups have passed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_kept: bool,
+    /// The job itself does not have this group.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_removed: bool,
     /// Its own values, as far as they were changed.
     count: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,10 +65,15 @@ impl Spec {
     pub fn temporary(&self) -> Temporary {
         let values = |group: &Group| {
             let note = group.note.as_ref()?;
+            let shutdown_delay = Duration::from_nanos(note.delay_ns);
+            if note.is_kept {
+                return Some(TemporaryValues { kept: group.count(), shutdown_delay, ..Default::default() });
+            }
             Some(TemporaryValues {
                 extra: group.count() - group.own_count(),
+                kept: 0,
                 batch_size: note.max_parallel.map(|_| group.update.max_parallel),
-                shutdown_delay: Duration::from_nanos(note.delay_ns),
+                shutdown_delay,
                 marker: group.meta.get(MARKER).and_then(|marker| marker.parse().ok()),
             })
         };
@@ -83,6 +94,10 @@ impl Group {
     pub fn own_count(&self) -> usize {
         let note = self.note.as_ref().filter(|note| note.count.checked_add(note.extra) == Some(self.count()));
         note.map_or(self.count(), |note| note.count)
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.note.as_ref().is_some_and(|note| note.is_kept)
     }
 
     /// The least time for which a task goes on once its service has left the catalog. `None` without services.
@@ -109,17 +124,49 @@ impl Task {
 }
 
 impl Job {
+    /// Held, with these values. A group that they keep and that it lacks is taken from the version that runs.
+    pub fn held_beside(&self, running: Option<&Self>, temporary: &Temporary) -> Self {
+        let lacks = |name: &&String| temporary.of(name).kept > 0 && self.spec.group(name).is_none();
+        let removed: Vec<&String> = temporary.0.keys().filter(lacks).collect();
+        let Some(running) = running.filter(|_| !removed.is_empty()) else { return self.held_with(temporary) };
+        let (running, mut raw) = (running.with_own_values().for_submission(), self.raw.clone());
+        let old = |name: &&String| {
+            let mut group = running.raw_group(name).clone();
+            // A task is replaced if the job's meta changes, unless its group has the same keys.
+            for (key, value) in &running.spec.meta {
+                if group["Meta"][key].is_null() {
+                    group["Meta"][key] = json!(value);
+                }
+            }
+            group
+        };
+        raw["TaskGroups"] = list(&self.raw["TaskGroups"]).cloned().chain(removed.iter().map(old)).collect();
+        let whole = Self::new(raw).unwrap_or_else(|_| self.clone()).to_borrowed();
+        whole.with_values(temporary, |group| Note {
+            is_removed: removed.contains(&&group.name),
+            ..Note::default()
+        })
+    }
+
     /// It must have none yet.
     pub fn with_temporary(&self, temporary: &Temporary, is_delay_step: bool) -> Self {
+        self.with_values(temporary, |_| Note { is_delay_step, ..Note::default() })
+    }
+
+    /// `note` says what the values do not.
+    fn with_values(&self, temporary: &Temporary, note: impl Fn(&Group) -> Note) -> Self {
         self.with_groups(|group, raw| {
-            let Some(values) = temporary.0.get(&group.name) else { return };
-            let (count, delay_ns) = (group.count() + values.extra, values.shutdown_delay.as_nanos() as u64);
+            let Some(mut values) = temporary.0.get(&group.name).copied() else { return };
+            let count = values.kept.max(group.count() + values.extra);
+            let delay_ns = values.shutdown_delay.as_nanos() as u64;
+            // Nomad leaves a group without batches out of the deployment, so it needs no verdict.
+            values.batch_size = if values.kept > 0 { Some(0) } else { values.batch_size };
             let mut note = Note {
-                extra: values.extra,
+                extra: count - group.count(),
                 delay_ns,
-                is_delay_step,
+                is_kept: values.kept > 0,
                 count: group.count(),
-                ..Note::default()
+                ..note(group)
             };
             raw["Count"] = json!(count);
             note.scaling_max = group.scaling.and_then(|scaling| scaling.max).filter(|max| *max < count);
@@ -148,6 +195,19 @@ impl Job {
     }
 
     pub fn without_temporary(&self) -> Self {
+        let stays = |name: &str| {
+            self.spec.group(name).and_then(|group| group.note.as_ref()).is_none_or(|note| !note.is_removed)
+        };
+        let mut job = self.with_own_values();
+        job.spec.task_groups.retain(|group| stays(&group.name));
+        if let Some(groups) = job.raw.get_mut("TaskGroups").and_then(Value::as_array_mut) {
+            groups.retain(|group| stays(group["Name"].as_str().unwrap_or_default()));
+        }
+        job
+    }
+
+    /// Every group stays, even one that is only kept.
+    fn with_own_values(&self) -> Self {
         if !self.spec.has_notes() {
             return self.clone();
         }

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     input,
     model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
+    platform::mounts::is_stateless,
     platform::{Change, difference::difference, tags},
 };
 
@@ -161,7 +162,10 @@ impl Prepared {
         }
         let is_whole = self.replaces && self.batch_size() >= self.new.replicas() && self.stops_first();
         let warnings = [
-            is_whole.then_some("every task is replaced at once, before the gate can hold anything; lower --max-parallel, or use start-first"),
+            is_whole.then_some(match self.new.replicas() {
+                ..=1 => "its only task is replaced at once, before the gate can hold anything",
+                _ => "every task is replaced at once, before the gate can hold anything; lower --max-parallel",
+            }),
             self.new.services().is_empty().then_some("its label names no service, so a task counts as good once it is running"),
             self.zero_downtime.shutdown_delay.is_some_and(|delay| !delay.is_zero()).then_some("Swarm has no shutdown delay; have the container go on serving for that long after its stop signal, within --stop-grace-period"),
         ];
@@ -179,14 +183,21 @@ impl Prepared {
 
     /// Swarm may start the new task beside the old one. The service's own `start-first`, or a plain `--surge`, allows that.
     fn refuse_second_writer(&self) -> Option<Error> {
-        let is_implied =
-            self.zero_downtime.is_on && self.zero_downtime.surge.is_none() && !self.starts_first_by_itself();
+        let is_implied = self.zero_downtime.is_on()
+            && self.zero_downtime.surge.is_none()
+            && !self.starts_first_by_itself();
         let mut mounts = self.new.template()["ContainerSpec"]["Mounts"].as_array()?.iter();
-        let volume =
-            mounts.find(|it| it["Type"] == "volume" && it["ReadOnly"] != true && it["Source"].is_string())?;
+        let volume = mounts.find(|it| {
+            let keeps_data = it["Source"].as_str().is_some_and(|source| !is_stateless(source));
+            keeps_data && it["Type"] != "tmpfs" && it["ReadOnly"] != true
+        })?;
         (is_implied && self.replaces).then(|| {
-            Error::usage(format!("service \"{}\" cannot surge: a new task would be a second writer of volume {}", self.new.name(), volume["Source"]))
-                .hint("pass --surge too if it bears that, or --surge=false to stop each batch first; nothing was changed")
+            Error::usage(format!(
+                "service \"{}\" cannot surge: a new task would be a second writer of volume {}",
+                self.new.name(),
+                volume["Source"]
+            ))
+            .hint("pass --surge=false to stop each batch first; nothing was changed")
         })
     }
 

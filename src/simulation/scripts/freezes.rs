@@ -24,7 +24,7 @@ fn a_run_is_refused_even_with_force_until_the_freeze_expires() {
     script.freeze(Some("5s")).run().settle().run_with(|submit| submit.force = true).settle();
     script.run_with(|submit| submit.dry_run = true).settle();
     assert_eq!(script.nomad.versions.len(), 1);
-    script.wait(5000).run().ends(&[Frozen, Frozen, Unchanged, Succeeded]);
+    script.wait(5000).run().ends(&[Frozen, Frozen, Planned, Succeeded]);
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn a_dry_run_changes_nothing_and_says_what_a_run_would_do() {
     let mut script = Script::new(bad_job());
     script.run_with(dry_run).settle().run_with(outlined).settle();
     script.run().until("gating").run_with(dry_run).settle().run_with(dry_run).settle().run_with(outlined);
-    script.ends(&[Unchanged, Unchanged, Failed, Unchanged, Unchanged, Failed]);
+    script.ends(&[Planned, Planned, Failed, Planned, Planned, Failed]);
 }
 
 #[test]
@@ -71,16 +71,20 @@ fn the_same_job_is_submitted_again_if_nomad_is_judging_it_alone() {
 #[test]
 fn dead_instances_that_a_change_would_not_replace_are_no_success() {
     let mut script = Script::running(job(), "succeeded");
-    script
-        .settle()
-        .run_with(|submit| (submit.redeploy, submit.proposal.first_steps[0].left_dead) = (true, 1))
-        .settle();
+    script.settle().run_with(|submit| submit.proposal.first_steps[0].left_dead = 1).settle();
     script.people.file = 3;
     script.run_with(|submit| submit.proposal.first_steps[0].left_dead = 2).settle();
-    script.run_with(|submit| {
-        (submit.dry_run, submit.redeploy, submit.proposal.first_steps[0].left_dead) = (true, true, 1)
-    });
-    script.ends(&[Succeeded, Failed, Failed, Unchanged]);
+    script.run_with(|submit| (submit.dry_run, submit.proposal.first_steps[0].left_dead) = (true, 1));
+    script.ends(&[Succeeded, Failed, Failed, Planned]);
+}
+
+#[test]
+fn an_unchanged_job_that_serves_nobody_is_awaited_and_one_that_serves_some_is_not() {
+    let mut script = Script::running(job(), "succeeded");
+    script.settle().set_check(2, Check::Critical).run().settle();
+    script.set_check(3, Check::Critical).run().settle();
+    script.run().wait(3000).set_check(2, Check::Passing).set_check(3, Check::Passing);
+    script.ends(&[Succeeded, Unchanged, Failed, Unchanged]);
 }
 
 #[test]
@@ -90,14 +94,14 @@ fn the_platforms_refusals_and_warnings_come_before_the_lock() {
     script.run_with(|submit| {
         (submit.dry_run, submit.proposal.warnings) = (true, vec!["it has no check".into()])
     });
-    script.ends(&[Invalid, Unchanged]);
+    script.ends(&[Invalid, Planned]);
 }
 
 #[test]
 fn the_first_batch_keeps_min_available() {
     let mut script = Script::new(Scenario { flags: flags(&[("min_available", "1")]), ..job() });
     script.run_with(dry_run).settle().fault(LostReply, "read", 0).run().settle();
-    script.set_check(1, Check::Critical).run().ends(&[Unchanged, Unavailable, Invalid]);
+    script.set_check(1, Check::Critical).run().ends(&[Planned, Unavailable, Invalid]);
 }
 
 #[test]
@@ -152,5 +156,5 @@ fn a_change_in_place_keeps_min_available() {
         });
         script.settle();
     }
-    script.ends(&[Unchanged, Invalid]);
+    script.ends(&[Planned, Invalid]);
 }

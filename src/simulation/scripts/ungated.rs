@@ -44,20 +44,21 @@ fn nothing_is_submitted_in_a_dry_run_without_the_catalog_or_with_bad_settings() 
     script.run_with(with(Afterwards::Serves, |submit| submit.dry_run = true)).settle();
     script.fault(ConsulDown, "prove", 50).run_with(ungated(Afterwards::Serves)).settle();
     script.change(|scenario| scenario.flags = flags(&[("min_healthy_time", "1h")]));
-    script.run_with(ungated(Afterwards::Serves)).ends(&[Unchanged, Unavailable, Invalid]);
+    script.run_with(ungated(Afterwards::Serves)).ends(&[Planned, Unavailable, Invalid]);
 }
 
 #[test]
-fn a_job_with_nothing_to_wait_for_is_submitted_once_and_needs_no_consul() {
+fn a_job_with_nothing_to_wait_for_is_submitted_once_and_only_force_does_without_the_freezes() {
     let mut script = Script::new(Scenario { is_native: true, soak: 60_000, ..job() });
-    script.outage(ConsulDown, 60_000).run_with(ungated(Afterwards::Nothing)).settle();
+    script.outage(ConsulDown, 60_000).run_with(ungated(Afterwards::Nothing)).settle().wait(60_000);
+    script.run_with(ungated(Afterwards::Nothing)).settle();
     script.run_with(with(Afterwards::Nothing, |submit| submit.redeploy = true)).settle();
     script.run_with(with(Afterwards::Nothing, |submit| submit.dry_run = true)).settle();
     script.people.file = 3;
     script.run_with(with(Afterwards::Finishes, |submit| submit.detach = true)).settle();
     script.people.file = 4;
-    script.run_with(with(Afterwards::Serves, |submit| submit.force = true));
-    script.ends(&[Succeeded, Unchanged, Unchanged, Detached, Succeeded]);
+    script.outage(ConsulDown, 60_000).run_with(with(Afterwards::Serves, |submit| submit.force = true));
+    script.ends(&[Unavailable, Succeeded, Unchanged, Unchanged, Detached, Succeeded]);
 }
 
 #[test]

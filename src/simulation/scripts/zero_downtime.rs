@@ -16,6 +16,26 @@ fn a_rollout_takes_a_delay_step_surges_and_is_handed_back() {
 }
 
 #[test]
+fn by_default_a_rollout_takes_a_delay_step_and_no_extra_instance() {
+    Script::new(Scenario { has_defaults: true, ..job() }).run().ends(&[Succeeded]);
+}
+
+#[test]
+fn by_default_a_mistyped_check_reaches_one_batch_only() {
+    let scenario = Scenario { has_defaults: true, changes_only_a_check: true, slot: 0, ..bad_job() };
+    let mut script = Script::running(scenario, "failed");
+    assert_eq!(crate::simulation::oracle::serving(&script.nomad).len(), 1);
+    script.ends(&[Failed]);
+}
+
+#[test]
+fn a_surge_that_fails_is_reverted_unless_a_setting_says_otherwise() {
+    let mut script = Script::new(surging(bad_job()));
+    script.run().settle().change(|scenario| scenario.flags.push(("on_failure", "fail".into())));
+    script.run_with(|submit| submit.redeploy = true).ends(&[Reverted, Failed]);
+}
+
+#[test]
 fn a_changed_check_takes_a_second_pass() {
     Script::new(new_check()).run().ends(&[Succeeded]);
 }
@@ -79,5 +99,5 @@ fn the_instances_of_a_failed_rollout_get_no_delay_step() {
     script.run().settle().change(|scenario| *scenario = surging(job()));
     script.run_with(|submit| (submit.redeploy, submit.dry_run) = (true, true)).settle();
     script.change(|scenario| scenario.uses_meta = true).register(3, 2, Form::Manual);
-    script.run_with(|submit| submit.dry_run = true).ends(&[Failed, Unchanged, Unchanged]);
+    script.run_with(|submit| submit.dry_run = true).ends(&[Failed, Planned, Planned]);
 }

@@ -126,7 +126,8 @@ function deadline({ at, name, then }, now) {
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const serving = group.serving_unknown ? "an unknown number" : group.serving;
-    const count = group.extra ? `${group.desired} + ${group.extra} extra` : group.desired;
+    const surged = `${group.desired + group.extra} (its ${group.desired} and ${group.extra} extra)`;
+    const count = group.extra ? surged : group.desired;
     const figures = `batch ${group.batch} of ${group.batches} · serving ${serving} of ${count}`;
     return element("p", "quiet", `${group.group}: ${figures}`);
   });
@@ -138,8 +139,11 @@ function facts(rollout, now) {
     return `${clock(done.at)}: ${verb}${ids} by ${done.by ?? "someone else"}${why}`;
   };
   const isLive = !rollout.outcome;
+  // An instance that is on its way holds nothing.
+  const isHeld = isLive && (rollout.hold || rollout.commands.length > 0);
+  const label = isLive && element("b", "", isHeld ? "Held: " : "Waiting: ");
   return [
-    rollout.reason && element("p", isLive ? "held" : "", isLive && element("b", "", "Held: "), rollout.reason),
+    rollout.reason && element("p", isHeld ? "held" : "", label, rollout.reason),
     occasion(rollout),
     ...(isLive ? groups : []),
     rollout.deadline && element("p", "", deadline(rollout.deadline, now)),

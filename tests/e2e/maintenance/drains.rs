@@ -36,6 +36,17 @@ fn a_drain_with_zero_downtime_loses_no_request() {
 }
 
 #[test]
+fn a_drain_without_flags_gives_each_instance_the_delay() {
+    let case = on_node_b(|case| case.job(1).count(2));
+    let (old, witness) = (case.nth(1).id, case.witness());
+    case.drain(&[B]).with_defaults().exits(0).never_said("extra");
+    let old = case.lab.nomad.get(&format!("/v1/allocation/{old}")).unwrap();
+    assert!(old["TaskStates"].to_string().contains("shutdown_delay of 5s"), "{}", old["TaskStates"]);
+    assert_eq!((case.nodes_of(&case.name), witness.fewest()), (vec![C.into(); 2], 1));
+    case.assert_is_its_file(&case.job(1).count(2));
+}
+
+#[test]
 fn a_drain_that_is_killed_is_resumed_and_repeats_nothing() {
     let case = on_node_b(|case| case.job(1));
     let (version, witness) = (case.version(), case.witness());
@@ -96,11 +107,9 @@ fn a_job_that_cannot_move_is_named_before_anything_stops() {
     case.submit(&other("agent").set("Type", "system").group("Update", Value::Null));
     eventually("the system job", || case.nodes_of("agent") == [B]);
 
-    let listed = case.drain(&[B, "--dry-run"]).exits(2).said("would be moved to another node");
-    listed
-        .said("can lose requests")
-        .said("left to Nomad's own drain")
-        .said("team/pinned cannot leave node-b");
+    let listed =
+        case.drain(&[B, "--dry-run"]).with_defaults().exits(2).said("would be moved to another node");
+    listed.said("goes down whole").said("left to Nomad's own drain").said("team/pinned cannot leave node-b");
     case.drain(&[B]).exits(2).said("team/pinned cannot leave").said("excludes").said("--force-job");
     case.drain(&["node-x"]).exits(64).said("no node is named").said(C);
     case.drain(&["--node-class", "gpu"]).exits(64).said("no ready node is in class \"gpu\"");

@@ -12,7 +12,12 @@ fn a_restart_in_place_goes_batch_by_batch_and_makes_no_version() {
     assert_eq!(case.restarts("web"), [0; 3]);
 
     let flags = ["--on-healthy", "echo $SLUICEGATE_INSTANCE >>up", "--report", "report.md"];
-    let ended = restart().args(&flags).exits(0).said("clients can lose requests").said("is restarted");
+    let ended = restart()
+        .with_defaults()
+        .args(&flags)
+        .exits(0)
+        .said("clients can lose requests")
+        .said("is restarted");
     assert_eq!(ended.releases(), [1, 1, 1]);
     assert_eq!((case.restarts("web"), case.version(), witness.fewest()), (vec![1; 3], version, 2));
     assert_eq!(std::fs::read_to_string(case.path("up")).unwrap().lines().count(), 3);
@@ -200,4 +205,33 @@ fn a_restart_that_replaces_is_resumed_and_if_it_is_aborted_says_how_to_give_back
     case.command("abort").args(&["--revert"]).args(UNTIL_GO).exits(0);
     assert_eq!(witness.fewest(), 1);
     case.assert_is_its_file(&job);
+}
+
+#[test]
+fn a_restart_that_would_keep_an_old_secret_is_refused_and_each_way_out_gives_the_new_one() {
+    let case = Case::shared();
+    let rotate = |secret: u32| case.lab.catalog.put(&format!("/v1/kv/{}", case.name), json!(secret)).unwrap();
+    let text = format!("VERSION={{{{ key \"{}\" }}}}", case.name);
+    let wait = json!({"Min": 0, "Max": 0});
+    let template = json!({"EmbeddedTmpl": text, "DestPath": "secrets/env", "Envvars": true, "ChangeMode": "noop", "Wait": wait});
+    let job = case
+        .job(1)
+        .count(1)
+        .group("Tasks/0/Env/VERSION", Value::Null)
+        .group("Tasks/0/Templates", json!([template]));
+    let restarts_with = |secret: u32, flags: &[&str]| {
+        rotate(secret);
+        case.command("restart").args(flags).exits(0);
+        let live = case.allocations().into_iter().find(|it| it.stub["DesiredStatus"] == "run").unwrap();
+        assert!(live.says().contains(&format!("version {secret}")), "{}", live.says());
+    };
+    rotate(11);
+    case.deploy(&job);
+    let refused = case.command("restart").exits(64).said("would keep its old environment");
+    refused.said("pass --zero-downtime").said("render_templates = true");
+    assert_eq!(case.restarts("web"), [0]);
+    restarts_with(22, QUICKLY);
+
+    case.deploy(&job.group("RestartPolicy/RenderTemplates", true));
+    restarts_with(33, &[]);
 }

@@ -285,6 +285,11 @@ impl Allocation {
         eventually("the server", || says_it(server.get(&format!("/status/{status}"))));
     }
 
+    /// What its server answers.
+    pub fn says(&self) -> String {
+        self.server().get("/").unwrap().to_string()
+    }
+
     pub fn crash(&self) {
         self.exit(1);
     }

@@ -32,7 +32,15 @@ impl Sluicegate {
         let program = env::var_os("SLUICEGATE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_sluicegate").into());
         let mut command = Command::new(program);
         command.args(arguments).env_clear().env("PATH", "/nonexistent").stdin(Stdio::null());
+        // The default delay would add seconds to every batch, and a version to every rollout.
+        command.env("SLUICEGATE_ZERO_DOWNTIME", "false");
         Self(command)
+    }
+
+    /// As for a user who sets nothing.
+    pub fn with_defaults(mut self) -> Self {
+        self.0.env_remove("SLUICEGATE_ZERO_DOWNTIME");
+        self
     }
 
     pub fn args(mut self, arguments: &[&str]) -> Self {

@@ -19,12 +19,21 @@ fn a_failure_says_what_it_leaves_and_the_command_that_it_names_gives_that_back()
     for _ in 0..2 {
         case.run(&bad)
             .args(QUICKLY)
+            .args(&["--on-failure", "fail"])
             .exits(1)
             .said("still has 1 extra instance and a shutdown delay of 1s")
             .said(&way_back);
     }
     case.command("abort").args(&["--revert"]).exits(0);
     assert_eq!(witness.fewest(), 1);
+    case.assert_is_its_file(&job(&case, 1));
+}
+
+#[test]
+fn a_surge_that_fails_is_reverted_though_the_job_does_not_ask_for_that() {
+    let case = Case::shared();
+    case.deploy(&job(&case, 1));
+    case.run(&job(&case, 2).crashing()).args(QUICKLY).exits(1).said("it was reverted");
     case.assert_is_its_file(&job(&case, 1));
 }
 

@@ -1,6 +1,8 @@
-//! `--surge`, `--shutdown-delay` and `--zero-downtime` on Nomad.
+//! The default protection, `--surge`, `--shutdown-delay` and `--zero-downtime` on Nomad.
 
+mod defaults;
 mod interruptions;
 mod refusals;
+mod renames;
 mod requests;
 mod shapes;

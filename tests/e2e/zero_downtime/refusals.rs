@@ -37,11 +37,15 @@ fn a_second_copy_that_may_not_be_safe_exits_64() {
     let job = |version| case.job(version).count(1);
     case.deploy(&job(1));
     let volume = json!({"data": {"Name": "data", "Type": "host", "Source": "disk"}});
-    is_refused(&case, &job(2).group("Volumes", volume.clone()), 64, "a second writer of volume \"data\"");
-    case.run(&job(2).group("Volumes", volume)).args(&["--surge"]).exits(64);
+    is_refused(&case, &job(2).group("Volumes", volume), 64, "it keeps state in volume \"data\"");
+    let mounting = job(2).group("Tasks/0/Config/volumes", json!(["/srv/db:/data"]));
+    is_refused(&case, &mounting, 64, "a writable mount of task \"web\"");
+    let sticky = job(2).group("EphemeralDisk/Sticky", true);
+    is_refused(&case, &sticky, 64, "its ephemeral_disk");
+    case.run(&sticky).args(&["--zero-downtime", "--surge", "--dry-run"]).exits(0).said("surges to 2");
 
     let numbered = job(2).env("SHARD", "${NOMAD_ALLOC_INDEX}");
-    is_refused(&case, &numbered, 64, "it reads NOMAD_ALLOC_INDEX");
+    is_refused(&case, &numbered, 64, "apart by NOMAD_ALLOC_INDEX");
     case.run(&numbered).args(&["--surge"]).exits(0).never_said("shutdown delay");
     case.assert_is_its_file(&numbered);
 }

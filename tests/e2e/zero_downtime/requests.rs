@@ -18,7 +18,11 @@ fn a_rollout_of_three_instances() {
         let ended = case.run(&case.job(3)).args(&["--zero-downtime"]).exits(0);
         let ended = ended.said("surges to 4 instances; it has a shutdown delay of 5s (the default)");
         assert_eq!(
-            ended.said("serving 4 of 3 + 1 extra").never_said("serving 5").said("extra: ").releases(),
+            ended
+                .said("serving 4 of 4 (its 3 and 1 extra)")
+                .never_said("serving 5")
+                .said("extra: ")
+                .releases(),
             [1; 4]
         );
     });

@@ -64,7 +64,7 @@ fn a_revert_surges_too() {
     let mut run = case.run(&job(2)).args(QUICKLY).args(&["--min-healthy-time", "3s"]).start();
     run.says_times("released", 2);
     case.command("abort").args(&["--revert"]).exits(0);
-    run.exits(1).said("it was reverted").said("of 2 + 2 extra");
+    run.exits(1).said("it was reverted").said("of 4 (its 2 and 2 extra)");
     assert_eq!(witness.fewest(), 2);
     case.assert_is_its_file(&job(1));
 }
@@ -116,28 +116,4 @@ fn a_change_that_stops_nothing_takes_no_step_and_one_that_only_stops_gets_the_de
         .said("giving the running instances a shutdown delay")
         .never_said("extra");
     case.assert_is_its_file(&job);
-}
-
-#[test]
-fn without_the_settings_one_hint_says_why_requests_are_lost() {
-    let case = Case::shared();
-    let hints = |job: Job| {
-        let ended = case.run(&job).args(&["--dry-run"]).exits(0).never_said("step 1");
-        Vec::from_iter(ended.stderr.lines().filter(|line| line.contains("--zero-downtime")).map(String::from))
-    };
-    let assert_hint = |job: Job, why: &str| assert!(matches!(&hints(job)[..], [hint] if hint.contains(why)));
-    case.deploy(&case.job(1).count(2)).never_said("--zero-downtime");
-    assert_hint(case.job(2).count(2), "it has no shutdown_delay");
-    assert_hint(case.job(2).count(2).update("MaxParallel", 2), "all of its instances stop");
-    assert_hint(case.job(1).count(2).check("Path", "/other"), "changes in all of its instances");
-    assert_eq!(hints(case.job(1).count(3)), [""; 0]);
-
-    let delayed = |version| case.job(version).count(2).group("ShutdownDelay", 6 * SECOND);
-    case.deploy(&delayed(1));
-    assert_eq!(hints(delayed(2)), [""; 0]);
-    case.run(&delayed(2))
-        .args(&["--zero-downtime", "--dry-run"])
-        .exits(0)
-        .said("6s (its own)")
-        .never_said("in place");
 }
