@@ -130,7 +130,12 @@ impl LimitCheck {
                 );
             }
             (Standing::Beyond(_, limit), Some(_), _) => (words, (format!("it is {limit}"), Wait::Counted)),
-            (Standing::NoSeries | Standing::NotANumber, ..) => (words.clone(), (words, Wait::Blind)),
+            // A new instance has no series until its first scrape, which is no trouble.
+            (Standing::NoSeries | Standing::NotANumber, _, lack)
+                if !matches!(lack, Some(Lack::NotScraped(_))) =>
+            {
+                (words.clone(), (words, Wait::Blind))
+            }
             (Standing::Within(_), _, None) => return Finding::new(MetricState::Passed, words),
             (.., lack) => {
                 let wait = lack.unwrap_or(Lack::OldSamples).wait(now.saturating_sub(self.joined_at));

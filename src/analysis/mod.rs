@@ -44,7 +44,7 @@ pub struct Analyst {
 
 enum Judge {
     Rate(Box<Comparison>),
-    Limit(LimitCheck),
+    Limit(Box<LimitCheck>),
 }
 
 /// What is known of the old version from before the first readings.
@@ -109,7 +109,7 @@ impl Analyst {
                 let has_baseline = own.iter().any(|it| !it.is_new && !it.is_unproven);
                 let judge = match (self.judges.remove(&key), &metric.rule) {
                     (Some(judge), _) => judge,
-                    (None, Rule::Limit(limit)) => Judge::Limit(LimitCheck::new(limit.clone())),
+                    (None, Rule::Limit(limit)) => Judge::Limit(LimitCheck::new(limit.clone()).into()),
                     (None, Rule::Rate(rate)) => {
                         let earlier = earlier_record(records.earlier, group, rate).filter(|_| !has_baseline);
                         let record = match record {

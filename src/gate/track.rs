@@ -121,7 +121,7 @@ impl Track {
         };
         self.instance = instance.clone();
         match judged {
-            Ok(_) if instance.verdict == Some(Verdict::Unhealthy) => self.relapse(Reason::Rejected),
+            Ok(_) if instance.verdict == Some(Verdict::Unhealthy) => self.relapse(self.rejection()),
             Ok(evidence) => self.pass(&evidence, read, now),
             Err(Reason::Unseen(cause)) => self.lose_sight(cause, now),
             Err(reason) => self.relapse(reason),
@@ -152,6 +152,13 @@ impl Track {
         if self.instance.is_live() {
             self.reason = Some(Reason::Unseen(cause));
         }
+    }
+
+    /// Why it has been marked unhealthy. If its analysis has failed it, the mark is ours and says nothing new.
+    fn rejection(&self) -> Reason {
+        let by_analysis =
+            self.error.clone().filter(|error| self.failed && matches!(error, Reason::Analysis(_)));
+        by_analysis.unwrap_or(Reason::Rejected)
     }
 
     fn relapse(&mut self, reason: Reason) {

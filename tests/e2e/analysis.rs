@@ -178,7 +178,12 @@ fn a_successor_holds_without_prometheus_and_judges_a_lone_instance_by_the_old_re
     // The failed version is all that runs now, and it is as good as itself.
     let again =
         || case.run(&case.job(2).count(1).failing_every(4)).analysed(&prometheus).args(&["--redeploy"]);
-    again().exits(1).said("the last one's record").said("it failed its analysis").said("old ones 0 of ");
+    again()
+        .exits(1)
+        .said("the last one's record")
+        .said("it failed its analysis")
+        .never_said("marked unhealthy")
+        .said("old ones 0 of ");
     case.write("errors.toml", ERRORS.replace("5..", "500"));
     again()
         .exits(64)

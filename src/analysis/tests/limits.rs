@@ -123,11 +123,13 @@ fn a_server_that_answers_from_the_past_is_waited_for() {
 }
 
 #[test]
-fn a_sum_over_the_instances_waits_until_the_new_one_has_been_scraped() {
-    for role in [Role::Sample(0), Role::Scrape] {
+fn a_query_of_the_instances_waits_until_the_new_one_has_been_scraped() {
+    for (role, owner) in [(Role::Sample(0), ""), (Role::Scrape, ""), (Role::Sample(0), "old")] {
         let mut bench = Bench { sources: vec![(Role::Sample(0), "old", None)], ..Bench::new("sum(q)", 5.0) };
+        bench.values[0].0 = owner;
         bench.read(10).says("new", "waiting for Prometheus to scrape new", Some(Wait::Brief));
         bench.sources.push((role, "new", None));
+        bench.values.extend((owner == "old").then_some(("new", 5.0)));
         bench.read(1).passes("new");
     }
 }
