@@ -24,6 +24,7 @@ archives:
   - wrap_in_directory: true
     files:
       - README.md
+      - CHANGELOG.md
       - LICENSE-*
       - docs
       - {src: target/extras/THIRD-PARTY-LICENSES.yaml, strip_parent: true}

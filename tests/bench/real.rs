@@ -15,6 +15,8 @@ use crate::{
     program::{Supervisor, percentiles, run, sluicegate},
 };
 
+/// Without the shutdown delay, which Nomad alone does not give the job either.
+const BARE: &str = "--zero-downtime=false";
 const SOAK: Duration = Duration::from_millis(300);
 
 /// Its tasks only sleep, and its service has no check.
@@ -94,7 +96,8 @@ pub fn requests() -> Result<()> {
                 .update("MinHealthyTime", soak * SECOND)
         };
         run(&lab, sluicegate(&lab, "run"), &job(1))?;
-        let requests = run(&lab, sluicegate(&lab, "run --verbose"), &job(2))?.matches(" /v1/").count();
+        let requests =
+            run(&lab, sluicegate(&lab, &format!("run --verbose {BARE}")), &job(2))?.matches(" /v1/").count();
         println!("  {count} allocations, a soak of {soak} s: {requests} requests");
     }
     Ok(())
@@ -103,14 +106,14 @@ pub fn requests() -> Result<()> {
 /// Three batches, and a check each second. Each figure is the median of its rounds.
 pub fn speed() -> Result<()> {
     let (lab, nomad) = (Lab::start()?, Sources::default().nomad()?);
-    for (soak, flags, rounds) in [(2, "", 5), (10, "", 3), (2, "--zero-downtime", 3)] {
+    for (soak, flags, rounds) in [(2, BARE, 5), (10, BARE, 3), (2, "", 3), (2, "--zero-downtime", 3)] {
         let alone = || {
             let mut command = Command::new(&nomad);
             command.env_clear().envs(lab.variables()).args(["job", "run", "-json"]);
             command
         };
         let median = |name: &str, command: &dyn Fn() -> Command| -> Result<f64> {
-            let name = format!("{name}{soak}{flags}");
+            let name = format!("{name}{soak}{}", flags.replace('=', "-"));
             let time = |version| {
                 let start = Instant::now();
                 run(
