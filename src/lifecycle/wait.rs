@@ -86,8 +86,15 @@ impl Context {
         let is_asked_for = of_latest.rolls_back_to.is_some()
             || progress.version == latest.number && progress.occasion.is_known();
         let first_pass = latest.number - u64::from(target.is_second_pass(latest));
-        let unrecorded =
-            target.reverted_failure(record).filter(|failed| !is_asked_for && failed.number + 1 == first_pass);
+        // The platform can forget how a rollout ended, but not that its version never became stable.
+        let is_undone = |failed: &&Version| {
+            let is_way_back = |stable: &Version| stable.content.digest == latest.content.digest;
+            let is_other = failed.content.digest != latest.content.digest && !failed.is_empty;
+            is_other && !failed.is_stable && target.revert_target(failed).is_ok_and(is_way_back)
+        };
+        let before = target.before(first_pass).next().filter(|_| !target.capabilities.forgets_outcomes);
+        let failed = target.reverted_failure(record).or(before.filter(is_undone));
+        let unrecorded = failed.filter(|failed| !is_asked_for && failed.number + 1 == first_pass);
         of_latest.reverts.or(unrecorded.map(|failed| failed.number))
     }
 

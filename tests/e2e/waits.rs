@@ -68,4 +68,9 @@ fn wait_fails_after_nomads_own_revert_and_not_after_a_rollback() {
     case.run(&job(3).crashing()).exits(1);
     case.command("rollback").exits(0);
     case.command("wait").exits(0);
+
+    let running = Job(case.stored());
+    case.lab.nomad.delete(&format!("/v1/job/{}", case.name)).unwrap();
+    case.submit(&running);
+    case.command("wait").exits(0);
 }

@@ -100,7 +100,7 @@ impl History {
             temporary: spec.temporary(),
             is_delay_step: spec.is_delay_step(),
             is_stable: spec.stable && !spec.stop,
-            is_empty: spec.active_groups().next().is_none(),
+            is_empty: spec.stop || spec.active_groups().next().is_none(),
             rollout: deployment.map(|deployment| RolloutState {
                 id: deployment.id.clone(),
                 phase: deployment.phase(&self.deployments),

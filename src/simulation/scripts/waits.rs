@@ -26,6 +26,15 @@ fn after_a_revert_it_fails_unless_it_is_asked_for_the_version_that_runs() {
 }
 
 #[test]
+fn a_revert_is_known_without_its_record_and_without_the_rollout_that_failed() {
+    let mut script = Script::running(Scenario { auto_revert: true, ..bad_job() }, "reverted");
+    script.settle().lose_kv().change(|scenario| {
+        scenario.edit_target = |target| target.versions.iter_mut().for_each(|version| version.rollout = None)
+    });
+    wait_for(&mut script, None).ends(&[Reverted, Reverted]);
+}
+
+#[test]
 fn a_version_that_is_replaced_meanwhile_is_not_the_one_that_was_meant() {
     let mut script = Script::new(job());
     wait_for(&mut script, Some(0)).wait(500).register(4, 2, Form::Own).ends(&[Superseded]);

@@ -4,6 +4,8 @@ use std::{net::TcpListener, ops::Range};
 
 use anyhow::{Context, Result};
 
+use crate::config::ADVERTISED;
+
 /// Below the kernel's ephemeral range, so no outgoing connection takes a port before its server does.
 const RANGE: Range<u16> = 10_000..20_000;
 const BLOCK: u16 = 200;
@@ -20,7 +22,9 @@ impl Ports {
         let bind = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
         let claim = |first: u16| {
             let claim = bind(first)?;
-            let is_free = (first + 1..first + BLOCK).all(|port| bind(port).is_some());
+            // A lab's valve frees its port on the other address a moment after the lab has gone.
+            let is_free = (first + 1..first + BLOCK)
+                .all(|port| bind(port).is_some() && TcpListener::bind((ADVERTISED, port)).is_ok());
             is_free.then_some(Self { _claim: claim, first })
         };
         RANGE.step_by(BLOCK.into()).find_map(claim).context("no block of loopback ports is free")
