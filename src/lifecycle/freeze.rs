@@ -8,7 +8,7 @@ use super::{
     recall::Origin,
 };
 use crate::model::{
-    Error, Freeze, FreezeScope, Outcome, Override, Result, STARTED_FROZEN, StoreError, Summary, Verb, Version,
+    Error, Freeze, FreezeScope, Outcome, Override, Result, StoreError, Summary, Verb, Version,
 };
 
 /// A forced command waits no longer for Consul.
@@ -84,8 +84,7 @@ impl Context {
             let warning = format!("going on, though {} is {}", self.name.target, freeze.state());
             self.ignored_freeze = Some(Override {
                 reason: Some(self.fit_reason(reason)),
-                ignores_freeze: true,
-                ..Override::new(Verb::TakeOver, Some(self.request.identity.who.clone()), self.now.time)
+                ..Override::new(Verb::IgnoreFreeze, Some(self.request.identity.who.clone()), self.now.time)
             });
             self.warn(warning);
         }
@@ -93,7 +92,7 @@ impl Context {
     }
 
     /// Whether a freeze holds this rollout. It does if the rollout is a change that no command of ours announced,
-    /// and was first seen during the freeze. The record says so in a setting, which makes the first release hold too.
+    /// and was first seen during the freeze.
     pub(super) fn holds_for_freeze(&mut self, version: &Version) -> bool {
         if self.is_following() {
             return false;
@@ -104,16 +103,13 @@ impl Context {
             .next()
             .is_none_or(|earlier| earlier.content.digest != version.content.digest);
         let is_unannounced = self.origin == Origin::New && is_change && self.request.submit().is_none();
-        let record = &mut self.records.record;
-        let was_held = record.settings.0.remove(STARTED_FROZEN).is_some();
-        let is_bound = (was_held || is_unannounced)
+        let record = &self.records.record;
+        let is_bound = (record.started_frozen || is_unannounced)
             && record.reverts.is_none()
             && version.is_held
             && version.is_rolling_out();
         let holds = is_bound && self.freeze().is_some() && !self.ignore_freeze();
-        if holds {
-            self.records.record.settings.0.insert(STARTED_FROZEN.into(), "true".into());
-        }
+        self.records.record.started_frozen = holds;
         holds
     }
 

@@ -199,11 +199,6 @@ impl Context {
         record.made_at.get_or_insert(self.now.time);
         let purpose = record.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
         self.name = RolloutName { id: record.rollout.clone(), purpose, ..name };
-        // A release that knows nothing of it has taken it for one that was replaced.
-        if self.lacks_version() && record.outcome.is_none() && self.records.progress.rollout == record.rollout
-        {
-            (self.records.progress.outcome, self.records.progress.ended_at) = (None, None);
-        }
         (self.records.record, self.origin) = (record, origin);
         self.explain_failure();
     }
@@ -256,8 +251,7 @@ impl Context {
         record.had_hook = (record.had_hook || runs_own_hook) && skip.is_none();
         let skip = skip.map(|reason| Override {
             reason: Some(self.fit_reason(reason)),
-            skips_hook: true,
-            ..Override::new(Verb::TakeOver, who.clone(), now)
+            ..Override::new(Verb::SkipHook, who.clone(), now)
         });
         if let Some(done) = skip.or(self.arrival.take().map(|verb| Override::new(verb, who, now))) {
             self.records.save_override(&name.id, done);

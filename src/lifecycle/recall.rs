@@ -1,8 +1,8 @@
 //! What is known of a version: its settings, its hook and what it borrowed. A takeover never weakens the gate.
 
 use crate::model::{
-    Borrowed, Failure, Maintenance, Memory, Phase, Record, Revert, RolloutState, Settings, Submission,
-    TargetState, Version,
+    Borrowed, Failure, Memory, Phase, Record, Revert, RolloutState, Settings, Submission, TargetState,
+    Version,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,10 +19,8 @@ pub enum Origin {
 
 /// The record that this version has or should get, given the one that is stored.
 pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Record, Origin) {
-    let copy_in = |settings: &Settings| Maintenance::in_settings(settings, version.number);
     if stored.is_about(version) {
-        let maintenance = stored.maintenance.clone().or_else(|| copy_in(&stored.settings));
-        return (Record { maintenance, ..stored.clone() }, Origin::Recorded);
+        return (stored.clone(), Origin::Recorded);
     }
     let blank = Record {
         rollout: version.rollout_id().into(),
@@ -35,14 +33,16 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         None => from_earlier(target, stored, version)
             .unwrap_or_else(|| (unannounced(target, stored, version), Origin::New)),
     };
-    let maintenance = known.maintenance.or_else(|| copy_in(&known.settings));
+    let earlier = target.before(version.number).next().filter(|_| origin == Origin::Inherited);
+    let started_frozen = earlier.is_some_and(|earlier| recall(target, stored, earlier).0.started_frozen);
     let left = target.leftovers(stored);
     let record = Record {
         settings: known.settings,
         settings_unknown: known.settings_unknown,
         borrowed: known.borrowed.filter(|_| version.is_borrowed),
         had_hook: known.had_hook,
-        maintenance: maintenance.filter(|_| version.is_borrowed),
+        started_frozen,
+        maintenance: known.maintenance.filter(|_| version.is_borrowed),
         reverts: known.revert.as_ref().map(|revert| revert.from),
         revert: known.revert,
         rolls_back_to: known.rolls_back_to,

@@ -178,6 +178,7 @@ impl Records {
         };
         if record.made_at != other.made_at {
             record.had_hook |= other.had_hook;
+            record.started_frozen |= other.started_frozen;
             record.settings = record.settings.over(other.settings);
         }
         record.memory.add(other.memory);

@@ -280,5 +280,4 @@ fn join(
         _ if is_good && (view.is_approved || is_idle) => InstanceState::Approved,
         _ => view.state,
     };
-    instance.unseen = instance.state == InstanceState::Unknown;
 }

@@ -307,7 +307,7 @@ impl Context {
         }
     }
 
-    /// It is announced with our settings, which a release that cannot give its values back does not know.
+    /// It is announced, so that a supervisor gives its values back if this command dies.
     fn take_delay_step(&mut self, current: &Version, proposal: &Proposal) -> State {
         let command = PlatformCommand::Delay(self.plan.delay_step.clone());
         if let Some(result) = self.result_of(&command) {
@@ -359,7 +359,7 @@ impl Context {
     }
 
     pub(super) fn refused_submission(&mut self, error: Error) -> State {
-        // The first release would give these settings to the next job with this version number.
+        // An announcement without a fingerprint would give these settings to the next job with this version number.
         if error.kind != ErrorKind::Unavailable {
             self.records.record.next = None;
             self.records.save_record();

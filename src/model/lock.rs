@@ -49,7 +49,7 @@ pub enum StoreError {
     Denied(Error),
     #[error(transparent)]
     Unavailable(Error),
-    #[error("{0} is not in format 1, and is left untouched")]
+    #[error("{0} has an unknown format, and is left untouched")]
     Format(String),
     #[error("the lock on this rollout is lost")]
     LockLost,

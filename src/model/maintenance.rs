@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, MAINTENANCE, Settings};
+use super::InstanceId;
 
 /// What a person has asked for. It is stored, and is in the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,18 +125,6 @@ impl Maintenance {
         let outset = self.verdicts.as_ref()?.outset.as_ref().filter(|outset| outset.is_needed)?;
         let restarts = outset.restarts.get(id).cloned().unwrap_or_default();
         Some(Begun { registered_at: outset.registered_at, restarts })
-    }
-
-    /// The first release drops the fields of a record that it does not know, and keeps its settings. Without this
-    /// copy, the version would pass for a rollout that has nothing to restart.
-    pub fn as_setting(&self, version: u64) -> Settings {
-        Settings::one(MAINTENANCE, &serde_json::json!([version, self]).to_string())
-    }
-
-    /// Settings are passed on to later versions, which it is not about.
-    pub fn in_settings(settings: &Settings, version: u64) -> Option<Box<Self>> {
-        let (of, copy): (u64, Box<Self>) = serde_json::from_str(settings.0.get(MAINTENANCE)?).ok()?;
-        (of == version).then_some(copy)
     }
 
     /// For a platform that has its own way to roll a restart out.

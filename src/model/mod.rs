@@ -73,8 +73,7 @@ pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record, Revert, Submission};
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::{
-    ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, MAINTENANCE, NO_HOOK, Resolved, SETTINGS, STARTED_FROZEN,
-    SettingScope, Settings,
+    ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, NO_HOOK, Resolved, SETTINGS, SettingScope, Settings,
 };
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,

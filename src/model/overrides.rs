@@ -19,12 +19,6 @@ pub struct Override {
     pub by: Option<String>,
     pub at: Timestamp,
     pub reason: Option<String>,
-    /// For `take_over`, since a verb of its own would hide every override from the first release.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub skips_hook: bool,
-    /// The same.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub ignores_freeze: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +32,8 @@ pub enum Verb {
     Abort,
     Force,
     TakeOver,
+    SkipHook,
+    IgnoreFreeze,
 }
 
 /// The latest rollout's.
@@ -69,17 +65,7 @@ impl Overrides {
 
 impl Override {
     pub fn new(verb: Verb, by: Option<String>, at: Timestamp) -> Self {
-        Self {
-            number: 0,
-            verb,
-            instances: Vec::new(),
-            revert: false,
-            by,
-            at,
-            reason: None,
-            skips_hook: false,
-            ignores_freeze: false,
-        }
+        Self { number: 0, verb, instances: Vec::new(), revert: false, by, at, reason: None }
     }
 
     pub fn last_stop(all: &[Self]) -> Option<&Self> {
@@ -97,8 +83,7 @@ impl Override {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        (self.at, &self.by, self.verb, self.ignores_freeze)
-            == (other.at, &other.by, other.verb, other.ignores_freeze)
+        (self.at, &self.by, self.verb) == (other.at, &other.by, other.verb)
     }
 }
 
@@ -113,8 +98,8 @@ impl fmt::Display for Override {
             Verb::Abort if self.revert => "aborted, to be reverted,",
             Verb::Abort => "aborted",
             Verb::Force => "forced past the gate",
-            Verb::TakeOver if self.skips_hook => "the before-release hook skipped",
-            Verb::TakeOver if self.ignores_freeze => "the freeze ignored",
+            Verb::SkipHook => "the before-release hook skipped",
+            Verb::IgnoreFreeze => "the freeze ignored",
             Verb::TakeOver => "taken over",
         };
         let ids: Vec<&str> = self.instances.iter().map(InstanceId::short).collect();

@@ -85,9 +85,6 @@ pub struct InstanceProgress {
     pub number: u32,
     pub node: String,
     pub state: InstanceState,
-    /// Its state is `InstanceState::Unknown`, which is stored as `starting`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unseen: bool,
     pub canary: bool,
     #[serde(default)]
     pub extra: bool,
@@ -262,9 +259,9 @@ impl InstanceProgress {
         let mut timeline = old.map(|old| old.timeline.clone()).unwrap_or_default();
         // Not seeing an instance says nothing of it.
         let is_unseen = matches!(view.reason, Some(Reason::Unseen(_))) && !view.is_approved;
-        let unseen = view.state == InstanceState::Unknown;
-        let state = if unseen { InstanceState::Starting } else { view.state };
-        if timeline.last().is_none_or(|last| last.state != state && !is_unseen) {
+        if timeline.last().is_none_or(|last| last.state != view.state && !is_unseen) {
+            let state =
+                if view.state == InstanceState::Unknown { InstanceState::Starting } else { view.state };
             timeline.push(Period { state, since: now });
         }
         if timeline.len() > LONGEST_TIMELINE {
@@ -278,8 +275,7 @@ impl InstanceProgress {
             group: view.group.clone(),
             number: view.number,
             node: view.node.clone(),
-            state,
-            unseen,
+            state: view.state,
             canary: view.canary,
             extra: view.is_extra,
             queued: view.is_queued,
@@ -296,10 +292,6 @@ impl InstanceProgress {
                 .then(|| old.and_then(|old| old.good_since).filter(is_same_soak).unwrap_or(since)),
             timeline,
         }
-    }
-
-    pub fn shown_state(&self) -> InstanceState {
-        if self.unseen { InstanceState::Unknown } else { self.state }
     }
 
     pub fn soaked(&self, now: Timestamp) -> Duration {

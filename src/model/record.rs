@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Baselines, Borrowed, Failure, Maintenance, Memory, Settings, Version};
 
@@ -40,6 +40,8 @@ pub struct Record {
     pub overridden: bool,
     /// A before-release hook is in force. The hook itself is never stored.
     pub had_hook: bool,
+    /// It was started past sluicegate during a freeze, and is held until that ends.
+    pub started_frozen: bool,
     pub memory: Memory,
     /// The number of the last override that `memory` has taken in.
     pub overrides_seen: u64,
@@ -47,13 +49,9 @@ pub struct Record {
     /// It is a restart, or a job's part in a drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
-    /// The record of the latest one of those that made no version. It leaves the rest as it was, for a second `run`
-    /// and for a release that knows nothing of it.
+    /// The record of the latest one of those that made no version. It leaves the rest as it was, for a second `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub without_version: Option<Box<Self>>,
-    /// What a later release has added.
-    #[serde(flatten)]
-    pub unknown: BTreeMap<String, Value>,
 }
 
 /// Stored before a version is submitted, in case its submitter dies before it learns the rollout's ID.
@@ -106,7 +104,6 @@ pub enum Outcome {
     Unplaced,
     Superseded,
     TimedOut,
-    /// Never stored, since the first release could not read that.
     Frozen,
     Invalid,
     Unavailable,
@@ -136,7 +133,7 @@ impl Record {
             }
             (Some(revert), _) => version.number > revert.from && version.content.digest == revert.digest,
             (None, Some(_)) => version.number == next.version && version.fingerprint == next.fingerprint,
-            // The first release kept neither.
+            // Its submitter has heard that the version is its own, or the platform gave no fingerprint.
             (None, None) => version.number == next.version,
         })
     }

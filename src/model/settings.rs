@@ -31,8 +31,6 @@ pub struct Setting {
 }
 
 const LIST: &str = "NAME,...";
-pub const STARTED_FROZEN: &str = "started_frozen";
-pub const MAINTENANCE: &str = "maintenance";
 pub const BEFORE_RELEASE: &str = "before_release";
 /// In place of a hook's name, on record once it is skipped.
 pub const NO_HOOK: &str = "-";
@@ -224,20 +222,6 @@ pub const SETTINGS: &[Setting] = &[
         value_name: Some("N"),
         help: "How many earlier releases of a Nomad job to keep for `rollback`, with version tags [default: 5]",
         apply: |to, text| count(text).map(|releases| to.keep_releases = releases),
-    },
-    Setting {
-        name: STARTED_FROZEN,
-        scope: SettingScope::Record,
-        value_name: None,
-        help: "It is held while its target is frozen",
-        apply: |_, text| switch(text).map(drop),
-    },
-    Setting {
-        name: MAINTENANCE,
-        scope: SettingScope::Record,
-        value_name: Some("JSON"),
-        help: "A copy of the restart or drain that it is",
-        apply: |_, _| Ok(()),
     },
     Setting {
         name: ANALYSIS_METRICS,

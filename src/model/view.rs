@@ -84,7 +84,7 @@ pub enum InstanceState {
     Failed,
     Waived,
     Gone,
-    /// It runs, and cannot be seen. Never stored, since the first release could not read that.
+    /// It runs, and cannot be seen.
     Unknown,
 }
 

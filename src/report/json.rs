@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
 use crate::model::{
-    Endpoint, Event, Freeze, InstanceView, JobStatus, MetricView, Node, Progress, RolloutName, Secrets,
-    Summary, plain, prose, quotation,
+    Endpoint, Event, Freeze, InstanceView, JobStatus, MetricView, Node, Override, Progress, RolloutName,
+    Secrets, Summary, Verb, plain, prose, quotation,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -28,7 +28,7 @@ pub fn change(change: &Change, secrets: &Secrets) -> Value {
 pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
     Some(match event {
         Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
-        Event::Override(done) => with(json!(done), json!({"event": "override"})),
+        Event::Override(done) => with(overridden(done), json!({"event": "override"})),
         Event::Job(status) => with(job(status, secrets), json!({"event": "job"})),
         Event::Progress(_) => return None,
         Event::Released(batch, lag) => {
@@ -76,12 +76,25 @@ pub fn progress(progress: &Progress) -> Value {
     let (mut value, now) = (json!(progress), progress.ended_at.unwrap_or_else(Timestamp::now));
     for (shown, instance) in value["instances"].as_array_mut().into_iter().flatten().zip(&progress.instances)
     {
-        shown["state"] = json!(instance.shown_state());
         shown["soaked_seconds"] = json!(instance.soaked(now).as_millis() as f64 / 1000.0);
     }
     let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
     let id = Some(&progress.rollout).filter(|id| !id.is_empty());
-    with(value, json!({"rollout": id, "started_at": started_at, "metrics": progress.metrics}))
+    let overrides = Vec::from_iter(progress.overrides.iter().map(overridden));
+    with(
+        value,
+        json!({"rollout": id, "started_at": started_at, "metrics": progress.metrics, "overrides": overrides}),
+    )
+}
+
+/// The schemas show a skipped hook and an ignored freeze as kinds of take-over.
+pub fn overridden(done: &Override) -> Value {
+    let kind = match done.verb {
+        Verb::SkipHook => "skips_hook",
+        Verb::IgnoreFreeze => "ignores_freeze",
+        _ => return json!(done),
+    };
+    with(json!(done), json!({"verb": Verb::TakeOver, kind: true}))
 }
 
 /// The same with the commands that it needs from a person. See `Progress::advice`.

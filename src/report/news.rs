@@ -40,10 +40,13 @@ impl News {
     }
 
     pub fn overridden(title: &RolloutName, is_revert: bool, done: &Override) -> Self {
-        let (name, event) =
-            (format!("override {}", done.at), json::with(json!(done), json!({"event": "override"})));
+        let (name, event) = (
+            format!("override {}", done.at),
+            json::with(json::overridden(done), json!({"event": "override"})),
+        );
         let news = Self::new(title, is_revert, name, event, format!("{}: {done}", title.name()));
-        Self { count: Some(Count::Override(done.verb)), ..news }
+        let is_take_over = matches!(done.verb, Verb::SkipHook | Verb::IgnoreFreeze);
+        Self { count: Some(Count::Override(if is_take_over { Verb::TakeOver } else { done.verb })), ..news }
     }
 
     /// At once if it waits for a person, and else once it has not advanced for `patience`. It has one name for

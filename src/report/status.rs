@@ -218,7 +218,7 @@ fn widths(progress: &Progress) -> Widths {
 fn row(widths: Widths, instance: &InstanceProgress, group: Option<&str>, detail: String) -> String {
     let InstanceProgress { number, id, node, canary, extra, .. } = instance;
     let row = Row {
-        state: instance.shown_state(),
+        state: instance.state,
         group,
         number: *number,
         id,

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn a_record_of_an_unknown_format_is_reported_and_left_untouched() {
     let case = Case::shared();
-    let future = json!({"format": 2, "rollout": ["anything"]});
+    let future = json!({"format": 3, "rollout": ["anything"]});
     let keys = [
         case.key("record"),
         case.key("progress"),
@@ -15,8 +15,8 @@ fn a_record_of_an_unknown_format_is_reported_and_left_untouched() {
     keys.iter().for_each(|key| drop(case.lab.catalog.put(key, future.clone()).unwrap()));
 
     let mut run = case.run(&case.job(1).count(1).sick()).start();
-    run.says("is not in format 1, and is left untouched").says("503");
-    case.command("status").args(&["--history"]).exits(0).said("/later is not in format 1");
+    run.says("has an unknown format, and is left untouched").says("503");
+    case.command("status").args(&["--history"]).exits(0).said("/later has an unknown format");
     case.command("approve").args(&["--reason", "x"]).exits(0).said("not recorded");
     run.exits(0);
     keys.iter().for_each(|key| assert_eq!(case.stored_key(key), future, "{key}"));

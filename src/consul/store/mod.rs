@@ -1,6 +1,7 @@
 //! What sluicegate keeps in Consul KV: locks, records, overrides and history. docs/state.md has the layout.
 
 mod control_watch;
+mod format_1;
 mod freezes;
 mod keys;
 mod lock;
@@ -26,7 +27,8 @@ pub use self::{
     keys::TargetKeys,
 };
 
-const FORMAT: u64 = 1;
+/// Raise it whenever a release that does not know a new field could let something through.
+const FORMAT: u64 = 2;
 
 /// Clones share one session.
 #[derive(Clone)]
@@ -64,10 +66,11 @@ impl From<HttpError> for StoreError {
 
 fn decode<T: DeserializeOwned>(pair: &Pair) -> Result<T, StoreError> {
     let mut value = pair.json().unwrap_or_default();
-    let is_known = value
-        .as_object_mut()
-        .and_then(|fields| fields.remove("format"))
-        .is_some_and(|format| format == FORMAT);
+    let format = value.as_object_mut().and_then(|fields| fields.remove("format")?.as_u64());
+    if format == Some(1) {
+        format_1::upgrade(&mut value);
+    }
+    let is_known = matches!(format, Some(1 | FORMAT));
     let document = is_known.then(|| serde_json::from_value(value).ok()).flatten();
     document.ok_or_else(|| StoreError::Format(pair.key.clone()))
 }

@@ -20,26 +20,97 @@ fn covers(new: &Value, old: &Value) -> bool {
     }
 }
 
+fn pair(key: &str, stored: &Value) -> Pair {
+    let pair = json!({"Key": key, "Value": BASE64_STANDARD.encode(stored.to_string()), "ModifyIndex": 1});
+    serde_json::from_value(pair).unwrap()
+}
+
+fn samples(text: &str) -> BTreeMap<String, Value> {
+    serde_json::from_str(text).unwrap()
+}
+
+/// What the release of format 1 left in Consul when it was stopped in the middle of six changes.
+fn under_way() -> BTreeMap<String, Value> {
+    samples(include_str!("../../../fixtures/format-1-under-way.json"))
+}
+
+fn read_under_way<T: DeserializeOwned>(kind: &str, name: &str) -> T {
+    let key = format!("sluicegate/{kind}/nomad/global/default/{name}");
+    decode(&pair(&key, &under_way()[&key])).unwrap()
+}
+
+/// Removes what format 2 stores in another way. Each of those has a test of its own.
+fn without_disguises(value: &mut Value) {
+    if let Some(settings) = value.get_mut("settings").and_then(Value::as_object_mut) {
+        settings.retain(|name, _| name != "maintenance" && name != "started_frozen");
+    }
+    match value {
+        Value::Object(fields) => {
+            if fields.remove("skips_hook").or(fields.remove("ignores_freeze")).is_some() {
+                fields.remove("verb");
+            }
+            fields.values_mut().for_each(without_disguises);
+        }
+        Value::Array(items) => items.iter_mut().for_each(without_disguises),
+        _ => {}
+    }
+}
+
 #[test]
-fn every_value_of_format_1_is_read_and_written_back_whole() {
-    let sample: BTreeMap<String, Value> =
-        serde_json::from_str(include_str!("../../../fixtures/format-1.json")).unwrap();
-    assert_eq!(sample.len(), 7);
-    for (key, stored) in sample {
-        let pair = json!({"Key": key, "Value": BASE64_STANDARD.encode(stored.to_string()), "ModifyIndex": 1});
-        let pair: Pair = serde_json::from_value(pair).unwrap();
-        let parts: Vec<&str> = key.split('/').collect();
+fn every_value_of_format_1_is_read_and_written_back_whole_in_format_2() {
+    let all = Vec::from_iter(
+        samples(include_str!("../../../fixtures/format-1.json")).into_iter().chain(under_way()),
+    );
+    assert_eq!(all.len(), 7 + 16);
+    for (key, mut stored) in all {
+        let (pair, parts) = (pair(&key, &stored), Vec::from_iter(key.split('/')));
         let written = match (parts[1], parts[parts.len() - 1]) {
             // Only its index is ever read.
             ("control", "knock") => continue,
             ("control", "lock") => encode(&decode::<Holder>(&pair).unwrap()),
             ("control", _) => encode(&decode::<overrides::StoredOverrides>(&pair).unwrap()),
+            ("freeze", _) => encode(&decode::<Freeze>(&pair).unwrap()),
             ("record", _) => encode(&decode::<Record>(&pair).unwrap()),
             ("report", _) => encode(&decode::<crate::audit::Report>(&pair).unwrap()),
             _ => encode(&decode::<Progress>(&pair).unwrap()),
         };
+        stored["format"] = json!(2);
+        without_disguises(&mut stored);
         assert!(covers(&written, &stored), "{key}: {written}");
     }
+}
+
+#[test]
+fn a_restart_and_a_freeze_of_format_1_leave_the_settings() {
+    let (surge, frozen): (Record, Record) =
+        (read_under_way("record", "surge"), read_under_way("record", "frozen"));
+    assert!(surge.maintenance.is_some() && !surge.started_frozen && frozen.started_frozen);
+    assert!(surge.settings.resolve().is_ok() && frozen.settings.resolve().is_ok());
+
+    // The copy counts where it is the only one, and only for the version that it names.
+    let mut stored = under_way()["sluicegate/record/nomad/global/default/surge"].clone();
+    stored.as_object_mut().unwrap().remove("maintenance").unwrap();
+    assert_eq!(decode::<Record>(&pair("", &stored)).unwrap(), surge);
+    let announced = decode::<Record>(&pair("", &json!({"format": 1, "next": stored}))).unwrap();
+    assert_eq!(announced.next.unwrap().maintenance, surge.maintenance);
+    stored["version"] = json!(surge.version + 1);
+    assert_eq!(decode::<Record>(&pair("", &stored)).unwrap().maintenance, None);
+}
+
+#[test]
+fn a_skipped_hook_and_an_ignored_freeze_of_format_1_get_their_own_verbs() {
+    let listed =
+        Overrides::from(read_under_way::<overrides::StoredOverrides>("control", "skipped/overrides"));
+    for all in [listed.known, read_under_way::<Progress>("progress", "skipped").overrides] {
+        assert_eq!(Vec::from_iter(all.iter().map(|done| done.verb)), [Verb::IgnoreFreeze, Verb::SkipHook]);
+    }
+}
+
+#[test]
+fn an_unseen_instance_of_format_1_is_unknown() {
+    let mut stored = under_way()["sluicegate/progress/nomad/global/default/deploy"].clone();
+    (stored["instances"][0]["state"], stored["instances"][0]["unseen"]) = (json!("starting"), json!(true));
+    assert_eq!(decode::<Progress>(&pair("", &stored)).unwrap().instances[0].state, InstanceState::Unknown);
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::{
     gate::Gate,
     model::{
         Action, Awaited, Ending, Entries, Error, Failure, InstanceId, Instances, Memory, Moment, Observation,
-        Observed, Outcome, Override, Policy, Query, STARTED_FROZEN, Snapshot, Summary, View,
+        Observed, Outcome, Override, Policy, Query, Snapshot, Summary, View,
     },
 };
 
@@ -127,12 +127,7 @@ impl Context {
             saw_platform_at: now,
             retry: Retry::default(),
             refused_since: None,
-            recall_at: record
-                .settings
-                .0
-                .contains_key(STARTED_FROZEN)
-                .then_some(now + FREEZE_INTERVAL)
-                .filter(|_| is_ours),
+            recall_at: (is_ours && record.started_frozen).then_some(now + FREEZE_INTERVAL),
         }))
     }
 

@@ -310,7 +310,7 @@ impl Context {
         self.records.record.next = Some(Submission {
             version: version + 1,
             copy_of: Some(current.content.digest.clone()),
-            settings: maintenance.as_setting(version + 1).over(request.flags.over(current.settings.clone())),
+            settings: request.flags.over(current.settings.clone()),
             borrowed: target.own_values_of(current),
             had_hook: request.before_release == HookChoice::Given,
             maintenance: Some(maintenance.into()),

@@ -45,13 +45,15 @@ fn only_the_chosen_group_and_task_restart() {
 }
 
 #[test]
-fn a_restart_still_replaces_after_the_first_release_has_rewritten_its_record() {
+fn a_restart_that_is_on_record_only_as_a_setting_of_format_1_still_replaces() {
     let case = Case::shared();
     case.deploy(&case.job(1).count(1));
     let old = case.nth(1).id;
     let restart = case.command("restart").args(&["--surge", "--before-release", "false"]);
     restart.start().says("the before-release hook failed").signal(rustix::process::Signal::TERM).exits(143);
     let mut record = case.stored_key(&case.key("record"));
+    record["settings"]["maintenance"] = json!([record["version"], record["maintenance"]]).to_string().into();
+    record["format"] = json!(1);
     let known = ["format", "rollout", "version", "settings", "borrowed"];
     record.as_object_mut().unwrap().retain(|key, _| known.contains(&key.as_str()));
     case.lab.catalog.put(&case.key("record"), record).unwrap();
