@@ -34,7 +34,11 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
             .unwrap_or_else(|| (unannounced(target, stored, version), Origin::New)),
     };
     let earlier = target.before(version.number).next().filter(|_| origin == Origin::Inherited);
-    let started_frozen = earlier.is_some_and(|earlier| recall(target, stored, earlier).0.started_frozen);
+    let earlier = earlier.map(|earlier| (earlier, recall(target, stored, earlier).0));
+    let started_frozen = earlier.as_ref().is_some_and(|(_, record)| record.started_frozen);
+    let failure = earlier
+        .filter(|(earlier, _)| is_scaling_of(earlier, version))
+        .and_then(|(earlier, record)| lasting_failure(target, earlier, record));
     let left = target.leftovers(stored);
     let record = Record {
         settings: known.settings,
@@ -42,6 +46,7 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         borrowed: known.borrowed.filter(|_| version.is_borrowed),
         had_hook: known.had_hook,
         started_frozen,
+        failure,
         maintenance: known.maintenance.filter(|_| version.is_borrowed),
         reverts: known.revert.as_ref().map(|revert| revert.from),
         revert: known.revert,
@@ -57,6 +62,32 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         ..blank
     };
     (record, origin)
+}
+
+/// A scaling that takes away an extra instance leaves the job's own counts as they were.
+fn is_scaling_of(earlier: &Version, version: &Version) -> bool {
+    let counts = |version: &Version| (version.content.counts.clone(), version.temporary.extra());
+    earlier.content.digest == version.content.digest && counts(earlier) != counts(version)
+}
+
+/// A scaling makes a new version of a change that has failed, and the platform rolls that out afresh. It stays failed.
+fn lasting_failure(target: &TargetState, failed: &Version, record: Record) -> Option<Failure> {
+    let is_change = record.reverts.or(record.rolls_back_to).is_none() && record.maintenance.is_none();
+    let failure = match (record.failure, failed.phase()) {
+        (Some(failure), _) => failure,
+        (None, Some(Phase::Failed(cause))) => Failure { cause: cause.clone(), ..Failure::default() },
+        (None, _) => return None,
+    };
+    // A smaller count is a cure for a lack of room.
+    (is_change && target.capabilities.takes_temporary_values && !failure.unplaced).then(|| Failure {
+        instances: Vec::new(),
+        revert: failure.revert && record.outcome.is_none(),
+        way_out: Some(
+            "this version only scales one that had failed; to try it again, use `sluicegate run --redeploy`"
+                .into(),
+        ),
+        ..failure
+    })
 }
 
 fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Option<(Submission, Origin)> {

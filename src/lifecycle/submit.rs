@@ -155,7 +155,8 @@ impl Context {
             self.warn("with --force, nothing is done against lost requests");
         }
         let can_plan = self.target.capabilities.takes_temporary_values && !submit.force;
-        match can_plan && (wanted.allows_values() || revives) {
+        let has_extra = self.target.current().is_some_and(|current| current.temporary.extra() > 0);
+        match can_plan && (wanted.allows_values() || revives || has_extra) {
             true => self.begin_plan(wanted, None),
             false => self.check_first_batch(),
         }
@@ -269,6 +270,12 @@ impl Context {
         }
         if let Some(error) = self.submit_error.take() {
             return self.refused_submission(error);
+        }
+        // A freeze may have been set while this command waited for room or for the lock.
+        if self.sent.is_empty()
+            && let Some(refused) = self.refuse_frozen()
+        {
+            return refused;
         }
         let takes_delay_step = !self.plan.delay_step.is_empty();
         if let Some(current) =

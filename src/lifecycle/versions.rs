@@ -44,6 +44,31 @@ impl TargetState {
             .find(|other| !other.is_delay_step)
     }
 
+    /// Whether a delay step can be made from this version. Such a step is not gated, since it starts nothing.
+    pub(super) fn bears_delay_step(&self, version: &Version, record: &Record) -> bool {
+        self.is_settled(version, record) && !version.temporary.has_spares() && !version.temporary.has_marker()
+    }
+
+    /// Reverting to a delay step or scaling one copies its note. The copy can start instances, so it must be gated.
+    pub fn without_copied_delay_steps(mut self) -> Self {
+        for at in (0..self.versions.len()).rev() {
+            let step = &self.versions[at];
+            let is_made_from = |base: &Version| {
+                base.content == step.content
+                    && !base.is_empty
+                    && self.bears_delay_step(base, &Record::default())
+            };
+            // The platform forgets old versions, but never the one before the current one.
+            let is_genuine = step.is_delay_step
+                && step
+                    .number
+                    .checked_sub(1)
+                    .is_some_and(|number| self.version(number).is_none_or(is_made_from));
+            self.versions[at].is_delay_step = is_genuine;
+        }
+        self
+    }
+
     /// Whether a copy of it would neither go on with a held rollout, nor turn a failure into a success.
     pub(super) fn is_settled(&self, version: &Version, record: &Record) -> bool {
         let Some(base) = self.without_delay_steps(version) else { return false };

@@ -166,6 +166,17 @@ impl Policy {
             .find(|(which, deadline)| soak >= *deadline && (*which == "healthy" || !deadline.is_zero()))
     }
 
+    /// Replaces each deadline that this soak does not fit in, with the soak and Nomad's default deadline on top.
+    pub fn make_time_for(&mut self, timing: Timing, soak: Duration) {
+        if soak >= self.timing(timing).healthy_deadline {
+            self.healthy_deadline = Some(soak + Duration::from_mins(5));
+        }
+        let progress = self.timing(timing).progress_deadline;
+        if soak >= progress && !progress.is_zero() {
+            self.progress_deadline = Some(soak + Duration::from_mins(10));
+        }
+    }
+
     /// The floor, if stopping `stopped` of the `old_serving` instances could go below it. Stopping
     /// instances that serve nobody never does, so a fix can always roll out.
     pub fn min_available_broken(

@@ -107,7 +107,7 @@ impl Adapter<'_> {
             ..TargetState::default()
         };
         (self.scenario.edit_target)(&mut target);
-        Ok(target)
+        Ok(target.without_copied_delay_steps())
     }
 
     /// `job` is in the form in which it would be submitted.

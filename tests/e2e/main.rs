@@ -16,6 +16,7 @@ mod following;
 mod freezes;
 mod hand_backs;
 mod hooks;
+mod interference;
 mod job_files;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;

@@ -142,9 +142,12 @@ impl Context {
                 .map_or(group.timing, |borrowed| borrowed.timing(&group.name, group.timing)),
             ..group.clone()
         };
-        refusal = refusal.or_else(|| {
-            chosen.refuse_unfit(policy, can, &Vec::from_iter(version.groups.iter().map(own))).err()
-        });
+        let groups = Vec::from_iter(version.groups.iter().map(own));
+        // A revert has the soak of the version that failed, which its own deadlines were not chosen for.
+        for group in groups.iter().filter(|_| record.reverts.is_some()) {
+            policy.make_time_for(group.timing, policy.soak(group.timing, &group.services));
+        }
+        refusal = refusal.or_else(|| chosen.refuse_unfit(policy, can, &groups).err());
         // Nothing can be released in a rollout that has ended, so bad settings need not keep it open.
         let is_moot = self.only_closes || self.is_following() || self.lacks_consul && !policy.ungated;
         match refusal {

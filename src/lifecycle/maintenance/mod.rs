@@ -303,6 +303,9 @@ impl Context {
         if let Some(refusal) = self.under_way() {
             return self.finish(Err(refusal));
         }
+        if let Some(refused) = self.refuse_frozen() {
+            return refused;
+        }
         if maintenance.verdicts.is_some() {
             return self.begin_without_version(maintenance, version);
         }

@@ -114,6 +114,16 @@ pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], mar
     Choice { new: new.into_iter().collect(), old: old.into_iter().collect() }
 }
 
+/// The extra instances of an unfinished rollout may be the only ones that serve, so they stay until this one passes.
+pub(super) fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[FirstStep]) {
+    for step in steps.iter().filter(|step| step.wanted > 0) {
+        let left = running.of(&step.group).extra.min(step.present.saturating_sub(step.wanted));
+        if left > new.of(&step.group).extra {
+            new.0.entry(step.group.clone()).or_default().extra = left;
+        }
+    }
+}
+
 /// Why a second copy of one of its instances may do harm.
 pub fn harm_of_second_copy(step: &FirstStep) -> Option<String> {
     let state = step.state.as_ref().map(|state| format!("it keeps state in {state}"));

@@ -8,15 +8,16 @@ mod room;
 mod tests;
 mod words;
 
+use self::{
+    choice::keep_extra_instances,
+    cures::outages,
+    renames::{obstacle, obstacle_in, without_heirs},
+    words::{explain, outline},
+};
 pub use self::{
     choice::{Choice, Marking, choose, refuse_second_copy},
     cures::{disruptions, revival, smaller_batch_or},
     room::{Room, lacks_room, ways_to_room},
-};
-use self::{
-    cures::outages,
-    renames::{obstacle, obstacle_in, without_heirs},
-    words::{explain, outline},
 };
 use super::{Call, Goal, State, context::Context};
 use crate::model::{
@@ -140,14 +141,14 @@ impl Context {
         if let Some(refusal) = surged.find_map(|step| refuse_second_copy(planning.wanted, step)) {
             return self.finish(Err(refusal));
         }
+        if let Some(current) = target.current() {
+            keep_extra_instances(&mut planning.choice.new, &current.temporary, &steps);
+        }
         planning.steps = steps;
         let Some(current) = target.current().filter(|_| !planning.choice.old.is_empty()) else {
             return self.forecast_temporary(planning);
         };
-        if !target.is_settled(current, &self.records.record)
-            || current.temporary.has_spares()
-            || current.temporary.has_marker()
-        {
+        if !target.bears_delay_step(current, &self.records.record) {
             self.skip_delay_step(&mut planning, "their own rollout has not finished");
             return self.forecast_temporary(planning);
         }

@@ -27,7 +27,10 @@ pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], ch
         };
         let is_delayed = !least.is_zero() && own.or(step.shutdown_delays.0).is_some();
         let parts = [
-            (new.extra > 0).then(|| format!("surges to {} instances", step.wanted + new.extra)),
+            (new.extra > 0).then(|| match step.wanted + new.extra {
+                total if total > step.present => format!("surges to {total} instances"),
+                total => format!("stays at {total} instances until it has passed"),
+            }),
             is_delayed.then(|| format!("has a shutdown delay of {} ({source})", span(least))),
             new.marker.map(|_| match step.interrupted {
                 0 => "is replaced twice, since an update in place would leave its dead instances dead".into(),

@@ -80,6 +80,7 @@ impl History {
             is_stopped: current.stop,
             outside_rollout: None,
         }
+        .without_copied_delay_steps()
     }
 
     fn version_state(&self, job: &Job) -> Version {
