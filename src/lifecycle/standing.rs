@@ -21,7 +21,10 @@ impl Context {
         };
         let release = target.versions.iter().find(|version| target.has_succeeded(version, &[]));
         let is_batch = ungated.is_some_and(|ungated| ungated.afterwards == Afterwards::Finishes);
+        let digest = target.current().map(|current| &current.content.digest);
+        let copies = target.versions.iter().take_while(|version| Some(&version.content.digest) == digest);
         Some(Standing {
+            last_change: copies.last().map_or(0, |first| first.number),
             earlier_run,
             release: release
                 .filter(|_| ungated.is_none() && target.not_running.is_none())

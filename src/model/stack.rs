@@ -15,6 +15,8 @@ pub struct Standing {
     /// Its last release. `None` if there is nothing that it could be taken back to through the gate.
     pub release: Option<Before>,
     pub exists: bool,
+    /// The version that last changed more than its counts.
+    pub last_change: u64,
     /// See `Submission::fingerprint`.
     pub fingerprint: Option<String>,
     pub is_batch: bool,

@@ -251,6 +251,7 @@ impl World {
                     fingerprint: Some("its fingerprint".into()),
                     is_batch: member.is_batch,
                     frozen: None,
+                    last_change: 0,
                 };
                 return Summary { standing: Some(standing.into()), ..Summary::new(Outcome::Unchanged, "") };
             }

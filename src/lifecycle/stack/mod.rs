@@ -5,6 +5,7 @@
 //! Nothing starts while a record has yet to be stored.
 
 mod check;
+mod confirm;
 mod messages;
 mod order;
 mod release;
@@ -35,6 +36,8 @@ pub struct Stack {
     waiting: Option<(Holder, Moment)>,
     /// The first failure of a job.
     failure: Option<Summary>,
+    /// The first job that someone else has changed since it was released.
+    overtaken: Option<Summary>,
     /// Why it cannot go on, though nothing has failed. The records are left for a second run.
     obstacle: Option<Summary>,
     /// That obstacle is about a lock or a record.
@@ -48,6 +51,8 @@ struct Member {
     redeploys: bool,
     /// Only the record tells that this same job has failed.
     has_forgotten_failure: bool,
+    /// The version that it was done at, until that is known to have lasted.
+    version_to_confirm: Option<u64>,
     is_locked: bool,
     /// As it should be, and as it was last read or stored.
     record: StackRecord,
@@ -64,6 +69,8 @@ enum Stage {
     /// Has each job planned in turn. Nothing has been changed.
     Checking,
     Releasing,
+    /// Every job is done, and is looked at once more.
+    Confirming,
     Reverting,
     /// Ends with this once the records are stored.
     Closing(Summary),
@@ -82,6 +89,7 @@ impl Stack {
             is_calling: false,
             waiting: None,
             failure: None,
+            overtaken: None,
             obstacle: None,
             cannot_store: false,
         }
@@ -99,6 +107,7 @@ impl Stack {
                 match self.stage {
                     Stage::Checking => self.checked(job, summary),
                     Stage::Releasing => self.released(job, summary),
+                    Stage::Confirming => self.confirmed(job, summary),
                     _ => self.taken_back(job, summary),
                 }
             }
@@ -124,6 +133,7 @@ impl Stack {
             Stage::Locking => self.begin(),
             Stage::Checking => self.check_next(),
             Stage::Releasing => self.release_next(),
+            Stage::Confirming => self.confirm_next(),
             Stage::Reverting => self.revert_next(),
         }
     }

@@ -77,7 +77,12 @@ impl Stack {
     }
 
     pub(super) fn released(&mut self, job: usize, summary: Summary) {
-        self.members[job].remember(Some(summary.outcome), self.request.time);
+        let member = &mut self.members[job];
+        member.remember(Some(summary.outcome), self.request.time);
+        let unchanged = member.standing.as_ref().and_then(|standing| standing.release.as_ref());
+        let unchanged =
+            unchanged.map(|release| release.version).filter(|_| summary.outcome == Outcome::Unchanged);
+        member.version_to_confirm = summary.released_version.or(unchanged);
         let state = match summary.outcome {
             Outcome::Succeeded => JobState::Succeeded,
             Outcome::Unchanged => JobState::Unchanged,
@@ -118,7 +123,7 @@ impl Stack {
         self.members[job].due.is_some() && self.members[job].earlier_run() == EarlierRun::None
     }
 
-    fn end_release(&mut self) {
+    pub(super) fn end_release(&mut self) {
         self.pass_over_the_rest();
         let (released, awaiting) =
             (self.names(&[JobState::Succeeded]), self.names(&[JobState::AwaitingPromotion]));
@@ -146,18 +151,25 @@ impl Stack {
                 )
                 .hint("promote that, and then run the same command again")
             }
+            None if matches!(self.stage, Stage::Releasing)
+                && self.members.len() > 1
+                && !released.is_empty() =>
+            {
+                return self.stage = Stage::Confirming;
+            }
             None => {
                 let has_begun = self.members.iter().any(|member| member.record.is_begun);
                 self.members.iter_mut().for_each(|member| member.record.leave_release());
-                match has_begun || !released.is_empty() {
-                    true => Summary::new(
+                match self.overtaken.take() {
+                    Some(overtaken) => overtaken,
+                    None if has_begun || !released.is_empty() => Summary::new(
                         Outcome::Succeeded,
                         format!(
                             "the stack is released: {}",
                             self.names(&[JobState::Succeeded, JobState::Unchanged])
                         ),
                     ),
-                    false => Summary::new(Outcome::Unchanged, "no change to the stack"),
+                    None => Summary::new(Outcome::Unchanged, "no change to the stack"),
                 }
             }
         };

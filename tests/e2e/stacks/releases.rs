@@ -145,3 +145,25 @@ fn a_migration_that_is_killed_at_its_time_limit_has_failed_though_nomad_calls_it
     apply().said("--redeploy");
     assert!(!shop.api.exists());
 }
+
+#[test]
+fn a_job_that_is_rolled_back_midway_spoils_the_release_and_one_that_is_scaled_does_not() {
+    let shop = Shop::new("revert");
+    shop.apply().exits(0);
+    let release = |version: u32, meanwhile: &dyn Fn()| {
+        shop.write_version(version);
+        shop.write("web", shop.web.job(version).count(1).sick());
+        let mut apply = shop.apply().start();
+        apply.says("503");
+        eventually("the new front end", || shop.web.running_version() == version.to_string());
+        meanwhile();
+        shop.web.nth(1).answer(200);
+        apply
+    };
+    let scale = json!({"Count": 2, "Target": {"Group": "g"}});
+    let scale =
+        || drop(shop.api.lab.nomad.put(&format!("/v1/job/{}/scale", shop.api.name), scale.clone()).unwrap());
+    release(2, &|| drop(shop.api.command("rollback").exits(0))).exits(3).said("api: someone else changed it");
+    assert_eq!(shop.versions(), ["2", "1", "2"].map(Value::from));
+    release(3, &scale).exits(0);
+}
