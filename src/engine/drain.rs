@@ -88,8 +88,14 @@ impl Drainer<'_> {
                 Reply::Locked(result, self.keeper.store.session.ttl())
             }
             Call::Recall => Reply::Recalled(self.keys(&self.key[3]).own_record().await.map_err(Into::into)),
-            Call::Store(record) => {
-                Reply::Done(self.keys(&self.key[3]).save_own_record(&record, None).await.map_err(Into::into))
+            Call::Store { record, under_lock_of } => {
+                let keys = self.keys(&self.key[3]);
+                let step = keys.set_own_record(&record);
+                let result = match under_lock_of {
+                    Some(node) => self.keys(&node).write_under_lock(step).await,
+                    None => keys.write(vec![step], None).await,
+                };
+                Reply::Done(result.map_err(Into::into))
             }
             Call::RunHook(node) => Reply::HookEnded(self.work.run_hook(&node).await),
             Call::Probe(id, agent) => {

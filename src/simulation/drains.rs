@@ -132,8 +132,8 @@ impl Fleet {
             Call::Lock(_) => Reply::Locked(reply.map_err(|_| StoreError::LockLost), Lock::USUAL_TTL),
             Call::Recall => Reply::Recalled(reply.map(|()| self.record.clone())),
             // A write may arrive though its reply does not.
-            Call::Store(_) | Call::Apply(..) if reply.is_err() && rng.bool() => Reply::Done(reply),
-            Call::Store(record) => {
+            Call::Store { .. } | Call::Apply(..) if reply.is_err() && rng.bool() => Reply::Done(reply),
+            Call::Store { record, .. } => {
                 self.record = record;
                 Reply::Done(reply)
             }

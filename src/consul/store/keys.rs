@@ -185,20 +185,21 @@ impl TargetKeys {
     }
 
     /// An empty one is deleted.
-    pub async fn save_own_record<T>(&self, record: &T, session: Option<&str>) -> Result<(), StoreError>
-    where
-        T: Default + PartialEq + Serialize,
-    {
-        let step = match *record == T::default() {
+    pub fn set_own_record<T: Default + PartialEq + Serialize>(&self, record: &T) -> Operation {
+        match *record == T::default() {
             true => Operation::new("delete", &self.key("record")),
             false => Operation::new("set", &self.key("record")).value(&encode(record)),
-        };
-        self.write(vec![step], session).await
+        }
     }
 
     pub async fn save_under_lock(&self, record: &StackRecord) -> Result<(), StoreError> {
+        self.write_under_lock(self.set_own_record(record)).await
+    }
+
+    /// It goes through only while this process holds the lock.
+    pub async fn write_under_lock(&self, step: Operation) -> Result<(), StoreError> {
         let session = self.store.session.known().await.ok_or(StoreError::LockLost)?;
-        self.save_own_record(record, Some(&session)).await
+        self.write(vec![step], Some(&session)).await
     }
 
     pub async fn prove_locked(&self, session: &str) -> Result<(), StoreError> {

@@ -36,10 +36,20 @@ impl Drain {
                 );
                 self.call_after(INTERVAL, Call::Lock(self.node().id.clone()))
             }
-            Err(StoreError::LockLost) => Err(self
-                .conflict("is locked by another drain")
-                .hint("nothing was changed; wait for that to end")),
+            Err(StoreError::LockLost) => {
+                Err(self.conflict("is locked by another drain").hint(match self.stage {
+                    Stage::Locking(_) => "nothing was changed; wait for that to end",
+                    _ => "wait for that to end",
+                }))
+            }
             Err(error) => Err(error.into()),
+            Ok(()) if matches!(self.stage, Stage::Relocking(..)) => {
+                let Stage::Relocking(_, next) = std::mem::replace(&mut self.stage, Stage::Finished) else {
+                    return Ok(());
+                };
+                self.stage = next.0;
+                self.call(next.1)
+            }
             Ok(()) if self.position + 1 < self.nodes.len() => {
                 self.position += 1;
                 self.call(Call::Lock(self.node().id.clone()))

@@ -27,7 +27,7 @@ impl Drain {
         let Some(Node { id, name, agent, .. }) = self.nodes.get(self.position).cloned() else {
             self.stage = Stage::ClearingRecord;
             return if self.request.has_hook {
-                self.call(Call::Store(DrainRecord::default()))
+                self.call(Call::Store { record: DrainRecord::default(), under_lock_of: None })
             } else {
                 self.succeed()
             };

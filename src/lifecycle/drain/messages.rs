@@ -63,10 +63,14 @@ pub enum Call {
     List,
     Read(String),
     Apply(String, NodeCommand),
-    /// It is kept until the process ends.
+    /// Succeeds if the lock is free or ours. It is kept until the process ends.
     Lock(String),
     Recall,
-    Store(DrainRecord),
+    Store {
+        record: DrainRecord,
+        /// The write goes through only while this node's lock is ours.
+        under_lock_of: Option<String>,
+    },
     RunHook(Box<Node>),
     Probe(String, NodeAgent),
 }

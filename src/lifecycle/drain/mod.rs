@@ -48,6 +48,10 @@ enum Stage {
     /// Since this time.
     Locking(Moment),
     Emptying(empty::Emptying),
+    /// The node's lock is taken again, since this time. Then comes this stage, with this call.
+    Relocking(Moment, Box<(Stage, Call)>),
+    /// The node was empty, and is read once more under its lock.
+    Confirming,
     /// With the agent that the node had.
     RunningHook(Option<NodeAgent>),
     /// The same, and since when the node has been healthy.
@@ -107,6 +111,8 @@ impl Drain {
             (Reply::Recalled(record), _) => self.recalled(record?),
             (Reply::Read(node), Stage::Checking) => self.check_node(node?),
             (Reply::Locked(result, ttl), &Stage::Locking(since)) => self.locked(result, ttl, since),
+            (Reply::Locked(result, ttl), &Stage::Relocking(since, _)) => self.locked(result, ttl, since),
+            (Reply::Read(node), Stage::Confirming) => self.run_hook(node?),
             (Reply::Read(node), _) => self.empty(node?),
             (Reply::HookEnded(result), _) => self.hook_ended(result),
             (Reply::Probed(probe), _) => self.probed(&probe),
@@ -130,6 +136,12 @@ impl Drain {
     fn call_after(&mut self, delay: Duration, call: Call) -> Result<()> {
         self.delayed = Some((self.now + delay, call));
         Ok(())
+    }
+
+    /// A lock can expire during a long drain, so each step that needs it takes it again first.
+    fn under_lock(&mut self, stage: Stage, call: Call) -> Result<()> {
+        self.stage = Stage::Relocking(self.now, Box::new((stage, call)));
+        self.call(Call::Lock(self.node().id.clone()))
     }
 
     fn read_node(&mut self) -> Result<()> {

@@ -11,6 +11,17 @@ impl Drain {
             self.note(None, format!("{} is drained", node.name));
             return self.next_node();
         }
+        self.under_lock(Stage::Confirming, Call::Read(node.id))
+    }
+
+    /// Another drain may have put the node back while our lock was gone.
+    pub(super) fn run_hook(&mut self, node: Node) -> Result<()> {
+        if node.is_eligible || node.instances.iter().any(|instance| instance.is_service && instance.is_live) {
+            self.left_behind.take_if(|_| node.is_eligible);
+            return Err(self
+                .conflict("was put back by someone else")
+                .hint("to drain it after all, run the same command again"));
+        }
         self.note(None, format!("{} is drained; running the on-drained hook", node.name));
         self.stage = Stage::RunningHook(node.agent.clone());
         self.call(Call::RunHook(node.into()))
@@ -23,9 +34,13 @@ impl Drain {
             self.give_up(Summary::new(Outcome::Failed, message));
             return Ok(());
         }
-        self.stage = Stage::Returning(agent.clone(), None);
+        let returning = Stage::Returning(agent.clone(), None);
         self.record.hooked.insert(self.node().id.clone());
-        self.call(Call::Store(self.record.clone()))
+        self.under_lock(returning, self.store_call())
+    }
+
+    fn store_call(&self) -> Call {
+        Call::Store { record: self.record.clone(), under_lock_of: Some(self.node().id.clone()) }
     }
 
     pub(super) fn probe(&mut self, delay: Duration) -> Result<()> {
@@ -44,8 +59,8 @@ impl Drain {
         let trouble = trouble(probe);
         *since = trouble.is_none().then(|| since.unwrap_or(now));
         if since.is_some_and(|since| now - since >= soak) {
-            self.stage = Stage::Admitting;
-            return self.call(Call::Apply(self.node().id.clone(), NodeCommand::SetEligible(true)));
+            let admit = Call::Apply(self.node().id.clone(), NodeCommand::SetEligible(true));
+            return self.under_lock(Stage::Admitting, admit);
         }
         self.hold(
             None,
@@ -61,7 +76,7 @@ impl Drain {
         self.note(None, format!("{} is back, and eligible again", self.node().name));
         (self.stage, self.left_behind) = (Stage::StoringDone, None);
         self.record.done.insert(self.node().id.clone());
-        self.call(Call::Store(self.record.clone()))
+        self.call(self.store_call())
     }
 }
 

@@ -51,3 +51,22 @@ fn a_fleet_rolls_under_load_through_reboots_and_a_kill() {
     failing.said("the on-drained hook failed for node-c: exit status 3: no mirror").said("left ineligible");
     assert!(!case.is_eligible(2));
 }
+
+#[test]
+fn a_drain_that_has_lost_its_lock_does_not_put_back_the_node_of_another() {
+    let case = Case::with_nodes(2);
+    let drain =
+        |hook: &str| case.drain(&["node-b", "--min-healthy-time", "1s", "--on-drained", hook]).start();
+    let mut first = drain("echo first >>patched; until [ -e first ]; do /bin/sleep 0.1; done");
+    eventually("the first hook", || patched(&case).len() == 1);
+    case.expire("/v1/kv/sluicegate/control/nomad.drain/?recurse");
+    let mut second = drain("echo second >>patched; until [ -e second ]; do /bin/sleep 0.1; done");
+    eventually("the second hook", || patched(&case).len() == 2);
+
+    case.write("first", "");
+    first.exits(3).said("node-b is locked by another drain");
+    assert!(!case.is_eligible(1));
+    case.write("second", "");
+    second.exits(0);
+    assert!(case.is_eligible(1));
+}
