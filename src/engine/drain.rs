@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Gatekeeper;
 use crate::{
-    consul::store::TargetKeys,
+    consul::store::{TargetKeys, key_of},
     lifecycle::{
         Maintain,
         drain::{Call, Command, Drain, Input, Probe, Reply, Request},
     },
-    model::{Event, Holder, Key, Node, Summary},
+    model::{Event, Holder, Key, Node, Record, Summary},
     platform::Nodes,
 };
 
@@ -88,6 +88,12 @@ impl Drainer<'_> {
                 Reply::Locked(result, self.keeper.store.session.ttl())
             }
             Call::Recall => Reply::Recalled(self.keys(&self.key[3]).own_record().await.map_err(Into::into)),
+            Call::RecallJobs => {
+                let jobs = self.keeper.store.keys(&["nomad".into(), self.key[1].clone()]).patient();
+                let by_key = |(name, record): (String, Record)| Some((key_of(&name)?, record));
+                let records = jobs.records().await.map(|all| all.into_iter().filter_map(by_key).collect());
+                Reply::RecalledJobs(records.map_err(Into::into))
+            }
             Call::Store { record, under_lock_of } => {
                 let keys = self.keys(&self.key[3]);
                 let step = keys.set_own_record(&record);

@@ -131,6 +131,7 @@ impl Fleet {
             Call::Read(id) => Reply::Read(reply.map(|()| self.nodes[number(&id)].clone())),
             Call::Lock(_) => Reply::Locked(reply.map_err(|_| StoreError::LockLost), Lock::USUAL_TTL),
             Call::Recall => Reply::Recalled(reply.map(|()| self.record.clone())),
+            Call::RecallJobs => Reply::RecalledJobs(reply.map(|()| Vec::new())),
             // A write may arrive though its reply does not.
             Call::Store { .. } | Call::Apply(..) if reply.is_err() && rng.bool() => Reply::Done(reply),
             Call::Store { record, .. } => {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{Call, Command, Drain, INTERVAL, Selection, Stage, job_name};
 use crate::model::{
-    DrainRecord, Error, Event, Key, Lock, Moment, Node, Outcome, Result, StoreError, Summary,
+    DrainRecord, Error, Event, Key, Lock, Moment, Node, Outcome, Purpose, Record, Result, StoreError, Summary,
 };
 
 /// A lock that outlasts its expiry by this has a live holder.
@@ -95,10 +95,21 @@ impl Drain {
         } else if self.request.dry_run {
             self.finish(Summary::new(Outcome::Planned, "dry run: nothing was changed"));
         } else {
-            self.position = 0;
-            return self.begin_node();
+            return self.call(Call::RecallJobs);
         }
         Ok(())
+    }
+
+    /// Nomad collects the instances that have left a node, and then only a job's record tells of its move.
+    pub(super) fn recalled_jobs(&mut self, records: Vec<(Key, Record)>) -> Result<()> {
+        let open_move = |(job, record): (Key, Record)| {
+            let record = record.without_version.as_deref().unwrap_or(&record);
+            let Purpose::Drain { node_id, .. } = &record.maintenance.as_ref()?.purpose else { return None };
+            (record.failure.is_some() || record.outcome.is_none()).then(|| (node_id.clone(), job))
+        };
+        self.earlier_moves = records.into_iter().filter_map(open_move).collect();
+        self.position = 0;
+        self.begin_node()
     }
 
     pub(super) fn check_node(&mut self, node: Node) -> Result<()> {

@@ -72,6 +72,8 @@ impl Drain {
         }
         let (gated, forced): (Vec<&NodeInstance>, Vec<&NodeInstance>) =
             node.instances.iter().filter(|it| it.is_service).partition(|it| !self.is_forced(&it.job));
+        let earlier = self.earlier_moves.iter().filter(|(id, job)| *id == node.id && !self.is_forced(job));
+        let earlier: Vec<Key> = earlier.map(|(_, job)| job.clone()).collect();
         let was_reopened = self
             .conflict("was made eligible by someone else")
             .hint("to drain it after all, run the same command again");
@@ -92,6 +94,8 @@ impl Drain {
             (it.job.clone(), Some(self.now + INTERVAL * u32::from(state.visited.contains(&it.job))))
         });
         self.jobs.extend(due);
+        let unvisited = earlier.into_iter().filter(|job| !state.visited.contains(job));
+        self.jobs.extend(unvisited.map(|job| (job, Some(self.now))));
         if !self.jobs.is_empty() {
             return Ok(());
         }

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use crate::{
     lifecycle::Maintain,
     model::{
-        Check, DrainRecord, Event, Key, LeftBehind, Node, NodeAgent, NodeCommand, Result, StoreError, Summary,
+        Check, DrainRecord, Event, Key, LeftBehind, Node, NodeAgent, NodeCommand, Record, Result, StoreError,
+        Summary,
     },
 };
 
@@ -66,6 +67,8 @@ pub enum Call {
     /// Succeeds if the lock is free or ours. It is kept until the process ends.
     Lock(String),
     Recall,
+    /// The record of every job.
+    RecallJobs,
     Store {
         record: DrainRecord,
         /// The write goes through only while this node's lock is ours.
@@ -82,6 +85,7 @@ pub enum Reply {
     /// `LockLost` means that someone else has it. With the TTL of a lock.
     Locked(Result<(), StoreError>, Duration),
     Recalled(Result<DrainRecord>),
+    RecalledJobs(Result<Vec<(Key, Record)>>),
     HookEnded(Result<(), String>),
     Probed(Box<Probe>),
     Done(Result<()>),

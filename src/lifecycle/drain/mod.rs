@@ -29,6 +29,8 @@ pub struct Drain {
     /// The one in hand.
     position: usize,
     record: DrainRecord,
+    /// The node's ID and the job of each move that an earlier drain has left failed or unfinished.
+    earlier_moves: Vec<(String, Key)>,
     /// Those whose lifecycle runs, and with a time those that wait to be tried again.
     jobs: BTreeMap<Key, Option<Moment>>,
     /// Of the jobs that cannot move, or have failed to.
@@ -73,6 +75,7 @@ impl Drain {
             nodes: Vec::new(),
             position: 0,
             record: DrainRecord::default(),
+            earlier_moves: Vec::new(),
             jobs: BTreeMap::new(),
             refusals: Vec::new(),
             delayed: None,
@@ -109,6 +112,7 @@ impl Drain {
         match (reply, &self.stage) {
             (Reply::Listed(nodes), _) => self.listed(nodes?),
             (Reply::Recalled(record), _) => self.recalled(record?),
+            (Reply::RecalledJobs(records), _) => self.recalled_jobs(records?),
             (Reply::Read(node), Stage::Checking) => self.check_node(node?),
             (Reply::Locked(result, ttl), &Stage::Locking(since)) => self.locked(result, ttl, since),
             (Reply::Locked(result, ttl), &Stage::Relocking(since, _)) => self.locked(result, ttl, since),

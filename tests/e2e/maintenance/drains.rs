@@ -142,3 +142,22 @@ fn a_drain_waits_for_a_rollout_and_two_drains_take_down_no_more_than_one() {
     drains.iter_mut().for_each(|drain| drop(drain.exits(0)));
     assert_eq!((case.nodes_of(&case.name), witness.fewest()), (vec![C.into(); 4], 3));
 }
+
+#[test]
+fn a_failed_move_is_still_judged_once_nomad_has_collected_the_old_instance() {
+    let case = on_node_b(|case| case.job(1).count(1));
+    let old = case.nth(1).id;
+    let drain = || case.drain(&[B, "--healthy-deadline", "6s"]);
+    let mut first = case.drain(&[B, "--min-healthy-time", "100s"]).start();
+    first.says("must pass for");
+    case.command("abort").exits(0);
+    first.exits(1);
+    eventually("the collection", || {
+        case.lab.nomad.put("/v1/system/gc", json!({})).unwrap();
+        case.allocations().iter().all(|it| it.id != old)
+    });
+    case.nth(1).answer(503);
+    drain().exits(1).said("503");
+    case.lab.purge(&case.name).unwrap();
+    case.drain(&[B]).exits(0);
+}
