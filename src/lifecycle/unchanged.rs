@@ -30,15 +30,7 @@ impl Context {
             summary.standing.iter_mut().for_each(|standing| standing.earlier_run = EarlierRun::Failed);
             return self.finish(Ok(summary));
         }
-        let (policy, mut is_down) = (self.policy_of(&submit).unwrap_or_default(), false);
-        for Group { name: group, desired, .. } in &snapshot.groups {
-            let instances = snapshot.instances.iter().chain(&snapshot.old).filter(|it| it.group == *group);
-            let serving = instances.filter(|instance| is_serving(instance, seen, &policy)).count();
-            if serving < *desired {
-                self.warn(format!("group \"{group}\" is serving {serving} of {desired}"));
-                is_down |= serving == 0;
-            }
-        }
+        let is_down = self.warn_of_short_groups(seen, &self.policy_of(&submit).unwrap_or_default());
         match (submit.dry_run, is_down) {
             (true, _) => self.finish(Ok(self.dry_run_summary(Outcome::Unchanged, "no change"))),
             (false, false) => {
@@ -53,6 +45,33 @@ impl Context {
                 self.check_wait()
             }
         }
+    }
+
+    /// Returns whether a group serves nobody.
+    fn warn_of_short_groups(&mut self, seen: &Observation, policy: &Policy) -> bool {
+        let mut is_down = false;
+        for (Group { name, desired, .. }, serving) in serving_by_group(seen, policy) {
+            if serving < *desired {
+                self.warn(format!("group \"{name}\" is serving {serving} of {desired}"));
+                is_down |= serving == 0;
+            }
+        }
+        is_down
+    }
+
+    /// A wait fails over one bad instance. If all run and each group serves again, it ends as a new run would.
+    pub(super) fn serves_again(&mut self, seen: &Observation, policy: &Policy) -> Option<Summary> {
+        let snapshot = seen.snapshot().filter(|_| self.awaits_unchanged && seen.blindness().is_none())?;
+        let is_back = |(group, serving): (&Group, usize)| {
+            let instances = snapshot.instances.iter().chain(&snapshot.old);
+            let live = instances.filter(|it| it.group == group.name && it.is_live()).count();
+            group.desired == 0 || serving > 0 && live >= group.desired
+        };
+        if !serving_by_group(seen, policy).into_iter().all(is_back) {
+            return None;
+        }
+        self.warn_of_short_groups(seen, policy);
+        Some(Summary::new(Outcome::Unchanged, format!("no change to {}", self.name.target)))
     }
 
     /// How the command ends, given how its wait has.
@@ -77,4 +96,13 @@ impl Context {
             Some(format!("no instance of group \"{name}\" runs{why}"))
         })
     }
+}
+
+fn serving_by_group<'a>(seen: &'a Observation, policy: &Policy) -> Vec<(&'a Group, usize)> {
+    let Some(snapshot) = seen.snapshot() else { return Vec::new() };
+    let serving = |group: &Group| {
+        let instances = snapshot.instances.iter().chain(&snapshot.old).filter(|it| it.group == group.name);
+        instances.filter(|instance| is_serving(instance, seen, policy)).count()
+    };
+    snapshot.groups.iter().map(|group| (group, serving(group))).collect()
 }

@@ -272,6 +272,11 @@ impl Context {
         self.remember(&gating);
         self.commands.push(Command::StopWatching);
         if matches!(self.request.goal, Goal::Wait { .. }) {
+            if matches!(ending, Ending::Failed(_))
+                && let Some(summary) = self.serves_again(last, &gating.policy)
+            {
+                return self.finish(Ok(summary));
+            }
             return self.wait_ended(ending);
         }
         let name = self.name.clone();
