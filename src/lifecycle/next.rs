@@ -125,7 +125,7 @@ impl Context {
                 let why = result.err().map_or_else(|| "nothing came of it".into(), |error| error.message);
                 summary.message += &format!("; it could not be reverted: {why}");
                 let again = format!("to try the revert again, run: {} --revert", self.name.command("abort"));
-                Next::Close(summary.hint(self.left_over().unwrap_or(again)))
+                Next::Close(summary.hint(self.target.left_over().unwrap_or(again)))
             }
         }
     }

@@ -1,7 +1,9 @@
 //! What follows a failure: its explanation, and how its revert is told.
 
 use super::{Call, Goal, State, close::still_borrowed, context::Context};
-use crate::model::{Event, Failure, InstanceId, Outcome, Output, RolloutName, Summary, Verb, prose, shorten};
+use crate::model::{
+    Event, Failure, InstanceId, Outcome, Output, RolloutName, Summary, TargetState, Verb, prose, shorten,
+};
 
 /// More would bury the cause.
 pub const MOST_TAILS: usize = 3;
@@ -55,7 +57,7 @@ impl Context {
     pub(super) fn failed(&self, failure: &Failure) -> Summary {
         let left = self.target.capabilities.left_by_failure.clone();
         let borrowed = self.records.record.borrowed.is_some().then(|| still_borrowed(&self.name));
-        let hint = self.left_over().or(borrowed).or(left);
+        let hint = self.target.left_over().or(borrowed).or(left);
         let hints = failure.way_out.iter().cloned().chain(hint).chain(self.way_back());
         Summary {
             hint: hints.reduce(|first, second| format!("{first}; {second}")),
@@ -84,19 +86,6 @@ impl Context {
             )),
             false => is_change.then(|| format!("to go back to {to}, run: {rollback}")),
         }
-    }
-
-    /// The temporary values of a version that has failed. Submitting it without them would go on with its rollout.
-    pub(super) fn left_over(&self) -> Option<String> {
-        let current = self.target.current().filter(|current| !current.temporary.is_empty())?;
-        let way_back = match self.target.revert_target(current) {
-            Ok(_) => format!("and so does: {} --revert", self.name.command("abort")),
-            Err(_) => "if need be of the same file, with --redeploy".into(),
-        };
-        Some(format!(
-            "the job still has {}; the next rollout that succeeds gives that back, {way_back}",
-            current.temporary.in_words()
-        ))
     }
 
     pub(super) fn tell_revert(&mut self) {
@@ -137,6 +126,21 @@ impl Context {
         };
         let hint = summary.hint.or(failed.hint);
         Summary { outcome, message: format!("{}; it was reverted{to}", failed.message), hint, ..summary }
+    }
+}
+
+impl TargetState {
+    /// The temporary values of a version that has failed. Submitting it without them would go on with its rollout.
+    pub(super) fn left_over(&self) -> Option<String> {
+        let current = self.current().filter(|current| !current.temporary.is_empty())?;
+        let way_back = match self.revert_target(current) {
+            Ok(_) => format!("and so does: {} --revert", self.name.command("abort")),
+            Err(_) => "if need be of the same file, with --redeploy".into(),
+        };
+        Some(format!(
+            "the job still has {}; the next rollout that succeeds gives that back, {way_back}",
+            current.temporary.in_words()
+        ))
     }
 }
 

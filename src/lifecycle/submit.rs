@@ -80,6 +80,7 @@ impl Context {
                         false => {
                             let way_back = self.way_back().filter(|_| latest.number == *version);
                             let left: String = self
+                                .target
                                 .left_over()
                                 .into_iter()
                                 .chain(way_back)

@@ -86,6 +86,16 @@ fn no_fault_breaks_a_rule_or_changes_the_end() {
 }
 
 #[test]
+fn an_unchanged_job_that_serves_again_exits_0_though_a_waived_instance_is_bad() {
+    [8913, 17784, 24795].into_iter().for_each(|seed| assert_eq!(replay(seed).err(), None));
+}
+
+#[test]
+fn a_repeated_drain_that_fails_names_the_extra_instances_of_the_first() {
+    [12909, 22061].into_iter().for_each(|seed| assert_eq!(replay(seed).err(), None));
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let transcript = |seed| replay(seed).ok().unwrap().transcript.unwrap();
     (0..10).for_each(|seed| assert_eq!(transcript(seed), transcript(seed)));

@@ -39,8 +39,11 @@ impl TargetState {
         };
         let mut target = Self { versions: vec![version], ..self.clone() };
         target.name.purpose = record.maintenance.as_ref().map(|it| Arc::new(it.purpose.clone()));
-        target.capabilities =
-            Capabilities { no_revert: Some("it made no version".into()), ..Capabilities::default() };
+        target.capabilities = Capabilities {
+            no_revert: Some("it made no version".into()),
+            left_by_failure: self.left_over(),
+            ..Capabilities::default()
+        };
         target
     }
 }
