@@ -155,7 +155,7 @@ fn a_job_that_is_rolled_back_midway_spoils_the_release_and_one_that_is_scaled_do
         shop.write("web", shop.web.job(version).count(1).sick());
         let mut apply = shop.apply().start();
         apply.says("503");
-        eventually("the new front end", || shop.web.running_version() == version.to_string());
+        eventually("the new front end", || shop.web.running_version() == json!(version.to_string()));
         meanwhile();
         shop.web.nth(1).answer(200);
         apply
