@@ -28,13 +28,16 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         next: stored.next.clone().filter(|next| next.version > version.number && next.revert.is_none()),
         ..Record::default()
     };
-    let (known, origin) = match stored.submission_of(version) {
+    let announced = stored.submission_of(version);
+    let earlier = announced.is_none().then(|| known_predecessor(target, stored, version)).flatten();
+    let (known, origin) = match announced {
         Some(next) => (next.clone(), Origin::Announced),
-        None => from_earlier(target, stored, version)
+        None => earlier
+            .as_ref()
+            .and_then(|(earlier, record)| from_earlier(target, earlier, record, version))
             .unwrap_or_else(|| (unannounced(target, stored, version), Origin::New)),
     };
-    let earlier = target.before(version.number).next().filter(|_| origin == Origin::Inherited);
-    let earlier = earlier.map(|earlier| (earlier, recall(target, stored, earlier).0));
+    let earlier = earlier.filter(|_| origin == Origin::Inherited);
     let started_frozen = earlier.as_ref().is_some_and(|(_, record)| record.started_frozen);
     let failure = earlier
         .filter(|(earlier, _)| is_scaling_of(earlier, version))
@@ -53,7 +56,7 @@ pub fn recall(target: &TargetState, stored: &Record, version: &Version) -> (Reco
         rolls_back_to: known.rolls_back_to,
         // Whoever gated it first would have replaced the record that we have.
         memory: Memory {
-            is_partial: stored.submission_of(version).is_none(),
+            is_partial: announced.is_none(),
             baselines: known.baselines,
             earlier_baselines: left.baselines,
             unproven: left.unproven,
@@ -90,22 +93,34 @@ fn lasting_failure(target: &TargetState, failed: &Version, record: Record) -> Op
     })
 }
 
-fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Option<(Submission, Origin)> {
+/// The version just before this one with its record, unless nothing is known of it.
+fn known_predecessor<'a>(
+    target: &'a TargetState,
+    stored: &Record,
+    version: &Version,
+) -> Option<(&'a Version, Record)> {
     let earlier =
         target.before(version.number).next().filter(|earlier| earlier.number + 1 == version.number)?;
     let (record, origin) = recall(target, stored, earlier);
-    if origin == Origin::New {
-        return None;
-    }
+    (origin != Origin::New).then_some((earlier, record))
+}
+
+/// `record` is that of `earlier`.
+fn from_earlier(
+    target: &TargetState,
+    earlier: &Version,
+    record: &Record,
+    version: &Version,
+) -> Option<(Submission, Origin)> {
     if let Some(RolloutState { reverted_to: Some(to), phase: Phase::Failed(cause), .. }) = &earlier.rollout {
         let failure =
             record.failure.clone().unwrap_or_else(|| Failure { cause: cause.clone(), ..Failure::default() });
         let revert =
             Revert { from: earlier.number, failure, to: *to, digest: version.content.digest.clone() };
-        return Some((for_revert(&record, revert, target.own_values_of(version)), Origin::Announced));
+        return Some((for_revert(record, revert, target.own_values_of(version)), Origin::Announced));
     }
     if target.second_pass_of(earlier).is_some() {
-        return Some((for_second_pass(&record, earlier), Origin::Announced));
+        return Some((for_second_pass(record, earlier), Origin::Announced));
     }
     let is_same = |other: &Version| other.content.digest == version.content.digest;
     // It can only be a revert whose announcement was lost, or was never made because Consul was down.
@@ -114,7 +129,7 @@ fn from_earlier(target: &TargetState, stored: &Record, version: &Version) -> Opt
     if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;
     }
-    let Record { settings, settings_unknown, borrowed, had_hook, rolls_back_to, memory, .. } = record;
+    let Record { settings, settings_unknown, borrowed, had_hook, rolls_back_to, memory, .. } = record.clone();
     let rolls_back_to = rolls_back_to.filter(|_| !goes_back);
     let borrowed = target.own_values_of(version).filter(|_| goes_back).or(borrowed);
     Some((

@@ -9,15 +9,12 @@ use super::{
     locker::Claim,
     rerun::{Rerun, rerun},
     settings::Chosen,
+    unchanged::count_serving,
     zero_downtime::{revival, smaller_batch_or},
 };
-use crate::{
-    gate::is_serving,
-    model::{
-        Blind, Error, ErrorKind, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome,
-        Override, Phase, PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Verb,
-        Version,
-    },
+use crate::model::{
+    Blind, Error, ErrorKind, FirstStep, Instances, LeftBehind, Maintenance, Observation, Outcome, Override,
+    Phase, PlatformCommand, Policy, Proposal, Result, Settings, Submission, Summary, Verb, Version,
 };
 
 impl Context {
@@ -213,11 +210,7 @@ impl Context {
         for FirstStep { group, wanted, stopped, interrupted, batch_size, .. } in
             submit.proposal.first_steps.iter().filter(|step| step.wanted > 0)
         {
-            let instances = seen
-                .snapshot()
-                .into_iter()
-                .flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
-            let serving = instances.filter(|i| i.group == *group && is_serving(i, seen, &policy)).count();
+            let serving = count_serving(group, seen, &policy);
             if let Some(least) = policy.min_available_broken(*wanted, serving, serving, *stopped) {
                 return self.finish(Err(Error::usage(format!(
                     "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"

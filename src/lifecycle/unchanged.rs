@@ -50,7 +50,8 @@ impl Context {
     /// Returns whether a group serves nobody.
     fn warn_of_short_groups(&mut self, seen: &Observation, policy: &Policy) -> bool {
         let mut is_down = false;
-        for (Group { name, desired, .. }, serving) in serving_by_group(seen, policy) {
+        for Group { name, desired, .. } in seen.snapshot().into_iter().flat_map(|snapshot| &snapshot.groups) {
+            let serving = count_serving(name, seen, policy);
             if serving < *desired {
                 self.warn(format!("group \"{name}\" is serving {serving} of {desired}"));
                 is_down |= serving == 0;
@@ -62,12 +63,12 @@ impl Context {
     /// A wait fails over one bad instance. If all run and each group serves again, it ends as a new run would.
     pub(super) fn serves_again(&mut self, seen: &Observation, policy: &Policy) -> Option<Summary> {
         let snapshot = seen.snapshot().filter(|_| self.awaits_unchanged && seen.blindness().is_none())?;
-        let is_back = |(group, serving): (&Group, usize)| {
+        let is_back = |group: &Group| {
             let instances = snapshot.instances.iter().chain(&snapshot.old);
             let live = instances.filter(|it| it.group == group.name && it.is_live()).count();
-            group.desired == 0 || serving > 0 && live >= group.desired
+            group.desired == 0 || count_serving(&group.name, seen, policy) > 0 && live >= group.desired
         };
-        if !serving_by_group(seen, policy).into_iter().all(is_back) {
+        if !snapshot.groups.iter().all(is_back) {
             return None;
         }
         self.warn_of_short_groups(seen, policy);
@@ -98,11 +99,8 @@ impl Context {
     }
 }
 
-fn serving_by_group<'a>(seen: &'a Observation, policy: &Policy) -> Vec<(&'a Group, usize)> {
-    let Some(snapshot) = seen.snapshot() else { return Vec::new() };
-    let serving = |group: &Group| {
-        let instances = snapshot.instances.iter().chain(&snapshot.old).filter(|it| it.group == group.name);
-        instances.filter(|instance| is_serving(instance, seen, policy)).count()
-    };
-    snapshot.groups.iter().map(|group| (group, serving(group))).collect()
+pub(super) fn count_serving(group: &str, seen: &Observation, policy: &Policy) -> usize {
+    let instances =
+        seen.snapshot().into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
+    instances.filter(|instance| instance.group == group && is_serving(instance, seen, policy)).count()
 }

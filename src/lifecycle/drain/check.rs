@@ -43,18 +43,21 @@ impl Drain {
                 }))
             }
             Err(error) => Err(error.into()),
-            Ok(()) if matches!(self.stage, Stage::Relocking(..)) => {
-                let Stage::Relocking(_, next) = std::mem::replace(&mut self.stage, Stage::Finished) else {
-                    return Ok(());
-                };
+            Ok(()) => self.after_lock(),
+        }
+    }
+
+    fn after_lock(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.stage, Stage::Recalling) {
+            Stage::Relocking(_, next) => {
                 self.stage = next.0;
                 self.call(next.1)
             }
-            Ok(()) if self.position + 1 < self.nodes.len() => {
-                self.position += 1;
+            locking if self.position + 1 < self.nodes.len() => {
+                (self.stage, self.position) = (locking, self.position + 1);
                 self.call(Call::Lock(self.node().id.clone()))
             }
-            Ok(()) => self.recall(),
+            _ => self.recall(),
         }
     }
 

@@ -114,8 +114,9 @@ impl Drain {
             (Reply::Recalled(record), _) => self.recalled(record?),
             (Reply::RecalledJobs(records), _) => self.recalled_jobs(records?),
             (Reply::Read(node), Stage::Checking) => self.check_node(node?),
-            (Reply::Locked(result, ttl), &Stage::Locking(since)) => self.locked(result, ttl, since),
-            (Reply::Locked(result, ttl), &Stage::Relocking(since, _)) => self.locked(result, ttl, since),
+            (Reply::Locked(result, ttl), &(Stage::Locking(since) | Stage::Relocking(since, _))) => {
+                self.locked(result, ttl, since)
+            }
             (Reply::Read(node), Stage::Confirming) => self.run_hook(node?),
             (Reply::Read(node), _) => self.empty(node?),
             (Reply::HookEnded(result), _) => self.hook_ended(result),
