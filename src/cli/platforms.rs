@@ -12,7 +12,7 @@ use crate::{
         Error, KUBERNETES, Policy, Proposal, Resolved, Result, SWARM, Settings, Summary, job_in_argument,
     },
     platform::{
-        Change, Locator, Platform,
+        Locator, Platform, Submitter,
         nomad::Preview,
         swarm::{Engine, Swarm, Wanted},
     },
@@ -21,7 +21,7 @@ use crate::{
 #[cfg(feature = "kubernetes")]
 use crate::platform::kubernetes::Kubernetes;
 
-type Prepared = (Proposal, Arc<dyn Change>);
+type Prepared = (Proposal, Arc<dyn Submitter>);
 
 #[derive(Args)]
 pub struct PlatformFlags {
@@ -104,7 +104,7 @@ impl Context {
         &self,
         submit: Submit,
         locator: Arc<dyn Locator>,
-        change: Arc<dyn Change>,
+        change: Arc<dyn Submitter>,
     ) -> Result<Summary> {
         let mut executor = Executor::new(self.gatekeeper.clone(), locator).submitting(change);
         let result = executor.run(Goal::Submit(submit.into()), Conduct::COMMAND).await;

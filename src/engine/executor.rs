@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{
     consul::store::TargetKeys,
-    lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Now, Step},
+    lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Now, Turn},
     model::{Control, Event, Key, Result, Settings, StoreError, Summary},
-    platform::{Change, Locator, Target},
+    platform::{Locator, Submitter, Target},
 };
 
 /// How often a command tries for the lock on the instances outside its rollout.
@@ -29,12 +29,13 @@ pub struct Executor {
     pub(super) keeper: Gatekeeper,
     pub(super) locator: Arc<dyn Locator>,
     /// What `Call::Submit` submits.
-    pub(super) change: Option<Arc<dyn Change>>,
+    pub(super) change: Option<Arc<dyn Submitter>>,
     /// As it was last looked at.
     pub(super) target: Option<Arc<dyn Target>>,
     pub(super) attachment: Option<Arc<Attachment>>,
     /// The keys whose lock it has tried to take.
     pub locked: Option<TargetKeys>,
+    key: Key,
     call: Option<BoxFuture<'static, Answer>>,
     writes: FuturesUnordered<BoxFuture<'static, Input>>,
     /// They end with the watches.
@@ -52,6 +53,7 @@ impl Executor {
             target: None,
             attachment: None,
             locked: None,
+            key: Key::default(),
             call: None,
             writes: FuturesUnordered::new(),
             hooks: FuturesUnordered::new(),
@@ -60,19 +62,19 @@ impl Executor {
         }
     }
 
-    pub fn submitting(self, change: Arc<dyn Change>) -> Self {
+    pub fn submitting(self, change: Arc<dyn Submitter>) -> Self {
         Self { change: Some(change), ..self }
     }
 
     /// Dropping it is safe at any point, as dying is.
     pub async fn run(&mut self, goal: Goal, conduct: Conduct) -> Result<Summary> {
-        let mut lifecycle = Box::new(Lifecycle::new(self.keeper.request(goal, conduct)));
-        let (origin, mut input) = (Instant::now(), Input::Start);
+        let mut lifecycle = Lifecycle::new(self.keeper.request(goal, conduct));
+        let (origin, mut input) = (Instant::now(), Input::Time);
         loop {
-            let Step { commands, wake } =
+            let Turn { commands, wake } =
                 lifecycle.step(input, Now { moment: origin.elapsed(), time: Timestamp::now() });
             for command in commands {
-                if let Some(result) = self.start(command, lifecycle.key()) {
+                if let Some(result) = self.start(command) {
                     return result;
                 }
             }
@@ -105,9 +107,10 @@ impl Executor {
     }
 
     /// Returns the result, if this is the last command.
-    fn start(&mut self, command: Command, key: &Key) -> Option<Result<Summary>> {
-        let keys = || self.keeper.store.keys(key);
+    fn start(&mut self, command: Command) -> Option<Result<Summary>> {
+        let keys = || self.keeper.store.keys(&self.key);
         match command {
+            Command::UseKey(key) => self.key = key,
             Command::Call(call) => self.call = Some(self.answer(call, keys())),
             Command::Lock(write) => {
                 self.writes.push(super::calls::write_lock(keys(), write).map(Input::Locked).boxed());

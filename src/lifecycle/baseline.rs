@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    ANALYSIS_METRICS, Analysis, Baselines, InstanceId, Outcome, Phase, Record, Rule, TargetState, Version,
+    ANALYSIS_METRICS, Analysis, Baselines, Change, InstanceId, Outcome, Phase, Record, Rule, TargetState,
+    Version,
 };
 
 #[derive(Default)]
@@ -33,40 +34,40 @@ impl TargetState {
     /// What the rollout on record, and a restart after it, leave to the next rollout.
     pub(super) fn leftovers(&self, stored: &Record) -> Leftovers {
         let mut left = Leftovers::default();
-        for record in [Some(stored), stored.without_version.as_deref()].into_iter().flatten() {
-            if !self.has_succeeded_since(record) {
-                left.add(record, self.version(record.version).is_some_and(|version| self.is_proven(version)));
+        for change in [Some(&stored.change), stored.without_version.as_deref()].into_iter().flatten() {
+            if !self.has_succeeded_since(change) {
+                left.add(change, self.version(change.version).is_some_and(|version| self.is_proven(version)));
             }
         }
         left
     }
 
     /// Its gatekeeper may have died before it could store the outcome.
-    fn has_succeeded_since(&self, record: &Record) -> bool {
-        let tells_of_record = record.failure.is_none() && record.maintenance.is_none();
+    fn has_succeeded_since(&self, change: &Change) -> bool {
+        let tells_of_record = change.failure.is_none() && change.maintenance.is_none();
         let is_a_success = |version: &Version| {
             version.is_stable
-                && (version.number > record.version || version.number == record.version && tells_of_record)
+                && (version.number > change.version || version.number == change.version && tells_of_record)
         };
-        record.outcome == Some(Outcome::Succeeded)
-            || record.hands_back
+        change.outcome == Some(Outcome::Succeeded)
+            || change.hands_back()
             || self.versions.iter().any(is_a_success)
     }
 }
 
 impl Leftovers {
-    fn add(&mut self, record: &Record, is_proven: bool) {
-        let memory = &record.memory;
+    fn add(&mut self, change: &Change, is_proven: bool) {
+        let memory = &change.memory;
         self.unproven.extend(memory.unproven.iter().cloned());
         // A restart or a scaling that was cut short says nothing against the job.
         if !is_proven {
-            let failed = record.failure.iter().flat_map(|failure| &failure.instances);
+            let failed = change.failure.iter().flat_map(|failure| &failure.instances);
             self.unproven.extend(memory.analysed.iter().chain(&memory.released).chain(failed).cloned());
         }
         for (group, earlier) in &memory.earlier_baselines {
             self.baselines.entry(group.clone()).or_default().extend(earlier.clone());
         }
-        let text = record.settings.0.get(ANALYSIS_METRICS);
+        let text = change.settings.0.get(ANALYSIS_METRICS);
         let analysis =
             text.and_then(|text| Analysis::read(&mut serde_json::Deserializer::from_str(text)).ok());
         for metric in analysis.iter().flat_map(|analysis| &analysis.metrics) {

@@ -1,126 +1,82 @@
 //! What a freeze stops: a command before it has changed anything, and a rollout that was started past sluicegate.
 
-use std::time::Duration;
-
 use super::{
-    Call, Goal, State, Stored,
-    context::{Context, PATIENTLY},
-    recall::Origin,
+    adopt::Origin,
+    case::{Case, Flow},
+    request::Goal,
 };
-use crate::model::{
-    Error, Freeze, FreezeScope, Outcome, Override, Result, StoreError, Summary, Verb, Version,
-};
+use crate::model::{Error, Freeze, FreezeScope, Outcome, Result, Summary, Verb, Version};
 
-/// A forced command waits no longer for Consul.
-const GLANCE: Duration = Duration::from_secs(1);
+/// The one in force for this target, as of the last read.
+pub fn in_force(case: &Case) -> Option<&Freeze> {
+    let (now, key) = (case.now().time, &case.target.name.key);
+    case.records.freezes.iter().find(|freeze| freeze.is_in_force(now) && freeze.scope.covers(key))
+}
 
-impl Context {
-    /// The one in force for this target, as of the last read.
-    pub(super) fn freeze(&self) -> Option<&Freeze> {
-        let mut all = self.freezes.iter().flatten();
-        all.find(|freeze| freeze.is_in_force(self.now.time) && freeze.scope.covers(&self.target.name.key))
+/// For a command that is about to start something. A rollback and a drain are allowed.
+pub fn obey(case: &mut Case) -> Flow<()> {
+    let is_bound = match &case.request.goal {
+        Goal::Submit(submit) => submit.rolls_back_to.is_none(),
+        Goal::Maintain(ask) => !ask.purpose.is_drain(),
+        _ => false,
+    };
+    match refusal(case, "nothing was changed").filter(|_| is_bound && !ignore(case)) {
+        Some(refusal) if case.request.is_dry_run() => case.warn(refusal.message),
+        Some(refusal) => return Err(refusal.into()),
+        None => {}
     }
+    Ok(())
+}
 
-    /// A submission that reads no records, since it is forced or cannot be gated.
-    pub(super) fn reads_only_freezes(&self) -> bool {
-        self.request.submit().is_some_and(|submit| submit.force || submit.proposal.ungated.is_some())
-    }
+/// `left` says what the command leaves behind.
+pub fn refusal(case: &Case, left: &str) -> Option<Summary> {
+    let (freeze, target) = (in_force(case)?, &case.name.target);
+    let hint = format!(
+        "{left}; to lift the freeze, run `{}`, or pass --ignore-freeze --reason TEXT",
+        freeze.scope.unfreeze()
+    );
+    Some(Summary::new(Outcome::Frozen, format!("{target} is {}", freeze.state())).hint(hint))
+}
 
-    pub(super) fn read_freezes(&mut self) -> State {
-        self.call(Call::Recall(if self.request.is_forced() { GLANCE } else { PATIENTLY }));
-        State::Check
-    }
+pub fn is_ignored(case: &Case) -> bool {
+    case.records.unfiled.iter().any(|done| done.verb == Verb::IgnoreFreeze)
+}
 
-    pub(super) fn check_only_freezes(&mut self, stored: Stored) -> State {
-        match stored.freezes {
-            Ok(freezes) => self.freezes = Some(freezes),
-            Err(error) if self.request.is_forced() => {
-                self.warn(format!("a freeze would not be seen: {error}"));
-            }
-            Err(error) if self.request.is_dry_run() => self.warn_of_denial(error),
-            Err(error) => return self.end_without_store(error),
-        }
-        self.refuse_frozen().unwrap_or_else(|| self.check_proposal())
+/// Whether it may. That goes on record once the rollout has an ID.
+fn ignore(case: &mut Case) -> bool {
+    let (Some(reason), Some(freeze)) = (&case.request.ignores_freeze, in_force(case)) else { return false };
+    if !is_ignored(case) {
+        case.warn(format!("going on, though {} is {}", case.name.target, freeze.state()));
+        case.records.unfiled.push(case.own_override(Verb::IgnoreFreeze, Some(reason)));
     }
+    true
+}
 
-    /// A dry run changes nothing, so it goes on with a token that a real one would not.
-    pub(super) fn warn_of_denial(&mut self, error: StoreError) {
-        self.warn(format!("without --dry-run this would be refused: {}", Error::from(error).with_hint()));
+/// Whether a freeze holds this rollout. It does if the rollout is a change that no command of ours announced, and was
+/// first seen during the freeze.
+pub fn holds(case: &mut Case, version: &Version, origin: Origin) -> bool {
+    if case.is_following() {
+        return false;
     }
+    let earlier = case.target.before(version.number).next();
+    let is_change = earlier.is_none_or(|earlier| earlier.content.digest != version.content.digest);
+    let is_unannounced = origin == Origin::New && is_change && case.request.submit().is_none();
+    let is_bound = (case.change().started_frozen || is_unannounced)
+        && case.change().revert.is_none()
+        && version.is_held
+        && version.is_rolling_out();
+    let holds = is_bound && in_force(case).is_some() && !ignore(case);
+    case.change_mut().started_frozen = holds;
+    holds
+}
 
-    /// For a command that is about to start something.
-    pub(super) fn refuse_frozen(&mut self) -> Option<State> {
-        let dry_run = match &self.request.goal {
-            Goal::Submit(submit) if submit.rolls_back_to.is_none() => submit.dry_run,
-            Goal::Maintain(ask) if !ask.purpose.is_drain() => ask.dry_run,
-            _ => return None,
-        };
-        let refusal = self.frozen_summary("nothing was changed")?;
-        if self.ignore_freeze() {
-            return None;
-        }
-        if dry_run {
-            self.warn(refusal.message);
-            return None;
-        }
-        Some(self.finish(Ok(refusal)))
-    }
-
-    pub(super) fn frozen_summary(&self, left: &str) -> Option<Summary> {
-        let (freeze, target) = (self.freeze()?, &self.name.target);
-        let hint = format!(
-            "{left}; to lift the freeze, run `{}`, or pass --ignore-freeze --reason TEXT",
-            freeze.scope.unfreeze()
-        );
-        Some(Summary::new(Outcome::Frozen, format!("{target} is {}", freeze.state())).hint(hint))
-    }
-
-    /// Whether it may. That goes on record once the rollout has an ID.
-    fn ignore_freeze(&mut self) -> bool {
-        let (Some(reason), Some(freeze)) = (&self.request.ignores_freeze, self.freeze()) else {
-            return false;
-        };
-        if self.ignored_freeze.is_none() {
-            let warning = format!("going on, though {} is {}", self.name.target, freeze.state());
-            self.ignored_freeze = Some(Override {
-                reason: Some(self.fit_reason(reason)),
-                ..Override::new(Verb::IgnoreFreeze, Some(self.request.identity.who.clone()), self.now.time)
-            });
-            self.warn(warning);
-        }
-        true
-    }
-
-    /// Whether a freeze holds this rollout. It does if the rollout is a change that no command of ours announced,
-    /// and was first seen during the freeze.
-    pub(super) fn holds_for_freeze(&mut self, version: &Version) -> bool {
-        if self.is_following() {
-            return false;
-        }
-        let is_change = self
-            .target
-            .before(version.number)
-            .next()
-            .is_none_or(|earlier| earlier.content.digest != version.content.digest);
-        let is_unannounced = self.origin == Origin::New && is_change && self.request.submit().is_none();
-        let record = &self.records.record;
-        let is_bound = (record.started_frozen || is_unannounced)
-            && record.reverts.is_none()
-            && version.is_held
-            && version.is_rolling_out();
-        let holds = is_bound && self.freeze().is_some() && !self.ignore_freeze();
-        self.records.record.started_frozen = holds;
-        holds
-    }
-
-    pub(super) fn freeze_hold(&self) -> Option<String> {
-        let (freeze, gate) = (self.freeze()?, self.name.command("gate"));
-        Some(format!(
-            "it was started while {}; to go on, run `{}`, or `{gate} --ignore-freeze --reason TEXT`",
-            freeze.state(),
-            freeze.scope.unfreeze()
-        ))
-    }
+pub fn reason_to_hold(case: &Case) -> Option<String> {
+    let (freeze, gate) = (in_force(case)?, case.name.command("gate"));
+    Some(format!(
+        "it was started while {}; to go on, run `{}`, or `{gate} --ignore-freeze --reason TEXT`",
+        freeze.state(),
+        freeze.scope.unfreeze()
+    ))
 }
 
 /// Of those in force, the freezes that `unfreeze` lifts and those that still cover its target.

@@ -2,33 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
-
 use crate::model::{
-    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances,
-    LeftBehind, MetricQuery, Moment, Observation, Observed, Output, Override, PlatformCommand, Policy,
-    Progress, Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState,
-    Temporary,
+    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, Key,
+    LeftBehind, MetricQuery, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress,
+    Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
 };
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    /// All that is decided goes by this.
-    pub moment: Moment,
-    /// For the record.
-    pub time: Timestamp,
-}
-
-pub struct Step {
-    /// In the order in which to start them.
-    pub commands: Vec<Command>,
-    /// When to give it `Input::Time`, if nothing else has come.
-    pub wake: Option<Moment>,
-}
 
 #[derive(Debug)]
 pub enum Input {
-    Start,
+    /// Only time has passed. It is also the first input.
     Time,
     Reply(Reply),
     Platform(Observed<Snapshot>),
@@ -44,6 +26,8 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Command {
+    /// Names the target whose keys the commands after it mean.
+    UseKey(Key),
     /// Gives `Input::Reply`. It replaces any call that is still unanswered.
     Call(Call),
     /// Gives `Input::Locked`.

@@ -161,6 +161,10 @@ impl Request {
         self.submit().is_some_and(|submit| submit.force)
     }
 
+    pub(super) fn takes_over(&self) -> bool {
+        self.take_over || matches!(self.goal, Goal::Override(_, Onward::TakeOver))
+    }
+
     /// Whether it asks for this rollout to be reverted, whatever is on record.
     pub(super) fn reverts(&self, rollout: &str) -> bool {
         match &self.goal {

@@ -1,7 +1,7 @@
 //! What a second run of the same job does. A retried pipeline must never turn green over a failure.
 
-use super::Submit;
-use crate::model::{Outcome, Phase, Proposal, Record, TargetState, Version};
+use super::request::Submit;
+use crate::model::{Change, Outcome, Phase, Proposal, Record, TargetState, Version};
 
 /// How the rollout of this same job went, if it is the latest.
 #[derive(Debug, PartialEq, Eq)]
@@ -28,21 +28,29 @@ fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Re
     let is_same = |version: &&Version| Some(&version.content) == proposal.same_as.as_ref();
     let Some(version) = target.latest(record).filter(is_same) else {
         return target.reverted_failure(record).filter(is_same).map_or(Rerun::Submit, |failed| {
-            let announced = record.next.iter().flat_map(|next| &next.revert);
-            let on_record = announced.chain(&record.revert).find(|revert| revert.from == failed.number);
-            let cause = on_record.map_or_else(|| cause_of(failed), |revert| revert.failure.cause.clone());
+            let change = &record.change;
+            let announced = change
+                .failure
+                .as_ref()
+                .filter(|_| change.version == failed.number && !change.undo.is_empty());
+            let made = change
+                .revert
+                .as_ref()
+                .filter(|revert| revert.from == failed.number)
+                .map(|revert| &revert.failure);
+            let cause = announced.or(made).map_or_else(|| cause_of(failed), |failure| failure.cause.clone());
             Rerun::Failed { version: failed.number, cause: format!("{cause}, and was reverted") }
         });
     };
     if version.is_delay_step {
         return if target.hand_back_of(version, record).is_some() { Rerun::Succeeded } else { Rerun::Resume };
     }
-    let record = Some(record).filter(|record| record.is_about(version) && version.is_held);
+    let change = Some(&record.change).filter(|change| change.is_about(version) && version.is_held);
     let failed = |cause: String| Rerun::Failed { version: version.number, cause };
-    let has_failed = record.is_some_and(|record| {
-        record.failure.is_some() || matches!(record.outcome, Some(Outcome::Failed | Outcome::Unplaced))
+    let has_failed = change.is_some_and(|change| {
+        change.failure.is_some() || matches!(change.outcome, Some(Outcome::Failed | Outcome::Unplaced))
     });
-    let recorded_cause = record.and_then(|record| Some(record.failure.as_ref()?.cause.clone()));
+    let recorded_cause = change.and_then(|change| Some(change.failure.as_ref()?.cause.clone()));
     match version.phase() {
         Some(Phase::Paused) if has_failed => failed("it has failed before, and is left paused".into()),
         Some(Phase::Running | Phase::Paused) if version.is_borrowed || proposal.borrowed.is_none() => {
@@ -53,14 +61,14 @@ fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Re
         phase if has_failed || matches!(phase, Some(Phase::Failed(_))) => {
             failed(recorded_cause.unwrap_or_else(|| cause_of(version)))
         }
-        None if was_never_stable(version, record) => failed("it never became stable".into()),
+        None if was_never_stable(version, change) => failed("it never became stable".into()),
         _ => Rerun::Succeeded,
     }
 }
 
 /// Nomad forgets a deployment after an hour, but marks only a successful version stable.
-pub fn was_never_stable(version: &Version, record: Option<&Record>) -> bool {
-    let needed_none = version.is_empty || record.is_some_and(|record| record.rollout.is_empty());
+pub fn was_never_stable(version: &Version, change: Option<&Change>) -> bool {
+    let needed_none = version.is_empty || change.is_some_and(|change| change.rollout.is_empty());
     version.rollout.is_none() && version.is_held && !version.is_stable && !needed_none
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Conduct;
+use super::request::Conduct;
 use crate::model::{
     Advance, Capabilities, Error, GroupNeeds, OnFailure, Policy, Resolved, Result, SETTINGS, SettingScope,
     Settings, span,

@@ -5,17 +5,19 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    Conduct, choose_settings,
-    close::still_borrowed,
+    adopt::adopt,
+    endings::still_borrowed,
     maintenance::{recast, without_version},
-    recall::recall,
+    messages::Stored,
+    request::Conduct,
+    settings::choose_settings,
 };
 use crate::{
     gate::Gate,
     model::{
-        Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment, Observation,
-        Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings, StoreError,
-        TargetState, Verb, Version, View, WayBack,
+        Change, Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
+        Observation, Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings,
+        StoreError, TargetState, Verb, Version, View, WayBack,
     },
 };
 
@@ -75,7 +77,8 @@ impl Status {
 /// Whether a look at its target could find that it is under way, or needs attention.
 pub fn may_need_a_person(progress: &Progress, record: Option<&Record>) -> bool {
     let is_handed_back = progress.released_version > Some(progress.version);
-    let is_borrowed = |record: &Record| record.borrowed.is_some() && (record.overridden || !is_handed_back);
+    let is_borrowed =
+        |Record { change, .. }: &Record| change.borrowed.is_some() && (change.overridden || !is_handed_back);
     progress.is_open() || progress.has_failed() || record.is_some_and(is_borrowed)
 }
 
@@ -83,7 +86,7 @@ pub struct StatusSources {
     name: RolloutName,
     pub instances: Instances,
     /// Of the rollout that is shown.
-    record: Record,
+    change: Change,
     pub policy: Policy,
     pub progress: Result<Option<Progress>, StoreError>,
     pub control: Result<Control, StoreError>,
@@ -105,34 +108,35 @@ pub fn shown_instances(target: &TargetState) -> Instances {
 }
 
 impl StatusSources {
-    pub fn new(target: &TargetState, stored: super::Stored) -> Self {
+    pub fn new(target: &TargetState, stored: Stored) -> Self {
         let (absent, record) = (Version::default(), stored.record.clone().ok().flatten().unwrap_or_default());
-        let nested = without_version(target, &record, false);
+        let nested =
+            without_version(target, &record, false).map(|(target, change)| (target, Record::from(change)));
         let (target, record, instances) = match &nested {
             Some((target, record)) => (target, record, Instances::OfJob),
             None => (target, &record, shown_instances(target)),
         };
         let version = target.current().unwrap_or(&absent);
-        let (mut name, record, is_held) = match instances {
-            Instances::Running => (target.name.clone(), Record::default(), false),
-            _ => (target.name_of(version), recall(target, record, version).0, version.is_held),
+        let (mut name, change, is_held) = match instances {
+            Instances::Running => (target.name.clone(), Change::default(), false),
+            _ => (target.name_of(version), adopt(target, record, version).0.change, version.is_held),
         };
-        name.purpose = record.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
+        name.purpose = change.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
         // A bad setting is for a gatekeeper to report.
         let chosen =
-            choose_settings(Conduct::COMMAND, &Settings::default(), &record.settings, &version.settings);
+            choose_settings(Conduct::COMMAND, &Settings::default(), &change.settings, &version.settings);
         let policy = Policy { watch_only: !is_held, ..chosen.resolve().unwrap_or_default().policy };
         let is_borrowed = version.is_borrowed && target.capabilities.forgets_own_values && !target.is_stopped;
         let given = version.temporary.in_words();
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };
         Self {
             is_stopped: target.is_stopped,
-            way_back: target.way_back(version, &record).filter(|_| !target.is_stopped),
+            way_back: target.way_back(version, &change).filter(|_| !target.is_stopped),
             has_named_hook: chosen.values().named_hook().is_some(),
             borrowed: is_borrowed.then(|| still_borrowed(&name) + &given),
             name,
             instances,
-            record,
+            change,
             policy,
             progress: stored.record.and(stored.progress),
             control: stored.control,
@@ -142,11 +146,10 @@ impl StatusSources {
 
     /// A restart or a drain that made no version moves on only in its record.
     pub fn saw_record(&mut self, stored: Option<Record>) {
-        let records = stored
-            .into_iter()
-            .flat_map(|stored| [stored.without_version.clone().map(|it| *it), Some(stored)]);
-        if let Some(record) = records.flatten().find(|record| record.rollout == self.name.id) {
-            self.record = record;
+        let changes =
+            stored.into_iter().flat_map(|stored| [stored.without_version.map(|it| *it), Some(stored.change)]);
+        if let Some(change) = changes.flatten().find(|change| change.rollout == self.name.id) {
+            self.change = change;
         }
     }
 
@@ -158,8 +161,8 @@ impl StatusSources {
         };
         let seen = &mut seen.clone();
         if let Some(Ok(snapshot)) = &mut seen.platform {
-            recast(snapshot, &self.record, of(&title.id), &BTreeSet::new());
-            self.record.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));
+            recast(snapshot, &self.change, of(&title.id), &BTreeSet::new());
+            self.change.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));
         }
         let is_idle = title.id.is_empty();
         // Handing a job back makes one more version.
@@ -172,7 +175,7 @@ impl StatusSources {
         let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
 
         let mut gate = Gate::new(self.policy.clone(), None, Moment::ZERO);
-        if self.record.memory.promoting {
+        if self.change.memory.promoting {
             gate.promotion_has_begun();
         }
         if of(&title.id).iter().any(|done| done.verb == Verb::Promote) {

@@ -1,13 +1,15 @@
 //! What a target's versions say of one another.
 
-use crate::model::{Borrowed, Phase, Record, TargetState, Version, WayBack};
+use crate::model::{Borrowed, Change, Phase, Record, TargetState, Version, WayBack};
 
 impl TargetState {
     /// The version that only gives back what this one had borrowed.
     pub(super) fn hand_back_of(&self, held: &Version, record: &Record) -> Option<&Version> {
-        let has_succeeded =
-            held.is_stable || held.is_delay_step || record.hands_back && record.is_about(held);
-        let is_a_release = |own: &Version| record.is_about(own) || record.submission_of(own).is_some();
+        let has_succeeded = held.is_stable
+            || held.is_delay_step
+            || record.change.hands_back() && record.change.is_about(held);
+        let is_a_release =
+            |own: &Version| record.change.is_about(own) || record.announcement_of(own).is_some();
         self.version(held.number + 1).filter(|own| {
             held.is_borrowed
                 && has_succeeded
@@ -101,10 +103,10 @@ impl TargetState {
     }
 
     /// What goes back already has nowhere else to go.
-    pub(super) fn way_back(&self, version: &Version, record: &Record) -> Option<WayBack> {
-        let is_change = record.reverts.or(record.rolls_back_to).is_none() && record.maintenance.is_none();
-        let has_one = (is_change || !version.temporary.is_empty() && record.reverts.is_none())
-            && record.maintenance.as_ref().is_none_or(|it| it.verdicts.is_none());
+    pub(super) fn way_back(&self, version: &Version, change: &Change) -> Option<WayBack> {
+        let is_change = !change.goes_back() && change.maintenance.is_none();
+        let has_one = (is_change || !version.temporary.is_empty() && change.revert.is_none())
+            && change.maintenance.as_ref().is_none_or(|it| it.verdicts.is_none());
         let stable = self.revert_target(version).ok().filter(|_| has_one)?;
         let is_release = is_change && stable.content.digest != version.content.digest;
         Some(if is_release { WayBack::Rollback } else { WayBack::Revert })
@@ -116,9 +118,23 @@ impl TargetState {
         let failed = self.versions.iter().find(|version| version.content.digest != current.content.digest)?;
         let is_undone =
             self.revert_target(failed).is_ok_and(|stable| stable.content.digest == current.content.digest);
-        let reverted = record.reverts.or_else(|| Some(record.next.as_ref()?.revert.as_ref()?.from));
+        let change = &record.change;
+        let reverted = change.reverts().or((!change.undo.is_empty()).then_some(change.version));
         (reverted == Some(failed.number) || is_undone && matches!(failed.phase(), Some(Phase::Failed(_))))
             .then_some(failed)
+    }
+
+    /// The temporary values of a version that has failed. Submitting it without them would go on with its rollout.
+    pub(super) fn left_over(&self) -> Option<String> {
+        let current = self.current().filter(|current| !current.temporary.is_empty())?;
+        let way_back = match self.revert_target(current) {
+            Ok(_) => format!("and so does: {} --revert", self.name.command("abort")),
+            Err(_) => "if need be of the same file, with --redeploy".into(),
+        };
+        Some(format!(
+            "the job still has {}; the next rollout that succeeds gives that back, {way_back}",
+            current.temporary.in_words()
+        ))
     }
 
     /// The owner's own `update` values for this version, if it or a twin of it shows them.

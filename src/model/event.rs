@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Error, ErrorKind, InstanceId, JobStatus, Outcome, Override, RolloutName, Standing, Steps, View};
+use super::{
+    Error, ErrorKind, InstanceId, JobStatus, Outcome, Outline, Override, RolloutName, Standing, View,
+};
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
@@ -40,7 +42,7 @@ pub struct Summary {
     /// Another gatekeeper has taken over, so the rollout itself has not ended.
     pub is_displaced: bool,
     /// Of a dry run.
-    pub steps: Option<Box<Steps>>,
+    pub steps: Option<Box<Outline>>,
     /// Of a submission's dry run.
     pub standing: Option<Box<Standing>>,
 }

@@ -8,6 +8,7 @@ pub mod ages;
 mod analysis;
 mod catalog;
 mod census;
+mod change;
 mod clean;
 mod deadline;
 mod entries;
@@ -47,6 +48,7 @@ pub use analysis::{
 };
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
+pub use change::{Change, Revert, Role, Step, Submission};
 pub use clean::{excerpt, plain, prose, quotation, shorten};
 pub use deadline::{Countdown, Deadline};
 pub use entries::Entries;
@@ -70,7 +72,7 @@ pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quan
 pub use progress::{InstanceProgress, Progress};
 pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
-pub use record::{Outcome, Record, Revert, Submission};
+pub use record::{Outcome, Record};
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::{
     ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, NO_HOOK, Resolved, SETTINGS, SettingScope, Settings,
@@ -85,6 +87,6 @@ pub use target::{
     Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState, Tag,
     TargetState, Version,
 };
-pub use temporary::{Disruption, GroupSteps, Protection, Steps, Temporary, TemporaryValues, ZeroDowntime};
+pub use temporary::{Disruption, GroupSteps, Outline, Protection, Temporary, TemporaryValues, ZeroDowntime};
 pub use told::Told;
 pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};

@@ -50,11 +50,6 @@ impl Overrides {
         if self.rollout == rollout { &self.known } else { &[] }
     }
 
-    /// The abort or rejection that stands.
-    pub fn stop(&self, rollout: &str) -> Option<&Override> {
-        Override::last_stop(self.of(rollout))
-    }
-
     /// A verb that this release does not know, and that no `resume` has followed.
     pub fn not_understood(&self, rollout: &str) -> Option<&str> {
         let (number, verb) = self.unknown.last().filter(|_| self.rollout == rollout)?;
@@ -68,6 +63,7 @@ impl Override {
         Self { number: 0, verb, instances: Vec::new(), revert: false, by, at, reason: None }
     }
 
+    /// The abort or rejection that stands.
     pub fn last_stop(all: &[Self]) -> Option<&Self> {
         all.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
     }

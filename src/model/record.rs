@@ -1,91 +1,24 @@
 //! What a gatekeeper leaves for whoever takes over from it.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Baselines, Borrowed, Failure, Maintenance, Memory, Settings, Version};
+use super::{Change, Revert, Role, Step, Submission, Version};
 
 /// It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// Empty if the version needed none.
-    pub rollout: String,
-    pub version: u64,
-    /// When it was first made. A record with another time was made without knowledge of this one.
-    pub made_at: Option<Timestamp>,
-    pub settings: Settings,
-    /// It was begun with settings that are lost, or cannot be read.
-    pub settings_unknown: bool,
-    pub borrowed: Option<Borrowed>,
-    /// The version whose failure this rollout undoes.
-    pub reverts: Option<u64>,
-    /// The whole of that revert.
-    pub revert: Option<Revert>,
-    /// It is a rollback to this release.
+    /// The change that has made the latest version.
+    #[serde(flatten)]
+    pub change: Change,
+    /// A change whose version has been sent or is about to be, and has not been seen yet.
+    pub next: Option<Box<Change>>,
+    /// The latest restart or drain that made no version. It leaves the rest as it was, for a second `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rolls_back_to: Option<u64>,
-    /// Set once the rollout has ended and been dealt with.
-    pub outcome: Option<Outcome>,
-    /// Set before the platform is told of it.
-    pub failure: Option<Failure>,
-    /// It has succeeded. Set before the job is handed back.
-    pub hands_back: bool,
-    /// The platform has refused to revert it, so only a person tries that again.
-    pub revert_refused: bool,
-    /// An instance was let through that the platform's own health tracking might fail.
-    pub overridden: bool,
-    /// A before-release hook is in force. The hook itself is never stored.
-    pub had_hook: bool,
-    /// It was started past sluicegate during a freeze, and is held until that ends.
-    pub started_frozen: bool,
-    pub memory: Memory,
-    /// The number of the last override that `memory` has taken in.
-    pub overrides_seen: u64,
-    pub next: Option<Submission>,
-    /// It is a restart, or a job's part in a drain.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub maintenance: Option<Box<Maintenance>>,
-    /// The record of the latest one of those that made no version. It leaves the rest as it was, for a second `run`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub without_version: Option<Box<Self>>,
-}
-
-/// Stored before a version is submitted, in case its submitter dies before it learns the rollout's ID.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Submission {
-    pub version: u64,
-    /// The same for a job as it is sent and as it is stored, so that no other job of that version is taken for it.
-    pub fingerprint: Option<String>,
-    /// In its place, for a copy of a stored version: the digest of that one's content.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub copy_of: Option<String>,
-    pub settings: Settings,
-    pub settings_unknown: bool,
-    pub borrowed: Option<Borrowed>,
-    pub had_hook: bool,
-    pub revert: Option<Revert>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rolls_back_to: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub maintenance: Option<Box<Maintenance>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub baselines: Baselines,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Revert {
-    /// The version that failed.
-    pub from: u64,
-    pub failure: Failure,
-    pub to: u64,
-    /// The digest of that version's content.
-    pub digest: String,
+    pub without_version: Option<Box<Change>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,30 +45,47 @@ pub enum Outcome {
 }
 
 impl Record {
-    /// A platform can forget a version's rollout, or make another.
-    pub fn is_about(&self, version: &Version) -> bool {
-        let is_used = !self.rollout.is_empty() || self.made_at.is_some();
-        is_used
-            && self.version == version.number
-            && (version.rollout.is_none() || version.rollout_id() == self.rollout)
+    /// The version that `next` is about to make.
+    pub fn announced(&self) -> Option<&Submission> {
+        self.next.as_ref()?.due()
     }
 
-    /// Grows from one rollout's record to the next.
-    pub fn position(&self) -> (u64, bool) {
-        (self.version, !self.rollout.is_empty())
+    /// Only one version can come next, so any other that was announced is not coming.
+    pub fn announce(&mut self, next: Change) {
+        self.change.undo.clear();
+        if let Some(second_pass) = self.change.due_mut().filter(|due| due.role == Role::SecondPass) {
+            second_pass.version = None;
+        }
+        self.next = Some(next.into());
     }
 
-    /// What was stored before this version was submitted.
-    pub fn submission_of(&self, version: &Version) -> Option<&Submission> {
-        self.next.as_ref().filter(|next| match (&next.revert, &next.fingerprint) {
-            _ if next.copy_of.is_some() => {
-                version.number == next.version && next.copy_of.as_ref() == Some(&version.content.digest)
-            }
-            (Some(revert), _) => version.number > revert.from && version.content.digest == revert.digest,
-            (None, Some(_)) => version.number == next.version && version.fingerprint == next.fingerprint,
-            // Its submitter has heard that the version is its own, or the platform gave no fingerprint.
-            (None, None) => version.number == next.version,
-        })
+    /// The change that was to make this version, as it was stored before the version was sent.
+    pub fn announcement_of(&self, version: &Version) -> Option<Change> {
+        let change = &self.change;
+        let is_it = |submission: &&Submission| submission.has_made(version);
+        if self.announced().filter(is_it).is_some() {
+            return self.next.as_deref().cloned();
+        }
+        if let Some(Submission { role: Role::Revert(to), .. }) =
+            change.undo.first().and_then(Step::submission).filter(is_it)
+        {
+            let revert = Revert {
+                from: change.version,
+                failure: change.failure.clone().unwrap_or_default(),
+                to: Some(*to),
+                digest: version.content.digest.clone(),
+            };
+            return Some(Change { steps: change.undo.clone(), ..change.reverted(revert) });
+        }
+        // A hand-back has no rollout of its own to put on record.
+        change.due().filter(|due| due.role != Role::HandBack).filter(is_it)?;
+        Some(Change { steps: change.steps.clone(), at: change.at, ..change.continued() })
+    }
+}
+
+impl From<Change> for Record {
+    fn from(change: Change) -> Self {
+        Self { change, ..Self::default() }
     }
 }
 

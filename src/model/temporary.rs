@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::span;
 
@@ -26,10 +26,11 @@ pub enum Protection {
 }
 
 /// By group. A version keeps these beside its own values, so that giving them back takes no record.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Temporary(pub BTreeMap<String, TemporaryValues>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TemporaryValues {
     /// Instances beyond the group's own count.
     pub extra: usize,
@@ -45,7 +46,7 @@ pub struct TemporaryValues {
 
 /// What a dry run shows of a rollout that is to lose no request.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Steps {
+pub struct Outline {
     pub steps: Vec<String>,
     pub groups: BTreeMap<String, GroupSteps>,
 }

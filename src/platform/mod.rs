@@ -117,7 +117,7 @@ pub trait Rollout: Send + Sync {
 
 /// A new version that is ready to be submitted.
 #[async_trait]
-pub trait Change: Send + Sync {
+pub trait Submitter: Send + Sync {
     /// As a new version even if it is unchanged. False if that can take no rollout.
     async fn submit(&self, temporary: &Temporary, follows_delay_step: bool) -> Result<bool>;
 

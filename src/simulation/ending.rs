@@ -101,7 +101,7 @@ impl World {
             .collect();
         history.dedup_by(|later, earlier| is_planned && later == earlier);
         let new = all.iter().position(|version| version.job.content == NEW);
-        let has_failed = self.consul.record.as_ref().is_some_and(|record| record.failure.is_some());
+        let has_failed = self.consul.record.as_ref().is_some_and(|record| record.change.failure.is_some());
         let is_given_back = all.last().is_some_and(|last| {
             last.job == last.job.plain()
                 || last.status != Status::Successful && !last.job.is_delay_step

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     lifecycle::{Goal, Maintain},
-    model::{Hold, Outcome, Purpose, Record, Summary, Verb},
+    model::{Change, Hold, Outcome, Purpose, Summary, Verb},
 };
 
 pub fn restart() -> Purpose {
@@ -65,9 +65,9 @@ impl Scenario {
 }
 
 impl World {
-    fn maintenance_record(&self) -> Option<&Record> {
+    fn maintenance_record(&self) -> Option<&Change> {
         let stored = self.consul.record.as_ref()?;
-        Some(stored.without_version.as_deref().unwrap_or(stored))
+        Some(stored.without_version.as_deref().unwrap_or(&stored.change))
             .filter(|record| record.maintenance.is_some())
     }
 

@@ -95,7 +95,7 @@ impl World {
 
     /// A system job is left paused when it fails.
     fn may_stay_paused(&self) -> bool {
-        self.consul.record.as_ref().is_none_or(|record| record.outcome.is_some())
+        self.consul.record.as_ref().is_none_or(|record| record.change.outcome.is_some())
     }
 
     pub fn running(&self, role: Role) -> impl Iterator<Item = &Process> {
@@ -258,7 +258,8 @@ impl World {
             Person::Approves if is_approved => self.people.is_done = latest.job.temporary.marker.is_none(),
             Person::Approves => self.steer(Verb::Approve, false, vec![id]),
             // It waits for our own pause to end, which it could not be told from.
-            _ if is_paused && self.consul.record.as_ref().is_some_and(|record| record.failure.is_some()) => {}
+            _ if is_paused
+                && self.consul.record.as_ref().is_some_and(|record| record.change.failure.is_some()) => {}
             _ if is_paused
                 && !scenario.is_system
                 && self.people.acted_at.is_none()

@@ -48,6 +48,7 @@ pub struct Watch {
 pub struct Process {
     pub role: Role,
     pub lifecycle: Option<Lifecycle>,
+    pub key: Key,
     pub job: Option<(Job, usize)>,
     pub is_override: bool,
     pub is_ungated: bool,
@@ -81,6 +82,7 @@ impl World {
             is_override: matches!(request.goal, Goal::Override(..)),
             is_ungated: matches!(&request.goal, Goal::Submit(submit) if submit.proposal.ungated.is_some()),
             lifecycle: Some(Lifecycle::new(request)),
+            key: Key::default(),
             session: None,
             generations: [0; 7],
             watches: Default::default(),
@@ -97,7 +99,7 @@ impl World {
             lags: Vec::new(),
             was_disturbed: false,
         });
-        self.deliver(self.processes.len() - 1, Input::Start);
+        self.deliver(self.processes.len() - 1, Input::Time);
     }
 
     pub fn deliver(&mut self, id: usize, input: Input) {
@@ -107,9 +109,6 @@ impl World {
         };
         let Some(lifecycle) = &mut self.processes[id].lifecycle else { return };
         let step = lifecycle.step(input, now);
-        if step.commands.iter().any(|command| matches!(command, Command::Lock(_) | Command::Write(..))) {
-            assert_eq!(lifecycle.key()[1..], key()[1..], "it would write another target's keys");
-        }
         let generation = self.replace(id, Lane::Timer);
         if let Some(wake) = step.wake {
             assert!(wake > now.moment, "the lifecycle would spin");
@@ -145,6 +144,7 @@ impl World {
                     self.set_watch(id, Lane::Catalog, is_on);
                 }
                 Command::Await(_) => {}
+                Command::UseKey(used) => process.key = used,
                 Command::StopWatching => {
                     process.view = Arc::default();
                     self.set_watch(id, Lane::Platform, false);
@@ -165,6 +165,9 @@ impl World {
     }
 
     fn send(&mut self, id: usize, command: Command, given_at: Millis) {
+        if matches!(command, Command::Lock(_) | Command::Write(..)) {
+            assert_eq!(self.processes[id].key[1..], key()[1..], "it would write another target's keys");
+        }
         let label = label(&command);
         self.trace(id, || format!("-> {label}"));
         self.requests.push(label);

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     lifecycle::Submit,
     model::{Error, KUBERNETES, Proposal, Result, SWARM, Summary},
-    platform::{Change, Locator},
+    platform::{Locator, Submitter},
 };
 
 use self::nomad::Submitting;
@@ -109,7 +109,7 @@ impl Run {
         &self,
         proposal: Proposal,
         locator: Arc<dyn Locator>,
-        change: Arc<dyn Change>,
+        change: Arc<dyn Submitter>,
         context: &Context,
     ) -> Result<Summary> {
         let Self { redeploy, dry_run, detach, force, .. } = *self;

@@ -1,17 +1,67 @@
 //! Turns a value that was stored in format 1 into format 2.
 //!
-//! Format 1 kept four things in disguise, so that an even older release could read them. Everything else is the same.
+//! Format 1 stored no plan. A record gets the steps that it tells of, and a gatekeeper adds those that its version
+//! needs. Format 1 also kept four things in disguise, so that an even older release could read them.
 
 use serde_json::{Value, json};
 
 pub fn upgrade(value: &mut Value) {
-    upgrade_record(value);
+    // Only a record has these.
+    if value.get("settings").or(value.get("next")).is_some() {
+        upgrade_record(value);
+    }
     items_of(value, "overrides").for_each(upgrade_override);
     items_of(value, "instances").for_each(upgrade_instance);
 }
 
-/// A restart or drain had a copy among the settings, and a hold by a freeze was a setting.
 fn upgrade_record(record: &mut Value) {
+    upgrade_settings(record);
+    let version = record["version"].as_u64().unwrap_or_default();
+    // The earliest records named only the version that had failed.
+    if let Some(from) = take(record, "reverts").filter(|from| !from.is_null() && record["revert"].is_null()) {
+        record["revert"] = json!({"from": from});
+    }
+    if take(record, "hands_back") == Some(json!(true)) {
+        record["at"] = json!(1);
+        record["steps"] = json!([
+            {"step": "submit", "role": "adopted", "version": version},
+            {"step": "gate"},
+            {"step": "submit", "role": "hand_back", "version": version + 1},
+            {"step": "approve_in_place"},
+        ]);
+    }
+    if let Some(next) = take(record, "next").filter(Value::is_object) {
+        upgrade_announcement(record, next);
+    }
+    record
+        .get_mut("without_version")
+        .filter(|nested| nested.is_object())
+        .into_iter()
+        .for_each(upgrade_record);
+}
+
+/// A revert was announced like any other version. It is now the `undo` of the change that has failed.
+fn upgrade_announcement(record: &mut Value, mut next: Value) {
+    upgrade_settings(&mut next);
+    let mut step = json!({"step": "submit", "role": "adopted", "version": next["version"]});
+    for field in ["fingerprint", "copy_of", "borrowed"] {
+        step[field] = take(&mut next, field).unwrap_or_default();
+    }
+    if next["revert"].is_object() && step["copy_of"].is_null() {
+        let revert = &next["revert"];
+        (step["role"], step["copy_of"]) = (json!({"revert": revert["to"]}), revert["digest"].clone());
+        (record["undo"], record["failure"]) = (json!([step]), revert["failure"].clone());
+        return;
+    }
+    if let Some(baselines) = take(&mut next, "baselines") {
+        next["memory"] = json!({"baselines": baselines});
+    }
+    next["steps"] = json!([step]);
+    record["next"] = next;
+}
+
+/// A restart or drain had a copy among the settings, and a hold by a freeze was a setting.
+fn upgrade_settings(record: &mut Value) {
     let mut take_setting = |name: &str| take(record.get_mut("settings")?, name);
     let (copy, started_frozen) = (take_setting("maintenance"), take_setting("started_frozen"));
     let copy = copy.and_then(|text| serde_json::from_str::<(u64, Value)>(text.as_str()?).ok());
@@ -24,9 +74,6 @@ fn upgrade_record(record: &mut Value) {
     }
     if started_frozen.is_some() {
         record["started_frozen"] = json!(true);
-    }
-    for field in ["next", "without_version"] {
-        record.get_mut(field).into_iter().for_each(upgrade_record);
     }
 }
 

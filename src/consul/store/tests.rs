@@ -44,6 +44,9 @@ fn without_disguises(value: &mut Value) {
     if let Some(settings) = value.get_mut("settings").and_then(Value::as_object_mut) {
         settings.retain(|name, _| name != "maintenance" && name != "started_frozen");
     }
+    if let Some(record) = value.as_object_mut().filter(|fields| fields.contains_key("settings")) {
+        record.retain(|name, value| !matches!(name.as_str(), "reverts" | "hands_back") && !value.is_null());
+    }
     match value {
         Value::Object(fields) => {
             if fields.remove("skips_hook").or(fields.remove("ignores_freeze")).is_some() {
@@ -82,7 +85,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole_in_format_2() {
 
 #[test]
 fn a_restart_and_a_freeze_of_format_1_leave_the_settings() {
-    let (surge, frozen): (Record, Record) =
+    let (surge, frozen): (Change, Change) =
         (read_under_way("record", "surge"), read_under_way("record", "frozen"));
     assert!(surge.maintenance.is_some() && !surge.started_frozen && frozen.started_frozen);
     assert!(surge.settings.resolve().is_ok() && frozen.settings.resolve().is_ok());
@@ -90,11 +93,48 @@ fn a_restart_and_a_freeze_of_format_1_leave_the_settings() {
     // The copy counts where it is the only one, and only for the version that it names.
     let mut stored = under_way()["sluicegate/record/nomad/global/default/surge"].clone();
     stored.as_object_mut().unwrap().remove("maintenance").unwrap();
-    assert_eq!(decode::<Record>(&pair("", &stored)).unwrap(), surge);
+    assert_eq!(decode::<Change>(&pair("", &stored)).unwrap(), surge);
     let announced = decode::<Record>(&pair("", &json!({"format": 1, "next": stored}))).unwrap();
     assert_eq!(announced.next.unwrap().maintenance, surge.maintenance);
     stored["version"] = json!(surge.version + 1);
-    assert_eq!(decode::<Record>(&pair("", &stored)).unwrap().maintenance, None);
+    assert_eq!(decode::<Change>(&pair("", &stored)).unwrap().maintenance, None);
+}
+
+#[test]
+fn a_revert_and_a_hand_back_of_format_1_keep_their_meaning() {
+    assert!(read_under_way::<Change>("record", "inplace").hands_back());
+    let revert = read_under_way::<Change>("record", "reverting").revert.unwrap();
+    assert_eq!((revert.from, revert.to), (2, Some(1)));
+    let earliest = json!({"format": 1, "settings": {}, "version": 3, "reverts": 2});
+    assert_eq!(decode::<Change>(&pair("", &earliest)).unwrap().reverts(), Some(2));
+    assert_eq!(read_under_way::<Progress>("progress", "reverting").reverts, Some(2));
+}
+
+#[test]
+fn a_version_that_format_1_has_announced_is_known_when_it_comes() {
+    let all = samples(include_str!("../../../fixtures/format-1-announced.json"));
+    assert_eq!(Vec::from_iter(all.keys()), ["delay step", "job", "revert", "second pass"]);
+    for (what, stored) in all {
+        let (record, next) = (decode::<Record>(&pair("", &stored)).unwrap(), &stored["next"]);
+        let text = |value: &Value| value.as_str().map(String::from);
+        let digest = text(&next["copy_of"]).or(text(&next["revert"]["digest"])).unwrap_or_default();
+        let version = Version {
+            number: next["version"].as_u64().unwrap(),
+            content: Content { digest, counts: Vec::new() },
+            fingerprint: text(&next["fingerprint"]),
+            ..Version::default()
+        };
+        let change = record.announcement_of(&version).unwrap();
+        assert_eq!(json!(change.due().unwrap().borrowed), next["borrowed"], "{what}");
+        assert_eq!(json!(change.revert), next["revert"], "{what}");
+        assert_eq!(
+            json!(change.settings.0["min_healthy_time"]),
+            next["settings"]["min_healthy_time"],
+            "{what}"
+        );
+        let other = Version { content: Content::default(), fingerprint: None, ..version };
+        assert_eq!(record.announcement_of(&other), None, "{what}");
+    }
 }
 
 #[test]

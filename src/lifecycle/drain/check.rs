@@ -106,9 +106,9 @@ impl Drain {
     /// Nomad collects the instances that have left a node, and then only a job's record tells of its move.
     pub(super) fn recalled_jobs(&mut self, records: Vec<(Key, Record)>) -> Result<()> {
         let open_move = |(job, record): (Key, Record)| {
-            let record = record.without_version.as_deref().unwrap_or(&record);
-            let Purpose::Drain { node_id, .. } = &record.maintenance.as_ref()?.purpose else { return None };
-            (record.failure.is_some() || record.outcome.is_none()).then(|| (node_id.clone(), job))
+            let change = record.without_version.as_deref().unwrap_or(&record.change);
+            let Purpose::Drain { node_id, .. } = &change.maintenance.as_ref()?.purpose else { return None };
+            (change.failure.is_some() || change.outcome.is_none()).then(|| (node_id.clone(), job))
         };
         self.earlier_moves = records.into_iter().filter_map(open_move).collect();
         self.position = 0;

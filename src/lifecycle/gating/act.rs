@@ -1,213 +1,213 @@
-//! From a confirming read to the platform's reply.
+//! From the wish to act, through a confirming read, to the platform's reply.
 
-use super::{Gating, Stage, is_consul_down};
+use std::collections::BTreeMap;
+
+use super::state::{Gating, Stop};
 use crate::{
     gate::Confirmation,
     lifecycle::{
-        Call, Command, State,
-        context::{BRIEFLY, Context},
-        locker::Locker,
+        case::{BRIEFLY, reply_of},
+        endings::fit_to_store,
+        messages::{Call, Reply},
     },
     model::{
-        Action, Blind, Ending, Event, Failure, Moment, Observation, PlatformCommand, Result, Snapshot,
-        StoreError, span,
+        Action, Begun, Blind, Capabilities, Ending, Event, Failure, InstanceId, Moment, Observation,
+        PlatformCommand, Result, Snapshot, StoreError,
     },
 };
 
-impl Context {
-    pub(in crate::lifecycle) fn confirmed(
-        &mut self,
-        mut gating: Box<Gating>,
-        mut fresh: Observation,
-        fence: Result<(), StoreError>,
-    ) -> State {
-        let Stage::Confirming(intent, asked) = std::mem::replace(&mut gating.stage, Stage::Watching) else {
-            return State::Gate(gating);
-        };
-        if let Some(Ok(snapshot)) = &mut fresh.platform {
-            self.restore_own_values(snapshot);
-            self.recast(&gating, snapshot);
+const REFUSED: &str = "a verdict was not accepted";
+
+pub async fn confirm_and_act(gating: &mut Gating<'_>, intent: Action) -> Result<(), Stop> {
+    let asked = gating.now();
+    let (fresh, fence) = read_afresh(gating, &intent).await?;
+    match gating.gate.confirm(&intent, &gating.sight.seen, &fresh, (asked, gating.now())) {
+        Confirmation::Act(Action::End(Ending::Succeeded)) if matches!(fence, Err(StoreError::LockLost)) => {
+            not_recorded(gating, &StoreError::LockLost)
         }
-        self.recast_watched(&mut gating);
-        // The catalog was not read for an end if Consul was down, and it may be back by now.
-        if matches!(intent, Action::End(_))
-            && (is_consul_down(&gating.seen) || !fresh.is_whole(&gating.policy))
+        // Only the catalog can tell whether the job passes without our flags, and so may be handed back.
+        Confirmation::Act(Action::End(Ending::Succeeded))
+            if gating.case.change().borrowed.is_some()
+                && !gating.gate.was_overridden()
+                && let Some(Blind(why)) = fresh.blindness() =>
         {
-            fresh = Observation { platform: fresh.platform, ..gating.seen.clone() };
+            gating.try_again("the job cannot be handed back", why)
         }
-        if let Err(error) = &fence {
-            fresh.standby = Some(Blind(error.to_string()));
-        }
-        self.hear(&mut gating);
-        match gating.gate.confirm(&intent, &gating.seen, &fresh, (asked, self.now.moment)) {
-            Confirmation::Act(Action::End(Ending::Succeeded))
-                if matches!(fence, Err(StoreError::LockLost)) =>
-            {
-                self.not_recorded(gating, &StoreError::LockLost)
+        Confirmation::Act(Action::End(ending)) => Err(Stop::Ended(Box::new((ending, fresh)))),
+        Confirmation::Act(action) => act(gating, action).await,
+        Confirmation::Withdrawn => Ok(()),
+        Confirmation::Contradicted => {
+            gating.show();
+            gating.sight.start_again(gating.case);
+            match fence {
+                Ok(()) => gating.retry.failed(gating.now()),
+                Err(error) => not_recorded(gating, &error)?,
             }
-            // Only the catalog can tell whether the job passes without our flags, and so may be handed back.
-            Confirmation::Act(Action::End(Ending::Succeeded))
-                if self.records.record.borrowed.is_some()
-                    && !gating.gate.was_overridden()
-                    && let Some(Blind(why)) = fresh.blindness() =>
-            {
-                self.try_again(gating, "the job cannot be handed back", why)
-            }
-            Confirmation::Act(Action::End(ending)) => self.gate_ended(gating, ending, &fresh),
-            Confirmation::Act(action) => self.act(gating, action),
-            Confirmation::Withdrawn => State::Gate(gating),
-            Confirmation::Contradicted => {
-                self.show(&mut gating);
-                (gating.seen, gating.uncast, gating.queries) = Default::default();
-                self.commands.push(Command::WatchAgain);
-                match fence {
-                    Ok(()) => gating.retry.failed(self.now.moment),
-                    Err(error) => return self.not_recorded(gating, &error),
-                }
-                State::Gate(gating)
-            }
+            Ok(())
         }
     }
+}
 
-    fn act(&mut self, mut gating: Box<Gating>, action: Action) -> State {
-        let command = match &action {
-            Action::Start(_) => return self.start_batch(gating, action),
-            Action::Release(_) | Action::Pause(_) if self.lacks_version() => {
-                self.keep_verdict(&action);
-                return self.accepted(gating, action);
-            }
-            Action::Release(batch) => PlatformCommand::Approve(batch.clone()),
-            Action::Restart(failure) => PlatformCommand::Restart(failure.instances.clone()),
-            Action::Promote | Action::Pause(_) => PlatformCommand::Pause,
-            Action::Resume => PlatformCommand::Resume,
-            // The platform keeps too little of a failure for a successor to deal with it as we would.
-            Action::Fail(failure) => {
-                self.records.record.failure = Some(self.fit_to_store(failure));
-                self.records.save_record();
-                self.await_records(BRIEFLY);
-                gating.stage = Stage::RecordingFailure(failure.clone());
-                return State::Gate(gating);
-            }
-            Action::Waive(_) | Action::End(_) => return self.accepted(gating, action),
+/// Beside the read it records the intent, in a write that also proves that the lock is ours.
+async fn read_afresh(
+    gating: &mut Gating<'_>,
+    intent: &Action,
+) -> Result<(Observation, Result<(), StoreError>), Stop> {
+    let (is_end, is_consul_down) = (matches!(intent, Action::End(_)), gating.sight.is_consul_down());
+    gating.case.change_mut().memory = gating.gate.memory().before(intent);
+    let proves_success = *intent == Action::End(Ending::Succeeded) && !is_consul_down;
+    let session = gating.case.session().filter(|_| (!is_end || proves_success) && !gating.policy.ungated);
+    let fence = session.map(|session| (gating.case.records.fence(), session));
+    // An end changes nothing, so it need not wait for a Consul that is known to be down.
+    let queries = gating.sight.queries.iter().filter(|_| !(is_end && is_consul_down)).cloned().collect();
+    let confirmed =
+        |reply| if let Reply::Confirmed(fresh, fence) = reply { Some((fresh, fence)) } else { None };
+    let (mut fresh, fence) = gating.ask(Call::Confirm(queries, fence), confirmed).await?;
+
+    gating.sight.align(gating.case, &mut fresh);
+    // The catalog was not read for an end if Consul was down, and it may be back by now.
+    if is_end && (gating.sight.is_consul_down() || !fresh.is_whole(&gating.policy)) {
+        fresh = Observation { platform: fresh.platform, ..gating.sight.seen.clone() };
+    }
+    if let Err(error) = &fence {
+        fresh.standby = Some(Blind(error.to_string()));
+    }
+    gating.hear();
+    Ok((fresh, fence))
+}
+
+async fn act(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
+    let commands = match &action {
+        Action::Start(batch) => return start_batch(gating, batch).await,
+        Action::Fail(failure) => return fail(gating, failure).await,
+        Action::Release(_) | Action::Pause(_) if gating.case.lacks_version() => {
+            keep_verdict(gating, &action);
+            Vec::new()
+        }
+        Action::Release(batch) => vec![PlatformCommand::Approve(batch.clone())],
+        Action::Restart(failure) => vec![PlatformCommand::Restart(failure.instances.clone())],
+        // Promotion starts the next batch at once, unless the rollout is paused.
+        Action::Promote => vec![PlatformCommand::Pause, PlatformCommand::Promote],
+        Action::Pause(_) => vec![PlatformCommand::Pause],
+        Action::Resume => vec![PlatformCommand::Resume],
+        Action::Waive(_) | Action::End(_) => Vec::new(),
+    };
+    for command in commands {
+        let Err(error) = apply(gating, command).await? else { continue };
+        let Action::Restart(Failure { cause, .. }) = &action else {
+            return gating.try_again(REFUSED, &error.message);
         };
-        self.call(Call::Apply(command));
-        gating.stage =
-            if action == Action::Promote { Stage::PausingToPromote } else { Stage::Sending(action) };
-        State::Gate(gating)
+        let hint = error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
+        gating.case.warn(format!("{cause}; it has a new deadline, but was not restarted: {error}{hint}"));
+        return Ok(());
     }
+    accepted(gating, action)
+}
 
-    pub(in crate::lifecycle) fn failure_recorded(
-        &mut self,
-        mut gating: Box<Gating>,
-        result: Result<(), StoreError>,
-    ) -> State {
-        let Stage::RecordingFailure(failure) = std::mem::replace(&mut gating.stage, Stage::Watching) else {
-            return State::Gate(gating);
-        };
-        if let Some(error) = result.err().filter(|_| !gating.policy.ungated) {
-            return self.not_recorded(gating, &error);
-        }
-        if self.lacks_version() {
-            return self.accepted(gating, Action::Fail(failure));
-        }
-        self.call(Call::Apply(self.fail(self.fit_to_store(&failure), gating.seen.snapshot())));
-        gating.stage = Stage::Sending(Action::Fail(failure));
-        State::Gate(gating)
-    }
+async fn apply(gating: &mut Gating<'_>, command: PlatformCommand) -> Result<Result<()>, Stop> {
+    gating.ask(Call::Apply(command), reply_of!(Applied)).await
+}
 
-    /// An instance that is left without a verdict would stall a drain of its node.
-    pub(in crate::lifecycle) fn fail(
-        &self,
-        failure: Failure,
-        snapshot: Option<&Snapshot>,
-    ) -> PlatformCommand {
-        if self.target.capabilities.fails_by_pausing {
-            return PlatformCommand::Pause;
-        }
-        let open = snapshot.into_iter().flat_map(|snapshot| {
-            snapshot.instances.iter().chain(snapshot.old.iter().filter(|old| old.is_due))
-        });
-        let open = open.filter(|instance| instance.awaits_verdict());
-        let undecided =
-            open.map(|instance| instance.id.clone()).filter(|id| !failure.instances.contains(id)).collect();
-        PlatformCommand::Fail { failure, undecided }
+/// The record comes first, since the platform keeps too little of a failure for a successor to deal with it.
+async fn fail(gating: &mut Gating<'_>, failure: &Failure) -> Result<(), Stop> {
+    let stored = fit_to_store(gating.case, failure);
+    gating.case.change_mut().failure = Some(stored.clone());
+    gating.case.records.save_record();
+    if let Some(error) = gating.store(BRIEFLY).await?.err().filter(|_| !gating.policy.ungated) {
+        return not_recorded(gating, &error);
     }
+    if !gating.case.lacks_version() {
+        let command = command_to_fail(&gating.case.target.capabilities, stored, gating.sight.seen.snapshot());
+        if let Err(error) = apply(gating, command).await? {
+            return gating.try_again(REFUSED, &error.message);
+        }
+    }
+    accepted(gating, Action::Fail(failure.clone()))
+}
 
-    pub(in crate::lifecycle) fn acted(&mut self, mut gating: Box<Gating>, result: Result<()>) -> State {
-        match (std::mem::replace(&mut gating.stage, Stage::Watching), result) {
-            (Stage::PausingToPromote, Ok(())) => {
-                self.call(Call::Apply(PlatformCommand::Promote));
-                gating.stage = Stage::Sending(Action::Promote);
-            }
-            (Stage::Sending(action), Ok(())) => return self.accepted(gating, action),
-            (Stage::Sending(Action::Restart(failure)), Err(error)) => {
-                let hint = error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
-                self.warn(format!(
-                    "{}; it has a new deadline, but was not restarted: {error}{hint}",
-                    failure.cause
-                ));
-            }
-            (Stage::Sending(Action::Start(batch)), Err(error)) => {
-                gating.sent.retain(|id| !batch.contains_key(id));
-                return self.try_again(gating, "the next batch could not be started", &error.with_hint());
-            }
-            (Stage::PausingToPromote | Stage::Sending(_), Err(error)) => {
-                return self.refused(gating, &error.message);
-            }
-            (stage, _) => gating.stage = stage,
-        }
-        State::Gate(gating)
+/// An instance that is left without a verdict would stall a drain of its node.
+pub fn command_to_fail(can: &Capabilities, failure: Failure, snapshot: Option<&Snapshot>) -> PlatformCommand {
+    if can.fails_by_pausing {
+        return PlatformCommand::Pause;
     }
+    let open = snapshot
+        .into_iter()
+        .flat_map(|snapshot| snapshot.instances.iter().chain(snapshot.old.iter().filter(|old| old.is_due)));
+    let open = open.filter(|instance| instance.awaits_verdict());
+    let undecided =
+        open.map(|instance| instance.id.clone()).filter(|id| !failure.instances.contains(id)).collect();
+    PlatformCommand::Fail { failure, undecided }
+}
 
-    fn accepted(&mut self, mut gating: Box<Gating>, action: Action) -> State {
-        gating.refused_since = None;
-        gating.retry.succeeded();
-        gating.gate.applied(&action);
-        self.show(&mut gating);
-        match action {
-            Action::Release(batch) => {
-                let due = gating.gate.ready_at(&batch).unwrap_or(Moment::MAX).max(gating.held_until);
-                self.tell(Event::Released(batch, self.now.moment.saturating_sub(due)));
-            }
-            Action::Start(_) => {}
-            Action::Promote => self.note("promoted the canaries; paused while they soak again"),
-            Action::Resume => self.note("the promoted canaries are good; resumed"),
-            Action::Restart(failure) => {
-                self.warn(format!("{}; restarted in place (--retries)", failure.cause))
-            }
-            Action::Waive(failure) => {
-                self.warn(format!("{}; going on (--on-failure continue)", failure.cause))
-            }
-            Action::Pause(failure) => self.warn(format!("{}; paused (--on-failure pause)", failure.cause)),
-            Action::Fail(failure) => {
-                return self.gate_ended(gating, Ending::Failed(failure), &Observation::default());
-            }
-            Action::End(ending) => return self.gate_ended(gating, ending, &Observation::default()),
+/// For a restart or a drain, whose batches the platform does not start by itself.
+async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun>) -> Result<(), Stop> {
+    let action = Action::Start(batch.clone());
+    // The platform knows nothing of a pause, so the overrides are read afresh.
+    if gating.case.lacks_version() && gating.case.holder().is_some() {
+        let since = gating.now();
+        match gating.ask(Call::Recall(BRIEFLY), reply_of!(Recalled)).await?.control {
+            Ok(control) => gating.case.records.read_overrides(control),
+            Err(error) => return gating.try_again("the overrides could not be read", &error.to_string()),
         }
-        State::Gate(gating)
+        // After a stall, the lock must be proven again.
+        if gating.decide()?.is_none_or(|still| !still.agrees_with(&action)) || gating.now() - since > BRIEFLY
+        {
+            return Ok(());
+        }
     }
+    let Some(maintenance) = &gating.case.change().maintenance else { return Ok(()) };
+    let ids: Vec<InstanceId> = batch.keys().cloned().collect();
+    gating.sight.sent.extend(ids.clone());
+    let command = match maintenance.in_place {
+        true => PlatformCommand::RestartTasks(ids, maintenance.purpose.tasks()),
+        false => PlatformCommand::Stop(ids),
+    };
+    if let Err(error) = apply(gating, command).await? {
+        gating.sight.sent.retain(|id| !batch.contains_key(id));
+        return gating.try_again("the next batch could not be started", &error.with_hint());
+    }
+    accepted(gating, action)
+}
 
-    fn not_recorded(&mut self, gating: Box<Gating>, error: &StoreError) -> State {
-        if matches!(error, StoreError::LockLost) {
-            self.locker.iter_mut().for_each(Locker::doubt);
-        }
-        self.refused(gating, &error.to_string())
+/// For a change that made no version. If it is lost before it is stored, a successor only judges those instances again.
+fn keep_verdict(Gating { case, .. }: &mut Gating<'_>, action: &Action) {
+    let last = case.overrides().last().map_or(0, |last| last.number);
+    let Some(verdicts) = case.change_mut().maintenance.as_mut().and_then(|it| it.verdicts.as_mut()) else {
+        return;
+    };
+    match action {
+        Action::Release(batch) => verdicts.approved.extend(batch.iter().cloned()),
+        _ => verdicts.paused_after = Some(last),
     }
+    case.records.save_record();
+}
 
-    fn refused(&mut self, gating: Box<Gating>, why: &str) -> State {
-        self.try_again(gating, "a verdict was not accepted", why)
-    }
+fn accepted(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
+    gating.was_accepted();
+    gating.gate.applied(&action);
+    gating.show();
+    let case = &*gating.case;
+    match action {
+        Action::Release(batch) => {
+            let due = gating.gate.ready_at(&batch).unwrap_or(Moment::MAX).max(gating.display.held_until);
+            case.tell(Event::Released(batch, gating.now().saturating_sub(due)));
+        }
+        Action::Start(_) => {}
+        Action::Promote => case.note("promoted the canaries; paused while they soak again"),
+        Action::Resume => case.note("the promoted canaries are good; resumed"),
+        Action::Restart(failure) => case.warn(format!("{}; restarted in place (--retries)", failure.cause)),
+        Action::Waive(failure) => case.warn(format!("{}; going on (--on-failure continue)", failure.cause)),
+        Action::Pause(failure) => case.warn(format!("{}; paused (--on-failure pause)", failure.cause)),
 
-    pub(super) fn try_again(&mut self, mut gating: Box<Gating>, what: &str, why: &str) -> State {
-        let (now, patience) = (self.now.moment, gating.gate.patience());
-        gating.retry.failed(now);
-        if gating.refused_since.is_none() {
-            self.warn(format!("{what}, and will be tried again: {why}"));
-        }
-        if now - *gating.refused_since.get_or_insert(now) < patience {
-            return State::Gate(gating);
-        }
-        let ending = Ending::Blind(format!("{what} for {}: {why}", span(patience)));
-        self.gate_ended(gating, ending, &Observation::default())
+        Action::Fail(failure) => return Err(Ending::Failed(failure).into()),
+        Action::End(ending) => return Err(ending.into()),
     }
+    Ok(())
+}
+
+fn not_recorded(gating: &mut Gating<'_>, error: &StoreError) -> Result<(), Stop> {
+    if matches!(error, StoreError::LockLost) {
+        gating.case.doubt_lock();
+    }
+    gating.try_again(REFUSED, &error.to_string())
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Gating;
 use crate::{
     analysis::HISTORY,
-    lifecycle::{Command, context::Context},
-    model::{Moment, Readings, Result},
+    gate::Gate,
+    lifecycle::{case::Case, messages::Command},
+    model::{Moment, Observation, Policy, Readings, Result},
 };
 
 /// A slow Prometheus is asked less often.
@@ -22,23 +22,21 @@ pub struct Measuring {
     covered: Option<Moment>,
 }
 
-impl Context {
-    pub(super) fn measure(&mut self, Gating { policy, measuring, seen, .. }: &mut Gating) {
+impl Measuring {
+    pub fn ask(&mut self, case: &Case, policy: &Policy, seen: &Observation) {
         let Some(analysis) = policy.analysis.as_ref().filter(|_| seen.is_whole(policy)) else { return };
-        if measuring.asked.is_none() && self.has_come(measuring.next) {
-            let now = *measuring.asked.insert(self.now.moment);
-            let window = measuring.covered.map_or(HISTORY, |covered| (now - covered + OVERLAP).min(HISTORY));
-            self.commands.push(Command::Measure(analysis.queries(window)));
+        if self.asked.is_none() && case.port.has_come(self.next) {
+            let now = *self.asked.insert(case.now().moment);
+            let window = self.covered.map_or(HISTORY, |covered| (now - covered + OVERLAP).min(HISTORY));
+            case.port.send(Command::Measure(analysis.queries(window)));
         }
     }
-}
 
-impl Gating {
-    pub fn measured(&mut self, readings: Result<Readings>, now: Moment) {
-        let Some(asked) = self.measuring.asked.take() else { return };
-        self.measuring.next = now + (5 * (now - asked)).clamp(PAUSE.0, PAUSE.1);
-        if self.gate.measured(readings.map_err(|error| error.message), &self.seen, now) {
-            self.measuring.covered = Some(asked);
+    pub fn answered(&mut self, gate: &mut Gate, readings: Result<Readings>, seen: &Observation, now: Moment) {
+        let Some(asked) = self.asked.take() else { return };
+        self.next = now + (5 * (now - asked)).clamp(PAUSE.0, PAUSE.1);
+        if gate.measured(readings.map_err(|error| error.message), seen, now) {
+            self.covered = Some(asked);
         }
     }
 }

@@ -87,7 +87,7 @@ fn to_restart<'a>(
 
 impl Maintenance {
     /// `steps` as a version would have them that replaced these instances.
-    pub(super) fn as_steps(&self, mut steps: Vec<FirstStep>) -> Vec<FirstStep> {
+    pub(in crate::lifecycle) fn as_steps(&self, mut steps: Vec<FirstStep>) -> Vec<FirstStep> {
         for step in &mut steps {
             let size = self.groups.get(&step.group).map_or(0, |batches| batches.size);
             (step.replaces, step.batch_size, step.stopped) = (size > 0, size, size);
@@ -97,7 +97,11 @@ impl Maintenance {
     }
 
     /// Even with every instance serving.
-    pub(super) fn breaks_min_available(&self, policy: &Policy, temporary: &Temporary) -> Option<Error> {
+    pub(in crate::lifecycle) fn breaks_min_available(
+        &self,
+        policy: &Policy,
+        temporary: &Temporary,
+    ) -> Option<Error> {
         self.groups.iter().filter(|_| !self.instances.is_empty()).find_map(
             |(group, Batches { size, count })| {
                 let most = count + temporary.of(group).extra;
@@ -113,7 +117,7 @@ impl Maintenance {
         )
     }
 
-    pub(super) fn nowhere_to_go(&self, forecast: &Forecast) -> Option<String> {
+    pub(in crate::lifecycle) fn nowhere_to_go(&self, forecast: &Forecast) -> Option<String> {
         let mut moved = forecast.first_steps.iter().filter(|step| self.groups.contains_key(&step.group));
         moved.find_map(|step| {
             Some(format!("group \"{}\" has no other node to go to: {}", step.group, step.unplaced.as_ref()?))

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::{
-    Begun, Capabilities, Instance, InstanceId, Maintenance, Override, Phase, Record, Restarted, RolloutState,
-    Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
+    Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Override, Phase, Record, Restarted,
+    RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
@@ -12,21 +12,21 @@ pub fn without_version(
     target: &TargetState,
     stored: &Record,
     or_ended: bool,
-) -> Option<(TargetState, Record)> {
-    let record = stored.without_version.as_deref()?;
-    let is_meant = (record.outcome.is_none() || or_ended) && target.current()?.number == record.version;
-    is_meant.then(|| (target.with_rollout_of(record), record.clone()))
+) -> Option<(TargetState, Change)> {
+    let change = stored.without_version.as_deref()?;
+    let is_meant = (change.outcome.is_none() || or_ended) && target.current()?.number == change.version;
+    is_meant.then(|| (target.with_rollout_of(change), change.clone()))
 }
 
 impl TargetState {
     /// As it is, if another version has come since.
-    pub(in crate::lifecycle) fn with_rollout_of(&self, record: &Record) -> Self {
-        let Some(current) = self.current().filter(|current| current.number == record.version) else {
+    pub(in crate::lifecycle) fn with_rollout_of(&self, change: &Change) -> Self {
+        let Some(current) = self.current().filter(|current| current.number == change.version) else {
             return self.clone();
         };
         let version = Version {
             rollout: Some(RolloutState {
-                id: record.rollout.clone(),
+                id: change.rollout.clone(),
                 phase: Phase::Running,
                 reverted_to: None,
             }),
@@ -38,7 +38,7 @@ impl TargetState {
             ..current.clone()
         };
         let mut target = Self { versions: vec![version], ..self.clone() };
-        target.name.purpose = record.maintenance.as_ref().map(|it| Arc::new(it.purpose.clone()));
+        target.name.purpose = change.maintenance.as_ref().map(|it| Arc::new(it.purpose.clone()));
         target.capabilities = Capabilities {
             no_revert: Some("it made no version".into()),
             left_by_failure: self.left_over(),
@@ -49,8 +49,8 @@ impl TargetState {
 }
 
 /// Leaves any other rollout as it is. `sent` are the instances that this gatekeeper has restarted or stopped.
-pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
-    let Some(maintenance) = record.maintenance.as_deref().filter(|it| !it.groups.is_empty()) else { return };
+pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
+    let Some(maintenance) = change.maintenance.as_deref().filter(|it| !it.groups.is_empty()) else { return };
     let new = std::mem::take(&mut snapshot.instances).into_iter().map(|instance| (instance, true));
     let old = std::mem::take(&mut snapshot.old).into_iter().map(|instance| (instance, false));
     for (mut instance, mut is_new) in new.chain(old) {
@@ -64,7 +64,7 @@ pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], 
         }
         if is_listed && !(is_new && instance.verdict == Some(Verdict::Healthy)) {
             let lost = maintenance.before_lost_turn(&instance.id).filter(|_| instance.is_live());
-            let begun = record.memory.begun.get(&instance.id).or(lost.as_ref());
+            let begun = change.memory.begun.get(&instance.id).or(lost.as_ref());
             is_new = maintenance.has_had_its_turn(&mut instance, begun, sent);
             instance.is_due = !is_new && instance.is_live();
         }
@@ -86,7 +86,7 @@ pub fn recast(snapshot: &mut Snapshot, record: &Record, overrides: &[Override], 
             Phase::Failed("its instances were approved past sluicegate, before they were replaced".into())
         }
         (None, phase) | (_, phase @ Phase::Superseded(_)) => phase.clone(),
-        (Some(verdicts), _) => verdicts.phase(record, overrides, !is_due && is_whole(snapshot)),
+        (Some(verdicts), _) => verdicts.phase(change, overrides, !is_due && is_whole(snapshot)),
     };
 }
 
@@ -134,14 +134,14 @@ impl Verdicts {
             || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
     }
 
-    fn phase(&self, record: &Record, overrides: &[Override], is_done: bool) -> Phase {
+    fn phase(&self, change: &Change, overrides: &[Override], is_done: bool) -> Phase {
         let last_word = Override::last_pause_or_resume(overrides);
         let is_paused = last_word.is_some_and(|done| done.verb == Verb::Pause)
             || self.paused_after.is_some_and(|number| last_word.is_none_or(|resume| resume.number <= number));
-        match (Override::last_stop(overrides), record.outcome.and(record.failure.as_ref())) {
+        match (Override::last_stop(overrides), change.outcome.and(change.failure.as_ref())) {
             (Some(stop), _) => Phase::Failed(stop.to_string()),
             (_, Some(failure)) => Phase::Failed(failure.cause.clone()),
-            _ if is_done || record.outcome.is_some() => Phase::Succeeded,
+            _ if is_done || change.outcome.is_some() => Phase::Succeeded,
             _ if is_paused => Phase::Paused,
             _ => Phase::Running,
         }

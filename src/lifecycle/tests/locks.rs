@@ -2,9 +2,8 @@
 
 use super::*;
 use crate::lifecycle::{
-    Lifecycle, LockWrite,
-    lock::IfTaken,
-    locker::{Claim, LockEvent, Locker},
+    LockWrite,
+    case::{Claim, LockEvent, Locker},
     retry::Retry,
 };
 
@@ -118,15 +117,18 @@ fn a_holder_has_a_second_to_answer_and_35_to_expire() {
 fn a_lock_with_a_longer_ttl_is_waited_out_and_then_taken() {
     let slow = || lock_of(holder("them")).map(|lock| Lock { ttl: Duration::from_secs(60), ..lock });
     let mut locker = having_knocked(&holder("them"));
-    let outwaiting = see(&mut locker, slow(), 1001).0.unwrap();
+    assert!(matches!(see(&mut locker, slow(), 1001).0, Some(LockEvent::Outwaiting(..))));
     assert!(see(&mut locker, slow(), 119_000).0.is_none());
     assert!(matches!(see(&mut locker, None, 120_000).1[..], [Command::Lock(LockWrite::Take { .. })]));
     let alive = see(&mut having_knocked(&holder("them")), slow(), 135_001).0;
     assert!(matches!(alive, Some(LockEvent::Refused(_))));
 
-    let mut context = context(Goal::Gate, &running());
-    context.lock_changed(State::Lock, outwaiting);
-    assert!(context.has_said("takes up to 2m"));
+    let mut bench = bench(Goal::Gate, &running())
+        .locked_by(holder("them"))
+        .with(|it| it.control = Ok(control(slow())))
+        .start();
+    bench.give(Input::Locked(Ok(String::new())), 400);
+    assert!(bench.give(Input::Time, 1001).has_said("takes up to 2m"));
 }
 
 #[test]
@@ -136,9 +138,10 @@ fn only_force_goes_on_without_a_lock_that_cannot_be_had() {
         for (goal, outcome) in
             [(submit(|_| {}), refused), (Goal::Gate, refused), (adopt(), refused), (forced(), None)]
         {
-            let mut context = context(goal, &running());
-            context.lock_changed(State::Lock, LockEvent::Failed(error.clone()));
-            assert_eq!(context.outcome(), outcome, "{error}");
+            let bench = bench(goal, &running()).with(|it| it.taking = Err(error.clone())).start();
+            // The forced job is not the version that was planned.
+            assert_eq!(bench.outcome().filter(|it| *it != Outcome::Superseded), outcome, "{error}");
+            assert_eq!(bench.has_said("this rollout is not"), outcome.is_none());
         }
     }
 }
@@ -155,54 +158,52 @@ fn a_supervisor_that_answers_has_three_seconds_from_its_start_to_yield() {
 #[test]
 fn force_displaces_even_a_holder_that_submits_over_the_same_version() {
     for (goal, expected) in [(forced(), true), (submit(|_| {}), false)] {
-        let mut context = context(goal, &[]);
-        context.lock(Claim::Submit(7), IfTaken::Refuse);
-        let mut locker = context.locker.unwrap();
-        answer(&mut locker, Err(StoreError::LockLost));
-        let rival = Holder { submits_over: Some(7), ..holder("them") };
-        assert_eq!(displaces(&see(&mut locker, lock_of(rival), 500).1), expected);
+        let bench = bench(goal, &[]).locked_by(Holder { submits_over: Some(0), ..holder("them") }).start();
+        let is_displacing = |command: &Command| displaces(std::slice::from_ref(command));
+        assert_eq!(bench.commands.iter().any(is_displacing), expected);
     }
 }
 
 #[test]
-fn a_submission_that_was_sent_outlasts_taking_the_lock_again_and_one_that_was_not_starts_over() {
-    let mut context = context(submit(|_| {}), &[]).with_lock();
-    context.must_recall = false;
-    assert!(matches!(context.lock_changed(State::Submit, LockEvent::TakenAgain), State::Submit));
-    assert!(context.must_recall);
+fn a_submission_that_was_sent_outlasts_taking_the_lock_again() {
+    let mut bench = bench(submit(|_| {}), &[]).start();
+    assert!(bench.give(Input::Control(Ok(control(None))), 0).takes_lock());
+    assert!(bench.last_call().is_none() && !bench.has_said("starts over"));
+    let first = &bench.reply(Reply::Submitted(Ok(true))).commands[0];
+    assert!(matches!(first, Command::Call(Call::Recall(_))));
+}
 
-    let announcing = context.announce();
-    assert!(matches!(context.lock_changed(announcing, LockEvent::TakenAgain), State::Prepare));
-    assert!(!context.records.is_awaited());
+#[test]
+fn a_submission_that_was_not_sent_starts_over_once_the_lock_is_taken_again() {
+    let mut bench =
+        bench(submit(|_| {}), &[]).with(|it| it.writing = Some(Err(StoreError::LockLost))).start();
+    bench.writing = Some(Ok(()));
+    bench.give(Input::Time, 1).give(Input::Control(Ok(control(None))), 1);
+    assert!(bench.has_said("took the lock again") && matches!(bench.last_call(), Some(Call::Submit { .. })));
 }
 
 #[test]
 fn a_command_that_knows_its_result_says_so_if_the_lock_is_anothers() {
-    let mut context = context(Goal::Gate, &running());
-    let state = context.lock(Claim::IfFree, IfTaken::Say(Summary::new(Outcome::Failed, "it broke")));
-    context.lock_changed(state, LockEvent::Refused(holder("them")));
-    assert_eq!(context.outcome(), Some(Outcome::Failed));
+    let versions = [version(0, "a", Succeeded), version(1, "b", failed()), version(2, "a", Running)];
+    let mut bench = bench(Goal::Submit(same_as("b").into()), &versions)
+        .with_record(reverting(1, 2))
+        .locked_by(holder("them"))
+        .start();
+    bench.control = Ok(control(lock_of(holder("them")).map(|lock| Lock { index: 2, ..lock })));
+    assert_eq!(bench.give(Input::Locked(Ok(String::new())), 400).outcome(), Some(Outcome::Failed));
 }
 
 #[test]
 fn a_lock_that_is_in_doubt_is_awaited_for_twenty_seconds() {
-    let mut context = context(Goal::Gate, &running()).with_lock();
-    let mut lifecycle = Lifecycle { state: context.await_lock(), context };
-    assert_eq!(lifecycle.give(Input::Time, 19_999).outcome(), None);
-    assert_eq!(lifecycle.give(Input::Time, 20_000).outcome(), Some(Outcome::Unavailable));
+    let mut bench =
+        bench(submit(|_| {}), &[]).with(|it| it.writing = Some(Err(StoreError::LockLost))).start();
+    assert_eq!(bench.give(Input::Time, 19_999).outcome(), None);
+    assert_eq!(bench.give(Input::Time, 20_000).outcome(), Some(Outcome::Unavailable));
 }
 
 #[test]
 fn a_lost_lock_is_not_taken_again_while_a_write_is_under_way() {
-    let mut context = context(Goal::Gate, &running()).with_lock();
-    let takes = |context: &mut Context| {
-        context.keep_lock(&State::Close);
-        matches!(context.commands.last(), Some(Command::Lock(LockWrite::Take { .. })))
-    };
-    context.records.save_record();
-    context.write_records(&State::Close);
-    context.saw_control(Ok(control(None)));
-    assert!(!takes(&mut context));
-    context.records.written(Err(StoreError::LockLost), Moment::ZERO);
-    assert!(takes(&mut context));
+    let mut bench = bench(Goal::Gate, &running()).with(|it| it.writing = None).start();
+    assert!(!bench.give(Input::Control(Ok(control(None))), 0).takes_lock());
+    assert!(bench.give(Input::Written(Err(StoreError::LockLost)), 0).takes_lock());
 }

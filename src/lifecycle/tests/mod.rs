@@ -1,4 +1,4 @@
-//! The parts of a lifecycle on plain values.
+//! The parts of a lifecycle on plain values, and whole commands against fixed answers.
 
 mod bench;
 mod checks;
@@ -6,9 +6,11 @@ mod ends;
 mod gating;
 mod locks;
 mod overrides;
+mod plans;
 mod preparing;
 mod records;
 mod releases;
+mod samples;
 mod settings;
 mod status;
 mod submissions;
@@ -17,8 +19,8 @@ mod versions;
 
 use std::time::Duration;
 
-use self::bench::*;
-use super::{Call, Command, Context, Goal, Input, Reply, State};
+use self::{bench::*, samples::*};
+use super::{Call, Command, Goal, Input, Reply, Write};
 use crate::model::{
     Phase::{Paused, Running, Succeeded},
     *,

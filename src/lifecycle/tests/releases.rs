@@ -35,11 +35,11 @@ fn our_own_versions_restarts_and_failures_are_no_releases() {
 
 #[test]
 fn a_rollback_that_is_unfinished_or_has_failed_is_chosen_again_instead_of_undone() {
-    let going_back = Record { rolls_back_to: Some(0), ..record_of(4) };
+    let going_back = Change { rolls_back_to: Some(0), ..change_of(4) };
     for (phase, outcome) in [(Running, None), (failed(), Some(Outcome::Failed))] {
         let versions = [released(&["a", "b"]), vec![borrowed(4, "a", phase)]].concat();
         assert_eq!(
-            chosen(&past(&versions, Record { outcome, ..going_back.clone() }), Back::ToPrevious),
+            chosen(&past(&versions, Change { outcome, ..going_back.clone() }.into()), Back::ToPrevious),
             (0, 1)
         );
         assert_eq!(chosen(&past(&versions, record_of(4)), Back::ToPrevious), (2, 3), "a run of the old file");
@@ -48,12 +48,7 @@ fn a_rollback_that_is_unfinished_or_has_failed_is_chosen_again_instead_of_undone
 
 #[test]
 fn a_rollback_that_was_only_announced_is_chosen_again_too() {
-    let next = Submission {
-        version: 4,
-        rolls_back_to: Some(0),
-        fingerprint: Some("a".into()),
-        ..Submission::default()
-    };
+    let next = Box::new(Change { version: 4, rolls_back_to: Some(0), ..*announcing(4, Some("a")).next.unwrap() });
     let chosen_over = |job| {
         let versions =
             [released(&["a", "b"]), vec![Version { fingerprint: None, ..borrowed(4, job, Running) }]]
@@ -84,7 +79,7 @@ fn repeated(past: &Past) -> Option<String> {
 
 #[test]
 fn a_second_rollback_changes_nothing_and_names_the_way_on() {
-    let done = Record { rolls_back_to: Some(0), outcome: Some(Outcome::Succeeded), ..record_of(4) };
+    let done = Change { rolls_back_to: Some(0), outcome: Some(Outcome::Succeeded), ..change_of(4) }.into();
     let past = past(&released(&["a", "b", "a"]), done);
     let said = repeated(&past).unwrap();
     assert!(

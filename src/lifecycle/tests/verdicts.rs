@@ -1,14 +1,11 @@
 //! From the wish to act, through the confirming read, to the platform's reply.
 
 use super::*;
-use crate::lifecycle::Lifecycle;
 
-fn showing(seen: Observation) -> Lifecycle {
-    let mut context = context(Goal::Gate, &running()).with_record(record_of(1)).with_lock();
-    context.subject = Some(name(1));
-    let mut lifecycle = Lifecycle::gating(context);
-    lifecycle.show(seen, 0);
-    lifecycle
+fn showing(seen: Observation) -> Bench {
+    let mut bench = bench(Goal::Gate, &running()).with_record(record_of(1)).start();
+    bench.show(seen, 0);
+    bench
 }
 
 fn ready() -> Observation {
@@ -34,8 +31,8 @@ fn without_consul(seen: Observation) -> Observation {
 #[test]
 fn a_release_needs_the_catalog_in_its_confirming_read() {
     for (fresh, releases) in [(ready(), true), (Observation { catalog: [].into(), ..ready() }, false)] {
-        let mut lifecycle = showing(ready());
-        assert_eq!(matches!(lifecycle.confirm(fresh, Ok(())).last_call(), Some(Call::Apply(_))), releases);
+        let mut bench = showing(ready());
+        assert_eq!(matches!(bench.confirm(fresh, Ok(())).last_call(), Some(Call::Apply(_))), releases);
     }
 }
 
@@ -50,8 +47,8 @@ fn an_end_is_confirmed_by_the_platform_even_while_consul_is_down() {
 fn an_end_waits_for_consul_only_while_that_is_up_and_only_a_success_proves_the_lock() {
     for (seen, expected) in [(done(), (1, true)), (replaced(), (1, false))] {
         for (seen, expected) in [(seen.clone(), expected), (without_consul(seen), (0, false))] {
-            let mut lifecycle = showing(Observation { catalog: seen.catalog.clone(), ..paused() });
-            let Some(Call::Confirm(queries, fence)) = lifecycle.show(seen, 0).last_call() else {
+            let mut bench = showing(Observation { catalog: seen.catalog.clone(), ..paused() });
+            let Some(Call::Confirm(queries, fence)) = bench.show(seen, 0).last_call() else {
                 panic!("it is not confirmed");
             };
             assert_eq!((queries.len(), fence.is_some()), expected);
@@ -70,21 +67,21 @@ fn a_success_is_not_claimed_once_its_confirmation_shows_the_lock_to_be_lost() {
 fn a_verdict_is_tried_again_until_the_progress_deadline_and_no_longer() {
     let refusal = || Input::Reply(Reply::Applied(Err(Error::unavailable("busy"))));
     for (millis, outcome) in [(599_999, None), (600_000, Some(Outcome::Unavailable))] {
-        let mut lifecycle = showing(ready());
-        lifecycle.confirm(ready(), Ok(()));
-        lifecycle.give(refusal(), 0);
-        lifecycle.give(Input::Time, 100);
-        lifecycle.confirm(ready(), Ok(()));
-        assert_eq!(lifecycle.give(refusal(), millis).outcome(), outcome);
+        let mut bench = showing(ready());
+        bench.confirm(ready(), Ok(()));
+        bench.give(refusal(), 0);
+        bench.give(Input::Time, 100);
+        bench.confirm(ready(), Ok(()));
+        assert_eq!(bench.give(refusal(), millis).outcome(), outcome);
     }
 }
 
 #[test]
 fn the_lag_of_a_release_counts_from_the_end_of_its_hold() {
-    let mut lifecycle = showing(paused());
-    lifecycle.show(ready(), 1000);
-    lifecycle.confirm(ready(), Ok(()));
-    let commands = &lifecycle.give(Input::Reply(Reply::Applied(Ok(()))), 1030).commands;
+    let mut bench = showing(paused());
+    bench.show(ready(), 1000);
+    bench.confirm(ready(), Ok(()));
+    let commands = &bench.give(Input::Reply(Reply::Applied(Ok(()))), 1030).commands;
     let lag = commands.iter().find_map(|command| match command {
         Command::Tell(Event::Released(_, lag)) => Some(*lag),
         _ => None,
@@ -96,10 +93,10 @@ fn the_lag_of_a_release_counts_from_the_end_of_its_hold() {
 fn an_approval_by_the_holder_that_has_displaced_us_is_no_warning() {
     let supervisor = Holder { command: "supervise".into(), ..holder("them") };
     for (holder, warns) in [(holder("us"), true), (supervisor, false)] {
-        let mut lifecycle = showing(paused());
-        lifecycle.give(Input::Control(Ok(control(lock_of(holder)))), 0);
-        let context = lifecycle.show(seen(snapshot(Paused, Some(Verdict::Healthy))), 0);
-        assert_eq!(context.has_said("i0 was approved by someone else"), warns);
+        let mut bench = showing(paused());
+        bench.give(Input::Control(Ok(control(lock_of(holder)))), 0);
+        bench.show(seen(snapshot(Paused, Some(Verdict::Healthy))), 0);
+        assert_eq!(bench.has_said("i0 was approved by someone else"), warns);
     }
 }
 
@@ -112,9 +109,8 @@ fn a_hand_back_approves_only_what_was_updated_in_place_and_has_no_verdict() {
         instance("new", false, None),
         instance("judged", true, Some(Verdict::Unhealthy)),
     ];
-    let mut context = context(Goal::Gate, &running());
-    let mut lifecycle = Lifecycle { state: context.begin_hand_back(), context };
-    let call =
-        lifecycle.give(Input::Platform(Ok(Snapshot { instances, ..Snapshot::default() })), 0).last_call();
+    let versions = [borrowed(1, "a", Succeeded), unheld(2, "a", Running)];
+    let mut bench = bench(Goal::Gate, &versions).with_record(handing_back(1)).start();
+    let call = bench.give(Input::Platform(Ok(Snapshot { instances, ..Snapshot::default() })), 0).last_call();
     assert!(matches!(call, Some(Call::Apply(PlatformCommand::Approve(ids))) if *ids == [id("kept")]));
 }

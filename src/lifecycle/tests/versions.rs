@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::lifecycle::{
-    recall::{Origin, for_revert, recall},
+    adopt::{Origin, adopt},
     rerun::was_never_stable,
 };
 
@@ -10,9 +10,8 @@ use crate::lifecycle::{
 fn the_announcement_of_a_later_version_outlasts_a_new_record() {
     let current = version(1, "a", Running);
     for (announced, is_kept) in [(0, false), (1, false), (2, true)] {
-        let next = Some(Submission { version: announced, ..Submission::default() });
-        let stored = Record { next, ..Record::default() };
-        let (record, _) = recall(&target(std::slice::from_ref(&current)), &stored, &current);
+        let stored = announcing(announced, None);
+        let (record, _) = adopt(&target(std::slice::from_ref(&current)), &stored, &current);
         assert_eq!(record.next.is_some(), is_kept);
     }
 }
@@ -21,7 +20,7 @@ fn the_announcement_of_a_later_version_outlasts_a_new_record() {
 fn only_a_held_version_that_needed_a_rollout_can_have_missed_becoming_stable() {
     let forgotten = Version { rollout: None, ..version(1, "a", Running) };
     assert!(was_never_stable(&forgotten, None));
-    assert!(!was_never_stable(&forgotten, Some(&Record::default())));
+    assert!(!was_never_stable(&forgotten, Some(&Change::default())));
     assert!(!was_never_stable(&Version { is_empty: true, ..forgotten.clone() }, None));
     assert!(!was_never_stable(&Version { is_stable: true, ..forgotten.clone() }, None));
     assert!(!was_never_stable(&Version { is_held: false, ..forgotten }, None));
@@ -40,11 +39,10 @@ fn without_a_record_a_revert_is_a_return_to_the_stable_job_after_a_failure() {
 
 #[test]
 fn only_a_success_is_handed_back_and_only_by_a_version_that_is_no_release() {
-    let handing_back = |version| Record { hands_back: true, ..record_of(version) };
     for (phase, record, expected) in [
         (Succeeded, Record::default(), true),
-        (Running, handing_back(1), true),
-        (Running, handing_back(0), false),
+        (Running, handing_back(1).into(), true),
+        (Running, handing_back(0).into(), false),
         (Running, record_of(1), false),
         (Succeeded, record_of(2), false),
         (Succeeded, announcing(2, None), false),
@@ -75,7 +73,7 @@ fn a_version_inherits_from_an_unfinished_one_that_it_repeats_or_undoes() {
         (failed(), None, borrowed(2, "c", Running), false),
     ] {
         let target = target(&[version(0, "a", Succeeded), version(1, "b", phase), later.clone()]);
-        let (_, origin) = recall(&target, &Record { outcome, ..record_of(1) }, &later);
+        let (_, origin) = adopt(&target, &Change { outcome, ..change_of(1) }.into(), &later);
         assert_eq!(origin, if inherits { Origin::Inherited } else { Origin::New }, "{later:?}");
     }
 }
@@ -84,11 +82,6 @@ fn a_version_inherits_from_an_unfinished_one_that_it_repeats_or_undoes() {
 fn scaling_does_not_make_lost_settings_known() {
     let target = target(&[version(1, "a", Running), version(2, "a", Running)]);
     let (record, _) =
-        recall(&target, &Record { settings_unknown: true, ..record_of(1) }, &target.versions[0]);
-    assert!(record.settings_unknown);
-}
-
-#[test]
-fn a_revert_is_announced_as_the_version_after_the_failed_one() {
-    assert_eq!(for_revert(&record_of(3), Revert { from: 3, ..Revert::default() }, None).version, 4);
+        adopt(&target, &Change { settings_unknown: true, ..change_of(1) }.into(), &target.versions[0]);
+    assert!(record.change.settings_unknown);
 }

@@ -115,7 +115,7 @@ pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], mar
 }
 
 /// The extra instances of an unfinished rollout may be the only ones that serve, so they stay until this one passes.
-pub(super) fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[FirstStep]) {
+pub fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[FirstStep]) {
     for step in steps.iter().filter(|step| step.wanted > 0) {
         let left = running.of(&step.group).extra.min(step.present.saturating_sub(step.wanted));
         if left > new.of(&step.group).extra {
@@ -130,8 +130,14 @@ pub fn harm_of_second_copy(step: &FirstStep) -> Option<String> {
     state.or_else(|| Some(format!("it tells its instances apart by {}", step.reads_its_number.as_ref()?)))
 }
 
+/// For the first group that these values would give a second copy which may do harm.
+pub fn refuse_second_copies(wanted: ZeroDowntime, steps: &[FirstStep], new: &Temporary) -> Result<(), Error> {
+    let mut surged = steps.iter().filter(|step| new.of(&step.group).extra > 0);
+    surged.find_map(|step| refuse_second_copy(wanted, step)).map_or(Ok(()), Err)
+}
+
 /// Only `--surge` itself says that the group bears a second copy.
-pub fn refuse_second_copy(wanted: ZeroDowntime, step: &FirstStep) -> Option<Error> {
+pub(super) fn refuse_second_copy(wanted: ZeroDowntime, step: &FirstStep) -> Option<Error> {
     let harm = harm_of_second_copy(step).filter(|_| wanted.surge.is_none())?;
     let refusal = format!("group \"{}\" cannot be given an extra instance safely: {harm}", step.group);
     Some(Error::usage(refusal).hint("pass --surge=false to stop each batch first; nothing was changed"))

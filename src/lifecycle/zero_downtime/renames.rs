@@ -2,10 +2,7 @@
 //! kept until the version has passed if another group takes over its service.
 
 use super::choice::harm_of_second_copy;
-use crate::{
-    lifecycle::context::Context,
-    model::{Capabilities, Error, FirstStep, Forecast, Result, Temporary, ZeroDowntime},
-};
+use crate::model::{Capabilities, FirstStep, Forecast, Temporary, ZeroDowntime};
 
 /// Why this group cannot run beside its heir, as far as that is known without a forecast.
 pub fn obstacle(
@@ -36,41 +33,15 @@ pub fn without_heirs(steps: Vec<FirstStep>) -> Vec<FirstStep> {
     steps.into_iter().map(|step| FirstStep { heir: None, ..step }).collect()
 }
 
-impl Context {
-    /// Gives up on keeping each group for which `obstacle` finds one. Returns whether there was any.
-    pub(super) fn give_up_keeping(
-        &mut self,
-        wanted: ZeroDowntime,
-        steps: &mut [FirstStep],
-        obstacle: impl Fn(&FirstStep) -> Option<String>,
-    ) -> Result<bool> {
-        let mut has_given_up = false;
-        for step in steps {
-            let Some((why, heir)) = obstacle(step).zip(step.heir.clone()) else { continue };
-            let outage = format!(
-                "group \"{}\" stops before group \"{heir}\" has passed, and cannot be kept until then: {why}",
-                step.group
-            );
-            if wanted.is_on() {
-                return Err(Error::usage(outage).hint(
-                    "leave out --zero-downtime, at a time at which it may be down; nothing was changed",
-                ));
-            }
-            self.warn(outage);
-            (step.heir, has_given_up) = (None, true);
-        }
-        Ok(has_given_up)
-    }
-
-    /// A service that is named after its group gets a new name with it, which is easy to miss.
-    pub(super) fn warn_of_lost_services(&mut self, steps: &[FirstStep]) {
-        let has_newcomer = steps.iter().any(|step| step.present == 0 && step.wanted > 0);
-        let is_lost =
-            |step: &&FirstStep| step.wanted == 0 && step.heir.is_none() && step.shutdown_delays.0.is_some();
-        for FirstStep { group, .. } in steps.iter().filter(|_| has_newcomer).filter(is_lost) {
-            self.warn(format!(
-                "group \"{group}\" stops before any verdict, and no other group has its services, so their clients will find nothing"
-            ));
-        }
-    }
+/// A service that is named after its group gets a new name with it, which is easy to miss.
+pub fn lost_services(steps: &[FirstStep]) -> Vec<String> {
+    let has_newcomer = steps.iter().any(|step| step.present == 0 && step.wanted > 0);
+    let is_lost =
+        |step: &&FirstStep| step.wanted == 0 && step.heir.is_none() && step.shutdown_delays.0.is_some();
+    let warning = |FirstStep { group, .. }: &FirstStep| {
+        format!(
+            "group \"{group}\" stops before any verdict, and no other group has its services, so their clients will find nothing"
+        )
+    };
+    steps.iter().filter(|_| has_newcomer).filter(is_lost).map(warning).collect()
 }

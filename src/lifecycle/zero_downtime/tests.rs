@@ -185,7 +185,8 @@ fn a_dry_run_knows_the_batches_and_the_most_and_fewest_instances() {
         (unsurged, FirstStep { canaries: 1, ..replaced() }, (None, 4, 2)),
         (unsurged, FirstStep { canaries: 3, ..replaced() }, (None, 6, 3)),
     ] {
-        let found = outline(std::slice::from_ref(&step), &chosen(wanted, &step)).groups.remove("g").unwrap();
+        let found =
+            outline(&[], std::slice::from_ref(&step), &chosen(wanted, &step).new).groups.remove("g").unwrap();
         assert_eq!((found.batches, found.most_instances, found.fewest_instances), expected);
     }
 }

@@ -2,7 +2,8 @@
 
 use super::choice::{Choice, delay_for};
 use crate::model::{
-    Capabilities, Event, FirstStep, GroupSteps, Steps, Temporary, TemporaryValues, ZeroDowntime, span,
+    Capabilities, Event, FirstStep, GroupSteps, Outline, Role, Step, Temporary, TemporaryValues,
+    ZeroDowntime, span,
 };
 
 /// A line for each group in which something stops, and any warning.
@@ -55,21 +56,23 @@ pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], ch
     events
 }
 
-pub fn outline(steps: &[FirstStep], Choice { new, old }: &Choice) -> Steps {
-    let lines = [
-        (!old.is_empty()).then(|| format!("give the running instances {}, in place", old.in_words())),
-        Some(match new.is_empty() {
-            true => "submit the job, and gate it".into(),
-            false => format!("submit the job with {}, and gate it", new.in_words()),
-        }),
-        new.has_marker().then(|| "submit it without the marker, and gate it again".into()),
-        (!new.is_empty()).then(|| match new.has_spares() {
-            false => "hand it back as its file has it".into(),
-            true => format!("hand it back as its file has it, which stops {}", only_spares(new).in_words()),
-        }),
-    ];
-    let groups = steps.iter().map(|step| (step.group.clone(), group_steps(step, new.of(&step.group))));
-    Steps { steps: lines.into_iter().flatten().collect(), groups: groups.collect() }
+/// What a dry run shows of a deploy with this plan. `new` are the values of its job.
+pub fn outline(plan: &[Step], groups: &[FirstStep], new: &Temporary) -> Outline {
+    let line = |step: &Step| {
+        let given = step.submission()?.temporary.in_words();
+        Some(match step.role()? {
+            Role::DelayStep => format!("give the running instances {given}, in place"),
+            Role::SecondPass => "submit it without the marker, and gate it again".into(),
+            Role::HandBack if new.has_spares() => {
+                format!("hand it back as its file has it, which stops {}", only_spares(new).in_words())
+            }
+            Role::HandBack => "hand it back as its file has it".into(),
+            _ if given.is_empty() => "submit the job, and gate it".into(),
+            _ => format!("submit the job with {given}, and gate it"),
+        })
+    };
+    let groups = groups.iter().map(|group| (group.group.clone(), group_steps(group, new.of(&group.group))));
+    Outline { steps: plan.iter().filter_map(line).collect(), groups: groups.collect() }
 }
 
 fn only_spares(temporary: &Temporary) -> Temporary {

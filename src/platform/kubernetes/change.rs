@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Kubernetes, kind::Name, stored::Stored, workload::has_gate};
 use crate::{
     model::{Error, Proposal, Result, Temporary},
-    platform::{Change, conflict::despite_conflicts, difference::difference},
+    platform::{Submitter, conflict::despite_conflicts, difference::difference},
 };
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -23,7 +23,7 @@ struct Rollback(Stored, u64);
 
 impl Kubernetes {
     /// From `NAMESPACE/KIND/NAME`.
-    pub async fn prepare_restart(&self, target: &str) -> Result<(Proposal, Arc<dyn Change>)> {
+    pub async fn prepare_restart(&self, target: &str) -> Result<(Proposal, Arc<dyn Submitter>)> {
         let stored = self.stored(&Name::parse(target)?).await?;
         let (state, version) = (stored.state(false), stored.current_version());
         let is_restart = stored
@@ -41,7 +41,7 @@ impl Kubernetes {
         Ok((proposal, Arc::new(Restart(stored))))
     }
 
-    pub async fn prepare_rollback(&self, target: &str, to: u64) -> Result<(Proposal, Arc<dyn Change>)> {
+    pub async fn prepare_rollback(&self, target: &str, to: u64) -> Result<(Proposal, Arc<dyn Submitter>)> {
         let stored = self.stored(&Name::parse(target)?).await?;
         let revision = stored.earlier.iter().chain([&stored.current]).find(|revision| revision.number == to);
         let template = &revision.ok_or_else(|| Error::conflict(format!("revision {to} is gone")))?.template;
@@ -90,14 +90,14 @@ impl Stored {
 }
 
 #[async_trait]
-impl Change for Rollback {
+impl Submitter for Rollback {
     async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
         self.0.revert(self.1).await.map(|()| true)
     }
 }
 
 #[async_trait]
-impl Change for Restart {
+impl Submitter for Restart {
     async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
         let Stored { cluster, name, workload, .. } = &self.0;
         let api = cluster.api(&name.namespace, &name.kind.resource());

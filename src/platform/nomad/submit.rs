@@ -18,7 +18,7 @@ use crate::{
     model::{
         Afterwards, Borrowed, Content, Error, Forecast, Policy, Proposal, Result, Shape, Temporary, Ungated,
     },
-    platform::{Change, Locator},
+    platform::{Locator, Submitter},
 };
 
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
@@ -212,7 +212,7 @@ fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
 }
 
 #[async_trait]
-impl Change for Prepared {
+impl Submitter for Prepared {
     async fn submit(&self, temporary: &Temporary, follows_delay_step: bool) -> Result<bool> {
         let (mut job, mut over) =
             (self.held.held_beside(self.history.current(), temporary), self.plan.job_modify_index);

@@ -15,7 +15,7 @@ use crate::{
     input,
     model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
     platform::mounts::is_stateless,
-    platform::{Change, difference::difference, tags},
+    platform::{Submitter, difference::difference, tags},
 };
 
 pub enum Wanted {
@@ -229,7 +229,7 @@ impl Prepared {
 }
 
 #[async_trait]
-impl Change for Prepared {
+impl Submitter for Prepared {
     async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
         // Swarm's own notes on an update move the version too. Only a change to the spec is a conflict.
         let now = self.swarm.named(&self.service.id).await?;

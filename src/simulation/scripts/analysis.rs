@@ -94,7 +94,7 @@ fn a_fix_passes_against_the_last_good_record_and_is_the_baseline_from_then_on() 
     script.run_with(|submit| submit.redeploy = true).until("at today's 100 requests a second").settle();
     let outcomes = script.consul.history.values().map(|past| past.outcome.unwrap());
     assert_eq!(Vec::from_iter(outcomes), [Failed, Succeeded, Succeeded], "{}", script.story());
-    let memory = &script.consul.record.as_ref().unwrap().memory;
+    let memory = &script.consul.record.as_ref().unwrap().change.memory;
     assert!(memory.unproven.is_empty() && memory.earlier_baselines.is_empty(), "{memory:?}");
 }
 

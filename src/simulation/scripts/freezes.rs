@@ -46,7 +46,7 @@ fn what_was_started_past_it_is_held_by_every_supervisor_until_it_is_lifted() {
     script.freeze(None).register(2, 2, Form::Manual).supervise().until("holds: it was started while frozen");
     script.wait(30_000).stop(0).gate().until("frozen:").wait(100).supervise().wait(30_000);
     assert!(!script.oracle.has_seen_a_release());
-    assert!(script.consul.record.as_ref().unwrap().started_frozen);
+    assert!(script.consul.record.as_ref().unwrap().change.started_frozen);
     script.consul.freezes.clear();
     script.tell("lifted").ends(&[Frozen, Succeeded]);
 }

@@ -261,9 +261,10 @@ impl Script {
             overrides.iter().for_each(|done| write!(story, "; {done}").unwrap());
         }
         if let Some(record) = &self.consul.record {
-            let outcome = record.outcome.map_or("open".into(), |outcome| outcome.to_string());
+            let outcome = record.change.outcome.map_or("open".into(), |outcome| outcome.to_string());
             let next = record.next.as_ref().map(|next| format!(", announces {}", next.version));
-            write!(story, "\nrecord of {}: {outcome}{}", record.version, next.unwrap_or_default()).unwrap();
+            write!(story, "\nrecord of {}: {outcome}{}", record.change.version, next.unwrap_or_default())
+                .unwrap();
         }
         story.trim_start_matches('\n').into()
     }

@@ -58,7 +58,7 @@ fn a_supervisor_leaves_settings_on_record_that_it_finds_unfit() {
 #[test]
 fn a_setting_of_a_later_release_is_refused_by_a_command_and_held_by_a_supervisor() {
     let mut script = Script::detached(job());
-    script.consul.record.as_mut().unwrap().settings = Settings::one("warp", "1");
+    script.consul.record.as_mut().unwrap().change.settings = Settings::one("warp", "1");
     script.gate().settle().supervise().until("holds").wait(30_000).stop(2).ends(&[Detached, Invalid]);
 }
 
@@ -166,7 +166,7 @@ fn a_follower_that_saw_no_record_does_not_make_one_up() {
         .wait(30_000)
         .stop(1)
         .ends(&[]);
-    assert!(script.consul.record.as_ref().unwrap().settings_unknown);
+    assert!(script.consul.record.as_ref().unwrap().change.settings_unknown);
 }
 
 #[test]

@@ -1,0 +1,149 @@
+//! The calls to the platform and to Consul, each with its reply.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    flow::{Flow, Halt},
+    inputs::Writes,
+    locker::LockEvent,
+    state::Case,
+};
+use crate::{
+    lifecycle::{
+        messages::{Call, Command, Input, Reply, Stored},
+        request::Goal,
+    },
+    model::{
+        ErrorKind, Event, Forecast, InstanceId, Instances, MetricQuery, Observation, PlatformCommand, Policy,
+        Query, Readings, Result, StoreError, TargetState, Temporary,
+    },
+};
+
+/// More would bury the cause.
+const MOST_TAILS: usize = 3;
+
+/// A function that takes the value out of this kind of `Reply`.
+macro_rules! reply_of {
+    ($kind:ident) => {
+        |reply| if let $crate::lifecycle::messages::Reply::$kind(value) = reply { Some(value) } else { None }
+    };
+}
+pub(in crate::lifecycle) use reply_of;
+
+impl Case {
+    /// A usage error means that there is no such target.
+    pub async fn look(&mut self) -> Flow<Result<Arc<TargetState>>> {
+        let announced = self.records.record.announced().filter(|next| next.fingerprint.is_some());
+        let awaits_rollout = !matches!(self.request.goal, Goal::Wait { .. });
+        self.look_for(announced.and_then(|next| next.version), awaits_rollout).await
+    }
+
+    /// The same, with the fingerprint of this version.
+    pub async fn look_for(
+        &mut self,
+        identify: Option<u64>,
+        awaits_rollout: bool,
+    ) -> Flow<Result<Arc<TargetState>>> {
+        self.ask(Call::Look { identify, awaits_rollout }, reply_of!(Looked)).await
+    }
+
+    /// Brings the target up to date. One that is gone has no versions.
+    pub async fn look_again(&mut self) -> Flow<Result<()>> {
+        self.target = match self.look().await? {
+            Ok(target) if self.lacks_version() => target.with_rollout_of(self.change()).into(),
+            Ok(target) => target,
+            Err(error) if error.kind == ErrorKind::Usage => {
+                TargetState { versions: Vec::new(), ..TargetState::clone(&self.target) }.into()
+            }
+            Err(error) => return Ok(Err(error)),
+        };
+        Ok(Ok(()))
+    }
+
+    /// A token that sees an empty catalog would fail a healthy rollout.
+    pub async fn prove_readable(&mut self, queries: Vec<Query>) -> Flow<Result<()>> {
+        self.ask(Call::Prove { queries, writes: false }, reply_of!(Proved)).await
+    }
+
+    pub async fn recall(&mut self, limit: Duration) -> Flow<Box<Stored>> {
+        self.ask(Call::Recall(limit), reply_of!(Recalled)).await
+    }
+
+    /// Reads the target's keys, without the right to write them. What could be read is kept, whatever the result.
+    pub async fn peek(&mut self, limit: Duration) -> Flow<Result<(), StoreError>> {
+        let stored = self.recall(limit).await?;
+        let error = stored.error();
+        self.records.peek(*stored);
+        Ok(error.map_or(Ok(()), Err))
+    }
+
+    /// With a policy, it reads the catalog too.
+    pub async fn read(&mut self, instances: Instances, policy: Option<Policy>) -> Flow<Observation> {
+        self.ask(Call::Read(instances, policy), reply_of!(Read)).await
+    }
+
+    /// What submitting this stored version again would do with these values. `None` stands for the proposal.
+    pub async fn forecast(&mut self, version: Option<u64>, temporary: &Temporary) -> Flow<Result<Forecast>> {
+        self.ask(Call::Forecast(version, temporary.clone()), reply_of!(Forecast)).await
+    }
+
+    pub async fn apply(&mut self, command: PlatformCommand) -> Flow<Result<()>> {
+        self.ask(Call::Apply(command), reply_of!(Applied)).await
+    }
+
+    pub async fn measure(&mut self, queries: Vec<MetricQuery>) -> Flow<Result<Readings>> {
+        self.port.send(Command::Measure(queries));
+        loop {
+            if let Some(Input::Measured(readings)) = self.next_input(Writes::Held).await? {
+                return Ok(readings);
+            }
+        }
+    }
+
+    /// Shows the last lines of the error output of the first few.
+    pub async fn show_tails(&mut self, mut instances: Vec<InstanceId>, lines: usize) -> Flow<()> {
+        instances.truncate(MOST_TAILS);
+        if lines > 0 && !instances.is_empty() {
+            let tails = self.ask(Call::Tails(instances, lines), reply_of!(Tails)).await?;
+            tails.into_iter().for_each(|(id, output)| self.tell(Event::Output(id, output)));
+        }
+        Ok(())
+    }
+
+    pub fn ask<T>(&mut self, call: Call, value: fn(Reply) -> Option<T>) -> impl Future<Output = Flow<T>> {
+        let writes = self.send_call(call);
+        self.reply(writes, value)
+    }
+
+    /// For a reply that must not be dropped because the lock was lost and taken again. It also says whether it was.
+    pub async fn ask_across_relock<T>(
+        &mut self,
+        call: Call,
+        value: fn(Reply) -> Option<T>,
+    ) -> Flow<(T, bool)> {
+        let (writes, mut was_lost) = (self.send_call(call), false);
+        loop {
+            match self.reply(writes, value).await {
+                Err(Halt::Lock(event)) if matches!(*event, LockEvent::TakenAgain) => was_lost = true,
+                result => return Ok((result?, was_lost)),
+            }
+        }
+    }
+
+    fn send_call(&self, call: Call) -> Writes {
+        let writes =
+            if matches!(call, Call::Apply(_) | Call::Submit { .. }) { Writes::Flow } else { Writes::Held };
+        self.port.send(Command::Call(call));
+        writes
+    }
+
+    async fn reply<T>(&mut self, writes: Writes, value: fn(Reply) -> Option<T>) -> Flow<T> {
+        loop {
+            if let Some(Input::Reply(reply)) = self.next_input(writes).await?
+                && let Some(value) = value(reply)
+            {
+                return Ok(value);
+            }
+        }
+    }
+}

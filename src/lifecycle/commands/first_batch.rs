@@ -1,0 +1,90 @@
+//! Checks what a submission does at once, before any verdict.
+
+use crate::{
+    gate::is_serving,
+    lifecycle::{
+        case::{Case, Flow},
+        request::Submit,
+        zero_downtime::{revival, smaller_batch_or},
+    },
+    model::{
+        Blind, Error, FirstStep, Instances, Observation, Outcome, Override, Phase, Policy, Proposal, Summary,
+        Verb,
+    },
+};
+
+/// An update in place replaces no instance, so a dead one would stay dead. Returns whether this one is to revive some.
+pub fn check_dead_instances(case: &Case, submit: &Submit) -> Flow<bool> {
+    let first_steps = &submit.proposal.first_steps;
+    let revives = submit.redeploy && !submit.force && first_steps.iter().any(|step| step.left_dead > 0);
+    for step in first_steps.iter().filter(|_| !revives) {
+        let Some(dead) = step.dead_in_words() else { continue };
+        let dead = format!("{dead}, and an update in place replaces no instance");
+        if !submit.force && step.left_dead >= step.wanted {
+            return Err(Summary::new(Outcome::Failed, dead).hint(revival(first_steps)).into());
+        }
+        case.warn(dead);
+    }
+    Ok(revives)
+}
+
+/// What is said of a paused rollout that a new version is about to replace.
+pub fn displaced_pause(case: &Case) -> Option<String> {
+    let (target, current) = (&case.target, case.target.current()?);
+    let nested = case.records.record.without_version.as_ref().filter(|it| it.outcome.is_none());
+    let rollout = nested.map_or(current.rollout_id(), |nested| &nested.rollout);
+    let all = case.records.overrides_of(rollout);
+    let last_word = Override::last_pause_or_resume(all);
+    let pause = last_word.filter(|done| done.verb == Verb::Pause);
+    // Only Nomad tells of a pause before its instances are looked at.
+    let is_told = target.capabilities.takes_temporary_values && nested.is_none();
+    let is_paused = match is_told {
+        true => {
+            current.phase() == Some(&Phase::Paused)
+                && (pause.is_some() || !target.capabilities.fails_by_pausing)
+        }
+        false => pause.is_some() && (nested.is_some() || current.is_rolling_out()),
+    };
+    is_paused.then(|| {
+        format!(
+            "this replaces a rollout that was paused {}; to keep new versions out, run: {} --reason TEXT",
+            pause.map_or_else(|| "with no reason on record".into(), Override::signature),
+            case.name.command("freeze")
+        )
+    })
+}
+
+pub async fn check_min_available(case: &mut Case, proposal: &Proposal, policy: &Policy) -> Flow<()> {
+    if policy.min_available.is_none() || policy.ungated || case.target.versions.is_empty() {
+        return Ok(());
+    }
+    let seen = &case.read(Instances::Running, Some(policy.clone())).await?;
+    if let Some(Blind(why)) = seen.blindness() {
+        let error = Error::unavailable(format!("cannot count what is serving: {why}"));
+        return Err(error.hint("try again; nothing was submitted").into());
+    }
+    for FirstStep { group, wanted, stopped, interrupted, batch_size, .. } in
+        proposal.first_steps.iter().filter(|step| step.wanted > 0)
+    {
+        let serving = count_serving(group, seen, policy);
+        if let Some(least) = policy.min_available_broken(*wanted, serving, serving, *stopped) {
+            return Err(Error::usage(format!(
+                    "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
+                ))
+                .hint(smaller_batch_or(*batch_size, "lower --min-available; nothing was submitted")).into());
+        }
+        if let Some(least) = policy.min_available_broken(*wanted, serving, serving, stopped + interrupted) {
+            return Err(Error::usage(format!(
+                    "group \"{group}\" has {serving} serving, and a service or check changes in place in {interrupted} at once, which could leave fewer than {least}"
+                ))
+                .hint("change a task's env too, to roll it out in batches; nothing was submitted").into());
+        }
+    }
+    Ok(())
+}
+
+pub fn count_serving(group: &str, seen: &Observation, policy: &Policy) -> usize {
+    let instances =
+        seen.snapshot().into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
+    instances.filter(|instance| instance.group == group && is_serving(instance, seen, policy)).count()
+}

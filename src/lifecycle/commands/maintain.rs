@@ -1,0 +1,138 @@
+//! `restart`, and one job's part in a drain.
+
+use super::{dry_run, preconditions::may_start};
+use crate::{
+    lifecycle::{
+        case::{Case, Claim, Flow},
+        maintenance::{losses_in_place, outline, outset, refuse_fixed_environment, select},
+        plan::{self, steps},
+        request::Maintain,
+        runner::{self, IfTaken, Task},
+        unfinished::{is_unfinished, latest_change, take_up_maintenance, under_way},
+    },
+    model::{
+        Change, Error, Event, Instances, Maintenance, Observation, Outcome, Policy, Protection, Purpose,
+        Resolved, Result, Snapshot, Summary, Version, ZeroDowntime,
+    },
+};
+
+pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
+    match &case.target.not_running {
+        None if !case.target.versions.is_empty() => {}
+        Some(refusal) if !ask.purpose.is_drain() => {
+            let message = refusal.message.replace("wait for", "restart");
+            return Err(Error { message, ..refusal.clone() }.into());
+        }
+        _ => return Ok(nothing_to_move(case)),
+    }
+    may_start(case, case.target.queries.clone()).await?;
+    take_up_maintenance(case);
+    let begun = latest_change(case).filter(|(latest, change)| {
+        change.maintenance.as_ref().is_some_and(|begun| begun.purpose == ask.purpose)
+            && is_unfinished(case, latest)
+    });
+    let task = match begun.map(|(latest, _)| case.target.name_of(latest)) {
+        None => Task::begin(plan_maintenance(case, &ask).await?),
+        Some(_) if ask.dry_run => {
+            return Ok(dry_run::summary(
+                Outcome::Planned,
+                &format!("this {} has begun, and would be resumed", ask.purpose),
+            ));
+        }
+        Some(subject) => {
+            case.note(format!("this {} has begun already; resuming", ask.purpose));
+            case.leave_rollout("the rollout is still held", "run the same command again");
+            Task::resume(subject)
+        }
+    };
+    runner::run(case, task, Claim::OutwaitDead, IfTaken::Refuse).await
+}
+
+fn nothing_to_move(case: &Case) -> Summary {
+    Summary::new(Outcome::Unchanged, format!("{} has no instance there", case.name.target))
+}
+
+async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
+    let (target, purpose) = (case.target.clone(), &ask.purpose);
+    let current = target.current().ok_or_else(|| nothing_to_move(case))?;
+    let resolved = resolve(case, current);
+    let policy = resolved.as_ref().ok().map(|resolved| resolved.policy.clone());
+    let seen = case.read(Instances::OfJob, policy.filter(|_| !purpose.is_drain())).await?;
+    let (Some(snapshot), None) = (seen.snapshot(), seen.blindness()) else {
+        let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
+        return Err(Error::unavailable(why).hint("nothing was changed; try again").into());
+    };
+    let size = resolved.as_ref().ok().and_then(|resolved| resolved.shape.max_parallel);
+    let chosen = select(purpose, snapshot, size, failed_before(case, purpose, current), &case.name.target)?;
+    let mut maintenance = chosen.ok_or_else(|| nothing_to_move(case))?;
+    under_way(case).or_else(|| unsettled(case, current)).map_or(Ok(()), Err)?;
+    let policy = resolved?.policy;
+    let wanted = choose_manner(case, &mut maintenance, &policy, (snapshot, &seen))?;
+    let values =
+        plan::values_for_maintenance(case, &maintenance, (&policy, wanted), snapshot, &ask.avoids).await?;
+    // With a version of its own, the platform's rollout keeps the verdicts.
+    maintenance.verdicts.take_if(|_| !values.is_empty());
+
+    let words = outline(&case.name.target, &maintenance, &values);
+    let (steps, settings) =
+        (steps::maintenance(&target, current, values), case.settings_over(&current.settings));
+    let change = plan::new_change(case, steps, &settings, &current.groups).await?;
+    match ask.dry_run {
+        true => Err(dry_run::summary(Outcome::Planned, &words).into()),
+        false => Ok(Change { version: current.number, maintenance: Some(maintenance.into()), ..change }),
+    }
+}
+
+fn resolve(case: &Case, current: &Version) -> Result<Resolved> {
+    let chosen = case.settings_over(&current.settings);
+    let resolved = chosen.resolve()?;
+    chosen.refuse_unfit(&resolved.policy, &case.target.capabilities, &current.groups).map(|()| resolved)
+}
+
+/// A drain must not turn green over a replacement that has failed, though nothing may be left to move.
+fn failed_before<'a>(case: &'a Case, purpose: &Purpose, current: &Version) -> Option<&'a Maintenance> {
+    let last = case.records.record.without_version.as_deref().unwrap_or(case.change());
+    let has_failed = last.failure.is_some() && last.version == current.number;
+    last.maintenance.as_deref().filter(|earlier| has_failed && earlier.purpose == *purpose)
+}
+
+/// A replacement would run a version that has failed.
+fn unsettled(case: &Case, current: &Version) -> Option<Error> {
+    let target = &case.target;
+    let is_a_copy = !current.temporary.is_empty()
+        && target.revert_target(current).is_ok_and(|stable| stable.content == current.content);
+    (!is_a_copy && !target.is_settled(current, &case.records.record)).then(|| {
+        Error::usage(format!("the rollout of {} has failed, and was not reverted", case.name.name()))
+            .hint(format!("roll out a fix first, or run: {} --revert", case.name.command("abort")))
+    })
+}
+
+/// Settles whether the instances are restarted in place. Returns the protection that can be had.
+fn choose_manner(
+    case: &Case,
+    maintenance: &mut Maintenance,
+    policy: &Policy,
+    (snapshot, seen): (&Snapshot, &Observation),
+) -> Result<ZeroDowntime> {
+    let (target, purpose) = (&case.target, maintenance.purpose.clone());
+    let mut wanted = policy.zero_downtime;
+    if let Some(why) = &target.capabilities.no_surge {
+        if wanted.is_asked_for() {
+            case.warn(format!("{why}, so it is restarted in place, and clients can lose requests"));
+        }
+        wanted = ZeroDowntime::OFF;
+    }
+    // A replacement loses the instance's disk, so a restart makes none unasked.
+    maintenance.in_place = !purpose.is_drain() && !wanted.is_asked_for();
+    if maintenance.in_place {
+        let all = snapshot.instances.iter().chain(&snapshot.old);
+        let chosen = all.filter(|instance| maintenance.instances.contains(&instance.id));
+        let placements = Vec::from_iter(chosen.filter_map(|instance| instance.placement.as_deref()));
+        refuse_fixed_environment(&placements, &purpose, &target.capabilities).map_or(Ok(()), Err)?;
+        maintenance.verdicts.iter_mut().for_each(|it| it.outset = Some(outset(snapshot, seen, policy)));
+        if wanted.protection == Protection::Default && !target.queries.is_empty() {
+            case.tell(Event::Hint(losses_in_place(&placements)));
+        }
+    }
+    Ok(wanted)
+}

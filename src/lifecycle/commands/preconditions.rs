@@ -1,0 +1,49 @@
+//! What must hold before a command starts anything.
+
+use std::time::Duration;
+
+use crate::{
+    lifecycle::{
+        case::{Case, Flow, PATIENTLY},
+        freeze,
+        request::Submit,
+    },
+    model::{Error, Policy, Query, Result, StoreError},
+};
+
+/// A forced command waits no longer for Consul.
+const GLANCE: Duration = Duration::from_secs(1);
+
+/// The first batch starts on submission, so the catalog must be known to be readable before that. Then it reads the
+/// records, and obeys a freeze.
+pub async fn may_start(case: &mut Case, queries: Vec<Query>) -> Flow<()> {
+    case.prove_readable(queries).await??;
+    match case.peek(PATIENTLY).await? {
+        Err(error) if error.is_lasting() && case.request.is_dry_run() => warn_of_denial(case, error),
+        result => result.map_err(|error| case.without_store(error))?,
+    }
+    freeze::obey(case)
+}
+
+/// The same for a submission that reads no records, since it is forced or cannot be gated.
+pub async fn obey_freezes(case: &mut Case) -> Flow<()> {
+    let is_forced = case.request.is_forced();
+    match case.recall(if is_forced { GLANCE } else { PATIENTLY }).await?.freezes {
+        Ok(freezes) => case.records.freezes = freezes,
+        Err(error) if is_forced => case.warn(format!("a freeze would not be seen: {error}")),
+        Err(error) if case.request.is_dry_run() => warn_of_denial(case, error),
+        Err(error) => return Err(case.without_store(error).into()),
+    }
+    freeze::obey(case)
+}
+
+/// A dry run changes nothing, so it goes on with a token that a real one would not.
+fn warn_of_denial(case: &Case, error: StoreError) {
+    case.warn(format!("without --dry-run this would be refused: {}", Error::from(error).with_hint()));
+}
+
+pub fn policy_of(case: &Case, Submit { proposal, force, .. }: &Submit) -> Result<Policy> {
+    let chosen = case.settings_over(&proposal.settings);
+    let policy = Policy { ungated: *force, ..chosen.resolve()?.policy };
+    chosen.refuse_unfit(&policy, &case.target.capabilities, &proposal.groups).map(|()| policy)
+}

@@ -1,0 +1,236 @@
+//! Overrides. Each goes straight to the platform, so it needs neither a gatekeeper nor Consul.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::steer_plan::{plan, shows};
+use crate::{
+    lifecycle::{
+        adopt::adopt,
+        case::{BRIEFLY, Case, Claim, Flow, LockEvent, reply_of},
+        maintenance::recast,
+        messages::Call,
+        request::{Goal, Onward, OverrideRequest},
+        runner::{self, IfTaken, Task},
+        unfinished::take_up_maintenance,
+    },
+    model::{
+        Change, Error, Failure, Instances, Outcome, Override, Phase, PlatformCommand, Result, Snapshot,
+        StoreError, Summary, Verb,
+    },
+};
+
+/// The record comes first, so that a gatekeeper knows why the platform changed. It may not delay the change.
+const HEAD_START: Duration = Duration::from_millis(600);
+
+pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> Flow<Summary> {
+    look_for_maintenance(case, &asked).await?;
+    name_rollout(case)?;
+    let snapshot = read_rollout(case).await?;
+    let (command, instances) = plan(case, &asked, &snapshot)?;
+    let command = command.filter(|_| !case.lacks_version());
+    let done = Override {
+        instances,
+        revert: asked.revert,
+        reason: asked.reason.as_deref().map(|reason| case.fit_reason(reason)),
+        ..Override::new(asked.verb, Some(case.fit_reason(&asked.by)), case.now().time)
+    };
+    let goes_on = matches!(asked.verb, Verb::Resume | Verb::Promote) || asked.revert;
+    if goes_on && case.request.takes_over() {
+        // First, or the other gatekeeper could release a batch past our hooks and settings.
+        take_over(case).await?;
+    }
+    let recorded = record_and_apply(case, &done, command.as_ref()).await?;
+
+    let mut summary = Summary::new(Outcome::Succeeded, format!("{}: {done}", case.name.name()));
+    if snapshot.phase == Phase::Paused && matches!(done.verb, Verb::Approve | Verb::Promote) {
+        summary.hint = Some(format!("the rollout is paused; to go on, run: {}", case.name.command("resume")));
+    }
+    if let Err(error) = &recorded {
+        needs_a_record(case, done.verb, command.is_some(), error).map_or(Ok(()), Err)?;
+        summary = unrecorded(case, summary, done.verb, onward, error);
+    }
+    case.records.assume_override(&case.name.id, done, recorded.is_ok());
+    let task = Task {
+        steered: Some(summary.clone().into()),
+        lacks_consul: recorded.is_err_and(|error| !error.is_lasting()),
+        is_unproven: true,
+        ..Task::resume(case.name.clone())
+    };
+    match asked.verb {
+        _ if onward == Onward::Nothing || task.lacks_consul && !asked.revert => Ok(summary),
+        _ if task.lacks_consul => revert_without_consul(case, task).await,
+        Verb::Approve => point_to_gate(case, summary).await,
+        Verb::Abort | Verb::Reject if !asked.revert => close_silently(case, task, summary).await,
+        Verb::Abort | Verb::Resume | Verb::Promote => {
+            case.leave_rollout("the rollout is still held", &format!("run: {}", case.name.command("gate")));
+            // A gatekeeper that has seen the failure already may be about to end.
+            let follows = onward == Onward::Follow || matches!(snapshot.phase, Phase::Failed(_));
+            runner::run(
+                case,
+                task,
+                if follows { Claim::Follow } else { Claim::OutwaitDead },
+                IfTaken::HandOver,
+            )
+            .await
+        }
+        _ => Ok(summary),
+    }
+}
+
+/// Only the record tells of a restart or a drain. No override that the platform can take alone waits for it.
+async fn look_for_maintenance(case: &mut Case, asked: &OverrideRequest) -> Flow<()> {
+    let needs_record = case.target.current().is_some_and(|current| match asked.verb {
+        Verb::Abort if asked.revert && matches!(current.phase(), Some(Phase::Failed(_))) => false,
+        _ if !current.is_rolling_out() => true,
+        verb => matches!(verb, Verb::Approve | Verb::Reject) && !current.temporary.is_empty(),
+    });
+
+    if needs_record && case.target.capabilities.takes_temporary_values {
+        if let Some(error) = case.peek(BRIEFLY).await?.err().filter(|error| !error.is_lasting()) {
+            case.warn(format!("a restart or drain would not be seen: {error}"));
+        }
+        take_up_maintenance(case);
+    }
+    Ok(())
+}
+
+/// From here on, the override is for this rollout and no other.
+fn name_rollout(case: &mut Case) -> Result<()> {
+    let (target, stored) = (case.target.clone(), &case.records.record);
+    let version = target.current().filter(|current| {
+        current.rollout.is_some()
+            && target.latest(stored).is_some_and(|latest| latest.number == current.number)
+    });
+    let refusal = target.current().and_then(|current| current.not_gateable.clone());
+    if case.instances == Instances::OfRollout {
+        let Some(version) = version.filter(|_| refusal.is_none()) else {
+            let idle = Error::usage(format!("{} has no rollout under way", case.name.target));
+            return Err(
+                refusal.unwrap_or(idle.hint(format!("see `{} --history`", case.name.command("status"))))
+            );
+        };
+        case.name = target.name_of(version);
+    }
+    if let Goal::Override(asked, _) = &mut case.request.goal
+        && *asked.rollout.get_or_insert_with(|| case.name.id.clone()) != case.name.id
+    {
+        let error = Error::conflict("a later rollout has replaced this one");
+        return Err(error.hint("nothing was changed; GET /v1/rollouts has its ID"));
+    }
+    Ok(())
+}
+
+async fn read_rollout(case: &mut Case) -> Flow<Snapshot> {
+    let seen = case.read(case.watched(), None).await?;
+    let Some(mut snapshot) = seen.snapshot().cloned() else {
+        let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
+        return Err(Error::unavailable(why).hint("nothing was changed; try again").into());
+    };
+    if let Some(current) = case.target.current() {
+        let change = adopt(&case.target, &case.records.record, current).0.change;
+        recast(&mut snapshot, &change, case.overrides(), &BTreeSet::new());
+    }
+    Ok(snapshot)
+}
+
+async fn take_over(case: &mut Case) -> Flow<()> {
+    match case.take_lock(Claim::TakeOver).await {
+        LockEvent::Refused(holder) => return Err(case.gated_by(&holder).into()),
+        LockEvent::Failed(error) if error.is_lasting() => return Err(case.without_store(error).into()),
+        // An override goes to the platform while Consul is down. Gating after it takes the lock again.
+        LockEvent::Failed(_) => case.do_without_lock(),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Returns whether it is on record. `command` is `None` if it takes only a record.
+async fn record_and_apply(
+    case: &mut Case,
+    done: &Override,
+    command: Option<&PlatformCommand>,
+) -> Flow<Result<(), StoreError>> {
+    let rollout = case.name.id.clone();
+    let record = |limit| Call::AddOverride(rollout.clone(), done.clone(), limit);
+    let (recorded, _) = case.ask_across_relock(record(HEAD_START), reply_of!(OverrideStored)).await?;
+    if let Some(command) = command
+        && let (Err(error), _) =
+            case.ask_across_relock(Call::Apply(command.clone()), reply_of!(Applied)).await?
+    {
+        // Only its reply may have been lost.
+        let (seen, _) = case.ask_across_relock(Call::Read(case.instances, None), reply_of!(Read)).await?;
+        if !seen.snapshot().is_some_and(|snapshot| shows(snapshot, command)) {
+            let withdraw = Call::WithdrawOverride(rollout.clone(), done.clone(), BRIEFLY);
+            case.ask_across_relock(withdraw, reply_of!(OverrideStored)).await?.0.ok();
+            return Err(error.into());
+        }
+    }
+    match recorded {
+        Ok(()) => Ok(Ok(())),
+        Err(_) => Ok(case.ask_across_relock(record(BRIEFLY), reply_of!(OverrideStored)).await?.0),
+    }
+}
+
+/// The refusal for an override that has no effect unless it is on record.
+fn needs_a_record(case: &Case, verb: Verb, has_acted: bool, error: &StoreError) -> Option<Error> {
+    match verb {
+        _ if case.lacks_version() => Some(
+            Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
+                .hint("try again, or stop the command that gates it"),
+        ),
+        Verb::Approve if !has_acted => Some(
+            Error::unavailable(format!(
+                "that is approved already, and only a record could exempt it: {error}"
+            ))
+            .hint("approve the current batch instead, which needs no record"),
+        ),
+        Verb::Promote if error.is_lasting() => {
+            let error = Error::from(error.clone());
+            Some(Error { message: format!("nothing is promoted without a record: {error}"), ..error })
+        }
+        Verb::Promote => Some(
+            Error::unavailable(format!(
+                "nothing is promoted without a record, and so not while Consul cannot be reached: {error}"
+            ))
+            .hint("try again once it is back, or bypass the gate with `nomad deployment promote`"),
+        ),
+        _ => None,
+    }
+}
+
+fn unrecorded(case: &Case, mut summary: Summary, verb: Verb, onward: Onward, error: &StoreError) -> Summary {
+    if onward != Onward::Nothing {
+        let later =
+            if verb == Verb::Approve { "; a gatekeeper records the approval once it can" } else { "" };
+        case.warn(format!("who did this and why is not recorded: {error}{later}"));
+    }
+    if case.target.capabilities.fails_by_pausing && matches!(verb, Verb::Abort | Verb::Reject) {
+        summary.hint = Some("without a record this is only a pause; run it again once Consul is back".into());
+    }
+    Summary { is_unrecorded: true, ..summary }
+}
+
+/// Its first batch only replaces what was aborted, so the revert need not wait for a gate.
+async fn revert_without_consul(case: &mut Case, task: Task) -> Flow<Summary> {
+    case.do_without_lock();
+    let (rollout, version) = (case.name.id.clone(), case.name.version);
+    case.records.record =
+        Change { rollout, version, failure: Some(Failure::default()), ..Change::default() }.into();
+    runner::run(case, task, Claim::IfFree, IfTaken::Refuse).await
+}
+
+/// After an approval, which moves nothing on by itself for long.
+async fn point_to_gate(case: &mut Case, summary: Summary) -> Flow<Summary> {
+    let is_free = case.recall(BRIEFLY).await?.control.is_ok_and(|control| control.lock.is_none());
+    let hint = is_free.then(|| format!("nobody is gating it; to go on, run: {}", case.name.command("gate")));
+    Ok(Summary { hint: summary.hint.clone().or(hint), ..summary })
+}
+
+/// Puts the end of a rollout that nobody gates on record. The override stands, however that goes.
+async fn close_silently(case: &mut Case, task: Task, summary: Summary) -> Flow<Summary> {
+    case.fall_silent();
+    let (task, if_taken) = (Task { only_closes: true, ..task }, IfTaken::Say(summary.clone().into()));
+    let closed = runner::run(case, task, Claim::IfFree, if_taken).await;
+    let hint = closed.ok().and_then(|closed| closed.hint);
+    Ok(Summary { hint, ..summary })
+}

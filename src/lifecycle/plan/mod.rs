@@ -1,0 +1,16 @@
+//! Plans a change before anything is done. `steps` says which versions it makes. The other files ask the platform
+//! what a version would do, and choose its temporary values from that.
+
+mod deploy;
+mod maintenance;
+mod room;
+pub mod steps;
+mod survey;
+mod undo;
+
+pub use self::{
+    deploy::values_for_deploy,
+    maintenance::values_for_maintenance,
+    survey::{new_change, survey_running},
+    undo::undo,
+};

@@ -1,0 +1,88 @@
+//! The steps of a revert. Its values depend on which instances still serve, so they are chosen once it is due. A
+//! revert is never refused for them: without room, it does without extra instances.
+
+use super::{room::lacks_room, steps};
+use crate::{
+    lifecycle::{
+        case::{Case, Flow},
+        zero_downtime::{Marking, choose, refuse_second_copies, without_heirs},
+    },
+    model::{
+        ErrorKind, FirstStep, InstanceState, Protection, Result, Step, Temporary, TemporaryValues, Version,
+        ZeroDowntime,
+    },
+};
+
+/// For a revert of `failed` to the version with this number.
+pub async fn undo(case: &mut Case, failed: &Version, to: u64) -> Flow<Result<Vec<Step>>> {
+    let target = case.target.clone();
+    let stable = target.before(failed.number).find(|stable| stable.number == to).unwrap_or(failed);
+    let values = match (values_to_keep(case, failed, stable), wanted(case, failed)) {
+        (None, Some(wanted)) => choose_values(case, wanted, failed, to).await?,
+        (kept, _) => Ok(kept.unwrap_or_default()),
+    };
+    let temporary = match values {
+        // Whatever is wrong with that version, the attempt to revert will say.
+        Err(error) if error.kind == ErrorKind::Usage => Ok(Temporary::default()),
+        values => values,
+    };
+    // A version that was never handed back has lost its own values. The failed one's are the best guess.
+    let own = target.own_values_of(stable).or_else(|| case.change().borrowed.clone());
+    Ok(temporary.map(|temporary| steps::undo(failed, stable, own, temporary)))
+}
+
+/// What the failed version was given counts too, since its settings may be lost.
+fn wanted(case: &Case, failed: &Version) -> Option<ZeroDowntime> {
+    let set = case.settings_for(failed).resolve().unwrap_or_default().policy.zero_downtime;
+    let (has_surged, delay) = (failed.temporary.extra() > 0, failed.temporary.shutdown_delay());
+    let is_given = !set.is_on() && (has_surged || !delay.is_zero());
+    let wanted = ZeroDowntime {
+        protection: if has_surged { Protection::Full } else { set.protection },
+        shutdown_delay: set.shutdown_delay.or(is_given.then_some(delay)),
+        ..set
+    };
+    let needs_plan = wanted.is_asked_for() || case.target.is_second_pass(failed);
+    (case.target.capabilities.takes_temporary_values && needs_plan).then_some(wanted)
+}
+
+/// Going back to the same job replaces nothing, so its extra instances stay until its own are good again.
+fn values_to_keep(case: &Case, failed: &Version, stable: &Version) -> Option<Temporary> {
+    let mut own = case.records.progress.instances.iter().filter(|it| !it.extra);
+    let is_short = own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone);
+    (is_short && failed.content == stable.content && failed.temporary.extra() > 0)
+        .then(|| failed.temporary.without_marker())
+}
+
+async fn choose_values(
+    case: &mut Case,
+    wanted: ZeroDowntime,
+    failed: &Version,
+    to: u64,
+) -> Flow<Result<Temporary>> {
+    let groups = match case.forecast(Some(to), &Temporary::default()).await? {
+        // What a revert removes has failed, so no group is kept.
+        Ok(forecast) => without_heirs(forecast.first_steps),
+        Err(error) => return Ok(Err(error)),
+    };
+    // After any other failure, what a revert updates in place has its services already, or serves nobody.
+    let marker = case.target.is_second_pass(failed).then_some(failed.number + 1);
+    let values =
+        choose(wanted, &case.target.capabilities, &groups, Marking { marker, replaces_dead: false }).new;
+    let obstacle = match refuse_second_copies(wanted, &groups, &values) {
+        Err(refusal) => Some(refusal.message),
+        Ok(()) if values.extra() == 0 => None,
+        Ok(()) => match case.forecast(Some(to), &values).await? {
+            Ok(forecast) => lacks_room(&values, &forecast),
+            Err(error) => return Ok(Err(error)),
+        },
+    };
+    let Some(why) = obstacle else { return Ok(Ok(values)) };
+    case.warn(format!("{why}; the revert stops each batch before its replacement starts"));
+    // It keeps the extra instances that there are, which may be serving.
+    let kept = |group: &FirstStep| {
+        let values = values.of(&group.group);
+        let extra = values.extra.min(group.present.saturating_sub(group.wanted));
+        (group.group.clone(), TemporaryValues { extra, batch_size: None, ..values })
+    };
+    Ok(Ok(groups.iter().map(kept).collect()))
+}

@@ -1,0 +1,210 @@
+//! The plan of a change, and how far it has come. It is stored before anything is done, and again before each write.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Borrowed, Failure, Maintenance, Memory, Outcome, Settings, Temporary, Version};
+
+/// A deploy, a rollback, a restart or one job's part in a drain. It is stored, so fields are only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Change {
+    pub steps: Vec<Step>,
+    /// The index of the first step that comes after the versions which have been made.
+    pub at: usize,
+    /// The steps that revert it, once it has failed. They replace `steps` when their first version is made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub undo: Vec<Step>,
+
+    pub settings: Settings,
+    /// It was begun with settings that are lost, or cannot be read.
+    pub settings_unknown: bool,
+    /// A before-release hook is in force. The hook itself is never stored.
+    pub had_hook: bool,
+    /// The failure that `steps` undo.
+    pub revert: Option<Revert>,
+    /// It is a rollback to this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolls_back_to: Option<u64>,
+    /// It is a restart, or a job's part in a drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Box<Maintenance>>,
+
+    /// The version that it gates. The fields below are about that version's rollout, and start afresh with the next.
+    pub version: u64,
+    /// Empty if the version needed none.
+    pub rollout: String,
+    /// When the version was first put on record. A record with another time was made without knowledge of this one.
+    pub made_at: Option<Timestamp>,
+    pub borrowed: Option<Borrowed>,
+    /// Set once the rollout has ended and been dealt with.
+    pub outcome: Option<Outcome>,
+    /// Set before the platform is told of it.
+    pub failure: Option<Failure>,
+    /// The platform has refused to revert it, so only a person tries that again.
+    pub revert_refused: bool,
+    /// An instance was let through that the platform's own health tracking might fail.
+    pub overridden: bool,
+    /// It was started past sluicegate during a freeze, and is held until that ends.
+    pub started_frozen: bool,
+    pub memory: Memory,
+    /// The number of the last override that `memory` has taken in.
+    pub overrides_seen: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub enum Step {
+    /// Make one version.
+    Submit(Box<Submission>),
+    /// Hold each instance until it has passed in the catalog.
+    Gate,
+    /// Approve the instances that the version before this step has updated in place. They have just passed the gate.
+    ApproveInPlace,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Submission {
+    pub role: Role,
+    #[serde(skip_serializing_if = "Temporary::is_empty")]
+    pub temporary: Temporary,
+    /// The number that it gets. It is stored before the version is sent, so a successor knows the version for ours.
+    pub version: Option<u64>,
+    /// The same for a job as it is sent and as it is stored, so that no other job of that number is taken for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    /// In place of a fingerprint, for a copy of a stored version: the digest of that version's content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
+    /// The owner's `update` values, which this version borrows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub borrowed: Option<Borrowed>,
+}
+
+/// What a version is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The running job with a shutdown delay, since an instance stops with the delay of its own version.
+    DelayStep,
+    /// The job that was asked for.
+    Job,
+    /// The running job with temporary values, for a restart or a drain.
+    Surge,
+    /// The version before it without its marker.
+    SecondPass,
+    /// The version before it without anything that we had borrowed or added.
+    HandBack,
+    /// The version with this number again.
+    Revert(u64),
+    /// No plan of ours has made it, or that plan is lost.
+    #[default]
+    Adopted,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revert {
+    /// The version that failed.
+    pub from: u64,
+    pub failure: Failure,
+    /// `None` if its record did not say.
+    pub to: Option<u64>,
+    /// The digest of that version's content.
+    pub digest: String,
+}
+
+impl Change {
+    /// A platform can forget a version's rollout, or make another.
+    pub fn is_about(&self, version: &Version) -> bool {
+        let is_used = !self.rollout.is_empty() || self.made_at.is_some();
+        is_used
+            && self.version == version.number
+            && (version.rollout.is_none() || version.rollout_id() == self.rollout)
+    }
+
+    /// The version whose failure it undoes.
+    pub fn reverts(&self) -> Option<u64> {
+        self.revert.as_ref().map(|revert| revert.from)
+    }
+
+    /// It is a revert or a rollback.
+    pub fn goes_back(&self) -> bool {
+        self.revert.is_some() || self.rolls_back_to.is_some()
+    }
+
+    /// It has passed the gate, and its hand-back has been sent or is about to be.
+    pub fn hands_back(&self) -> bool {
+        self.submission(Role::HandBack).is_some_and(|hand_back| hand_back.version.is_some())
+    }
+
+    pub fn submission(&self, role: Role) -> Option<&Submission> {
+        self.steps.iter().filter_map(Step::submission).find(|submission| submission.role == role)
+    }
+
+    /// The next version that it is to make.
+    pub fn due(&self) -> Option<&Submission> {
+        self.steps.iter().skip(self.at).find_map(Step::submission)
+    }
+
+    pub fn due_mut(&mut self) -> Option<&mut Submission> {
+        self.steps.iter_mut().skip(self.at).find_map(Step::submission_mut)
+    }
+
+    /// What holds for its next version too.
+    pub fn continued(&self) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            settings_unknown: self.settings_unknown,
+            had_hook: self.had_hook,
+            revert: self.revert.clone(),
+            rolls_back_to: self.rolls_back_to,
+            borrowed: self.borrowed.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// What holds for its revert.
+    pub fn reverted(&self, revert: Revert) -> Self {
+        Self { revert: Some(revert), rolls_back_to: None, ..self.continued() }
+    }
+}
+
+impl Step {
+    pub fn submission(&self) -> Option<&Submission> {
+        if let Self::Submit(submission) = self { Some(submission) } else { None }
+    }
+
+    pub fn submission_mut(&mut self) -> Option<&mut Submission> {
+        if let Self::Submit(submission) = self { Some(submission) } else { None }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.submission().map(|submission| submission.role)
+    }
+}
+
+impl From<Submission> for Step {
+    fn from(submission: Submission) -> Self {
+        Self::Submit(submission.into())
+    }
+}
+
+impl Submission {
+    /// Whether this version is the one that it was to make.
+    pub fn has_made(&self, version: &Version) -> bool {
+        let has_number = self.version.is_some_and(|number| match self.role {
+            // Not every platform counts in ones.
+            Role::Revert(_) => version.number >= number,
+            _ => version.number == number,
+        });
+        let has_content = match (&self.copy_of, &self.fingerprint) {
+            (Some(digest), _) => *digest == version.content.digest,
+            (None, Some(_)) => version.fingerprint == self.fingerprint,
+            // Its submitter has heard that the version is its own, or the platform gave no fingerprint.
+            (None, None) => true,
+        };
+        has_number && has_content
+    }
+}
