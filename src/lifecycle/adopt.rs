@@ -16,7 +16,9 @@ pub enum Origin {
     Recorded,
     /// It was submitted as the record announced, or by the platform as a revert.
     Announced,
-    /// It carries on where an unfinished rollout left off, as after scaling.
+    /// Someone has scaled the job in the middle of a change, which goes on with the new count.
+    Scaled,
+    /// It repeats or undoes an unfinished rollout, and is gated as that was.
     Inherited,
     /// The record says nothing of it.
     New,
@@ -46,10 +48,7 @@ fn find_position(change: &mut Change, version: &Version, is_handed_back: bool) {
     if !includes(&change.steps[change.at..], &needed) {
         change.steps.truncate(change.at);
         if change.steps.is_empty() {
-            let (temporary, version) = (version.temporary.clone(), Some(version.number));
-            change
-                .steps
-                .push(Submission { role: Role::Adopted, temporary, version, ..Submission::default() }.into());
+            change.steps.push(made_by_others(Role::Adopted, version));
         }
         change.at = change.steps.len();
         change.steps.extend(needed);
@@ -105,10 +104,11 @@ fn announced(stored: &Record, version: &Version) -> Option<Change> {
 fn from_predecessor(target: &TargetState, stored: &Record, version: &Version) -> Option<(Change, Origin)> {
     let earlier =
         target.before(version.number).next().filter(|earlier| earlier.number + 1 == version.number)?;
-    let (Record { change, .. }, origin) = adopt(target, stored, earlier);
+    let (record, origin) = adopt(target, stored, earlier);
     if origin == Origin::New {
         return None;
     }
+    let (is_hand_back, change) = (target.hand_back_of(earlier, &record).is_some(), record.change);
     if let Some(RolloutState { reverted_to: to @ Some(_), phase: Phase::Failed(cause), .. }) =
         &earlier.rollout
     {
@@ -124,7 +124,42 @@ fn from_predecessor(target: &TargetState, stored: &Record, version: &Version) ->
     if target.second_pass_of(earlier).is_some() {
         return Some((change.continued(), Origin::Announced));
     }
+    if let Some(scaled) = scaled(target, earlier, &change, version).filter(|_| !is_hand_back) {
+        return Some((scaled, Origin::Scaled));
+    }
     inherit(target, earlier, change, version).map(|change| (change, Origin::Inherited))
+}
+
+/// A change takes a new count over as the job's own. It goes on from there, or stays failed. `change` is that of
+/// `earlier`.
+fn scaled(target: &TargetState, earlier: &Version, change: &Change, version: &Version) -> Option<Change> {
+    let needs_gate =
+        version.is_held && version.rollout.is_some() && target.capabilities.takes_temporary_values;
+    let has_failed = change.failure.is_some() || matches!(earlier.phase(), Some(Phase::Failed(_)));
+    let failure = lasting_failure(target, earlier, change);
+    let is_under_way = change.outcome.is_none() && !earlier.is_delay_step && has_failed == failure.is_some();
+    if !version.is_scaling_of(earlier) || !needs_gate || !is_under_way {
+        return None;
+    }
+    let steps = change.steps.iter().take(change.at).cloned().chain([made_by_others(Role::Scaling, version)]);
+    Some(Change {
+        steps: steps.collect(),
+        failure,
+        maintenance: change.maintenance.clone(),
+        started_frozen: change.started_frozen,
+        memory: Memory { baselines: change.memory.baselines.clone(), ..Memory::default() },
+        ..change.continued()
+    })
+}
+
+fn made_by_others(role: Role, version: &Version) -> Step {
+    Submission {
+        role,
+        temporary: version.temporary.clone(),
+        version: Some(version.number),
+        ..Submission::default()
+    }
+    .into()
 }
 
 /// A version that repeats or undoes an unfinished one is gated as that was. `change` is that of `earlier`.
@@ -141,16 +176,10 @@ fn inherit(target: &TargetState, earlier: &Version, change: Change, version: &Ve
         rolls_back_to: change.rolls_back_to.filter(|_| !goes_back),
         borrowed: target.own_values_of(version).filter(|_| goes_back).or(change.borrowed.clone()),
         started_frozen: change.started_frozen,
-        failure: lasting_failure(target, earlier, &change).filter(|_| is_scaling_of(earlier, version)),
+        failure: lasting_failure(target, earlier, &change).filter(|_| version.is_scaling_of(earlier)),
         memory: Memory { baselines: change.memory.baselines.clone(), ..Memory::default() },
         ..change.continued()
     })
-}
-
-/// A scaling that takes away an extra instance leaves the job's own counts as they were.
-fn is_scaling_of(earlier: &Version, version: &Version) -> bool {
-    let counts = |version: &Version| (version.content.counts.clone(), version.temporary.extra());
-    earlier.content.digest == version.content.digest && counts(earlier) != counts(version)
 }
 
 /// A scaling makes a new version of a change that has failed, and the platform rolls that out afresh. It stays failed.

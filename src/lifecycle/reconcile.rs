@@ -99,7 +99,9 @@ fn submit(submission: &Submission, change: &Change, seen: &Seen) -> Option<Decis
         Role::SecondPass => version.temporary.has_marker().then_some(PlatformCommand::RemoveMarker)?,
         Role::HandBack => hand_back(change, seen)?,
         // Only the command that has planned a change makes its first versions.
-        Role::DelayStep | Role::Job | Role::Surge | Role::Revert(_) | Role::Adopted => return None,
+        Role::DelayStep | Role::Job | Role::Surge | Role::Revert(_) | Role::Scaling | Role::Adopted => {
+            return None;
+        }
     };
     Some(match seen.attempt.result_of(&command) {
         None => Decision::Submit(command),
@@ -152,8 +154,8 @@ fn after_failure(failure: &Failure, change: &Change, seen: &Seen) -> Decision {
     else {
         return Decision::PlanUndo(to);
     };
-    let command =
-        PlatformCommand::Revert { to, own: revert.borrowed.clone(), temporary: revert.temporary.clone() };
+    let Submission { counts, borrowed: own, temporary, .. } = revert.clone();
+    let command = PlatformCommand::Revert { to, counts, own, temporary };
     match attempt.result_of(&command) {
         None => Decision::Undo(command),
         Some(Err(error)) if error.kind == ErrorKind::Unavailable => Decision::GiveUp(error.clone()),

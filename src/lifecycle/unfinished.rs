@@ -36,7 +36,7 @@ pub fn is_unfinished(case: &Case, version: &Version) -> bool {
         Origin::Recorded if record.change.outcome.is_some() => {
             case.is_revert_asked(&record.change) && target.revert_target(version).is_ok()
         }
-        Origin::Recorded | Origin::Announced => true,
+        Origin::Recorded | Origin::Announced | Origin::Scaled => true,
         // The record was read after the target, so it may have been announced without our asking for proof.
         _ if stored.announced().is_some_and(|next| next.version == Some(version.number))
             && version.fingerprint.is_none() =>

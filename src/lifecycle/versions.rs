@@ -1,8 +1,43 @@
 //! What a target's versions say of one another.
 
+use std::collections::BTreeMap;
+
 use crate::model::{Borrowed, Change, Phase, Record, TargetState, Version, WayBack};
 
+impl Version {
+    /// A scaling that takes away an extra instance leaves the job's own counts as they were.
+    pub(super) fn is_scaling_of(&self, earlier: &Self) -> bool {
+        let differs = self.content.counts != earlier.content.counts
+            || self.temporary.extra() != earlier.temporary.extra();
+        self.number == earlier.number + 1
+            && self.content.digest == earlier.content.digest
+            && differs
+            && !self.is_empty
+    }
+}
+
 impl TargetState {
+    /// Whether all that has happened since this version is scalings, none of which waits for a gatekeeper.
+    pub(super) fn is_only_scaled_since(&self, number: u64) -> bool {
+        let mut later = self.versions.iter().take_while(|version| version.number > number);
+        let is_scaling =
+            |it: &Version| self.version(it.number - 1).is_some_and(|earlier| it.is_scaling_of(earlier));
+        self.version(number).is_some()
+            && later.all(|it| is_scaling(it) && !(it.is_held && it.is_rolling_out()))
+    }
+
+    /// The counts that someone has given a job since it was submitted. A revert to `stable` keeps those.
+    pub(super) fn scaled_counts(&self, failed: &Version, stable: &Version) -> BTreeMap<String, usize> {
+        let is_copy = |it: &&Version| it.number > stable.number && it.content.digest == failed.content.digest;
+        let submitted = self.before(failed.number).take_while(is_copy).last().unwrap_or(failed);
+        // If a scaling is itself what has failed, then its count is what the revert is to undo.
+        let is_a_scaling =
+            submitted.content.digest == stable.content.digest && submitted.content != stable.content;
+        let mut counts = failed.counts.clone();
+        counts.retain(|group, count| !is_a_scaling && submitted.counts.get(group) != Some(count));
+        counts
+    }
+
     /// The version that only gives back what this one had borrowed.
     pub(super) fn hand_back_of(&self, held: &Version, record: &Record) -> Option<&Version> {
         let has_succeeded = held.is_stable

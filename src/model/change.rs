@@ -1,5 +1,7 @@
 //! The plan of a change, and how far it has come. It is stored before anything is done, and again before each write.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -77,9 +79,15 @@ pub struct Submission {
     /// In place of a fingerprint, for a copy of a stored version: the digest of that version's content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<String>,
+    /// For such a copy: its `Content::counts`, where a scaling could otherwise be taken for it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub copied_counts: Vec<usize>,
     /// The owner's `update` values, which this version borrows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<Borrowed>,
+    /// For a revert: the groups that keep the count which they were scaled to.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, usize>,
 }
 
 /// What a version is for.
@@ -98,6 +106,8 @@ pub enum Role {
     HandBack,
     /// The version with this number again.
     Revert(u64),
+    /// Someone else has given the version before it another count.
+    Scaling,
     /// No plan of ours has made it, or that plan is lost.
     #[default]
     Adopted,
@@ -127,6 +137,12 @@ impl Change {
     /// The version whose failure it undoes.
     pub fn reverts(&self) -> Option<u64> {
         self.revert.as_ref().map(|revert| revert.from)
+    }
+
+    /// Whether it had made this version before someone scaled the job.
+    pub fn was_scaled_since(&self, version: u64) -> bool {
+        let made = self.steps.iter().take(self.at).filter_map(Step::submission);
+        made.skip_while(|it| it.version != Some(version)).skip(1).any(|it| it.role == Role::Scaling)
     }
 
     /// It is a revert or a rollback.
@@ -200,7 +216,11 @@ impl Submission {
             _ => version.number == number,
         });
         let has_content = match (&self.copy_of, &self.fingerprint) {
-            (Some(digest), _) => *digest == version.content.digest,
+            (Some(digest), _) => {
+                *digest == version.content.digest
+                    && (self.copied_counts.is_empty() || self.copied_counts == version.content.counts)
+                    && (self.role != Role::SecondPass || !version.temporary.has_marker())
+            }
             (None, Some(_)) => version.fingerprint == self.fingerprint,
             // Its submitter has heard that the version is its own, or the platform gave no fingerprint.
             (None, None) => true,

@@ -77,6 +77,8 @@ pub struct Capabilities {
 pub struct Version {
     pub number: u64,
     pub content: Content,
+    /// Each group's own count, on a platform whose reverts can keep one.
+    pub counts: BTreeMap<String, usize>,
     /// For a platform on which a restart changes the content: a digest that it leaves as it is.
     pub release: Option<String>,
     /// For a platform that has no numbers for earlier versions: some of its instances. Its number is then the second
@@ -199,9 +201,11 @@ pub enum PlatformCommand {
     RemoveMarker,
     /// Gives back any temporary values, and these `update` values.
     HandBack(Option<Borrowed>),
-    /// Submits this version again, held. `own` replaces any values that are still borrowed in it.
+    /// Submits this version again, held. `own` replaces any values that are still borrowed in it, and `counts`
+    /// those of its groups.
     Revert {
         to: u64,
+        counts: BTreeMap<String, usize>,
         own: Option<Borrowed>,
         temporary: Temporary,
     },

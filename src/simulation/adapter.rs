@@ -68,6 +68,7 @@ impl Adapter<'_> {
         let version = |(number, version): (usize, &JobVersion)| Version {
             number: number as u64,
             content: content(version.job),
+            counts: (0..self.scenario.groups).map(|group| (format!("g{group}"), version.job.count)).collect(),
             fingerprint: (identify == Some(number as u64)).then(|| format!("{:?}", version.job)),
             tag: self.nomad.tags.get(&number).copied().map(Tag::Ours),
             is_held: version.job.form != Form::Own,

@@ -42,6 +42,7 @@ pub struct Oracle {
     pub by_hand: BTreeSet<(usize, usize)>,
     /// The versions that only give back what the one before had borrowed.
     pub hand_backs: BTreeSet<usize>,
+    pub has_seen_a_scaling: bool,
     pub last_by_hand: Option<Millis>,
     pub last_resume: Option<Millis>,
     waived: BTreeSet<(usize, usize)>,
@@ -265,7 +266,7 @@ impl Oracle {
             || rules.accepts.contains(&Check::Critical)
             || rules.may_waive > 0
             || !self.by_hand.is_empty()
-            || nomad.versions.iter().any(|other| other.job.count != job.count);
+            || self.has_seen_a_scaling;
         for &&(group, id) in &lost {
             let in_group = |all: &[(usize, usize)]| all.iter().filter(|(of, _)| *of == group).count();
             if rules.surges && !is_lenient {

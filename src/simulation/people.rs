@@ -166,6 +166,15 @@ impl World {
         self.spawn(Role::Person, request, None);
     }
 
+    /// The new version is a copy of the latest, whose count takes the place of any extra instances too.
+    pub fn scale(&mut self, count: usize) {
+        let version = self.nomad.versions.len() - 1;
+        let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
+        let temporary = TemporaryValues { extra: 0, ..job.temporary };
+        self.oracle.has_seen_a_scaling = true;
+        self.register(Job { count, temporary, ..job }, version + 1, rules).unwrap();
+    }
+
     pub fn people_look(&mut self) {
         if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
             return;
@@ -306,10 +315,7 @@ impl World {
                 self.start_run(Role::Pipeline, Submit::default());
             }
             Person::Scales => {
-                let rules = self.oracle.rules[&version].clone();
-                let temporary = TemporaryValues { extra: 0, ..latest.job.temporary };
-                let scaled = Job { count: latest.job.total() + 1, temporary, ..latest.job };
-                self.register(scaled, version + 1, rules).unwrap();
+                self.scale(latest.job.total() + 1);
                 self.nomad.mend(&scenario, now);
                 (self.people.is_done, self.people.needs_a_command) = (true, true);
             }

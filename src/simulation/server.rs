@@ -328,7 +328,7 @@ impl World {
                 self.oracle.hand_backs.insert(version + 1);
                 return Ok(());
             }
-            PlatformCommand::Revert { to, own, temporary } => {
+            PlatformCommand::Revert { to, counts, own, temporary } => {
                 let stable = self.nomad.versions[*to as usize].clone();
                 self.oracle.check("a revert is wanted", rules.may_revert || self.people.has_lost_an_override);
                 self.oracle.check(
@@ -339,7 +339,10 @@ impl World {
                     own.as_ref().is_some_and(|own| *own == self.adapter().own_values(Form::Manual));
                 let job =
                     Job { form: if is_manual { Form::Manual } else { Form::Borrowed }, ..stable.job.plain() };
-                let job = held_with(job, temporary);
+                let job = held_with(
+                    Job { count: counts.values().copied().max().unwrap_or(job.count), ..job },
+                    temporary,
+                );
                 // A revert that is made without Consul has no record.
                 let rules = if self.processes[id].session.is_none()
                     || by_person && self.people.has_lost_an_override

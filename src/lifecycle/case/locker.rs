@@ -27,6 +27,8 @@ pub enum Claim {
     IfFree,
     /// Wait for a dead holder's lock to expire.
     OutwaitDead,
+    /// The same, but follow a supervisor.
+    FollowSupervisor,
     /// Wait for as long as it is held.
     Follow,
     TakeOver,
@@ -226,13 +228,16 @@ impl Locker {
             _ => return self.tell(LockEvent::Failed(StoreError::silent())),
         };
         let (holder, may_write) = (&lock.holder, self.denial.is_none());
+        if self.claim == Claim::FollowSupervisor && holder.is_supervisor() {
+            self.claim = Claim::Follow;
+        }
         let displaces = match self.claim {
             _ if holder.is(&self.us) => true,
             Claim::IfFree => false,
             Claim::TakeOver => may_write,
             Claim::Force => true,
             Claim::Submit(index) => holder.submits_over != Some(index) || holder.yields,
-            Claim::OutwaitDead | Claim::Follow => holder.yields && may_write,
+            Claim::OutwaitDead | Claim::FollowSupervisor | Claim::Follow => holder.yields && may_write,
         };
         if displaces && lock.is_known {
             return match self.denial.clone() {

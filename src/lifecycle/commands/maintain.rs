@@ -1,6 +1,9 @@
 //! `restart`, and one job's part in a drain.
 
-use super::{dry_run, preconditions::may_start};
+use super::{
+    dry_run,
+    preconditions::{claim_to_resume, may_start},
+};
 use crate::{
     lifecycle::{
         case::{Case, Claim, Flow},
@@ -31,8 +34,8 @@ pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
         change.maintenance.as_ref().is_some_and(|begun| begun.purpose == ask.purpose)
             && is_unfinished(case, latest)
     });
-    let task = match begun.map(|(latest, _)| case.target.name_of(latest)) {
-        None => Task::begin(plan_maintenance(case, &ask).await?),
+    let (task, claim) = match begun.map(|(latest, _)| case.target.name_of(latest)) {
+        None => (Task::begin(plan_maintenance(case, &ask).await?), Claim::OutwaitDead),
         Some(_) if ask.dry_run => {
             return Ok(dry_run::summary(
                 Outcome::Planned,
@@ -42,10 +45,10 @@ pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
         Some(subject) => {
             case.note(format!("this {} has begun already; resuming", ask.purpose));
             case.leave_rollout("the rollout is still held", "run the same command again");
-            Task::resume(subject)
+            (Task::resume(subject), claim_to_resume(case))
         }
     };
-    runner::run(case, task, Claim::OutwaitDead, IfTaken::Refuse).await
+    runner::run(case, task, claim, IfTaken::Refuse).await
 }
 
 fn nothing_to_move(case: &Case) -> Summary {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use crate::{
     lifecycle::{
-        case::{Case, Flow, PATIENTLY},
+        case::{Case, Claim, Flow, PATIENTLY},
         freeze,
-        request::Submit,
+        request::{HookChoice, Submit},
+        unfinished::latest_change,
     },
     model::{Error, Policy, Query, Result, StoreError},
 };
@@ -40,6 +41,19 @@ pub async fn obey_freezes(case: &mut Case) -> Flow<()> {
 /// A dry run changes nothing, so it goes on with a token that a real one would not.
 fn warn_of_denial(case: &Case, error: StoreError) {
     case.warn(format!("without --dry-run this would be refused: {}", Error::from(error).with_hint()));
+}
+
+/// A command that is run again leaves its change to a supervisor that has taken it on, and stays to see the end. One
+/// that has new flags or a new hook cannot, since the supervisor would go on without them.
+pub fn claim_to_resume(case: &Case) -> Claim {
+    let change = latest_change(case).map(|(_, change)| change).unwrap_or_default();
+    // A revert is promoted whatever was asked for.
+    let is_on_record = |(name, text): (&String, &String)| {
+        change.settings.0.get(name) == Some(text) || name == "promote" && change.revert.is_some()
+    };
+    let has_new_hook = case.request.before_release != HookChoice::None && !change.had_hook;
+    let is_same = case.request.flags.0.iter().all(is_on_record) && !has_new_hook;
+    if is_same { Claim::FollowSupervisor } else { Claim::OutwaitDead }
 }
 
 pub fn policy_of(case: &Case, Submit { proposal, force, .. }: &Submit) -> Result<Policy> {

@@ -3,7 +3,7 @@
 use super::{
     dry_run,
     first_batch::{check_dead_instances, check_min_available, displaced_pause},
-    preconditions::{may_start, obey_freezes, policy_of},
+    preconditions::{claim_to_resume, may_start, obey_freezes, policy_of},
     unchanged::unchanged,
     ungated::submit_ungated,
 };
@@ -102,7 +102,7 @@ async fn run_again(
 ) -> Flow<Summary> {
     let is_unfinished = is_unfinished(case, latest);
     let is_due = is_unfinished || is_hand_back_due(case, latest, &submit.proposal);
-    let claim = if submit.follows { Claim::Follow } else { Claim::OutwaitDead };
+    let claim = if submit.follows { Claim::Follow } else { claim_to_resume(case) };
     let (subject, claim, if_taken) = match rerun {
         Rerun::Succeeded if !is_due || submit.dry_run => return unchanged(case, submit, policy).await,
         Rerun::Succeeded => (case.target.name_of(latest), Claim::Follow, IfTaken::Refuse),

@@ -14,17 +14,21 @@ pub fn without_version(
     or_ended: bool,
 ) -> Option<(TargetState, Change)> {
     let change = stored.without_version.as_deref()?;
-    let is_meant = (change.outcome.is_none() || or_ended) && target.current()?.number == change.version;
+    let is_meant = match change.outcome {
+        None => target.is_only_scaled_since(change.version),
+        Some(_) => or_ended && target.current()?.number == change.version,
+    };
     is_meant.then(|| (target.with_rollout_of(change), change.clone()))
 }
 
 impl TargetState {
-    /// As it is, if another version has come since.
+    /// As it is, if another job has come since. A scaling is no other, and the change keeps its version's number.
     pub(in crate::lifecycle) fn with_rollout_of(&self, change: &Change) -> Self {
-        let Some(current) = self.current().filter(|current| current.number == change.version) else {
+        let Some(current) = self.current().filter(|_| self.is_only_scaled_since(change.version)) else {
             return self.clone();
         };
         let version = Version {
+            number: change.version,
             rollout: Some(RolloutState {
                 id: change.rollout.clone(),
                 phase: Phase::Running,
@@ -78,7 +82,10 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
         group.auto_revert = false;
         let Some(batches) = maintenance.groups.get(&group.name) else { continue };
         group.batch_size = batches.size;
-        group.desired = if maintenance.verdicts.is_some() { batches.count } else { group.desired };
+        // The job may have been scaled down since.
+        if maintenance.verdicts.is_some() {
+            group.desired = group.desired.min(batches.count);
+        }
     }
     let is_due = snapshot.old.iter().any(|old| old.is_due);
     snapshot.phase = match (&maintenance.verdicts, &snapshot.phase) {

@@ -26,7 +26,7 @@ pub fn deploy(target: &TargetState, proposal: &Proposal, values: &Choice) -> Vec
         version: Some(proposal.version + u64::from(delay_step.is_some())),
         fingerprint: proposal.fingerprint.clone(),
         borrowed: proposal.borrowed.clone(),
-        copy_of: None,
+        ..Submission::default()
     };
     let is_borrowed = proposal.borrowed.is_some() || !values.new.is_empty();
     delay_step.into_iter().map(Step::from).chain(roll_out(job, is_borrowed)).collect()
@@ -43,10 +43,25 @@ pub fn maintenance(target: &TargetState, running: &Version, temporary: Temporary
 }
 
 /// A revert is rolled out like any version. `own` are the `update` values that it is handed back with.
-pub fn undo(failed: &Version, stable: &Version, own: Option<Borrowed>, temporary: Temporary) -> Vec<Step> {
+pub fn undo(
+    target: &TargetState,
+    failed: &Version,
+    stable: &Version,
+    own: Option<Borrowed>,
+    temporary: Temporary,
+) -> Vec<Step> {
+    let counts = target.scaled_counts(failed, stable);
+    let copied_counts = match counts.is_empty() {
+        true => stable.content.counts.clone(),
+        false if failed.content.digest == stable.content.digest => failed.content.counts.clone(),
+        // The platform may allow only a nearby count, and the digest tells it from a scaling anyway.
+        false => Vec::new(),
+    };
     let revert = Submission {
         version: Some(failed.number + 1),
         borrowed: own,
+        counts,
+        copied_counts,
         ..copy_of(stable, Role::Revert(stable.number), temporary)
     };
     roll_out(revert, true)
@@ -92,6 +107,7 @@ fn copy_of(version: &Version, role: Role, temporary: Temporary) -> Submission {
         temporary,
         version: Some(version.number + 1),
         copy_of: Some(version.content.digest.clone()),
+        copied_counts: version.content.counts.clone(),
         ..Submission::default()
     }
 }

@@ -1,6 +1,8 @@
 //! The steps of a revert. Its values depend on which instances still serve, so they are chosen once it is due. A
 //! revert is never refused for them: without room, it does without extra instances.
 
+use std::collections::BTreeMap;
+
 use super::{room::lacks_room, steps};
 use crate::{
     lifecycle::{
@@ -18,7 +20,7 @@ pub async fn undo(case: &mut Case, failed: &Version, to: u64) -> Flow<Result<Vec
     let target = case.target.clone();
     let stable = target.before(failed.number).find(|stable| stable.number == to).unwrap_or(failed);
     let values = match (values_to_keep(case, failed, stable), wanted(case, failed)) {
-        (None, Some(wanted)) => choose_values(case, wanted, failed, to).await?,
+        (None, Some(wanted)) => choose_values(case, wanted, failed, stable).await?,
         (kept, _) => Ok(kept.unwrap_or_default()),
     };
     let temporary = match values {
@@ -28,7 +30,7 @@ pub async fn undo(case: &mut Case, failed: &Version, to: u64) -> Flow<Result<Vec
     };
     // A version that was never handed back has lost its own values. The failed one's are the best guess.
     let own = target.own_values_of(stable).or_else(|| case.change().borrowed.clone());
-    Ok(temporary.map(|temporary| steps::undo(failed, stable, own, temporary)))
+    Ok(temporary.map(|temporary| steps::undo(&target, failed, stable, own, temporary)))
 }
 
 /// What the failed version was given counts too, since its settings may be lost.
@@ -57,13 +59,17 @@ async fn choose_values(
     case: &mut Case,
     wanted: ZeroDowntime,
     failed: &Version,
-    to: u64,
+    stable: &Version,
 ) -> Flow<Result<Temporary>> {
-    let groups = match case.forecast(Some(to), &Temporary::default()).await? {
+    let (to, scaled) = (stable.number, case.target.scaled_counts(failed, stable));
+    let mut groups = match case.forecast(Some(to), &Temporary::default()).await? {
         // What a revert removes has failed, so no group is kept.
         Ok(forecast) => without_heirs(forecast.first_steps),
         Err(error) => return Ok(Err(error)),
     };
+    for group in &mut groups {
+        group.wanted = scaled.get(&group.group).copied().unwrap_or(group.wanted);
+    }
     // After any other failure, what a revert updates in place has its services already, or serves nobody.
     let marker = case.target.is_second_pass(failed).then_some(failed.number + 1);
     let values =
@@ -71,7 +77,7 @@ async fn choose_values(
     let obstacle = match refuse_second_copies(wanted, &groups, &values) {
         Err(refusal) => Some(refusal.message),
         Ok(()) if values.extra() == 0 => None,
-        Ok(()) => match case.forecast(Some(to), &values).await? {
+        Ok(()) => match case.forecast(Some(to), &with_counts(&values, stable, &scaled)).await? {
             Ok(forecast) => lacks_room(&values, &forecast),
             Err(error) => return Ok(Err(error)),
         },
@@ -85,4 +91,15 @@ async fn choose_values(
         (group.group.clone(), TemporaryValues { extra, batch_size: None, ..values })
     };
     Ok(Ok(groups.iter().map(kept).collect()))
+}
+
+/// The values with which a forecast of `stable` has as many instances as its revert will have.
+fn with_counts(values: &Temporary, stable: &Version, scaled: &BTreeMap<String, usize>) -> Temporary {
+    let mut values = values.clone();
+    for (group, values) in &mut values.0 {
+        if let Some((scaled, own)) = scaled.get(group).zip(stable.counts.get(group)) {
+            values.extra = (values.extra + scaled).saturating_sub(*own);
+        }
+    }
+    values
 }

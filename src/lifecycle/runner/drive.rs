@@ -7,7 +7,7 @@ use super::{
     gate_step::{follow, gate_outside_rollout, gate_rollout},
     journal::{record_unseen, save_open_progress, take_on},
     lock::{IfTaken, acquire, lock_changed, not_gated},
-    state::{Reread, Runner, Task},
+    state::{Reread, Runner, Task, moved_on},
 };
 use crate::{
     lifecycle::{
@@ -38,12 +38,8 @@ async fn step(runner: &mut Runner<'_>, reread: Reread) -> Flow<Reread> {
         return Box::pin(gate_outside_rollout(runner)).await;
     }
     let target = runner.case.target.clone();
-    let Some(subject) = &mut runner.task.subject else { return Box::pin(begin(runner)).await };
-    // Whoever answers for a version answers for its second pass.
-    if let Some(second) = target.version(subject.version).and_then(|first| target.second_pass_of(first)) {
-        *subject = target.name_of(second);
-    }
-    let subject = subject.clone();
+    let Some(subject) = &runner.task.subject else { return Box::pin(begin(runner)).await };
+    let subject = runner.task.subject.insert(moved_on(runner.case, &target, subject)).clone();
     record_unseen(runner, Some(subject.version));
     let Some(version) = target.latest(&runner.case.records.record) else {
         return Err(Box::pin(overtaken(runner, &subject)).await);
@@ -119,6 +115,7 @@ fn announce_due(case: &mut Case, current: &Version) {
     change.outcome = None;
     let Some(due) = change.due_mut() else { return };
     (due.version, due.copy_of) = (Some(current.number + 1), Some(current.content.digest.clone()));
+    due.copied_counts.clone_from(&current.content.counts);
     let is_gated = due.role != Role::HandBack;
     due.borrowed = borrowed.filter(|_| is_gated);
     // The version that was announced is not coming, and this one takes its number.

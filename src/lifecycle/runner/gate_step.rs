@@ -6,11 +6,11 @@ use super::{
     closing::{close, leave},
     journal::open,
     policy::{add_analysis, resolve, warn_of_limits},
-    state::{Reread, Runner},
+    state::{Reread, Runner, moved_on},
 };
 use crate::{
     lifecycle::{
-        case::{Flow, Halt},
+        case::{Case, Flow, Halt},
         endings, freeze,
         gating::{Gated, gate},
         hooks,
@@ -135,6 +135,10 @@ async fn take_ending(
         // What has replaced it may be its revert, from a gatekeeper that we displaced.
         Ending::Superseded(_) if case.change().failure.is_some() => Reread::RecordsAndTarget,
         Ending::Superseded(why) => {
+            if is_only_scaled(case).await? {
+                case.note("someone has scaled the job; going on with the new count");
+                return Ok(Reread::Target);
+            }
             let summary = case.stopped_gating(&why);
             return Err(close(runner, summary).await);
         }
@@ -163,6 +167,18 @@ async fn take_ending(
     };
     runner.attempt.has_gated = true;
     Ok(reread)
+}
+
+/// Whether the rollout in hand has been replaced by a scaling, through which its change goes on.
+async fn is_only_scaled(case: &mut Case) -> Flow<bool> {
+    if !case.target.capabilities.takes_temporary_values && !case.lacks_version() {
+        return Ok(false);
+    }
+    let (Ok(target), version) = (case.look().await?, case.name.version) else { return Ok(false) };
+    Ok(match case.lacks_version() {
+        true => target.name.version > version && target.is_only_scaled_since(version),
+        false => moved_on(case, &target, &case.name).version > version,
+    })
 }
 
 fn went_blind(runner: &Runner<'_>, why: &str) -> Halt {

@@ -4,7 +4,7 @@ use super::state::Runner;
 use crate::{
     lifecycle::{adopt::Origin, case::Case, settings::Chosen, zero_downtime::disruptions},
     model::{
-        Capabilities, GroupNeeds, Instances, OnFailure, Policy, Resolved, Result, Version, ZeroDowntime,
+        Capabilities, GroupNeeds, Instances, OnFailure, Policy, Resolved, Result, Role, Version, ZeroDowntime,
     },
 };
 
@@ -29,6 +29,11 @@ pub fn resolve(
     let has_no_policy = (change.maintenance.is_some() || goes_back) && policy.on_failure.is_none();
     if refusal.is_some() || unknown.is_some() || cannot_revert || has_no_policy {
         policy.on_failure = Some(OnFailure::Fail);
+    }
+    // A version that only repeats the stable one is a restart, even if its record is lost.
+    let is_change = !case.target.revert_target(version).is_ok_and(|stable| stable.content == version.content);
+    if !is_change && !version.temporary.is_empty() && change.submission(Role::Adopted).is_some() {
+        policy.on_failure.get_or_insert(OnFailure::Fail);
     }
     // Its two versions can run together, and a count that stays raised invites an autoscaler to go on with it.
     if version.temporary.has_spares() {

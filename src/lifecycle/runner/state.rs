@@ -1,8 +1,13 @@
 //! What the runner keeps while it carries a change out.
 
 use crate::{
-    lifecycle::{adopt::Origin, case::Case, endings, reconcile::Attempt},
-    model::{Change, Error, RolloutName, Summary},
+    lifecycle::{
+        adopt::{Origin, adopt},
+        case::Case,
+        endings,
+        reconcile::Attempt,
+    },
+    model::{Change, Error, RolloutName, Summary, TargetState},
 };
 
 /// What a command hands to the runner.
@@ -66,4 +71,16 @@ impl<'a> Runner<'a> {
     pub fn conclude(&self, summary: Summary) -> Summary {
         endings::conclude(self.case, self.task.subject.as_ref(), summary)
     }
+}
+
+/// Whoever answers for a version answers for its second pass, and for a scaling in the middle of its change.
+pub fn moved_on(case: &Case, target: &TargetState, subject: &RolloutName) -> RolloutName {
+    let (record, is_supervisor) = (&case.records.record, case.request.conduct.stays);
+    let scaled = target.latest(record).filter(|latest| {
+        latest.number > subject.version
+            && !(is_supervisor && latest.settings.opts_out())
+            && adopt(target, record, latest).0.change.was_scaled_since(subject.version)
+    });
+    let second_pass = || target.second_pass_of(target.version(subject.version)?);
+    scaled.or_else(second_pass).map_or_else(|| subject.clone(), |version| target.name_of(version))
 }

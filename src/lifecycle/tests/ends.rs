@@ -60,7 +60,7 @@ fn an_outcome_goes_only_into_the_record_of_the_latest_version() {
 
 fn gating_borrowed(overridden: bool) -> Bench {
     let memory = Memory { released: [id("i0")].into(), ..Memory::default() };
- let change = Change { borrowed: own_values("g"), overridden, memory, ..change_of(1) };
+    let change = Change { borrowed: own_values("g"), overridden, memory, ..change_of(1) };
     bench(Goal::Gate, &[borrowed(1, "a", Running)]).with_record(change).start()
 }
 

@@ -50,7 +50,8 @@ fn a_restart_makes_a_version_only_for_temporary_values() {
 #[test]
 fn a_revert_is_the_version_after_the_failed_one_and_takes_over_the_plan_once_it_is_made() {
     let versions = [version(1, "a", Succeeded), borrowed(3, "b", failed()), borrowed(5, "a", Running)];
-    let undo = steps::undo(&versions[1], &versions[0], own_values("g"), Temporary::default());
+    let undo =
+        steps::undo(&target(&versions), &versions[1], &versions[0], own_values("g"), Temporary::default());
     assert_eq!(in_words(&undo), "Revert(1)=4 Gate HandBack ApproveInPlace");
 
     let failed = Change { undo, had_hook: true, rolls_back_to: Some(0), ..change_of(3) };

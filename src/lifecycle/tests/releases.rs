@@ -48,7 +48,8 @@ fn a_rollback_that_is_unfinished_or_has_failed_is_chosen_again_instead_of_undone
 
 #[test]
 fn a_rollback_that_was_only_announced_is_chosen_again_too() {
-    let next = Box::new(Change { version: 4, rolls_back_to: Some(0), ..*announcing(4, Some("a")).next.unwrap() });
+    let next =
+        Box::new(Change { version: 4, rolls_back_to: Some(0), ..*announcing(4, Some("a")).next.unwrap() });
     let chosen_over = |job| {
         let versions =
             [released(&["a", "b"]), vec![Version { fingerprint: None, ..borrowed(4, job, Running) }]]

@@ -7,7 +7,6 @@ fn unfit() -> [Version; 1] {
     [Version { settings: Settings::one("bake", "long"), ..version(1, "a", Running) }]
 }
 
-
 /// The override is on record, and the platform has been told.
 fn ordered(verb: Verb, versions: &[Version], edit: impl FnOnce(&mut Bench)) -> Bench {
     let mut canaries = snapshot(Running, None);
@@ -37,8 +36,8 @@ fn nothing_is_reverted_under_settings_that_are_unknown_or_unfit() {
     for (versions, settings_unknown, reverts) in
         [(running(), false, true), (running(), true, false), (unfit(), false, false)]
     {
-
-        let mut bench = bench(adopt(), &versions).with_record(Change { settings_unknown, ..change_of(1) }).start();
+        let mut bench =
+            bench(adopt(), &versions).with_record(Change { settings_unknown, ..change_of(1) }).start();
         bench.target = target(&[version(0, "z", Succeeded), versions[0].clone()]);
         bench.show(seen(failing.clone()), 0).confirm(seen(failing.clone()), Ok(()));
         assert_eq!(matches!(bench.last_call(), Some(Call::Apply(PlatformCommand::Revert { .. }))), reverts);
@@ -51,7 +50,8 @@ fn a_soak_must_fit_in_the_jobs_own_progress_deadline_and_not_in_the_borrowed_one
     let change = Change { borrowed: Some(Borrowed([("g".into(), own)].into())), ..change_of(1) };
     let groups = vec![GroupNeeds { name: "g".into(), ..GroupNeeds::default() }];
 
-    let bench = bench(Goal::Gate, &[Version { groups, ..borrowed(1, "a", Running) }]).with_record(change).start();
+    let bench =
+        bench(Goal::Gate, &[Version { groups, ..borrowed(1, "a", Running) }]).with_record(change).start();
     assert!(bench.end().unwrap().message.ends_with("its progress deadline of 1s"));
 }
 

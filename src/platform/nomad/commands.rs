@@ -36,6 +36,7 @@ impl StoredJob {
                     // After a failure, the job may have these very values.
                     if new.raw == job.raw { new.nudged() } else { new }
                 };
+                self.reschedule_failed().await?;
                 self.submit_again(self.spec.version, surged).await
             }
             PlatformCommand::RemoveMarker => self.submit_again(self.spec.version, Job::without_marker).await,
@@ -43,13 +44,13 @@ impl StoredJob {
                 self.submit_again(self.spec.version, |job| job.without_temporary().restored(own.as_ref()))
                     .await
             }
-            PlatformCommand::Revert { to, own, temporary } => {
+            PlatformCommand::Revert { to, counts, own, temporary } => {
                 let current = match *temporary == self.spec.temporary() && !temporary.is_empty() {
                     true => Some(self.whole(self.spec.version).await?),
                     false => None,
                 };
                 let held = |job: &Job| {
-                    let own = job.without_temporary().restored(own.as_ref());
+                    let own = job.without_temporary().restored(own.as_ref()).with_counts(counts);
                     let held =
                         if own.spec.is_manual() { own } else { own.to_borrowed() }.held_with(temporary);
                     match current.filter(|current| current.content() == job.content()) {
@@ -68,6 +69,15 @@ impl StoredJob {
         let (nomad, id) = (&self.nomad, &self.deployment()?.id);
         body["DeploymentID"] = json!(id);
         let reply = nomad.http.send(nomad.put(&["deployment", verb, id], body)).await;
+        reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
+    }
+
+    /// A deployment does not count an allocation that waits to be rescheduled, but does count the approval of its
+    /// replacement. So it would end one instance early.
+    async fn reschedule_failed(&self) -> Result<()> {
+        let (nomad, id) = (&self.nomad, &self.spec.id);
+        let body = json!({"JobID": id, "EvalOptions": {"ForceReschedule": true}});
+        let reply = nomad.http.send(nomad.put(&["job", id, "evaluate"], body)).await;
         reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
     }
 

@@ -89,6 +89,7 @@ impl History {
         Version {
             number: spec.version,
             content: job.content(),
+            counts: spec.task_groups.iter().map(|group| (group.name.clone(), group.own_count())).collect(),
             images: job.images(),
             tag: job.tag(),
             is_held: spec.awaits_verdicts(),

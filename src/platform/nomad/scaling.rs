@@ -1,13 +1,27 @@
 //! Giving a group a count that its `scaling` block may not allow, since Nomad refuses such a job.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
-use super::spec::{Group, Scaling};
+use super::spec::{Group, Job, Scaling, groups_mut};
 
 #[derive(Clone, Copy)]
 pub enum GivesWay {
     Count,
     Bounds,
+}
+
+impl Job {
+    /// Each of these groups gets the nearest count that its `scaling` block allows.
+    pub fn with_counts(mut self, counts: &BTreeMap<String, usize>) -> Self {
+        for (group, raw) in self.spec.task_groups.iter_mut().zip(groups_mut(&mut self.raw)) {
+            if let Some(count) = counts.get(&group.name) {
+                set_count(group, raw, *count, GivesWay::Count);
+            }
+        }
+        self
+    }
 }
 
 /// Returns a warning if either had to give way.

@@ -10,6 +10,7 @@ mod locks;
 mod outages;
 mod overrides;
 mod platforms;
+mod scalings;
 mod status;
 mod submissions;
 mod takeovers;
@@ -140,6 +141,12 @@ impl Script {
         let (over, rules) = (self.nomad.versions.len(), Rules::plain(&self.scenario));
         self.world.register(Job::new(content, count, form), over, rules).unwrap();
         self.tell(format!("someone submits job {content} with a count of {count}, {form:?}"))
+    }
+
+    /// As an autoscaler does.
+    fn scale(&mut self, count: usize) -> &mut Self {
+        self.world.scale(count);
+        self.tell(format!("someone scales the job to {count}"))
     }
 
     fn set_check(&mut self, allocation: usize, check: Check) -> &mut Self {

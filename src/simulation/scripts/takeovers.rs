@@ -122,14 +122,21 @@ fn a_failure_is_not_reverted_if_an_abort_may_have_forbidden_that() {
 fn scaling_a_held_job_keeps_its_settings_and_its_hook() {
     let scenario = Scenario { flags: flags(&[("min_healthy_time", "4000ms")]), hook: Hook::Passes, ..job() };
     let mut script = Script::running(scenario, "released");
-    script.register(2, 3, Form::Borrowed).settle();
-    let rules = Rules::with_flags(&script.scenario);
-    script.oracle.rules.insert(2, rules);
-    script
-        .gate()
-        .until("holds")
-        .start("gate", Goal::Gate, with_hook)
-        .ends(&[Superseded, Superseded, Succeeded]);
+    script.stop(0).scale(3).gate().until("holds").start("gate", Goal::Gate, with_hook);
+    script.ends(&[Superseded, Succeeded]);
+}
+
+#[test]
+fn the_same_command_follows_a_supervisor_that_has_taken_its_rollout_on() {
+    let scenario = Scenario { flags: flags(&[("bake", "1000ms")]), ..job() };
+    Script::detached(scenario).supervise().until("gating").run().ends(&[Detached, Succeeded, Succeeded]);
+}
+
+#[test]
+fn a_command_with_other_flags_does_not_follow_a_supervisor_that_lacks_them() {
+    let mut script = Script::detached(job());
+    script.supervise().until("gating").change(|it| it.flags = flags(&[("bake", "1000ms")])).run();
+    script.ends(&[Detached, Succeeded, Superseded]);
 }
 
 #[test]
