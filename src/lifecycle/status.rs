@@ -17,7 +17,7 @@ use crate::{
     model::{
         Change, Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
         Observation, Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings,
-        StoreError, TargetState, Verb, Version, View, WayBack,
+        Step, StoreError, TargetState, Verb, Version, View, WayBack,
     },
 };
 
@@ -38,6 +38,8 @@ pub struct Status {
     pub left_borrowed: Option<String>,
     /// Its platform was not asked.
     pub is_from_record: bool,
+    /// For a change that is held: its steps, and the index of the one that is under way.
+    pub plan: Option<(Vec<Step>, usize)>,
 }
 
 impl Status {
@@ -55,6 +57,7 @@ impl Status {
             is_stopped: false,
             left_borrowed: None,
             is_from_record: true,
+            plan: None,
         }
     }
 
@@ -242,10 +245,15 @@ impl StatusSources {
             (progress.deadline, progress.stuck) = (None, None);
         }
         let has_ended = (progress.outcome.is_some() || is_idle) && progress.gatekeeper.is_none();
+        let has_plan = !is_idle
+            && progress.outcome.is_none()
+            && !self.policy.watch_only
+            && self.change.at < self.change.steps.len();
         Status {
             is_stopped: self.is_stopped,
             left_borrowed: self.borrowed.clone().filter(|_| has_ended),
             is_from_record: false,
+            plan: has_plan.then(|| (self.change.steps.clone(), self.change.at)),
             progress,
             is_idle,
             is_held: !self.policy.watch_only,

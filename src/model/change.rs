@@ -1,6 +1,6 @@
 //! The plan of a change, and how far it has come. It is stored before anything is done, and again before each write.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -198,6 +198,24 @@ impl Step {
 
     pub fn role(&self) -> Option<Role> {
         self.submission().map(|submission| submission.role)
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Submit(submission) = self else {
+            return f.write_str(if *self == Self::Gate { "gate" } else { "approve in place" });
+        };
+        match submission.role {
+            Role::DelayStep => f.write_str("add a shutdown delay"),
+            Role::Job => f.write_str("submit the job"),
+            Role::Surge => f.write_str("add temporary values"),
+            Role::SecondPass => f.write_str("remove the marker"),
+            Role::HandBack => f.write_str("hand back"),
+            Role::Revert(to) => write!(f, "revert to version {to}"),
+            Role::Scaling => f.write_str("take over a new count"),
+            Role::Adopted => f.write_str("adopt the version"),
+        }
     }
 }
 

@@ -33,6 +33,8 @@ pub enum EarlierRun {
     /// It has succeeded, or has no rollout that would tell.
     Submitted,
     Failed,
+    /// It is a batch job that was started, and the platform has forgotten how that ended.
+    Unknown,
 }
 
 /// One job's part in a release that has not finished. It is stored, so fields are only ever added.

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     lifecycle::{Past, Status},
-    model::{Freeze, InstanceProgress, InstanceState, Outcome, Progress, Secrets, command, plain, span},
+    model::{
+        Freeze, InstanceProgress, InstanceState, Outcome, Progress, Secrets, Step, command, plain, span,
+    },
 };
 
 /// All that one `status` tells.
@@ -98,7 +100,11 @@ fn releases(past: &Past) -> Vec<String> {
 }
 
 pub fn document(status: &Status) -> Value {
-    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record});
+    let plan = status
+        .plan
+        .as_ref()
+        .map(|(steps, at)| json!({"steps": Vec::from_iter(steps.iter().map(Step::to_string)), "done": at}));
+    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record, "plan": plan});
     json::with(json::progress_with_advice(&status.progress, status.is_orphan()), more)
 }
 
@@ -136,6 +142,7 @@ pub fn current(status: &Status) -> Vec<String> {
     hints.dedup();
     lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
     lines.extend(progress.stale_entries.iter().map(|entry| labelled("stale:", entry)));
+    lines.extend(status.plan.iter().filter(|(steps, _)| steps.len() > 1).map(|(steps, at)| plan(steps, *at)));
     lines.extend(occasion(progress));
     lines.extend(overrides(progress));
     if is_under_way {
@@ -153,6 +160,12 @@ pub fn current(status: &Status) -> Vec<String> {
     let advice = progress.advice(status.is_orphan());
     lines.extend(advice.iter().map(|advice| format!("{}, run: {}", advice.purpose, advice.command)));
     lines
+}
+
+fn plan(steps: &[Step], at: usize) -> String {
+    let named =
+        |(index, step): (usize, &Step)| if index == at { format!("{step} (now)") } else { step.to_string() };
+    labelled("plan:", &Vec::from_iter(steps.iter().enumerate().map(named)).join(", "))
 }
 
 fn gatekeeper(status: &Status) -> String {

@@ -1,5 +1,7 @@
 //! Ordinary commands beside a change, or after its failure.
 
+use std::sync::Once;
+
 use crate::support::*;
 
 fn scale(case: &Case, count: u32) {
@@ -73,6 +75,86 @@ fn a_version_that_was_aborted_stays_failed_when_it_is_scaled() {
     }
     case.run(&job).exits(1).said("--redeploy");
     case.run(&job).args(&["--redeploy"]).exits(0);
+}
+
+#[test]
+fn a_revert_keeps_the_count_that_a_failed_version_was_scaled_to() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    case.run(&case.job(2).count(1).crashing()).args(&["--on-failure", "fail"]).exits(1);
+    scale(&case, 2);
+    case.command("abort").args(&["--revert"]).exits(0).said("it was reverted");
+    case.assert_is_its_file(&case.job(1).count(2));
+}
+
+#[test]
+fn a_scaling_before_the_hand_back_is_gated_and_its_count_handed_back() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(1));
+    let (nomad, path, is_first) =
+        (case.lab.nomad.clone(), format!("/v1/job/{}/scale", case.name), Once::new());
+    let relay = Relay::start(move |request| {
+        if is_hand_back(request) {
+            is_first
+                .call_once(|| drop(nomad.put(&path, json!({"Count": 2, "Target": {"Group": "g"}})).unwrap()));
+        }
+        request.forward(&nomad.address)
+    });
+    let job = case.job(2).count(1);
+    let ended = case.run(&job).env("NOMAD_ADDR", &relay.unwrap().address).exits(0).said("handed back");
+    assert_eq!(ended.releases(), [1, 2]);
+    case.assert_is_its_file(&job.count(2));
+}
+
+#[test]
+fn a_restart_in_place_goes_on_after_a_scaling() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(2));
+    let mut restart = case.command("restart").args(&["--before-release", "test -e go"]).start();
+    restart.says("the before-release hook failed");
+    scale(&case, 3);
+    restart.says("someone has scaled the job");
+    case.write("go", "");
+    restart.exits(0);
+    let mut restarts = case.restarts("web");
+    restarts.sort_unstable();
+    assert_eq!(restarts, [0, 1, 1]);
+}
+
+#[test]
+fn a_restart_with_extra_instances_replaces_all_though_one_of_the_last_try_waits_to_be_rescheduled() {
+    let case = Case::shared();
+    let later = json!({"Delay": 3600 * SECOND, "DelayFunction": "constant", "Unlimited": true});
+    let job = case.job(1).count(2).group("ReschedulePolicy", later);
+    case.deploy(&job);
+    let old = Vec::from_iter(case.allocations().into_iter().map(|allocation| allocation.id));
+    let mut first = case.command("restart").args(&["--surge", "--before-release", "false"]).start();
+    first.says("the before-release hook failed");
+    case.allocations().into_iter().find(|extra| !old.contains(&extra.id)).unwrap().crash();
+    first.exits(1);
+
+    case.command("restart").args(&["--surge"]).exits(0);
+    let all = case.lab.nomad.get(&format!("/v1/job/{}/allocations", case.name)).unwrap();
+    let wanted = Vec::from_iter(all.as_array().unwrap().iter().filter(|it| it["DesiredStatus"] == "run"));
+    assert!(wanted.len() == 2 && wanted.iter().all(|it| old.iter().all(|id| it["ID"] != *id)), "{wanted:?}");
+    assert!(
+        all.as_array().unwrap().iter().all(|it| it["ClientStatus"] != "failed" || it["NextAllocation"] != "")
+    );
+    case.assert_is_its_file(&job);
+}
+
+#[test]
+fn the_same_command_follows_a_supervisor_that_has_taken_its_rollout_on() {
+    let case = Case::shared();
+    let job = case.job(1).count(1).sick();
+    case.run(&job).args(&["--detach"]).exits(0);
+    let mut supervisor = case.sluicegate(&["supervise", "--job", &case.name]).start();
+    supervisor.says("503");
+    case.command("status").exits(0).said("submit the job, gate (now), hand back, approve in place");
+    let mut again = case.run(&job).start();
+    again.says("following until it is free");
+    case.nth(1).answer(200);
+    again.exits(0).said("handed back");
 }
 
 #[test]

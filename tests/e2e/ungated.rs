@@ -42,12 +42,40 @@ fn a_batch_job_gives_its_result_and_stderr_and_runs_again_only_when_asked() {
 }
 
 #[test]
+fn a_batch_job_is_not_cut_short_by_the_next_nor_run_again_once_nomad_has_forgotten_it() {
+    let case = Case::shared();
+    let purge = || case.lab.nomad.delete(&format!("/v1/job/{}?purge=true", case.name)).unwrap();
+    let (first, second) = (batch(&case, "batch", &[]), batch(&case, "batch", &["exit", "0"]));
+    run(&case, &first).args(&["--detach"]).exits(0);
+    case.nth(1).answer(200);
+    let mut next = run(&case, &second).start();
+    next.says("still runs, and a new version would cut it short");
+    assert_eq!(case.version(), 0);
+    case.nth(1).exit(0);
+    next.exits(0);
+    case.command("status").args(&["--history"]).exits(0).said("version 1 has run to its end");
+
+    purge();
+    run(&case, &second).exits(0).said("has run to its end").said("--redeploy");
+    assert!(!case.exists());
+    run(&case, &second).args(&["--redeploy", "--detach"]).exits(0);
+    purge();
+    run(&case, &second).exits(1).said("Nomad has forgotten how that ended");
+    case.write("job.json", json!({"Job": second.0}).to_string());
+    case.write("stack.toml", "[jobs.migrate]\nfile = \"job.json\"\n");
+    case.sluicegate(&["apply", "stack.toml"]).exits(1).said("Nomad has forgotten").said("--only");
+    assert!(!case.exists());
+    case.sluicegate(&["apply", "stack.toml", "--redeploy"]).exits(0);
+}
+
+#[test]
 fn a_batch_job_is_followed_through_a_kill_and_a_second_attempt() {
     let case = Case::shared();
     let again =
         json!({"Attempts": 1, "Interval": 3600 * SECOND, "Delay": 5 * SECOND, "DelayFunction": "constant"});
     let job = batch(&case, "batch", &[]).group("ReschedulePolicy", again);
     run(&case, &job).start().says("is running").kill();
+    case.expire(&(case.key("control") + "/lock"));
     let mut second = run(&case, &job).start();
     second.says("no change").says("is running");
     case.nth(1).answer(200);

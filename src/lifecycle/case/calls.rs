@@ -2,12 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    flow::{Flow, Halt},
-    inputs::Writes,
-    locker::LockEvent,
-    state::Case,
-};
+use super::{flow::Flow, inputs::Writes, state::Case};
 use crate::{
     lifecycle::{
         messages::{Call, Command, Input, Reply, Stored},
@@ -47,17 +42,22 @@ impl Case {
         self.ask(Call::Look { identify, awaits_rollout }, reply_of!(Looked)).await
     }
 
-    /// Brings the target up to date. One that is gone has no versions.
+    /// Brings the target up to date.
     pub async fn look_again(&mut self) -> Flow<Result<()>> {
-        self.target = match self.look().await? {
+        let target = self.look().await?;
+        Ok(self.take_look(target))
+    }
+
+    /// A target that is gone has no versions.
+    pub fn take_look(&mut self, target: Result<Arc<TargetState>>) -> Result<()> {
+        self.target = match target {
             Ok(target) if self.lacks_version() => target.with_rollout_of(self.change()).into(),
-            Ok(target) => target,
             Err(error) if error.kind == ErrorKind::Usage => {
                 TargetState { versions: Vec::new(), ..TargetState::clone(&self.target) }.into()
             }
-            Err(error) => return Ok(Err(error)),
+            target => target?,
         };
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// A token that sees an empty catalog would fail a healthy rollout.
@@ -110,34 +110,10 @@ impl Case {
         Ok(())
     }
 
-    pub fn ask<T>(&mut self, call: Call, value: fn(Reply) -> Option<T>) -> impl Future<Output = Flow<T>> {
-        let writes = self.send_call(call);
-        self.reply(writes, value)
-    }
-
-    /// For a reply that must not be dropped because the lock was lost and taken again. It also says whether it was.
-    pub async fn ask_across_relock<T>(
-        &mut self,
-        call: Call,
-        value: fn(Reply) -> Option<T>,
-    ) -> Flow<(T, bool)> {
-        let (writes, mut was_lost) = (self.send_call(call), false);
-        loop {
-            match self.reply(writes, value).await {
-                Err(Halt::Lock(event)) if matches!(*event, LockEvent::TakenAgain) => was_lost = true,
-                result => return Ok((result?, was_lost)),
-            }
-        }
-    }
-
-    fn send_call(&self, call: Call) -> Writes {
+    pub async fn ask<T>(&mut self, call: Call, value: fn(Reply) -> Option<T>) -> Flow<T> {
         let writes =
             if matches!(call, Call::Apply(_) | Call::Submit { .. }) { Writes::Flow } else { Writes::Held };
         self.port.send(Command::Call(call));
-        writes
-    }
-
-    async fn reply<T>(&mut self, writes: Writes, value: fn(Reply) -> Option<T>) -> Flow<T> {
         loop {
             if let Some(Input::Reply(reply)) = self.next_input(writes).await?
                 && let Some(value) = value(reply)

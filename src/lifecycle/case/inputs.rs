@@ -30,10 +30,22 @@ impl Case {
         self.send_due(writes);
         let input = self.port.next().await;
         let input = self.take_bookkeeping(input);
-        match self.keep_lock(writes) {
-            Some(event) => Err(Halt::Lock(event.into())),
-            None => Ok(input),
+        match (self.keep_lock(writes), &mut self.quiet_relocks) {
+            (Some(LockEvent::TakenAgain), Some(times)) => *times += 1,
+            (Some(event), _) => return Err(Halt::Lock(event.into())),
+            (None, _) => {}
         }
+        Ok(input)
+    }
+
+    /// From here on, a lock that is lost and taken again interrupts no wait. It is for replies that must not be dropped.
+    pub fn outlast_relocks(&mut self) {
+        self.quiet_relocks = Some(0);
+    }
+
+    /// Ends that, and returns whether it has happened.
+    pub fn heed_relocks(&mut self) -> bool {
+        self.quiet_relocks.take().is_some_and(|times| times > 0)
     }
 
     pub async fn sleep(&mut self, time: Duration) -> Flow<()> {

@@ -11,8 +11,8 @@ use crate::{
         settings::{Chosen, choose_settings},
     },
     model::{
-        ANALYSIS, ANALYSIS_METRICS, Change, Event, Instances, LeftBehind, Override, RolloutName, Settings,
-        TargetState, Temporary, Verb, Version, prose,
+        ANALYSIS, ANALYSIS_METRICS, Change, Event, Instances, LeftBehind, Occasion, Override, RolloutName,
+        Settings, TargetState, Temporary, Verb, Version, prose,
     },
 };
 
@@ -33,6 +33,8 @@ pub struct Case {
     pub records: Records,
     pub left_behind: LeftBehind,
     pub(super) locker: Option<Locker>,
+    /// How often the lock was lost and taken again while that interrupted nothing. `None` while it does.
+    pub(super) quiet_relocks: Option<usize>,
     is_silent: bool,
 }
 
@@ -47,6 +49,7 @@ impl Case {
             records: Records::default(),
             left_behind: LeftBehind::default(),
             locker: None,
+            quiet_relocks: None,
             is_silent: false,
         }
     }
@@ -129,6 +132,15 @@ impl Case {
             reason: reason.map(|reason| self.fit_reason(reason)),
             ..Override::new(verb, Some(self.request.identity.who.clone()), self.now().time)
         }
+    }
+
+    /// Who has started this command and with what labels, for the record.
+    pub fn own_occasion(&self) -> Occasion {
+        let mut ours = Occasion::clone(&self.request.occasion);
+        // A commit is often a job's version too, and so a variable, without being a secret.
+        let given = ours.labels.iter_mut().filter(|(key, _)| *key != "commit").map(|(_, value)| value);
+        given.chain(&mut ours.started_for).for_each(|text| *text = self.request.secrets.hide(text));
+        ours
     }
 
     pub fn fit_reason(&self, text: &str) -> String {

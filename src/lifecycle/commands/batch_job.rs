@@ -1,123 +1,165 @@
-//! Waits for a job that runs to its end, and ends with its result.
+//! A job that runs to its end, such as a migration. It is never cut short, and never run twice unless that is asked for.
+//!
+//! The platform forgets such a job some hours after its end, so its start and its result are put on record.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
+use super::{
+    batch_result::{await_quiet, await_result},
+    dry_run,
+    submit_as_it_is::{NotSent, begin_to_follow, said, same_version, send},
+};
 use crate::{
     lifecycle::{
-        case::{Case, Flow, Writes},
-        messages::{Command, Input},
+        case::{BRIEFLY, Case, Claim, Flow, Halt, LockEvent, PATIENTLY},
+        freeze,
+        request::Submit,
     },
-    model::{
-        Blind, Event, Group, Instance, InstanceId, Instances, Moment, Outcome, Phase, Resolved, Run,
-        Snapshot, Summary, Timing, Verdict, span,
-    },
+    model::{Change, EarlierRun, Outcome, Progress, Resolved, Role, Submission, Summary, prose},
 };
 
-pub async fn await_batch_job(case: &mut Case, settings: &Resolved, version: u64) -> Flow<Summary> {
-    if case.name.version != version {
-        return Ok(Summary::new(
-            Outcome::Superseded,
-            format!("someone has replaced {} version {version}", case.name.target),
-        ));
+pub async fn run_batch_job(case: &mut Case, submit: &Submit, settings: &Resolved) -> Flow<Summary> {
+    let proposal = &submit.proposal;
+    let mut version = same_version(case, proposal).filter(|_| !submit.redeploy).map(|current| current.number);
+    if submit.dry_run {
+        return Ok(dry_run(case, submit, version.is_some()));
     }
-    case.tell(Event::Started { title: case.name.clone(), is_revert: false });
-    case.port.send(Command::Watch(Instances::OfBatchJob));
-    let timing = settings.policy.timing(Timing::default());
-    let (mut seen, mut told, mut blind_since, mut unplaced_since) = (None, BTreeMap::new(), None, None);
-    loop {
-        if let Some(Input::Platform(latest)) = case.next_input(Writes::Flow).await? {
-            seen = Some(latest);
-        }
-        let is_blind = matches!(seen, Some(Err(_))) && !timing.progress_deadline.is_zero();
-        let has_lost_patience = has_lasted(case, is_blind, &mut blind_since, timing.progress_deadline);
-        let snapshot = match &seen {
-            Some(Ok(snapshot)) => snapshot,
-            Some(Err(Blind(why))) if has_lost_patience => {
-                return Ok(case.left_behind.summary(Outcome::Unavailable, why));
-            }
-            _ => continue,
-        };
-        tell_news(case, snapshot, &mut told);
-        let unplaced = snapshot.groups.iter().find_map(|group| unplaced(group, snapshot));
-        let is_overdue = has_lasted(case, unplaced.is_some(), &mut unplaced_since, timing.healthy_deadline);
-        let Some(result) =
-            result(&case.name.name(), snapshot, unplaced, is_overdue.then_some(timing.healthy_deadline))
-        else {
-            continue;
-        };
-        case.port.send(Command::StopWatching);
-        if snapshot.phase == Phase::Succeeded {
-            let has_failed = snapshot.instances.iter().any(is_unfinished);
-            let shown = snapshot.instances.iter().filter(|instance| !has_failed || is_unfinished(instance));
-            case.show_tails(shown.map(|instance| instance.id.clone()).collect(), settings.log_lines).await?;
-        }
+    if !submit.force {
+        Box::pin(lock_and_read(case, submit)).await?;
+        // Whoever had the lock before us may have submitted this same job.
+        let sent = case
+            .target
+            .version(proposal.version)
+            .filter(|it| it.fingerprint.is_some() && it.fingerprint == proposal.fingerprint);
+        version = sent.map(|sent| sent.number).or(version.filter(|_| !case.target.versions.is_empty()));
+    }
+    if let Some((_, result)) = forgotten_run(case, submit) {
         return Ok(result);
     }
-}
-
-/// Whether something that `is_so` now has been so for this long. It keeps `since` up to date.
-fn has_lasted(case: &Case, is_so: bool, since: &mut Option<Moment>, limit: Duration) -> bool {
-    *since = is_so.then(|| since.unwrap_or(case.now().moment));
-    since.is_some_and(|since| case.port.has_come(since + limit))
-}
-
-/// `told` is what was last said of each instance.
-fn tell_news(case: &Case, snapshot: &Snapshot, told: &mut BTreeMap<InstanceId, String>) {
-    for instance in &snapshot.instances {
-        let news = format!("{} {} ({}) {}", instance.group, instance.number, instance.id, state_of(instance));
-        if told.insert(instance.id.clone(), news.clone()).as_ref() != Some(&news) {
-            case.note(news);
-        }
+    if version.is_none() {
+        start(case, submit).await?;
     }
-}
-
-fn is_unfinished(instance: &Instance) -> bool {
-    instance.verdict != Some(Verdict::Healthy)
-}
-
-/// `None` while it goes on. `overdue` is for how long it has lacked a place, once that is too long.
-fn result(
-    name: &str,
-    snapshot: &Snapshot,
-    unplaced: Option<String>,
-    overdue: Option<Duration>,
-) -> Option<Summary> {
-    let is_over = snapshot.phase == Phase::Succeeded;
-    Some(match (&snapshot.phase, snapshot.instances.iter().find(|it| is_unfinished(it)), unplaced) {
-        (Phase::Superseded(why), ..) => {
-            Summary::new(Outcome::Superseded, format!("stopped watching {name}: {why}"))
-        }
-        (_, Some(first), _) if is_over => {
-            Summary::new(Outcome::Failed, format!("{name} failed: {} {}", first.id, state_of(first)))
-                .hint("fix the job, or pass --redeploy to run it again as it is")
-        }
-        (_, _, Some(why)) if is_over => {
-            Summary::new(Outcome::Unplaced, format!("{name} has ended, and {why}"))
-        }
-        (_, _, Some(why)) if let Some(time) = overdue => {
-            Summary::new(Outcome::Unplaced, format!("{name} has waited for {}, and {why}", span(time))).hint(
-                "it starts once there is room, unless you stop it; to wait longer, raise --healthy-deadline",
-            )
-        }
-        _ if is_over => Summary::new(Outcome::Succeeded, format!("{name} has run to its end")),
-        _ => return None,
-    })
-}
-
-/// A group that is larger than the cluster runs in turns, so it lacks a place only while none of it runs.
-fn unplaced(group: &Group, snapshot: &Snapshot) -> Option<String> {
-    let own = || snapshot.instances.iter().filter(|instance| instance.group == group.name);
-    let is_short = own().count() < group.desired && !own().any(Instance::is_live);
-    let why = group.unplaced.as_deref().or((snapshot.phase == Phase::Succeeded).then_some("no node fits"));
-    Some(format!("group \"{}\" could not be placed: {}", group.name, why.filter(|_| is_short)?))
-}
-
-fn state_of(instance: &Instance) -> String {
-    match &instance.run {
-        _ if instance.verdict == Some(Verdict::Healthy) => "has finished".into(),
-        Run::Starting(why) => format!("is starting: {why}"),
-        Run::Running => "is running".into(),
-        Run::Crashed(why) => format!("crashed: {why}"),
-        Run::Stopping(why) | Run::Stopped(why) => format!("was stopped: {why}"),
+    let said = said(case, submit, version.is_none());
+    if submit.detach {
+        return Ok(said);
     }
+    begin_to_follow(case, said);
+    let result = await_result(case, settings, version.unwrap_or(proposal.version)).await?;
+    record_result(case, submit, &result).await?;
+    Ok(result)
+}
+
+fn dry_run(case: &Case, submit: &Submit, is_unchanged: bool) -> Summary {
+    let Some((earlier_run, Summary { outcome, message, hint, .. })) = forgotten_run(case, submit) else {
+        return dry_run::of_ungated(case, submit, is_unchanged);
+    };
+    let outcome = if outcome == Outcome::Succeeded { Outcome::Unchanged } else { Outcome::Planned };
+    let mut summary = Summary { hint, ..dry_run::of_job(case, submit, outcome, &message) };
+    summary.standing.iter_mut().for_each(|standing| standing.earlier_run = earlier_run);
+    summary
+}
+
+/// Another command for the same job is waited for.
+async fn lock_and_read(case: &mut Case, submit: &Submit) -> Flow<()> {
+    let mut event =
+        case.take_lock(if case.request.take_over { Claim::TakeOver } else { Claim::Follow }).await;
+    while let LockEvent::Following(holder) = &event {
+        case.note(format!("waiting for {holder}, which runs this job"));
+        event = loop {
+            if let Err(Halt::Lock(event)) = case.sleep(Duration::from_secs(60)).await {
+                break *event;
+            }
+        };
+    }
+    match event {
+        LockEvent::Failed(error) => return Err(case.without_store(error).into()),
+        LockEvent::Refused(holder) => return Err(case.gated_by(&holder).into()),
+        _ => case.outlast_relocks(),
+    }
+    let stored = case.recall(PATIENTLY).await?;
+    if let Some(error) = stored.error().or(stored.record.as_ref().err().cloned()) {
+        return Err(case.without_store(error).into());
+    }
+    case.records.take_in(*stored, true);
+    let target = case.look_for(Some(submit.proposal.version), false).await?;
+    case.take_look(target)?;
+    case.name = case.target.name.clone();
+    Ok(())
+}
+
+/// What is on record of this same job, if the platform no longer has it.
+fn forgotten_run(case: &Case, submit: &Submit) -> Option<(EarlierRun, Summary)> {
+    let (change, name) = (case.change(), &case.name.target);
+    if !is_on_record(case, submit) || !case.target.versions.is_empty() || submit.redeploy || submit.force {
+        return None;
+    }
+    let started = format!("{name} was started as it is at {:.0}", change.made_at?);
+    let (earlier_run, outcome, end) = match change.outcome {
+        Some(Outcome::Succeeded) => (EarlierRun::Submitted, Outcome::Succeeded, "has run to its end"),
+        Some(_) => (EarlierRun::Failed, Outcome::Failed, "did not succeed"),
+        None => (EarlierRun::Unknown, Outcome::Failed, "Nomad has forgotten how that ended"),
+    };
+    Some((
+        earlier_run,
+        Summary::new(outcome, format!("{started}, and {end}")).hint("pass --redeploy to run it again"),
+    ))
+}
+
+fn is_on_record(case: &Case, submit: &Submit) -> bool {
+    let recorded = case.change().submission(Role::Job).and_then(|job| job.fingerprint.as_ref());
+    recorded.is_some() && recorded == submit.proposal.fingerprint.as_ref()
+}
+
+async fn start(case: &mut Case, submit: &Submit) -> Flow<()> {
+    let before = case.change().clone();
+    if !submit.force {
+        if !case.target.versions.is_empty() {
+            await_quiet(case).await?;
+            // A freeze may have been set during the wait.
+            case.peek(PATIENTLY).await?.map_err(|error| case.without_store(error))?;
+        }
+        freeze::obey(case)?;
+        *case.change_mut() = planned(case, submit, submit.proposal.version);
+        case.records.save_record();
+        case.store(PATIENTLY).await?.map_err(|error| case.without_store(error))?;
+    }
+    let Err(NotSent { error, is_certain }) = send(case, &submit.proposal).await? else { return Ok(()) };
+    if is_certain {
+        *case.change_mut() = before;
+        case.records.save_record();
+        case.store(BRIEFLY).await?.ok();
+    }
+    Err(error.into())
+}
+
+fn planned(case: &Case, submit: &Submit, version: u64) -> Change {
+    let fingerprint = submit.proposal.fingerprint.clone();
+    let job = Submission { role: Role::Job, version: Some(version), fingerprint, ..Submission::default() };
+    Change { steps: vec![job.into()], version, made_at: Some(case.now().time), ..Change::default() }
+}
+
+/// A result that is only repeated is on record already.
+async fn record_result(case: &mut Case, submit: &Submit, result: &Summary) -> Flow<()> {
+    let is_recorded = is_on_record(case, submit) && case.change().version == case.name.version;
+    let is_final = matches!(result.outcome, Outcome::Succeeded | Outcome::Failed);
+    if !is_final || is_recorded && case.change().outcome.is_some() {
+        return Ok(());
+    }
+    let change = if is_recorded { case.change().clone() } else { planned(case, submit, case.name.version) };
+    let (now, started_at) = (case.now().time, change.made_at.unwrap_or_default());
+    *case.change_mut() = Change { at: 1, outcome: Some(result.outcome), ..change };
+    case.records.save_record();
+    case.records.progress = Progress {
+        rollout: format!("{:x}", started_at.as_millisecond()),
+        started_at,
+        occasion: case.own_occasion(),
+        overrides: std::mem::take(&mut case.records.unfiled),
+        ..Progress::new(&case.name)
+    };
+    case.records.progress.end(result.outcome, prose(&result.message, &case.request.secrets), now);
+    case.records.save_history();
+    if let Err(error) = case.store(BRIEFLY).await? {
+        case.warn(format!("its result is not on record, which the same command can make up for: {error}"));
+    }
+    Ok(())
 }

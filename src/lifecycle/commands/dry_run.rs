@@ -18,6 +18,13 @@ pub fn of_job(case: &Case, submit: &Submit, outcome: Outcome, words: &str) -> Su
     Summary { standing: Some(standing(case, submit).into()), ..summary(outcome, words) }
 }
 
+pub fn of_ungated(case: &Case, submit: &Submit, is_unchanged: bool) -> Summary {
+    match is_unchanged {
+        true => of_job(case, submit, Outcome::Unchanged, "no change"),
+        false => of_job(case, submit, Outcome::Planned, "nothing was submitted"),
+    }
+}
+
 fn standing(case: &Case, submit: &Submit) -> Standing {
     let target = &case.target;
     let (proposal, ungated) = (&submit.proposal, submit.proposal.ungated.as_ref());

@@ -1,7 +1,8 @@
 //! What each command does, from top to bottom. None of them changes anything before it has handed a plan to the
-//! runner, except an override and an ungated job.
+//! runner, except an override, and a job that has no rollout to gate.
 
 mod batch_job;
+mod batch_result;
 mod dispatch;
 mod dry_run;
 mod first_batch;
@@ -11,6 +12,7 @@ mod preconditions;
 mod run;
 mod steer;
 mod steer_plan;
+mod submit_as_it_is;
 mod unchanged;
 mod ungated;
 mod wait;

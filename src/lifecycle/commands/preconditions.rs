@@ -26,10 +26,15 @@ pub async fn may_start(case: &mut Case, queries: Vec<Query>) -> Flow<()> {
     freeze::obey(case)
 }
 
-/// The same for a submission that reads no records, since it is forced or cannot be gated.
+/// The same for a submission that needs no records, since it is forced or cannot be gated.
 pub async fn obey_freezes(case: &mut Case) -> Flow<()> {
     let is_forced = case.request.is_forced();
-    match case.recall(if is_forced { GLANCE } else { PATIENTLY }).await?.freezes {
+    let stored = *case.recall(if is_forced { GLANCE } else { PATIENTLY }).await?;
+    // Its record is all that a dry run can know of a batch job that the platform has forgotten.
+    if let (Ok(Some(record)), true) = (stored.record, case.request.is_dry_run() && !is_forced) {
+        case.records.record = record;
+    }
+    match stored.freezes {
         Ok(freezes) => case.records.freezes = freezes,
         Err(error) if is_forced => case.warn(format!("a freeze would not be seen: {error}")),
         Err(error) if case.request.is_dry_run() => warn_of_denial(case, error),

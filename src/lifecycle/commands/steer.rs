@@ -39,7 +39,9 @@ pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> F
         // First, or the other gatekeeper could release a batch past our hooks and settings.
         take_over(case).await?;
     }
+    case.outlast_relocks();
     let recorded = record_and_apply(case, &done, command.as_ref()).await?;
+    case.heed_relocks();
 
     let mut summary = Summary::new(Outcome::Succeeded, format!("{}: {done}", case.name.name()));
     if snapshot.phase == Phase::Paused && matches!(done.verb, Verb::Approve | Verb::Promote) {
@@ -152,22 +154,21 @@ async fn record_and_apply(
 ) -> Flow<Result<(), StoreError>> {
     let rollout = case.name.id.clone();
     let record = |limit| Call::AddOverride(rollout.clone(), done.clone(), limit);
-    let (recorded, _) = case.ask_across_relock(record(HEAD_START), reply_of!(OverrideStored)).await?;
+    let recorded = case.ask(record(HEAD_START), reply_of!(OverrideStored)).await?;
     if let Some(command) = command
-        && let (Err(error), _) =
-            case.ask_across_relock(Call::Apply(command.clone()), reply_of!(Applied)).await?
+        && let Err(error) = case.apply(command.clone()).await?
     {
         // Only its reply may have been lost.
-        let (seen, _) = case.ask_across_relock(Call::Read(case.instances, None), reply_of!(Read)).await?;
+        let seen = case.read(case.instances, None).await?;
         if !seen.snapshot().is_some_and(|snapshot| shows(snapshot, command)) {
             let withdraw = Call::WithdrawOverride(rollout.clone(), done.clone(), BRIEFLY);
-            case.ask_across_relock(withdraw, reply_of!(OverrideStored)).await?.0.ok();
+            case.ask(withdraw, reply_of!(OverrideStored)).await?.ok();
             return Err(error.into());
         }
     }
     match recorded {
         Ok(()) => Ok(Ok(())),
-        Err(_) => Ok(case.ask_across_relock(record(BRIEFLY), reply_of!(OverrideStored)).await?.0),
+        Err(_) => case.ask(record(BRIEFLY), reply_of!(OverrideStored)).await,
     }
 }
 

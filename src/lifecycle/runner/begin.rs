@@ -88,7 +88,9 @@ async fn submit_job(runner: &mut Runner<'_>, job: Submission, follows_delay_step
     let case = &mut *runner.case;
     case.leave_rollout_with(&job.temporary, "the rollout is still held", "run the same command again");
     let call = Call::Submit { temporary: job.temporary, follows_delay_step };
-    let (result, was_lock_lost) = case.ask_across_relock(call, reply_of!(Submitted)).await?;
+    case.outlast_relocks();
+    let result = case.ask(call, reply_of!(Submitted)).await?;
+    let was_lock_lost = case.heed_relocks();
     match result {
         Ok(true) => {
             // It is known to be ours now, which spares the platform the proof.

@@ -160,11 +160,7 @@ fn occasion(case: &Case) -> Occasion {
     if progress.occasion.is_known() && (progress.rollout == case.name.id || is_second_pass(case)) {
         return progress.occasion.clone();
     }
-    let mut ours = Occasion::clone(&case.request.occasion);
-    // A commit is often a job's version too, and so a variable, without being a secret.
-    let given = ours.labels.iter_mut().filter(|(key, _)| *key != "commit").map(|(_, value)| value);
-    given.chain(&mut ours.started_for).for_each(|text| *text = case.request.secrets.hide(text));
-    if case.change().revert.is_some() { Occasion::default() } else { ours }
+    if case.change().revert.is_some() { Occasion::default() } else { case.own_occasion() }
 }
 
 /// A hook binds every successor, until a person skips it.

@@ -5,7 +5,9 @@ use jiff::SignedDuration;
 use super::{Member, Stack, Stage, Work};
 use crate::model::{EarlierRun, JobState, Outcome, Standing, Summary};
 
-/// Nomad keeps a batch job for four hours by default. One that is absent sooner than this was never submitted.
+const RUN_AGAIN: &str = "pass --redeploy to run it again, or leave it out with --only";
+/// For a batch job that has no record of its own. Nomad keeps one for four hours by default, so if it is absent sooner
+/// than this, it was never submitted.
 const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 impl Member {
@@ -38,6 +40,11 @@ impl Stack {
             self.obstacle = Some(self.about(job, refusal));
             return;
         }
+        if standing.earlier_run == EarlierRun::Unknown && !self.request.redeploy {
+            let message = summary.message.trim_start_matches("dry run: ");
+            self.obstacle = Some(self.about(job, Summary::new(Outcome::Failed, message).hint(RUN_AGAIN)));
+            return;
+        }
         let member = &mut self.members[job];
         let is_last = standing.earlier_run != EarlierRun::None || !standing.exists;
         let is_same = |fingerprint: &String| standing.fingerprint.as_ref() == Some(fingerprint);
@@ -52,12 +59,12 @@ impl Stack {
             _ if member.redeploys => standing.earlier_run = EarlierRun::None,
             Some((Some(since), _))
                 if !standing.exists
+                    && standing.earlier_run == EarlierRun::None
                     && !self.request.redeploy
                     && self.request.time.duration_since(since) > FORGOTTEN_AFTER =>
             {
                 let message = format!("it was started at {since:.0}, and Nomad has forgotten how that ended");
-                let hint = "pass --redeploy to run it again, or leave it out with --only";
-                self.obstacle = Some(self.about(job, Summary::new(Outcome::Failed, message).hint(hint)));
+                self.obstacle = Some(self.about(job, Summary::new(Outcome::Failed, message).hint(RUN_AGAIN)));
                 return;
             }
             Some((None, true)) => {
@@ -69,7 +76,8 @@ impl Stack {
             }
             _ => {}
         }
-        member.redeploys |= self.request.redeploy && standing.earlier_run == EarlierRun::Failed;
+        member.redeploys |=
+            self.request.redeploy && matches!(standing.earlier_run, EarlierRun::Failed | EarlierRun::Unknown);
         // As a redeploy it is checked once more.
         member.standing =
             Some(*standing).filter(|it| !member.redeploys || it.earlier_run == EarlierRun::None);
@@ -95,7 +103,7 @@ impl Stack {
                 EarlierRun::None => (JobState::Waiting, format!("would be submitted {when}")),
                 EarlierRun::UnderWay => (JobState::Waiting, format!("would be resumed {when}")),
                 EarlierRun::Submitted => (JobState::Unchanged, when),
-                EarlierRun::Failed => {
+                EarlierRun::Failed | EarlierRun::Unknown => {
                     (JobState::Failed, "it has failed, and needs a fix or --redeploy".into())
                 }
             };

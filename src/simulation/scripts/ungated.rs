@@ -54,7 +54,7 @@ fn a_job_with_nothing_to_wait_for_is_submitted_once_and_only_force_does_without_
     script.run_with(ungated(Afterwards::Nothing)).settle();
     script.run_with(with(Afterwards::Nothing, |submit| submit.redeploy = true)).settle();
     script.run_with(with(Afterwards::Nothing, |submit| submit.dry_run = true)).settle();
-    script.people.file = 3;
+    script.show(has_finished).people.file = 3;
     script.run_with(with(Afterwards::Finishes, |submit| submit.detach = true)).settle();
     script.people.file = 4;
     script.outage(ConsulDown, 60_000).run_with(with(Afterwards::Serves, |submit| submit.force = true));
@@ -133,7 +133,7 @@ fn a_batch_job_that_ends_without_having_run_is_no_success() {
 #[test]
 fn a_batch_job_that_is_replaced_has_no_result() {
     let mut script = batch_job();
-    script.register(3, 1, Form::Manual).settle().people.file = 4;
+    script.register(3, 1, Form::Manual).settle().show(has_finished).people.file = 4;
     script.run_with(ungated(Afterwards::Finishes)).until("-> submit").wait(15).register(5, 1, Form::Manual);
     script.ends(&[Superseded, Superseded]);
 }
@@ -141,4 +141,61 @@ fn a_batch_job_that_is_replaced_has_no_result() {
 #[test]
 fn a_batch_job_that_cannot_be_seen_is_given_up_after_the_progress_deadline() {
     batch_job().outage(NomadDown, 500_000).wait(550_000).outage(NomadDown, 700_000).ends(&[Unavailable]);
+}
+
+#[test]
+fn a_new_version_of_a_batch_job_waits_for_the_one_that_runs() {
+    let mut script = batch_job();
+    script.stop(0).people.file = 3;
+    script.run_with(ungated(Afterwards::Finishes)).until("still runs").wait(60_000);
+    assert_eq!(script.nomad.versions.len(), 2);
+    script.show(has_finished).ends(&[Succeeded]);
+    assert_eq!(script.nomad.versions.len(), 3);
+}
+
+#[test]
+fn a_second_command_for_a_batch_job_waits_for_the_first_and_repeats_its_result() {
+    let mut script = Script::new(Scenario { count: 1, is_native: true, ..job() });
+    script.run_with(ungated(Afterwards::Finishes)).run_with(ungated(Afterwards::Finishes));
+    script.until("waiting for").wait(5000).show(has_finished).ends(&[Succeeded, Succeeded]);
+    assert_eq!((script.nomad.versions.len(), script.consul.history.len()), (2, 1));
+}
+
+impl Script {
+    /// As Nomad does with a batch job, some hours after its end.
+    fn collect(&mut self) -> &mut Self {
+        self.world.nomad = Default::default();
+        self.change(|scenario| scenario.edit_snapshot = |_| {}).tell("Nomad collects the job")
+    }
+
+    fn run_batch_job(&mut self, edit: impl FnOnce(&mut Submit)) -> &mut Self {
+        self.run_with(with(Afterwards::Finishes, edit))
+    }
+}
+
+#[test]
+fn a_batch_job_that_is_forgotten_repeats_its_result_from_the_record() {
+    let mut script = batch_job();
+    script.show(has_finished).settle().collect().run_batch_job(|_| {}).settle();
+    script.run_batch_job(|submit| submit.dry_run = true).settle();
+    assert!(script.nomad.versions.is_empty());
+    script.run_batch_job(|submit| submit.redeploy = true).until("is running");
+    script.show(|snapshot| snapshot.phase = Phase::Succeeded).settle().collect().run_batch_job(|_| {});
+    script.ends(&[Succeeded, Succeeded, Unchanged, Failed, Failed]);
+}
+
+#[test]
+fn a_batch_job_whose_end_nobody_saw_is_held_once_it_is_forgotten_but_another_is_not() {
+    let mut script = batch_job();
+    script.stop(0).collect().run_batch_job(|_| {}).settle();
+    assert!(script.nomad.versions.is_empty());
+    script.people.file = 3;
+    script.run_batch_job(|submit| submit.detach = true).ends(&[Failed, Detached]);
+}
+
+#[test]
+fn a_batch_job_that_never_arrived_is_not_taken_for_a_forgotten_one() {
+    let mut script = Script::new(Scenario { count: 1, is_native: true, is_first_version: true, ..job() });
+    script.fault(LostRequest, "submit", 0).run_batch_job(|_| {}).settle();
+    script.run_batch_job(|submit| submit.detach = true).ends(&[Unavailable, Detached]);
 }

@@ -19,7 +19,7 @@ impl Case {
         all
     }
 
-    fn restarts(&self, task: &str) -> Vec<u64> {
+    pub fn restarts(&self, task: &str) -> Vec<u64> {
         let times = |it: &Value| it["TaskStates"][task]["Restarts"].as_u64();
         self.live(&self.name).iter().filter_map(times).collect()
     }
