@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use futures::{
-    FutureExt, StreamExt,
+    FutureExt,
     future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
 };
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
 
-use super::Gatekeeper;
+use super::{
+    Gatekeeper,
+    drive::{Started, Tasks, drive},
+};
 use crate::{
     consul::store::{TargetKeys, key_of},
     lifecycle::{
@@ -45,35 +46,28 @@ impl Drainer<'_> {
         // The check of a job takes no lock. Its move does, when the node is ineligible already.
         let (store, will_move) = (&self.keeper.store, !request.dry_run);
         let may_lock = store.consul.prove_recordable(&store.prefix).boxed().shared();
-        let (mut drain, origin, mut input) = (Drain::new(request), Instant::now(), Input::Start);
-        let mut running: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
-        loop {
-            let (commands, wake) = drain.step(input, origin.elapsed());
-            for command in commands {
-                match command {
-                    Command::Call(call) => running.push(self.answer(call).map(Input::Reply).boxed()),
-                    Command::MoveJob { key, ask, is_quiet } => {
-                        let proof = OptionFuture::from((will_move && ask.dry_run).then(|| may_lock.clone()));
-                        let job = self.work.move_job(key.clone(), ask, is_quiet);
-                        let job = async move {
-                            match proof.await {
-                                Some(Err(error)) => error.into(),
-                                _ => job.await,
-                            }
-                        };
-                        running.push(job.map(|summary| Input::JobEnded(key, summary)).boxed());
-                    }
-                    Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),
-                    Command::Tell(None, event) => (self.keeper.events)(event),
-                    Command::LeaveBehind(what) => self.keeper.leave_behind(what),
-                    Command::Finish(summary) => return summary,
+        let start = |command: Command| {
+            match command {
+                Command::Call(call) => return Started::Task(self.answer(call).map(Input::Reply).boxed()),
+                Command::MoveJob { key, ask, is_quiet } => {
+                    let proof = OptionFuture::from((will_move && ask.dry_run).then(|| may_lock.clone()));
+                    let job = self.work.move_job(key.clone(), ask, is_quiet);
+                    let job = async move {
+                        match proof.await {
+                            Some(Err(error)) => error.into(),
+                            _ => job.await,
+                        }
+                    };
+                    return Started::Task(job.map(|summary| Input::JobEnded(key, summary)).boxed());
                 }
+                Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),
+                Command::Tell(None, event) => (self.keeper.events)(event),
+                Command::LeaveBehind(what) => self.keeper.leave_behind(what),
+                Command::Finish(summary) => return Started::Finished(summary.into()),
             }
-            input = tokio::select! {
-                Some(input) = running.next() => input,
-                Some(()) = OptionFuture::from(wake.map(|wake| sleep_until(origin + wake))) => Input::Time,
-            };
-        }
+            Started::Done
+        };
+        drive(Drain::new(request), &mut Tasks::new(start)).await
     }
 
     async fn answer(&self, call: Call) -> Reply {

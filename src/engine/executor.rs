@@ -1,4 +1,4 @@
-//! Runs one lifecycle: starts each command that it gives, and feeds it whatever comes back.
+//! Carries out the commands of one lifecycle: its calls, writes, hooks and watches.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,17 +7,17 @@ use futures::{
     future::{BoxFuture, OptionFuture},
     stream::{BoxStream, FuturesUnordered},
 };
-use jiff::Timestamp;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use super::{
     Gatekeeper,
     calls::Answer,
+    drive::{Host, drive},
     watches::{Attachment, Watches},
 };
 use crate::{
     consul::store::TargetKeys,
-    lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Now, Turn},
+    lifecycle::{Command, Conduct, Goal, Input, Lifecycle},
     model::{Control, Event, Key, Result, Settings, StoreError, Summary},
     platform::{Locator, Submitter, Target},
 };
@@ -68,18 +68,7 @@ impl Executor {
 
     /// Dropping it is safe at any point, as dying is.
     pub async fn run(&mut self, goal: Goal, conduct: Conduct) -> Result<Summary> {
-        let mut lifecycle = Lifecycle::new(self.keeper.request(goal, conduct));
-        let (origin, mut input) = (Instant::now(), Input::Time);
-        loop {
-            let Turn { commands, wake } =
-                lifecycle.step(input, Now { moment: origin.elapsed(), time: Timestamp::now() });
-            for command in commands {
-                if let Some(result) = self.start(command) {
-                    return result;
-                }
-            }
-            input = self.next(wake.map(|wake| origin + wake)).await;
-        }
+        drive(Lifecycle::new(self.keeper.request(goal, conduct)), self).await
     }
 
     /// For a process that goes on. If this fails, the lock goes with the session.
@@ -89,8 +78,38 @@ impl Executor {
         }
     }
 
+    /// It never ends. The rollout's own lifecycle tells of any trouble that they share.
+    fn gate_outside_rollout(&self, settings: Settings) -> BoxFuture<'static, Input> {
+        let (loud, locator) = (self.keeper.clone(), self.locator.clone());
+        let events = Arc::new(move |event: Event| {
+            if let Event::Released(ids, _) = event {
+                ids.iter().for_each(|id| {
+                    loud.note(format!("{id} is good and not part of the rollout, so it was let through"))
+                });
+            }
+        });
+        let quiet = Gatekeeper {
+            events,
+            settings,
+            identity: self.keeper.identity.clone(),
+            ..Gatekeeper::new(self.keeper.store.clone(), self.keeper.secrets.clone())
+        };
+        Box::pin(async move {
+            loop {
+                let _ = Self::new(quiet.clone(), locator.clone())
+                    .run(Goal::OutsideRollout, Conduct::COMMAND)
+                    .await;
+                sleep(OUTSIDE_RETRY).await;
+            }
+        })
+    }
+}
+
+impl Host<Input, Command> for Executor {
+    type Output = Result<Summary>;
+
     /// The watches come before a reply, so that a confirming read is compared with the latest that they show.
-    async fn next(&mut self, wake: Option<Instant>) -> Input {
+    async fn next(&mut self) -> Input {
         tokio::select! {
             biased;
             Some(Some(control)) = OptionFuture::from(self.control.as_mut().map(StreamExt::next)) => Input::Control(control),
@@ -102,11 +121,9 @@ impl Executor {
             }
             Some(input) = self.writes.next() => input,
             Some(input) = self.hooks.next() => input,
-            Some(()) = OptionFuture::from(wake.map(sleep_until)) => Input::Time,
         }
     }
 
-    /// Returns the result, if this is the last command.
     fn start(&mut self, command: Command) -> Option<Result<Summary>> {
         let keys = || self.keeper.store.keys(&self.key);
         match command {
@@ -144,31 +161,5 @@ impl Executor {
             }
         }
         None
-    }
-
-    /// It never ends. The rollout's own lifecycle tells of any trouble that they share.
-    fn gate_outside_rollout(&self, settings: Settings) -> BoxFuture<'static, Input> {
-        let (loud, locator) = (self.keeper.clone(), self.locator.clone());
-        let events = Arc::new(move |event: Event| {
-            if let Event::Released(ids, _) = event {
-                ids.iter().for_each(|id| {
-                    loud.note(format!("{id} is good and not part of the rollout, so it was let through"))
-                });
-            }
-        });
-        let quiet = Gatekeeper {
-            events,
-            settings,
-            identity: self.keeper.identity.clone(),
-            ..Gatekeeper::new(self.keeper.store.clone(), self.keeper.secrets.clone())
-        };
-        Box::pin(async move {
-            loop {
-                let _ = Self::new(quiet.clone(), locator.clone())
-                    .run(Goal::OutsideRollout, Conduct::COMMAND)
-                    .await;
-                sleep(OUTSIDE_RETRY).await;
-            }
-        })
     }
 }

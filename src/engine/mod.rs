@@ -3,6 +3,7 @@
 mod audit;
 mod calls;
 mod drain;
+mod drive;
 mod executor;
 mod freezes;
 mod gatekeeper;

@@ -1,14 +1,12 @@
 //! Runs a stack: its locks and records one at a time, and beside them the lifecycle of each job.
 
-use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::FuturesUnordered,
-};
+use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
 
-use super::Gatekeeper;
+use super::{
+    Gatekeeper,
+    drive::{Started, Tasks, drive},
+};
 use crate::{
     consul::store::{Store, TargetKeys},
     lifecycle::stack::{Command, Input, Request, Stack, Work},
@@ -34,40 +32,38 @@ impl Gatekeeper {
             work.store(job).keys(&key).patient()
         };
         let holder = Holder { since: Timestamp::now(), ..self.identity.clone() };
-        let (mut stack, origin, mut input) = (Stack::new(request.clone()), Instant::now(), Input::Start);
-        let mut running: FuturesUnordered<BoxFuture<'_, Input>> = FuturesUnordered::new();
-        loop {
-            let (commands, wake) = stack.step(input, origin.elapsed());
-            for command in commands {
-                match command {
-                    Command::Lock(job) => running.push(
+        let start = |command: Command| {
+            match command {
+                Command::Lock(job) => {
+                    return Started::Task(
                         lock(keys(job), &holder).map(move |result| Input::Recalled(job, result)).boxed(),
-                    ),
-                    Command::Recall(job) => {
-                        let keys = keys(job);
-                        running.push(
-                            async move { Input::Recalled(job, keys.own_record().await.map(Ok)) }.boxed(),
-                        );
-                    }
-                    Command::Store(job, record) => {
-                        let keys = keys(job);
-                        running.push(
-                            async move { Input::Stored(job, keys.save_under_lock(&record).await) }.boxed(),
-                        );
-                    }
-                    Command::Start(job, what) => running
-                        .push(work.start(job, what).map(move |summary| Input::Ended(job, summary)).boxed()),
-                    Command::Tell(Some(job), event) => work.tell(job, event),
-                    Command::Tell(None, event) => (self.events)(event),
-                    Command::LeaveBehind(what) => self.leave_behind(what),
-                    Command::Finish(summary) => return summary,
+                    );
                 }
+                Command::Recall(job) => {
+                    let keys = keys(job);
+                    return Started::Task(
+                        async move { Input::Recalled(job, keys.own_record().await.map(Ok)) }.boxed(),
+                    );
+                }
+                Command::Store(job, record) => {
+                    let keys = keys(job);
+                    return Started::Task(
+                        async move { Input::Stored(job, keys.save_under_lock(&record).await) }.boxed(),
+                    );
+                }
+                Command::Start(job, what) => {
+                    return Started::Task(
+                        work.start(job, what).map(move |summary| Input::Ended(job, summary)).boxed(),
+                    );
+                }
+                Command::Tell(Some(job), event) => work.tell(job, event),
+                Command::Tell(None, event) => (self.events)(event),
+                Command::LeaveBehind(what) => self.leave_behind(what),
+                Command::Finish(summary) => return Started::Finished(summary.into()),
             }
-            input = tokio::select! {
-                Some(input) = running.next() => input,
-                Some(()) = OptionFuture::from(wake.map(|wake| sleep_until(origin + wake))) => Input::Time,
-            };
-        }
+            Started::Done
+        };
+        drive(Stack::new(request.clone()), &mut Tasks::new(start)).await
     }
 }
 

@@ -8,9 +8,10 @@ use crate::model::{
     Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub enum Input {
     /// Only time has passed. It is also the first input.
+    #[default]
     Time,
     Reply(Reply),
     Platform(Observed<Snapshot>),

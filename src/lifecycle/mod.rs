@@ -44,7 +44,7 @@ pub use self::{
     plan::survey_running,
     request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, Submit},
     rollback::{Back, Past, Rollback},
-    routine::{Now, Turn},
+    routine::{Now, Routine, Turn},
     settings::choose_settings,
     status::{Status, StatusSources, may_need_a_person, shown_instances},
 };

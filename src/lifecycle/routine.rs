@@ -14,6 +14,14 @@ use jiff::Timestamp;
 
 use crate::model::Moment;
 
+/// A function that takes the value out of this kind of reply.
+macro_rules! reply_of {
+    ($kind:path) => {
+        |reply| if let $kind(value) = reply { Some(value) } else { None }
+    };
+}
+pub(super) use reply_of;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
     /// All that is decided goes by this.

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use crate::{
     lifecycle::{
-        Maintain,
+        Maintain, Now, Turn,
         drain::{Call, Command, Drain, Input, Probe, Reply, Request, Selection},
     },
     model::*,
@@ -58,13 +58,13 @@ impl Fleet {
 
     /// Runs one command. `None` if it is killed, which is after that many inputs.
     fn run(&mut self, request: &Request, rng: &mut Rng, lifetime: usize) -> Option<Summary> {
-        let (mut drain, mut inputs) = (Drain::new(request.clone()), vec![(self.now, Input::Start)]);
+        let (mut drain, mut inputs) = (Drain::new(request.clone()), vec![(self.now, Input::Time)]);
         for _ in 0..lifetime {
             let next = (0..inputs.len()).min_by_key(|index| inputs[*index].0).expect("it waits for nothing");
             let (time, input) = inputs.remove(next);
             self.pass_until(time);
             inputs.retain(|(_, input)| !matches!(input, Input::Time));
-            let (commands, wake) = drain.step(input, time);
+            let Turn { commands, wake } = drain.step(input, Now { moment: time, ..Now::default() });
             inputs.extend(wake.map(|wake| (wake, Input::Time)));
             for command in commands {
                 let input = match command {
@@ -256,9 +256,9 @@ fn the_lock_of_another_drain_is_waited_for_until_it_would_have_expired() {
         let selection = Selection { names: vec!["n0".into()], ..Selection::default() };
         let mut drain = Drain::new(Request { selection, has_hook: true, ..Request::default() });
         let nodes = Fleet::draw(&mut Rng::with_seed(0)).nodes;
-        drain.step(Input::Reply(Reply::Listed(Ok(nodes))), Duration::ZERO);
+        drain.step(Input::Reply(Reply::Listed(Ok(nodes))), Now { moment: Duration::ZERO, ..Now::default() });
         let taken = Reply::Locked(Err(StoreError::LockLost), Duration::from_secs(ttl));
-        let (commands, _) = drain.step(Input::Reply(taken), Duration::from_secs(seconds));
+        let Turn { commands, .. } = drain.step(Input::Reply(taken), Now { moment: Duration::from_secs(seconds), ..Now::default() });
         matches!(commands.last(), Some(Command::Finish(_)))
     };
     assert!(!gives_up(10, 24) && gives_up(10, 25));

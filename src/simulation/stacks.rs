@@ -6,7 +6,10 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 
 use crate::{
-    lifecycle::stack::{Command, Input, Job, Request, Stack, Work, order},
+    lifecycle::{
+        Now, Turn,
+        stack::{Command, Input, Job, Request, Stack, Work, order},
+    },
     model::*,
 };
 
@@ -103,7 +106,7 @@ impl World {
         for &lifetime in lifetimes {
             let stack = Some(Stack::new(self.request.clone()));
             self.processes.push(Process { stack, lifetime, running: 0, knows_a_failure: false });
-            self.later(self.processes.len() - 1, Due::Input(Input::Start));
+            self.later(self.processes.len() - 1, Due::Input(Input::Time));
         }
         let mut ends = Vec::new();
         while let Some(next) = (0..self.queue.len()).min_by_key(|index| self.queue[*index].0) {
@@ -115,7 +118,11 @@ impl World {
                 Due::End(job, work) => Input::Ended(job, self.end(id, job, &work)),
             };
             self.queue.retain(|(_, of, due)| *of != id || !matches!(due, Due::Input(Input::Time)));
-            let (commands, wake) = self.processes[id].stack.as_mut().unwrap().step(input, time);
+            let Turn { commands, wake } = self.processes[id]
+                .stack
+                .as_mut()
+                .unwrap()
+                .step(input, Now { moment: time, ..Now::default() });
             self.queue.extend(wake.map(|wake| (wake, id, Due::Input(Input::Time))));
             ends.extend(commands.into_iter().filter_map(|command| self.carry_out(id, command)));
             let process = &mut self.processes[id];

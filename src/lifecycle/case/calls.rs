@@ -7,6 +7,7 @@ use crate::{
     lifecycle::{
         messages::{Call, Command, Input, Reply, Stored},
         request::Goal,
+        routine::reply_of,
     },
     model::{
         ErrorKind, Event, Forecast, InstanceId, Instances, MetricQuery, Observation, PlatformCommand, Policy,
@@ -16,14 +17,6 @@ use crate::{
 
 /// More would bury the cause.
 const MOST_TAILS: usize = 3;
-
-/// A function that takes the value out of this kind of `Reply`.
-macro_rules! reply_of {
-    ($kind:ident) => {
-        |reply| if let $crate::lifecycle::messages::Reply::$kind(value) = reply { Some(value) } else { None }
-    };
-}
-pub(in crate::lifecycle) use reply_of;
 
 impl Case {
     /// A usage error means that there is no such target.
@@ -39,7 +32,7 @@ impl Case {
         identify: Option<u64>,
         awaits_rollout: bool,
     ) -> Flow<Result<Arc<TargetState>>> {
-        self.ask(Call::Look { identify, awaits_rollout }, reply_of!(Looked)).await
+        self.ask(Call::Look { identify, awaits_rollout }, reply_of!(Reply::Looked)).await
     }
 
     /// Brings the target up to date.
@@ -62,11 +55,11 @@ impl Case {
 
     /// A token that sees an empty catalog would fail a healthy rollout.
     pub async fn prove_readable(&mut self, queries: Vec<Query>) -> Flow<Result<()>> {
-        self.ask(Call::Prove { queries, writes: false }, reply_of!(Proved)).await
+        self.ask(Call::Prove { queries, writes: false }, reply_of!(Reply::Proved)).await
     }
 
     pub async fn recall(&mut self, limit: Duration) -> Flow<Box<Stored>> {
-        self.ask(Call::Recall(limit), reply_of!(Recalled)).await
+        self.ask(Call::Recall(limit), reply_of!(Reply::Recalled)).await
     }
 
     /// Reads the target's keys, without the right to write them. What could be read is kept, whatever the result.
@@ -79,16 +72,16 @@ impl Case {
 
     /// With a policy, it reads the catalog too.
     pub async fn read(&mut self, instances: Instances, policy: Option<Policy>) -> Flow<Observation> {
-        self.ask(Call::Read(instances, policy), reply_of!(Read)).await
+        self.ask(Call::Read(instances, policy), reply_of!(Reply::Read)).await
     }
 
     /// What submitting this stored version again would do with these values. `None` stands for the proposal.
     pub async fn forecast(&mut self, version: Option<u64>, temporary: &Temporary) -> Flow<Result<Forecast>> {
-        self.ask(Call::Forecast(version, temporary.clone()), reply_of!(Forecast)).await
+        self.ask(Call::Forecast(version, temporary.clone()), reply_of!(Reply::Forecast)).await
     }
 
     pub async fn apply(&mut self, command: PlatformCommand) -> Flow<Result<()>> {
-        self.ask(Call::Apply(command), reply_of!(Applied)).await
+        self.ask(Call::Apply(command), reply_of!(Reply::Applied)).await
     }
 
     pub async fn measure(&mut self, queries: Vec<MetricQuery>) -> Flow<Result<Readings>> {
@@ -104,7 +97,7 @@ impl Case {
     pub async fn show_tails(&mut self, mut instances: Vec<InstanceId>, lines: usize) -> Flow<()> {
         instances.truncate(MOST_TAILS);
         if lines > 0 && !instances.is_empty() {
-            let tails = self.ask(Call::Tails(instances, lines), reply_of!(Tails)).await?;
+            let tails = self.ask(Call::Tails(instances, lines), reply_of!(Reply::Tails)).await?;
             tails.into_iter().for_each(|(id, output)| self.tell(Event::Output(id, output)));
         }
         Ok(())

@@ -10,7 +10,6 @@ mod merge;
 mod records;
 mod state;
 
-pub(super) use self::calls::reply_of;
 pub use self::{
     flow::{Flow, Halt},
     inputs::Writes,

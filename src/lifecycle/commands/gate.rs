@@ -2,10 +2,11 @@
 
 use crate::{
     lifecycle::{
-        case::{Case, Claim, Flow, PATIENTLY, reply_of},
+        case::{Case, Claim, Flow, PATIENTLY},
         endings,
-        messages::Call,
+        messages::{Call, Reply},
         request::Goal,
+        routine::reply_of,
         runner::{self, IfTaken, Task},
         unfinished::{is_unfinished, latest_change, subject_of, take_up_maintenance},
     },
@@ -50,7 +51,8 @@ async fn find_task(case: &mut Case, is_asked: bool) -> Flow<Task> {
         refusal.map_or(Ok(()), Err)?;
         return Err(endings::nothing_to_gate(case).into());
     }
-    case.ask(Call::Prove { queries: target.queries.clone(), writes: is_asked }, reply_of!(Proved)).await??;
+    case.ask(Call::Prove { queries: target.queries.clone(), writes: is_asked }, reply_of!(Reply::Proved))
+        .await??;
     Ok(Task { subject, ..Task::default() })
 }
 

@@ -6,10 +6,11 @@ use super::steer_plan::{plan, shows};
 use crate::{
     lifecycle::{
         adopt::adopt,
-        case::{BRIEFLY, Case, Claim, Flow, LockEvent, reply_of},
+        case::{BRIEFLY, Case, Claim, Flow, LockEvent},
         maintenance::recast,
-        messages::Call,
+        messages::{Call, Reply},
         request::{Goal, Onward, OverrideRequest},
+        routine::reply_of,
         runner::{self, IfTaken, Task},
         unfinished::take_up_maintenance,
     },
@@ -154,7 +155,7 @@ async fn record_and_apply(
 ) -> Flow<Result<(), StoreError>> {
     let rollout = case.name.id.clone();
     let record = |limit| Call::AddOverride(rollout.clone(), done.clone(), limit);
-    let recorded = case.ask(record(HEAD_START), reply_of!(OverrideStored)).await?;
+    let recorded = case.ask(record(HEAD_START), reply_of!(Reply::OverrideStored)).await?;
     if let Some(command) = command
         && let Err(error) = case.apply(command.clone()).await?
     {
@@ -162,13 +163,13 @@ async fn record_and_apply(
         let seen = case.read(case.instances, None).await?;
         if !seen.snapshot().is_some_and(|snapshot| shows(snapshot, command)) {
             let withdraw = Call::WithdrawOverride(rollout.clone(), done.clone(), BRIEFLY);
-            case.ask(withdraw, reply_of!(OverrideStored)).await?.ok();
+            case.ask(withdraw, reply_of!(Reply::OverrideStored)).await?.ok();
             return Err(error.into());
         }
     }
     match recorded {
         Ok(()) => Ok(Ok(())),
-        Err(_) => case.ask(record(BRIEFLY), reply_of!(OverrideStored)).await,
+        Err(_) => case.ask(record(BRIEFLY), reply_of!(Reply::OverrideStored)).await,
     }
 }
 

@@ -2,9 +2,10 @@
 
 use crate::{
     lifecycle::{
-        case::{Case, Flow, reply_of},
-        messages::{Call, Command},
+        case::{Case, Flow},
+        messages::{Call, Command, Reply},
         request::Submit,
+        routine::reply_of,
     },
     model::{Error, ErrorKind, Outcome, Proposal, Summary, Temporary, Version},
 };
@@ -27,7 +28,7 @@ pub fn same_version<'a>(case: &'a Case, proposal: &Proposal) -> Option<&'a Versi
 pub async fn send(case: &mut Case, proposal: &Proposal) -> Flow<Result<(), NotSent>> {
     case.leave_behind("it may have been submitted", HOW_TO_FOLLOW);
     let call = Call::Submit { temporary: Temporary::default(), follows_delay_step: false };
-    let error = match case.ask(call, reply_of!(Submitted)).await? {
+    let error = match case.ask(call, reply_of!(Reply::Submitted)).await? {
         Err(error) if error.kind == ErrorKind::Usage => return Ok(Err(NotSent { error, is_certain: true })),
         // If it is an error, only the reply may have been lost.
         result => result.err(),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
-    lifecycle::Maintain,
+    lifecycle::request::Maintain,
     model::{
         Check, DrainRecord, Event, Key, LeftBehind, Node, NodeAgent, NodeCommand, Record, Result, StoreError,
         Summary,
@@ -33,9 +33,9 @@ pub struct Selection {
     pub pool: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub enum Input {
-    Start,
+    #[default]
     Time,
     Reply(Reply),
     JobEnded(Key, Summary),

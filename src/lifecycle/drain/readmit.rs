@@ -1,83 +1,78 @@
 //! From a drained node's hook until it is eligible again.
 
-use std::time::Duration;
+use super::{
+    messages::{Call, Probe, Reply},
+    state::{Draining, Flow, INTERVAL},
+};
+use crate::{
+    lifecycle::routine::reply_of,
+    model::{CheckStatus, DrainRecord, Error, Node, NodeAgent, NodeCommand, Outcome, Result, Summary, span},
+};
 
-use super::{Call, Drain, INTERVAL, Probe, Stage};
-use crate::model::{CheckStatus, Node, NodeAgent, NodeCommand, Outcome, Result, Summary, span};
-
-impl Drain {
-    pub(super) fn drained(&mut self, node: Node) -> Result<()> {
-        if !self.request.has_hook {
-            self.note(None, format!("{} is drained", node.name));
-            return self.next_node();
-        }
-        self.under_lock(Stage::Confirming, Call::Read(node.id))
+/// Returns the agent that the node had.
+pub async fn run_hook(
+    drain: &mut Draining,
+    node: &Node,
+    record: &mut DrainRecord,
+) -> Flow<Option<NodeAgent>> {
+    drain.lock(node, drain.now()).await?;
+    // Another drain may have put the node back while our lock was gone.
+    let node = drain.read(node).await?;
+    if node.is_eligible || node.instances.iter().any(|instance| instance.is_service && instance.is_live) {
+        drain.left_behind.take_if(|_| node.is_eligible);
+        let error = Error::conflict(format!("{} was put back by someone else", node.name));
+        return Err(error.hint("to drain it after all, run the same command again").into());
     }
+    drain.note(None, format!("{} is drained; running the on-drained hook", node.name));
+    let ended = drain.ask(Call::RunHook(node.clone().into()), reply_of!(Reply::HookEnded)).await;
+    ended.map_err(|why| {
+        Summary::new(Outcome::Failed, format!("the on-drained hook failed for {}: {why}", node.name))
+    })?;
+    record.hooked.insert(node.id.clone());
+    drain.lock(&node, drain.now()).await?;
+    store(drain, record, Some(&node)).await?;
+    Ok(node.agent)
+}
 
-    /// Another drain may have put the node back while our lock was gone.
-    pub(super) fn run_hook(&mut self, node: Node) -> Result<()> {
-        if node.is_eligible || node.instances.iter().any(|instance| instance.is_service && instance.is_live) {
-            self.left_behind.take_if(|_| node.is_eligible);
-            return Err(self
-                .conflict("was put back by someone else")
-                .hint("to drain it after all, run the same command again"));
-        }
-        self.note(None, format!("{} is drained; running the on-drained hook", node.name));
-        self.stage = Stage::RunningHook(node.agent.clone());
-        self.call(Call::RunHook(node.into()))
-    }
-
-    pub(super) fn hook_ended(&mut self, result: Result<(), String>) -> Result<()> {
-        let Stage::RunningHook(agent) = &self.stage else { return Ok(()) };
-        if let Err(why) = result {
-            let message = format!("the on-drained hook failed for {}: {why}", self.node().name);
-            self.give_up(Summary::new(Outcome::Failed, message));
-            return Ok(());
-        }
-        let returning = Stage::Returning(agent.clone(), None);
-        self.record.hooked.insert(self.node().id.clone());
-        self.under_lock(returning, self.store_call())
-    }
-
-    fn store_call(&self) -> Call {
-        Call::Store { record: self.record.clone(), under_lock_of: Some(self.node().id.clone()) }
-    }
-
-    pub(super) fn probe(&mut self, delay: Duration) -> Result<()> {
-        let (Stage::Returning(agent, _), node) = (&self.stage, self.node()) else { return Ok(()) };
-        let agent = agent.clone().unwrap_or_else(|| NodeAgent { name: node.name.clone(), datacenter: None });
-        self.call_after(delay, Call::Probe(node.id.clone(), agent))
-    }
-
-    pub(super) fn probed(&mut self, probe: &Probe) -> Result<()> {
-        let (name, soak, now) = (self.node().name.clone(), self.request.soak, self.now);
-        let Stage::Returning(agent, since) = &mut self.stage else { return Ok(()) };
+/// Makes the node eligible once it has been healthy for long enough.
+pub async fn readmit(
+    drain: &mut Draining,
+    node: &Node,
+    mut agent: Option<NodeAgent>,
+    record: &mut DrainRecord,
+) -> Flow<()> {
+    let (name, soak, mut healthy_since) = (&node.name, drain.request.soak, None);
+    loop {
+        let asked = agent.clone().unwrap_or_else(|| NodeAgent { name: name.clone(), datacenter: None });
+        let probe = drain.ask(Call::Probe(node.id.clone(), asked), reply_of!(Reply::Probed)).await;
         // A run that resumes while the node is away may not have known its agent.
-        if let Some(known) = probe.node.as_ref().ok().and_then(|node| node.agent.clone()) {
-            *agent = Some(known);
+        agent = probe.node.as_ref().ok().and_then(|node| node.agent.clone()).or(agent);
+        let (trouble, now) = (trouble(&probe), drain.now());
+        healthy_since = trouble.is_none().then(|| healthy_since.unwrap_or(now));
+        if healthy_since.is_some_and(|since| now - since >= soak) {
+            break;
         }
-        let trouble = trouble(probe);
-        *since = trouble.is_none().then(|| since.unwrap_or(now));
-        if since.is_some_and(|since| now - since >= soak) {
-            let admit = Call::Apply(self.node().id.clone(), NodeCommand::SetEligible(true));
-            return self.under_lock(Stage::Admitting, admit);
-        }
-        self.hold(
+        drain.hold(
             None,
             match trouble {
                 Some(why) => format!("{name} is not back: {why}"),
                 None => format!("{name} is healthy, and must stay so for {}", span(soak)),
             },
         );
-        self.probe(INTERVAL / 2)
+        drain.sleep(INTERVAL / 2).await;
     }
+    drain.lock(node, drain.now()).await?;
+    drain.apply(node, NodeCommand::SetEligible(true)).await?;
+    drain.note(None, format!("{name} is back, and eligible again"));
+    drain.left_behind = None;
+    record.done.insert(node.id.clone());
+    Ok(store(drain, record, Some(node)).await?)
+}
 
-    pub(super) fn admitted(&mut self) -> Result<()> {
-        self.note(None, format!("{} is back, and eligible again", self.node().name));
-        (self.stage, self.left_behind) = (Stage::StoringDone, None);
-        self.record.done.insert(self.node().id.clone());
-        self.call(self.store_call())
-    }
+/// With a node, the write goes through only while that node's lock is ours.
+pub async fn store(drain: &Draining, record: &DrainRecord, node: Option<&Node>) -> Result<()> {
+    let call = Call::Store { record: record.clone(), under_lock_of: node.map(|node| node.id.clone()) };
+    drain.ask(call, reply_of!(Reply::Done)).await
 }
 
 /// The server that we ask may be the very node, so an error is only a reason to wait.

@@ -6,9 +6,10 @@ use super::state::{Gating, Stop};
 use crate::{
     gate::Confirmation,
     lifecycle::{
-        case::{BRIEFLY, reply_of},
+        case::BRIEFLY,
         endings::fit_to_store,
         messages::{Call, Reply},
+        routine::reply_of,
     },
     model::{
         Action, Begun, Blind, Capabilities, Ending, Event, Failure, InstanceId, Moment, Observation,
@@ -105,7 +106,7 @@ async fn act(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
 }
 
 async fn apply(gating: &mut Gating<'_>, command: PlatformCommand) -> Result<Result<()>, Stop> {
-    gating.ask(Call::Apply(command), reply_of!(Applied)).await
+    gating.ask(Call::Apply(command), reply_of!(Reply::Applied)).await
 }
 
 /// The record comes first, since the platform keeps too little of a failure for a successor to deal with it.
@@ -145,7 +146,7 @@ async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun
     // The platform knows nothing of a pause, so the overrides are read afresh.
     if gating.case.lacks_version() && gating.case.holder().is_some() {
         let since = gating.now();
-        match gating.ask(Call::Recall(BRIEFLY), reply_of!(Recalled)).await?.control {
+        match gating.ask(Call::Recall(BRIEFLY), reply_of!(Reply::Recalled)).await?.control {
             Ok(control) => gating.case.records.read_overrides(control),
             Err(error) => return gating.try_again("the overrides could not be read", &error.to_string()),
         }

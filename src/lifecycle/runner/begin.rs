@@ -13,9 +13,10 @@ use super::{
 use crate::{
     lifecycle::{
         adopt::adopt,
-        case::{Flow, Halt, reply_of},
+        case::{Flow, Halt},
         endings, freeze,
-        messages::Call,
+        messages::{Call, Reply},
+        routine::reply_of,
         unfinished::{take_up_maintenance, under_way},
     },
     model::{Change, Error, ErrorKind, PlatformCommand, Role, Submission, Version},
@@ -89,7 +90,7 @@ async fn submit_job(runner: &mut Runner<'_>, job: Submission, follows_delay_step
     case.leave_rollout_with(&job.temporary, "the rollout is still held", "run the same command again");
     let call = Call::Submit { temporary: job.temporary, follows_delay_step };
     case.outlast_relocks();
-    let result = case.ask(call, reply_of!(Submitted)).await?;
+    let result = case.ask(call, reply_of!(Reply::Submitted)).await?;
     let was_lock_lost = case.heed_relocks();
     match result {
         Ok(true) => {

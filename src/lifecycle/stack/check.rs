@@ -2,7 +2,10 @@
 
 use jiff::SignedDuration;
 
-use super::{Member, Stack, Stage, Work};
+use super::{
+    messages::Work,
+    state::{Applying, Member, Stage},
+};
 use crate::model::{EarlierRun, JobState, Outcome, Standing, Summary};
 
 const RUN_AGAIN: &str = "pass --redeploy to run it again, or leave it out with --only";
@@ -19,7 +22,7 @@ impl Member {
     }
 }
 
-impl Stack {
+impl Applying {
     pub(super) fn check_next(&mut self) -> bool {
         if self.is_busy() {
             return false;

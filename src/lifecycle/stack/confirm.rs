@@ -1,9 +1,9 @@
 //! Confirming: a job that was done early may have been rolled back or replaced while the others were released.
 
-use super::{Stack, Work};
+use super::{messages::Work, state::Applying};
 use crate::model::{Outcome, Summary};
 
-impl Stack {
+impl Applying {
     pub(super) fn confirm_next(&mut self) -> bool {
         if self.is_busy() {
             return false;

@@ -28,9 +28,9 @@ pub struct Job {
     pub after: BTreeSet<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub enum Input {
-    Start,
+    #[default]
     Time,
     /// Its record, or whoever has its lock.
     Recalled(usize, Result<Result<StackRecord, Holder>, StoreError>),

@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Member, Stack, Stage, Work};
+use super::{
+    messages::Work,
+    state::{Applying, Member, Stage},
+};
 use crate::model::{BatchRun, EarlierRun, FailedRelease, JobState, Outcome, Standing, Summary};
 
 impl Member {
@@ -34,7 +37,7 @@ impl Member {
     }
 }
 
-impl Stack {
+impl Applying {
     pub(super) fn release_next(&mut self) -> bool {
         let due: Vec<usize> = (0..self.members.len()).filter(|job| self.may_start(*job)).collect();
         for &job in &due {

@@ -1,11 +1,14 @@
 //! Reverting: each job that the release has changed goes back, once those after it have.
 
-use super::{Stack, Stage, Work};
+use super::{
+    messages::Work,
+    state::{Applying, Stage},
+};
 use crate::model::{Event, JobState, Outcome, Summary, prose, shorten};
 
 const LONGEST_CAUSE: usize = 800;
 
-impl Stack {
+impl Applying {
     pub(super) fn begin_revert(&mut self, failure: &Summary) {
         let cause = shorten(&prose(&failure.message, &self.request.secrets), LONGEST_CAUSE);
         let changed = self.members.iter_mut().filter(|member| member.record.before.is_some());

@@ -1,0 +1,81 @@
+//! The loop that runs every routine: it starts each command that the routine gives, and feeds it whatever comes back.
+
+use futures::{
+    StreamExt,
+    future::{BoxFuture, OptionFuture, pending},
+    stream::FuturesUnordered,
+};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    lifecycle::{Now, Routine, Turn},
+    model::Summary,
+};
+
+/// Carries out the commands of one kind of routine.
+pub trait Host<I, C> {
+    type Output;
+
+    /// Returns the result, if this is the last command.
+    fn start(&mut self, command: C) -> Option<Self::Output>;
+
+    /// Dropping it must lose no input.
+    async fn next(&mut self) -> I;
+}
+
+/// The default input says that only time has passed. Dropping this is safe at any point, as dying is.
+pub async fn drive<I: Default, C, H: Host<I, C>>(mut routine: Routine<I, C>, host: &mut H) -> H::Output {
+    let (origin, mut input) = (Instant::now(), I::default());
+    loop {
+        let Turn { commands, wake } =
+            routine.step(input, Now { moment: origin.elapsed(), time: Timestamp::now() });
+        if let Some(result) = commands.into_iter().find_map(|command| host.start(command)) {
+            return result;
+        }
+        input = tokio::select! {
+            biased;
+            input = host.next() => input,
+            Some(()) = OptionFuture::from(wake.map(|wake| sleep_until(origin + wake))) => I::default(),
+        };
+    }
+}
+
+/// What has come of starting a command.
+pub enum Started<'a, I> {
+    Task(BoxFuture<'a, I>),
+    Done,
+    Finished(Box<Summary>),
+}
+
+/// A host whose commands all run side by side, each to its end.
+pub struct Tasks<'a, I, F> {
+    start: F,
+    running: FuturesUnordered<BoxFuture<'a, I>>,
+}
+
+impl<I, F> Tasks<'_, I, F> {
+    pub fn new(start: F) -> Self {
+        Self { start, running: FuturesUnordered::new() }
+    }
+}
+
+impl<'a, I, C, F: FnMut(C) -> Started<'a, I>> Host<I, C> for Tasks<'a, I, F> {
+    type Output = Summary;
+
+    fn start(&mut self, command: C) -> Option<Summary> {
+        match (self.start)(command) {
+            Started::Task(task) => self.running.push(task),
+            Started::Done => {}
+            Started::Finished(summary) => return Some(*summary),
+        }
+        None
+    }
+
+    async fn next(&mut self) -> I {
+        match self.running.next().await {
+            Some(input) => input,
+            None => pending().await,
+        }
+    }
+}
