@@ -69,7 +69,12 @@ fn paths(list: &str) -> Vec<String> {
         depth += i32::from(c == '{') - i32::from(c == '}');
         c == ',' && depth == 0
     };
-    inner[..inner.len() - 1].split(at_top).filter(|item| !item.is_empty()).flat_map(paths).map(|path| format!("{start}{path}")).collect()
+    inner[..inner.len() - 1]
+        .split(at_top)
+        .filter(|item| !item.is_empty())
+        .flat_map(paths)
+        .map(|path| format!("{start}{path}"))
+        .collect()
 }
 
 /// The files of `lifecycle` that this one imports from. A folder's `mod.rs` counts as importing what it passes on.

@@ -258,7 +258,8 @@ fn the_lock_of_another_drain_is_waited_for_until_it_would_have_expired() {
         let nodes = Fleet::draw(&mut Rng::with_seed(0)).nodes;
         drain.step(Input::Reply(Reply::Listed(Ok(nodes))), Now { moment: Duration::ZERO, ..Now::default() });
         let taken = Reply::Locked(Err(StoreError::LockLost), Duration::from_secs(ttl));
-        let Turn { commands, .. } = drain.step(Input::Reply(taken), Now { moment: Duration::from_secs(seconds), ..Now::default() });
+        let Turn { commands, .. } =
+            drain.step(Input::Reply(taken), Now { moment: Duration::from_secs(seconds), ..Now::default() });
         matches!(commands.last(), Some(Command::Finish(_)))
     };
     assert!(!gives_up(10, 24) && gives_up(10, 25));

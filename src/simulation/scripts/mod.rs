@@ -1,6 +1,7 @@
 //! Runs that are steered by hand, under the same oracle.
 //!
-//! Each states how its commands end. All that they sent and said on the way is in a snapshot of the same name.
+//! Each states how its commands end. What they said, and what they left in Nomad and Consul, is in a snapshot of the
+//! same name.
 
 mod analysis;
 mod deaths;
@@ -238,8 +239,15 @@ impl Script {
         let test =
             std::thread::current().name().unwrap().rsplit("scripts::").next().unwrap().replace("::", "__");
         insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
-            insta::assert_snapshot!(test, self.story());
+            insta::assert_snapshot!(test, self.story_without_requests());
         });
+    }
+
+    /// Requests are left out, so that a change in their order alone fails no test.
+    fn story_without_requests(&self) -> String {
+        let said = self.transcript.iter().flatten().filter(|(_, line)| !line.contains(" -> "));
+        String::from_iter(said.map(|(at, line)| format!("{:3}s {line}\n", at / 1000)))
+            + &self.what_is_stored()
     }
 
     /// The transcript with each process's requests in a row on one line, and then what is stored.
@@ -255,7 +263,11 @@ impl Script {
                 }
             }
         }
-        story.push('\n');
+        story + "\n" + &self.what_is_stored()
+    }
+
+    fn what_is_stored(&self) -> String {
+        let mut story = String::new();
         for (number, version) in self.nomad.versions.iter().enumerate().skip(1) {
             let Job { content, form, temporary, .. } = version.job;
             write!(story, "\nversion {number}: job {content}, {form:?}, {:?}", version.status).unwrap();
@@ -273,7 +285,7 @@ impl Script {
             write!(story, "\nrecord of {}: {outcome}{}", record.change.version, next.unwrap_or_default())
                 .unwrap();
         }
-        story.trim_start_matches('\n').into()
+        story
     }
 }
 
