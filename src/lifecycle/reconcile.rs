@@ -24,6 +24,8 @@ pub struct Seen<'a> {
 #[derive(Default)]
 pub struct Attempt {
     pub has_gated: bool,
+    /// When the gate ended, an extra instance stood in for one that was let through and does not serve.
+    pub needs_extra: bool,
     pub has_planned_undo: bool,
     /// Each write is tried once, and the next look tells its effect.
     pub sent: Vec<(PlatformCommand, Result<()>)>,
@@ -97,6 +99,7 @@ fn submit(submission: &Submission, change: &Change, seen: &Seen) -> Option<Decis
         ),
         _ if !version.is_borrowed => return None,
         Role::SecondPass => version.temporary.has_marker().then_some(PlatformCommand::RemoveMarker)?,
+        Role::HandBack if seen.attempt.needs_extra => return None,
         Role::HandBack => hand_back(change, seen)?,
         // Only the command that has planned a change makes its first versions.
         Role::DelayStep | Role::Job | Role::Surge | Role::Revert(_) | Role::Scaling | Role::Adopted => {

@@ -1,7 +1,7 @@
 //! How a run ended, and whether its commands told the truth about that.
 
 use super::{
-    nomad::{Form, Job, JobVersion, NEW, Status},
+    nomad::{Allocation, Check, Form, Job, JobVersion, NEW, Status},
     oracle::serving,
     process::Role,
     scenario::{FaultKind, Trouble},
@@ -106,6 +106,7 @@ impl World {
             last.job == last.job.plain()
                 || last.status != Status::Successful && !last.job.is_delay_step
                 || has_failed
+                || self.has_an_extra_to_keep()
         });
         self.oracle.check("only a failure leaves temporary values", is_given_back);
 
@@ -136,6 +137,19 @@ impl World {
                 || versions.iter().any(|(_, status)| *status != Status::Successful),
         );
         self.judged(Ending { versions, history, afterwards })
+    }
+
+    /// An instance that was let through does not serve, and an extra one stands in for it.
+    fn has_an_extra_to_keep(&self) -> bool {
+        let version = self.nomad.versions.len() - 1;
+        let job = self.nomad.versions[version].job;
+        let is_bad = |(id, it): (usize, &Allocation)| {
+            it.is_live()
+                && it.slot < job.count
+                && self.oracle.is_exempt(version, id)
+                && (it.check != Check::Passing || it.has_had_a_fault)
+        };
+        job.temporary.extra > 0 && self.nomad.members(version).any(is_bad)
     }
 
     fn judged(&mut self, ending: Ending) -> Result<Ending, String> {

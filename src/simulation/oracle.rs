@@ -9,7 +9,7 @@ use super::{
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
 /// How many rules `check` is called with.
-pub const RULES: usize = 38;
+pub const RULES: usize = 39;
 
 /// What a version must be gated by, whoever ends up gating it.
 #[derive(Clone, Debug, Default)]
@@ -276,6 +276,13 @@ impl Oracle {
                 );
             }
             let allocation = &nomad.allocations[id];
+            // Only a smaller count stops an instance beyond it. Nothing excuses this: no failure, waiver or approval.
+            if allocation.slot >= job.total() && !allocation.is_canary {
+                self.check(
+                    "no good instance is given up that its group cannot spare",
+                    in_group(&after) >= job.count.min(in_group(before)),
+                );
+            }
             if rules.delays && !allocation.is_live() {
                 let delay = nomad.versions[allocation.version].job.temporary.shutdown_delay;
                 self.check("an instance stops with a shutdown delay", !delay.is_zero());
@@ -287,7 +294,7 @@ impl Oracle {
         self.judged.contains_key(SOAKED) || !self.by_hand.is_empty() || !self.waived.is_empty()
     }
 
-    fn is_exempt(&self, version: usize, id: usize) -> bool {
+    pub fn is_exempt(&self, version: usize, id: usize) -> bool {
         self.by_hand.contains(&(version, id)) || self.waived.contains(&(version, id))
     }
 }

@@ -21,15 +21,15 @@ const REFUSED: &str = "a verdict was not accepted";
 
 pub async fn confirm_and_act(gating: &mut Gating<'_>, intent: Action) -> Result<(), Stop> {
     let asked = gating.now();
+    let has_extra = gating.case.target.current().is_some_and(|current| current.temporary.extra() > 0);
     let (fresh, fence) = read_afresh(gating, &intent).await?;
     match gating.gate.confirm(&intent, &gating.sight.seen, &fresh, (asked, gating.now())) {
         Confirmation::Act(Action::End(Ending::Succeeded)) if matches!(fence, Err(StoreError::LockLost)) => {
             not_recorded(gating, &StoreError::LockLost)
         }
-        // Only the catalog can tell whether the job passes without our flags, and so may be handed back.
+        // Only the catalog can tell whether the job passes without our flags and its extra instances, and so may be handed back.
         Confirmation::Act(Action::End(Ending::Succeeded))
-            if gating.case.change().borrowed.is_some()
-                && !gating.gate.was_overridden()
+            if (gating.case.change().borrowed.is_some() && !gating.gate.was_overridden() || has_extra)
                 && let Some(Blind(why)) = fresh.blindness() =>
         {
             gating.try_again("the job cannot be handed back", why)

@@ -141,6 +141,12 @@ fn still_borrowed(Runner { case, attempt, .. }: &Runner<'_>, summary: &Summary) 
         attempt.sent.iter().find_map(|(sent, result)| result.as_ref().err().filter(|_| gives_back(sent)));
     let (change, current) = (case.change(), case.target.current());
     let with_values = current.filter(|it| it.number == case.name.version && !it.temporary.is_empty());
+    if let Some(current) = with_values.filter(|_| attempt.needs_extra) {
+        let (given, gate) = (current.temporary.in_words(), case.name.command("gate"));
+        return Some(format!(
+            "it still has {given}, because an instance that was let through does not serve; once it does, `{gate}` gives that back"
+        ));
+    }
     if let Some((error, current)) = refusal.zip(with_values) {
         let (given, gate) = (current.temporary.in_words(), case.name.command("gate"));
         return Some(format!("it still has {given}, which `{gate}` tries again to give back: {error}"));

@@ -9,6 +9,7 @@ use super::{
     state::{Reread, Runner, moved_on},
 };
 use crate::{
+    gate::is_serving,
     lifecycle::{
         case::{Case, Flow, Halt},
         endings, freeze,
@@ -17,8 +18,8 @@ use crate::{
         messages::Command,
     },
     model::{
-        Advance, BeforeRelease, Capabilities, Ending, Event, Failure, Outcome, Phase, Policy, Resolved,
-        Summary, Version,
+        Advance, BeforeRelease, Capabilities, Ending, Event, Failure, Instance, Memory, Observation, Outcome,
+        Phase, Policy, Resolved, Summary, Version,
     },
 };
 
@@ -162,11 +163,27 @@ async fn take_ending(
             gated.last.leftovers().into_iter().for_each(|leftover| case.warn(leftover));
             let is_overridden = gated.was_overridden || gated.last.relies_on(policy);
             case.change_mut().overridden |= is_overridden && !policy.watch_only;
+            runner.attempt.needs_extra =
+                gated.was_overridden && needs_extra(&gated.last, policy, &case.change().memory);
             Reread::Nothing
         }
     };
     runner.attempt.has_gated = true;
     Ok(reread)
+}
+
+/// Whether a group would be short of good instances without its extra ones.
+fn needs_extra(seen: &Observation, policy: &Policy, memory: &Memory) -> bool {
+    let Some(snapshot) = seen.snapshot() else { return false };
+    // One that has passed the gate counts even if it has relapsed for a moment.
+    let is_good = |it: &&Instance| {
+        is_serving(it, seen, policy)
+            || it.is_live() && memory.released.contains(&it.id) && !memory.waived.contains(&it.id)
+    };
+    snapshot.groups.iter().any(|group| {
+        let good = || snapshot.instances.iter().filter(|it| it.group == group.name).filter(is_good);
+        good().any(|it| it.is_extra) && good().filter(|it| !it.is_extra).count() < group.own_count()
+    })
 }
 
 /// Whether the rollout in hand has been replaced by a scaling, through which its change goes on.

@@ -61,6 +61,16 @@ fn a_revert_without_room_goes_on_and_keeps_the_extra_instance_that_there_is() {
 }
 
 #[test]
+fn the_extra_instance_stays_for_one_that_was_let_through_until_that_serves() {
+    let scenario = Scenario { count: 1, slot: 0, flags: flags(&[("zero_downtime", "true")]), ..bad_job() };
+    let mut script = Script::running(scenario, "released");
+    script.wait(1000).order(Verb::Approve).settle().gate().settle();
+    assert_eq!(script.nomad.latest().unwrap().job.total(), 2);
+    script.mend().wait(1000).gate().ends(&[Succeeded; 4]);
+    assert_eq!(script.nomad.latest().unwrap().job.total(), 1);
+}
+
+#[test]
 fn without_room_nothing_is_changed() {
     Script::new(surging(Scenario { is_full: true, ..job() })).run().ends(&[Unplaced]);
 }
