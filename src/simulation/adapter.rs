@@ -54,7 +54,10 @@ pub fn held_with(job: Job, temporary: &Temporary) -> Job {
 }
 
 fn content(job: Job) -> Content {
-    Content { digest: job.content.to_string(), counts: vec![job.count] }
+    Content {
+        digest: format!("{}{}", job.content, if job.is_stopped { " stopped" } else { "" }),
+        counts: vec![job.count],
+    }
 }
 
 impl Adapter<'_> {
@@ -81,7 +84,8 @@ impl Adapter<'_> {
                 .collect(),
             is_delay_step: version.job.is_delay_step,
             is_stable: version.is_stable,
-            rollout: Some(RolloutState {
+            is_empty: version.job.is_stopped,
+            rollout: (!version.is_collected && !version.job.is_stopped).then(|| RolloutState {
                 id: rollout_id(number),
                 phase: phase(version),
                 reverted_to: version.reverted_to.map(|to| to as u64),
@@ -93,6 +97,7 @@ impl Adapter<'_> {
         let is_kept = |(number, _): &(usize, &JobVersion)| {
             number + KEPT_VERSIONS > current || self.nomad.tags.contains_key(number)
         };
+        let is_stopped = self.nomad.versions[current].job.is_stopped;
         let mut target = TargetState {
             name: RolloutName { version: current as u64, ..RolloutName::of_key(&key()) },
             capabilities: Capabilities {
@@ -105,6 +110,8 @@ impl Adapter<'_> {
             },
             versions: self.nomad.versions.iter().enumerate().rev().filter(is_kept).map(version).collect(),
             queries: vec![query()],
+            not_running: is_stopped.then(|| Error::usage("it is stopped, so it has nothing to wait for")),
+            is_stopped,
             ..TargetState::default()
         };
         (self.scenario.edit_target)(&mut target);
@@ -196,7 +203,14 @@ impl Adapter<'_> {
                 true => Phase::Running,
                 false => Phase::Superseded("the job has changed".into()),
             },
-            instances: self.nomad.allocations.iter().enumerate().map(placed).collect(),
+            instances: self
+                .nomad
+                .allocations
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| !it.is_collected)
+                .map(placed)
+                .collect(),
             old: Vec::new(),
             ..self.snapshot(number, true)
         }
@@ -206,7 +220,10 @@ impl Adapter<'_> {
     pub fn snapshot(&self, number: usize, is_running: bool) -> Snapshot {
         let (nomad, version) = (self.nomad, &self.nomad.versions[number]);
         let mut snapshot = Snapshot { phase: phase(version), ..Snapshot::default() };
-        for (id, allocation) in nomad.allocations.iter().enumerate() {
+        if version.is_collected && !is_running {
+            snapshot.phase = Phase::Superseded("the job was purged".into());
+        }
+        for (id, allocation) in nomad.allocations.iter().enumerate().filter(|(_, it)| !it.is_collected) {
             let instance = || Instance {
                 verdict: verdict(allocation).filter(|_| !is_running),
                 is_extra: allocation.slot >= version.job.count && version.job.temporary.extra > 0,

@@ -1,6 +1,7 @@
 //! How a run ended, and whether its commands told the truth about that.
 
 use super::{
+    adapter::rollout_id,
     nomad::{Allocation, Check, Form, Job, JobVersion, NEW, Status},
     oracle::serving,
     process::Role,
@@ -38,9 +39,10 @@ impl World {
             .map(|version| version.job);
         if matches!(summary.outcome, Outcome::Failed | Outcome::Unplaced)
             && process.has_started
+            && (self.oracle.meddled_at.is_empty() || process.rollout == rollout_id(process.looked_at))
             && process.role != Role::Watcher
             && !summary.message.contains("stopped gating")
-            && seen.is_some_and(|job| job != job.plain() && !job.is_delay_step)
+            && seen.is_some_and(|job| job != job.plain() && !job.is_delay_step && !job.is_stopped)
         {
             let says = |hint: &String| hint.contains("still has") || hint.contains("sluicegate gate");
             self.oracle
@@ -74,7 +76,11 @@ impl World {
         self.settle()?;
         if self.scenario.maintenance.is_some() {
             let history = vec![(0, self.maintenance_end(), None)];
-            return self.judged(Ending { versions: Vec::new(), history, afterwards: Vec::new() });
+            return self.check_rules().map(|()| Ending {
+                versions: Vec::new(),
+                history,
+                afterwards: Vec::new(),
+            });
         }
         let (all, made) = (&self.nomad.versions, self.nomad.versions.len());
         let is_planned =
@@ -136,11 +142,11 @@ impl World {
             self.oracle.has_seen_a_release()
                 || versions.iter().any(|(_, status)| *status != Status::Successful),
         );
-        self.judged(Ending { versions, history, afterwards })
+        self.check_rules().map(|()| Ending { versions, history, afterwards })
     }
 
     /// An instance that was let through does not serve, and an extra one stands in for it.
-    fn has_an_extra_to_keep(&self) -> bool {
+    pub fn has_an_extra_to_keep(&self) -> bool {
         let version = self.nomad.versions.len() - 1;
         let job = self.nomad.versions[version].job;
         let is_bad = |(id, it): (usize, &Allocation)| {
@@ -152,16 +158,16 @@ impl World {
         job.temporary.extra > 0 && self.nomad.members(version).any(is_bad)
     }
 
-    fn judged(&mut self, ending: Ending) -> Result<Ending, String> {
+    pub fn check_rules(&mut self) -> Result<(), String> {
         let is_closed = self.consul.progress.as_ref().is_none_or(|progress| progress.outcome.is_some());
         self.oracle.check("no progress is left open", is_closed);
         match self.oracle.violations.first() {
             Some(violation) => Err(format!("it is not true that {violation}")),
-            None => Ok(ending),
+            None => Ok(()),
         }
     }
 
-    fn settle(&mut self) -> Result<(), String> {
+    pub fn settle(&mut self) -> Result<(), String> {
         let has_ended = self.run_until(|world| world.is_quiet() || !world.oracle.violations.is_empty());
         has_ended.then_some(()).ok_or_else(|| "it never ends".into())
     }

@@ -229,6 +229,8 @@ impl World {
                     && other.is_live()
                     && other.renewed_at() >= began
                     && !is_proven
+                    && !(other.log[0].0 >= decision.confirmed_at
+                        && self.oracle.meddled_at.contains(&other.log[0].0))
             };
             let (open, batch) = (
                 all.iter().enumerate().filter(is_open).count(),
@@ -261,6 +263,7 @@ impl World {
         let is_only_one = self.consul.history.len() <= 1 && !self.has_lost_records();
         if summary.outcome != Outcome::Succeeded
             || !process.has_started
+            || !process.has_purpose && !self.oracle.meddled_at.is_empty()
             || !is_only_one
             || self.people.has_lost_a_restart
         {
@@ -269,6 +272,7 @@ impl World {
         let rules = Rules::with_flags(&self.scenario);
         let is_done = |(id, it): (usize, &Allocation)| {
             let is_spared = purpose.is_drain() && it.node() != DRAINED && it.renewed_at() == 0;
+            let is_spared = is_spared || self.oracle.meddled_at.first().is_some_and(|at| it.log[0].0 >= *at);
             let ends = it.log.iter().map(|(at, ..)| *at).chain([self.now]);
             let has_soaked = ends.map(|at| Decision { confirmed_at: at, sent_at: at }).any(|decision| {
                 rules.good_since(it, rules.soak, decision).is_some_and(|since| since > it.renewed_at())
@@ -285,8 +289,8 @@ impl World {
             (self.nomad.latest().unwrap().clone(), self.consul.history.values().next()?.outcome);
         let is_as_it_was = last.job == self.nomad.versions[0].job
             || last.job.form == Form::Borrowed && last.job == last.job.plain();
-        self.oracle
-            .check("only a failure leaves the job changed", is_as_it_was || last.status == Status::Failed);
+        let may_differ = last.status == Status::Failed || self.has_an_extra_to_keep();
+        self.oracle.check("only a failure leaves the job changed", is_as_it_was || may_differ);
         if !self.scenario.surges() && !self.scenario.delays() {
             self.oracle.check("without temporary values it makes no version", self.nomad.versions.len() == 1);
         }

@@ -6,22 +6,20 @@
 //! The models are fakes, since real servers cannot be failed at a chosen request. A seed draws a job, its settings, what is
 //! wrong with it, a hook, what a person does, up to two supervisors and up to seven faults. One in four draws a restart or a
 //! move. The test fails if a rule had nothing to judge. `World::may_end_otherwise` excuses about a fifth of the seeds from
-//! ending alike, and none from the rules. One rule allows for lost KV: another gatekeeper may then restart an instance a second
-//! time. `scripts` steers the same world by hand, for corners that seeds do not draw.
+//! ending alike. `meddling` adds people who use Nomad's own commands, and `scripts` steers the same world by hand, for corners
+//! that seeds do not draw. docs/testing.md lists what a lost KV excuses.
 //!
 //! ```sh
 //! SIMULATION_SEEDS=0..40000 cargo test --release --lib seeds   # the default is 4,000; 17..18 replays one
 //! cargo mutants -f 'src/gate/**' -f 'src/lifecycle/**' --shard 7/9 --sharding round-robin --cargo-arg=--lib
 //! ```
-//!
-//! That sample of mutants has been run only for plain rollouts, where all 190 that compile were caught. The tests were written
-//! against the survivors, so other code will do worse.
 
 mod adapter;
 mod consul;
 mod drains;
 mod ending;
 mod maintenance;
+mod meddling;
 mod nomad;
 mod oracle;
 mod people;

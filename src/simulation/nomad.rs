@@ -28,6 +28,7 @@ pub struct Job {
     /// The same in every group.
     pub temporary: TemporaryValues,
     pub is_delay_step: bool,
+    pub is_stopped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,8 @@ pub struct JobVersion {
     pub is_promoted: bool,
     pub reverted_to: Option<usize>,
     pub is_unplaced: bool,
+    /// Its deployment has been garbage-collected.
+    pub is_collected: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +87,7 @@ pub struct Allocation {
     pub healthy: Option<bool>,
     pub task: Task,
     pub has_had_a_fault: bool,
+    pub is_collected: bool,
     pub restarts: u64,
     /// By a gatekeeper.
     pub retries: usize,
@@ -113,15 +117,22 @@ pub struct Nomad {
 
 impl Job {
     pub fn new(content: u8, count: usize, form: Form) -> Self {
-        Self { content, count, form, temporary: TemporaryValues::default(), is_delay_step: false }
+        Self {
+            content,
+            count,
+            form,
+            temporary: TemporaryValues::default(),
+            is_delay_step: false,
+            is_stopped: false,
+        }
     }
 
     pub fn plain(self) -> Self {
-        Self::new(self.content, self.count, self.form)
+        Self { is_stopped: self.is_stopped, ..Self::new(self.content, self.count, self.form) }
     }
 
     pub fn total(self) -> usize {
-        self.count + self.temporary.extra
+        if self.is_stopped { 0 } else { self.count + self.temporary.extra }
     }
 
     pub fn batch_size(self, scenario: &Scenario) -> usize {
@@ -191,7 +202,7 @@ impl Nomad {
         }
         let replaces = self.allocations.iter().any(|old| old.is_live() && old.version != number);
         let has_in_place = self.members(number).next().is_some();
-        let canaries = if replaces && !has_in_place { scenario.canary } else { 0 };
+        let canaries = if replaces && !has_in_place { scenario.canary.min(job.total()) } else { 0 };
         let status = Status::Running;
         self.versions.push(JobVersion {
             job,
@@ -201,6 +212,7 @@ impl Nomad {
             is_promoted: false,
             reverted_to: None,
             is_unplaced: false,
+            is_collected: false,
         });
         self.schedule(scenario, now);
     }
@@ -217,7 +229,8 @@ impl Nomad {
             return;
         }
         if !only_replaces && !needs_promotion && healthy >= scenario.groups * version.job.total() {
-            (self.versions[number].status, self.versions[number].is_stable) = (Status::Successful, true);
+            (self.versions[number].status, self.versions[number].is_stable) =
+                (Status::Successful, !version.job.is_stopped);
             return;
         }
         if version.status == Status::Paused {
@@ -272,6 +285,7 @@ impl Nomad {
                 healthy: None,
                 task: Task::Starting,
                 has_had_a_fault: false,
+                is_collected: false,
                 restarts: 0,
                 retries: 0,
                 restarted_at: None,
@@ -413,6 +427,16 @@ impl Nomad {
             allocation.healthy = Some(false);
         }
         self.set(id, task, check, now);
+    }
+
+    /// Takes the allocations that were stopped, and the deployments that have ended and have no other.
+    pub fn collect_garbage(&mut self) {
+        self.index += 1;
+        self.allocations.iter_mut().for_each(|it| it.is_collected = it.task == Task::Stopped);
+        for number in 0..self.versions.len() {
+            let is_empty = self.members(number).all(|(_, member)| member.is_collected);
+            self.versions[number].is_collected = is_empty && !self.versions[number].is_active();
+        }
     }
 
     pub fn mend(&mut self, scenario: &Scenario, now: Millis) {

@@ -43,6 +43,8 @@ pub struct Oracle {
     /// The versions that only give back what the one before had borrowed.
     pub hand_backs: BTreeSet<usize>,
     pub has_seen_a_scaling: bool,
+    /// When someone made a version with one of Nomad's own commands.
+    pub meddled_at: Vec<Millis>,
     pub last_by_hand: Option<Millis>,
     pub last_resume: Option<Millis>,
     waived: BTreeSet<(usize, usize)>,
@@ -260,9 +262,10 @@ impl Oracle {
         let (after, latest) = (serving(nomad), nomad.versions.len() - 1);
         let (rules, job) = (self.rules[&latest].clone(), nomad.versions[latest].job);
         let lost: Vec<&(usize, usize)> = before.iter().filter(|was| !after.contains(was)).collect();
-        // A first version does not surge. Whoever lets an instance through that serves nobody, or scales the job,
+        // A first version does not surge. Whoever lets an instance through that serves nobody, or changes the job past us,
         // answers for the count.
         let is_lenient = nomad.versions[0].job.content == NEW
+            || !self.meddled_at.is_empty()
             || rules.accepts.contains(&Check::Critical)
             || rules.may_waive > 0
             || !self.by_hand.is_empty()
@@ -276,14 +279,23 @@ impl Oracle {
                 );
             }
             let allocation = &nomad.allocations[id];
-            // Only a smaller count stops an instance beyond it. Nothing excuses this: no failure, waiver or approval.
-            if allocation.slot >= job.total() && !allocation.is_canary {
+            // It was an extra instance. Nothing excuses this: no failure, waiver or approval.
+            let was = nomad.versions[allocation.version].job;
+            if allocation.slot >= job.total().max(was.count) && !allocation.is_canary {
+                // The flags can say that a critical check, say, is as good as a passing one.
+                let is_good = |(id, it): &(usize, &Allocation)| {
+                    it.group == group
+                        && (after.contains(&(group, *id))
+                            || it.is_live() && rules.accepts.contains(&it.check))
+                };
+                let good = nomad.allocations.iter().enumerate().filter(is_good).count();
                 self.check(
                     "no good instance is given up that its group cannot spare",
-                    in_group(&after) >= job.count.min(in_group(before)),
+                    good >= job.count.min(in_group(before)),
                 );
             }
-            if rules.delays && !allocation.is_live() {
+            // Whether a delay can be given depends on what someone else has left running, and `run` warns if not.
+            if rules.delays && !allocation.is_live() && self.meddled_at.is_empty() {
                 let delay = nomad.versions[allocation.version].job.temporary.shutdown_delay;
                 self.check("an instance stops with a shutdown delay", !delay.is_zero());
             }

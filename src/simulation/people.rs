@@ -24,6 +24,7 @@ pub struct People {
     pub file: u8,
     pub needs_a_command: bool,
     pub wants_second_gatekeeper: bool,
+    pub wants_to_scale: bool,
     pub is_paused_by_failure: bool,
     /// A gatekeeper that was frozen has sent a pause, which may have been for a promotion that is over.
     pub may_have_a_stray_pause: bool,
@@ -206,7 +207,8 @@ impl World {
         let may_start =
             self.running(Role::Pipeline).all(|process| is_outdated(process) && !self.is_submitted());
         // With the records, all that told of a revert which was on its way can be lost.
-        let is_orphaned = self.has_had(&[FaultKind::LostKv])
+        // A copy of a held version waits for `gate` too.
+        let is_orphaned = self.has_had(&[FaultKind::LostKv, FaultKind::Scaling, FaultKind::NomadRevert])
             && self
                 .nomad
                 .latest()
@@ -340,6 +342,10 @@ impl World {
         }
         let awaits_promotion = self.nomad.canaries_are_healthy(&scenario)
             && self.nomad.latest().is_some_and(|latest| !latest.is_promoted);
+        if awaits_promotion && self.nomad.versions[version].job.form == Form::Own {
+            self.nomad.promote(&scenario, self.now);
+            return;
+        }
         let is_orphaned = (self.has_had(&[FaultKind::LostKv]) || self.people.may_have_a_stray_pause)
             && holds.iter().any(|hold| matches!(hold, Hold::Paused(None)))
             && !(self.people.is_pausing(&scenario) && self.oracle.held_by_person.is_some());

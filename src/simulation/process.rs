@@ -68,6 +68,8 @@ pub struct Process {
     pub has_started: bool,
     /// The ID of the one that it last began to gate.
     pub rollout: String,
+    /// That one is a restart or a move.
+    pub has_purpose: bool,
     /// As it told them of its releases.
     pub lags: Vec<Duration>,
     /// Something has gone wrong for it, or it has met another gatekeeper.
@@ -96,6 +98,7 @@ impl World {
             left_behind: LeftBehind::default(),
             has_started: false,
             rollout: String::new(),
+            has_purpose: false,
             lags: Vec::new(),
             was_disturbed: false,
         });
@@ -240,6 +243,7 @@ impl World {
         let process = &mut self.processes[id];
         if let Event::Started { title, .. } = &event {
             (process.has_started, process.rollout) = (true, title.id.clone());
+            process.has_purpose = title.purpose.is_some();
         }
         match event {
             Event::Progress(view) => {

@@ -148,6 +148,11 @@ pub enum FaultKind {
     Deregistration,
     TaskRestart,
     Flap,
+    /// These four are what people do with Nomad's own commands.
+    Scaling,
+    NomadRevert,
+    JobStop,
+    GarbageCollection,
 }
 
 impl Default for Scenario {

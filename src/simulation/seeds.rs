@@ -23,9 +23,23 @@ fn disturb(undisturbed: &Undisturbed, seed: u64) -> Result<World, String> {
     undisturbed.compare(scenario, seed)
 }
 
+/// People meddle, and for every other seed there are faults too.
+fn meddle(undisturbed: &Undisturbed, seed: u64) -> Result<World, String> {
+    let (mut scenario, mut rng) = (Scenario::clone(&undisturbed.world.scenario), Rng::with_seed(!seed));
+    if !seed.is_multiple_of(2) {
+        scenario.draw_faults(&mut rng, &undisturbed.world.requests);
+    }
+    scenario.draw_meddling(&mut rng, &undisturbed.world.requests);
+    let mut world = World::new(scenario, seed, undisturbed.world.transcript.is_some());
+    world.play_meddled().map_err(|why| world.explain(&why))?;
+    Ok(world)
+}
+
 fn replay(seed: u64) -> Result<World, String> {
     disturb(&play_undisturbed(seed / DRAWS, true)?, seed)
 }
+
+type Disturb = fn(&Undisturbed, u64) -> Result<World, String>;
 
 #[derive(Default)]
 struct Tally {
@@ -34,7 +48,7 @@ struct Tally {
     failed: Vec<u64>,
 }
 
-fn play_all(seeds: &Range<u64>) -> Tally {
+fn play_all(seeds: &Range<u64>, disturb: Disturb) -> Tally {
     // A long run goes on after a failure, to find more than one.
     let most_failures = (seeds.end - seeds.start).div_ceil(5000) as usize;
     let (numbers, tally) =
@@ -69,20 +83,30 @@ fn play_all(seeds: &Range<u64>) -> Tally {
     tally.into_inner().unwrap()
 }
 
-#[test]
-fn no_fault_breaks_a_rule_or_changes_the_end() {
-    let seeds = env::var("SIMULATION_SEEDS").map_or(SEEDS, |text| {
+/// Returns how many rules had something to judge, if there were enough seeds to expect that of all.
+fn assert_all_pass(usual: Range<u64>, disturb: Disturb) -> Option<usize> {
+    let seeds = env::var("SIMULATION_SEEDS").map_or(usual, |text| {
         let (from, to) = text.split_once("..").expect("SIMULATION_SEEDS is a range, such as 0..100");
         from.parse().unwrap()..to.parse().unwrap()
     });
-    let Tally { judged, failed } = play_all(&seeds);
+    let Tally { judged, failed } = play_all(&seeds, disturb);
     if let Some(&seed) = failed.iter().min() {
-        panic!("{}\nSIMULATION_SEEDS={seed}..{} replays this", replay(seed).err().unwrap(), seed + 1);
+        let story = play_undisturbed(seed / DRAWS, true).and_then(|calm| disturb(&calm, seed)).err().unwrap();
+        panic!("{story}\nSIMULATION_SEEDS={seed}..{} replays this", seed + 1);
     }
     judged.iter().for_each(|(rule, times)| println!("{times:10}  {rule}"));
-    if seeds.end - seeds.start >= SEEDS.end {
-        assert_eq!(judged.len(), oracle::RULES, "each rule must have had something to judge");
-    }
+    (seeds.end - seeds.start >= SEEDS.end).then_some(judged.len())
+}
+
+#[test]
+fn no_fault_breaks_a_rule_or_changes_the_end() {
+    let judged = assert_all_pass(SEEDS, disturb);
+    assert!(judged.is_none_or(|rules| rules == oracle::RULES), "each rule must have had something to judge");
+}
+
+#[test]
+fn no_meddling_breaks_a_rule() {
+    assert_all_pass(0..SEEDS.end / 2, meddle);
 }
 
 #[test]
@@ -93,6 +117,18 @@ fn an_unchanged_job_that_serves_again_exits_0_though_a_waived_instance_is_bad() 
 #[test]
 fn a_repeated_drain_that_fails_names_the_extra_instances_of_the_first() {
     [12909, 22061].into_iter().for_each(|seed| assert_eq!(replay(seed).err(), None));
+}
+
+#[test]
+fn a_restart_whose_record_is_lost_is_not_reverted_like_a_new_version() {
+    assert_eq!(replay(27948).err(), None);
+}
+
+#[test]
+fn the_extra_instances_of_a_failure_keep_their_delay_and_their_service_through_what_follows() {
+    for seed in [4883, 8005, 12820, 14401] {
+        assert_eq!(play_undisturbed(seed / DRAWS, true).and_then(|calm| meddle(&calm, seed)).err(), None);
+    }
 }
 
 #[test]

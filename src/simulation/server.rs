@@ -333,7 +333,10 @@ impl World {
                 self.oracle.check("a revert is wanted", rules.may_revert || self.people.has_lost_an_override);
                 self.oracle.check(
                     "a revert goes back to a stable version",
-                    stable.is_stable && (stable.job.content != job.content || job != job.plain()),
+                    stable.is_stable
+                        && (stable.job.content != job.content
+                            || job != job.plain()
+                            || stable.job.count != job.count),
                 );
                 let is_manual =
                     own.as_ref().is_some_and(|own| *own == self.adapter().own_values(Form::Manual));

@@ -16,7 +16,7 @@ use super::{
 use crate::lifecycle::{Input, Reply};
 
 /// Far beyond every deadline of a scenario.
-const LONGEST_RUN: Millis = 2_000_000;
+const LONGEST_RUN: Millis = 4_000_000;
 const PEOPLE_LOOK_EVERY: Millis = 700;
 
 pub enum Happening {
@@ -158,9 +158,14 @@ impl World {
                 FaultKind::Relapse | FaultKind::Deregistration | FaultKind::TaskRestart | FaultKind::Flap => {
                     self.break_an_instance(kind, lasts)
                 }
+                FaultKind::Scaling
+                | FaultKind::NomadRevert
+                | FaultKind::JobStop
+                | FaultKind::GarbageCollection => self.meddle(kind),
                 _ => {}
             }
         }
+        self.let_autoscaler_try();
         faults
     }
 

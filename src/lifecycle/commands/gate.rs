@@ -15,11 +15,24 @@ use crate::{
 
 pub async fn gate(case: &mut Case) -> Flow<Summary> {
     let is_asked = matches!(case.request.goal, Goal::Gate);
-    let task = Box::pin(find_task(case, is_asked)).await?;
-    match is_asked {
-        true => runner::run(case, task, Claim::OutwaitDead, IfTaken::Refuse).await,
-        false => runner::run(case, task, Claim::IfFree, IfTaken::Leave).await,
+    match Box::pin(find_task(case, is_asked)).await? {
+        Some(task) if is_asked => runner::run(case, task, Claim::OutwaitDead, IfTaken::Refuse).await,
+        Some(task) => runner::run(case, task, Claim::IfFree, IfTaken::Leave).await,
+        None => Box::pin(nothing_to_gate(case, is_asked)).await,
     }
+}
+
+/// A rollout that was left open and then replaced would stay in `status` for good. It is closed without a word, since
+/// the person has asked about the target as it is now.
+async fn nothing_to_gate(case: &mut Case, is_asked: bool) -> Flow<Summary> {
+    let refusal = case.target.current().and_then(|version| version.not_gateable.clone()).filter(|_| is_asked);
+    let said = endings::nothing_to_gate(case);
+    if let Some(left_open) = left_open(case).filter(|_| case.instances == Instances::OfRollout) {
+        case.fall_silent();
+        let task = Task { only_closes: true, ..Task::resume(left_open) };
+        runner::run(case, task, Claim::IfFree, IfTaken::Leave).await.ok();
+    }
+    Ok(refusal.map_or(Ok(said), Err)?)
 }
 
 pub async fn outside_rollout(case: &mut Case) -> Flow<Summary> {
@@ -27,7 +40,7 @@ pub async fn outside_rollout(case: &mut Case) -> Flow<Summary> {
 }
 
 /// `is_asked` says that a person has asked for this very target.
-async fn find_task(case: &mut Case, is_asked: bool) -> Flow<Task> {
+async fn find_task(case: &mut Case, is_asked: bool) -> Flow<Option<Task>> {
     match case.peek(PATIENTLY).await? {
         Ok(()) => {}
         Err(error) if !is_asked || case.target.current().is_some_and(Version::is_rolling_out) => {
@@ -47,17 +60,15 @@ async fn find_task(case: &mut Case, is_asked: bool) -> Flow<Task> {
         && target.outside_rollout.as_ref().is_some_and(|outside| outside.is_waiting)
         && (is_asked || target.current().is_some_and(|version| !version.settings.opts_out()));
     if subject.is_none() && !are_others_waiting {
-        let refusal = target.current().and_then(|version| version.not_gateable.clone()).filter(|_| is_asked);
-        refusal.map_or(Ok(()), Err)?;
-        return Err(endings::nothing_to_gate(case).into());
+        return Ok(None);
     }
     case.ask(Call::Prove { queries: target.queries.clone(), writes: is_asked }, reply_of!(Reply::Proved))
         .await??;
-    Ok(Task { subject, ..Task::default() })
+    Ok(Some(Task { subject, ..Task::default() }))
 }
 
 fn rollout_to_gate(case: &Case, is_asked: bool) -> Option<RolloutName> {
-    let (latest, progress) = (latest_change(case), &case.records.progress);
+    let latest = latest_change(case);
     if let Some((version, change)) =
         latest.as_ref().filter(|(version, _)| is_asked || !version.settings.opts_out())
     {
@@ -69,9 +80,13 @@ fn rollout_to_gate(case: &Case, is_asked: bool) -> Option<RolloutName> {
             return Some(subject_of(case, version));
         }
     }
-    // What is left is to close a rollout that the platform has moved on from.
-    let is_left_open =
-        progress.is_open() && latest.is_none_or(|(version, _)| version.rollout_id() != progress.rollout);
+    left_open(case).filter(|_| !is_asked || case.change().hands_back())
+}
+
+/// The rollout that is still open on record, though the platform has moved on from it.
+fn left_open(case: &Case) -> Option<RolloutName> {
+    let (latest, progress) = (case.target.latest(&case.records.record), &case.records.progress);
+    let is_replaced = latest.is_none_or(|version| version.rollout_id() != progress.rollout);
     let name = RolloutName { id: progress.rollout.clone(), version: progress.version, ..case.name.clone() };
-    (is_left_open && (!is_asked || case.change().hands_back())).then_some(name)
+    (progress.is_open() && is_replaced).then_some(name)
 }

@@ -14,10 +14,7 @@ pub fn without_version(
     or_ended: bool,
 ) -> Option<(TargetState, Change)> {
     let change = stored.without_version.as_deref()?;
-    let is_meant = match change.outcome {
-        None => target.is_only_scaled_since(change.version),
-        Some(_) => or_ended && target.current()?.number == change.version,
-    };
+    let is_meant = (change.outcome.is_none() || or_ended) && target.is_only_scaled_since(change.version);
     is_meant.then(|| (target.with_rollout_of(change), change.clone()))
 }
 
@@ -61,6 +58,14 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
         let is_listed = maintenance.instances.contains(&instance.id);
         if let Some(verdicts) = &maintenance.verdicts {
             instance.verdict = verdicts.is_approved(&instance.id, overrides).then_some(Verdict::Healthy);
+            let is_scaled_away = matches!(instance.run, Run::Stopped(_))
+                && snapshot
+                    .groups
+                    .iter()
+                    .any(|it| it.name == instance.group && instance.number as usize >= it.desired);
+            if is_scaled_away {
+                continue;
+            }
             // The rest of its group must be good too, as it must for a version that updates that in place.
             let is_later = instance.placement.as_ref().is_some_and(|at| at.created > verdicts.newest);
             is_new = maintenance.groups.contains_key(&instance.group)

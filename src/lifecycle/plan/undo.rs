@@ -7,7 +7,7 @@ use super::{room::lacks_room, steps};
 use crate::{
     lifecycle::{
         case::{Case, Flow},
-        zero_downtime::{Marking, choose, refuse_second_copies, without_heirs},
+        zero_downtime::{Marking, choose, keep_extra_instances, refuse_second_copies, without_heirs},
     },
     model::{
         ErrorKind, FirstStep, InstanceState, Protection, Result, Step, Temporary, TemporaryValues, Version,
@@ -49,10 +49,21 @@ fn wanted(case: &Case, failed: &Version) -> Option<ZeroDowntime> {
 
 /// Going back to the same job replaces nothing, so its extra instances stay until its own are good again.
 fn values_to_keep(case: &Case, failed: &Version, stable: &Version) -> Option<Temporary> {
-    let mut own = case.records.progress.instances.iter().filter(|it| !it.extra);
-    let is_short = own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone);
-    (is_short && failed.content == stable.content && failed.temporary.extra() > 0)
+    (is_short(case) && failed.content == stable.content && failed.temporary.extra() > 0)
         .then(|| failed.temporary.without_marker())
+}
+
+/// Whether an instance that is no extra one did not serve when the rollout failed.
+fn is_short(case: &Case) -> bool {
+    let mut own = case.records.progress.instances.iter().filter(|it| !it.extra);
+    own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone)
+}
+
+/// Whether an instance of the failed version may serve. An abort marks them as failed whether they do or not.
+fn may_serve(case: &Case, failed: &Version) -> bool {
+    case.target.is_second_pass(failed)
+        || failed.temporary.extra() > 0
+        || case.records.progress.instances.iter().any(|it| it.reason.is_none())
 }
 
 async fn choose_values(
@@ -70,10 +81,13 @@ async fn choose_values(
     for group in &mut groups {
         group.wanted = scaled.get(&group.group).copied().unwrap_or(group.wanted);
     }
-    // After any other failure, what a revert updates in place has its services already, or serves nobody.
-    let marker = case.target.is_second_pass(failed).then_some(failed.number + 1);
-    let values =
+    // A marker keeps a service from changing in all instances at once. That matters only if some of them serve.
+    let marker = may_serve(case, failed).then_some(failed.number + 1);
+    let mut values =
         choose(wanted, &case.target.capabilities, &groups, Marking { marker, replaces_dead: false }).new;
+    if is_short(case) {
+        keep_extra_instances(&mut values, &failed.temporary, &groups);
+    }
     let obstacle = match refuse_second_copies(wanted, &groups, &values) {
         Err(refusal) => Some(refusal.message),
         Ok(()) if values.extra() == 0 => None,

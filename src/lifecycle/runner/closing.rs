@@ -40,11 +40,15 @@ pub async fn overtaken(runner: &mut Runner<'_>, subject: &RolloutName) -> Halt {
         false => subject.clone(),
     };
     name.purpose = name.purpose.or(case.name.purpose.clone().filter(|_| case.name.version == name.version));
+    let apparent_end = || {
+        let end = progress.apparent_end();
+        Summary { released_version: (end.outcome == Outcome::Succeeded).then_some(progress.version), ..end }
+    };
     let is_ours = progress.version == name.version && progress.is_open();
     let summary =
-        endings::past_end(case, &name).or_else(|| is_ours.then(|| progress.apparent_end())).unwrap_or_else(
-            || Summary::new(Outcome::Superseded, format!("someone has replaced {}", name.name())),
-        );
+        endings::past_end(case, &name).or_else(|| is_ours.then(apparent_end)).unwrap_or_else(|| {
+            Summary::new(Outcome::Superseded, format!("someone has replaced {}", name.name()))
+        });
     case.name = name;
     close(runner, summary).await
 }

@@ -54,8 +54,12 @@ async fn prepare(runner: &mut Runner<'_>, version: &Version) -> Flow<Box<Resolve
     resolved.policy.unfit =
         resolved.policy.unfit.or(hooks::unknown(runner.case, resolved.hook_name.as_deref()));
     let change = runner.case.change_mut();
-    // Settings that cannot be used stay off the record, where they would beat their correction.
-    if resolved.policy.unfit.is_none() {
+    // Settings that cannot be used stay off the record, where they would beat their correction. So do deadlines that
+    // were stretched for a revert.
+    let given = chosen.resolve().unwrap_or_default().policy;
+    let is_as_given =
+        version.groups.iter().all(|it| given.timing(it.timing) == resolved.policy.timing(it.timing));
+    if resolved.policy.unfit.is_none() && is_as_given {
         change.settings = chosen.values();
     }
     let has_failed = matches!(change.outcome, Some(Outcome::Failed | Outcome::Unplaced));

@@ -20,7 +20,8 @@ use crate::{
 /// Makes this version's record the one in hand.
 pub fn take_on(runner: &mut Runner<'_>, version: &Version, mut record: Record, origin: Origin) {
     let name = runner.case.target.name_of(version);
-    if (&runner.case.name.id, runner.case.name.version) != (&name.id, name.version) {
+    // The record keeps the ID of a rollout that the platform has forgotten.
+    if (&runner.case.name.id, runner.case.name.version) != (&record.change.rollout, name.version) {
         runner.attempt = Attempt::default();
     }
     if runner.case.records.progress.rollout != record.change.rollout {
@@ -45,25 +46,35 @@ pub fn take_on(runner: &mut Runner<'_>, version: &Version, mut record: Record, o
         (change.outcome, change.failure, case.records.progress.outcome) = (None, None, None);
     }
     change.made_at.get_or_insert(case.now().time);
-    explain_failure(case, change);
+    // The failure of a version that only scales a failed one is that of the version before it.
+    let scaled = case
+        .target
+        .before(version.number)
+        .next()
+        .filter(|_| matches!(origin, Origin::Scaled | Origin::Inherited));
+    scaled.into_iter().for_each(|earlier| explain_failure(case, earlier.rollout_id(), &mut change.failure));
+    explain_failure(case, &change.rollout, &mut change.failure);
     let purpose = change.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
     case.name = RolloutName { id: change.rollout.clone(), purpose, ..name };
     (case.records.record, runner.origin) = (record, origin);
 }
 
 /// A person's abort or rejection says more than the platform does, and an abort says whether to revert.
-fn explain_failure(case: &Case, Change { failure, rollout, .. }: &mut Change) {
+fn explain_failure(case: &Case, rollout: &str, failure: &mut Option<Failure>) {
     let Some(failure) = failure else { return };
     if let Some(Err(_)) = case.records.overrides() {
         // It may have been aborted without a revert.
         failure.revert = false;
     } else if let Some(stop) = Override::last_stop(case.records.overrides_of(rollout)) {
         let revert = if stop.verb == Verb::Abort { stop.revert } else { failure.revert };
+        // What would have let the instances through is no way out of a person's decision.
+        let way_out = failure.way_out.take().filter(|_| failure.instances.is_empty());
         *failure = Failure {
             cause: stop.to_string(),
             revert,
+            way_out,
+            unplaced: false,
             instances: failure.instances.clone(),
-            ..Failure::default()
         };
     }
 }

@@ -88,6 +88,15 @@ fn only_a_hand_back_that_was_refused_and_did_not_happen_is_a_warning() {
 }
 
 #[test]
+fn a_failure_whose_rollout_the_platform_has_forgotten_is_reverted_once() {
+    let versions = [version(0, "a", Succeeded), Version { rollout: None, ..version(1, "b", failed()) }];
+    let change = Change { failure: Some(Failure { revert: true, ..Failure::default() }), ..change_of(1) };
+    let mut bench = bench(Goal::Gate, &versions).with_record(change).start();
+    assert!(matches!(bench.last_call(), Some(Call::Apply(PlatformCommand::Revert { to: 0, .. }))));
+    assert_eq!(bench.reply(Reply::Applied(Err(Error::usage("no")))).outcome(), Some(Outcome::Failed));
+}
+
+#[test]
 fn a_command_that_gives_up_reports_only_a_failure_that_it_answers_for() {
     for revert in [false, true] {
         let change = |version| Change {

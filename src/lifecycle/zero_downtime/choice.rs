@@ -119,7 +119,10 @@ pub fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[F
     for step in steps.iter().filter(|step| step.wanted > 0) {
         let left = running.of(&step.group).extra.min(step.present.saturating_sub(step.wanted));
         if left > new.of(&step.group).extra {
-            new.0.entry(step.group.clone()).or_default().extra = left;
+            // They stop with the delay of the version that they have by then.
+            let (values, delay) =
+                (new.0.entry(step.group.clone()).or_default(), running.of(&step.group).shutdown_delay);
+            (values.extra, values.shutdown_delay) = (left, values.shutdown_delay.max(delay));
         }
     }
 }

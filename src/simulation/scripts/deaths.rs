@@ -65,7 +65,13 @@ fn a_success_is_recorded_as_one_even_after_a_later_job() {
 #[test]
 fn a_rollout_that_was_replaced_while_nobody_gated_it_is_closed() {
     let mut script = Script::detached(job());
-    script.register(4, 2, Form::Own).gate().settle().supervise().ends(&[Detached, Invalid, Superseded]);
+    script.register(4, 2, Form::Own).settle().supervise().ends(&[Detached, Superseded]);
+}
+
+#[test]
+fn a_replaced_rollout_is_closed_by_a_command_that_has_nothing_to_gate() {
+    let mut script = Script::detached(job());
+    script.register(4, 2, Form::Own).gate().settle().supervise().ends(&[Detached, Invalid, Unchanged]);
 }
 
 #[test]

@@ -58,6 +58,17 @@ fn one_that_takes_the_number_of_our_next_version_is_not_taken_for_that() {
 }
 
 #[test]
+fn an_abort_without_a_revert_still_counts_for_the_scaled_version() {
+    let mut script = Script::running(Scenario { auto_revert: true, ..bad_job() }, "gating");
+    script
+        .order(Verb::Abort)
+        .until("stderr of")
+        .scale(3)
+        .leaves(Job::new(2, 3, Form::Borrowed))
+        .ends(&[Failed, Succeeded]);
+}
+
+#[test]
 fn after_a_failure_a_later_revert_keeps_the_count() {
     let mut script = Script::running(bad_job(), "gating");
     script.settle().scale(3).gate().settle().order_with(abort_and_revert(), Onward::IfAlone, |_| {});
@@ -94,6 +105,13 @@ fn a_restart_in_place_does_not_wait_for_an_instance_that_was_scaled_away() {
     let mut script = restarting();
     script.scale(2).ends(&[Succeeded]);
     assert_eq!(restarts(&script), [1, 1, 0]);
+}
+
+#[test]
+fn a_restart_in_place_does_not_miss_an_instance_that_came_and_went_with_two_scalings() {
+    let mut script = restarting();
+    script.scale(4).until("released").scale(3).ends(&[Succeeded]);
+    assert_eq!(restarts(&script), [1, 1, 1, 0]);
 }
 
 #[test]
