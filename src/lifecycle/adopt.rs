@@ -44,7 +44,7 @@ fn find_position(change: &mut Change, version: &Version, is_handed_back: bool) {
         step.submission().is_some_and(|it| it.version == Some(version.number) && it.role != Role::HandBack)
     };
     change.at = change.steps.iter().position(has_made_it).map_or(0, |at| at + 1);
-    let needed = steps::for_version(version);
+    let needed = steps::remaining_for(version);
     if !includes(&change.steps[change.at..], &needed) {
         change.steps.truncate(change.at);
         if change.steps.is_empty() {

@@ -89,7 +89,7 @@ pub struct Placement {
     pub restarts: BTreeMap<String, u64>,
     /// The tasks that a restart in place would start with the values that they first had.
     pub fixed_environments: BTreeSet<String>,
-    /// See `FirstStep::state`.
+    /// See `GroupForecast::state`.
     pub keeps_state: bool,
 }
 

@@ -70,7 +70,7 @@ pub use overrides::{Override, Overrides, Verb};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};
-pub use proposal::{Afterwards, FirstStep, Forecast, Proposal, Ungated};
+pub use proposal::{Afterwards, Forecast, GroupForecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record};
 pub use secrets::{HIDDEN, Secrets};

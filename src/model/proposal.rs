@@ -23,7 +23,7 @@ pub struct Proposal {
     pub groups: Vec<GroupNeeds>,
     pub queries: Vec<Query>,
     /// What the submission itself does to each group, before any verdict.
-    pub first_steps: Vec<FirstStep>,
+    pub first_steps: Vec<GroupForecast>,
     /// Why it cannot be submitted.
     pub refusal: Option<Error>,
     /// What the gate cannot protect.
@@ -57,14 +57,14 @@ pub enum Afterwards {
 /// What the platform would do with a version in one particular form.
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
-    pub first_steps: Vec<FirstStep>,
+    pub first_steps: Vec<GroupForecast>,
     /// See `Submission::fingerprint`. Only a proposal has one.
     pub fingerprint: Option<String>,
 }
 
-/// A group that is to be removed has one too, and wants no instance.
+/// What a version would do to one group before any verdict. A group that is to be removed has one too, and wants no instance.
 #[derive(Clone, Debug, Default)]
-pub struct FirstStep {
+pub struct GroupForecast {
     pub group: String,
     /// Its own count.
     pub wanted: usize,
@@ -100,7 +100,7 @@ pub struct FirstStep {
     pub heir: Option<String>,
 }
 
-impl FirstStep {
+impl GroupForecast {
     pub fn dead_in_words(&self) -> Option<String> {
         let Self { group, wanted, left_dead, .. } = self;
         match (left_dead, wanted) {

@@ -128,11 +128,11 @@ impl Adapter<'_> {
             .map(|version| version.job)
             .find(|other| Some(other.content) != current.map(|current| current.content));
         let is_same = |stored: &Job| content(*stored) == content(job);
-        let step = |group: usize| FirstStep {
+        let step = |group: usize| GroupForecast {
             group: format!("g{group}"),
             wanted: job.count,
             stopped: if scenario.canary > 0 { 0 } else { scenario.max_parallel },
-            ..FirstStep::default()
+            ..GroupForecast::default()
         };
         Proposal {
             name: RolloutName::of_key(&key()),
@@ -163,7 +163,7 @@ impl Adapter<'_> {
             let (in_place, replaced): (Vec<&Allocation>, Vec<_>) =
                 kept.iter().partition(|old| old.fits(job, scenario));
             let room = job.batch_size(scenario).saturating_sub(job.total().saturating_sub(kept.len()));
-            FirstStep {
+            GroupForecast {
                 group: format!("g{group}"),
                 wanted: job.count,
                 present: current.map_or(0, Job::total),
@@ -177,7 +177,7 @@ impl Adapter<'_> {
                     current.map(|job| job.temporary.shutdown_delay),
                     Some(job.temporary.shutdown_delay),
                 ),
-                ..FirstStep::default()
+                ..GroupForecast::default()
             }
         };
         Forecast {

@@ -8,8 +8,8 @@ use crate::{
         zero_downtime::{revival, smaller_batch_or},
     },
     model::{
-        Blind, Error, FirstStep, Instances, Observation, Outcome, Override, Phase, Policy, Proposal, Summary,
-        Verb,
+        Blind, Error, GroupForecast, Instances, Observation, Outcome, Override, Phase, Policy, Proposal,
+        Summary, Verb,
     },
 };
 
@@ -63,7 +63,7 @@ pub async fn check_min_available(case: &mut Case, proposal: &Proposal, policy: &
         let error = Error::unavailable(format!("cannot count what is serving: {why}"));
         return Err(error.hint("try again; nothing was submitted").into());
     }
-    for FirstStep { group, wanted, stopped, interrupted, batch_size, .. } in
+    for GroupForecast { group, wanted, stopped, interrupted, batch_size, .. } in
         proposal.first_steps.iter().filter(|step| step.wanted > 0)
     {
         let serving = count_serving(group, seen, policy);

@@ -8,7 +8,7 @@ use crate::{
         zero_downtime::revival,
     },
     model::{
-        Blind, EarlierRun, Ending, Error, FirstStep, Group, Instances, Observation, Outcome, Policy,
+        Blind, EarlierRun, Ending, Error, Group, GroupForecast, Instances, Observation, Outcome, Policy,
         Snapshot, Summary,
     },
 };
@@ -85,7 +85,7 @@ fn serves_again(seen: &Observation, policy: &Policy) -> bool {
 }
 
 /// In words, if there are any that waiting would not bring back soon.
-fn dead_instances(steps: &[FirstStep], snapshot: &Snapshot) -> Option<String> {
+fn dead_instances(steps: &[GroupForecast], snapshot: &Snapshot) -> Option<String> {
     let live = || snapshot.instances.iter().chain(&snapshot.old).filter(|instance| instance.is_live());
     let is_empty = |group: &&Group| group.desired > 0 && live().all(|it| it.group != group.name);
     steps.iter().find_map(|step| step.dead_in_words()).or_else(|| {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    Batches, Error, FirstStep, Forecast, Group, Instance, Maintenance, Observation, Outset, Policy, Purpose,
-    Quantity, Result, Snapshot, Temporary, Verdicts,
+    Batches, Error, Forecast, Group, GroupForecast, Instance, Maintenance, Observation, Outset, Policy,
+    Purpose, Quantity, Result, Snapshot, Temporary, Verdicts,
 };
 use crate::{gate::own_entries, lifecycle::zero_downtime::smaller_batch_or};
 
@@ -87,7 +87,7 @@ fn to_restart<'a>(
 
 impl Maintenance {
     /// `steps` as a version would have them that replaced these instances.
-    pub(in crate::lifecycle) fn as_steps(&self, mut steps: Vec<FirstStep>) -> Vec<FirstStep> {
+    pub(in crate::lifecycle) fn as_steps(&self, mut steps: Vec<GroupForecast>) -> Vec<GroupForecast> {
         for step in &mut steps {
             let size = self.groups.get(&step.group).map_or(0, |batches| batches.size);
             (step.replaces, step.batch_size, step.stopped) = (size > 0, size, size);

@@ -11,16 +11,16 @@ use crate::{
         },
     },
     model::{
-        Error, ErrorKind, FirstStep, Forecast, Outcome, Protection, Result, Summary, Temporary, ZeroDowntime,
-        span,
+        Error, ErrorKind, Forecast, GroupForecast, Outcome, Protection, Result, Summary, Temporary,
+        ZeroDowntime, span,
     },
 };
 
 pub struct Values {
     pub choice: Choice,
-    /// What the job would do to each group as it is.
-    pub groups: Vec<FirstStep>,
-    /// What it will do with these values, if it has any.
+    /// The forecast without temporary values.
+    pub groups: Vec<GroupForecast>,
+    /// The forecast with the chosen values. `None` if none were chosen.
     pub forecast: Option<Forecast>,
 }
 
@@ -57,7 +57,7 @@ async fn choose_values(
     case: &mut Case,
     submit: &Submit,
     wanted: ZeroDowntime,
-    groups: &[FirstStep],
+    groups: &[GroupForecast],
 ) -> Flow<Choice> {
     let target = case.target.clone();
     if let Some(why) = target.capabilities.no_surge.as_ref().filter(|_| wanted.surges()) {
@@ -96,12 +96,13 @@ async fn choose_values(
     Ok(choice)
 }
 
-/// Gives up on keeping each group for which `obstacle` finds one. Returns whether there was any.
+/// A renamed group normally runs until its replacement has passed. Where `obstacle` says why it cannot, this warns, or
+/// refuses under `--zero-downtime`. Returns whether it gave up on any group.
 fn give_up_keeping(
     case: &Case,
     wanted: ZeroDowntime,
-    steps: &mut [FirstStep],
-    obstacle: impl Fn(&FirstStep) -> Option<String>,
+    steps: &mut [GroupForecast],
+    obstacle: impl Fn(&GroupForecast) -> Option<String>,
 ) -> Result<bool> {
     let mut has_given_up = false;
     for step in steps {
@@ -129,7 +130,7 @@ fn unplaced(case: &Case, why: String, values: &Temporary) -> Summary {
     Summary::new(Outcome::Unplaced, why).hint(hint)
 }
 
-pub fn tell_choice(case: &Case, wanted: ZeroDowntime, groups: &[FirstStep], choice: &Choice) {
+pub fn tell_choice(case: &Case, wanted: ZeroDowntime, groups: &[GroupForecast], choice: &Choice) {
     let can = &case.target.capabilities;
     explain(wanted, can, groups, choice).into_iter().for_each(|event| case.tell(event));
     outages(wanted, can, groups, &choice.new).into_iter().for_each(|outage| case.warn(outage));

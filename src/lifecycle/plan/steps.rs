@@ -4,7 +4,7 @@
 //!
 //! | Version | Role | If the change gets no further |
 //! |---|---|---|
-//! | 8 | `DelayStep` | `for_version` hands it back, which leaves the job as version 7 had it. |
+//! | 8 | `DelayStep` | `remaining_for` hands it back, which leaves the job as version 7 had it. |
 //! | 9 | `Job` | `undo` reverts to the last stable version. |
 //! | 10 | `SecondPass` | The same, since a first pass does not count as stable. |
 //! | 11 | `HandBack` | Nothing is left to undo, and the next gatekeeper finishes it. |
@@ -51,10 +51,11 @@ pub fn undo(
     temporary: Temporary,
 ) -> Vec<Step> {
     let counts = target.scaled_counts(failed, stable);
+    // These tell our revert from a scaling that takes its number.
     let copied_counts = match counts.is_empty() {
         true => stable.content.counts.clone(),
         false if failed.content.digest == stable.content.digest => failed.content.counts.clone(),
-        // The platform may allow only a nearby count, and the digest tells it from a scaling anyway.
+        // The digests differ, which is enough. The counts are not certain, since the platform has bounds for them.
         false => Vec::new(),
     };
     let revert = Submission {
@@ -67,8 +68,8 @@ pub fn undo(
     roll_out(revert, true)
 }
 
-/// What a version needs that exists already, whoever has made it.
-pub fn for_version(version: &Version) -> Vec<Step> {
+/// The steps that remain once this version is submitted, whoever has made it.
+pub fn remaining_for(version: &Version) -> Vec<Step> {
     match version.is_delay_step {
         true => hand_back().into(),
         false => after_submitting(&version.temporary, version.is_borrowed),

@@ -10,8 +10,8 @@ use crate::{
         zero_downtime::{Marking, choose, keep_extra_instances, refuse_second_copies, without_heirs},
     },
     model::{
-        ErrorKind, FirstStep, InstanceState, Protection, Result, Step, Temporary, TemporaryValues, Version,
-        ZeroDowntime,
+        ErrorKind, GroupForecast, InstanceState, Protection, Result, Step, Temporary, TemporaryValues,
+        Version, ZeroDowntime,
     },
 };
 
@@ -99,7 +99,7 @@ async fn choose_values(
     let Some(why) = obstacle else { return Ok(Ok(values)) };
     case.warn(format!("{why}; the revert stops each batch before its replacement starts"));
     // It keeps the extra instances that there are, which may be serving.
-    let kept = |group: &FirstStep| {
+    let kept = |group: &GroupForecast| {
         let values = values.of(&group.group);
         let extra = values.extra.min(group.present.saturating_sub(group.wanted));
         (group.group.clone(), TemporaryValues { extra, batch_size: None, ..values })

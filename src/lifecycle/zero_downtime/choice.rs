@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::{Capabilities, Error, FirstStep, Protection, Temporary, TemporaryValues, ZeroDowntime};
+use crate::model::{
+    Capabilities, Error, GroupForecast, Protection, Temporary, TemporaryValues, ZeroDowntime,
+};
 
 pub const USUAL_DELAY: Duration = Duration::from_secs(5);
 /// Traefik reads the catalog every 15 s by default.
@@ -25,7 +27,7 @@ pub struct Marking {
     pub replaces_dead: bool,
 }
 
-impl FirstStep {
+impl GroupForecast {
     /// Whether some of its instances go on serving while a batch is replaced.
     pub(super) fn outlasts_a_batch(&self, surges: bool) -> bool {
         surges
@@ -48,7 +50,7 @@ fn usual_delay(has_traefik_tags: bool) -> Duration {
 }
 
 /// The delay that a group's instances are to stop with. Zero leaves them as they are.
-pub fn delay_for(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> Duration {
+pub fn delay_for(wanted: ZeroDowntime, can: &Capabilities, step: &GroupForecast) -> Duration {
     let own = step.shutdown_delays.1.unwrap_or_default();
     if wanted.protection != Protection::Default || wanted.shutdown_delay.is_some() {
         let least = least_delay(wanted, step.has_traefik_tags);
@@ -67,7 +69,7 @@ pub(super) fn surges(wanted: ZeroDowntime, can: &Capabilities) -> bool {
     wanted.surges() && can.no_surge.is_none()
 }
 
-fn changes_services_in_batches(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> bool {
+fn changes_services_in_batches(wanted: ZeroDowntime, can: &Capabilities, step: &GroupForecast) -> bool {
     // A canary would be a second copy that the change itself does not call for.
     let is_harmless = step.canaries == 0 || step.state.is_none();
     match wanted.protection {
@@ -78,8 +80,8 @@ fn changes_services_in_batches(wanted: ZeroDowntime, can: &Capabilities, step: &
 }
 
 /// `steps` are those of the version as it is. A group that has an heir is kept.
-pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], marking: Marking) -> Choice {
-    let values = |step: &FirstStep| {
+pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[GroupForecast], marking: Marking) -> Choice {
+    let values = |step: &GroupForecast| {
         let needs_marker = step.interrupted > 0 && changes_services_in_batches(wanted, can, step)
             || step.left_dead > 0 && marking.replaces_dead;
         let marker = marking.marker.filter(|_| needs_marker && can.no_surge.is_none());
@@ -89,7 +91,7 @@ pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], mar
         let predecessors = steps.iter().filter(|old| old.heir.as_ref() == Some(&step.group));
         let inherited =
             predecessors.map(|old| delay_for(wanted, can, old)).max().filter(|_| own == Some(Duration::ZERO));
-        let delay = delay_for(wanted, can, &FirstStep { replaces, ..step.clone() })
+        let delay = delay_for(wanted, can, &GroupForecast { replaces, ..step.clone() })
             .max(inherited.unwrap_or_default());
         let delayed = |has: Option<Duration>, stops: bool| TemporaryValues {
             shutdown_delay: if stops && has.is_some_and(|has| has < delay) { delay } else { Duration::ZERO },
@@ -115,7 +117,7 @@ pub fn choose(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], mar
 }
 
 /// The extra instances of an unfinished rollout may be the only ones that serve, so they stay until this one passes.
-pub fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[FirstStep]) {
+pub fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[GroupForecast]) {
     for step in steps.iter().filter(|step| step.wanted > 0) {
         let left = running.of(&step.group).extra.min(step.present.saturating_sub(step.wanted));
         if left > new.of(&step.group).extra {
@@ -128,19 +130,23 @@ pub fn keep_extra_instances(new: &mut Temporary, running: &Temporary, steps: &[F
 }
 
 /// Why a second copy of one of its instances may do harm.
-pub fn harm_of_second_copy(step: &FirstStep) -> Option<String> {
+pub fn harm_of_second_copy(step: &GroupForecast) -> Option<String> {
     let state = step.state.as_ref().map(|state| format!("it keeps state in {state}"));
     state.or_else(|| Some(format!("it tells its instances apart by {}", step.reads_its_number.as_ref()?)))
 }
 
 /// For the first group that these values would give a second copy which may do harm.
-pub fn refuse_second_copies(wanted: ZeroDowntime, steps: &[FirstStep], new: &Temporary) -> Result<(), Error> {
+pub fn refuse_second_copies(
+    wanted: ZeroDowntime,
+    steps: &[GroupForecast],
+    new: &Temporary,
+) -> Result<(), Error> {
     let mut surged = steps.iter().filter(|step| new.of(&step.group).extra > 0);
     surged.find_map(|step| refuse_second_copy(wanted, step)).map_or(Ok(()), Err)
 }
 
 /// Only `--surge` itself says that the group bears a second copy.
-pub(super) fn refuse_second_copy(wanted: ZeroDowntime, step: &FirstStep) -> Option<Error> {
+pub(super) fn refuse_second_copy(wanted: ZeroDowntime, step: &GroupForecast) -> Option<Error> {
     let harm = harm_of_second_copy(step).filter(|_| wanted.surge.is_none())?;
     let refusal = format!("group \"{}\" cannot be given an extra instance safely: {harm}", step.group);
     Some(Error::usage(refusal).hint("pass --surge=false to stop each batch first; nothing was changed"))

@@ -1,16 +1,16 @@
 //! How clients can still lose requests, and what a person can do about it. No cure is a surge that could do harm.
 
 use super::choice::{harm_of_second_copy, least_delay, surges};
-use crate::model::{Capabilities, Disruption, FirstStep, Protection, Temporary, ZeroDowntime, span};
+use crate::model::{Capabilities, Disruption, GroupForecast, Protection, Temporary, ZeroDowntime, span};
 
 /// A line for each group that one batch takes down whole, although it gets these values.
 pub fn outages(
     wanted: ZeroDowntime,
     can: &Capabilities,
-    steps: &[FirstStep],
+    steps: &[GroupForecast],
     new: &Temporary,
 ) -> Vec<String> {
-    let outage = |step: &FirstStep| {
+    let outage = |step: &GroupForecast| {
         let replaces = step.replaces || new.of(&step.group).marker.is_some();
         let is_running = step.present > step.dead && step.wanted > 0;
         let what = match replaces {
@@ -25,7 +25,7 @@ pub fn outages(
     steps.iter().filter_map(outage).collect()
 }
 
-fn cure(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> String {
+fn cure(wanted: ZeroDowntime, can: &Capabilities, step: &GroupForecast) -> String {
     let could_be_smaller = step.batch_size > 1 && step.present.min(step.wanted) > step.dead + 1;
     let obstacle = can.no_surge.clone().or_else(|| harm_of_second_copy(step));
     let surge = if wanted.surge == Some(false) { "leave out --surge=false" } else { "pass --zero-downtime" };
@@ -41,9 +41,10 @@ fn cure(wanted: ZeroDowntime, can: &Capabilities, step: &FirstStep) -> String {
 }
 
 /// The hint for a job that has dead instances.
-pub fn revival(steps: &[FirstStep]) -> String {
+pub fn revival(steps: &[GroupForecast]) -> String {
     let dead = || steps.iter().filter(|step| step.left_dead > 0);
-    let would_stop_the_rest = |step: &FirstStep| step.present > step.dead && !step.outlasts_a_batch(false);
+    let would_stop_the_rest =
+        |step: &GroupForecast| step.present > step.dead && !step.outlasts_a_batch(false);
     let surges = dead().any(would_stop_the_rest) && dead().all(|step| harm_of_second_copy(step).is_none());
     let flags = if surges { "--redeploy --zero-downtime" } else { "--redeploy" };
     format!("to replace its instances, run the same command with {flags}; nothing was submitted")

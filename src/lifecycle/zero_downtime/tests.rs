@@ -13,8 +13,8 @@ fn seconds(number: u64) -> Duration {
 }
 
 /// Three instances without a delay, replaced one at a time.
-fn replaced() -> FirstStep {
-    FirstStep {
+fn replaced() -> GroupForecast {
+    GroupForecast {
         group: "g".into(),
         wanted: 3,
         present: 3,
@@ -22,11 +22,11 @@ fn replaced() -> FirstStep {
         replaces: true,
         stopped: 1,
         shutdown_delays: (Some(Duration::ZERO), Some(Duration::ZERO)),
-        ..FirstStep::default()
+        ..GroupForecast::default()
     }
 }
 
-fn chosen(wanted: ZeroDowntime, step: &FirstStep) -> Choice {
+fn chosen(wanted: ZeroDowntime, step: &GroupForecast) -> Choice {
     choose(
         wanted,
         &Capabilities::default(),
@@ -35,19 +35,19 @@ fn chosen(wanted: ZeroDowntime, step: &FirstStep) -> Choice {
     )
 }
 
-fn new_check() -> FirstStep {
-    FirstStep { replaces: false, stopped: 0, interrupted: 3, ..replaced() }
+fn new_check() -> GroupForecast {
+    GroupForecast { replaces: false, stopped: 0, interrupted: 3, ..replaced() }
 }
 
-fn single(step: FirstStep) -> FirstStep {
-    FirstStep { wanted: 1, present: 1, ..step }
+fn single(step: GroupForecast) -> GroupForecast {
+    GroupForecast { wanted: 1, present: 1, ..step }
 }
 
-fn with_state(step: FirstStep) -> FirstStep {
-    FirstStep { state: Some("volume \"data\"".into()), ..step }
+fn with_state(step: GroupForecast) -> GroupForecast {
+    GroupForecast { state: Some("volume \"data\"".into()), ..step }
 }
 
-fn outage(wanted: ZeroDowntime, step: &FirstStep) -> Option<String> {
+fn outage(wanted: ZeroDowntime, step: &GroupForecast) -> Option<String> {
     outages(wanted, &Capabilities::default(), std::slice::from_ref(step), &chosen(wanted, step).new).pop()
 }
 
@@ -61,7 +61,8 @@ fn the_extra_batch_comes_on_top_of_the_larger_count_and_covers_every_canary() {
         (5, 3, 1, 0, (3, None)),
         (3, 3, 10, 0, (3, Some(3))),
     ] {
-        let new = chosen(ON, &FirstStep { present, wanted, batch_size, canaries, ..replaced() }).new.of("g");
+        let new =
+            chosen(ON, &GroupForecast { present, wanted, batch_size, canaries, ..replaced() }).new.of("g");
         assert_eq!((new.extra, new.batch_size), expected, "{present} to {wanted}");
     }
 }
@@ -77,7 +78,7 @@ fn the_delay_is_the_longest_of_the_setting_and_the_jobs_own_and_goes_only_where_
         (None, false, 5, 0, (0, 5)),
         (None, false, 5, 5, (0, 0)),
     ] {
-        let step = FirstStep {
+        let step = GroupForecast {
             has_traefik_tags,
             shutdown_delays: (Some(seconds(running)), Some(seconds(own))),
             ..replaced()
@@ -85,27 +86,27 @@ fn the_delay_is_the_longest_of_the_setting_and_the_jobs_own_and_goes_only_where_
         let Choice { old, new } = chosen(ZeroDowntime { shutdown_delay: set.map(seconds), ..ON }, &step);
         assert_eq!((old.shutdown_delay().as_secs(), new.shutdown_delay().as_secs()), expected);
     }
-    let Choice { old, new } = chosen(ON, &FirstStep { shutdown_delays: (None, None), ..replaced() });
+    let Choice { old, new } = chosen(ON, &GroupForecast { shutdown_delays: (None, None), ..replaced() });
     assert!(old.is_empty() && new.shutdown_delay().is_zero() && new.extra() == 1, "a group without services");
 }
 
 #[test]
 fn by_default_a_group_gets_the_delay_if_its_clients_have_somewhere_else_to_go() {
-    let with = |running, own| FirstStep {
+    let with = |running, own| GroupForecast {
         shutdown_delays: (Some(seconds(running)), Some(seconds(own))),
         ..replaced()
     };
     for (step, expected) in [
         (replaced(), (5, 5)),
         (with_state(replaced()), (5, 5)),
-        (FirstStep { has_traefik_tags: true, ..replaced() }, (20, 20)),
-        (FirstStep { canaries: 1, ..single(replaced()) }, (5, 5)),
-        (FirstStep { replaces: false, wanted: 1, ..replaced() }, (5, 0)),
+        (GroupForecast { has_traefik_tags: true, ..replaced() }, (20, 20)),
+        (GroupForecast { canaries: 1, ..single(replaced()) }, (5, 5)),
+        (GroupForecast { replaces: false, wanted: 1, ..replaced() }, (5, 0)),
         (with(2, 2), (0, 0)),
         (with(0, 2), (2, 0)),
         (single(replaced()), (0, 0)),
-        (FirstStep { batch_size: 3, ..replaced() }, (0, 0)),
-        (FirstStep { shutdown_delays: (None, None), ..replaced() }, (0, 0)),
+        (GroupForecast { batch_size: 3, ..replaced() }, (0, 0)),
+        (GroupForecast { shutdown_delays: (None, None), ..replaced() }, (0, 0)),
     ] {
         let Choice { old, new } = chosen(DEFAULT, &step);
         assert_eq!((old.shutdown_delay().as_secs(), new.shutdown_delay().as_secs()), expected, "{step:?}");
@@ -115,7 +116,7 @@ fn by_default_a_group_gets_the_delay_if_its_clients_have_somewhere_else_to_go() 
 
 #[test]
 fn a_change_of_service_becomes_a_replacement_wherever_batches_protect_it() {
-    let canary = FirstStep { canaries: 1, ..new_check() };
+    let canary = GroupForecast { canaries: 1, ..new_check() };
     for (wanted, step, expected) in [
         (ON, new_check(), "1 extra instance, a shutdown delay of 5s and a marker in its meta"),
         (DEFAULT, new_check(), "a shutdown delay of 5s and a marker in its meta"),
@@ -123,7 +124,7 @@ fn a_change_of_service_becomes_a_replacement_wherever_batches_protect_it() {
         (DEFAULT, single(new_check()), ""),
         (DEFAULT, with_state(canary), ""),
         (ZeroDowntime::OFF, new_check(), ""),
-        (ON, FirstStep { interrupted: 0, ..new_check() }, ""),
+        (ON, GroupForecast { interrupted: 0, ..new_check() }, ""),
     ] {
         assert_eq!(chosen(wanted, &step).new.in_words(), expected, "{step:?}");
     }
@@ -132,7 +133,9 @@ fn a_change_of_service_becomes_a_replacement_wherever_batches_protect_it() {
 #[test]
 fn only_surge_itself_allows_a_second_copy_that_may_do_harm() {
     let told = ZeroDowntime { surge: Some(true), ..ON };
-    for step in [with_state(replaced()), FirstStep { reads_its_number: Some("INDEX".into()), ..replaced() }] {
+    for step in
+        [with_state(replaced()), GroupForecast { reads_its_number: Some("INDEX".into()), ..replaced() }]
+    {
         assert_eq!([ON, told].map(|wanted| refuse_second_copy(wanted, &step).is_some()), [true, false]);
     }
     assert!(refuse_second_copy(ON, &replaced()).is_none());
@@ -140,7 +143,7 @@ fn only_surge_itself_allows_a_second_copy_that_may_do_harm() {
 
 #[test]
 fn a_group_that_goes_down_whole_is_told_a_cure_that_it_can_use() {
-    let wide = FirstStep { batch_size: 3, ..replaced() };
+    let wide = GroupForecast { batch_size: 3, ..replaced() };
     for (step, surges, shrinks) in [
         (single(replaced()), true, false),
         (single(new_check()), true, false),
@@ -154,7 +157,7 @@ fn a_group_that_goes_down_whole_is_told_a_cure_that_it_can_use() {
         assert_eq!(named, (surges, shrinks), "{line}");
         assert_eq!(outage(ZeroDowntime::OFF, &step), None);
     }
-    let first = FirstStep { present: 0, replaces: false, ..replaced() };
+    let first = GroupForecast { present: 0, replaces: false, ..replaced() };
     for (wanted, step) in
         [(DEFAULT, replaced()), (DEFAULT, new_check()), (DEFAULT, first), (ON, single(replaced()))]
     {
@@ -164,7 +167,7 @@ fn a_group_that_goes_down_whole_is_told_a_cure_that_it_can_use() {
 
 #[test]
 fn a_redeploy_replaces_dead_instances_and_surges_rather_than_stop_the_last_that_runs() {
-    let dead = |dead| FirstStep { dead, left_dead: dead, replaces: false, stopped: 0, ..replaced() };
+    let dead = |dead| GroupForecast { dead, left_dead: dead, replaces: false, stopped: 0, ..replaced() };
     for replaces_dead in [false, true] {
         let marking = Marking { marker: Some(7), replaces_dead };
         let choice = choose(ZeroDowntime::OFF, &Capabilities::default(), &[dead(3)], marking);
@@ -179,11 +182,11 @@ fn a_dry_run_knows_the_batches_and_the_most_and_fewest_instances() {
     let unsurged = ZeroDowntime { surge: Some(false), ..ON };
     for (wanted, step, expected) in [
         (ON, replaced(), (Some(vec![1; 4]), 4, 3)),
-        (ON, FirstStep { wanted: 5, ..replaced() }, (Some(vec![3, 1, 1, 1]), 6, 3)),
-        (ON, FirstStep { canaries: 1, batch_size: 2, ..replaced() }, (Some(vec![1, 2, 2]), 5, 3)),
+        (ON, GroupForecast { wanted: 5, ..replaced() }, (Some(vec![3, 1, 1, 1]), 6, 3)),
+        (ON, GroupForecast { canaries: 1, batch_size: 2, ..replaced() }, (Some(vec![1, 2, 2]), 5, 3)),
         (unsurged, replaced(), (None, 3, 2)),
-        (unsurged, FirstStep { canaries: 1, ..replaced() }, (None, 4, 2)),
-        (unsurged, FirstStep { canaries: 3, ..replaced() }, (None, 6, 3)),
+        (unsurged, GroupForecast { canaries: 1, ..replaced() }, (None, 4, 2)),
+        (unsurged, GroupForecast { canaries: 3, ..replaced() }, (None, 6, 3)),
     ] {
         let found =
             outline(&[], std::slice::from_ref(&step), &chosen(wanted, &step).new).groups.remove("g").unwrap();

@@ -2,12 +2,17 @@
 
 use super::choice::{Choice, delay_for};
 use crate::model::{
-    Capabilities, Event, FirstStep, GroupSteps, Outline, Role, Step, Temporary, TemporaryValues,
+    Capabilities, Event, GroupForecast, GroupSteps, Outline, Role, Step, Temporary, TemporaryValues,
     ZeroDowntime, span,
 };
 
 /// A line for each group in which something stops, and any warning.
-pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], choice: &Choice) -> Vec<Event> {
+pub fn explain(
+    wanted: ZeroDowntime,
+    can: &Capabilities,
+    steps: &[GroupForecast],
+    choice: &Choice,
+) -> Vec<Event> {
     let mut events = Vec::new();
     for step in steps {
         let (group, new) = (&step.group, choice.new.of(&step.group));
@@ -19,7 +24,7 @@ pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], ch
             continue;
         }
         let (least, own) =
-            (delay_for(wanted, can, &FirstStep { replaces, ..step.clone() }), step.shutdown_delays.1);
+            (delay_for(wanted, can, &GroupForecast { replaces, ..step.clone() }), step.shutdown_delays.1);
         let source = match wanted.shutdown_delay {
             _ if own >= Some(least) => "its own",
             Some(_) => "--shutdown-delay",
@@ -57,7 +62,7 @@ pub fn explain(wanted: ZeroDowntime, can: &Capabilities, steps: &[FirstStep], ch
 }
 
 /// What a dry run shows of a deploy with this plan. `new` are the values of its job.
-pub fn outline(plan: &[Step], groups: &[FirstStep], new: &Temporary) -> Outline {
+pub fn outline(plan: &[Step], groups: &[GroupForecast], new: &Temporary) -> Outline {
     let line = |step: &Step| {
         let given = step.submission()?.temporary.in_words();
         Some(match step.role()? {
@@ -85,7 +90,7 @@ fn only_spares(temporary: &Temporary) -> Temporary {
 }
 
 /// As far as every instance is good.
-fn group_steps(step: &FirstStep, values: TemporaryValues) -> GroupSteps {
+fn group_steps(step: &GroupForecast, values: TemporaryValues) -> GroupSteps {
     let (kept, total) = (step.present.min(step.wanted), step.wanted + values.extra);
     let replaces = step.replaces || values.marker.is_some();
     let (size, canaries) =

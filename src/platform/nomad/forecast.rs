@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     http::patiently,
-    model::{FirstStep, Result},
+    model::{GroupForecast, Result},
     platform::tags::is_for_traefik,
 };
 
@@ -38,7 +38,7 @@ pub struct Ending {
 }
 
 impl Nomad {
-    pub(super) async fn first_steps(&self, job: &Job, history: &History) -> Result<Vec<FirstStep>> {
+    pub(super) async fn first_steps(&self, job: &Job, history: &History) -> Result<Vec<GroupForecast>> {
         // Nomad plans nothing for an unchanged job.
         let is_same = history.current().is_some_and(|current| current.has_staggers_of(job));
         let job = if is_same { job.nudged() } else { job.clone() };
@@ -89,7 +89,7 @@ impl Job {
 }
 
 impl Planned<'_> {
-    pub fn first_steps(&self) -> Vec<FirstStep> {
+    pub fn first_steps(&self) -> Vec<GroupForecast> {
         let steps = self.job.spec.active_groups().map(|group| self.first_step(group));
         let current = self.history.current().filter(|current| !current.spec.stop);
         let current = current.into_iter().flat_map(|job| &job.spec.task_groups).filter(|old| old.count() > 0);
@@ -98,14 +98,14 @@ impl Planned<'_> {
     }
 
     /// For a group that the job no longer wants any instance of.
-    fn last_step(&self, old: &Group) -> FirstStep {
+    fn last_step(&self, old: &Group) -> GroupForecast {
         let names = |group: &Group| -> BTreeSet<String> {
             let services = Expectation::in_advance(&self.job.spec, group).services();
             services.iter().map(|service| service.name.to_string()).collect()
         };
         let heir = self.job.spec.active_groups().find(|new| !names(new).is_disjoint(&names(old)));
         let changes = self.changes(old);
-        FirstStep {
+        GroupForecast {
             group: old.name.clone(),
             present: old.count(),
             stopped: changes.stop + changes.destructive_update + changes.canary,
@@ -114,11 +114,11 @@ impl Planned<'_> {
             state: old.state(),
             reads_its_number: self.history.current().and_then(|current| index_variable(current, old)),
             heir: heir.map(|heir| heir.name.clone()),
-            ..FirstStep::default()
+            ..GroupForecast::default()
         }
     }
 
-    fn first_step(&self, group: &Group) -> FirstStep {
+    fn first_step(&self, group: &Group) -> GroupForecast {
         let (changes, is_system) = (self.changes(group), self.job.spec.is_system());
         let running =
             self.history.current().filter(|job| !job.spec.stop).and_then(|job| job.spec.group(&group.name));
@@ -128,7 +128,7 @@ impl Planned<'_> {
         let raw = self.job.raw_group(&group.name);
         let breaks_a_service =
             self.diff_of(group).is_some_and(could_break_a_service) || self.has_other_services(group);
-        FirstStep {
+        GroupForecast {
             group: group.name.clone(),
             wanted: if is_system { kept + changes.place } else { group.own_count() },
             present: if is_system { kept } else { running.map_or(0, Group::count) },

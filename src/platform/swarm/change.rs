@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     input,
-    model::{Error, FirstStep, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
+    model::{Error, GroupForecast, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
     platform::mounts::is_stateless,
     platform::{Submitter, difference::difference, tags},
 };
@@ -141,11 +141,11 @@ impl Prepared {
             settings: self.settings(),
             groups: self.new.needs(),
             queries: awaited.map(|name| tags::query(name)).collect(),
-            first_steps: vec![FirstStep {
+            first_steps: vec![GroupForecast {
                 group: self.new.name().into(),
                 wanted: self.new.replicas(),
                 stopped,
-                ..FirstStep::default()
+                ..GroupForecast::default()
             }],
             refusal: self.refuse_unfinished().or_else(|| self.refuse_second_writer()),
             warnings: self.review(require_checks)?,
