@@ -132,6 +132,12 @@ fn the_extra_instances_of_a_failure_keep_their_delay_and_their_service_through_w
 }
 
 #[test]
+fn a_move_that_is_scaled_while_nomad_does_not_answer_is_neither_closed_nor_called_a_success() {
+    let seed = 29887;
+    assert_eq!(play_undisturbed(seed / DRAWS, true).and_then(|calm| meddle(&calm, seed)).err(), None);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let transcript = |seed| replay(seed).ok().unwrap().transcript.unwrap();
     (0..10).for_each(|seed| assert_eq!(transcript(seed), transcript(seed)));

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::{
-    Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Override, Phase, Record, Restarted,
-    RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
+    Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Outcome, Override, Phase, Record,
+    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
@@ -14,7 +14,9 @@ pub fn without_version(
     or_ended: bool,
 ) -> Option<(TargetState, Change)> {
     let change = stored.without_version.as_deref()?;
-    let is_meant = (change.outcome.is_none() || or_ended) && target.is_only_scaled_since(change.version);
+    // One that was cut short has no verdict to repeat.
+    let is_wanted = change.outcome.is_none_or(|outcome| or_ended && outcome != Outcome::Superseded);
+    let is_meant = is_wanted && target.is_only_scaled_since(change.version);
     is_meant.then(|| (target.with_rollout_of(change), change.clone()))
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    closing::{close, leave},
+    closing::{close, give_up, leave},
     journal::open,
     policy::{add_analysis, resolve, warn_of_limits},
     state::{Reread, Runner, moved_on},
@@ -11,15 +11,15 @@ use super::{
 use crate::{
     gate::is_serving,
     lifecycle::{
-        case::{Case, Flow, Halt},
+        case::{Flow, Halt},
         endings, freeze,
         gating::{Gated, gate},
         hooks,
         messages::Command,
     },
     model::{
-        Advance, BeforeRelease, Capabilities, Ending, Event, Failure, Instance, Memory, Observation, Outcome,
-        Phase, Policy, Resolved, Summary, Version,
+        Advance, BeforeRelease, Capabilities, Ending, ErrorKind, Event, Failure, Instance, Memory,
+        Observation, Outcome, Phase, Policy, Resolved, Summary, Version,
     },
 };
 
@@ -140,11 +140,11 @@ async fn take_ending(
         // What has replaced it may be its revert, from a gatekeeper that we displaced.
         Ending::Superseded(_) if case.change().failure.is_some() => Reread::RecordsAndTarget,
         Ending::Superseded(why) => {
-            if is_only_scaled(case).await? {
-                case.note("someone has scaled the job; going on with the new count");
+            if is_only_scaled(runner).await? {
+                runner.case.note("someone has scaled the job; going on with the new count");
                 return Ok(Reread::Target);
             }
-            let summary = case.stopped_gating(&why);
+            let summary = runner.case.stopped_gating(&why);
             return Err(close(runner, summary).await);
         }
         Ending::AwaitingPromotion => {
@@ -191,11 +191,17 @@ fn needs_extra(seen: &Observation, policy: &Policy, memory: &Memory) -> bool {
 }
 
 /// Whether the rollout in hand has been replaced by a scaling, through which its change goes on.
-async fn is_only_scaled(case: &mut Case) -> Flow<bool> {
+async fn is_only_scaled(runner: &mut Runner<'_>) -> Flow<bool> {
+    let case = &mut *runner.case;
     if !case.target.capabilities.takes_temporary_values && !case.lacks_version() {
         return Ok(false);
     }
-    let (Ok(target), version) = (case.look().await?, case.name.version) else { return Ok(false) };
+    let (target, version) = match case.look().await? {
+        Ok(target) => (target, case.name.version),
+        // It stays open, since closing it could end a change that is to go on.
+        Err(error) if error.kind == ErrorKind::Unavailable => return Err(give_up(runner, error)),
+        Err(_) => return Ok(false),
+    };
     Ok(match case.lacks_version() {
         true => target.name.version > version && target.is_only_scaled_since(version),
         false => moved_on(case, &target, &case.name).version > version,
