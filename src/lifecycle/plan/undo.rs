@@ -59,11 +59,13 @@ fn is_short(case: &Case) -> bool {
     own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone)
 }
 
-/// Whether an instance of the failed version may serve. An abort marks them as failed whether they do or not.
+/// Whether an instance of the failed version may serve. After a first pass they all did, whatever an abort has marked
+/// them as. A scaling or a `--redeploy` may have come between.
 fn may_serve(case: &Case, failed: &Version) -> bool {
-    case.target.is_second_pass(failed)
-        || failed.temporary.extra() > 0
-        || case.records.progress.instances.iter().any(|it| it.reason.is_none())
+    let is_copy = |it: &&Version| it.content.digest == failed.content.digest;
+    let mut copies = case.target.before(failed.number).take_while(is_copy);
+    let follows_first_pass = copies.any(|it| it.is_stable && it.temporary.has_marker());
+    follows_first_pass || case.records.progress.instances.iter().any(|it| it.reason.is_none())
 }
 
 async fn choose_values(
