@@ -2,7 +2,7 @@
 //!
 //! This crate is the `sluicegate` program. Its command line is the interface; see the README.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::print_stderr)

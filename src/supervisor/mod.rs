@@ -2,7 +2,6 @@
 
 mod api;
 mod audit;
-mod memory;
 mod metrics;
 mod notify;
 mod progress_cache;
@@ -121,8 +120,7 @@ impl Supervisor {
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
         tasks.spawn(self.clone().keep_untagging());
-        let (supervisor, mut followed) = (self.clone(), BTreeSet::new());
-        tasks.spawn(memory::keep_returning(move || supervisor.targets().load()));
+        let mut followed = BTreeSet::new();
         loop {
             let (due, next) = self.targets().take_due(Instant::now());
             due.into_iter().for_each(|task| drop(tasks.spawn(self.clone().work_on(task))));

@@ -181,11 +181,6 @@ impl Targets {
         is_news
     }
 
-    /// How many targets are being looked after.
-    pub fn load(&self) -> usize {
-        self.busy.len()
-    }
-
     pub fn holds_lock(&self, key: &Key) -> bool {
         self.held.contains(key)
     }
