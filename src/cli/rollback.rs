@@ -195,9 +195,8 @@ impl Context {
         let resolved = self.resolve(&settings, false)?;
         let options = Options { counts, shape: resolved.shape, ..Options::default() };
         let prepared = self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await;
-        let job = Arc::new(
-            prepared.map_err(|error| Error { message: secrets.hide_in_message(&error.message), ..error })?,
-        );
+        let job =
+            Arc::new(prepared.map_err(|error| Error { message: secrets.hide(&error.message), ..error })?);
         secrets.disclose(&job.public_names());
         let submit = Submit {
             proposal: Proposal { settings, ..job.proposal(&resolved.policy, false)? },

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     consul::store::TargetKeys,
-    lifecycle::{Command, Conduct, Goal, Input, Lifecycle},
-    model::{Control, Event, Key, Result, Settings, StoreError, Summary},
+    lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Reply},
+    model::{Control, Event, Key, Result, Secrets, Settings, StoreError, Summary},
     platform::{Locator, Submitter, Target},
 };
 
@@ -110,7 +110,7 @@ impl Host<Input, Command> for Executor {
 
     /// The watches come before a reply, so that a confirming read is compared with the latest that they show.
     async fn next(&mut self) -> Input {
-        tokio::select! {
+        let mut input = tokio::select! {
             biased;
             Some(Some(control)) = OptionFuture::from(self.control.as_mut().map(StreamExt::next)) => Input::Control(control),
             input = self.watches.next() => input,
@@ -121,7 +121,9 @@ impl Host<Input, Command> for Executor {
             }
             Some(input) = self.writes.next() => input,
             Some(input) = self.hooks.next() => input,
-        }
+        };
+        hide_secrets(&mut input, &self.keeper.secrets);
+        input
     }
 
     fn start(&mut self, command: Command) -> Option<Result<Summary>> {
@@ -161,5 +163,15 @@ impl Host<Input, Command> for Executor {
             }
         }
         None
+    }
+}
+
+fn hide_secrets(input: &mut Input, secrets: &Secrets) {
+    match input {
+        Input::Platform(Ok(snapshot)) => snapshot.hide_secrets(secrets),
+        Input::Catalog(_, Ok(entries)) => entries.hide_secrets(secrets),
+        Input::Reply(Reply::Read(seen) | Reply::Confirmed(seen, _)) => seen.hide_secrets(secrets),
+        Input::Hook(_, Err(output)) => *output = secrets.hide(output),
+        _ => {}
     }
 }

@@ -19,7 +19,7 @@ use super::{
     count_failure,
     error::{Problem, root_cause},
 };
-use crate::model::Result;
+use crate::model::{Result, Secrets};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const LARGEST_REPLY: usize = 256 << 20;
@@ -139,6 +139,10 @@ impl Client {
 
     pub fn address(&self) -> &str {
         &self.transport.shown
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.transport.secrets
     }
 
     /// The one that it sends now.
@@ -288,7 +292,12 @@ impl Client {
     }
 
     pub(super) fn error(&self, problem: Problem) -> HttpError {
-        HttpError { product: self.product, address: self.address().to_owned(), problem }
+        HttpError {
+            product: self.product,
+            address: self.address().to_owned(),
+            problem,
+            secrets: self.secrets().clone(),
+        }
     }
 }
 

@@ -113,6 +113,7 @@ pub(super) struct Transport {
     pub shown: String,
     pub token: Option<Token>,
     pub basic_auth: Option<SecretString>,
+    pub secrets: Secrets,
 }
 
 impl Connection {
@@ -154,7 +155,14 @@ impl Connection {
         let basic_auth = self.basic_auth.clone().or(credentials);
         let password = basic_auth.as_ref().and_then(|both| both.expose_secret().split_once(':'));
         password.inspect(|(_, password)| self.secrets.add(password));
-        Ok(Transport { http, base, shown, token: self.token(product)?, basic_auth })
+        Ok(Transport {
+            http,
+            base,
+            shown,
+            token: self.token(product)?,
+            basic_auth,
+            secrets: self.secrets.clone(),
+        })
     }
 
     fn token(&self, product: &Product) -> Result<Option<Token>> {

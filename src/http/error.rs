@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Product;
-use crate::model::{Blind, Error, excerpt};
+use crate::model::{Blind, Error, Secrets, excerpt};
 
 /// How a server begins to tell of trouble that is its own, and may pass.
 const TROUBLE: [&str; 20] = [
@@ -45,6 +45,7 @@ pub struct HttpError {
     pub(super) product: &'static Product,
     pub(super) address: String,
     pub(super) problem: Problem,
+    pub(super) secrets: Secrets,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +72,12 @@ impl HttpError {
         }
     }
 
-    /// The server's own words for a refusal.
+    /// The server's own words for a refusal, fit to be shown.
+    pub fn words(&self) -> String {
+        self.secrets.hide(self.body())
+    }
+
+    /// The same as they came, which may quote a secret.
     pub fn body(&self) -> &str {
         match &self.problem {
             Problem::Refused { body, .. } => body,
@@ -142,8 +148,8 @@ impl fmt::Display for HttpError {
         match &self.problem {
             Problem::Unreachable(cause) => write!(f, "cannot reach {name} at {address}: {cause}"),
             Problem::Broken(cause) => write!(f, "no answer from {name} at {address}: {cause}"),
-            Problem::Refused { status, body, .. } => {
-                write!(f, "{name} at {address} answered {status}: {}", quote(body))
+            Problem::Refused { status, .. } => {
+                write!(f, "{name} at {address} answered {status}: {}", quote(&self.words()))
             }
             Problem::Garbled(cause) => write!(f, "{address} did not answer as {name} does: {cause}"),
             Problem::IndexWentBack => write!(f, "{name}'s index went backwards, so it is being read again"),
@@ -184,7 +190,7 @@ pub fn root_cause(mut error: &dyn std::error::Error) -> String {
 fn only_the_start_of_a_refusal_that_may_quote_a_job_tells_of_the_server() {
     let refusal = |body: &str, may_quote| {
         let problem = Problem::Refused { status: 500, body: body.into(), may_quote };
-        HttpError { product: &super::NOMAD, address: String::new(), problem }
+        HttpError { product: &super::NOMAD, address: String::new(), problem, secrets: Secrets::default() }
     };
     for body in ["No cluster leader", "rpc error: rpc error: EOF", "rpc error: connection is shut down"] {
         assert!(refusal(body, true).is_transient() && refusal(body, false).is_transient(), "{body}");

@@ -163,6 +163,7 @@ impl StatusSources {
             overrides.and_then(|all| Some(all.as_ref().ok()?.of(rollout))).unwrap_or_default()
         };
         let seen = &mut seen.clone();
+        seen.hide_secrets(secrets);
         if let Some(Ok(snapshot)) = &mut seen.platform {
             recast(snapshot, &self.change, of(&title.id), &BTreeSet::new());
             self.change.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));

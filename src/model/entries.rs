@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{Entry, Mark};
+use super::{Entry, Mark, Secrets};
 
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
@@ -26,6 +26,10 @@ impl Entries {
             None => (None, Some(self.beginning_with(mark.id.prefix()))),
         };
         by_meta.into_iter().flatten().chain(by_id.into_iter().flatten())
+    }
+
+    pub fn hide_secrets(&mut self, secrets: &Secrets) {
+        self.all.iter_mut().for_each(|entry| entry.hide_secrets(secrets));
     }
 
     pub fn beginning_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {

@@ -15,6 +15,7 @@ mod entries;
 mod error;
 mod event;
 mod expect;
+mod foreign_text;
 mod freeze;
 mod inventory;
 mod lock;

@@ -1,8 +1,12 @@
 //! Values that must never be shown or stored, and their removal from text that may quote them.
+//!
+//! Text from a server, a task, a check or a hook goes through `hide` where it enters. Every message then goes through
+//! `hide_in_message` as it leaves, which is a second line of defence.
 
 use std::{
     cmp::Reverse,
     collections::BTreeSet,
+    fmt,
     ops::Range,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -14,8 +18,6 @@ pub const HIDDEN: &str = "[hidden]";
 const SHORTEST: usize = 4;
 /// From these lengths on, a value is not part of a word by chance: one of letters, and any other.
 const NO_WORD: (usize, usize) = (20, 8);
-/// The fixed parts of our own messages, one a line. build.rs finds them.
-const PHRASES: &str = include_str!(concat!(env!("OUT_DIR"), "/phrases.txt"));
 
 /// Longest first, since one secret can hold another.
 type List = BTreeSet<(Reverse<usize>, String)>;
@@ -40,35 +42,40 @@ impl Secrets {
         self.list().retain(|(_, secret)| !names.iter().any(|name| name.contains(secret)));
     }
 
-    /// For text that is all someone else's.
+    /// For text that is someone else's.
     pub fn hide(&self, text: &str) -> String {
-        self.hide_except(text, HIDDEN)
+        self.hide_each(text, hide_one)
     }
 
-    /// For a message of ours, which may quote such text.
+    /// For a message of ours. A value such as `failed` could be our own word, so it is hidden only in quotation marks.
     pub fn hide_in_message(&self, text: &str) -> String {
-        self.hide_except(text, PHRASES)
+        self.hide_each(text, |text, secret| {
+            if !is_plain_words(secret) {
+                return hide_one(text, secret);
+            }
+            let is_quoted = [false, true].into_iter().cycle();
+            let hide = |(part, is_quoted): (&str, bool)| {
+                if is_quoted { hide_one(part, secret) } else { part.into() }
+            };
+            text.split_inclusive('"').zip(is_quoted).map(hide).collect()
+        })
     }
 
-    /// In every string of a document.
+    /// In every string of a document. One without a space is a name from a job, and no message of ours.
     pub fn hide_in(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.hide_in_message(text),
+            Value::String(text) if text.contains(' ') => *text = self.hide_in_message(text),
+            Value::String(text) => *text = self.hide(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
             Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_in(field)),
             _ => {}
         }
     }
 
-    fn hide_except(&self, text: &str, phrases: &str) -> String {
+    fn hide_each(&self, text: &str, hide: impl Fn(&str, &str) -> String) -> String {
         let mut text = text.to_owned();
         for (_, secret) in self.list().iter() {
-            if text.contains(secret) {
-                text = hide_whole(&text, secret, phrases);
-            }
-            if text.contains('…') {
-                text = text.split_inclusive('…').map(|piece| hide_cut(piece, secret)).collect();
-            }
+            text = if text.contains(secret) || text.contains('…') { hide(&text, secret) } else { text };
         }
         text
     }
@@ -78,22 +85,27 @@ impl Secrets {
     }
 }
 
-fn hide_whole(text: &str, secret: &str, phrases: &str) -> String {
-    let ours: Vec<(&str, usize)> = phrases
-        .lines()
-        .flat_map(|phrase| phrase.match_indices(secret).map(move |(at, _)| (phrase, at)))
-        .collect();
-    let is_ours = |start: usize| {
-        ours.iter().any(|(phrase, at)| {
-            start
-                .checked_sub(*at)
-                .and_then(|from| text.get(from..))
-                .is_some_and(|rest| rest.starts_with(phrase))
-        })
-    };
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+fn is_plain_words(secret: &str) -> bool {
+    let mut rest = secret.strip_prefix(char::is_uppercase).unwrap_or(secret).chars();
+    secret.len() < NO_WORD.0 && rest.all(|c| c.is_ascii_lowercase() || c == ' ' || c == '-')
+}
+
+fn hide_one(text: &str, secret: &str) -> String {
+    hide_whole(text, secret).split_inclusive('…').map(|piece| hide_cut(piece, secret)).collect()
+}
+
+fn hide_whole(text: &str, secret: &str) -> String {
     let (mut hidden, mut copied) = (String::new(), 0);
     for (start, _) in text.match_indices(secret) {
-        if !is_part_of_a_word(text, start..start + secret.len()) && !is_ours(start) {
+        let is_a_mark = text[..start + secret.len()].ends_with("[hidden")
+            && text[start + secret.len()..].starts_with(']');
+        if !is_part_of_a_word(text, start..start + secret.len()) && !is_a_mark {
             hidden.extend([&text[copied..start], HIDDEN]);
             copied = start + secret.len();
         }
@@ -146,13 +158,18 @@ mod tests {
     }
 
     #[test]
+    fn what_is_hidden_twice_stays_readable() {
+        let secrets = secrets(&["hidden", "prod"]);
+        assert_eq!(secrets.hide(&secrets.hide("prod is hidden")), "[hidden] is [hidden]");
+    }
+
+    #[test]
     fn a_word_is_hidden_where_it_is_quoted_and_not_where_it_is_ours() {
-        let secrets = secrets(&["catalog", "deadline"]);
-        let message =
-            "\"catalog\" is not in the catalog; a1 missed its healthy deadline of 1s: no deadline here";
+        let secrets = secrets(&["catalog", "deadline", "Tr0ub4dor"]);
+        let message = "\"catalog\" is not in the catalog; a1 missed its healthy deadline of 1s: Tr0ub4dor";
         assert_eq!(
             secrets.hide_in_message(message),
-            "\"[hidden]\" is not in the catalog; a1 missed its healthy deadline of 1s: no [hidden] here"
+            "\"[hidden]\" is not in the catalog; a1 missed its healthy deadline of 1s: [hidden]"
         );
         assert!(!secrets.hide(message).contains("catalog"));
     }

@@ -105,13 +105,13 @@ impl Prometheus {
         let reply = self.http.call(request).await.map_err(|error| self.explain(&error, query));
         reply
             .and_then(|reply| series(reply, query))
-            .map_err(|error| Error { message: self.header_values.hide_in_message(&error.message), ..error })
+            .map_err(|error| Error { message: self.header_values.hide(&error.message), ..error })
     }
 
     fn explain(&self, error: &HttpError, query: &MetricQuery) -> Error {
         if let (Some(400 | 422), Ok(Refusal { error })) = (error.status(), serde_json::from_str(error.body()))
         {
-            return refused(query, &quote(&error));
+            return refused(query, &quote(&self.http.secrets().hide(&error)));
         }
         let message = error.to_string().replace(&format!(" at {}", self.http.address()), "");
         let message = self.names.iter().fold(message, |text, name| text.replace(name, "[its address]"));

@@ -117,3 +117,19 @@ fn a_value_is_hidden_in_a_tasks_words_and_never_in_ours() {
         .said("| [hidden] [hidden] [hidden] v1.2.3 failsafe")
         .said(&format!("error: {} version 0 failed: ", case.name));
 }
+
+#[test]
+fn a_plain_word_is_hidden_in_whatever_a_server_a_check_or_a_hook_quotes() {
+    let case = Case::shared();
+    let hides = |run: Sluicegate, code: i32, said: &str| {
+        let run = run.args(&["--envsubst=WORD", "--redeploy"]).env("WORD", "swordfish");
+        run.exits(code).said(said).never_said("swordfish");
+    };
+    let job = case.job(1).count(1).deadline(5).env("WORD", "$WORD");
+    let hcl = case.write("job.hcl", "job \"j\" {\n type = $WORD(1)\n}\n");
+    hides(case.sluicegate(&["run", &hcl]), 64, "[hidden]");
+    hides(case.run(&job.clone().group("RestartPolicy/Mode", "$WORD")), 64, "[hidden]");
+    hides(case.run(&job.clone().group("Tasks/0/Config/command", "/no/$WORD")), 1, "/no/[hidden]");
+    hides(case.run(&job.clone().sick().check("Path", "/$WORD")), 1, "/[hidden]");
+    hides(case.run(&job).args(&["--before-release", "printf 'no %s%s' sword fish; false"]), 1, "no [hidden]");
+}

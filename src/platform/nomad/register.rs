@@ -121,7 +121,7 @@ impl Nomad {
             }
             false => "correct the job; nothing was submitted",
         };
-        Error::usage(format!("Nomad refuses the job: {}", tidy(error.body()))).hint(hint)
+        Error::usage(format!("Nomad refuses the job: {}", tidy(&error.words()))).hint(hint)
     }
 }
 

@@ -52,7 +52,7 @@ impl Prepared {
     pub(super) fn review(&self, policy: &Policy, require_checks: bool) -> Result<Vec<String>> {
         let mut warnings = Vec::from_iter(self.leftover.clone());
         warnings.extend(
-            Some(tidy(&self.plan.warnings))
+            Some(tidy(&self.nomad.http.secrets().hide(&self.plan.warnings)))
                 .filter(|text| !text.is_empty())
                 .map(|text| format!("Nomad says: {text}")),
         );

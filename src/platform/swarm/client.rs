@@ -74,7 +74,7 @@ impl Swarm {
 }
 
 fn explain(error: HttpError) -> Error {
-    let words = serde_json::from_str::<Value>(error.body())
+    let words = serde_json::from_str::<Value>(&error.words())
         .ok()
         .and_then(|body| Some(body["message"].as_str()?.to_owned()));
     match (error.status(), words) {

@@ -144,7 +144,7 @@ impl JobFile {
             _ if message.contains("Unset variable") => "set it with --var, --var-file or NOMAD_VAR_*",
             _ => "correct the file",
         };
-        Error::usage(message).hint(hint)
+        Error::usage(self.secrets.hide(&message)).hint(hint)
     }
 
     /// Our name for a position such as `input.hcl:3,1-9:`.

@@ -63,6 +63,7 @@ pub struct JobFile {
     shown: Vec<String>,
     /// No variable or placeholder is a secret.
     is_public: bool,
+    secrets: Secrets,
 }
 
 impl JobFile {
@@ -106,6 +107,7 @@ impl JobFile {
             hidden,
             shown,
             is_public,
+            secrets: secrets.clone(),
         })
     }
 
