@@ -100,10 +100,12 @@ impl Gate {
             .filter(|track| track.instance.is_live() && !track.instance.echoes.is_empty());
         let is_confirmed = self.policy.is_outside_rollout
             || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
+        // Without canaries of its own, one that is seen is a later version's, and may never be promoted.
+        let has_canaries = self.groups.iter().any(|(group, _)| group.canaries > 0);
         if is_confirmed
             && holds.is_empty()
             && self.can_do_without_extras(as_of)
-            && unproven.all(|track| track.is_ready(as_of) && !track.instance.canary)
+            && unproven.all(|track| track.is_ready(as_of) && !(has_canaries && track.instance.canary))
         {
             return Some(Ending::Succeeded);
         }

@@ -165,9 +165,11 @@ fn made_by_others(role: Role, version: &Version) -> Step {
 /// A version that repeats or undoes an unfinished one is gated as that was. `change` is that of `earlier`.
 fn inherit(target: &TargetState, earlier: &Version, change: Change, version: &Version) -> Option<Change> {
     let is_same = |other: &Version| other.content.digest == version.content.digest;
-    // It can only be a revert whose announcement was lost, or was never made because Consul was down.
-    let goes_back =
-        version.is_borrowed && change.outcome.is_none() && target.revert_target(earlier).is_ok_and(is_same);
+    // It can only be a revert whose announcement was lost, or was never made because Consul was down. Or it is the
+    // platform's own, and the rollout that would tell has been collected.
+    let goes_back = (version.is_borrowed || earlier.rollout.is_none())
+        && change.outcome.is_none()
+        && target.revert_target(earlier).is_ok_and(is_same);
     if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;
     }

@@ -90,7 +90,8 @@ pub fn past_end(case: &Case, name: &RolloutName) -> Option<Summary> {
 
 /// For the rollout in hand, with what it leaves behind and the ways on.
 pub fn failed(case: &Case, failure: &Failure) -> Summary {
-    let borrowed = case.change().borrowed.is_some().then(|| still_borrowed(&case.name));
+    let is_borrowed = case.change().borrowed.is_some() && !case.lacks_version();
+    let borrowed = is_borrowed.then(|| still_borrowed(&case.name));
     let left = case.target.left_over().or(borrowed).or(case.target.capabilities.left_by_failure.clone());
     let hints = failure.way_out.iter().cloned().chain(left).chain(way_back(case));
     Summary {

@@ -157,7 +157,7 @@ fn after_failure(failure: &Failure, change: &Change, seen: &Seen) -> Decision {
     else {
         return Decision::PlanUndo(to);
     };
-    let Submission { counts, borrowed: own, temporary, .. } = revert.clone();
+    let Submission { scaled_counts: counts, borrowed: own, temporary, .. } = revert.clone();
     let command = PlatformCommand::Revert { to, counts, own, temporary };
     match attempt.result_of(&command) {
         None => Decision::Undo(command),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Borrowed, Change, Phase, Record, TargetState, Version, WayBack};
+use crate::model::{Borrowed, Change, Phase, Record, Role, TargetState, Version, WayBack};
 
 impl Version {
     /// A scaling that takes away an extra instance leaves the job's own counts as they were.
@@ -28,8 +28,8 @@ impl TargetState {
 
     /// The counts that someone has given a job since it was submitted. A revert to `stable` keeps those.
     pub(super) fn scaled_counts(&self, failed: &Version, stable: &Version) -> BTreeMap<String, usize> {
-        let is_copy = |it: &&Version| it.number > stable.number && it.content.digest == failed.content.digest;
-        let submitted = self.before(failed.number).take_while(is_copy).last().unwrap_or(failed);
+        let submitted =
+            self.earlier_copies(failed).filter(|it| it.number > stable.number).last().unwrap_or(failed);
         // If a scaling is itself what has failed, then its count is what the revert is to undo.
         let is_a_scaling =
             submitted.content.digest == stable.content.digest && submitted.content != stable.content;
@@ -43,13 +43,20 @@ impl TargetState {
         let has_succeeded = held.is_stable
             || held.is_delay_step
             || record.change.hands_back() && record.change.is_about(held);
+        // A scaling that takes the extra instances away looks like a hand-back that leaves the job borrowed.
+        let planned = record
+            .change
+            .submission(Role::HandBack)
+            .filter(|_| record.change.is_about(held) && record.change.submission(Role::Adopted).is_none());
+        let may_stay_borrowed = planned.is_none_or(|it| it.version.is_some() && it.borrowed.is_none());
         let is_a_release =
             |own: &Version| record.change.is_about(own) || record.announcement_of(own).is_some();
         self.version(held.number + 1).filter(|own| {
             held.is_borrowed
                 && has_succeeded
                 && !held.temporary.has_marker()
-                && (!own.is_borrowed || !held.temporary.is_empty() && own.temporary.is_empty())
+                && (!own.is_borrowed
+                    || may_stay_borrowed && !held.temporary.is_empty() && own.temporary.is_empty())
                 && own.content == held.content
                 && !is_a_release(own)
         })
@@ -71,6 +78,16 @@ impl TargetState {
         first
             .and_then(|first| self.second_pass_of(first))
             .is_some_and(|second| second.number == version.number)
+    }
+
+    /// The same, though a scaling or a `--redeploy` may have come between.
+    pub(super) fn follows_first_pass(&self, version: &Version) -> bool {
+        self.earlier_copies(version).any(|it| it.is_stable && it.temporary.has_marker())
+    }
+
+    /// The versions just before this one that differ from it only in counts and temporary values.
+    fn earlier_copies<'a>(&'a self, version: &'a Version) -> impl Iterator<Item = &'a Version> {
+        self.before(version.number).take_while(|it| it.content.digest == version.content.digest)
     }
 
     /// This version, or if it is a delay step, the one that it was made from.

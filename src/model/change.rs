@@ -82,12 +82,12 @@ pub struct Submission {
     /// For such a copy: its `Content::counts`, where a scaling could otherwise be taken for it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copied_counts: Vec<usize>,
-    /// The owner's `update` values, which this version borrows.
+    /// The owner's `update` values, which this version borrows, or gives back if it is a hand-back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<Borrowed>,
     /// For a revert: the groups that keep the count which they were scaled to.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub counts: BTreeMap<String, usize>,
+    pub scaled_counts: BTreeMap<String, usize>,
 }
 
 /// What a version is for.

@@ -23,7 +23,7 @@ pub struct Proposal {
     pub groups: Vec<GroupNeeds>,
     pub queries: Vec<Query>,
     /// What the submission itself does to each group, before any verdict.
-    pub first_steps: Vec<GroupForecast>,
+    pub first_batches: Vec<GroupForecast>,
     /// Why it cannot be submitted.
     pub refusal: Option<Error>,
     /// What the gate cannot protect.
@@ -57,7 +57,7 @@ pub enum Afterwards {
 /// What the platform would do with a version in one particular form.
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
-    pub first_steps: Vec<GroupForecast>,
+    pub first_batches: Vec<GroupForecast>,
     /// See `Submission::fingerprint`. Only a proposal has one.
     pub fingerprint: Option<String>,
 }

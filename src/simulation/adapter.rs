@@ -149,7 +149,12 @@ impl Adapter<'_> {
             settings: self.meta(job),
             groups: self.needs(Form::Own),
             queries: vec![query()],
-            first_steps: (0..scenario.groups).map(step).collect(),
+            first_batches: (0..scenario.groups).map(step).collect(),
+            ungated: scenario.is_batch.then(|| Ungated {
+                refusal: Error::usage("it gets no deployment"),
+                afterwards: Afterwards::Finishes,
+                is_expected: true,
+            }),
             ..Proposal::default()
         }
     }
@@ -172,7 +177,8 @@ impl Adapter<'_> {
                 replaces: !replaced.is_empty() || !surplus.is_empty() && kept.len() < job.total(),
                 stopped: surplus.len() + if scenario.canary > 0 { 0 } else { room.min(replaced.len()) },
                 interrupted: in_place.iter().filter(|old| old.content != job.content).count(),
-                unplaced: (scenario.is_full && job.temporary.extra > 0).then(|| "memory is exhausted".into()),
+                unplaced: (scenario.is_full && job.temporary.extra > 0 || scenario.is_pinned)
+                    .then(|| "memory is exhausted".into()),
                 shutdown_delays: (
                     current.map(|job| job.temporary.shutdown_delay),
                     Some(job.temporary.shutdown_delay),
@@ -181,7 +187,7 @@ impl Adapter<'_> {
             }
         };
         Forecast {
-            first_steps: (0..scenario.groups).map(step).collect(),
+            first_batches: (0..scenario.groups).map(step).collect(),
             fingerprint: Some(format!("{job:?}")),
         }
     }
@@ -192,7 +198,7 @@ impl Adapter<'_> {
             let restarts = [("web".into(), allocation.restarts)].into();
             let placement = Placement {
                 created: id as u64,
-                node_id: allocation.node().into(),
+                node_id: allocation.node.into(),
                 restarts,
                 ..Placement::default()
             };

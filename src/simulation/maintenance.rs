@@ -24,6 +24,10 @@ pub fn drain() -> Purpose {
     Purpose::Drain { node: DRAINED.into(), node_id: DRAINED.into() }
 }
 
+fn spares(purpose: &Purpose, allocation: &Allocation) -> bool {
+    matches!(purpose, Purpose::Drain { node_id, .. } if node_id != allocation.node)
+}
+
 impl Scenario {
     pub fn draw_maintenance(rng: &mut Rng) -> Self {
         use {Person::*, Trouble::*};
@@ -79,8 +83,11 @@ impl World {
     }
 
     pub fn start_maintenance(&mut self, role: Role, dry_run: bool) {
-        let ask =
-            Maintain { purpose: self.scenario.maintenance.clone().unwrap(), avoids: Vec::new(), dry_run };
+        let purpose = self.scenario.maintenance.clone().unwrap();
+        self.maintain(role, Maintain { purpose, avoids: Vec::new(), dry_run });
+    }
+
+    pub fn maintain(&mut self, role: Role, ask: Maintain) {
         let name = if ask.purpose.is_drain() { "drain" } else { "restart" };
         let request = self.request(name, Goal::Maintain(ask.into()), true, true);
         self.oracle
@@ -124,6 +131,9 @@ impl World {
                 }
                 successor => self.start_gate(Role::Pipeline, successor != Successor::GateWithoutHook, |_| {}),
             }
+        }
+        if !self.oracle.meddled_at.is_empty() && self.is_orphaned() {
+            self.start_gate(Role::Pipeline, true, |_| {});
         }
         if !self.running(Role::Person).any(|process| process.is_override && !process.has_started) {
             self.steer_maintenance();
@@ -221,7 +231,10 @@ impl World {
                 self.oracle.check("no instance has its turn twice", allocation.renewed_at() < began);
             }
             if scenario.maintenance.as_ref().is_some_and(Purpose::is_drain) {
-                self.oracle.check("a drain stops only what is on its node", allocation.node() == DRAINED);
+                let is_spared =
+                    self.processes[process].purpose.as_ref().is_some_and(|it| spares(it, allocation));
+                let is_on_its_node = !is_spared && self.nomad.is_drained(allocation.node);
+                self.oracle.check("a drain stops only what is on its node", is_on_its_node);
             }
             let is_open = |(id, other): &(usize, &Allocation)| {
                 let is_proven = self.has_passed(*id, &rules, decision) || self.is_by_hand(*id);
@@ -263,7 +276,7 @@ impl World {
         let is_only_one = self.consul.history.len() <= 1 && !self.has_lost_records();
         if summary.outcome != Outcome::Succeeded
             || !process.has_started
-            || !process.has_purpose && !self.oracle.meddled_at.is_empty()
+            || process.purpose.is_none() && !self.oracle.meddled_at.is_empty()
             || !is_only_one
             || self.people.has_lost_a_restart
         {
@@ -271,7 +284,7 @@ impl World {
         }
         let rules = Rules::with_flags(&self.scenario);
         let is_done = |(id, it): (usize, &Allocation)| {
-            let is_spared = purpose.is_drain() && it.node() != DRAINED && it.renewed_at() == 0;
+            let is_spared = spares(process.purpose.as_deref().unwrap_or(purpose), it) && it.renewed_at() == 0;
             let is_spared = is_spared || self.oracle.meddled_at.first().is_some_and(|at| it.log[0].0 >= *at);
             let ends = it.log.iter().map(|(at, ..)| *at).chain([self.now]);
             let has_soaked = ends.map(|at| Decision { confirmed_at: at, sent_at: at }).any(|decision| {

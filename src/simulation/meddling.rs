@@ -12,8 +12,8 @@ use super::{
     world::World,
 };
 use crate::{
-    lifecycle::{Goal, Onward, OverrideRequest, Submit},
-    model::Verb,
+    lifecycle::{Back, Goal, Onward, OverrideRequest, Submit},
+    model::{Settings, Verb},
 };
 
 /// How many of our hints a person follows in a row.
@@ -122,7 +122,7 @@ impl World {
     /// Runs one of the commands that the last hint names. Returns whether there was any.
     fn follow_a_hint(&mut self) -> bool {
         let hint = self.people.ends.last().and_then(|(_, summary)| summary.hint.clone()).unwrap_or_default();
-        let named = ["sluicegate gate web", "abort web --revert", "--redeploy"]
+        let named = ["sluicegate gate web", "abort web --revert", "--redeploy", "rollback web"]
             .into_iter()
             .filter(|it| hint.contains(it));
         match self.rng.choice(Vec::from_iter(named)) {
@@ -144,6 +144,9 @@ impl World {
                 };
                 let request = self.request("abort", Goal::Override(asked, Onward::IfAlone), false, true);
                 self.spawn(Role::Person, request, None);
+            }
+            Some("rollback web") => {
+                return self.start_rollback(&Back::ToPrevious, Settings::default()).is_ok();
             }
             Some(_) => self.start_gate(Role::Pipeline, true, |_| {}),
             None => return false,

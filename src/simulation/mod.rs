@@ -15,9 +15,11 @@
 //! ```
 
 mod adapter;
+mod batch_job;
 mod consul;
 mod drains;
 mod ending;
+mod jobs;
 mod maintenance;
 mod meddling;
 mod nomad;

@@ -76,6 +76,7 @@ pub enum Task {
 pub struct Allocation {
     pub group: usize,
     pub slot: usize,
+    pub node: &'static str,
     pub content: u8,
     pub marker: Option<u64>,
     pub version: usize,
@@ -113,6 +114,10 @@ pub struct Nomad {
     pub catalog_index: u64,
     /// A person has mended the trouble.
     pub is_mended: bool,
+    /// The eligible ones, in a drain of several.
+    pub open_nodes: Option<Vec<&'static str>>,
+    /// How often it has been started, if it is a batch job.
+    pub runs: usize,
 }
 
 impl Job {
@@ -141,6 +146,33 @@ impl Job {
 }
 
 impl Allocation {
+    pub fn new(group: usize, slot: usize, job: Job, version: usize, now: Millis) -> Self {
+        Self {
+            group,
+            slot,
+            node: "elsewhere",
+            content: job.content,
+            marker: job.temporary.marker,
+            version,
+            is_in_place: false,
+            is_canary: false,
+            was_promoted: false,
+            displaced_one: false,
+            is_replacement: false,
+            healthy: None,
+            task: Task::Starting,
+            has_had_a_fault: false,
+            is_collected: false,
+            restarts: 0,
+            retries: 0,
+            restarted_at: None,
+            check: Check::Unregistered,
+            indexes: (0, 0),
+            log: vec![(now, Task::Starting, Check::Unregistered)],
+            due: Some(now + 150 + 70 * slot as u64),
+        }
+    }
+
     pub fn has_the_trouble(&self, scenario: &Scenario) -> bool {
         let is_new = if scenario.maintenance.is_some() { self.renewed_at() > 0 } else { self.content == NEW };
         (is_new, self.group, self.slot) == (true, 0, scenario.slot)
@@ -150,11 +182,6 @@ impl Allocation {
     /// When it was placed, or restarted as one of a batch.
     pub fn renewed_at(&self) -> Millis {
         self.restarted_at.unwrap_or(self.log[0].0)
-    }
-
-    /// Every other one of the first instances is on the node that a drain empties.
-    pub fn node(&self) -> &'static str {
-        if self.log[0].0 == 0 && self.slot.is_multiple_of(2) { DRAINED } else { "elsewhere" }
     }
 
     /// Whether this job would update it in place.
@@ -169,6 +196,19 @@ impl Allocation {
 }
 
 impl JobVersion {
+    pub fn new(job: Job) -> Self {
+        Self {
+            job,
+            status: Status::Running,
+            is_stable: false,
+            canaries: 0,
+            is_promoted: false,
+            reverted_to: None,
+            is_unplaced: false,
+            is_collected: false,
+        }
+    }
+
     pub fn is_active(&self) -> bool {
         matches!(self.status, Status::Running | Status::Paused)
     }
@@ -184,6 +224,9 @@ impl Nomad {
     }
 
     pub fn register(&mut self, job: Job, scenario: &Scenario, now: Millis) {
+        if scenario.is_batch {
+            return self.start_batch_job(job, now);
+        }
         let number = self.versions.len();
         self.versions.iter_mut().filter(|old| old.is_active()).for_each(|old| old.status = Status::Cancelled);
         for id in 0..self.allocations.len() {
@@ -203,17 +246,7 @@ impl Nomad {
         let replaces = self.allocations.iter().any(|old| old.is_live() && old.version != number);
         let has_in_place = self.members(number).next().is_some();
         let canaries = if replaces && !has_in_place { scenario.canary.min(job.total()) } else { 0 };
-        let status = Status::Running;
-        self.versions.push(JobVersion {
-            job,
-            status,
-            is_stable: false,
-            canaries,
-            is_promoted: false,
-            reverted_to: None,
-            is_unplaced: false,
-            is_collected: false,
-        });
+        self.versions.push(JobVersion { canaries, ..JobVersion::new(job) });
         self.schedule(scenario, now);
     }
 
@@ -272,29 +305,26 @@ impl Nomad {
             self.versions[number].is_unplaced = false;
             old.into_iter().for_each(|old| self.set(old, Task::Stopped, Check::Unregistered, now));
             self.allocations.push(Allocation {
-                group,
-                slot,
-                content: version.job.content,
-                marker: version.job.temporary.marker,
-                version: number,
-                is_in_place: false,
+                node: self.node_for(slot, now),
                 is_canary: needs_promotion,
-                was_promoted: false,
                 displaced_one: old.is_some(),
                 is_replacement,
-                healthy: None,
-                task: Task::Starting,
-                has_had_a_fault: false,
-                is_collected: false,
-                restarts: 0,
-                retries: 0,
-                restarted_at: None,
-                check: Check::Unregistered,
-                indexes: (0, 0),
-                log: vec![(now, Task::Starting, Check::Unregistered)],
-                due: Some(now + 150 + 70 * slot as u64),
+                ..Allocation::new(group, slot, version.job, number, now)
             });
         }
+    }
+
+    /// Without a drain of several nodes, every other one of the first instances is on the node that is drained.
+    fn node_for(&self, slot: usize, now: Millis) -> &'static str {
+        match &self.open_nodes {
+            Some(open) => open[self.allocations.len() % open.len()],
+            None if now == 0 && slot.is_multiple_of(2) => DRAINED,
+            None => "elsewhere",
+        }
+    }
+
+    pub fn is_drained(&self, node: &str) -> bool {
+        self.open_nodes.as_ref().map_or(node == DRAINED, |open| !open.contains(&node))
     }
 
     fn old_in(&self, group: usize, slot: usize, version: usize) -> Option<usize> {
@@ -399,6 +429,9 @@ impl Nomad {
 
     /// An allocation starts, registers, passes its check or recovers, as far as its trouble lets it.
     pub fn step(&mut self, id: usize, scenario: &Scenario, now: Millis) {
+        if scenario.is_batch {
+            return self.step_batch_job(id, scenario, now);
+        }
         let allocation = &mut self.allocations[id];
         allocation.due = None;
         let is_struck = allocation.has_the_trouble(scenario) && !self.is_mended;

@@ -9,7 +9,7 @@ use super::{
     world::World,
 };
 use crate::{
-    lifecycle::{Conduct, Goal, HookChoice, Onward, OverrideRequest, Request, Submit},
+    lifecycle::{Back, Conduct, Goal, HookChoice, Onward, OverrideRequest, Past, Request, Submit},
     model::*,
 };
 
@@ -139,6 +139,38 @@ impl World {
         self.spawn(role, request, Some(job));
     }
 
+    /// It has none of the scenario's flags. An error is the refusal with which the command ends at once.
+    pub fn start_rollback(&mut self, back: &Back, flags: Settings) -> Result<()> {
+        let past = |identify: Option<u64>| {
+            let history = self.consul.history.values().rev().cloned().collect();
+            let record = self.consul.record.clone().unwrap_or_default();
+            self.adapter().target(identify).map(|target| Past { target, record, history })
+        };
+        let chosen = past(past(None)?.unidentified())?.choose(back)?;
+        let count = match back {
+            Back::Undo(before) => before.content.counts[0],
+            _ => self.nomad.latest().unwrap().job.count,
+        };
+        let is_manual = chosen.own.is_none_or(|own| own.is_held());
+        let content = self.nomad.versions[chosen.version as usize].job.content;
+        let job = Job::new(content, count, if is_manual { Form::Manual } else { Form::Borrowed });
+        let submit = Submit {
+            proposal: self.adapter().proposal(job),
+            rolls_back_to: Some(chosen.number),
+            follows: self.scenario.has_parent,
+            ..Submit::default()
+        };
+        let mut rules = Rules::plain(&self.scenario);
+        if content == NEW && self.scenario.uses_meta {
+            rules = Rules { needs_hook: false, ..Rules::with_flags(&self.scenario) };
+        }
+        rules.may_promote |= flags.0.contains_key("promote");
+        let request = self.request("rollback", Goal::Submit(submit.into()), false, false);
+        self.spawn(Role::Pipeline, Request { flags, ..request }, Some(job));
+        self.processes.last_mut().unwrap().rules = Some(rules);
+        Ok(())
+    }
+
     pub fn start_gate(&mut self, role: Role, has_hook: bool, edit: impl FnOnce(&mut Request)) {
         let mut request = self.request("gate", Goal::Gate, false, has_hook);
         edit(&mut request);
@@ -180,6 +212,9 @@ impl World {
         if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
             return;
         }
+        if self.scenario.has_parent {
+            return self.answer_holds_of_a_child();
+        }
         if self.scenario.maintenance.is_some() {
             return self.maintainers_look();
         }
@@ -197,8 +232,23 @@ impl World {
         }
     }
 
+    fn answer_holds_of_a_child(&mut self) {
+        let is_busy = self.running(Role::Person).any(|process| process.is_override && !process.has_started);
+        if !is_busy && !self.nomad.versions.is_empty() && self.scenario.maintenance.is_none() {
+            self.answer_holds();
+        }
+    }
+
     fn is_submitted(&self) -> bool {
         self.nomad.versions.iter().any(|version| version.job.content == self.people.file)
+    }
+
+    /// With the records, all that told of a revert which was on its way can be lost. A copy of a held version waits for
+    /// `gate` too.
+    pub fn is_orphaned(&self) -> bool {
+        self.has_had(&[FaultKind::LostKv, FaultKind::Scaling, FaultKind::NomadRevert])
+            && self.nomad.latest().is_some_and(|it| it.status == Status::Running && it.job.form != Form::Own)
+            && self.processes.iter().all(|process| process.lifecycle.is_none())
     }
 
     fn run_pipeline(&mut self) {
@@ -206,15 +256,7 @@ impl World {
             |process: &Process| process.job.is_none_or(|(job, _)| job.content != self.people.file);
         let may_start =
             self.running(Role::Pipeline).all(|process| is_outdated(process) && !self.is_submitted());
-        // With the records, all that told of a revert which was on its way can be lost.
-        // A copy of a held version waits for `gate` too.
-        let is_orphaned = self.has_had(&[FaultKind::LostKv, FaultKind::Scaling, FaultKind::NomadRevert])
-            && self
-                .nomad
-                .latest()
-                .is_some_and(|latest| latest.status == Status::Running && latest.job.form != Form::Own)
-            && self.processes.iter().all(|process| process.lifecycle.is_none());
-        if is_orphaned && !self.people.needs_a_command {
+        if self.is_orphaned() && !self.people.needs_a_command {
             (self.people.needs_a_command, self.people.is_told_to_gate) = (true, true);
         }
         if !self.people.needs_a_command || !may_start || self.now < self.people.not_before {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::{
     adapter::key,
     nomad::Job,
+    oracle::Rules,
     scenario::{FaultKind, Millis},
     world::{Happening, World},
 };
@@ -50,6 +51,8 @@ pub struct Process {
     pub lifecycle: Option<Lifecycle>,
     pub key: Key,
     pub job: Option<(Job, usize)>,
+    /// Those of the version that it submits, where that is not the pipeline's file.
+    pub rules: Option<Rules>,
     pub is_override: bool,
     pub is_ungated: bool,
     pub session: Option<String>,
@@ -68,8 +71,8 @@ pub struct Process {
     pub has_started: bool,
     /// The ID of the one that it last began to gate.
     pub rollout: String,
-    /// That one is a restart or a move.
-    pub has_purpose: bool,
+    /// If that one is a restart or a move.
+    pub purpose: Option<Arc<Purpose>>,
     /// As it told them of its releases.
     pub lags: Vec<Duration>,
     /// Something has gone wrong for it, or it has met another gatekeeper.
@@ -81,6 +84,7 @@ impl World {
         self.processes.push(Process {
             role,
             job: job.map(|job| (job, self.nomad.versions.len())),
+            rules: None,
             is_override: matches!(request.goal, Goal::Override(..)),
             is_ungated: matches!(&request.goal, Goal::Submit(submit) if submit.proposal.ungated.is_some()),
             lifecycle: Some(Lifecycle::new(request)),
@@ -98,7 +102,7 @@ impl World {
             left_behind: LeftBehind::default(),
             has_started: false,
             rollout: String::new(),
-            has_purpose: false,
+            purpose: None,
             lags: Vec::new(),
             was_disturbed: false,
         });
@@ -199,8 +203,9 @@ impl World {
         let loss =
             [FaultKind::LostRequest, FaultKind::LostReply].into_iter().find(|kind| has(*kind).is_some());
         let delay = has(FaultKind::SlowReply).map_or(0, |time| time.min(5000));
+        let version = self.processes[id].looked_at;
         let request =
-            super::server::Request { process: id, lane, generation, command, given_at, loss, delay };
+            super::server::Request { process: id, lane, generation, command, version, given_at, loss, delay };
         let arrival = self.now + self.latency();
         self.at(arrival, Happening::Request(request.into()));
         if has(FaultKind::KillAfter).or(has(FaultKind::StopAfter)).is_some() {
@@ -243,7 +248,7 @@ impl World {
         let process = &mut self.processes[id];
         if let Event::Started { title, .. } = &event {
             (process.has_started, process.rollout) = (true, title.id.clone());
-            process.has_purpose = title.purpose.is_some();
+            process.purpose.clone_from(&title.purpose);
         }
         match event {
             Event::Progress(view) => {

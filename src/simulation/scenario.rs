@@ -24,6 +24,12 @@ pub struct Scenario {
     /// The job says `manual` itself.
     pub is_native: bool,
     pub is_system: bool,
+    /// It runs to its end, and has no deployment.
+    pub is_batch: bool,
+    /// A stack or a drain starts its commands, in place of a pipeline.
+    pub has_parent: bool,
+    /// A plan finds no other node for it.
+    pub is_pinned: bool,
     pub is_first_version: bool,
     /// The new version has the same tasks as the one before it.
     pub changes_only_a_check: bool,
@@ -167,6 +173,9 @@ impl Default for Scenario {
             auto_revert: false,
             is_native: false,
             is_system: false,
+            is_batch: false,
+            has_parent: false,
+            is_pinned: false,
             is_first_version: false,
             changes_only_a_check: false,
             spares_first_pass: false,

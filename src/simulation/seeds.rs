@@ -35,11 +35,15 @@ fn meddle(undisturbed: &Undisturbed, seed: u64) -> Result<World, String> {
     Ok(world)
 }
 
-fn replay(seed: u64) -> Result<World, String> {
+type Disturb = fn(&Undisturbed, u64) -> Result<World, String>;
+
+fn replay(seed: u64, disturb: Disturb) -> Result<World, String> {
     disturb(&play_undisturbed(seed / DRAWS, true)?, seed)
 }
 
-type Disturb = fn(&Undisturbed, u64) -> Result<World, String>;
+fn assert_pass(seeds: &[u64], disturb: Disturb) {
+    seeds.iter().for_each(|seed| assert_eq!(replay(*seed, disturb).err(), None, "seed {seed}"));
+}
 
 #[derive(Default)]
 struct Tally {
@@ -83,15 +87,19 @@ fn play_all(seeds: &Range<u64>, disturb: Disturb) -> Tally {
     tally.into_inner().unwrap()
 }
 
-/// Returns how many rules had something to judge, if there were enough seeds to expect that of all.
-fn assert_all_pass(usual: Range<u64>, disturb: Disturb) -> Option<usize> {
-    let seeds = env::var("SIMULATION_SEEDS").map_or(usual, |text| {
+pub fn chosen(usual: Range<u64>) -> Range<u64> {
+    env::var("SIMULATION_SEEDS").map_or(usual, |text| {
         let (from, to) = text.split_once("..").expect("SIMULATION_SEEDS is a range, such as 0..100");
         from.parse().unwrap()..to.parse().unwrap()
-    });
+    })
+}
+
+/// Returns how many rules had something to judge, if there were enough seeds to expect that of all.
+fn assert_all_pass(usual: Range<u64>, disturb: Disturb) -> Option<usize> {
+    let seeds = chosen(usual);
     let Tally { judged, failed } = play_all(&seeds, disturb);
     if let Some(&seed) = failed.iter().min() {
-        let story = play_undisturbed(seed / DRAWS, true).and_then(|calm| disturb(&calm, seed)).err().unwrap();
+        let story = replay(seed, disturb).err().unwrap();
         panic!("{story}\nSIMULATION_SEEDS={seed}..{} replays this", seed + 1);
     }
     judged.iter().for_each(|(rule, times)| println!("{times:10}  {rule}"));
@@ -111,35 +119,32 @@ fn no_meddling_breaks_a_rule() {
 
 #[test]
 fn an_unchanged_job_that_serves_again_exits_0_though_a_waived_instance_is_bad() {
-    [8913, 17784, 24795].into_iter().for_each(|seed| assert_eq!(replay(seed).err(), None));
+    assert_pass(&[8913, 17784, 24795], disturb);
 }
 
 #[test]
 fn a_repeated_drain_that_fails_names_the_extra_instances_of_the_first() {
-    [12909, 22061].into_iter().for_each(|seed| assert_eq!(replay(seed).err(), None));
+    assert_pass(&[12909, 22061], disturb);
 }
 
 #[test]
 fn a_restart_whose_record_is_lost_is_not_reverted_like_a_new_version() {
-    assert_eq!(replay(27948).err(), None);
+    assert_pass(&[27948], disturb);
 }
 
 #[test]
 fn the_extra_instances_of_a_failure_keep_their_delay_and_their_service_through_what_follows() {
-    for seed in [4883, 8005, 12820, 14401] {
-        assert_eq!(play_undisturbed(seed / DRAWS, true).and_then(|calm| meddle(&calm, seed)).err(), None);
-    }
+    assert_pass(&[4883, 8005, 12820, 14401], meddle);
 }
 
 #[test]
 fn a_move_that_is_scaled_while_nomad_does_not_answer_is_neither_closed_nor_called_a_success() {
-    let seed = 29887;
-    assert_eq!(play_undisturbed(seed / DRAWS, true).and_then(|calm| meddle(&calm, seed)).err(), None);
+    assert_pass(&[29887], meddle);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let transcript = |seed| replay(seed).ok().unwrap().transcript.unwrap();
+    let transcript = |seed| replay(seed, disturb).ok().unwrap().transcript.unwrap();
     (0..10).for_each(|seed| assert_eq!(transcript(seed), transcript(seed)));
     assert_ne!(transcript(0), transcript(1));
 }

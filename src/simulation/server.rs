@@ -20,6 +20,8 @@ pub struct Request {
     pub lane: Lane,
     pub generation: u32,
     pub command: Command,
+    /// The version that its process had last looked at, whose deployment a request to Nomad names.
+    pub version: usize,
     pub given_at: Millis,
     pub loss: Option<FaultKind>,
     pub delay: Millis,
@@ -40,7 +42,7 @@ impl World {
 
     pub fn serve(
         &mut self,
-        Request { process: id, lane, generation, command, given_at, loss, delay }: Request,
+        Request { process: id, lane, generation, command, version, given_at, loss, delay }: Request,
     ) {
         let is_sent = loss != Some(FaultKind::LostRequest);
         let (nomad, consul) =
@@ -88,7 +90,6 @@ impl World {
                     .into(),
                 ),
                 Call::Read(instances, policy) => {
-                    let version = self.processes[id].looked_at;
                     let mut seen = self.observe((version, instances), sees_nomad, Vec::new(), true);
                     let queries = seen
                         .snapshot()
@@ -128,9 +129,9 @@ impl World {
                 Call::Apply(command) => {
                     self.people.has_lost_a_restart |=
                         !nomad && matches!(command, PlatformCommand::Restart(_));
-                    Reply::Applied(from_nomad(
-                        nomad.then(|| self.counting_stops(id, |world| world.apply(id, &command, given_at))),
-                    ))
+                    Reply::Applied(from_nomad(nomad.then(|| {
+                        self.counting_stops(id, |world| world.apply(id, &command, version, given_at))
+                    })))
                 }
                 Call::Tails(ids, _) => Reply::Tails(
                     ids.into_iter().filter_map(|id| Some((id, Output::tail("web", "oops", 1)?))).collect(),
@@ -194,6 +195,7 @@ impl World {
     ) -> Observation {
         let blind = || Blind("no answer".into());
         let snapshot = || match instances {
+            Instances::OfBatchJob if self.scenario.is_batch => self.adapter().batch_job(version),
             Instances::OfJob => self.adapter().instances_of_job(version),
             _ => self.adapter().snapshot(version, instances == Instances::Running),
         };
@@ -254,7 +256,7 @@ impl World {
         }
         let rules =
             if job.content == NEW { Rules::with_flags(&self.scenario) } else { Rules::plain(&self.scenario) };
-        self.register(job, over, rules)
+        self.register(job, over, self.processes[id].rules.clone().unwrap_or(rules))
     }
 
     /// `over` is the number of versions that the job must have.
@@ -271,10 +273,15 @@ impl World {
         Ok(())
     }
 
-    fn apply(&mut self, id: usize, command: &PlatformCommand, given_at: Millis) -> Result<()> {
+    fn apply(
+        &mut self,
+        id: usize,
+        command: &PlatformCommand,
+        version: usize,
+        given_at: Millis,
+    ) -> Result<()> {
         let (process, now, scenario) = (&self.processes[id], self.now, self.scenario.clone());
-        let (version, decision) =
-            (process.looked_at, Decision { confirmed_at: process.confirmed_at, sent_at: given_at });
+        let decision = Decision { confirmed_at: process.confirmed_at, sent_at: given_at };
         // An override is the one command that such a process sends before it gates anything.
         let by_person = process.is_override && !process.has_started;
         let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());

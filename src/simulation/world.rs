@@ -16,7 +16,7 @@ use super::{
 use crate::lifecycle::{Input, Reply};
 
 /// Far beyond every deadline of a scenario.
-const LONGEST_RUN: Millis = 4_000_000;
+pub const LONGEST_RUN: Millis = 4_000_000;
 const PEOPLE_LOOK_EVERY: Millis = 700;
 
 pub enum Happening {
@@ -85,23 +85,31 @@ impl World {
     /// Until `is_done`. False if that takes too long.
     pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> bool {
         while !is_done(self) {
-            let due =
-                self.nomad.allocations.iter().enumerate().filter_map(|(id, a)| Some((a.due?, id))).min();
-            let Some(&Reverse((at, number))) = self.queue.peek().filter(|_| self.now < LONGEST_RUN) else {
+            if self.now >= LONGEST_RUN {
                 return false;
-            };
-            if let Some((due, id)) = due.filter(|(due, _)| *due <= at) {
-                self.now = due;
-                self.nomad.step(id, &self.scenario, due);
-            } else {
-                self.queue.pop();
-                self.now = at;
+            }
+            self.step();
+        }
+        true
+    }
+
+    /// When something happens next. People never cease to look, so something always does.
+    pub fn next_time(&self) -> Millis {
+        let Reverse((at, _)) = *self.queue.peek().unwrap();
+        self.nomad.allocations.iter().filter_map(|it| it.due).fold(at, Millis::min)
+    }
+
+    pub fn step(&mut self) {
+        self.now = self.next_time();
+        match self.nomad.allocations.iter().position(|it| it.due == Some(self.now)) {
+            Some(id) => self.nomad.step(id, &self.scenario, self.now),
+            None => {
+                let Reverse((_, number)) = self.queue.pop().unwrap();
                 let happening = self.happenings[number].take().unwrap();
                 self.happen(happening);
             }
-            self.serve_watches();
         }
-        true
+        self.serve_watches();
     }
 
     pub fn at(&mut self, time: Millis, happening: Happening) {

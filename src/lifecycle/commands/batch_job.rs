@@ -97,7 +97,7 @@ fn forgotten_run(case: &Case, submit: &Submit) -> Option<(EarlierRun, Summary)> 
     let (earlier_run, outcome, end) = match change.outcome {
         Some(Outcome::Succeeded) => (EarlierRun::Submitted, Outcome::Succeeded, "has run to its end"),
         Some(_) => (EarlierRun::Failed, Outcome::Failed, "did not succeed"),
-        None => (EarlierRun::Unknown, Outcome::Failed, "Nomad has forgotten how that ended"),
+        None => (EarlierRun::Unknown, Outcome::Failed, "Nomad has forgotten how that ended, or never got it"),
     };
     Some((
         earlier_run,

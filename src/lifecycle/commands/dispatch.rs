@@ -37,11 +37,12 @@ impl Lifecycle {
 }
 
 async fn dispatch(case: &mut Case) -> Flow<Summary> {
+    let began_at = case.now().time;
     Box::pin(first_look(case)).await?;
     // Each is boxed, so that a supervisor's many gates do not take the room of the largest command.
     match case.request.goal.clone() {
         Goal::Submit(submit) => Box::pin(run(case, *submit)).await,
-        Goal::Maintain(ask) => Box::pin(maintain(case, *ask)).await,
+        Goal::Maintain(ask) => Box::pin(maintain(case, *ask, began_at)).await,
         Goal::Gate | Goal::Adopt { .. } => Box::pin(gate::gate(case)).await,
         Goal::OutsideRollout => Box::pin(gate::outside_rollout(case)).await,
         Goal::Wait { version } => Box::pin(wait(case, version)).await,

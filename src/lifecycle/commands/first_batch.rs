@@ -1,5 +1,7 @@
 //! Checks what a submission does at once, before any verdict.
 
+use std::time::Duration;
+
 use crate::{
     gate::is_serving,
     lifecycle::{
@@ -8,20 +10,24 @@ use crate::{
         zero_downtime::{revival, smaller_batch_or},
     },
     model::{
-        Blind, Error, GroupForecast, Instances, Observation, Outcome, Override, Phase, Policy, Proposal,
-        Summary, Verb,
+        Blind, Error, GroupForecast, Instance, Instances, Observation, Outcome, Override, Phase, Policy,
+        Proposal, Summary, Verb, span,
     },
 };
 
+/// An instance that is down for no longer than this does not fail a pipeline.
+const PATIENCE: Duration = Duration::from_secs(15);
+const INTERVAL: Duration = Duration::from_secs(1);
+
 /// An update in place replaces no instance, so a dead one would stay dead. Returns whether this one is to revive some.
 pub fn check_dead_instances(case: &Case, submit: &Submit) -> Flow<bool> {
-    let first_steps = &submit.proposal.first_steps;
-    let revives = submit.redeploy && !submit.force && first_steps.iter().any(|step| step.left_dead > 0);
-    for step in first_steps.iter().filter(|_| !revives) {
+    let first_batches = &submit.proposal.first_batches;
+    let revives = submit.redeploy && !submit.force && first_batches.iter().any(|step| step.left_dead > 0);
+    for step in first_batches.iter().filter(|_| !revives) {
         let Some(dead) = step.dead_in_words() else { continue };
         let dead = format!("{dead}, and an update in place replaces no instance");
         if !submit.force && step.left_dead >= step.wanted {
-            return Err(Summary::new(Outcome::Failed, dead).hint(revival(first_steps)).into());
+            return Err(Summary::new(Outcome::Failed, dead).hint(revival(first_batches)).into());
         }
         case.warn(dead);
     }
@@ -58,33 +64,53 @@ pub async fn check_min_available(case: &mut Case, proposal: &Proposal, policy: &
     if policy.min_available.is_none() || policy.ungated || case.target.versions.is_empty() {
         return Ok(());
     }
-    let seen = &case.read(Instances::Running, Some(policy.clone())).await?;
-    if let Some(Blind(why)) = seen.blindness() {
-        let error = Error::unavailable(format!("cannot count what is serving: {why}"));
-        return Err(error.hint("try again; nothing was submitted").into());
-    }
-    for GroupForecast { group, wanted, stopped, interrupted, batch_size, .. } in
-        proposal.first_steps.iter().filter(|step| step.wanted > 0)
-    {
-        let serving = count_serving(group, seen, policy);
-        if let Some(least) = policy.min_available_broken(*wanted, serving, serving, *stopped) {
-            return Err(Error::usage(format!(
-                    "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
-                ))
-                .hint(smaller_batch_or(*batch_size, "lower --min-available; nothing was submitted")).into());
+    let (began, mut has_said) = (case.now().moment, false);
+    loop {
+        let seen = &case.read(Instances::Running, Some(policy.clone())).await?;
+        if let Some(Blind(why)) = seen.blindness() {
+            let error = Error::unavailable(format!("cannot count what is serving: {why}"));
+            return Err(error.hint("try again; nothing was submitted").into());
         }
-        if let Some(least) = policy.min_available_broken(*wanted, serving, serving, stopped + interrupted) {
-            return Err(Error::usage(format!(
-                    "group \"{group}\" has {serving} serving, and a service or check changes in place in {interrupted} at once, which could leave fewer than {least}"
-                ))
-                .hint("change a task's env too, to roll it out in batches; nothing was submitted").into());
+        let refusal_with = |count: &dyn Fn(&str) -> usize| {
+            let mut steps = proposal.first_batches.iter().filter(|step| step.wanted > 0);
+            steps.find_map(|step| too_few(step, count(&step.group), policy))
+        };
+        let Some(refusal) = refusal_with(&|group| count_serving(group, seen, policy)) else { return Ok(()) };
+        let may_pass =
+            refusal_with(&|group| instances_of(group, seen).filter(|it| it.is_live()).count()).is_none();
+        if !may_pass || case.now().moment - began >= PATIENCE {
+            return Err(refusal.into());
         }
+        if !std::mem::replace(&mut has_said, true) {
+            case.note(format!("{refusal}; waiting up to {} for the rest to serve", span(PATIENCE)));
+        }
+        case.sleep(INTERVAL).await?;
     }
-    Ok(())
+}
+
+/// The refusal, if this many serve.
+fn too_few(step: &GroupForecast, serving: usize, policy: &Policy) -> Option<Error> {
+    let GroupForecast { group, wanted, stopped, interrupted, batch_size, .. } = step;
+    if let Some(least) = policy.min_available_broken(*wanted, serving, serving, *stopped) {
+        let error = Error::usage(format!(
+            "group \"{group}\" has {serving} serving, and its first batch stops {stopped}, which could leave fewer than {least}"
+        ));
+        return Some(
+            error.hint(smaller_batch_or(*batch_size, "lower --min-available; nothing was submitted")),
+        );
+    }
+    let least = policy.min_available_broken(*wanted, serving, serving, stopped + interrupted)?;
+    let error = Error::usage(format!(
+        "group \"{group}\" has {serving} serving, and a service or check changes in place in {interrupted} at once, which could leave fewer than {least}"
+    ));
+    Some(error.hint("change a task's env too, to roll it out in batches; nothing was submitted"))
 }
 
 pub fn count_serving(group: &str, seen: &Observation, policy: &Policy) -> usize {
-    let instances =
-        seen.snapshot().into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
-    instances.filter(|instance| instance.group == group && is_serving(instance, seen, policy)).count()
+    instances_of(group, seen).filter(|instance| is_serving(instance, seen, policy)).count()
+}
+
+fn instances_of<'a>(group: &'a str, seen: &'a Observation) -> impl Iterator<Item = &'a Instance> {
+    let all = seen.snapshot().into_iter().flat_map(|snapshot| snapshot.instances.iter().chain(&snapshot.old));
+    all.filter(move |instance| instance.group == group)
 }

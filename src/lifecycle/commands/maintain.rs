@@ -1,12 +1,14 @@
 //! `restart`, and one job's part in a drain.
 
+use jiff::Timestamp;
+
 use super::{
     dry_run,
     preconditions::{claim_to_resume, may_start},
 };
 use crate::{
     lifecycle::{
-        case::{Case, Claim, Flow},
+        case::{BRIEFLY, Case, Claim, Flow},
         maintenance::{losses_in_place, outline, outset, refuse_fixed_environment, select},
         plan::{self, steps},
         request::Maintain,
@@ -14,12 +16,12 @@ use crate::{
         unfinished::{is_unfinished, latest_change, take_up_maintenance, under_way},
     },
     model::{
-        Change, Error, Event, Instances, Maintenance, Observation, Outcome, Policy, Protection, Purpose,
-        Resolved, Result, Snapshot, Summary, Version, ZeroDowntime,
+        Change, Error, Event, Group, InstanceId, Instances, Maintenance, Observation, Outcome, Policy,
+        Protection, Purpose, Resolved, Result, RolloutName, Snapshot, Summary, Version, ZeroDowntime,
     },
 };
 
-pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
+pub async fn maintain(case: &mut Case, ask: Maintain, began_at: Timestamp) -> Flow<Summary> {
     match &case.target.not_running {
         None if !case.target.versions.is_empty() => {}
         Some(refusal) if !ask.purpose.is_drain() => {
@@ -29,12 +31,25 @@ pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
         _ => return Ok(nothing_to_move(case)),
     }
     may_start(case, case.target.queries.clone()).await?;
+    if let Some(failure) = failed_meanwhile(case, &ask, began_at) {
+        return Ok(failure);
+    }
     take_up_maintenance(case);
-    let begun = latest_change(case).filter(|(latest, change)| {
-        change.maintenance.as_ref().is_some_and(|begun| begun.purpose == ask.purpose)
-            && is_unfinished(case, latest)
-    });
-    let (task, claim) = match begun.map(|(latest, _)| case.target.name_of(latest)) {
+    let unfinished = latest_change(case).filter(|(latest, _)| is_unfinished(case, latest));
+    let begun = match unfinished.map(|(latest, change)| (case.target.name_of(latest), change)) {
+        Some((subject, change))
+            if change.maintenance.as_ref().is_some_and(|it| it.purpose == ask.purpose) =>
+        {
+            Some(subject)
+        }
+        Some((subject, change))
+            if ask.purpose.is_drain() && !ask.dry_run && has_emptied_its_node(&change) =>
+        {
+            return finish_earlier_move(case, subject).await;
+        }
+        _ => None,
+    };
+    let (task, claim) = match begun {
         None => (Task::begin(plan_maintenance(case, &ask).await?), Claim::OutwaitDead),
         Some(_) if ask.dry_run => {
             return Ok(dry_run::summary(
@@ -49,6 +64,38 @@ pub async fn maintain(case: &mut Case, ask: Maintain) -> Flow<Summary> {
         }
     };
     runner::run(case, task, claim, IfTaken::Refuse).await
+}
+
+/// A restart that is run again follows the supervisor that has taken it on. If that fails it just as this command
+/// begins, the command ends as it would have a moment earlier, instead of restarting more instances.
+fn failed_meanwhile(case: &Case, ask: &Maintain, began_at: Timestamp) -> Option<Summary> {
+    let progress = &case.records.progress;
+    let is_same = !ask.purpose.is_drain() && progress.purpose.as_ref() == Some(&ask.purpose);
+    // Its end takes a moment to be stored.
+    let is_recent = progress.ended_at? > began_at.checked_sub(BRIEFLY).ok()?;
+    let has_failed = progress.ended_by_supervisor && progress.outcome == Some(Outcome::Failed);
+    let failure = Summary::new(Outcome::Failed, progress.reason.clone()?);
+    (is_same && has_failed && is_recent)
+        .then(|| failure.hint("a supervisor had taken it on; the same command starts another restart"))
+}
+
+fn has_emptied_its_node(change: &Change) -> bool {
+    let has_had_its_turn = |id: &InstanceId| change.memory.begun.contains_key(id);
+    change
+        .maintenance
+        .as_ref()
+        .is_some_and(|it| it.purpose.is_drain() && it.instances.iter().all(has_had_its_turn))
+}
+
+/// A drain of several nodes can leave a move open, as when Consul is down at its end. It would wait for that for good.
+async fn finish_earlier_move(case: &mut Case, subject: RolloutName) -> Flow<Summary> {
+    let end = runner::run(case, Task::resume(subject), Claim::OutwaitDead, IfTaken::Refuse).await?;
+    Ok(match end.outcome {
+        Outcome::Succeeded => {
+            Summary::new(Outcome::Superseded, format!("an earlier move came first: {}", end.message))
+        }
+        _ => end,
+    })
 }
 
 fn nothing_to_move(case: &Case) -> Summary {
@@ -70,11 +117,18 @@ async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
     let mut maintenance = chosen.ok_or_else(|| nothing_to_move(case))?;
     under_way(case).or_else(|| unsettled(case, current)).map_or(Ok(()), Err)?;
     let policy = resolved?.policy;
+    warn_of_missing_instances(case, &maintenance, snapshot);
     let wanted = choose_manner(case, &mut maintenance, &policy, (snapshot, &seen))?;
-    let values =
+    let mut values =
         plan::values_for_maintenance(case, &maintenance, (&policy, wanted), snapshot, &ask.avoids).await?;
+    // Only a version that succeeds gives back what the attempt that failed has added.
+    if values.is_empty() && !maintenance.in_place && failed_before(case, purpose, current).is_some() {
+        values = current.temporary.clone();
+    }
     // With a version of its own, the platform's rollout keeps the verdicts.
     maintenance.verdicts.take_if(|_| !values.is_empty());
+    // Without one, it goes by the owner's deadlines even if an earlier change has left them borrowed.
+    let borrowed = target.own_values_of(current).filter(|_| values.is_empty() && current.is_borrowed);
 
     let words = outline(&case.name.target, &maintenance, &values);
     let (steps, settings) =
@@ -82,7 +136,23 @@ async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
     let change = plan::new_change(case, steps, &settings, &current.groups).await?;
     match ask.dry_run {
         true => Err(dry_run::summary(Outcome::Planned, &words).into()),
-        false => Ok(Change { version: current.number, maintenance: Some(maintenance.into()), ..change }),
+        false => {
+            Ok(Change { version: current.number, maintenance: Some(maintenance.into()), borrowed, ..change })
+        }
+    }
+}
+
+fn warn_of_missing_instances(case: &Case, maintenance: &Maintenance, snapshot: &Snapshot) {
+    let Purpose::Restart { groups, .. } = &maintenance.purpose else { return };
+    let is_meant = |group: &&Group| groups.is_empty() || groups.contains(&group.name);
+    for Group { name, desired, .. } in snapshot.groups.iter().filter(is_meant) {
+        let all = snapshot.instances.iter().chain(&snapshot.old);
+        let live = all.filter(|instance| instance.group == *name && instance.is_live()).count();
+        if live < *desired {
+            case.warn(format!(
+                "group \"{name}\" runs {live} of {desired} instances, and a restart starts no others"
+            ));
+        }
     }
 }
 

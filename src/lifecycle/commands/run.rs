@@ -61,9 +61,9 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
     if can_have_values && (wanted.allows_values() || revives || has_extra) {
         let values = plan::values_for_deploy(case, &submit, wanted).await?;
         (choice, groups) = (values.choice, Some(values.groups));
-        if let Some(Forecast { first_steps, fingerprint }) = values.forecast {
+        if let Some(Forecast { first_batches, fingerprint }) = values.forecast {
             let proposal = &mut submit.proposal;
-            (proposal.first_steps, proposal.fingerprint) = (first_steps, fingerprint);
+            (proposal.first_batches, proposal.fingerprint) = (first_batches, fingerprint);
             proposal.borrowed = proposal.borrowed.take().or(proposal.own_values.clone());
         }
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub async fn unchanged(case: &mut Case, submit: &Submit, policy: Policy) -> Flow<Summary> {
-    let (name, steps) = (case.name.target.clone(), &submit.proposal.first_steps);
+    let (name, steps) = (case.name.target.clone(), &submit.proposal.first_batches);
     let seen = case.read(Instances::Running, Some(policy.clone())).await?;
     let (Some(snapshot), None) = (seen.snapshot(), seen.blindness()) else {
         let why = seen.blindness().map(|Blind(why)| why.as_str()).unwrap_or_default();

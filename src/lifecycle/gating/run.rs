@@ -45,7 +45,10 @@ async fn act_or_wait(gating: &mut Gating<'_>) -> Result<(), Stop> {
     let (intent, case) = (gating.decide()?, &*gating.case);
     // If the lock is another's, then so are the approvals that look like a person's, and so is the last word.
     let is_ours = |intent: &Action| *intent != Action::End(Ending::Succeeded) || !case.has_lost_lock();
-    match intent.filter(is_ours) {
+    let is_due = |intent: &Action| {
+        !matches!(intent, Action::Start(_)) || case.port.has_come(gating.starts_no_batch_before)
+    };
+    match intent.filter(is_ours).filter(is_due) {
         Some(intent) if !case.records.is_writing_record() && case.port.has_come(gating.retry.not_before) => {
             Box::pin(confirm_and_act(gating, intent)).await
         }

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const FREEZE_INTERVAL: Duration = Duration::from_secs(2);
+/// A gatekeeper that stalls for longer between its confirming read and its request proves its lock again.
+const LONGEST_SENDING: Duration = Duration::from_secs(5);
 
 pub struct Gating<'a> {
     pub case: &'a mut Case,
@@ -27,6 +29,8 @@ pub struct Gating<'a> {
     pub display: Display,
     /// Spaces out attempts that were contradicted or refused.
     pub retry: Retry,
+    /// Until then, an earlier gatekeeper may still send a batch that it has put on record.
+    pub starts_no_batch_before: Moment,
     refused_since: Option<Moment>,
     hook_runs: HookRuns,
     measuring: Measuring,
@@ -71,6 +75,7 @@ impl<'a> Gating<'a> {
         case.port.send(Command::Watch(case.watched()));
         Self {
             recall_at: (is_ours && change.started_frozen).then_some(now + FREEZE_INTERVAL),
+            starts_no_batch_before: if change.memory.begun.is_empty() { now } else { now + LONGEST_SENDING },
             case,
             gate,
             policy,

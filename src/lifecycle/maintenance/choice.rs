@@ -118,7 +118,7 @@ impl Maintenance {
     }
 
     pub(in crate::lifecycle) fn nowhere_to_go(&self, forecast: &Forecast) -> Option<String> {
-        let mut moved = forecast.first_steps.iter().filter(|step| self.groups.contains_key(&step.group));
+        let mut moved = forecast.first_batches.iter().filter(|step| self.groups.contains_key(&step.group));
         moved.find_map(|step| {
             Some(format!("group \"{}\" has no other node to go to: {}", step.group, step.unplaced.as_ref()?))
         })

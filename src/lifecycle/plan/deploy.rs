@@ -26,7 +26,7 @@ pub struct Values {
 
 pub async fn values_for_deploy(case: &mut Case, submit: &Submit, wanted: ZeroDowntime) -> Flow<Values> {
     let target = case.target.clone();
-    let mut groups = case.forecast(None, &Temporary::default()).await??.first_steps;
+    let mut groups = case.forecast(None, &Temporary::default()).await??.first_batches;
     if wanted.protection == Protection::Off {
         groups = without_heirs(groups);
     } else {
@@ -80,7 +80,7 @@ async fn choose_values(
         match case.forecast(Some(running.number), &choice.old).await? {
             Err(error) if error.kind == ErrorKind::Usage => Some(error.message),
             forecast => {
-                let replaces = forecast?.first_steps.iter().any(|step| step.replaces || step.stopped > 0);
+                let replaces = forecast?.first_batches.iter().any(|step| step.replaces || step.stopped > 0);
                 replaces.then(|| "the platform would replace some of them for it".into())
             }
         }

@@ -32,7 +32,7 @@ pub async fn values_for_maintenance(
         Some((why, "give it another place".into()))
     };
     let as_it_is = forecast_with_room(case, &mut room, avoids, &Temporary::default(), nowhere_to_go).await?;
-    let groups = maintenance.as_steps(as_it_is.first_steps);
+    let groups = maintenance.as_steps(as_it_is.first_batches);
     let mut choice = choose(wanted, &case.target.capabilities, &groups, Marking::default());
     refuse_second_copies(wanted, &groups, &choice.new)?;
     if !choice.new.is_empty() {

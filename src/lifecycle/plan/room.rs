@@ -20,7 +20,7 @@ pub struct Room {
 }
 
 pub fn lacks_room(temporary: &Temporary, forecast: &Forecast) -> Option<String> {
-    forecast.first_steps.iter().filter(|step| temporary.of(&step.group).extra > 0).find_map(|step| {
+    forecast.first_batches.iter().filter(|step| temporary.of(&step.group).extra > 0).find_map(|step| {
         Some(format!("group \"{}\" has no room to surge: {}", step.group, step.unplaced.as_ref()?))
     })
 }
@@ -40,7 +40,7 @@ impl Room {
         temporary: &Temporary,
     ) -> Flow<bool> {
         let (now, is_news) = (case.now().moment, self.lacks_since.is_none());
-        let may_come = forecast.first_steps.iter().any(|step| step.is_stopping)
+        let may_come = forecast.first_batches.iter().any(|step| step.is_stopping)
             && now - *self.lacks_since.get_or_insert(now) < PATIENCE + temporary.shutdown_delay();
         if !may_come {
             return Ok(false);

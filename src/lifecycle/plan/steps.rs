@@ -50,9 +50,9 @@ pub fn undo(
     own: Option<Borrowed>,
     temporary: Temporary,
 ) -> Vec<Step> {
-    let counts = target.scaled_counts(failed, stable);
+    let scaled_counts = target.scaled_counts(failed, stable);
     // These tell our revert from a scaling that takes its number.
-    let copied_counts = match counts.is_empty() {
+    let copied_counts = match scaled_counts.is_empty() {
         true => stable.content.counts.clone(),
         false if failed.content.digest == stable.content.digest => failed.content.counts.clone(),
         // The digests differ, which is enough. The counts are not certain, since the platform has bounds for them.
@@ -61,7 +61,7 @@ pub fn undo(
     let revert = Submission {
         version: Some(failed.number + 1),
         borrowed: own,
-        counts,
+        scaled_counts,
         copied_counts,
         ..copy_of(stable, Role::Revert(stable.number), temporary)
     };

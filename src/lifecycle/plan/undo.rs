@@ -43,7 +43,7 @@ fn wanted(case: &Case, failed: &Version) -> Option<ZeroDowntime> {
         shutdown_delay: set.shutdown_delay.or(is_given.then_some(delay)),
         ..set
     };
-    let needs_plan = wanted.is_asked_for() || case.target.is_second_pass(failed);
+    let needs_plan = wanted.is_asked_for() || case.target.follows_first_pass(failed);
     (case.target.capabilities.takes_temporary_values && needs_plan).then_some(wanted)
 }
 
@@ -60,12 +60,10 @@ fn is_short(case: &Case) -> bool {
 }
 
 /// Whether an instance of the failed version may serve. After a first pass they all did, whatever an abort has marked
-/// them as. A scaling or a `--redeploy` may have come between.
+/// them as.
 fn may_serve(case: &Case, failed: &Version) -> bool {
-    let is_copy = |it: &&Version| it.content.digest == failed.content.digest;
-    let mut copies = case.target.before(failed.number).take_while(is_copy);
-    let follows_first_pass = copies.any(|it| it.is_stable && it.temporary.has_marker());
-    follows_first_pass || case.records.progress.instances.iter().any(|it| it.reason.is_none())
+    case.target.follows_first_pass(failed)
+        || case.records.progress.instances.iter().any(|it| it.reason.is_none())
 }
 
 async fn choose_values(
@@ -77,7 +75,7 @@ async fn choose_values(
     let (to, scaled) = (stable.number, case.target.scaled_counts(failed, stable));
     let mut groups = match case.forecast(Some(to), &Temporary::default()).await? {
         // What a revert removes has failed, so no group is kept.
-        Ok(forecast) => without_heirs(forecast.first_steps),
+        Ok(forecast) => without_heirs(forecast.first_batches),
         Err(error) => return Ok(Err(error)),
     };
     for group in &mut groups {

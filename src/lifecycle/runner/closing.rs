@@ -12,7 +12,7 @@ use crate::{
         endings,
         messages::Command,
     },
-    model::{Error, Outcome, PlatformCommand, Result, RolloutName, Summary},
+    model::{Error, Outcome, PlatformCommand, Result, RolloutName, Summary, Version},
 };
 
 /// The record says what is about to be done, so that a successor knows the result for what it is.
@@ -49,8 +49,18 @@ pub async fn overtaken(runner: &mut Runner<'_>, subject: &RolloutName) -> Halt {
         endings::past_end(case, &name).or_else(|| is_ours.then(apparent_end)).unwrap_or_else(|| {
             Summary::new(Outcome::Superseded, format!("someone has replaced {}", name.name()))
         });
+    let is_waiting =
+        |later: &&Version| later.is_held && (later.is_rolling_out() || !later.temporary.is_empty());
+    let later =
+        case.target.current().filter(is_waiting).filter(|_| !case.request.conduct.stays).map(|later| {
+            format!(
+                "version {} has come since; if nobody gates that, run: {}",
+                later.number,
+                name.command("gate")
+            )
+        });
     case.name = name;
-    close(runner, summary).await
+    close(runner, Summary { hint: later.or(summary.hint), ..summary }).await
 }
 
 /// Stores how the rollout in hand has ended. The progress goes last, since a supervisor that starts looks for one that

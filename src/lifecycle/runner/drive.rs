@@ -16,7 +16,7 @@ use crate::{
         endings, plan,
         reconcile::{Decision, Seen, reconcile},
     },
-    model::{Instances, Role, StoreError, Summary, Version},
+    model::{Instances, PlatformCommand, Role, StoreError, Summary, Version},
 };
 
 /// Takes the lock, unless the command has it or must do without, and carries the task out.
@@ -80,7 +80,7 @@ async fn carry_out(runner: &mut Runner<'_>, version: &Version, decision: Decisio
     let summary = match decision {
         Decision::Send(command) => return write(runner, command).await,
         Decision::Submit(command) => {
-            announce_due(case, version);
+            announce_due(case, version, &command);
             return write(runner, command).await;
         }
         Decision::ApproveInPlace => return approve_in_place(runner).await,
@@ -109,7 +109,7 @@ async fn carry_out(runner: &mut Runner<'_>, version: &Version, decision: Decisio
 }
 
 /// Puts into the plan what will tell the version that is due from any other.
-fn announce_due(case: &mut Case, current: &Version) {
+fn announce_due(case: &mut Case, current: &Version, command: &PlatformCommand) {
     let change = case.change_mut();
     let borrowed = change.borrowed.clone();
     change.outcome = None;
@@ -117,7 +117,7 @@ fn announce_due(case: &mut Case, current: &Version) {
     (due.version, due.copy_of) = (Some(current.number + 1), Some(current.content.digest.clone()));
     due.copied_counts.clone_from(&current.content.counts);
     let is_gated = due.role != Role::HandBack;
-    due.borrowed = borrowed.filter(|_| is_gated);
+    due.borrowed = if let PlatformCommand::HandBack(own) = command { own.clone() } else { borrowed };
     // The version that was announced is not coming, and this one takes its number.
     if is_gated || current.is_delay_step {
         case.records.record.next = None;

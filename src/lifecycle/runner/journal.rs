@@ -109,9 +109,14 @@ pub fn record_unseen(runner: &mut Runner<'_>, subject: Option<u64>) {
     if version.is_delay_step {
         close_earlier(runner);
     } else if case.records.progress.rollout != record.change.rollout {
+        // The history goes by this time. A gatekeeper that is cut off may have started on its successor already.
+        let (earlier, moment) = (&case.records.progress, Duration::from_millis(1));
+        let follows_at_once = earlier.is_open() && target.is_second_pass(version);
+        let started_at = match follows_at_once {
+            true => earlier.started_at.checked_add(moment).unwrap_or(now),
+            false => now.checked_sub(moment).unwrap_or(now),
+        };
         close_earlier(runner);
-        // The history goes by this time, and its successor is about to start.
-        let started_at = now.checked_sub(Duration::from_millis(1)).unwrap_or(now);
         runner.case.records.progress =
             Progress { started_at, ..new_progress(&target.name_of(version), &record.change) };
         runner.case.records.save_progress();
@@ -139,6 +144,10 @@ pub fn open(runner: &mut Runner<'_>) {
         case.tell(Event::Started { title: case.name.clone(), is_revert: case.change().revert.is_some() });
     }
     if case.is_following() {
+        // The same command would only say that its job has failed.
+        if case.change().revert.is_some() {
+            case.leave_rollout("the revert is still held", &format!("run: {}", case.name.command("gate")));
+        }
         return;
     }
     record_hook(case);

@@ -20,7 +20,7 @@ pub fn obstacle(
 
 /// The same from the forecast of a version with these values.
 pub fn obstacle_in(forecast: &Forecast, new: &Temporary, old: &GroupForecast) -> Option<String> {
-    let of = |group: &String| forecast.first_steps.iter().find(|step| step.group == *group);
+    let of = |group: &String| forecast.first_batches.iter().find(|step| step.group == *group);
     let heir = old.heir.as_ref().filter(|_| new.of(&old.group).kept > 0)?;
     match of(&old.group)?.stopped {
         0 => Some(format!("the two have no room side by side: {}", of(heir)?.unplaced.as_ref()?)),

@@ -38,7 +38,7 @@ pub struct Ending {
 }
 
 impl Nomad {
-    pub(super) async fn first_steps(&self, job: &Job, history: &History) -> Result<Vec<GroupForecast>> {
+    pub(super) async fn first_batches(&self, job: &Job, history: &History) -> Result<Vec<GroupForecast>> {
         // Nomad plans nothing for an unchanged job.
         let is_same = history.current().is_some_and(|current| current.has_staggers_of(job));
         let job = if is_same { job.nudged() } else { job.clone() };
@@ -53,7 +53,7 @@ impl Nomad {
             let rolling = job.with_updates(|_, update| (update.canary, update.auto_promote) = (0, false));
             plan.failed_groups = self.plan(&rolling).await?.failed_groups;
         }
-        Ok(Planned { job: &job, plan: &plan, history, allocations }.first_steps())
+        Ok(Planned { job: &job, plan: &plan, history, allocations }.first_batches())
     }
 
     pub(super) async fn ending_allocations(&self, job: &str) -> Result<Ending> {
@@ -89,7 +89,7 @@ impl Job {
 }
 
 impl Planned<'_> {
-    pub fn first_steps(&self) -> Vec<GroupForecast> {
+    pub fn first_batches(&self) -> Vec<GroupForecast> {
         let steps = self.job.spec.active_groups().map(|group| self.first_step(group));
         let current = self.history.current().filter(|current| !current.spec.stop);
         let current = current.into_iter().flat_map(|job| &job.spec.task_groups).filter(|old| old.count() > 0);

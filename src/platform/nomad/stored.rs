@@ -160,8 +160,8 @@ impl StoredJob {
         let history = nomad.history(id).await?;
         let job = history.version(version).ok_or_else(|| no_longer_kept(version))?;
         let job = job.without_temporary().to_borrowed().held_with(temporary).for_submission();
-        let first_steps = nomad.first_steps(&job.off_nodes(avoided), &history).await?;
-        Ok(Forecast { first_steps, fingerprint: None })
+        let first_batches = nomad.first_batches(&job.off_nodes(avoided), &history).await?;
+        Ok(Forecast { first_batches, fingerprint: None })
     }
 
     pub(super) fn deployment(&self) -> Result<&Deployment> {

@@ -236,9 +236,9 @@ impl Submitter for Prepared {
 
     async fn forecast(&self, temporary: &Temporary) -> Result<Forecast> {
         let (nomad, job) = (&self.nomad, self.held.held_beside(self.history.current(), temporary));
-        let (first_steps, fingerprint) =
-            tokio::try_join!(nomad.first_steps(&job, &self.history), nomad.fingerprint_if_allowed(&job))?;
-        Ok(Forecast { first_steps, fingerprint })
+        let (first_batches, fingerprint) =
+            tokio::try_join!(nomad.first_batches(&job, &self.history), nomad.fingerprint_if_allowed(&job))?;
+        Ok(Forecast { first_batches, fingerprint })
     }
 }
 
@@ -266,7 +266,7 @@ impl Prepared {
             settings: self.own.spec.settings(),
             groups: self.own.spec.needs(),
             queries: self.own.spec.queries(policy),
-            first_steps: self.planned().first_steps(),
+            first_batches: self.planned().first_batches(),
             refusal: self.refusal(policy),
             warnings: [self.rescaled.clone(), self.review(policy, require_checks)?].concat(),
             warnings_as_it_is: self.left_to_nomad(policy),

@@ -141,7 +141,7 @@ impl Prepared {
             settings: self.settings(),
             groups: self.new.needs(),
             queries: awaited.map(|name| tags::query(name)).collect(),
-            first_steps: vec![GroupForecast {
+            first_batches: vec![GroupForecast {
                 group: self.new.name().into(),
                 wanted: self.new.replicas(),
                 stopped,

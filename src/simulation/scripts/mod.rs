@@ -11,6 +11,7 @@ mod locks;
 mod outages;
 mod overrides;
 mod platforms;
+mod restarts;
 mod scalings;
 mod status;
 mod submissions;

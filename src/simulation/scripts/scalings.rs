@@ -28,6 +28,15 @@ fn before_the_hand_back_the_new_instance_is_gated_and_the_job_handed_back_with_i
 }
 
 #[test]
+fn to_the_jobs_own_count_is_no_hand_back() {
+    let mut script = Script::running(surging(job()), "-> hand back");
+    script.scale(2).leaves(Job::new(2, 2, Form::Own)).ends(&[Succeeded]);
+    let mut script = Script::running(surging(job()), "gating");
+    script.until_deployment(Status::Successful).scale(2).leaves(Job::new(2, 2, Form::Own));
+    assert_eq!(script.oracle.violations, [""; 0]);
+}
+
+#[test]
 fn before_the_second_pass_that_is_still_made() {
     let mut script = Script::running(Scenario { changes_only_a_check: true, ..surging(job()) }, "gating");
     script.until_deployment(Status::Successful).scale(4).leaves(Job::new(2, 4, Form::Own)).ends(&[Succeeded]);

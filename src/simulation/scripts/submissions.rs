@@ -71,10 +71,10 @@ fn the_same_job_is_submitted_again_if_nomad_is_judging_it_alone() {
 #[test]
 fn dead_instances_that_a_change_would_not_replace_are_no_success() {
     let mut script = Script::running(job(), "succeeded");
-    script.settle().run_with(|submit| submit.proposal.first_steps[0].left_dead = 1).settle();
+    script.settle().run_with(|submit| submit.proposal.first_batches[0].left_dead = 1).settle();
     script.people.file = 3;
-    script.run_with(|submit| submit.proposal.first_steps[0].left_dead = 2).settle();
-    script.run_with(|submit| (submit.dry_run, submit.proposal.first_steps[0].left_dead) = (true, 1));
+    script.run_with(|submit| submit.proposal.first_batches[0].left_dead = 2).settle();
+    script.run_with(|submit| (submit.dry_run, submit.proposal.first_batches[0].left_dead) = (true, 1));
     script.ends(&[Succeeded, Failed, Failed, Planned]);
 }
 
@@ -102,6 +102,12 @@ fn the_first_batch_keeps_min_available() {
     let mut script = Script::new(Scenario { flags: flags(&[("min_available", "1")]), ..job() });
     script.run_with(dry_run).settle().fault(LostReply, "read", 0).run().settle();
     script.set_check(1, Check::Critical).run().ends(&[Planned, Unavailable, Invalid]);
+}
+
+#[test]
+fn min_available_waits_for_an_instance_that_is_down_for_a_moment() {
+    let mut script = Script::new(Scenario { flags: flags(&[("min_available", "1")]), ..job() });
+    script.set_check(1, Check::Critical).run().wait(4000).set_check(1, Check::Passing).ends(&[Succeeded]);
 }
 
 #[test]
@@ -151,7 +157,7 @@ fn a_change_in_place_keeps_min_available() {
     let mut script = Script::new(Scenario { flags: flags(&[("min_available", "1")]), ..job() });
     for interrupted in [1, 2] {
         script.run_with(|submit| {
-            let step = &mut submit.proposal.first_steps[0];
+            let step = &mut submit.proposal.first_batches[0];
             (submit.dry_run, step.stopped, step.interrupted) = (true, 0, interrupted);
         });
         script.settle();
