@@ -6,8 +6,8 @@
 
 use super::plan::steps;
 use crate::model::{
-    Change, Failure, Memory, Phase, Record, Revert, Role, RolloutState, Step, Submission, TargetState,
-    Version,
+    Change, Failure, Memory, Outcome, Phase, Record, Revert, Role, RolloutState, Step, Submission,
+    TargetState, Version,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,7 +168,7 @@ fn inherit(target: &TargetState, earlier: &Version, change: Change, version: &Ve
     // It can only be a revert whose announcement was lost, or was never made because Consul was down. Or it is the
     // platform's own, and the rollout that would tell has been collected.
     let goes_back = (version.is_borrowed || earlier.rollout.is_none())
-        && change.outcome.is_none()
+        && change.outcome.is_none_or(|outcome| outcome == Outcome::Superseded)
         && target.revert_target(earlier).is_ok_and(is_same);
     if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;

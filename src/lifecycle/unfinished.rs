@@ -6,7 +6,7 @@ use super::{
     maintenance::without_version,
     request::Goal,
 };
-use crate::model::{Change, Error, RolloutName, Version};
+use crate::model::{Change, Error, RolloutName, Submission, Version};
 
 /// The latest version, with the change that it belongs to.
 pub fn latest_change(case: &Case) -> Option<(&Version, Change)> {
@@ -32,17 +32,17 @@ pub fn is_unfinished(case: &Case, version: &Version) -> bool {
     if is_awaited || progress.is_open() && progress.rollout == version.rollout_id() {
         return true;
     }
+    let may_have_made_it = |next: &Submission| {
+        let lacks_proof = next.copy_of.is_none() && version.fingerprint.is_none();
+        next.version == Some(version.number) && version.is_held && lacks_proof
+    };
     match origin {
         Origin::Recorded if record.change.outcome.is_some() => {
             case.is_revert_asked(&record.change) && target.revert_target(version).is_ok()
         }
         Origin::Recorded | Origin::Announced | Origin::Scaled => true,
         // The record was read after the target, so it may have been announced without our asking for proof.
-        _ if stored.announced().is_some_and(|next| next.version == Some(version.number))
-            && version.fingerprint.is_none() =>
-        {
-            true
-        }
+        _ if stored.announced().is_some_and(may_have_made_it) => true,
         _ if version.is_delay_step || version.is_stable && !version.temporary.is_empty() => {
             target.hand_back_of(version, stored).is_none()
         }

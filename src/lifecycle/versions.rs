@@ -16,6 +16,17 @@ impl Version {
     }
 }
 
+impl Record {
+    /// Someone's scaling or revert can look just like a hand-back that leaves the job held. It needs the whole gate.
+    fn rules_out_hand_back(&self, held: &Version, next: &Version) -> bool {
+        let is_our_plan = self.change.is_about(held) && self.change.submission(Role::Adopted).is_none();
+        let planned = self.change.submission(Role::HandBack).filter(|_| is_our_plan);
+        let is_unsent =
+            self.announcement_of(held).is_some() || planned.is_some_and(|it| it.version.is_none());
+        next.is_held && is_unsent || next.is_borrowed && planned.is_some_and(|it| it.borrowed.is_some())
+    }
+}
+
 impl TargetState {
     /// Whether all that has happened since this version is scalings, none of which waits for a gatekeeper.
     pub(super) fn is_only_scaled_since(&self, number: u64) -> bool {
@@ -43,22 +54,16 @@ impl TargetState {
         let has_succeeded = held.is_stable
             || held.is_delay_step
             || record.change.hands_back() && record.change.is_about(held);
-        // A scaling that takes the extra instances away looks like a hand-back that leaves the job borrowed.
-        let planned = record
-            .change
-            .submission(Role::HandBack)
-            .filter(|_| record.change.is_about(held) && record.change.submission(Role::Adopted).is_none());
-        let may_stay_borrowed = planned.is_none_or(|it| it.version.is_some() && it.borrowed.is_none());
         let is_a_release =
             |own: &Version| record.change.is_about(own) || record.announcement_of(own).is_some();
         self.version(held.number + 1).filter(|own| {
             held.is_borrowed
                 && has_succeeded
                 && !held.temporary.has_marker()
-                && (!own.is_borrowed
-                    || may_stay_borrowed && !held.temporary.is_empty() && own.temporary.is_empty())
+                && (!own.is_borrowed || !held.temporary.is_empty() && own.temporary.is_empty())
                 && own.content == held.content
                 && !is_a_release(own)
+                && !record.rules_out_hand_back(held, own)
         })
     }
 

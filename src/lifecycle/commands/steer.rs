@@ -85,6 +85,8 @@ async fn look_for_maintenance(case: &mut Case, asked: &OverrideRequest) -> Flow<
     let needs_record = case.target.current().is_some_and(|current| match asked.verb {
         Verb::Abort if asked.revert && matches!(current.phase(), Some(Phase::Failed(_))) => false,
         _ if !current.is_rolling_out() => true,
+        // Or of a version that only looks like a hand-back.
+        _ if case.target.latest(&case.records.record).is_some_and(|it| it.number != current.number) => true,
         verb => matches!(verb, Verb::Approve | Verb::Reject) && !current.temporary.is_empty(),
     });
 

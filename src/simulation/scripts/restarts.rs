@@ -39,3 +39,14 @@ fn instances_that_do_not_run_are_named() {
     script.nomad.set(1, Task::Crashed, Check::Unregistered, 0);
     script.wait(100).restart().until("runs 1 of 2 instances");
 }
+
+#[test]
+fn a_scaling_that_takes_the_number_of_a_surge_that_was_never_sent_is_no_rollout_of_ours() {
+    let mut script = Script::new(Scenario {
+        maintenance: Some(maintenance::restart()),
+        flags: flags(&[("zero_downtime", "true")]),
+        ..job()
+    });
+    script.fault(StopBefore, "surge", 0).wait(100).restart().settle().scale(3).wait(30_000);
+    script.restart().ends(&[Succeeded]);
+}
