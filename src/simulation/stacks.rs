@@ -373,3 +373,30 @@ fn a_batch_job_that_is_running_again_is_not_redeployed_a_second_time() {
     assert_eq!(release.run(&[usize::MAX])[0].outcome, Outcome::Succeeded);
     assert_eq!(release.jobs.worlds[0].nomad.runs, 2);
 }
+
+#[test]
+fn a_single_job_is_not_checked_again_at_the_end() {
+    let service = Scenario { has_parent: true, ..Scenario::default() };
+    let mut release =
+        Release::new(Request { jobs: vec![Job::default()], ..Request::default() }, vec![service], 0, true);
+    assert_eq!(release.run(&[usize::MAX])[0].outcome, Outcome::Succeeded);
+    assert_eq!(release.jobs.worlds[0].people.names, ["run#0", "run#1"]);
+}
+
+#[test]
+fn a_revert_says_what_it_has_taken_back_and_what_it_has_left() {
+    let job = |name: &str, after: &[&str]| Job {
+        name: name.into(),
+        key: [(); 4].map(|()| name.into()),
+        after: after.iter().map(|name| name.to_string()).collect(),
+    };
+    let jobs = vec![job("migrate", &[]), job("api", &["migrate"]), job("web", &["migrate", "api"])];
+    let service = |trouble| Scenario { has_parent: true, trouble, ..Scenario::default() };
+    let scenarios = vec![batch_job(), service(Trouble::Critical), service(Trouble::None)];
+    let mut release = Release::new(Request { jobs, reverts: true, ..Request::default() }, scenarios, 0, true);
+    let message = release.run(&[usize::MAX]).remove(0).message;
+    assert!(
+        message.ends_with("; taken back: api; left as they are, being new or batch jobs: migrate"),
+        "{message}"
+    );
+}

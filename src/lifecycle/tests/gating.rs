@@ -85,3 +85,16 @@ fn a_detached_run_says_that_the_rollout_is_held_only_if_it_is() {
         assert_eq!(bench.reply(Reply::Submitted(Ok(true))).end().unwrap().message, expected);
     }
 }
+
+#[test]
+fn watches_that_a_fresh_read_contradicts_start_again() {
+    let mut bench = bench(Goal::Gate, &running()).start();
+    let without_entry =
+        Observation { catalog: [(query(), Ok(Entries::default()))].into(), ..seen(snapshot(Running, None)) };
+    bench.show(seen(snapshot(Running, None)), 500).confirm(without_entry, Ok(()));
+    assert!(
+        bench.commands.iter().any(|command| matches!(command, Command::WatchAgain)),
+        "{:?}",
+        bench.commands
+    );
+}

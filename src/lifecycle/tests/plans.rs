@@ -128,3 +128,14 @@ fn a_new_announcement_withdraws_a_revert_and_a_second_pass_but_not_a_hand_back()
     record.announce(Change::default());
     assert!(record.change.hands_back());
 }
+
+#[test]
+fn status_has_words_for_each_step() {
+    let proposal = Proposal { version: 8, ..Proposal::default() };
+    let choice = Choice { new: marker(), old: delay() };
+    let steps = steps::deploy(&target(&[unheld(7, "a", Succeeded)]), &proposal, &choice);
+    assert_eq!(
+        Vec::from_iter(steps.iter().map(Step::to_string)).join(", "),
+        "add a shutdown delay, submit the job, gate, remove the marker, gate, hand back, approve in place"
+    );
+}

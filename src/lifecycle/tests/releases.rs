@@ -242,3 +242,15 @@ fn only_earlier_releases_are_tagged_and_only_our_own_tags_removed() {
     assert_eq!(target.retag(2), Some(PlatformCommand::Tag { add: vec![(6, 7)], remove: vec![0] }));
     assert_eq!(target.retag(5), Some(PlatformCommand::Tag { add: vec![(6, 7)], remove: vec![] }));
 }
+
+#[test]
+fn without_version_numbers_the_current_images_are_those_of_the_last_success() {
+    let with_image =
+        |number, job: &str| Version { images: vec![job.into()], ..version(number, job, Succeeded) };
+    let mut past = past(&[with_image(3, "a"), with_image(9, "b")], Record::default());
+    assert_eq!(past.images_of(&on_record(5, None)), None);
+    past.target.capabilities.no_versions = Some(Error::usage("it keeps none"));
+    assert_eq!(past.images_of(&on_record(5, None)).unwrap(), ["b"]);
+    assert_eq!(past.images_of(&on_record(2, None)), None, "it came before the other version");
+    assert_eq!(past.images_of(&Progress { outcome: Some(Outcome::Failed), ..on_record(5, None) }), None);
+}

@@ -3,7 +3,7 @@
 use super::*;
 use crate::lifecycle::{
     adopt::{Origin, adopt},
-    rerun::was_never_stable,
+    rerun::{Rerun, rerun, was_never_stable},
 };
 
 #[test]
@@ -84,4 +84,65 @@ fn scaling_does_not_make_lost_settings_known() {
     let (record, _) =
         adopt(&target, &Change { settings_unknown: true, ..change_of(1) }.into(), &target.versions[0]);
     assert!(record.change.settings_unknown);
+}
+
+#[test]
+fn a_held_version_is_no_hand_back_unless_that_was_sent_in_this_form() {
+    let mut unsent = handing_back(1);
+    unsent.due_mut().unwrap().version = None;
+    let mut with_own_values = handing_back(1);
+    with_own_values.due_mut().unwrap().borrowed = own_values("g");
+    let extra = [("g".into(), TemporaryValues { extra: 1, ..Default::default() })].into_iter().collect();
+    let surged = Version { temporary: extra, ..borrowed(1, "a", Succeeded) };
+    for (record, next, expected) in [
+        (handing_back(1).into(), borrowed(2, "a", Running), true),
+        (with_own_values.clone().into(), borrowed(2, "a", Running), false),
+        (with_own_values.into(), version(2, "a", Running), true),
+        (unsent.clone().into(), version(2, "a", Running), false),
+        (announcing(1, None), version(2, "a", Running), false),
+        (unsent.into(), unheld(2, "a", Running), true),
+    ] {
+        let target = target(&[surged.clone(), next]);
+        assert_eq!(target.hand_back_of(&surged, &record).is_some(), expected, "{record:?}");
+    }
+}
+
+#[test]
+fn the_way_back_is_a_rollback_for_a_new_job_and_a_revert_for_temporary_values() {
+    let restart = |verdicts| {
+        let purpose = Purpose::Restart { groups: [].into(), tasks: [].into() };
+        Change {
+            maintenance: Some(Maintenance { verdicts, ..Maintenance::by_platform(purpose) }.into()),
+            ..change_of(1)
+        }
+    };
+    let extra = [("g".into(), TemporaryValues { extra: 1, ..Default::default() })].into_iter().collect();
+    let surged = Version { temporary: extra, ..borrowed(1, "a", Running) };
+    let rollback = Change { rolls_back_to: Some(0), ..change_of(1) };
+    for (current, change, expected) in [
+        (version(1, "b", Running), change_of(1), Some(WayBack::Rollback)),
+        (version(1, "b", Running), rollback, None),
+        (version(1, "b", Running), restart(None), None),
+        (surged.clone(), restart(None), Some(WayBack::Revert)),
+        (surged.clone(), restart(Some(Verdicts::default())), None),
+        (surged, reverting(0, 1), None),
+    ] {
+        assert_eq!(
+            target(&[version(0, "a", Succeeded), current.clone()]).way_back(&current, &change),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_rerun_takes_its_cause_from_the_record_only_if_that_announced_the_revert() {
+    let target = target(&[version(0, "a", Succeeded), version(1, "b", failed()), version(2, "a", Succeeded)]);
+    let failure = Some(Failure { cause: "on record".into(), ..Failure::default() });
+    for (version, undo, expected) in
+        [(1, vec![Step::Gate], "on record"), (1, vec![], "it broke"), (2, vec![Step::Gate], "it broke")]
+    {
+        let record = Change { failure: failure.clone(), undo, ..change_of(version) }.into();
+        let cause = format!("{expected}, and was reverted");
+        assert_eq!(rerun(&same_as("b"), &target, &record), Rerun::Failed { version: 1, cause });
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{choice::*, cures::*, words::*};
+use super::{choice::*, cures::*, renames::lost_services, words::*};
 use crate::model::*;
 
 const ON: ZeroDowntime = ZeroDowntime { protection: Protection::Full, surge: None, shutdown_delay: None };
@@ -205,4 +205,16 @@ fn only_what_the_settings_ask_for_is_found_lacking() {
     let cases =
         [(ON, Some(4)), (ON, Some(5)), (ON, None), (unsurged, Some(5)), (ZeroDowntime::default(), Some(0))];
     assert_eq!(cases.map(|(wanted, delay)| disruptions(wanted, &found(delay)).len()), [2, 1, 1, 0, 0]);
+}
+
+#[test]
+fn a_service_is_said_to_be_lost_only_if_its_group_makes_way_for_a_new_one() {
+    let (removed, new) =
+        (GroupForecast { wanted: 0, ..replaced() }, GroupForecast { present: 0, ..replaced() });
+    let warnings =
+        |old: &GroupForecast, other: &GroupForecast| lost_services(&[old.clone(), other.clone()]).len();
+    assert_eq!(warnings(&removed, &new), 1);
+    assert_eq!(warnings(&removed, &replaced()), 0);
+    assert_eq!(warnings(&GroupForecast { heir: Some("g".into()), ..removed.clone() }, &new), 0);
+    assert_eq!(warnings(&GroupForecast { shutdown_delays: (None, None), ..removed }, &new), 0);
 }

@@ -129,3 +129,10 @@ fn an_instance_that_fails_its_analysis_has_that_as_its_last_error() {
         );
     }
 }
+
+#[test]
+fn a_second_pass_is_not_analysed_again() {
+    let scenario = Scenario { changes_only_a_check: true, has_defaults: true, ..analysed(1, &[]) };
+    let mut script = Script::running(scenario, "second pass");
+    script.change(|scenario| scenario.failures_of_new = None).ends(&[Succeeded]);
+}

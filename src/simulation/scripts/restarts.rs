@@ -1,6 +1,7 @@
 //! Restarts that are taken over, or run again.
 
 use super::*;
+use crate::lifecycle::Maintain;
 
 impl Script {
     fn restarting(scenario: Scenario, text: &str) -> Self {
@@ -49,4 +50,53 @@ fn a_scaling_that_takes_the_number_of_a_surge_that_was_never_sent_is_no_rollout_
     });
     script.fault(StopBefore, "surge", 0).wait(100).restart().settle().scale(3).wait(30_000);
     script.restart().ends(&[Succeeded]);
+}
+
+#[test]
+fn an_abort_ends_one_whose_instances_are_good() {
+    Script::restarting(job(), "-> start batch").order(Verb::Abort).ends(&[Failed, Succeeded]);
+}
+
+#[test]
+fn it_notes_the_entries_that_there_are_before_it_restarts_anything() {
+    let script = Script::restarting(job(), "-> start batch");
+    let change = script.consul.record.as_ref().unwrap().without_version.clone().unwrap();
+    assert_ne!(change.maintenance.unwrap().verdicts.unwrap().outset.unwrap().registered_at, 0);
+}
+
+#[test]
+fn a_stopped_job_is_refused() {
+    let mut script = Script::new(Scenario { maintenance: Some(maintenance::restart()), ..job() });
+    script.meddle(JobStop);
+    script.restart().ends(&[Invalid]);
+}
+
+#[test]
+fn an_analysis_that_cannot_be_run_refuses_a_restart_but_no_drain() {
+    for (purpose, expected) in [(maintenance::restart(), Invalid), (maintenance::drain(), Planned)] {
+        let goal = Goal::Maintain(Maintain { purpose, avoids: Vec::new(), dry_run: true }.into());
+        let mut script = Script::new(job());
+        script.start("restart", goal, |request| request.flags = Settings::one(ANALYSIS, "web")).settle();
+        assert_eq!(script.people.ends[0].1.outcome, expected, "{}", script.story());
+    }
+}
+
+fn failed_surge() -> Script {
+    let mut script =
+        Script::restarting(Scenario { flags: flags(&[("zero_downtime", "true")]), ..bad_job() }, "gating");
+    script.settle();
+    script
+}
+
+#[test]
+fn one_in_place_that_fails_names_what_an_earlier_one_has_left() {
+    failed_surge().change(|scenario| scenario.flags.clear()).restart().ends(&[Failed, Failed]);
+}
+
+#[test]
+fn the_revert_of_a_failed_surge_keeps_its_extra_instances_until_the_others_serve() {
+    let mut script = failed_surge();
+    script.order_with(abort_and_revert(), Onward::IfAlone, |_| {}).until("a revert");
+    assert_eq!(script.nomad.versions[2].job.temporary, script.nomad.versions[1].job.temporary);
+    script.mend().ends(&[Failed, Succeeded]);
 }

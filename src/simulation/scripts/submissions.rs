@@ -164,3 +164,17 @@ fn a_change_in_place_keeps_min_available() {
     }
     script.ends(&[Planned, Invalid]);
 }
+
+#[test]
+fn who_has_started_a_rollout_is_on_record_without_secrets_but_is_not_given_its_revert() {
+    let mut script = Script::new(Scenario { auto_revert: true, ..bad_job() });
+    let proposal = script.adapter().proposal(Job::new(2, 2, Form::Borrowed));
+    let mut request =
+        script.request("run", Goal::Submit(Submit { proposal, ..Submit::default() }.into()), true, false);
+    request.occasion = Occasion::new("ana", Some("rotating hunter2000")).into();
+    request.secrets.add("hunter2000");
+    script.spawn(Role::Pipeline, request, Some(Job::new(2, 2, Form::Borrowed)));
+    script.settle();
+    let occasions = Vec::from_iter(script.consul.history.values().map(|past| past.occasion.clone()));
+    assert_eq!(occasions, [Occasion::new("ana", Some("rotating [hidden]")), Occasion::default()]);
+}
