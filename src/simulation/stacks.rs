@@ -377,8 +377,12 @@ fn a_batch_job_that_is_running_again_is_not_redeployed_a_second_time() {
 #[test]
 fn a_single_job_is_not_checked_again_at_the_end() {
     let service = Scenario { has_parent: true, ..Scenario::default() };
-    let mut release =
-        Release::new(Request { jobs: vec![Job::default()], ..Request::default() }, vec![service], 0, true);
+    let mut release = Release::new(
+        Request { jobs: vec![Job { name: "web".into(), ..Job::default() }], ..Request::default() },
+        vec![service],
+        0,
+        true,
+    );
     assert_eq!(release.run(&[usize::MAX])[0].outcome, Outcome::Succeeded);
     assert_eq!(release.jobs.worlds[0].people.names, ["run#0", "run#1"]);
 }
