@@ -19,6 +19,7 @@ mod gate;
 mod http;
 mod input;
 mod lifecycle;
+mod lint;
 mod model;
 mod platform;
 mod prometheus;

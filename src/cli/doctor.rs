@@ -1,6 +1,9 @@
 //! `sluicegate doctor`.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 
@@ -12,7 +15,11 @@ use super::{
 };
 use crate::{
     consul::store::Store,
-    model::{Error, ErrorKind, KUBERNETES, Outcome, Query, Result, SWARM, Scope, Settings, Subject, Summary},
+    lint::Report,
+    model::{
+        Error, ErrorKind, KUBERNETES, Outcome, Query, Result, SWARM, Scope, Settings, Subject, Summary,
+        command,
+    },
     platform::{
         Looked,
         nomad::{Job, JobFile, Nomad},
@@ -79,6 +86,9 @@ impl Doctor {
             check_consul(&context.gatekeeper.store, &queries)
         );
         findings.extend(more);
+        if let Some((job, path)) = job.as_ref().zip(self.file.as_ref()) {
+            findings.extend(point_to_lint(&nomad, job, path).await);
+        }
         findings.iter().for_each(|finding| context.printer.finding(finding));
         let settings = job.as_ref().map(|job| job.spec.settings()).unwrap_or_default();
         let look = async { nomad.job(&job.as_ref()?.spec.id).look(None, false).await.ok() };
@@ -91,6 +101,16 @@ impl Doctor {
         let needs = nomad.needs_of(&job, job.spec.settings().resolve()?.shape, self.values.allow_ungated)?;
         Ok((job, needs))
     }
+}
+
+/// A job can be ready to gate, and still go down whenever anything else deploys it.
+async fn point_to_lint(nomad: &Nomad, job: &Job, path: &Path) -> Option<Finding> {
+    let report = Report::of(&[nomad.facts_of(job).await.ok()?], None);
+    let names = BTreeSet::from_iter(report.findings().map(|finding| finding.name));
+    let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
+    let hint = format!("for the lines to add, run: {}", command("lint", &[path.display().to_string()]));
+    let message = format!("the job can lose requests: {listed}");
+    (!names.is_empty()).then(|| Finding { hint: Some(hint), ..remark("lint", message, false) })
 }
 
 fn any_service() -> Vec<Query> {

@@ -13,6 +13,7 @@ mod freeze;
 mod gate;
 mod labels;
 mod limits;
+mod lint;
 mod manual;
 mod nomad_flags;
 mod platforms;
@@ -48,7 +49,7 @@ struct Cli {
 const EXIT_CODES: &str = "\
 Exit codes:
   0         Succeeded, or nothing to change
-  1         The rollout failed, reverted or not; audit has findings
+  1         The rollout failed, reverted or not; audit or lint has findings
   2         Instances could not be placed
   3         Superseded, cancelled, or being gated by someone else
   4         --timeout passed; the rollout is still held
@@ -96,6 +97,8 @@ enum Command {
     Supervise(supervise::Supervise),
     /// Compare the platform, the catalog and node membership; --fix removes what is proven stale
     Audit(audit::Audit),
+    /// Say how a job can lose requests whoever deploys it, and print the lines to add
+    Lint(lint::Lint),
     /// Check addresses, TLS, tokens and versions, and print any policy rule that is missing
     Doctor(doctor::Doctor),
     /// Print a shell's completion script
@@ -129,6 +132,7 @@ pub fn main() -> ExitCode {
         Command::Abort(command) => run("abort", &command.steer(), &config),
         Command::Supervise(command) => run("supervise", command, &config),
         Command::Audit(command) => run("audit", command, &config),
+        Command::Lint(command) => run("lint", command, &config),
         Command::Doctor(command) => run("doctor", command, &config),
         Command::Completions(completions) => completions.execute(),
         Command::Man(man) => man.execute(),

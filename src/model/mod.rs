@@ -18,6 +18,7 @@ mod expect;
 mod foreign_text;
 mod freeze;
 mod inventory;
+mod job_facts;
 mod lock;
 mod maintenance;
 mod memory;
@@ -58,6 +59,7 @@ pub use event::{Event, Events, LeftBehind, Output, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use freeze::{Freeze, FreezeScope};
 pub use inventory::{Host, Inventory, Life, Member};
+pub use job_facts::{GroupFacts, JobFacts, ServiceFacts, TemplateFacts};
 pub use lock::{Control, Holder, Lock, StoreError};
 pub use maintenance::{Batches, Begun, Maintenance, Outset, Placement, Purpose, Restarted, Verdicts};
 pub use memory::Memory;
@@ -76,7 +78,8 @@ pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record};
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::{
-    ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, NO_HOOK, Resolved, SETTINGS, SettingScope, Settings,
+    ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, LINT_IGNORE, NO_HOOK, Resolved, SETTINGS, SettingScope,
+    Settings,
 };
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
@@ -88,6 +91,8 @@ pub use target::{
     Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState, Tag,
     TargetState, Version,
 };
-pub use temporary::{Disruption, GroupSteps, Outline, Protection, Temporary, TemporaryValues, ZeroDowntime};
+pub use temporary::{
+    Disruption, GroupSteps, Outline, Protection, Temporary, TemporaryValues, ZeroDowntime, usual_delay,
+};
 pub use told::Told;
 pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};

@@ -36,6 +36,7 @@ pub const BEFORE_RELEASE: &str = "before_release";
 pub const NO_HOOK: &str = "-";
 /// What a label or an annotation has where a job's meta has `sluicegate_`.
 const TAG_PREFIX: &str = "sluicegate/";
+pub const LINT_IGNORE: &str = "lint_ignore";
 pub const ANALYSIS: &str = "analysis";
 pub const ANALYSIS_METRICS: &str = "analysis_metrics";
 
@@ -257,6 +258,14 @@ pub const SETTINGS: &[Setting] = &[
         value_name: None,
         help: "Whether supervisors gate it",
         apply: |_, text| switch(text).map(drop),
+    },
+    Setting {
+        name: LINT_IGNORE,
+        scope: SettingScope::Job,
+        value_name: Some(LIST),
+        help: "The findings that `lint` is to leave out",
+        // A slip in a name is for `lint` to report, and no reason to hold a rollout.
+        apply: |_, _| Ok(()),
     },
 ];
 

@@ -6,6 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::span;
 
+/// The shutdown delay that clients need, unless a setting says otherwise.
+pub fn usual_delay(has_traefik_tags: bool) -> Duration {
+    // Traefik reads the catalog every 15 s by default.
+    Duration::from_secs(if has_traefik_tags { 20 } else { 5 })
+}
+
 /// The user's three settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ZeroDowntime {

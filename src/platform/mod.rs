@@ -16,8 +16,8 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 
 use crate::model::{
-    Error, Forecast, Host, InstanceId, Instances, Inventory, Key, Node, NodeCommand, Observed, Output,
-    PlatformCommand, Result, Snapshot, TargetState, Temporary, Version,
+    Error, Forecast, Host, InstanceId, Instances, Inventory, JobFacts, Key, Node, NodeCommand, Observed,
+    Output, PlatformCommand, Result, Snapshot, TargetState, Temporary, Version,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -37,6 +37,11 @@ pub trait Platform: Send + Sync {
 
     /// The stopped targets that a tag of ours could keep from being collected, each with when it was stopped.
     async fn stopped(&self) -> Result<Vec<(Key, Timestamp)>> {
+        Ok(Vec::new())
+    }
+
+    /// Of its running jobs that are chosen, for `lint`.
+    async fn facts(&self, _is_chosen: &(dyn for<'a> Fn(&'a Key) -> bool + Sync)) -> Result<Vec<JobFacts>> {
         Ok(Vec::new())
     }
 

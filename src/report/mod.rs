@@ -7,6 +7,7 @@ pub mod hooks;
 mod jobs;
 pub mod json;
 mod lines;
+mod lint;
 mod log;
 mod markdown;
 mod news;

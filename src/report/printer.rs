@@ -14,7 +14,7 @@ use super::{
     Finding, audit,
     changes::Chapter,
     jobs::Jobs,
-    json, markdown,
+    json, lint, markdown,
     output::{self, Stream},
     preview,
     screen::Screen,
@@ -94,7 +94,7 @@ struct State {
     /// Warnings and logs, kept for the report.
     remarks: Vec<String>,
     report: Option<File>,
-    /// What `status` or `audit` last printed. Its JSON is a document, not a stream that ends in `finished`.
+    /// What `status`, `audit` or `lint` last printed. Its JSON is a document, not a stream that ends in `finished`.
     document: Option<Value>,
 }
 
@@ -217,6 +217,28 @@ impl Printer {
             Format::Json => result(&self.hidden(document.clone()).to_string()),
             _ => audit::lines(report).iter().for_each(|line| result(line)),
         }
+        self.state().document = Some(document);
+    }
+
+    /// `is_brief` leaves the advice out of the text.
+    pub fn lint(&self, report: &crate::lint::Report, is_brief: bool) {
+        let mut document = json!(report);
+        // The rest is our own words, and the names of jobs and groups.
+        let findings = document["jobs"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter_map(|job| job["findings"].as_array_mut());
+        for finding in findings.flatten() {
+            self.secrets.hide_in(&mut finding["harm"]);
+            self.secrets.hide_in(&mut finding["advice"]);
+        }
+        let lines = match self.format {
+            Format::Json => vec![document.to_string()],
+            _ if is_brief => lint::table(report),
+            _ => lint::details(report, &self.secrets),
+        };
+        lines.iter().for_each(|line| result(line));
         self.state().document = Some(document);
     }
 

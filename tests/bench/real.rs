@@ -134,3 +134,17 @@ pub fn speed() -> Result<()> {
     }
     Ok(())
 }
+
+/// The jobs run nowhere, since only their number counts.
+pub fn lint() -> Result<()> {
+    let lab = Lab::start()?;
+    for number in 0..1000 {
+        let job = Job::new(&format!("job{number}"), 1).set("Datacenters", json!(["nowhere"]));
+        lab.nomad.put("/v1/jobs", json!({"Job": job.0}))?;
+    }
+    let start = Instant::now();
+    let table = String::from_utf8(sluicegate(&lab, "lint --all").output()?.stdout)?;
+    let total = table.lines().find(|line| line.contains(" findings in ")).context("no total")?;
+    println!("  {total}, after {:.1} s", start.elapsed().as_secs_f64());
+    Ok(())
+}

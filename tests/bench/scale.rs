@@ -19,11 +19,12 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 8] = [
+    let all: [(&str, Benchmark); 9] = [
         ("one", real::one),
         ("held", real::held),
         ("speed", real::speed),
         ("requests", real::requests),
+        ("lint", real::lint),
         ("fleet-1000", || fleet::rollouts(1000)),
         ("fleet-10000", || fleet::rollouts(10_000)),
         ("large", fleet::large),

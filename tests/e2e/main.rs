@@ -21,6 +21,7 @@ mod job_files;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod limits;
+mod lint;
 mod locks;
 mod maintenance;
 mod nomad_flags;

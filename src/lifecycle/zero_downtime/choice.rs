@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use crate::model::{
-    Capabilities, Error, GroupForecast, Protection, Temporary, TemporaryValues, ZeroDowntime,
+    Capabilities, Error, GroupForecast, Protection, Temporary, TemporaryValues, ZeroDowntime, usual_delay,
 };
-
-pub const USUAL_DELAY: Duration = Duration::from_secs(5);
-/// Traefik reads the catalog every 15 s by default.
-pub const TRAEFIK_DELAY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Choice {
@@ -43,10 +39,6 @@ pub fn least_delay(wanted: ZeroDowntime, has_traefik_tags: bool) -> Duration {
     } else {
         Duration::ZERO
     })
-}
-
-fn usual_delay(has_traefik_tags: bool) -> Duration {
-    if has_traefik_tags { TRAEFIK_DELAY } else { USUAL_DELAY }
 }
 
 /// The delay that a group's instances are to stop with. Zero leaves them as they are.

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::{Nomad, wire::Deployment};
 use crate::{
     http::Backoff,
-    model::{Blind, Error, Host, Inventory, Key, Observed, Result},
+    model::{Blind, Error, Host, Inventory, JobFacts, Key, Observed, Result},
     platform::{Candidate, Locator, Platform},
 };
 
@@ -58,6 +58,10 @@ impl Platform for Nomad {
 
     async fn stopped(&self) -> Result<Vec<(Key, Timestamp)>> {
         self.in_namespace("*").stopped_jobs().await
+    }
+
+    async fn facts(&self, is_chosen: &(dyn for<'a> Fn(&'a Key) -> bool + Sync)) -> Result<Vec<JobFacts>> {
+        self.in_namespace("*").facts_of_all(is_chosen).await
     }
 
     async fn remove_host(&self, host: &Host) -> Result<()> {

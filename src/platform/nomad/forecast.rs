@@ -217,12 +217,12 @@ fn why_unplaced(metrics: &Metrics, group: &Group, raw: &Value) -> String {
 }
 
 /// The variable with an allocation's index, if the group reads it.
-fn index_variable(job: &Job, group: &Group) -> Option<String> {
+pub(super) fn index_variable(job: &Job, group: &Group) -> Option<String> {
     let parts = [job.raw_group(&group.name), &job.raw["Meta"]];
     parts.iter().any(|part| part.to_string().contains(INDEX_VARIABLE)).then(|| INDEX_VARIABLE.into())
 }
 
-fn has_traefik_tags(group: &Group) -> bool {
+pub(super) fn has_traefik_tags(group: &Group) -> bool {
     group.lasting_services().any(|(_, service)| service.tags.iter().any(|tag| is_for_traefik(tag)))
 }
 

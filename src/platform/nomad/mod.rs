@@ -9,6 +9,7 @@ mod commands;
 mod doctor;
 mod events;
 mod expect;
+mod facts;
 mod fleet;
 mod forecast;
 mod history;

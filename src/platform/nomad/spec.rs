@@ -170,6 +170,7 @@ pub struct Template {
     pub envvars: bool,
     pub embedded_tmpl: String,
     pub left_delim: String,
+    pub right_delim: String,
     pub dest_path: String,
     pub change_mode: String,
 }

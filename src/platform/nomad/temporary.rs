@@ -102,18 +102,27 @@ impl Group {
 
     /// The least time for which a task goes on once its service has left the catalog. `None` without services.
     pub fn shutdown_delay(&self) -> Option<Duration> {
-        let of_group = self.tasks.iter().filter(|task| task.is_main()).map(|task| task.shutdown_delay).max();
-        let of_group = self.shutdown_delay.saturating_add(of_group.unwrap_or(0));
-        let delays =
-            self.lasting_services().map(|(task, _)| task.map_or(of_group, |task| task.shutdown_delay));
-        delays.min().map(|delay| Duration::from_nanos(delay.max(0).unsigned_abs()))
+        self.lasting_services().map(|(task, _)| self.shutdown_delay_of(task)).min()
+    }
+
+    /// The same for the services of this task, or of the group.
+    pub fn shutdown_delay_of(&self, task: Option<&Task>) -> Duration {
+        let of_main_tasks =
+            self.tasks.iter().filter(|task| task.is_main()).map(|task| task.shutdown_delay).max();
+        let of_group = self.shutdown_delay.saturating_add(of_main_tasks.unwrap_or(0));
+        Duration::from_nanos(task.map_or(of_group, |task| task.shutdown_delay).max(0).unsigned_abs())
+    }
+
+    pub fn service_that_leaves_late(&self) -> Option<&str> {
+        let mut services = self.lasting_services();
+        services
+            .find(|(task, _)| task.is_some_and(|task| self.stops_late(task)))
+            .map(|(_, service)| &*service.name)
     }
 
     /// Nomad stops the leader first, then the other main tasks, and then the sidecars.
-    pub fn service_that_leaves_late(&self) -> Option<&str> {
-        let has_leader = self.tasks.iter().any(|task| task.leader);
-        let is_late = |task: &Task| !task.leader && (has_leader || !task.is_main());
-        self.lasting_services().find(|(task, _)| task.is_some_and(is_late)).map(|(_, service)| &*service.name)
+    pub fn stops_late(&self, task: &Task) -> bool {
+        !task.leader && (self.tasks.iter().any(|task| task.leader) || !task.is_main())
     }
 }
 

@@ -53,6 +53,7 @@ fn guarded_routes() -> Vec<Route> {
         ("/v1/rollouts/{id}", get(reads::rollout)),
         ("/v1/history", get(reads::history)),
         ("/v1/audit", get(reads::audit)),
+        ("/v1/lint", get(reads::lint)),
         ("/v1/freezes", get(reads::freezes)),
         ("/v1/freeze", post(freezes::freeze)),
         ("/v1/unfreeze", post(freezes::unfreeze)),

@@ -23,6 +23,7 @@ use tokio::{
 use super::{Refusal, Supervisor};
 use crate::{
     audit::Report,
+    lint,
     model::{Error, Progress, StoreError, prose},
     report,
     supervisor::{
@@ -41,6 +42,9 @@ static ROLLOUTS: Kept = Mutex::const_new(None);
 static HISTORY: Kept = Mutex::const_new(None);
 static FREEZES: Kept = Mutex::const_new(None);
 static AUDIT: Kept = Mutex::const_new(None);
+static LINT: Kept = Mutex::const_new(None);
+/// It takes a read of every job.
+const LINT_FRESH: Duration = Duration::from_secs(60);
 
 type Ours = State<Arc<Supervisor>>;
 type Answer = Result<Response, Refusal>;
@@ -119,6 +123,23 @@ pub async fn audit(State(supervisor): Ours) -> Answer {
     shared(&supervisor, &AUDIT, read).await
 }
 
+pub async fn lint(State(supervisor): Ours) -> Answer {
+    let read = async {
+        let mut jobs = Vec::new();
+        for platform in &supervisor.platforms {
+            jobs.extend(
+                platform
+                    .facts(&|key| supervisor.selection.has(key))
+                    .await
+                    .map_err(StoreError::Unavailable)?,
+            );
+        }
+        let settings = supervisor.keeper.settings.resolve().unwrap_or_default();
+        Ok(json!(lint::Report::of(&jobs, settings.policy.zero_downtime.shutdown_delay)))
+    };
+    shared_for(LINT_FRESH, &supervisor, &LINT, read).await
+}
+
 pub async fn freezes(State(supervisor): Ours) -> Answer {
     let read = async {
         Ok(
@@ -153,8 +174,17 @@ async fn shared(
     kept: &Kept,
     read: impl Future<Output = Result<Value, StoreError>>,
 ) -> Answer {
+    shared_for(FRESH, supervisor, kept, read).await
+}
+
+async fn shared_for(
+    time: Duration,
+    supervisor: &Supervisor,
+    kept: &Kept,
+    read: impl Future<Output = Result<Value, StoreError>>,
+) -> Answer {
     let mut kept = kept.lock().await;
-    let (_, body) = match kept.take().filter(|(made_at, _)| made_at.elapsed() < FRESH) {
+    let (_, body) = match kept.take().filter(|(made_at, _)| made_at.elapsed() < time) {
         Some(fresh) => kept.insert(fresh),
         None => {
             let body = read.await.map(|document| document.to_string().into());

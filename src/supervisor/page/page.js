@@ -273,6 +273,26 @@ function showAudit(audit, time) {
   byId("audit").replaceChildren(...parts.filter(Boolean));
 }
 
+// It takes a read of every job, so it is asked for only when someone opens it.
+async function showLint() {
+  if (!byId("lint-details").open) return;
+  const say = (text) => element("p", "quiet", text);
+  const row = ({ risk, key, findings }) => [
+    risk,
+    key[2] === "default" ? key[3] : `${key[2]}/${key[3]}`,
+    element("div", "", ...findings.map(({ name, harm }) => element("p", "", element("b", "", name), ` ${harm}`))),
+  ];
+  byId("lint").replaceChildren(say("Reading the jobs…"));
+  try {
+    const { jobs } = await call("v1/lint");
+    const atRisk = jobs.filter((job) => job.risk);
+    const count = say(`${atRisk.length} of ${jobs.length} are at risk. sluicegate lint JOB prints the lines to add.`);
+    byId("lint").replaceChildren(count, atRisk.length > 0 ? table(["Risk", "Job", "Findings"], atRisk.map(row)) : "");
+  } catch (error) {
+    byId("lint").replaceChildren(say(error.message || "Sign in, and open this again."));
+  }
+}
+
 function showFreezes(freezes) {
   const list = byId("freezes");
   byId("freezes-section").hidden = freezes.length === 0;
@@ -334,5 +354,6 @@ byId("unlock").addEventListener("click", () => {
   byId("token").focus();
 });
 byId("filter").addEventListener("input", applyFilter);
+byId("lint-details").addEventListener("toggle", showLint);
 addEventListener("hashchange", applyFilter);
 poll(0, null);
