@@ -63,7 +63,7 @@ pub struct Track {
     pub hook_result: Option<Result<(), String>>,
     /// It was there before the record was, so a predecessor's verdict may be on its way.
     pub predates_record: bool,
-    /// It was approved in place, by no one that we know of, so it may never have soaked.
+    /// Its approval proves nothing: it was given in place by no one that we know of, or before a promotion.
     pub is_unproven: bool,
     pub endpoints: Arc<[Endpoint]>,
     /// The latest `create_index` among its entries.
@@ -112,6 +112,7 @@ impl Track {
         // Promotion registers a canary anew, even when nothing about it differs.
         if instance.canary != self.instance.canary {
             self.restart_soak(None);
+            self.is_unproven = true;
         }
         self.running_since = (instance.run == Run::Running).then(|| self.running_since.unwrap_or(now));
         self.standing = match (self.standing, instance.verdict) {
