@@ -180,6 +180,10 @@ async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {
             "the Nomad token may have the event stream".into(),
         );
         findings.push(Finding { required: false, ..stream });
+        if let Some(proof) = nomad.prove_may_pace(|_| true).await {
+            let seen = "the Nomad token may stop allocations, as a restart and an adopted deployment need";
+            findings.push(Finding { required: false, ..finding("nomad_stop", proof, seen.into()) });
+        }
         if let Some(job) = job
             && let Some(proof) = nomad.prove_may_mount(job).await
         {

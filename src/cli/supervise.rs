@@ -39,6 +39,9 @@ pub struct Supervise {
     /// Gate only the jobs or workloads with these names [default: all]
     #[arg(long, value_name = "GLOB")]
     job: Vec<String>,
+    /// Also gate the deployments of the Nomad jobs with these names that Nomad would judge by itself
+    #[arg(long, value_name = "GLOB")]
+    adopt: Vec<String>,
     #[command(flatten)]
     platforms: PlatformFlags,
     #[command(flatten)]
@@ -141,6 +144,11 @@ impl Execute for Supervise {
             return Err(Error::lacks_prometheus());
         }
         let platforms = self.platforms.open(context).await?;
+        let names = platforms.iter().map(|platform| platform.name()).collect();
+        let selection = Selection::new(names, self.common.connections.namespaces(), &self.job, &self.adopt);
+        if !self.adopt.is_empty() {
+            prove_may_adopt(context, &selection).await?;
+        }
         let audit = self.audit.as_ref().map(|mode| self.audit_flags.rules(mode == "fix"));
         let HttpFlags { listen, api_token, api_token_file, api_private, tls_cert, tls_key } = &self.http;
         let (value, file) = (given::<SecretString>(api_token), given::<PathBuf>(api_token_file));
@@ -154,8 +162,6 @@ impl Execute for Supervise {
         if server.sends_token_in_clear() {
             log.warn("the API token crosses the network in the clear; pass --tls-cert and --tls-key");
         }
-        let names = platforms.iter().map(|platform| platform.name()).collect();
-        let selection = Selection::new(names, self.common.connections.namespaces(), &self.job);
         let (notifier, sink) = (
             Notifier::start(channels, self.notify_after, self.public_url.as_deref(), secrets, &log),
             log.clone(),
@@ -173,6 +179,15 @@ impl Execute for Supervise {
             never = server.serve(supervisor) => match never {},
         }
     }
+}
+
+/// A supervisor outlasts an outage, and proves the right again before each pause. So only a refusal ends it.
+async fn prove_may_adopt(context: &Context, selection: &Selection) -> Result<()> {
+    if !selection.has_platform("nomad") {
+        return Err(Error::usage("--adopt is for Nomad jobs").hint("leave it out, or add --platform nomad"));
+    }
+    let proof = context.nomad.in_namespace("*").prove_may_pace(|key| selection.adopts(key)).await;
+    proof.unwrap_or(Ok(()))
 }
 
 fn page_address(text: &str) -> Result<String, &'static str> {

@@ -81,6 +81,7 @@ fn first_sight(target: &TargetState, stored: &Record, version: &Version) -> (Cha
         rollout: version.rollout_id().into(),
         borrowed: known.borrowed.filter(|_| version.is_borrowed),
         maintenance: known.maintenance.filter(|_| version.is_borrowed),
+        pacing: known.pacing.filter(|_| version.can_be_paced),
         memory: Memory {
             is_partial,
             earlier_baselines: left.baselines,

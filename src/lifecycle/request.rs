@@ -113,6 +113,8 @@ pub struct Conduct {
     pub flags_beat_record: bool,
     /// It waits out any outage or promotion, and holds a rollout whose settings are bad instead of refusing it.
     pub stays: bool,
+    /// As a supervisor, it also paces the rollouts of a job that has not opted in.
+    pub adopts_unheld: bool,
     /// Nobody else may be there for the instances outside the rollout.
     pub gates_outside_rollout: bool,
     /// For how long it keeps the lock while it cannot see the platform, since another gatekeeper may.
@@ -127,6 +129,7 @@ impl Conduct {
     pub const COMMAND: Self = Self {
         flags_beat_record: true,
         stays: false,
+        adopts_unheld: false,
         gates_outside_rollout: true,
         hands_over_after: Duration::MAX,
         closes_within: Duration::from_secs(3),
@@ -136,6 +139,7 @@ impl Conduct {
     pub const SUPERVISOR: Self = Self {
         flags_beat_record: false,
         stays: true,
+        adopts_unheld: false,
         gates_outside_rollout: false,
         // Longer than a leader election.
         hands_over_after: Duration::from_secs(15),

@@ -5,12 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    adopt::adopt,
-    endings::still_borrowed,
-    maintenance::{recast, without_version},
-    messages::Stored,
-    request::Conduct,
-    settings::choose_settings,
+    adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored, recast::recast,
+    request::Conduct, settings::choose_settings,
 };
 use crate::{
     gate::Gate,
@@ -128,7 +124,10 @@ impl StatusSources {
         // A bad setting is for a gatekeeper to report.
         let chosen =
             choose_settings(Conduct::COMMAND, &Settings::default(), &change.settings, &version.settings);
-        let policy = Policy { watch_only: !is_held, ..chosen.resolve().unwrap_or_default().policy };
+        let policy = Policy {
+            watch_only: !is_held && change.pacing.is_none(),
+            ..chosen.resolve().unwrap_or_default().policy
+        };
         let is_borrowed = version.is_borrowed && target.capabilities.forgets_own_values && !target.is_stopped;
         let given = version.temporary.in_words();
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };

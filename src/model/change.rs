@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Borrowed, Failure, Maintenance, Memory, Outcome, Settings, Temporary, Version};
+use super::{
+    Borrowed, Failure, Maintenance, Memory, Outcome, Pacing, Settings, Temporary, Verdicts, Version,
+};
 
 /// A deploy, a rollback, a restart or one job's part in a drain. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub struct Change {
     /// It is a restart, or a job's part in a drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
+    /// Its version is not held, so we pace its rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pacing: Option<Box<Pacing>>,
 
     /// The version that it gates. The fields below are about that version's rollout, and start afresh with the next.
     pub version: u64,
@@ -145,6 +150,12 @@ impl Change {
         made.skip_while(|it| it.version != Some(version)).skip(1).any(|it| it.role == Role::Scaling)
     }
 
+    /// `None` if the platform's rollout keeps our verdicts.
+    pub fn own_verdicts_mut(&mut self) -> Option<&mut Verdicts> {
+        let of_pacing = self.pacing.as_mut().map(|pacing| &mut pacing.verdicts);
+        of_pacing.or(self.maintenance.as_mut().and_then(|maintenance| maintenance.verdicts.as_mut()))
+    }
+
     /// It is a revert or a rollback.
     pub fn goes_back(&self) -> bool {
         self.revert.is_some() || self.rolls_back_to.is_some()
@@ -177,6 +188,7 @@ impl Change {
             revert: self.revert.clone(),
             rolls_back_to: self.rolls_back_to,
             borrowed: self.borrowed.clone(),
+            pacing: self.pacing.as_ref().map(|_| Box::default()),
             ..Self::default()
         }
     }

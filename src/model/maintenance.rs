@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::InstanceId;
+use super::{InstanceId, Override, Verb};
 
 /// What a person has asked for. It is stored, and is in the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +112,20 @@ impl Purpose {
             Self::Restart { tasks, .. } => tasks.clone(),
             Self::Drain { .. } => BTreeSet::new(),
         }
+    }
+}
+
+impl Verdicts {
+    pub fn is_approved(&self, id: &InstanceId, overrides: &[Override]) -> bool {
+        self.approved.contains(id)
+            || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
+    }
+
+    /// By a person, or by a failure that no person has answered yet.
+    pub fn is_paused(&self, overrides: &[Override]) -> bool {
+        let last_word = Override::last_pause_or_resume(overrides);
+        last_word.is_some_and(|done| done.verb == Verb::Pause)
+            || self.paused_after.is_some_and(|number| last_word.is_none_or(|resume| resume.number <= number))
     }
 }
 

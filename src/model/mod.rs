@@ -26,6 +26,7 @@ mod name;
 mod node;
 mod occasion;
 mod overrides;
+mod pacing;
 mod pattern;
 mod policy;
 mod progress;
@@ -70,6 +71,7 @@ pub use name::{
 pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance};
 pub use occasion::Occasion;
 pub use overrides::{Override, Overrides, Verb};
+pub use pacing::{OurPause, Pacing};
 pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};

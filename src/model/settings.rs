@@ -393,6 +393,11 @@ impl Settings {
         self.0.iter().any(|(key, text)| Self::name_of(key) == "supervise" && switch(text.trim()) == Ok(false))
     }
 
+    /// For a job whose rollouts are not held.
+    pub fn opts_in(&self) -> bool {
+        self.0.iter().any(|(key, text)| Self::name_of(key) == "supervise" && switch(text.trim()) == Ok(true))
+    }
+
     pub fn parse_duration(text: &str) -> Result<Duration, String> {
         duration(text)
     }

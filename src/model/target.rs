@@ -93,6 +93,8 @@ pub struct Version {
     pub is_held: bool,
     /// Why its rollout cannot be gated.
     pub not_gateable: Option<Error>,
+    /// Its rollout is under way and not held, but a pause would let us start its batches.
+    pub can_be_paced: bool,
     /// It is in the form that we hold a rollout in, so a hand-back must follow its success.
     pub is_borrowed: bool,
     /// Its `update` values, unless they are borrowed ones.
@@ -180,6 +182,8 @@ pub enum Instances {
 pub enum PlatformCommand {
     Approve(Vec<InstanceId>),
     Pause,
+    /// The same, unless we have no right to stop this instance, and so could not go on.
+    PauseToPace(InstanceId),
     Resume,
     Promote,
     /// In place.

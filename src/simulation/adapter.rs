@@ -77,6 +77,7 @@ impl Adapter<'_> {
             is_held: version.job.form != Form::Own,
             not_gateable: (version.job.form == Form::Own && version.is_active())
                 .then(|| Error::usage("Nomad judges it")),
+            can_be_paced: self.scenario.is_adopted && version.job.form == Form::Own && version.is_active(),
             is_borrowed: version.job.form == Form::Borrowed,
             own_values: (version.job.form != Form::Borrowed).then(|| self.own_values(version.job.form)),
             temporary: (0..self.scenario.groups)
@@ -252,6 +253,9 @@ impl Adapter<'_> {
             drain_batch_size: self.scenario.max_parallel,
             canaries: if is_running { 0 } else { version.canaries },
             promoted: version.is_promoted,
+            promotes_itself: self.scenario.is_adopted
+                && self.scenario.auto_promote
+                && version.job.form == Form::Own,
             auto_revert: self.scenario.auto_revert && version.job.form != Form::Borrowed,
             timing: needs.timing,
             unplaced: version.is_unplaced.then(|| "no node fits".into()),

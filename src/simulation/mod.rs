@@ -15,6 +15,7 @@
 //! ```
 
 mod adapter;
+mod adoptions;
 mod batch_job;
 mod consul;
 mod drains;

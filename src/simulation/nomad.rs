@@ -89,6 +89,8 @@ pub struct Allocation {
     pub task: Task,
     pub has_had_a_fault: bool,
     pub is_collected: bool,
+    /// A gatekeeper has stopped it, so it is replaced even during a pause.
+    pub was_evicted: bool,
     pub restarts: u64,
     /// By a gatekeeper.
     pub retries: usize,
@@ -163,6 +165,7 @@ impl Allocation {
             task: Task::Starting,
             has_had_a_fault: false,
             is_collected: false,
+            was_evicted: false,
             restarts: 0,
             retries: 0,
             restarted_at: None,
@@ -267,7 +270,7 @@ impl Nomad {
             return;
         }
         if version.status == Status::Paused {
-            return;
+            return self.replace_evicted(now);
         }
         if needs_promotion
             && version.job.form != Form::Borrowed
@@ -311,6 +314,17 @@ impl Nomad {
                 is_replacement,
                 ..Allocation::new(group, slot, version.job, number, now)
             });
+        }
+    }
+
+    fn replace_evicted(&mut self, now: Millis) {
+        let number = self.versions.len() - 1;
+        for id in 0..self.allocations.len() {
+            if std::mem::take(&mut self.allocations[id].was_evicted) {
+                let Allocation { group, slot, .. } = self.allocations[id];
+                let new = Allocation::new(group, slot, self.versions[number].job, number, now);
+                self.allocations.push(Allocation { displaced_one: true, ..new });
+            }
         }
     }
 
@@ -489,11 +503,16 @@ impl Nomad {
         else {
             return;
         };
+        // For an adopted job it is as wrong as it can be: it goes by the task alone, and races our own soak.
         let is_due = |a: &Allocation| {
+            let (is_good, soak) = match scenario.is_adopted {
+                true => (a.task == Task::Running, scenario.soak),
+                false => (a.check == Check::Passing, OWN_SOAK),
+            };
             a.version == number
                 && a.healthy.is_none()
-                && a.check == Check::Passing
-                && a.log.last().is_some_and(|last| last.0 + OWN_SOAK <= now)
+                && is_good
+                && a.log.last().is_some_and(|last| last.0 + soak <= now)
         };
         if self.versions[number].is_active() && self.allocations.iter().any(is_due) {
             self.allocations.iter_mut().filter(|a| is_due(a)).for_each(|a| a.healthy = Some(true));

@@ -212,6 +212,9 @@ impl World {
         if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
             return;
         }
+        if self.scenario.is_adopted {
+            return self.look_after_adopted_job();
+        }
         if self.scenario.has_parent {
             return self.answer_holds_of_a_child();
         }
@@ -458,7 +461,7 @@ impl World {
                 supervisor.is_due = false;
                 let mut request =
                     self.request("supervise", Goal::Adopt { key: key(), revert: None }, false, false);
-                request.conduct = Conduct::SUPERVISOR;
+                request.conduct = Conduct { adopts_unheld: self.scenario.is_adopted, ..Conduct::SUPERVISOR };
                 if self.scenario.has_unfit_supervisor {
                     request.flags = Settings::one("healthy_deadline", "100ms");
                 }

@@ -309,7 +309,7 @@ pub fn label(command: &Command) -> &'static str {
         Command::Call(Call::WithdrawOverride(..)) => "withdraw override",
         Command::Call(Call::Apply(command)) => match command {
             PlatformCommand::Approve(_) => "approve",
-            PlatformCommand::Pause => "pause",
+            PlatformCommand::Pause | PlatformCommand::PauseToPace(_) => "pause",
             PlatformCommand::Resume => "resume",
             PlatformCommand::Promote => "promote",
             PlatformCommand::Restart(_) => "restart",

@@ -28,6 +28,8 @@ pub struct Scenario {
     pub is_batch: bool,
     /// A stack or a drain starts its commands, in place of a pipeline.
     pub has_parent: bool,
+    /// Someone submits it past sluicegate, for Nomad to judge, and our gatekeepers adopt that.
+    pub is_adopted: bool,
     /// A plan finds no other node for it.
     pub is_pinned: bool,
     pub is_first_version: bool,
@@ -175,6 +177,7 @@ impl Default for Scenario {
             is_system: false,
             is_batch: false,
             has_parent: false,
+            is_adopted: false,
             is_pinned: false,
             is_first_version: false,
             changes_only_a_check: false,

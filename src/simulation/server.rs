@@ -286,7 +286,15 @@ impl World {
         let by_person = process.is_override && !process.has_started;
         let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
         let numbers = |ids: &[InstanceId]| ids.iter().map(allocation_of).collect::<Vec<usize>>();
+        if scenario.is_adopted
+            && job.form == Form::Own
+            && !self.oracle.hand_backs.contains(&version)
+            && let Some(result) = self.pace(id, command, version, decision)
+        {
+            return result;
+        }
         match command {
+            PlatformCommand::PauseToPace(_) => unreachable!("only an adopted deployment is paced"),
             PlatformCommand::Delay(delays) => {
                 let step =
                     Job { form: Form::Borrowed, temporary: values_of(delays), is_delay_step: true, ..job };

@@ -13,6 +13,8 @@ pub struct Selection {
     platforms: Vec<&'static str>,
     namespaces: Vec<WildMatch>,
     names: Vec<WildMatch>,
+    /// The names of those whose every deployment it gates. This list selects nothing if it is empty.
+    adopted: Vec<WildMatch>,
 }
 
 pub struct Targets {
@@ -51,16 +53,29 @@ pub struct Task {
 
 impl Selection {
     /// Each glob may be several, with commas between them.
-    pub fn new(platforms: Vec<&'static str>, namespaces: &[String], names: &[String]) -> Self {
+    pub fn new(
+        platforms: Vec<&'static str>,
+        namespaces: &[String],
+        names: &[String],
+        adopted: &[String],
+    ) -> Self {
         let globs = |lists: &[String]| {
             let globs = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
             globs.filter(|glob| !glob.is_empty()).map(WildMatch::new).collect()
         };
-        Self { platforms, namespaces: globs(namespaces), names: globs(names) }
+        Self { platforms, namespaces: globs(namespaces), names: globs(names), adopted: globs(adopted) }
     }
 
     pub fn has(&self, key: &Key) -> bool {
-        self.platforms.contains(&key[0].as_str()) && self.has_name(key)
+        self.has_platform(&key[0]) && self.has_name(key)
+    }
+
+    pub fn has_platform(&self, name: &str) -> bool {
+        self.platforms.contains(&name)
+    }
+
+    pub fn adopts(&self, key: &Key) -> bool {
+        self.has(key) && self.adopted.iter().any(|glob| glob.matches(&key[3]))
     }
 
     /// No supervisor gates Swarm, so any may tell of it.

@@ -59,7 +59,7 @@ fn a_panic_stops_neither_other_targets_nor_the_next_try() {
         let (log, (sender, mut asked)) = (Log::new(false, Secrets::default()), mpsc::unbounded_channel());
         let setup = Setup {
             platforms: vec![Arc::new(Buggy(sender))],
-            selection: Selection::new(vec!["buggy"], &[], &[]),
+            selection: Selection::new(vec!["buggy"], &[], &[], &[]),
             roll_back: Box::new(|_, _, _| unreachable!()),
             hooks: Hooks::default(),
             audit: None,

@@ -85,7 +85,8 @@ impl Supervisor {
         };
         let mut executor = Executor::new(keeper, locator);
         let goal = Goal::Adopt { key: task.key.clone(), revert: task.revert.clone() };
-        let result = executor.run(goal, Conduct::SUPERVISOR).await;
+        let conduct = Conduct { adopts_unheld: self.selection.adopts(&task.key), ..Conduct::SUPERVISOR };
+        let result = executor.run(goal, conduct).await;
         *locked = executor.locked.or(locked.take());
         let (summary, outcome) = result.map(|summary| (summary.clone(), summary.outcome))?;
         // The next rollout of this target does not wait for this one's hooks.

@@ -40,7 +40,7 @@ pub fn run(lab: &Lab, mut command: Command, job: &Job) -> Result<String> {
 pub fn percentiles(mut delays: Vec<Duration>) -> String {
     delays.sort();
     let at = |percent: usize| delays[(delays.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0;
-    format!("delay of {} releases: p50 {:.0} ms, p99 {:.0} ms", delays.len(), at(50), at(99))
+    format!("p50 {:.0} ms, p99 {:.0} ms, of {} delays", at(50), at(99), delays.len())
 }
 
 impl Supervisor {

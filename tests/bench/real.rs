@@ -20,7 +20,7 @@ const BARE: &str = "--zero-downtime=false";
 const SOAK: Duration = Duration::from_millis(300);
 
 /// Its tasks only sleep, and its service has no check.
-fn idle(name: &str, version: u32, count: u32) -> Job {
+pub fn idle(name: &str, version: u32, count: u32) -> Job {
     let job = Job::new(name, version).count(count).service("Checks", json!([])).service("PortLabel", "");
     job.group("Networks", json!([])).arguments(&["idle"])
 }

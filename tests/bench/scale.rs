@@ -2,6 +2,7 @@
 //!
 //! *Delay* is from a batch's last entry passing in the catalog until Nomad has the verdict, less the soak.
 
+mod adoption;
 mod fake_nomad;
 mod fleet;
 mod gauge;
@@ -19,12 +20,13 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 9] = [
+    let all: [(&str, Benchmark); 10] = [
         ("one", real::one),
         ("held", real::held),
         ("speed", real::speed),
         ("requests", real::requests),
         ("lint", real::lint),
+        ("pause", adoption::pause),
         ("fleet-1000", || fleet::rollouts(1000)),
         ("fleet-10000", || fleet::rollouts(10_000)),
         ("large", fleet::large),

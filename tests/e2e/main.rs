@@ -1,5 +1,6 @@
 //! The `sluicegate` program against real Nomad and Consul. One binary, so that tests share a cluster.
 
+mod adoption;
 mod advice;
 mod analysis;
 mod api;

@@ -120,7 +120,6 @@ fn gate_takes_a_manual_deployment_that_someone_else_started() {
     case.command("gate").exits(64).said("there is no job");
     case.submit(&case.job(1).count(1).sick());
     case.nth(1);
-    case.command("gate").exits(64).said("cannot be held");
     case.submit(&case.job(2).count(1).update("HealthCheck", "manual"));
     case.command("gate").exits(0);
     assert_eq!(case.deployment()["Status"], "successful");

@@ -523,3 +523,20 @@ fn a_drain_needs_the_documented_policy_and_refuses_a_token_that_sees_less() {
     assert_eq!(case.lab.nomad.get(&format!("/v1/node/{node}")).unwrap()["SchedulingEligibility"], "eligible");
     drain(&rules).exits(0).said("has left");
 }
+
+#[test]
+fn a_token_that_cannot_stop_allocations_never_pauses_a_deployment() {
+    let secured = Secured::new();
+    let case = &secured.case;
+    let weak = secured.nomad_token(&documented("### Nomad policy").replace(", \"alloc-lifecycle\"", ""));
+    case.submit(&case.job(1).count(2).set("Meta/sluicegate_supervise", "true"));
+    case.becomes("successful");
+    secured.doctor().env("NOMAD_TOKEN", &weak).exits(0).said("alloc-lifecycle");
+    let supervise = || secured.signed(case.supervise()).env("NOMAD_TOKEN", &weak);
+    supervise().args(&["--adopt", &case.name]).exits(69).said("alloc-lifecycle");
+
+    let mut supervisor = supervise().serving();
+    case.submit(&case.job(2).count(2).set("Meta/sluicegate_supervise", "true"));
+    supervisor.says("alloc-lifecycle");
+    case.becomes("successful");
+}

@@ -59,5 +59,6 @@ fn add(change: &mut Change, other: Change) {
     change.failure = change.failure.take().or(other.failure);
     change.rolls_back_to = change.rolls_back_to.or(other.rolls_back_to);
     change.maintenance = change.maintenance.take().or(other.maintenance);
+    change.pacing = change.pacing.take().or(other.pacing);
     change.overridden |= other.overridden;
 }

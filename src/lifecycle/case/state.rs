@@ -6,6 +6,7 @@ use super::{locker::Locker, records::Records};
 use crate::{
     lifecycle::{
         messages::{Command, Input},
+        pacing::may_be_adopted,
         request::{Goal, Request},
         routine::{Now, Port},
         settings::{Chosen, choose_settings},
@@ -107,6 +108,21 @@ impl Case {
     /// The change in hand is a restart or a drain that made no version, so the platform knows nothing of it.
     pub fn lacks_version(&self) -> bool {
         self.records.is_nested()
+    }
+
+    /// A pause or an approval of the change in hand has no effect unless it is on record.
+    pub fn is_steered_by_record(&self) -> bool {
+        self.lacks_version() || self.change().pacing.is_some()
+    }
+
+    /// Whether this command is to pace a version that nobody paces yet. `change` is the one that it belongs to.
+    pub fn adopts(&self, version: &Version, change: &Change) -> bool {
+        let is_asked = match self.request.goal {
+            Goal::Gate => true,
+            Goal::Adopt { .. } => self.request.conduct.adopts_unheld || version.settings.opts_in(),
+            _ => false,
+        };
+        is_asked && may_be_adopted(&self.target, version, change)
     }
 
     /// The instances to ask the platform for.

@@ -72,7 +72,11 @@ fn rollout_to_gate(case: &Case, is_asked: bool) -> Option<RolloutName> {
     if let Some((version, change)) =
         latest.as_ref().filter(|(version, _)| is_asked || !version.settings.opts_out())
     {
-        let is_gateable = version.is_held || version.not_gateable.is_none() && is_asked;
+        let progress = &case.records.progress;
+        // Its gatekeeper may have died before it put the pacing on record.
+        let was_adopted = progress.is_open() && progress.rollout == version.rollout_id();
+        let is_paced = was_adopted || change.pacing.is_some() || case.adopts(version, change);
+        let is_gateable = version.is_held || is_paced || version.not_gateable.is_none() && is_asked;
         let has_rollout =
             version.rollout.is_some() && case.target.hand_back_of(version, &case.records.record).is_none();
         let is_ours = is_gateable || change.revert.is_some() || change.hands_back();

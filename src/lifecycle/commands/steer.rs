@@ -7,16 +7,16 @@ use crate::{
     lifecycle::{
         adopt::adopt,
         case::{BRIEFLY, Case, Claim, Flow, LockEvent},
-        maintenance::recast,
         messages::{Call, Reply},
+        recast::recast,
         request::{Goal, Onward, OverrideRequest},
         routine::reply_of,
         runner::{self, IfTaken, Task},
         unfinished::take_up_maintenance,
     },
     model::{
-        Change, Error, Failure, Instances, Outcome, Override, Phase, PlatformCommand, Result, Snapshot,
-        StoreError, Summary, Verb,
+        Change, Error, Failure, Instances, OurPause, Outcome, Override, Phase, PlatformCommand, Result,
+        Snapshot, StoreError, Summary, Verb,
     },
 };
 
@@ -28,7 +28,11 @@ pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> F
     name_rollout(case)?;
     let snapshot = read_rollout(case).await?;
     let (command, instances) = plan(case, &asked, &snapshot)?;
-    let command = command.filter(|_| !case.lacks_version());
+    // Resuming a paced rollout in the platform would let all of it go.
+    let pause =
+        case.change().pacing.as_ref().filter(|_| case.change().rollout == case.name.id).map(|it| it.pause);
+    let keeps_pause = asked.verb == Verb::Resume && pause.is_some_and(|pause| pause != OurPause::Resumed);
+    let command = command.filter(|_| !case.lacks_version() && !keeps_pause);
     let done = Override {
         instances,
         revert: asked.revert,
@@ -80,11 +84,11 @@ pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> F
     }
 }
 
-/// Only the record tells of a restart or a drain. No override that the platform can take alone waits for it.
+/// Only the record tells of a restart, a drain or a paced rollout. No override that the platform can take alone waits for it.
 async fn look_for_maintenance(case: &mut Case, asked: &OverrideRequest) -> Flow<()> {
     let needs_record = case.target.current().is_some_and(|current| match asked.verb {
         Verb::Abort if asked.revert && matches!(current.phase(), Some(Phase::Failed(_))) => false,
-        _ if !current.is_rolling_out() => true,
+        _ if !current.is_rolling_out() || current.can_be_paced => true,
         // Or of a version that only looks like a hand-back.
         _ if case.target.latest(&case.records.record).is_some_and(|it| it.number != current.number) => true,
         verb => matches!(verb, Verb::Approve | Verb::Reject) && !current.temporary.is_empty(),
@@ -106,7 +110,8 @@ fn name_rollout(case: &mut Case) -> Result<()> {
         current.rollout.is_some()
             && target.latest(stored).is_some_and(|latest| latest.number == current.number)
     });
-    let refusal = target.current().and_then(|current| current.not_gateable.clone());
+    let is_paced = version.is_some_and(|it| stored.change.is_about(it) && stored.change.pacing.is_some());
+    let refusal = target.current().and_then(|current| current.not_gateable.clone()).filter(|_| !is_paced);
     if case.instances == Instances::OfRollout {
         let Some(version) = version.filter(|_| refusal.is_none()) else {
             let idle = Error::usage(format!("{} has no rollout under way", case.name.target));
@@ -178,10 +183,14 @@ async fn record_and_apply(
 /// The refusal for an override that has no effect unless it is on record.
 fn needs_a_record(case: &Case, verb: Verb, has_acted: bool, error: &StoreError) -> Option<Error> {
     match verb {
-        _ if case.lacks_version() => Some(
-            Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
-                .hint("try again, or stop the command that gates it"),
-        ),
+        _ if case.lacks_version()
+            || case.is_steered_by_record() && !matches!(verb, Verb::Abort | Verb::Reject) =>
+        {
+            Some(
+                Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
+                    .hint("try again, or stop the command that gates it"),
+            )
+        }
         Verb::Approve if !has_acted => Some(
             Error::unavailable(format!(
                 "that is approved already, and only a record could exempt it: {error}"

@@ -78,13 +78,14 @@ async fn read_afresh(
 }
 
 async fn act(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
+    let is_paced = gating.case.change().pacing.is_some();
     let commands = match &action {
         Action::Start(batch) => return start_batch(gating, batch).await,
         Action::Fail(failure) => return fail(gating, failure).await,
-        Action::Release(_) | Action::Pause(_) if gating.case.lacks_version() => {
-            keep_verdict(gating, &action);
-            Vec::new()
-        }
+        Action::Release(_) | Action::Pause(_) if gating.case.lacks_version() => Vec::new(),
+        // Its pause is ours until no old instance is left.
+        Action::Pause(_) | Action::Resume if is_paced => Vec::new(),
+        Action::Promote if is_paced => vec![PlatformCommand::Promote],
         Action::Release(batch) => vec![PlatformCommand::Approve(batch.clone())],
         Action::Restart(failure) => vec![PlatformCommand::Restart(failure.instances.clone())],
         // Promotion starts the next batch at once, unless the rollout is paused.
@@ -102,6 +103,7 @@ async fn act(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
         gating.case.warn(format!("{cause}; it has a new deadline, but was not restarted: {error}{hint}"));
         return Ok(());
     }
+    keep_verdict(gating, &action);
     accepted(gating, action)
 }
 
@@ -140,11 +142,11 @@ pub fn command_to_fail(can: &Capabilities, failure: Failure, snapshot: Option<&S
     PlatformCommand::Fail { failure, undecided }
 }
 
-/// For a restart or a drain, whose batches the platform does not start by itself.
+/// For a restart, a drain or a paced rollout, whose batches the platform does not start by itself.
 async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun>) -> Result<(), Stop> {
     let action = Action::Start(batch.clone());
     // The platform knows nothing of a pause, so the overrides are read afresh.
-    if gating.case.lacks_version() && gating.case.holder().is_some() {
+    if gating.case.is_steered_by_record() && gating.case.holder().is_some() {
         let since = gating.now();
         match gating.ask(Call::Recall(BRIEFLY), reply_of!(Reply::Recalled)).await?.control {
             Ok(control) => gating.case.records.read_overrides(control),
@@ -156,12 +158,11 @@ async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun
             return Ok(());
         }
     }
-    let Some(maintenance) = &gating.case.change().maintenance else { return Ok(()) };
     let ids: Vec<InstanceId> = batch.keys().cloned().collect();
     gating.sight.sent.extend(ids.clone());
-    let command = match maintenance.in_place {
-        true => PlatformCommand::RestartTasks(ids, maintenance.purpose.tasks()),
-        false => PlatformCommand::Stop(ids),
+    let command = match gating.case.change().maintenance.as_ref().filter(|it| it.in_place) {
+        Some(restart) => PlatformCommand::RestartTasks(ids, restart.purpose.tasks()),
+        None => PlatformCommand::Stop(ids),
     };
     if let Err(error) = apply(gating, command).await? {
         gating.sight.sent.retain(|id| !batch.contains_key(id));
@@ -170,15 +171,13 @@ async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun
     accepted(gating, action)
 }
 
-/// For a change that made no version. If it is lost before it is stored, a successor only judges those instances again.
+/// Where the platform's rollout does not. If it is lost before it is stored, a successor only judges those instances again.
 fn keep_verdict(Gating { case, .. }: &mut Gating<'_>, action: &Action) {
     let last = case.overrides().last().map_or(0, |last| last.number);
-    let Some(verdicts) = case.change_mut().maintenance.as_mut().and_then(|it| it.verdicts.as_mut()) else {
-        return;
-    };
-    match action {
-        Action::Release(batch) => verdicts.approved.extend(batch.iter().cloned()),
-        _ => verdicts.paused_after = Some(last),
+    match (case.change_mut().own_verdicts_mut(), action) {
+        (Some(verdicts), Action::Release(batch)) => verdicts.approved.extend(batch.iter().cloned()),
+        (Some(verdicts), Action::Pause(_)) => verdicts.paused_after = Some(last),
+        _ => return,
     }
     case.records.save_record();
 }

@@ -4,6 +4,7 @@ mod act;
 mod hear;
 mod hook_runs;
 mod measure;
+mod pace;
 mod run;
 mod show;
 mod sight;

@@ -2,6 +2,7 @@
 
 use super::{
     act::confirm_and_act,
+    pace::keep_pace,
     state::{Gating, Stop},
 };
 use crate::{
@@ -41,6 +42,9 @@ pub async fn gate(case: &mut Case, policy: Policy) -> Flow<Option<Gated>> {
 }
 
 async fn act_or_wait(gating: &mut Gating<'_>) -> Result<(), Stop> {
+    if gating.case.change().pacing.is_some() {
+        Box::pin(keep_pace(gating)).await?;
+    }
     gating.look_at_freezes();
     let (intent, case) = (gating.decide()?, &*gating.case);
     // If the lock is another's, then so are the approvals that look like a person's, and so is the last word.

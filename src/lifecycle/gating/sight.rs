@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    lifecycle::{case::Case, maintenance::recast, messages::Command},
+    lifecycle::{case::Case, messages::Command, recast::recast},
     model::{Entries, InstanceId, Instances, Moment, Observation, Observed, Policy, Query, Snapshot},
 };
 
@@ -14,8 +14,8 @@ pub struct Sight {
     /// The instances that this gatekeeper has restarted or stopped.
     pub sent: BTreeSet<InstanceId>,
     pub saw_platform_at: Moment,
-    /// For a restart or a drain: the platform's part before it is recast, which a record or an override can change too.
-    uncast: Option<Box<Snapshot>>,
+    /// If we start the batches: the platform's part before it is recast, which a record or an override can change too.
+    pub uncast: Option<Box<Snapshot>>,
 }
 
 impl Sight {
@@ -33,8 +33,8 @@ impl Sight {
                 case.port.send(Command::WatchCatalog(wanted));
             }
         }
-        self.uncast =
-            seen.as_ref().ok().filter(|_| case.change().maintenance.is_some()).cloned().map(Box::new);
+        let needs_recast = case.change().maintenance.is_some() || case.change().pacing.is_some();
+        self.uncast = seen.as_ref().ok().filter(|_| needs_recast).cloned().map(Box::new);
         self.seen.platform = Some(seen);
     }
 

@@ -31,6 +31,8 @@ pub struct Gating<'a> {
     pub retry: Retry,
     /// Until then, an earlier gatekeeper may still send a batch that it has put on record.
     pub starts_no_batch_before: Moment,
+    /// When a pause or a resumption that has had no effect is sent again.
+    pub paces_again_at: Moment,
     refused_since: Option<Moment>,
     hook_runs: HookRuns,
     measuring: Measuring,
@@ -76,6 +78,7 @@ impl<'a> Gating<'a> {
         Self {
             recall_at: (is_ours && change.started_frozen).then_some(now + FREEZE_INTERVAL),
             starts_no_batch_before: if change.memory.begun.is_empty() { now } else { now + LONGEST_SENDING },
+            paces_again_at: now,
             case,
             gate,
             policy,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::{
     Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Outcome, Override, Phase, Record,
-    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
+    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verdict, Verdicts, Version,
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
@@ -143,20 +143,12 @@ impl Maintenance {
 }
 
 impl Verdicts {
-    fn is_approved(&self, id: &InstanceId, overrides: &[Override]) -> bool {
-        self.approved.contains(id)
-            || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
-    }
-
     fn phase(&self, change: &Change, overrides: &[Override], is_done: bool) -> Phase {
-        let last_word = Override::last_pause_or_resume(overrides);
-        let is_paused = last_word.is_some_and(|done| done.verb == Verb::Pause)
-            || self.paused_after.is_some_and(|number| last_word.is_none_or(|resume| resume.number <= number));
         match (Override::last_stop(overrides), change.outcome.and(change.failure.as_ref())) {
             (Some(stop), _) => Phase::Failed(stop.to_string()),
             (_, Some(failure)) => Phase::Failed(failure.cause.clone()),
             _ if is_done || change.outcome.is_some() => Phase::Succeeded,
-            _ if is_paused => Phase::Paused,
+            _ if self.is_paused(overrides) => Phase::Paused,
             _ => Phase::Running,
         }
     }

@@ -46,6 +46,9 @@ pub fn take_on(runner: &mut Runner<'_>, version: &Version, mut record: Record, o
         (change.outcome, change.failure, case.records.progress.outcome) = (None, None, None);
     }
     change.made_at.get_or_insert(case.now().time);
+    if case.adopts(version, change) {
+        change.pacing.get_or_insert_default();
+    }
     // The failure of a version that only scales a failed one is that of the version before it.
     let scaled = case
         .target

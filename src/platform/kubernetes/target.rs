@@ -69,6 +69,7 @@ impl Target for Stored {
             PlatformCommand::Resume => self.annotate(json!({PAUSED: null})).await,
             PlatformCommand::Fail { failure, .. } => self.fail(failure).await,
             PlatformCommand::Promote
+            | PlatformCommand::PauseToPace(_)
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
             | PlatformCommand::Stop(_) => {

@@ -18,6 +18,10 @@ impl StoredJob {
                 self.send("allocation-health", json!({"HealthyAllocationIDs": batch})).await
             }
             PlatformCommand::Pause => self.send("pause", json!({"Pause": true})).await,
+            PlatformCommand::PauseToPace(instance) => {
+                self.nomad.prove_may_stop(&instance.0).await?;
+                self.send("pause", json!({"Pause": true})).await
+            }
             PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,
             PlatformCommand::Promote => self.send("promote", json!({"All": true})).await,
             PlatformCommand::Restart(ids) => self.restart(ids, &BTreeSet::new()).await,

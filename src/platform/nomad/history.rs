@@ -5,7 +5,9 @@ use super::{
     spec::{Job, Spec},
     wire::Deployment,
 };
-use crate::model::{Capabilities, Error, Phase, Policy, RolloutState, TargetState, Version};
+use crate::model::{
+    Capabilities, Error, Phase, Policy, RolloutState, TargetState, Version, argument_for_job,
+};
 
 pub const NO_FURTHER_DEPLOYMENT: &str =
     "Nomad makes no deployment for a system job while its last one is failed or cancelled";
@@ -93,9 +95,14 @@ impl History {
             images: job.images(),
             tag: job.tag(),
             is_held: spec.awaits_verdicts(),
+            // A failed deployment of a system job bars every later one, so those are left alone.
+            can_be_paced: is_ungated && spec.kind() == "service" && spec.multiregion.is_none(),
             not_gateable: is_ungated.then(|| {
-                Error::usage(format!("Nomad judges the deployment of \"{}\" by itself, so it cannot be held", spec.id))
-                    .hint("submit the job with `sluicegate run`, or set health_check = \"manual\" in its update block")
+                Error::usage(format!("Nomad judges the deployment of \"{}\" by itself, so it is not held", spec.id))
+                    .hint(match spec.is_system() {
+                        true => "submit the job with `sluicegate run`, or set health_check = \"manual\" in its update block".into(),
+                        false => format!("`sluicegate gate {}` adopts it, unless it was forced or only scales the job", argument_for_job(&spec.id)),
+                    })
             }),
             is_borrowed: spec.looks_borrowed(),
             own_values: (!spec.looks_borrowed()).then(|| spec.own_values()),

@@ -19,6 +19,7 @@ mod jobfile;
 mod lists;
 mod nodes;
 mod observer;
+mod pacing;
 mod placement;
 mod preview;
 mod register;

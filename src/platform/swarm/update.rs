@@ -113,6 +113,7 @@ impl Target for Update {
             PlatformCommand::Resume => self.note(PAUSED, None).await,
             PlatformCommand::Fail { failure, .. } => self.note(FAILED, Some(&failure.cause)).await,
             PlatformCommand::Promote
+            | PlatformCommand::PauseToPace(_)
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
             | PlatformCommand::Stop(_) => {

@@ -1,0 +1,58 @@
+//! Keeps a paced rollout paused for as long as it has old instances.
+
+use std::time::Duration;
+
+use super::state::{Gating, Stop};
+use crate::{
+    lifecycle::{
+        case::BRIEFLY,
+        messages::{Call, Reply},
+        pacing::next_pause,
+        routine::reply_of,
+    },
+    model::{Ending, OurPause, Override, Verb},
+};
+
+/// How long the watch may take to show what we have sent, before that is sent again.
+const WATCH_LAG: Duration = Duration::from_secs(2);
+
+pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
+    let case = &mut *gating.case;
+    let Some(pacing) = case.change().pacing.as_deref().filter(|_| !gating.policy.is_following) else {
+        return Ok(());
+    };
+    let next =
+        gating.sight.uncast.as_deref().and_then(|snapshot| next_pause(pacing, snapshot, case.overrides()));
+    let Some((pause, command)) = next.or((pacing.pause == OurPause::Lifted).then_some((pacing.pause, None)))
+    else {
+        return Ok(());
+    };
+    if pause == pacing.pause && !case.port.has_come(gating.paces_again_at) {
+        return Ok(());
+    }
+    case.change_mut().pacing.iter_mut().for_each(|pacing| pacing.pause = pause);
+    case.records.save_record();
+    if command.is_none() && pause != OurPause::Lifted {
+        return Ok(());
+    }
+    // The write also proves that the lock is ours, and so that no other gatekeeper has resumed it.
+    let stored = gating.store(BRIEFLY).await?;
+    gating.paces_again_at = gating.now() + WATCH_LAG;
+    let result = match (stored, command) {
+        (Err(error), _) => Err(error.into()),
+        (Ok(()), None) => return Err(let_go(gating)),
+        (Ok(()), Some(command)) => gating.ask(Call::Apply(command), reply_of!(Reply::Applied)).await?,
+    };
+    result.or_else(|error| {
+        gating.try_again("the deployment could not be paused or resumed", &error.with_hint())
+    })
+}
+
+fn let_go(Gating { case, .. }: &mut Gating<'_>) -> Stop {
+    let reason = Some("in Nomad, past the gate".into());
+    let resumed = Override { reason, ..Override::new(Verb::Resume, None, case.now().time) };
+    case.records.progress.overrides.push(resumed.clone());
+    case.records.save_override(&case.name.id, resumed);
+    Ending::Superseded("someone has resumed its deployment in Nomad, so that goes on without the gate".into())
+        .into()
+}

@@ -1,0 +1,81 @@
+//! A paced rollout as the gate is to see it, and when the platform is to be paused and resumed.
+
+use std::collections::BTreeSet;
+
+use crate::model::{
+    Change, Instance, InstanceId, OurPause, Override, Pacing, Phase, PlatformCommand, Role, Snapshot,
+    TargetState, Verb, Verdict, Version,
+};
+
+/// Whether a version that nobody paces yet could be. `change` is the one that it belongs to.
+pub fn may_be_adopted(target: &TargetState, version: &Version, change: &Change) -> bool {
+    // A scaling of a good version replaces nothing.
+    let is_only_scaled =
+        target.before(version.number).next().is_some_and(|it| it.is_stable && version.is_scaling_of(it));
+    // A job of ours that is not held was forced.
+    let is_forced = change.submission(Role::Job).is_some();
+    version.can_be_paced && change.outcome.is_none() && !is_only_scaled && !is_forced
+}
+
+/// What our pause is to become, with the request that makes it so. `snapshot` is as the platform has it.
+pub fn next_pause(
+    pacing: &Pacing,
+    snapshot: &Snapshot,
+    overrides: &[Override],
+) -> Option<(OurPause, Option<PlatformCommand>)> {
+    let old = snapshot
+        .old
+        .iter()
+        .find(|old| old.is_live() && snapshot.groups.iter().any(|it| it.name == old.group));
+    let is_resumed_by_hand =
+        Override::last_pause_or_resume(overrides).is_some_and(|done| done.verb == Verb::Resume);
+    Some(match (pacing.pause, &snapshot.phase) {
+        (OurPause::NotYet | OurPause::Pausing, Phase::Running) => {
+            (OurPause::Pausing, Some(PlatformCommand::PauseToPace(old?.id.clone())))
+        }
+        // `sluicegate resume` gives us a pause that we found.
+        (OurPause::NotYet, Phase::Paused) if is_resumed_by_hand => (OurPause::Paused, None),
+        (OurPause::Pausing, Phase::Paused) => (OurPause::Paused, None),
+        (OurPause::Paused, Phase::Running) => (OurPause::Lifted, None),
+        // A pause also keeps the platform from adding instances, and from replacing one that crashes.
+        (OurPause::Paused | OurPause::Resuming, Phase::Paused)
+            if old.is_none() && !pacing.verdicts.is_paused(overrides) =>
+        {
+            (OurPause::Resuming, Some(PlatformCommand::Resume))
+        }
+        (OurPause::Resuming, Phase::Running) => (OurPause::Resumed, None),
+        _ => return None,
+    })
+}
+
+/// Leaves any other rollout as it is. `sent` are the instances that this gatekeeper has stopped.
+pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
+    let Some(Pacing { pause, verdicts }) = change.pacing.as_deref() else { return };
+    for instance in snapshot.instances.iter_mut().filter(|it| it.verdict != Some(Verdict::Unhealthy)) {
+        instance.verdict = verdicts.is_approved(&instance.id, overrides).then_some(Verdict::Healthy);
+    }
+    // Before promotion, an old instance that is stopped comes back as it was.
+    let starts_batches = *pause == OurPause::Paused
+        && snapshot.phase == Phase::Paused
+        && !snapshot.groups.iter().any(|group| group.needs_promotion());
+    for old in &mut snapshot.old {
+        old.is_due = starts_batches && old.is_live() && !sent.contains(&old.id);
+    }
+    let due: Vec<&Instance> = snapshot.old.iter().filter(|old| old.is_due).collect();
+    let stopped = change.memory.begun.keys().filter(|id| due.iter().all(|old| old.id != **id)).count();
+    for group in &mut snapshot.groups {
+        // The pause holds the platform's own promotion.
+        (group.auto_promote, group.promotes_itself) = (group.promotes_itself, false);
+        // After canaries, the instances of a raised count come only once the pause has ended. No batch waits for them.
+        let left = due.iter().filter(|old| old.group == group.name).count();
+        if group.canaries > 0 && left > 0 {
+            group.desired = group.desired.min(group.canaries + stopped + left);
+        }
+    }
+    let is_ours = matches!(pause, OurPause::Pausing | OurPause::Paused | OurPause::Resuming);
+    snapshot.phase = match &snapshot.phase {
+        Phase::Running | Phase::Paused if verdicts.is_paused(overrides) => Phase::Paused,
+        Phase::Paused if is_ours => Phase::Running,
+        phase => phase.clone(),
+    };
+}

@@ -1,0 +1,161 @@
+//! Deployments that Nomad judges by itself, and that a supervisor or `gate` adopts.
+
+use std::process::{Child, Command, Stdio};
+
+use crate::support::*;
+
+/// Nomad calls each of its instances healthy, whatever the check says.
+fn job(case: &Case, version: u32) -> Job {
+    case.job(version).update("HealthCheck", "task_states")
+}
+
+/// A job that runs as version 0, and a supervisor that adopts its next deployments.
+fn adopted(case: &Case, first: &Job) -> Supervisor {
+    case.submit(first);
+    case.becomes("successful");
+    supervise(case)
+}
+
+fn supervise(case: &Case) -> Supervisor {
+    let mut supervisor = case.supervise().args(&["--adopt", &case.name]).serving();
+    supervisor.says("connected to nomad");
+    supervisor
+}
+
+fn nomad_job_run(case: &Case, job: &Job) -> Child {
+    let file = case.write("job.json", json!({"Job": job.0}).to_string());
+    let mut command = Command::new(case.lab.programs().join("nomad"));
+    command.env_clear().envs(case.lab.variables()).args(["job", "run", "-json", &file]);
+    command.stdout(Stdio::null()).spawn().unwrap()
+}
+
+/// Nomad has called the first instance healthy, and would go on if it were not paused.
+#[track_caller]
+fn stays_at_first_batch(case: &Case, gatekeeper: &mut Running) {
+    case.becomes("paused");
+    eventually("Nomad's own verdict", || case.approved() == 1);
+    case.stays_held(gatekeeper, 1, 1);
+}
+
+#[test]
+fn each_batch_waits_for_the_catalog_and_the_job_is_never_rewritten() {
+    let case = Case::shared();
+    let mut supervisor = adopted(&case, &job(&case, 1));
+    let mut submitter = nomad_job_run(&case, &job(&case, 2).sick());
+    stays_at_first_batch(&case, supervisor.says("503"));
+    case.command("status").exits(0).said("503");
+
+    (1..=3).for_each(|count| case.nth(count).answer(200));
+    supervisor.says("is rolled out");
+    assert!(submitter.wait().unwrap().success());
+    assert_eq!((case.version(), case.history("outcome")), (1, vec![json!("succeeded")]));
+    assert_eq!(case.stored()["VersionTag"], Value::Null);
+}
+
+#[test]
+fn a_missed_deadline_fails_it_for_its_submitter_too_and_the_revert_is_gated() {
+    let case = Case::shared();
+    let reverting = |version| job(&case, version).count(2).update("AutoRevert", true).deadline(5);
+    let mut supervisor = adopted(&case, &reverting(1));
+    let mut submitter = nomad_job_run(&case, &reverting(2).sick());
+    assert!(!submitter.wait().unwrap().success());
+    supervisor.says("it was reverted to version 0");
+    assert_eq!(
+        (case.running_version(), case.stored_update("HealthCheck")),
+        (json!("1"), json!("task_states"))
+    );
+}
+
+#[test]
+fn canaries_are_promoted_only_once_they_have_passed() {
+    let case = Case::shared();
+    let canaried = |version| job(&case, version).count(2).update("Canary", 1).update("AutoPromote", true);
+    let mut supervisor = adopted(&case, &canaried(1));
+    case.submit(&canaried(2).sick());
+    stays_at_first_batch(&case, supervisor.says("503"));
+    assert!(!case.is_promoted());
+
+    (1..=2).for_each(|count| case.nth(count).answer(200));
+    supervisor.says("promoted the canaries").says("is rolled out");
+    assert_eq!(case.version(), 1);
+}
+
+#[test]
+fn it_stays_paused_when_its_supervisor_dies_and_another_goes_on() {
+    let case = Case::shared();
+    let mut first = adopted(&case, &job(&case, 1).count(2));
+    case.submit(&job(&case, 2).count(2).sick());
+    stays_at_first_batch(&case, first.says("503"));
+    first.kill();
+    case.expire_lock();
+    assert_eq!(case.deployment()["Status"], "paused");
+
+    let mut second = supervise(&case);
+    (1..=2).for_each(|count| case.nth(count).answer(200));
+    second.says("is rolled out");
+}
+
+#[test]
+fn overrides_steer_it_and_a_resumption_in_nomad_is_obeyed_and_recorded() {
+    let case = Case::shared();
+    let mut supervisor = adopted(&case, &job(&case, 1).count(4));
+    case.submit(&job(&case, 2).count(4).sick());
+    stays_at_first_batch(&case, supervisor.says("503"));
+
+    case.command("pause").by("ana").exits(0);
+    case.nth(1).answer(200);
+    case.stays_held(supervisor.says("paused by ana"), 1, 1);
+    case.command("resume").exits(0);
+    case.nth(2);
+    assert_eq!(case.deployment()["Status"], "paused");
+    case.command("approve").args(&["--reason", "the probe is wrong"]).exits(0);
+    case.nth(3);
+
+    case.steer("pause", json!({"Pause": false}));
+    supervisor.says("someone has resumed its deployment in Nomad");
+    case.becomes("successful");
+    case.command("status").args(&["--history"]).exits(0).said("in Nomad, past the gate");
+}
+
+#[test]
+fn a_freeze_holds_it_after_its_first_batch() {
+    let case = Case::shared();
+    let mut supervisor = adopted(&case, &job(&case, 1).count(2));
+    case.sluicegate(&["freeze", &case.name, "--reason", "an incident"]).exits(0);
+    case.submit(&job(&case, 2).count(2));
+    supervisor.shows("it was started while frozen");
+    stays_at_first_batch(&case, &mut supervisor);
+    case.command("unfreeze").exits(0);
+    supervisor.says("is rolled out");
+}
+
+#[test]
+fn a_job_opts_in_with_its_meta_and_a_scaling_is_left_to_nomad() {
+    let case = Case::shared();
+    let opted_in = |version| job(&case, version).count(2).set("Meta/sluicegate_supervise", "true");
+    let mut supervisor = case.supervise().serving();
+    case.submit(&opted_in(1));
+    supervisor.says("version 0 is rolled out");
+    case.submit(&opted_in(1).count(3));
+    case.becomes("successful");
+    case.submit(&opted_in(2).count(3).sick());
+    stays_at_first_batch(&case, supervisor.says("503"));
+    assert!(!supervisor.printed().contains("version 1"));
+    case.command("abort").args(&["--reason", "it is sick"]).exits(0);
+    case.becomes("failed");
+}
+
+#[test]
+fn gate_adopts_one_deployment() {
+    let case = Case::shared();
+    case.submit(&job(&case, 1).count(2));
+    case.becomes("successful");
+    let slow = job(&case, 2).count(2).sick().update("MinHealthyTime", 4 * SECOND);
+    case.submit(&slow);
+    case.nth(1);
+    case.command("pause").exits(64).said(&format!("sluicegate gate {}", case.name));
+    let mut gate = case.command("gate").start();
+    stays_at_first_batch(&case, gate.says("503"));
+    (1..=2).for_each(|count| case.nth(count).answer(200));
+    gate.exits(0).said("is rolled out");
+}
