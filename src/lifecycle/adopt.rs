@@ -134,8 +134,9 @@ fn from_predecessor(target: &TargetState, stored: &Record, version: &Version) ->
 /// A change takes a new count over as the job's own. It goes on from there, or stays failed. `change` is that of
 /// `earlier`.
 fn scaled(target: &TargetState, earlier: &Version, change: &Change, version: &Version) -> Option<Change> {
-    let needs_gate =
-        version.is_held && version.rollout.is_some() && target.capabilities.takes_temporary_values;
+    let needs_gate = is_gated_after(change, version)
+        && version.rollout.is_some()
+        && target.capabilities.takes_temporary_values;
     let has_failed = change.failure.is_some() || matches!(earlier.phase(), Some(Phase::Failed(_)));
     let failure = lasting_failure(target, earlier, change);
     let is_under_way = change.outcome.is_none() && !earlier.is_delay_step && has_failed == failure.is_some();
@@ -151,6 +152,11 @@ fn scaled(target: &TargetState, earlier: &Version, change: &Change, version: &Ve
         memory: Memory { baselines: change.memory.baselines.clone(), ..Memory::default() },
         ..change.continued()
     })
+}
+
+/// Whether a version that follows this change would be held, or paced as the change was.
+fn is_gated_after(change: &Change, version: &Version) -> bool {
+    version.is_held || version.can_be_paced && change.pacing.is_some()
 }
 
 fn made_by_others(role: Role, version: &Version) -> Step {
@@ -171,7 +177,7 @@ fn inherit(target: &TargetState, earlier: &Version, change: Change, version: &Ve
     let goes_back = (version.is_borrowed || earlier.rollout.is_none())
         && change.outcome.is_none_or(|outcome| outcome == Outcome::Superseded)
         && target.revert_target(earlier).is_ok_and(is_same);
-    if !version.is_held || earlier.is_stable || !is_same(earlier) && !goes_back {
+    if !is_gated_after(&change, version) || earlier.is_stable || !is_same(earlier) && !goes_back {
         return None;
     }
     Some(Change {

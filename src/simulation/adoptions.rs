@@ -137,10 +137,9 @@ impl World {
             live.flat_map(|it| &it.view.groups).filter_map(|group| group.hold.clone()).collect();
         let is_paused = holds.iter().any(|hold| matches!(hold, Hold::Paused(_)));
         let is_unheld = self.nomad.latest().is_some_and(|it| it.status == Status::Running && !it.is_promoted);
-        if !is_paused
-            && !holds.contains(&Hold::AwaitingPromotion)
-            && !(is_unheld && self.nomad.canaries_are_healthy(&self.scenario))
-        {
+        let awaits_promotion = holds.contains(&Hold::AwaitingPromotion)
+            || is_unheld && self.nomad.canaries_are_healthy(&self.scenario);
+        if !is_paused && !awaits_promotion {
             self.people.stuck_since = None;
         } else if *self.people.stuck_since.get_or_insert(self.now) + A_WHILE <= self.now {
             self.people.stuck_since = None;

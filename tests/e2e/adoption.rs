@@ -159,3 +159,35 @@ fn gate_adopts_one_deployment() {
     (1..=2).for_each(|count| case.nth(count).answer(200));
     gate.exits(0).said("is rolled out");
 }
+
+#[test]
+fn a_pause_that_comes_too_late_is_reported_as_a_slip() {
+    let case = Case::shared();
+    case.submit(&job(&case, 1).count(4));
+    case.becomes("successful");
+    let job = job(&case, 2).count(4).sick().update("MinHealthyTime", 3 * SECOND);
+    case.submit(&job);
+    case.nth(2);
+    supervise(&case).says("slip: the platform started");
+    case.becomes("paused");
+}
+
+#[test]
+fn a_scaling_does_not_revive_an_aborted_version_and_a_revert_is_adopted() {
+    let case = Case::shared();
+    let mut supervisor = adopted(&case, &job(&case, 1).count(4));
+    case.submit(&job(&case, 2).count(4).sick());
+    stays_at_first_batch(&case, supervisor.says("503"));
+    case.command("abort").args(&["--reason", "it is sick"]).exits(0);
+    case.becomes("failed");
+
+    let scaling = json!({"Count": 5, "Target": {"Group": "g"}});
+    case.lab.nomad.put(&format!("/v1/job/{}/scale", case.name), scaling).unwrap();
+    case.becomes("failed");
+    supervisor.says("version 2 failed");
+
+    let revert = json!({"JobID": case.name, "JobVersion": 0});
+    case.lab.nomad.put(&format!("/v1/job/{}/revert", case.name), revert).unwrap();
+    supervisor.says("version 3 is rolled out");
+    assert_eq!((case.version(), case.running_version()), (3, json!("1")));
+}
