@@ -20,3 +20,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, target: web, reason: unregistered}
             exp_annotations: {summary: "web has been held for 4m 0s (unregistered). Run `sluicegate status web`."}
+  - interval: 1m
+    input_series:
+      - series: sluicegate_gone_bad_seconds{instance="a", target="web"}
+        values: _ _ 30 90 stale
+      - series: sluicegate_gone_bad_seconds{instance="b", target="web"}
+        values: _ _ 30 90 stale
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SluicegateVersionGoneBad, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SluicegateVersionGoneBad
+        exp_alerts:
+          - exp_labels: {severity: page, target: web}
+            exp_annotations: {summary: "web has gone bad since its rollout. Run `sluicegate status web`."}
+      - {eval_time: 5m, alertname: SluicegateVersionGoneBad, exp_alerts: []}

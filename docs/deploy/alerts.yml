@@ -17,6 +17,15 @@ groups:
         expr: max by (target, namespace, reason) (sluicegate_held_seconds{reason!~"paused|awaiting_promotion"}) > 180
         labels: {severity: page}
         annotations: {summary: "{{ $labels.target }} has been held for {{ $value | humanizeDuration }} ({{ $labels.reason }}). Run `sluicegate status {{ $labels.target }}`."}
+      - alert: SluicegateVersionGoneBad
+        expr: max by (target, namespace) (sluicegate_gone_bad_seconds)
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.target }} has gone bad since its rollout. Run `sluicegate status {{ $labels.target }}`."}
+      # A rollback can be over before the rule above is evaluated.
+      - alert: SluicegateVersionWentBad
+        expr: sum(increase(sluicegate_versions_gone_bad_total[10m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A version went bad after its rollout. `sluicegate status --history` has the evidence."}
       - alert: SluicegateRolloutFailed
         expr: sum(increase(sluicegate_rollouts_total{outcome=~"failed|reverted|unplaced"}[10m])) > 0
         labels: {severity: ticket}

@@ -158,11 +158,13 @@ async fn attempt<C: Execute>(
             }
         };
     let gatekeeper = &context.gatekeeper;
-    let result = match limits.within(Duration::ZERO, command.execute(&context)).await {
+    let work = async { Box::pin(context.stay(command.execute(&context).await?)).await };
+    let result = match limits.within(Duration::ZERO, work).await {
         Ok(Ok(summary)) if summary.outcome == Outcome::Planned && command.tells_drift() => {
             Ok(Summary { outcome: Outcome::Drifted, ..summary })
         }
         Ok(result) => result,
+        Err(_) if C::IS_SERVICE && command.only_tells() => Ok(Summary::new(Outcome::Succeeded, "stopped")),
         Err(_) if C::IS_SERVICE => Ok(Summary::new(
             Outcome::Succeeded,
             "stopped; its rollouts are held until another supervisor takes them",

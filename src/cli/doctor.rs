@@ -105,7 +105,7 @@ impl Doctor {
 
 /// A job can be ready to gate, and still go down whenever anything else deploys it.
 async fn point_to_lint(nomad: &Nomad, job: &Job, path: &Path) -> Option<Finding> {
-    let report = Report::of(&[nomad.facts_of(job).await.ok()?], None);
+    let report = Report::of(&[nomad.facts_of(job).await.ok()?], None, None);
     let names = BTreeSet::from_iter(report.findings().map(|finding| finding.name));
     let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
     let hint = format!("for the lines to add, run: {}", command("lint", &[path.display().to_string()]));

@@ -93,6 +93,7 @@ impl Execute for Drain {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
+        context.warn_that_it_does_not_stay();
         let (choices, prefix, keeper) = (self.choices(), &self.common.kv_prefix, &context.gatekeeper);
         let hook = self.on_drained.as_ref().filter(|text| !text.trim().is_empty());
         let hook = hook.map(|text| Hook::parse(text, "--on-drained", prefix)).transpose()?;

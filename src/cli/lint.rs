@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use clap::Args;
+use tokio::time::timeout;
 
 use super::{
     context::{Context, Execute},
@@ -11,8 +12,13 @@ use super::{
 };
 use crate::{
     lint::Report,
-    model::{Error, JobFacts, KUBERNETES, Outcome, Result, SWARM, Settings, Summary, job_in_argument},
+    model::{
+        Error, JobFacts, KUBERNETES, Outcome, Result, SWARM, Selection, Settings, StoreError, Summary,
+        job_in_argument,
+    },
 };
+
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Lint {
@@ -55,7 +61,7 @@ impl Execute for Lint {
                 .gatekeeper
                 .warn(format!("{} runs no service, so it has no requests to lose", job.name.target));
         }
-        let report = Report::of(&jobs, self.shutdown_delay);
+        let report = Report::of(&jobs, self.shutdown_delay, self.supervisors(context).await.as_deref());
         context.printer.lint(&report, self.all);
         Ok(Summary::new(
             if report.findings().next().is_none() { Outcome::Succeeded } else { Outcome::Failed },
@@ -65,6 +71,22 @@ impl Execute for Lint {
 }
 
 impl Lint {
+    /// The other findings need no Consul.
+    async fn supervisors(&self, Context { gatekeeper, .. }: &Context) -> Option<Vec<Selection>> {
+        let read = timeout(PATIENCE, gatekeeper.store.supervisors()).await;
+        match read.unwrap_or_else(|_| Err(StoreError::silent())) {
+            Ok(all) if all.is_empty() && self.all => {
+                gatekeeper.warn("no supervisor runs, so only what sluicegate itself submits is gated");
+                Some(all)
+            }
+            Ok(all) => Some(all),
+            Err(error) => {
+                gatekeeper.warn(format!("it is not known which jobs a supervisor covers: {error}"));
+                None
+            }
+        }
+    }
+
     async fn read(&self, argument: &str, context: &Context) -> Result<JobFacts> {
         let nomad = &context.nomad;
         if argument.starts_with(KUBERNETES) || argument.starts_with(SWARM) {

@@ -27,6 +27,7 @@ mod status;
 mod steer;
 mod supervise;
 mod wait;
+mod watch;
 
 use std::{env, process::ExitCode};
 

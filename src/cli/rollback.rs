@@ -15,7 +15,7 @@ use crate::{
     engine::Gatekeeper,
     lifecycle::{Back, Past, Rollback as Chosen, Submit},
     model::{
-        Error, GroupNeeds, Holder, KUBERNETES, Occasion, Progress, Proposal, Result, SWARM, Secrets,
+        Error, GroupNeeds, Holder, KUBERNETES, Occasion, Proposal, Result, RolloutName, SWARM, Secrets,
         Settings, Summary, job_in_argument,
     },
     platform::{
@@ -73,19 +73,21 @@ impl Execute for Rollback {
         let counts = if self.restore_counts { Counts::Own } else { Counts::Kept };
         let names = self.show_var.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
         let shown: Vec<String> = names.map(String::from).collect();
-        context.roll_back(&self.target, self.to, counts, &shown, submit).await
+        context
+            .roll_back(&self.target, self.to.map_or(Back::ToPrevious, Back::To), counts, &shown, submit)
+            .await
     }
 }
 
 /// As after a revert, nobody is standing by to promote it.
-fn promoting(settings: &Settings) -> Settings {
+pub(super) fn promoting(settings: &Settings) -> Settings {
     settings.over(Settings::one("promote", "auto"))
 }
 
-/// For a supervisor's API. It has a session of its own, so that it takes the lock as the command would.
+/// For a supervisor. It has a session of its own, so that it takes the lock as the command would.
 pub fn for_supervisor(context: &Context) -> RollBack {
     let context = context.clone();
-    Box::new(move |progress: Progress, to: Option<u64>, occasion: Occasion| {
+    Box::new(move |name: RolloutName, back: Back, occasion: Occasion| {
         let Gatekeeper { store, identity, settings, secrets, .. } = &context.gatekeeper;
         let who = occasion.started_by.clone().unwrap_or_default();
         let gatekeeper = Gatekeeper {
@@ -95,11 +97,10 @@ pub fn for_supervisor(context: &Context) -> RollBack {
             ..Gatekeeper::new(Store::new(&store.consul, &store.prefix), secrets.clone())
         };
         let context =
-            Context { nomad: context.nomad.at(Some(&progress.key[2]), None), gatekeeper, ..context.clone() };
+            Context { nomad: context.nomad.at(Some(&name.key[2]), None), gatekeeper, ..context.clone() };
         Box::pin(async move {
-            let (target, submit) = (progress.arguments.first(), Submit { detach: true, ..Submit::default() });
-            let result =
-                context.roll_back(target.unwrap_or(&progress.target), to, Counts::Kept, &[], submit).await;
+            let submit = Submit { detach: true, ..Submit::default() };
+            let result = context.roll_back(name.argument(), back, Counts::Kept, &[], submit).await;
             context.gatekeeper.store.session.close().await;
             result
         })
@@ -108,15 +109,15 @@ pub fn for_supervisor(context: &Context) -> RollBack {
 
 impl Context {
     /// `submit` lacks its proposal.
-    async fn roll_back(
+    pub(super) async fn roll_back(
         &self,
         target: &str,
-        to: Option<u64>,
+        back: Back,
         counts: Counts,
         shown: &[String],
         submit: Submit,
     ) -> Result<Summary> {
-        let back = to.map_or(Back::ToPrevious, Back::To);
+        let submit = Submit { leaves_release: back.leaves_release(), ..submit };
         let (workload, service) = (target.strip_prefix(KUBERNETES), target.strip_prefix(SWARM));
         if workload.or(service).is_some() && matches!(counts, Counts::Own) {
             return Err(Error::usage("only Nomad keeps the counts of earlier versions")

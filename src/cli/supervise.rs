@@ -20,9 +20,9 @@ use crate::{
     engine::Gatekeeper,
     http::Token,
     input::off_thread,
-    model::{Error, Event, Result, Settings, Summary},
+    model::{Error, Event, Result, Selection, Settings, Summary},
     report::{Format, Log, hooks::Hook},
-    supervisor::{Channel, Notifier, Selection, Server, Setup, Supervisor},
+    supervisor::{Channel, Notifier, Server, Setup, Supervisor, rehearse},
 };
 
 #[derive(Args)]
@@ -42,6 +42,9 @@ pub struct Supervise {
     /// Also gate the deployments of the Nomad jobs with these names that Nomad would judge by itself
     #[arg(long, value_name = "GLOB")]
     adopt: Vec<String>,
+    /// Change nothing, and log each batch that adoption would have held; without --adopt, of every job
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     platforms: PlatformFlags,
     #[command(flatten)]
@@ -113,6 +116,10 @@ impl Execute for Supervise {
         &self.common
     }
 
+    fn only_tells(&self) -> bool {
+        self.dry_run
+    }
+
     fn choices(&self) -> Choices {
         let (settings, smoke_test) = (self.settings.0.clone(), self.smoke_test.clone());
         let analysis = AnalysisFlags { analysis: None, prometheus: self.prometheus.clone() };
@@ -146,6 +153,13 @@ impl Execute for Supervise {
         let platforms = self.platforms.open(context).await?;
         let names = platforms.iter().map(|platform| platform.name()).collect();
         let selection = Selection::new(names, self.common.connections.namespaces(), &self.job, &self.adopt);
+        let log = Log::new(self.common.output == Format::Json, secrets.clone());
+        if !self.adopt.is_empty() || self.dry_run {
+            refuse_without_nomad(&selection)?;
+        }
+        if self.dry_run {
+            return self.rehearse(context, log).await;
+        }
         if !self.adopt.is_empty() {
             prove_may_adopt(context, &selection).await?;
         }
@@ -157,7 +171,6 @@ impl Execute for Supervise {
         let server =
             Server::bind(listen, token, *api_private, tls_cert.as_deref().zip(tls_key.as_deref())).await?;
 
-        let log = Log::new(self.common.output == Format::Json, secrets.clone());
         log.note(format!("supervising; the status page is at {}", server.url));
         if server.sends_token_in_clear() {
             log.warn("the API token crosses the network in the clear; pass --tls-cert and --tls-key");
@@ -181,11 +194,14 @@ impl Execute for Supervise {
     }
 }
 
+fn refuse_without_nomad(selection: &Selection) -> Result<()> {
+    let refusal = Error::usage("--adopt and --dry-run are for Nomad jobs")
+        .hint("leave them out, or add --platform nomad");
+    if selection.has_platform("nomad") { Ok(()) } else { Err(refusal) }
+}
+
 /// A supervisor outlasts an outage, and proves the right again before each pause. So only a refusal ends it.
 async fn prove_may_adopt(context: &Context, selection: &Selection) -> Result<()> {
-    if !selection.has_platform("nomad") {
-        return Err(Error::usage("--adopt is for Nomad jobs").hint("leave it out, or add --platform nomad"));
-    }
     let proof = context.nomad.in_namespace("*").prove_may_pace(|key| selection.adopts(key)).await;
     proof.unwrap_or(Ok(()))
 }
@@ -201,6 +217,21 @@ fn page_address(text: &str) -> Result<String, &'static str> {
 }
 
 impl Supervise {
+    async fn rehearse(
+        &self,
+        context @ Context { nomad, gatekeeper, .. }: &Context,
+        log: Log,
+    ) -> Result<Summary> {
+        let adopted = if self.adopt.is_empty() { &["*".into()][..] } else { &self.adopt };
+        let selection =
+            Selection::new(vec!["nomad"], self.common.connections.namespaces(), &self.job, adopted);
+        log.note("dry run: it gates nothing, serves no page and sends no notification");
+        if let Err(error) = prove_may_adopt(context, &selection).await {
+            log.warn(format!("without --dry-run this would be refused: {}", error.with_hint()));
+        }
+        match rehearse(gatekeeper.clone(), Arc::new(nomad.clone()), selection, log).await {}
+    }
+
     fn channels(&self) -> Result<Vec<Channel>> {
         let plain = self.notify.iter().map(|url| (url, "--notify", false));
         let all = plain.chain(self.notify_slack.iter().map(|url| (url, "--notify-slack", true)));

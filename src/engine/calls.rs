@@ -99,6 +99,9 @@ impl Executor {
             Call::WithdrawOverride(rollout, done, limit) => Box::pin(async move {
                 Reply::OverrideStored(within(limit, keys.withdraw_override(&rollout, &done)).await)
             }),
+            Call::SwapWatch(known, watch) => {
+                Box::pin(async move { Reply::WatchSwapped(keys.swap_watch(&known, watch).await) })
+            }
         };
         reply.map(|reply| (reply, None)).boxed()
     }

@@ -17,10 +17,10 @@ mod restart;
 mod rule;
 mod start;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod track;
 mod view;
 
-pub use judge::{is_serving, own_entries};
+pub use judge::{is_serving, judge, own_entries};
 pub use metrics::member;
-pub use rule::{Confirmation, Gate};
+pub use rule::{Confirmation, Gate, WATCH_LAG};

@@ -18,7 +18,7 @@ use crate::model::{
 /// The gate asks to be woken at least this often, to prove that its process is running.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How long a watch may take to show what we have done.
-const WATCH_LAG: Duration = Duration::from_secs(2);
+pub const WATCH_LAG: Duration = Duration::from_secs(2);
 
 pub struct Gate {
     pub(super) policy: Policy,

@@ -190,8 +190,9 @@ pub fn still_borrowed(name: &RolloutName) -> String {
 
 /// A cause is stored where many can read it, and can quote a hook or a check.
 pub fn fit_to_store(case: &Case, failure: &Failure) -> Failure {
-    Failure {
-        cause: shorten(&prose(&failure.cause, &case.request.secrets), LONGEST_CAUSE),
-        ..failure.clone()
-    }
+    Failure { cause: fit_cause(case, &failure.cause), ..failure.clone() }
+}
+
+pub fn fit_cause(case: &Case, cause: &str) -> String {
+    shorten(&prose(cause, &case.request.secrets), LONGEST_CAUSE)
 }

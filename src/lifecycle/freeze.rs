@@ -63,7 +63,7 @@ pub fn holds(case: &mut Case, version: &Version, origin: Origin) -> bool {
     let is_unannounced = origin == Origin::New && is_change && case.request.submit().is_none();
     let is_bound = (case.change().started_frozen || is_unannounced)
         && case.change().revert.is_none()
-        && (version.is_held || case.change().pacing.is_some())
+        && case.change().controls(version)
         && version.is_rolling_out();
     let holds = is_bound && in_force(case).is_some() && !ignore(case);
     case.change_mut().started_frozen = holds;

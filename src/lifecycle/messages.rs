@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use crate::model::{
     Awaited, Control, Entries, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, Key,
     LeftBehind, MetricQuery, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress,
-    Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary,
+    Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary, Watch,
 };
 
 #[derive(Debug, Default)]
@@ -90,6 +90,9 @@ pub enum Call {
     /// Each is for the rollout with this ID, and needs no lock.
     AddOverride(String, Override, Duration),
     WithdrawOverride(String, Override, Duration),
+    /// Gives this progress, which has ended, another watch, in the history too. It needs no lock, and does nothing if
+    /// the stored progress has another rollout or another watch by now. One that KV has lost is written again.
+    SwapWatch(Box<Progress>, Box<Watch>),
 }
 
 #[derive(Debug)]
@@ -106,6 +109,7 @@ pub enum Reply {
     Applied(Result<()>),
     Tails(Vec<(InstanceId, Output)>),
     OverrideStored(Result<(), StoreError>),
+    WatchSwapped(Result<bool, StoreError>),
 }
 
 #[derive(Debug)]

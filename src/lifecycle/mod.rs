@@ -37,6 +37,7 @@ mod status;
 mod tests;
 mod unfinished;
 mod versions;
+mod watching;
 mod zero_downtime;
 
 pub use self::{
@@ -49,4 +50,5 @@ pub use self::{
     routine::{Now, Routine, Turn},
     settings::choose_settings,
     status::{Status, StatusSources, may_need_a_person, shown_instances},
+    watching::{after_rollback, obstacle_in},
 };

@@ -48,6 +48,18 @@ pub fn next_pause(
     })
 }
 
+/// A pause that a person has made in the platform while we had none, or its end, if `overrides` lack that.
+pub fn unrecorded_steering(pacing: &Pacing, snapshot: &Snapshot, overrides: &[Override]) -> Option<Verb> {
+    // One that went through sluicegate has a number.
+    let last = Override::last_pause_or_resume(overrides).map(|done| (done.verb, done.number));
+    match (&snapshot.phase, last) {
+        _ if !matches!(pacing.pause, OurPause::NotYet | OurPause::Resumed) => None,
+        (Phase::Paused, None | Some((Verb::Resume, 0))) => Some(Verb::Pause),
+        (Phase::Running, Some((Verb::Pause, 0))) => Some(Verb::Resume),
+        _ => None,
+    }
+}
+
 /// Leaves any other rollout as it is. `sent` are the instances that this gatekeeper has stopped.
 pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
     let Some(Pacing { pause, verdicts }) = change.pacing.as_deref() else { return };

@@ -42,6 +42,8 @@ pub enum Goal {
         key: Key,
         revert: Option<String>,
     },
+    /// Change nothing, and say where a rollout that would be adopted would have been held.
+    Rehearse,
     /// Let through the good instances that appear outside the rollout, for as long as it lasts.
     OutsideRollout,
     /// Change nothing, and end once every instance is good. With the version that they must run.
@@ -49,6 +51,11 @@ pub enum Goal {
         version: Option<u64>,
     },
     Override(OverrideRequest, Onward),
+    /// Watch the version whose rollout has succeeded. With why the rollback that it last called for was not submitted.
+    Watch {
+        key: Key,
+        obstacle: Option<String>,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +67,8 @@ pub struct Submit {
     pub force: bool,
     /// It is a rollback to this release.
     pub rolls_back_to: Option<u64>,
+    /// It is a watch's rollback, so it is submitted only over this release, and displaces nobody.
+    pub leaves_release: Option<String>,
     /// If another gatekeeper has this same rollout, it stays to see the end.
     pub follows: bool,
 }

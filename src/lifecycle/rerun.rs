@@ -1,7 +1,7 @@
 //! What a second run of the same job does. A retried pipeline must never turn green over a failure.
 
 use super::request::Submit;
-use crate::model::{Change, Outcome, Phase, Proposal, Record, TargetState, Version};
+use crate::model::{Change, GoneBad, Outcome, Phase, Progress, Proposal, Record, TargetState, Version};
 
 /// How the rollout of this same job went, if it is the latest.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,11 +17,26 @@ pub enum Rerun {
     },
 }
 
-pub fn rerun(submit: &Submit, target: &TargetState, record: &Record) -> Rerun {
+pub fn rerun(submit: &Submit, target: &TargetState, record: &Record, progress: &Progress) -> Rerun {
     match earlier_run(&submit.proposal, target, record) {
         Rerun::Succeeded | Rerun::Failed { .. } if submit.redeploy => Rerun::Submit,
+        Rerun::Submit if !submit.redeploy => {
+            gone_bad(&submit.proposal, target, progress).unwrap_or(Rerun::Submit)
+        }
         rerun => rerun,
     }
+}
+
+/// If this same job has gone bad after its rollout, and has been rolled back for that.
+fn gone_bad(proposal: &Proposal, target: &TargetState, progress: &Progress) -> Option<Rerun> {
+    let (release, GoneBad { version, evidence, .. }) = progress.left_behind()?;
+    let is_it =
+        |it: &Version| Some(&it.content) == proposal.same_as.as_ref() && it.release_digest() == release;
+    let is_left = target.current()?.release_digest() != release && target.versions.iter().any(is_it);
+    is_left.then(|| Rerun::Failed {
+        version: *version,
+        cause: format!("it went bad, and was rolled back: {evidence}"),
+    })
 }
 
 fn earlier_run(proposal: &Proposal, target: &TargetState, record: &Record) -> Rerun {

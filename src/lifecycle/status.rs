@@ -65,7 +65,9 @@ impl Status {
     pub fn needs_attention(&self) -> bool {
         !self.is_under_way()
             && !self.is_stopped
-            && (self.progress.has_failed() || self.left_borrowed.is_some())
+            && (self.progress.has_failed()
+                || self.progress.gone_bad().is_some()
+                || self.left_borrowed.is_some())
     }
 
     pub fn is_orphan(&self) -> bool {
@@ -78,7 +80,10 @@ pub fn may_need_a_person(progress: &Progress, record: Option<&Record>) -> bool {
     let is_handed_back = progress.released_version > Some(progress.version);
     let is_borrowed =
         |Record { change, .. }: &Record| change.borrowed.is_some() && (change.overridden || !is_handed_back);
-    progress.is_open() || progress.has_failed() || record.is_some_and(is_borrowed)
+    progress.is_open()
+        || progress.has_failed()
+        || progress.gone_bad().is_some()
+        || record.is_some_and(is_borrowed)
 }
 
 pub struct StatusSources {
@@ -93,6 +98,8 @@ pub struct StatusSources {
     is_stopped: bool,
     way_back: Option<WayBack>,
     has_named_hook: bool,
+    /// See `Version::release_digest`.
+    release: String,
     /// What the current version would leave behind if it ended as it is.
     borrowed: Option<String>,
 }
@@ -116,16 +123,16 @@ impl StatusSources {
             None => (target, &record, shown_instances(target)),
         };
         let version = target.current().unwrap_or(&absent);
-        let (mut name, change, is_held) = match instances {
-            Instances::Running => (target.name.clone(), Change::default(), false),
-            _ => (target.name_of(version), adopt(target, record, version).0.change, version.is_held),
+        let (mut name, change) = match instances {
+            Instances::Running => (target.name.clone(), Change::default()),
+            _ => (target.name_of(version), adopt(target, record, version).0.change),
         };
         name.purpose = change.maintenance.as_ref().map(|maintenance| Arc::new(maintenance.purpose.clone()));
         // A bad setting is for a gatekeeper to report.
         let chosen =
             choose_settings(Conduct::COMMAND, &Settings::default(), &change.settings, &version.settings);
         let policy = Policy {
-            watch_only: !is_held && change.pacing.is_none(),
+            watch_only: instances == Instances::Running || !change.controls(version),
             ..chosen.resolve().unwrap_or_default().policy
         };
         let is_borrowed = version.is_borrowed && target.capabilities.forgets_own_values && !target.is_stopped;
@@ -135,6 +142,7 @@ impl StatusSources {
             is_stopped: target.is_stopped,
             way_back: target.way_back(version, &change).filter(|_| !target.is_stopped),
             has_named_hook: chosen.values().named_hook().is_some(),
+            release: version.release_digest().into(),
             borrowed: is_borrowed.then(|| still_borrowed(&name) + &given),
             name,
             instances,
@@ -175,6 +183,9 @@ impl StatusSources {
         };
         let stored = self.progress.as_ref().ok().and_then(Option::as_ref).filter(is_this);
         let mut progress = stored.cloned().unwrap_or_else(|| Progress::new(title));
+        // A scaling makes a version of which no progress tells.
+        let watch = self.progress.as_ref().ok().and_then(|stored| stored.as_ref()?.watch.clone());
+        progress.watch = watch.filter(|watch| watch.release == self.release && !self.is_stopped);
         let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
 
         let mut gate = Gate::new(self.policy.clone(), None, Moment::ZERO);

@@ -29,7 +29,7 @@ pub fn is_unfinished(case: &Case, version: &Version) -> bool {
     // A hand-back that is held would wait for good.
     let is_awaited =
         target.hand_back_of(version, stored).is_some_and(|own| own.is_held && own.is_rolling_out());
-    if is_awaited || progress.is_open() && progress.rollout == version.rollout_id() {
+    if is_awaited || progress.is_open_for(version) {
         return true;
     }
     let may_have_made_it = |next: &Submission| {

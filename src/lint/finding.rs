@@ -13,6 +13,7 @@ pub enum Rule {
     NoCheck,
     CheckStartsPassing,
     ChecksIgnored,
+    NotSupervised,
     BadSetting,
     NoShutdownDelay,
     ShortShutdownDelay,
@@ -46,12 +47,13 @@ pub struct Finding {
 }
 
 impl Rule {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::WholeGroupDown,
         Self::TemplateRestartsAll,
         Self::NoCheck,
         Self::CheckStartsPassing,
         Self::ChecksIgnored,
+        Self::NotSupervised,
         Self::BadSetting,
         Self::NoShutdownDelay,
         Self::ShortShutdownDelay,
@@ -61,9 +63,11 @@ impl Rule {
     fn severity(self) -> Severity {
         match self {
             Self::WholeGroupDown | Self::TemplateRestartsAll => Severity::High,
-            Self::NoCheck | Self::CheckStartsPassing | Self::ChecksIgnored | Self::BadSetting => {
-                Severity::Medium
-            }
+            Self::NoCheck
+            | Self::CheckStartsPassing
+            | Self::ChecksIgnored
+            | Self::NotSupervised
+            | Self::BadSetting => Severity::Medium,
             Self::NoShutdownDelay | Self::ShortShutdownDelay | Self::ServiceLeavesLate => Severity::Low,
         }
     }

@@ -4,6 +4,7 @@
 
 mod batches;
 mod checks;
+mod coverage;
 mod delays;
 mod finding;
 mod report;

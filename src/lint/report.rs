@@ -5,11 +5,11 @@ use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 use serde::Serialize;
 
 use super::{
-    batches, checks, delays,
+    batches, checks, coverage, delays,
     finding::{Finding, Rule, Severity},
     templates,
 };
-use crate::model::{GroupFacts, JobFacts, Key, LINT_IGNORE};
+use crate::model::{GroupFacts, JobFacts, Key, LINT_IGNORE, Selection};
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -30,9 +30,15 @@ pub struct JobReport {
 }
 
 impl Report {
-    /// `shutdown_delay` is the one that clients need, if a flag says so.
-    pub fn of(jobs: &[JobFacts], shutdown_delay: Option<Duration>) -> Self {
-        let mut jobs: Vec<JobReport> = jobs.iter().map(|job| JobReport::of(job, shutdown_delay)).collect();
+    /// `shutdown_delay` is the one that clients need, if a flag says so. `supervisors` are those that run, if that is
+    /// known.
+    pub fn of(
+        jobs: &[JobFacts],
+        shutdown_delay: Option<Duration>,
+        supervisors: Option<&[Selection]>,
+    ) -> Self {
+        let mut jobs: Vec<JobReport> =
+            jobs.iter().map(|job| JobReport::of(job, shutdown_delay, supervisors)).collect();
         jobs.sort_by_cached_key(|job| {
             let count = |severity: Severity| job.findings.iter().filter(|it| it.severity == severity).count();
             (Reverse([Severity::High, Severity::Medium, Severity::Low].map(count)), job.key.clone())
@@ -46,7 +52,7 @@ impl Report {
 }
 
 impl JobReport {
-    fn of(job: &JobFacts, shutdown_delay: Option<Duration>) -> Self {
+    fn of(job: &JobFacts, shutdown_delay: Option<Duration>, supervisors: Option<&[Selection]>) -> Self {
         let resolved = job.settings.resolve();
         let needed =
             shutdown_delay.or(resolved.as_ref().ok().and_then(|it| it.policy.zero_downtime.shutdown_delay));
@@ -59,6 +65,7 @@ impl JobReport {
             Vec::from_iter(all.map(|finding| Finding { group: Some(group.name.clone()), ..finding }))
         };
         let mut findings: Vec<Finding> = job.groups.iter().flat_map(of_group).collect();
+        findings.extend(supervisors.and_then(|supervisors| coverage::finding(job, supervisors)));
         findings.extend(resolved.err().map(|error| {
             let harm = format!("sluicegate would refuse or hold its next rollout, because {error}.");
             Finding::new(

@@ -26,11 +26,11 @@ fn sound() -> GroupFacts {
 
 fn job(name: &str, group: GroupFacts, settings: Settings) -> JobFacts {
     let name = RolloutName::of_key(&["nomad", "global", "default", name].map(String::from));
-    JobFacts { name, settings, groups: vec![group] }
+    JobFacts { name, settings, is_manual: false, groups: vec![group] }
 }
 
 fn report(group: GroupFacts, settings: Settings, delay: Option<Duration>) -> JobReport {
-    Report::of(&[job("web", group, settings)], delay).jobs.remove(0)
+    Report::of(&[job("web", group, settings)], delay, None).jobs.remove(0)
 }
 
 fn names(report: &JobReport) -> String {
@@ -158,8 +158,33 @@ fn jobs_are_ranked_by_their_worst_findings() {
         ("c-lax", GroupFacts { ignores_checks: true, ..sound() }),
         ("d-single", GroupFacts { count: Some(1), ..sound() }),
     ];
-    let report = Report::of(&groups.map(|(name, group)| job(name, group, Settings::default())), None);
+    let report = Report::of(&groups.map(|(name, group)| job(name, group, Settings::default())), None, None);
     let ranked = Vec::from_iter(report.jobs.iter().map(|it| (it.job.as_str(), it.risk)));
     let (high, medium) = (Some(Severity::High), Some(Severity::Medium));
     assert_eq!(ranked, [("d-single", high), ("b-careless", medium), ("c-lax", medium), ("a-sound", None)]);
+}
+
+#[test]
+fn a_job_is_covered_by_a_supervisor_that_adopts_it_or_that_it_asks_for() {
+    let supervisor =
+        |name: &str, adopted: &str| Selection::new(vec!["nomad"], &[], &[name.into()], &[adopted.into()]);
+    let advice = |job: &JobFacts, supervisors: &[Selection]| {
+        let report = Report::of(std::slice::from_ref(job), None, Some(supervisors));
+        report.findings().map(|finding| finding.advice.clone()).collect::<String>()
+    };
+    let plain = job("web", sound(), Settings::default());
+    assert_eq!(advice(&plain, &[]) + &advice(&plain, &[supervisor("*", "w*")]), "");
+    assert_eq!(advice(&plain, &[supervisor("*", "api")]), "Set in the job:");
+    assert!(advice(&plain, &[supervisor("api", "*")]).contains("--job and --adopt"));
+
+    for asking in
+        [job("web", sound(), Settings::one("supervise", "true")), JobFacts { is_manual: true, ..plain }]
+    {
+        assert_eq!(advice(&asking, &[supervisor("*", "")]), "");
+        assert!(advice(&asking, &[]).contains("--namespace and --job"));
+    }
+    let system = job("web", GroupFacts { count: None, ..sound() }, Settings::default());
+    for excused in [system, job("web", sound(), Settings::one("supervise", "false"))] {
+        assert_eq!(advice(&excused, &[supervisor("*", "api")]), "");
+    }
 }

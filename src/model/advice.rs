@@ -65,6 +65,10 @@ impl Progress {
                 WayBack::Revert => add("to undo it", "abort", target, REVERT),
             }
         }
+        let has_gone_bad = self.watch.as_ref().is_some_and(|it| it.has_way_back && it.trouble().is_some());
+        if has_gone_bad && !self.is_open() && !self.has_failed() {
+            add("to go back", "rollback", target, "");
+        }
         if !self.stale_entries.is_empty() {
             let platform = Some(&self.key[0]).filter(|name| *name != "nomad");
             let platform = platform.into_iter().flat_map(|name| ["--platform".into(), name.clone()]);

@@ -156,6 +156,11 @@ impl Change {
         of_pacing.or(self.maintenance.as_mut().and_then(|maintenance| maintenance.verdicts.as_mut()))
     }
 
+    /// Whether its version goes on only as far as a gatekeeper lets it, because it is held or paced.
+    pub fn controls(&self, version: &Version) -> bool {
+        version.is_held || self.pacing.is_some()
+    }
+
     /// It is a revert or a rollback.
     pub fn goes_back(&self) -> bool {
         self.revert.is_some() || self.rolls_back_to.is_some()

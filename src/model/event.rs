@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Error, ErrorKind, InstanceId, JobStatus, Outcome, Outline, Override, RolloutName, Standing, View,
+    Error, ErrorKind, GoneBad, InstanceId, JobStatus, Outcome, Outline, Override, RolloutName, Sequel,
+    Standing, View,
 };
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
@@ -21,6 +22,9 @@ pub enum Event {
     Slip(Vec<InstanceId>),
     Output(InstanceId, Output),
     Override(Override),
+    /// Each is about a version that has passed the gate earlier.
+    GoneBad(RolloutName, GoneBad),
+    Recovered(RolloutName, GoneBad),
     /// One of a stack's has moved on.
     Job(Box<JobStatus>),
     Note(String),
@@ -45,6 +49,7 @@ pub struct Summary {
     pub steps: Option<Box<Outline>>,
     /// Of a submission's dry run.
     pub standing: Option<Box<Standing>>,
+    pub sequel: Option<Box<Sequel>>,
 }
 
 /// What a command leaves behind if it is stopped, and how to go on from there.
@@ -77,6 +82,7 @@ impl Summary {
             is_displaced: false,
             steps: None,
             standing: None,
+            sequel: None,
         }
     }
 

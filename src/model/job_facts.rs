@@ -8,6 +8,8 @@ use super::{RolloutName, Settings};
 pub struct JobFacts {
     pub name: RolloutName,
     pub settings: Settings,
+    /// Its deployments wait for a gatekeeper's verdicts.
+    pub is_manual: bool,
     /// Those that run an instance, and have a service. Nothing is known of the clients of any other.
     pub groups: Vec<GroupFacts>,
 }

@@ -35,6 +35,7 @@ mod proposal;
 mod reason;
 mod record;
 mod secrets;
+mod selection;
 mod settings;
 mod snapshot;
 mod stack;
@@ -42,6 +43,7 @@ mod target;
 mod temporary;
 mod told;
 mod view;
+mod watch;
 
 pub use action::{Action, Ending, Failure, Notice};
 pub use advice::WayBack;
@@ -79,9 +81,10 @@ pub use proposal::{Afterwards, Forecast, GroupForecast, Proposal, Ungated};
 pub use reason::{Hold, Reason, span};
 pub use record::{Outcome, Record};
 pub use secrets::{HIDDEN, Secrets};
+pub use selection::Selection;
 pub use settings::{
     ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, LINT_IGNORE, NO_HOOK, Resolved, SETTINGS, SettingScope,
-    Settings,
+    Settings, WATCH,
 };
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
@@ -98,3 +101,4 @@ pub use temporary::{
 };
 pub use told::Told;
 pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};
+pub use watch::{GoneBad, Sequel, Watch};

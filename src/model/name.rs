@@ -58,6 +58,11 @@ impl RolloutName {
         }
     }
 
+    /// The target as a command takes it.
+    pub fn argument(&self) -> &str {
+        self.arguments.first().unwrap_or(&self.target)
+    }
+
     /// A command for a person to copy.
     pub fn command(&self, verb: &str) -> String {
         command(verb, &self.arguments)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Deadline, Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override,
-    Purpose, Reason, RolloutName, Secrets, Summary, Verb, View, WayBack, prose,
+    Purpose, Reason, RolloutName, Secrets, Summary, Verb, Version, View, Watch, WayBack, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -60,6 +60,8 @@ pub struct Progress {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricView>,
     pub overrides: Vec<Override>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Box<Watch>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -138,6 +140,10 @@ impl Progress {
 
     pub fn is_open(&self) -> bool {
         !self.rollout.is_empty() && self.outcome.is_none()
+    }
+
+    pub fn is_open_for(&self, version: &Version) -> bool {
+        self.is_open() && self.rollout == version.rollout_id()
     }
 
     pub fn instance(&self, id: &InstanceId) -> Option<&InstanceProgress> {

@@ -86,6 +86,8 @@ pub struct GroupForecast {
     pub unplaced: Option<String>,
     /// One of its instances is being stopped, and will leave a place.
     pub is_stopping: bool,
+    /// A node takes no instance for the moment, since one that is stopping shares a port with its replacement.
+    pub meets_port_conflict: bool,
     /// For how long an instance goes on once it has left the catalog: one that runs now, and a new one.
     /// `None` without services.
     pub shutdown_delays: (Option<Duration>, Option<Duration>),

@@ -37,6 +37,7 @@ pub const NO_HOOK: &str = "-";
 /// What a label or an annotation has where a job's meta has `sluicegate_`.
 const TAG_PREFIX: &str = "sluicegate/";
 pub const LINT_IGNORE: &str = "lint_ignore";
+pub const WATCH: &str = "watch";
 pub const ANALYSIS: &str = "analysis";
 pub const ANALYSIS_METRICS: &str = "analysis_metrics";
 
@@ -120,6 +121,14 @@ pub const SETTINGS: &[Setting] = &[
         value_name: Some("DURATION"),
         help: "Delay the last release until the whole new version has stayed good for this long",
         apply: |to, text| duration(text).map(|time| to.policy.bake = time),
+    },
+    Setting {
+        name: WATCH,
+        scope: SettingScope::Gating,
+        value_name: Some("DURATION"),
+        help: "Keep watching for this long after a success, and roll back a version that goes bad if a failure \
+               would be reverted [default: 10m in a supervisor, 0s in a command]",
+        apply: |to, text| duration(text).map(|time| to.watch = Some(time)),
     },
     Setting {
         name: "promote",
@@ -280,6 +289,7 @@ pub struct Resolved {
     pub require_checks: bool,
     pub log_lines: usize,
     pub keep_releases: usize,
+    pub watch: Option<Duration>,
     /// It becomes a part of the policy only for a rollout that it applies to.
     pub analysis: Option<Arc<Analysis>>,
     pub analysis_name: Option<String>,
@@ -294,6 +304,7 @@ impl Default for Resolved {
             require_checks: false,
             log_lines: 10,
             keep_releases: 5,
+            watch: None,
             analysis: None,
             analysis_name: None,
             hook_name: None,

@@ -170,6 +170,8 @@ pub enum Instances {
     Running,
     /// The same with their placements, and those that have ended. The phase only tells whether the version is current.
     OfJob,
+    /// The same for a long watch, which asks less often for whatever the platform does not tell by itself.
+    Watched,
     /// The latest attempts of a job that is meant to end. One that has finished is healthy, and the phase is
     /// `Succeeded` once no more will come.
     OfBatchJob,

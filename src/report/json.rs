@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::changes::{Change, Chapter};
 use crate::model::{
-    Endpoint, Event, Freeze, InstanceView, JobStatus, MetricView, Node, Override, Progress, RolloutName,
-    Secrets, Summary, Verb, plain, prose, quotation,
+    Endpoint, Event, Freeze, GoneBad, InstanceView, JobStatus, MetricView, Node, Override, Progress,
+    RolloutName, Secrets, Summary, Verb, plain, prose, quotation,
 };
 
 pub fn change(change: &Change, secrets: &Secrets) -> Value {
@@ -29,6 +29,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Option<Value> {
     Some(match event {
         Event::Started { title, is_revert } => with(rollout(title, *is_revert), json!({"event": "started"})),
         Event::Override(done) => with(overridden(done), json!({"event": "override"})),
+        Event::GoneBad(name, gone_bad) | Event::Recovered(name, gone_bad) => watched(name, gone_bad),
         Event::Job(status) => with(job(status, secrets), json!({"event": "job"})),
         Event::Progress(_) => return None,
         Event::Released(batch, lag) => {
@@ -49,6 +50,11 @@ pub fn rollout(title: &RolloutName, is_revert: bool) -> Value {
     let id = Some(&title.id).filter(|id| !id.is_empty());
     let about = json!({"target": title.target, "version": title.version, "rollout": id, "revert": is_revert, "purpose": title.purpose});
     with(about, json!(title.occasion))
+}
+
+pub fn watched(name: &RolloutName, gone_bad: &GoneBad) -> Value {
+    let event = if gone_bad.until.is_some() { "recovered" } else { "gone_bad" };
+    with(json!(gone_bad), json!({"event": event, "target": name.target}))
 }
 
 /// What the on-drained hook is given.
@@ -81,10 +87,12 @@ pub fn progress(progress: &Progress) -> Value {
     let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
     let id = Some(&progress.rollout).filter(|id| !id.is_empty());
     let overrides = Vec::from_iter(progress.overrides.iter().map(overridden));
-    with(
-        value,
-        json!({"rollout": id, "started_at": started_at, "metrics": progress.metrics, "overrides": overrides}),
-    )
+    value.as_object_mut().map(|fields| fields.remove("watch"));
+    let more = json!({
+        "rollout": id, "started_at": started_at, "metrics": progress.metrics, "overrides": overrides,
+        "can_go_back": progress.way_back.is_some(), "gone_bad": progress.gone_bad().or(progress.went_bad()),
+    });
+    with(value, more)
 }
 
 /// The schemas show a skipped hook and an ignored freeze as kinds of take-over.

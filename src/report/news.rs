@@ -1,12 +1,14 @@
-//! What a supervisor tells of a rollout: its start, a hold, an override and its end.
+//! What a supervisor tells of a rollout: its start, a hold, an override, its end, and its version going bad.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Chapter, json};
-use crate::model::{InstanceState, Outcome, Override, Progress, RolloutName, Secrets, Summary, Verb};
+use super::{Chapter, json, text};
+use crate::model::{
+    GoneBad, InstanceState, Outcome, Override, Progress, RolloutName, Secrets, Summary, Verb,
+};
 
 #[derive(Clone)]
 pub struct News {
@@ -23,6 +25,7 @@ pub struct News {
 pub enum Count {
     Override(Verb),
     End(Outcome),
+    GoneBad,
 }
 
 impl News {
@@ -73,6 +76,20 @@ impl News {
         let by = started_by(progress.occasion.started_by.as_deref());
         let sentence = format!("{}{by} is held: {why}; see: {}", title.name(), title.command("status"));
         Some(Self::new(&title, is_revert, name, json!({"event": "held", "reason": why}), sentence))
+    }
+
+    /// Of a version that has gone bad, or has recovered.
+    pub fn watched(name: &RolloutName, gone_bad: &GoneBad) -> Self {
+        let (word, sentence, count) = match gone_bad.until {
+            Some(_) => ("recovered", text::recovered(name), None),
+            None => {
+                let sentence =
+                    format!("{}; see: {}", gone_bad.sentence(&name.target), name.command("status"));
+                ("gone bad", sentence, Some(Count::GoneBad))
+            }
+        };
+        let (rollout, event) = (gone_bad.rollout.clone(), json::watched(name, gone_bad));
+        Self { rollout, name: format!("{word} {}", gone_bad.since), event, sentence, count }
     }
 
     /// Of a rollout that was gated here, with any revert of it.

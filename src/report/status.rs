@@ -13,7 +13,8 @@ use super::{
 use crate::{
     lifecycle::{Past, Status},
     model::{
-        Freeze, InstanceProgress, InstanceState, Outcome, Progress, Secrets, Step, command, plain, span,
+        Freeze, GoneBad, InstanceProgress, InstanceState, Outcome, Progress, Secrets, Step, command, plain,
+        span,
     },
 };
 
@@ -150,6 +151,7 @@ pub fn current(status: &Status) -> Vec<String> {
         lines.extend(progress.deadline.iter().map(deadline));
     }
     lines.push(if is_under_way { gatekeeper(status) } else { ending(status) });
+    lines.extend(progress.gone_bad().or(progress.went_bad()).map(gone_bad));
     lines.extend(status.left_borrowed.iter().map(|left| plain(left)));
     let afresh = || plain(&command("status", &progress.arguments));
     lines.extend(
@@ -160,6 +162,15 @@ pub fn current(status: &Status) -> Vec<String> {
     let advice = progress.advice(status.is_orphan());
     lines.extend(advice.iter().map(|advice| format!("{}, run: {}", advice.purpose, advice.command)));
     lines
+}
+
+fn gone_bad(GoneBad { version, since, evidence, obstacle, until, was_replaced, .. }: &GoneBad) -> String {
+    let end = if *was_replaced { "was replaced" } else { "recovered" };
+    let end = until.map(|time| format!(", and {end} at {time:.0}")).unwrap_or_default();
+    let obstacle =
+        obstacle.as_ref().map(|why| format!("; it could not be rolled back: {why}")).unwrap_or_default();
+    let line = plain(&format!("version {version} went bad at {since:.0}{end}: {evidence}{obstacle}"));
+    if until.is_some() { line } else { style(line).red().to_string() }
 }
 
 fn plan(steps: &[Step], at: usize) -> String {
@@ -208,6 +219,7 @@ fn past(progress: &Progress, is_reachable: bool, images: &[String]) -> Vec<Strin
     )];
     lines.extend(images.iter().map(|image| format!("  image {}", plain(image))));
     lines.extend(progress.reason.iter().map(|reason| format!("  {}", plain(reason))));
+    lines.extend(progress.went_bad().map(|it| format!("  {}", gone_bad(it))));
     lines.extend(occasion(progress));
     let widths = widths(progress);
     for instance in &progress.instances {

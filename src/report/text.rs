@@ -6,7 +6,7 @@ use super::{
     changes::{Change, Chapter},
     lines,
 };
-use crate::model::{Event, InstanceId, Outcome, Secrets, Summary, plain, prose, quotation};
+use crate::model::{Event, InstanceId, Outcome, RolloutName, Secrets, Summary, plain, prose, quotation};
 
 pub enum Line {
     Result(String),
@@ -57,6 +57,8 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
             [heading].into_iter().chain(quoted).map(Line::Log).collect()
         }
         Event::Override(done) => vec![Line::Result(prose(&done.to_string(), secrets))],
+        Event::GoneBad(name, gone_bad) => vec![warning(&gone_bad.sentence(&name.target))],
+        Event::Recovered(name, _) => vec![Line::Result(plain(&recovered(name)))],
         Event::Note(note) => vec![Line::Result(prose(note, secrets))],
         Event::Hint(hint) => {
             vec![Line::Log(format!("{} {}", style("hint:").for_stderr().bold(), prose(hint, secrets)))]
@@ -79,6 +81,10 @@ pub fn summary(summary: &Summary, secrets: &Secrets) -> Vec<Line> {
     let error = format!("{} {message}", style("error:").for_stderr().red().bold());
     let hint = hint.map(|hint| format!("{} {hint}", style("hint:").for_stderr().bold()));
     [Some(error), hint].into_iter().flatten().map(Line::Log).collect()
+}
+
+pub fn recovered(name: &RolloutName) -> String {
+    format!("{} is good again", name.name())
 }
 
 pub fn slip(instances: &[InstanceId]) -> String {

@@ -98,6 +98,21 @@ impl Consul {
         Ok(())
     }
 
+    pub fn swap_watch(&mut self, known: &Progress, watch: Box<Watch>) -> bool {
+        let is_as_known = |stored: &&mut Progress| {
+            !stored.is_open() && (&stored.rollout, &stored.watch) == (&known.rollout, &known.watch)
+        };
+        let Some(stored) = Some(self.progress.get_or_insert_with(|| known.clone())).filter(is_as_known)
+        else {
+            return false;
+        };
+        stored.watch = Some(watch);
+        if stored.went_bad().is_some() {
+            self.history.insert((stored.started_at, stored.rollout.clone()), stored.clone());
+        }
+        true
+    }
+
     pub fn add_override(&mut self, rollout: &str, done: Override) {
         self.edit_overrides(rollout, |all, number| {
             if !all.known.iter().any(|old| (old.at, &old.by) == (done.at, &done.by)) {

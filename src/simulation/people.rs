@@ -157,6 +157,7 @@ impl World {
         let submit = Submit {
             proposal: self.adapter().proposal(job),
             rolls_back_to: Some(chosen.number),
+            leaves_release: back.leaves_release(),
             follows: self.scenario.has_parent,
             ..Submit::default()
         };

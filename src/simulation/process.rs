@@ -273,6 +273,8 @@ impl World {
             }
             Event::Output(instance, _) => self.trace(id, || format!("stderr of {instance}")),
             Event::Job(_) => unreachable!("only a stack tells that"),
+            Event::GoneBad(name, gone_bad) => self.trace(id, || gone_bad.sentence(&name.target)),
+            Event::Recovered(..) => self.trace(id, || "it is good again".into()),
             Event::Slip(_) => self.trace(id, || "slip".into()),
         }
     }
@@ -306,6 +308,7 @@ pub fn label(command: &Command) -> &'static str {
         Command::Call(Call::Submit { .. }) => "submit",
         Command::Call(Call::Tails(..)) => "tails",
         Command::Call(Call::AddOverride(..)) | Command::Write(Write::Override(..), _) => "add override",
+        Command::Call(Call::SwapWatch(..)) => "swap watch",
         Command::Call(Call::WithdrawOverride(..)) => "withdraw override",
         Command::Call(Call::Apply(command)) => match command {
             PlatformCommand::Approve(_) => "approve",

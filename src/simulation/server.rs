@@ -143,6 +143,10 @@ impl World {
                     self.people.has_lost_an_override |= !sees_consul;
                     Reply::OverrideStored(from_consul(result))
                 }
+                Call::SwapWatch(known, watch) => {
+                    let is_swapped = consul.then(|| self.consul.swap_watch(&known, watch));
+                    Reply::WatchSwapped(is_swapped.filter(|_| is_answered).ok_or_else(no_kv))
+                }
                 Call::WithdrawOverride(rollout, done, _) => {
                     let withdraw = |all: &mut Overrides, _| all.known.retain(|old| old.at != done.at);
                     self.people.has_lost_an_override |= !self.struck.is_empty();
@@ -196,7 +200,7 @@ impl World {
         let blind = || Blind("no answer".into());
         let snapshot = || match instances {
             Instances::OfBatchJob if self.scenario.is_batch => self.adapter().batch_job(version),
-            Instances::OfJob => self.adapter().instances_of_job(version),
+            Instances::OfJob | Instances::Watched => self.adapter().instances_of_job(version),
             _ => self.adapter().snapshot(version, instances == Instances::Running),
         };
         let platform = sees_nomad.then(snapshot).ok_or_else(blind);

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Names and labels are only ever added, and only a rollout that is held has a series of its own.
+//! Prometheus metrics. Names and labels are only ever added, and only a target that is in trouble has a series of its own.
 
 use std::{
     collections::BTreeMap,
@@ -35,6 +35,8 @@ struct Series {
     rollouts: By<Counter>,
     gating: Gauge,
     held: Family<[(&'static str, String); 3], Gauge>,
+    gone_bad: Family<[(&'static str, String); 2], Gauge>,
+    versions_gone_bad: Counter,
     instances: By<Gauge>,
     time_to_register: Histogram,
     time_to_pass: Histogram,
@@ -47,11 +49,17 @@ struct Series {
     audit_time: Gauge,
 }
 
-pub struct Held {
+pub struct Trouble {
     pub target: String,
     pub namespace: String,
-    pub reason: String,
+    pub kind: TroubleKind,
     pub since: Timestamp,
+}
+
+pub enum TroubleKind {
+    /// With the reason, in one word.
+    Held(String),
+    GoneBad,
 }
 
 /// One gatekeeper's share. It is taken back when this is dropped.
@@ -90,6 +98,18 @@ impl Metrics {
                 "held_seconds",
                 "How long each rollout on record has been held, whoever gates it",
                 Family::default(),
+            ),
+            gone_bad: add(
+                to,
+                "gone_bad_seconds",
+                "How long each watched version has been bad",
+                Family::default(),
+            ),
+            versions_gone_bad: add(
+                to,
+                "versions_gone_bad",
+                "Versions that went bad after their rollout; each is counted by one replica",
+                Counter::default(),
             ),
             instances: add(to, "instances", "Their instances, by state", By::default()),
             time_to_register: add(
@@ -154,6 +174,7 @@ impl Metrics {
         match count {
             Count::Override(verb) => self.series.overrides.get_or_create(&label("verb", verb)).inc(),
             Count::End(outcome) => self.series.rollouts.get_or_create(&label("outcome", outcome)).inc(),
+            Count::GoneBad => self.series.versions_gone_bad.inc(),
         };
     }
 
@@ -171,17 +192,20 @@ impl Metrics {
     }
 
     /// `sights` has each server's trouble, if it has any.
-    pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>, held: &[Held]) -> String {
+    pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>, troubles: &[Trouble]) -> String {
         self.series.held.clear();
-        for Held { target, namespace, reason, since } in held {
-            let labels = [("target", target), ("namespace", namespace), ("reason", reason)];
-            // The encoder writes a value as it is.
-            let labels =
-                labels.map(|(name, value)| (name, plain(value).replace('\\', "\\\\").replace('"', "\\\"")));
-            self.series
-                .held
-                .get_or_create(&labels)
-                .set(Timestamp::now().duration_since(*since).as_secs().max(0));
+        self.series.gone_bad.clear();
+        for Trouble { target, namespace, kind, since } in troubles {
+            let [target, namespace] = [text_label("target", target), text_label("namespace", namespace)];
+            let seconds = Timestamp::now().duration_since(*since).as_secs().max(0);
+            match kind {
+                TroubleKind::Held(reason) => self
+                    .series
+                    .held
+                    .get_or_create(&[target, namespace, text_label("reason", reason)])
+                    .set(seconds),
+                TroubleKind::GoneBad => self.series.gone_bad.get_or_create(&[target, namespace]).set(seconds),
+            };
         }
         let failures = failures();
         for (server, trouble) in sights {
@@ -254,6 +278,11 @@ impl Drop for Meter {
     fn drop(&mut self) {
         self.clear();
     }
+}
+
+/// The encoder writes a value as it is.
+fn text_label(name: &'static str, value: &str) -> (&'static str, String) {
+    (name, plain(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// A value as JSON spells it.

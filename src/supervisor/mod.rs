@@ -5,11 +5,13 @@ mod audit;
 mod metrics;
 mod notify;
 mod progress_cache;
+mod rehearsal;
 mod starts;
 mod targets;
 mod tell;
 #[cfg(test)]
 mod tests;
+mod watching;
 mod worker;
 
 use std::{
@@ -27,12 +29,15 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::{metrics::Metrics, progress_cache::ProgressCache, starts::Starts, targets::Targets};
+use self::{
+    metrics::Metrics, progress_cache::ProgressCache, starts::Starts, targets::Targets, watching::Watchers,
+};
 use crate::{
     audit::Rules,
     consul::store::{ControlWatch, Marks, key_of},
     engine::Gatekeeper,
-    model::{Key, Occasion, Progress, Result, Summary},
+    lifecycle::Back,
+    model::{Error, Key, Occasion, Progress, Result, RolloutName, Selection, Summary},
     platform::Platform,
     report::{Log, hooks::Hooks},
 };
@@ -40,7 +45,7 @@ use crate::{
 pub use self::{
     api::Server,
     notify::{Channel, Notifier},
-    targets::Selection,
+    rehearsal::rehearse,
 };
 
 const CONSUL: &str = "consul";
@@ -49,9 +54,9 @@ const RETRY: Duration = Duration::from_secs(3);
 /// How long after its end a rollout is still told of, if its start was and no supervisor ran then.
 const STILL_NEWS: Duration = Duration::from_secs(3600);
 
-/// Submits an earlier release of this rollout's target, as `rollback --to` would, and does not gate it.
+/// Submits an earlier release of this target, as `rollback` would, and does not gate it.
 pub type RollBack =
-    Box<dyn Fn(Progress, Option<u64>, Occasion) -> BoxFuture<'static, Result<Summary>> + Send + Sync>;
+    Box<dyn Fn(RolloutName, Back, Occasion) -> BoxFuture<'static, Result<Summary>> + Send + Sync>;
 
 pub struct Supervisor {
     /// The pattern for each rollout's gatekeeper.
@@ -69,6 +74,7 @@ pub struct Supervisor {
     control_watch: ControlWatch,
     targets: Mutex<Targets>,
     starts: Starts,
+    watchers: Watchers,
     /// The targets have changed.
     wake: Notify,
 }
@@ -99,6 +105,7 @@ impl Supervisor {
             targets: Mutex::new(targets),
             metrics: Metrics::new(),
             starts: Starts::new(),
+            watchers: Watchers::new(),
             wake: Notify::new(),
             keeper,
             platforms,
@@ -120,6 +127,7 @@ impl Supervisor {
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
         tasks.spawn(self.clone().keep_untagging());
+        tasks.spawn(self.clone().keep_announcing());
         let mut followed = BTreeSet::new();
         loop {
             let (due, next) = self.targets().take_due(Instant::now());
@@ -193,6 +201,10 @@ impl Supervisor {
                     is_recent && !it.ended_by_supervisor && self.selection.tells_of(&it.key)
                 };
                 self.wake.notify_one();
+                ended
+                    .iter()
+                    .filter(|it| self.needs_watch(it))
+                    .for_each(|it| self.start_watcher(it.key.clone()));
                 for progress in ended.iter().filter(is_news) {
                     self.tell_ends(&progress.key).await;
                 }
@@ -200,6 +212,27 @@ impl Supervisor {
             }
             sleep(RETRY).await;
         }
+    }
+
+    /// Says for `lint` what this supervisor covers, under a key that ends with its session.
+    async fn keep_announcing(self: Arc<Self>) {
+        let mut control_watch = self.control_watch.clone();
+        loop {
+            // A token that may not do this cannot take locks either, and is told so then.
+            let Ok(name) = self.keeper.store.announce_supervisor(&self.selection).await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            sleep(RETRY).await;
+            let is_gone = |marks: &Marks| !marks.contains_key(&name);
+            drop(control_watch.wait_for(|sight| matches!(sight, Some(Ok(marks)) if is_gone(marks))).await);
+        }
+    }
+
+    /// In a task, so that a caller that is dropped cannot leave it half done.
+    async fn submit_rollback(&self, name: RolloutName, back: Back, occasion: Occasion) -> Result<Summary> {
+        let submitted = tokio::spawn((self.roll_back)(name, back, occasion)).await;
+        submitted.unwrap_or_else(|_| Err(Error::unavailable("the rollback was cut short")))
     }
 
     fn targets(&self) -> MutexGuard<'_, Targets> {

@@ -6,14 +6,15 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Selection, metrics::Held};
+use super::metrics::{Trouble, TroubleKind};
 use crate::{
     consul::store::{ControlWatch, Store, key_of},
     http::few_at_a_time,
-    model::{Key, Progress, StoreError},
+    model::{Key, Progress, Selection, StoreError},
     report::json,
 };
 
@@ -106,7 +107,14 @@ impl ProgressCache {
         Ok(self.latest().await?.iter().filter(|progress| progress.target == target).cloned().collect())
     }
 
-    pub async fn held(&self) -> Result<Vec<Held>, StoreError> {
+    pub async fn troubles(&self) -> Result<Vec<Trouble>, StoreError> {
+        let trouble = |progress: &Progress, kind: TroubleKind, since: Timestamp| Trouble {
+            target: progress.target.clone(),
+            namespace: progress.key[2].clone(),
+            kind,
+            since,
+        };
+        let gone_bad = |it: &Progress| Some(trouble(it, TroubleKind::GoneBad, it.gone_bad()?.since));
         let held = |progress: &Progress| {
             let changes =
                 progress.instances.iter().filter_map(|instance| Some(instance.timeline.last()?.since));
@@ -117,9 +125,11 @@ impl ProgressCache {
                 ),
                 false => progress.hold.clone().zip(progress.held_since)?,
             };
-            Some(Held { target: progress.target.clone(), namespace: progress.key[2].clone(), reason, since })
+            Some(trouble(progress, TroubleKind::Held(reason), since))
         };
-        Ok(self.latest().await?.iter().filter(|progress| progress.is_open()).filter_map(held).collect())
+        let latest = self.latest().await?;
+        let held = latest.iter().filter(|progress| progress.is_open()).filter_map(held);
+        Ok(held.chain(latest.iter().filter_map(gone_bad)).collect())
     }
 
     fn is_free(&self, progress: &Progress) -> bool {

@@ -3,19 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
-use wildmatch::WildMatch;
 
-use crate::{http::Backoff, model::Key, platform::Candidate};
-
-/// The targets that a supervisor answers for. An empty list selects everything.
-#[derive(Clone)]
-pub struct Selection {
-    platforms: Vec<&'static str>,
-    namespaces: Vec<WildMatch>,
-    names: Vec<WildMatch>,
-    /// The names of those whose every deployment it gates. This list selects nothing if it is empty.
-    adopted: Vec<WildMatch>,
-}
+use crate::{
+    http::Backoff,
+    model::{Key, Selection},
+    platform::Candidate,
+};
 
 pub struct Targets {
     selection: Selection,
@@ -49,45 +42,6 @@ pub struct Task {
     pub token: Option<String>,
     /// The ID of a rollout that is to be reverted, even if its failure has been dealt with.
     pub revert: Option<String>,
-}
-
-impl Selection {
-    /// Each glob may be several, with commas between them.
-    pub fn new(
-        platforms: Vec<&'static str>,
-        namespaces: &[String],
-        names: &[String],
-        adopted: &[String],
-    ) -> Self {
-        let globs = |lists: &[String]| {
-            let globs = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
-            globs.filter(|glob| !glob.is_empty()).map(WildMatch::new).collect()
-        };
-        Self { platforms, namespaces: globs(namespaces), names: globs(names), adopted: globs(adopted) }
-    }
-
-    pub fn has(&self, key: &Key) -> bool {
-        self.has_platform(&key[0]) && self.has_name(key)
-    }
-
-    pub fn has_platform(&self, name: &str) -> bool {
-        self.platforms.contains(&name)
-    }
-
-    pub fn adopts(&self, key: &Key) -> bool {
-        self.has(key) && self.adopted.iter().any(|glob| glob.matches(&key[3]))
-    }
-
-    /// No supervisor gates Swarm, so any may tell of it.
-    pub fn tells_of(&self, key: &Key) -> bool {
-        self.has(key) || key[0] == "swarm" && self.has_name(key)
-    }
-
-    fn has_name(&self, [_, _, namespace, name]: &Key) -> bool {
-        let fits =
-            |globs: &[WildMatch], text: &str| globs.is_empty() || globs.iter().any(|glob| glob.matches(text));
-        fits(&self.namespaces, namespace) && fits(&self.names, name)
-    }
 }
 
 impl Targets {

@@ -89,13 +89,17 @@ impl OwnNews {
 
 impl Supervisor {
     async fn tell_own(self: Arc<Self>, key: Key, mut queue: mpsc::UnboundedReceiver<News>) {
-        let keys = self.keeper.store.keys(&key);
         while let Some(news) = queue.recv().await {
-            let is_first =
-                timeout(PATIENCE, keys.edit_told(|told| told.add(&news.rollout, &news.name))).await;
-            if !matches!(is_first, Ok(Ok(false))) {
-                self.send(&key, &news);
-            }
+            self.clone().tell_unless_told(key.clone(), news).await;
+        }
+    }
+
+    /// It is also told if Consul does not say.
+    pub(super) async fn tell_unless_told(self: Arc<Self>, key: Key, news: News) {
+        let keys = self.keeper.store.keys(&key);
+        let is_first = timeout(PATIENCE, keys.edit_told(|told| told.add(&news.rollout, &news.name))).await;
+        if !matches!(is_first, Ok(Ok(false))) {
+            self.send(&key, &news);
         }
     }
 

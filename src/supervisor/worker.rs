@@ -49,6 +49,7 @@ impl Supervisor {
             Ok(_) => {
                 let key = task.key.clone();
                 self.targets().settle(task);
+                self.start_watcher(key.clone());
                 // It may have closed a rollout that a command left open, without gating it.
                 if self.notifier.has_channels() {
                     Box::pin(self.tell_ends(&key)).await;

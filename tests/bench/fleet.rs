@@ -50,8 +50,32 @@ fn register(lab: &Lab, job: usize, numbers: Range<usize>, is_new: bool, status: 
 
 /// All are under way before the first batch of any runs. Each batch registers as critical, and passes a second later.
 pub fn rollouts(jobs: usize) -> Result<()> {
+    roll_out(jobs, "--watch 0s", |supervisor, idle| {
+        sleep(Duration::from_secs(11));
+        println!("  idle: {idle:.0} MiB before, and {:.0} MiB after", supervisor.gauge.mebibytes("VmRSS")?);
+        Ok(())
+    })
+}
+
+/// The same rollouts, and then a minute in which their versions are watched and nothing changes.
+pub fn watched(jobs: usize) -> Result<()> {
+    roll_out(jobs, "--verbose", |supervisor, _| {
+        supervisor.says("\"watching ", jobs)?;
+        let (gauge, time) = (&supervisor.gauge, Duration::from_secs(60));
+        let (before, rate) = (gauge.cpu_seconds()?, supervisor.requests_a_second(time)?);
+        let share = (gauge.cpu_seconds()? - before) / time.as_secs_f64() * 100.0;
+        println!(
+            "  watching: {rate:.1} requests a second, {share:.1}% of a core, {:.0} MiB",
+            gauge.mebibytes("VmRSS")?
+        );
+        Ok(())
+    })
+}
+
+/// `afterwards` is also given the supervisor's memory from before the rollouts.
+fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) -> Result<()>) -> Result<()> {
     let (lab, (nomad, releases)) = (consul()?, FakeNomad::start(jobs, SHAPE)?);
-    let supervisor = Supervisor::start(&lab, &nomad.address, "")?;
+    let supervisor = Supervisor::start(&lab, &nomad.address, flags)?;
     let (idle, start) = (supervisor.gauge.mebibytes("VmRSS")?, Instant::now());
     nomad.deploy();
     supervisor.says("\"event\":\"group\"", jobs)?;
@@ -105,9 +129,7 @@ pub fn rollouts(jobs: usize) -> Result<()> {
         gauge.cpu_seconds()?,
         gauge.mebibytes("VmHWM")?
     );
-    sleep(Duration::from_secs(11));
-    println!("  idle: {idle:.0} MiB before, and {:.0} MiB after", gauge.mebibytes("VmRSS")?);
-    Ok(())
+    afterwards(&supervisor, idle)
 }
 
 /// One check of each job does not pass.

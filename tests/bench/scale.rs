@@ -20,7 +20,7 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 10] = [
+    let all: [(&str, Benchmark); 11] = [
         ("one", real::one),
         ("held", real::held),
         ("speed", real::speed),
@@ -29,6 +29,7 @@ fn main() -> Result<()> {
         ("pause", adoption::pause),
         ("fleet-1000", || fleet::rollouts(1000)),
         ("fleet-10000", || fleet::rollouts(10_000)),
+        ("watched-1000", || fleet::watched(1000)),
         ("large", fleet::large),
         ("audit", fleet::audit),
     ];

@@ -8,8 +8,13 @@ fn sound(case: &Case, version: u32) -> Job {
     case.job(version).group("ShutdownDelay", 5 * SECOND)
 }
 
+/// With a folder in Consul where no other test's supervisor is.
+fn run_lint(case: &Case, arguments: &[&str]) -> Sluicegate {
+    case.sluicegate(&["lint", "--kv-prefix", "lint"]).args(arguments)
+}
+
 fn lint(case: &Case, job: &Job) -> Sluicegate {
-    case.sluicegate(&["lint", &case.write("job.json", json!({"Job": job.0}).to_string())])
+    run_lint(case, &[&case.write("job.json", json!({"Job": job.0}).to_string())])
 }
 
 /// A job with every fault that a line can mend. Each `#NAME` stands for the lines of that finding.
@@ -44,13 +49,13 @@ job "risky" {
 fn a_file_passes_once_it_has_the_lines_that_are_printed() {
     let case = Case::shared();
     let file = case.write("risky.hcl", RISKY);
-    insta::assert_snapshot!(case.sluicegate(&["lint", &file]).exits(1).printed());
+    insta::assert_snapshot!(run_lint(&case, &[&file]).exits(1).printed());
     case.sluicegate(&["doctor", &file])
         .exits(0)
         .said("the job can lose requests: whole-group-down")
         .said("sluicegate lint /");
 
-    let document = case.sluicegate(&["lint", &file, "--output=json"]).exits(1).document();
+    let document = run_lint(&case, &[&file, "--output=json"]).exits(1).document();
     assert_follows("lint", &document);
     let mut mended = RISKY.to_owned();
     for finding in document["jobs"][0]["findings"].as_array().unwrap() {
@@ -58,10 +63,7 @@ fn a_file_passes_once_it_has_the_lines_that_are_printed() {
             Vec::from_iter(finding["lines"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
         mended = mended.replace(&format!("#{}", finding["name"].as_str().unwrap()), &lines.join("\n"));
     }
-    case.sluicegate(&["lint", "-"])
-        .stdin(case.write("mended.hcl", &mended))
-        .exits(0)
-        .said("no finding in 1 job");
+    run_lint(&case, &["-"]).stdin(case.write("mended.hcl", &mended)).exits(0).said("no finding in 1 job");
     case.sluicegate(&["doctor", &case.path("mended.hcl")]).exits(0).never_said("sluicegate lint");
 }
 
@@ -104,11 +106,11 @@ fn a_group_that_keeps_state_is_never_told_to_run_a_second_copy_and_can_silence_t
 #[test]
 fn a_stored_job_is_judged_without_our_temporary_values() {
     let case = Case::shared();
-    case.command("lint").exits(64).said("is neither a file nor a job in namespace \"default\"");
+    run_lint(&case, &[&case.name]).exits(64).said("is neither a file nor a job in namespace \"default\"");
     case.deploy(&case.job(1).count(1));
     case.run(&case.job(2).count(1)).args(&["--zero-downtime", "--detach"]).exits(0);
-    case.command("lint").exits(1).said("whole-group-down").said("no-shutdown-delay");
-    case.sluicegate(&["lint", "k8s:default/deployment/web"]).exits(64).said("only Nomad jobs");
+    run_lint(&case, &[&case.name]).exits(1).said("whole-group-down").said("no-shutdown-delay");
+    run_lint(&case, &["k8s:default/deployment/web"]).exits(64).said("only Nomad jobs");
 }
 
 #[test]
@@ -136,18 +138,22 @@ fn the_fleet_is_ranked_in_a_table_and_on_the_status_page() -> anyhow::Result<()>
     );
     case.sluicegate(&["lint", "--all", "--namespace", "default", "--shutdown-delay", "0s"])
         .exits(0)
+        .said("no supervisor runs")
         .said("in 2 jobs");
 
-    let supervisor = case.supervise().serving();
+    let supervisor = case.supervise().args(&["--adopt", "*-b,*-c"]).serving();
+    eventually("its key", || good.command("lint").start().ends().printed().contains("not-supervised"));
     assert_eq!(
         supervisor.json("/v1/lint"),
         case.sluicegate(&["lint", "--all", "--output=json"]).exits(1).document()
     );
     let Ok(mut browser) = Browser::start().inspect_err(did_not_run) else { return Ok(()) };
     browser.call("Page.navigate", json!({"url": supervisor.url}))?;
-    browser.shows("No rollout has ended yet")?;
+    eventually("the page's script", || {
+        browser.evaluate("legend.children.length > 0").is_ok_and(|it| it == true)
+    });
     browser.evaluate("document.querySelector('#lint-details summary').click()")?;
-    browser.shows("2 of 3 are at risk")?;
+    browser.shows("3 of 3 are at risk")?;
     browser.shows("Every deploy stops all of group")?;
     Ok(())
 }

@@ -57,4 +57,5 @@ mod upstream_faults;
 mod usage;
 mod values;
 mod waits;
+mod watching;
 mod zero_downtime;

@@ -78,6 +78,7 @@ impl Execute for Apply {
     }
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
+        context.warn_that_it_does_not_stay();
         let path = self.file.clone();
         let stack = off_thread(move || StackFile::read(&path)).await?;
         let summary = self.apply(&stack, context).await.unwrap_or_else(Summary::from);

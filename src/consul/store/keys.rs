@@ -149,11 +149,14 @@ impl TargetKeys {
         if is_there { Ok(()) } else { self.archive(progress, session).await }
     }
 
+    pub(super) fn history_key(&self, progress: &Progress) -> String {
+        let id = utf8_percent_encode(&progress.rollout, ESCAPED);
+        format!("{}/{}-{id}", self.key("history"), progress.started_at.strftime("%Y%m%dT%H%M%S%.3fZ"))
+    }
+
     /// Adds an ended rollout to the history, and drops the oldest beyond its bound.
     pub async fn archive(&self, progress: &Progress, session: &str) -> Result<(), StoreError> {
-        let folder = self.key("history") + "/";
-        let id = utf8_percent_encode(&progress.rollout, ESCAPED);
-        let key = format!("{folder}{}-{id}", progress.started_at.strftime("%Y%m%dT%H%M%S%.3fZ"));
+        let (folder, key) = (self.key("history") + "/", self.history_key(progress));
         let stored = self.store.consul.pairs(&folder).await?;
         if let Some(same) = stored.iter().find(|pair| pair.key == key) {
             decode::<Progress>(same)?;

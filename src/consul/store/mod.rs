@@ -6,9 +6,11 @@ mod freezes;
 mod keys;
 mod lock;
 mod overrides;
+mod supervisors;
 #[cfg(test)]
 mod tests;
 mod told;
+mod watch;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! The rule on plain values.
 
 mod approvals;
-mod bench;
+pub mod bench;
 mod deadlines;
 mod entries;
 mod holds;

@@ -17,12 +17,13 @@ use crate::{
 
 /// More would bury the cause.
 const MOST_TAILS: usize = 3;
+const LONGEST_PORT_CONFLICT: Duration = Duration::from_secs(60);
 
 impl Case {
     /// A usage error means that there is no such target.
     pub async fn look(&mut self) -> Flow<Result<Arc<TargetState>>> {
         let announced = self.records.record.announced().filter(|next| next.fingerprint.is_some());
-        let awaits_rollout = !matches!(self.request.goal, Goal::Wait { .. });
+        let awaits_rollout = !matches!(self.request.goal, Goal::Wait { .. } | Goal::Watch { .. });
         self.look_for(announced.and_then(|next| next.version), awaits_rollout).await
     }
 
@@ -77,7 +78,28 @@ impl Case {
 
     /// What submitting this stored version again would do with these values. `None` stands for the proposal.
     pub async fn forecast(&mut self, version: Option<u64>, temporary: &Temporary) -> Flow<Result<Forecast>> {
-        self.ask(Call::Forecast(version, temporary.clone()), reply_of!(Reply::Forecast)).await
+        self.steady_forecast(|| Call::Forecast(version, temporary.clone())).await
+    }
+
+    /// The same for the current version, if its instances had to leave the nodes with these IDs.
+    pub async fn forecast_move(&mut self, nodes: &[String], temporary: &Temporary) -> Flow<Result<Forecast>> {
+        self.steady_forecast(|| Call::ForecastMove(nodes.to_vec(), temporary.clone())).await
+    }
+
+    /// During a conflict of ports a plan finds no room, and replaces instances that it would update in place.
+    async fn steady_forecast(&mut self, call: impl Fn() -> Call) -> Flow<Result<Forecast>> {
+        let (gives_up_at, mut has_told) = (self.now().moment + LONGEST_PORT_CONFLICT, false);
+        loop {
+            let forecast = self.ask(call(), reply_of!(Reply::Forecast)).await?;
+            let mut groups = forecast.iter().flat_map(|forecast| &forecast.first_batches);
+            if !groups.any(|group| group.meets_port_conflict) || self.now().moment >= gives_up_at {
+                return Ok(forecast);
+            }
+            if !std::mem::replace(&mut has_told, true) {
+                self.note("two instances on a node share a port; waiting for the old one to stop");
+            }
+            self.sleep(Duration::from_secs(1)).await?;
+        }
     }
 
     pub async fn apply(&mut self, command: PlatformCommand) -> Flow<Result<()>> {

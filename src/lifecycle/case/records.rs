@@ -181,7 +181,9 @@ impl Records {
 
     pub fn save_history(&mut self) {
         if self.keeps_progress {
-            self.queue.push_back(Due::History(self.progress.clone().into()));
+            // Trouble that it has only taken over is in the history already.
+            let past = Progress { watch: None, ..self.progress.clone() };
+            self.queue.push_back(Due::History(past.into()));
         }
     }
 

@@ -119,7 +119,10 @@ impl Case {
     pub fn adopts(&self, version: &Version, change: &Change) -> bool {
         let is_asked = match self.request.goal {
             Goal::Gate => true,
-            Goal::Adopt { .. } => self.request.conduct.adopts_unheld || version.settings.opts_in(),
+            Goal::Adopt { .. } | Goal::Rehearse => {
+                self.request.conduct.adopts_unheld && !version.settings.opts_out()
+                    || version.settings.opts_in()
+            }
             _ => false,
         };
         is_asked && may_be_adopted(&self.target, version, change)

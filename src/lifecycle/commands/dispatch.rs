@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{gate, maintain::maintain, run::run, steer::steer, wait::wait};
+use super::{gate, maintain::maintain, rehearse::rehearse, run::run, steer::steer, wait::wait};
 use crate::{
     lifecycle::{
         case::{Case, Flow, Halt, LockEvent},
@@ -10,6 +10,7 @@ use crate::{
         messages::{Command, Input},
         request::{Goal, Request},
         routine::Routine,
+        watching,
     },
     model::{ErrorKind, Instances, RolloutName, StoreError, Summary, TargetState},
 };
@@ -30,10 +31,15 @@ impl Lifecycle {
                         _ => Err(StoreError::LockLost.into()),
                     },
                 };
-                case.port.send(Command::Finish(result));
+                case.port.send(Command::Finish(result.map(|summary| with_sequel(&case, summary))));
             }
         })
     }
+}
+
+fn with_sequel(case: &Case, summary: Summary) -> Summary {
+    let sequel = watching::sequel_of_command(case, &summary).map(Box::new);
+    Summary { sequel: sequel.or(summary.sequel), ..summary }
 }
 
 async fn dispatch(case: &mut Case) -> Flow<Summary> {
@@ -44,9 +50,11 @@ async fn dispatch(case: &mut Case) -> Flow<Summary> {
         Goal::Submit(submit) => Box::pin(run(case, *submit)).await,
         Goal::Maintain(ask) => Box::pin(maintain(case, *ask, began_at)).await,
         Goal::Gate | Goal::Adopt { .. } => Box::pin(gate::gate(case)).await,
+        Goal::Rehearse => Box::pin(rehearse(case)).await,
         Goal::OutsideRollout => Box::pin(gate::outside_rollout(case)).await,
         Goal::Wait { version } => Box::pin(wait(case, version)).await,
         Goal::Override(asked, onward) => Box::pin(steer(case, asked, onward)).await,
+        Goal::Watch { obstacle, .. } => Box::pin(watching::watch(case, obstacle)).await,
     }
 }
 
@@ -59,7 +67,7 @@ async fn first_look(case: &mut Case) -> Flow<()> {
         (Err(error), Goal::Maintain(ask)) if error.kind == ErrorKind::Usage && ask.purpose.is_drain() => {
             Arc::default()
         }
-        (Err(error), Goal::Adopt { key, .. }) if error.kind == ErrorKind::Usage => {
+        (Err(error), Goal::Adopt { key, .. } | Goal::Watch { key, .. }) if error.kind == ErrorKind::Usage => {
             TargetState { name: RolloutName::of_key(key), ..TargetState::default() }.into()
         }
         (Err(error), Goal::Adopt { key, .. }) if error.kind == ErrorKind::Conflict => {

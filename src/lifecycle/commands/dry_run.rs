@@ -30,7 +30,7 @@ fn standing(case: &Case, submit: &Submit) -> Standing {
     let (proposal, ungated) = (&submit.proposal, submit.proposal.ungated.as_ref());
     let is_current =
         target.current().is_some_and(|current| Some(&current.content) == proposal.same_as.as_ref());
-    let earlier_run = match (ungated, rerun(submit, target, &case.records.record)) {
+    let earlier_run = match (ungated, rerun(submit, target, &case.records.record, &case.records.progress)) {
         (Some(_), _) if is_current => EarlierRun::Submitted,
         (Some(_), _) | (_, Rerun::Submit) => EarlierRun::None,
         (_, Rerun::Resume) => EarlierRun::UnderWay,

@@ -72,14 +72,14 @@ fn rollout_to_gate(case: &Case, is_asked: bool) -> Option<RolloutName> {
     if let Some((version, change)) =
         latest.as_ref().filter(|(version, _)| is_asked || !version.settings.opts_out())
     {
-        let progress = &case.records.progress;
-        // Its gatekeeper may have died before it put the pacing on record.
-        let was_adopted = progress.is_open() && progress.rollout == version.rollout_id();
-        let is_paced = was_adopted || change.pacing.is_some() || case.adopts(version, change);
-        let is_gateable = version.is_held || is_paced || version.not_gateable.is_none() && is_asked;
+        let is_gateable = change.controls(version)
+            || case.adopts(version, change)
+            || version.not_gateable.is_none() && is_asked;
         let has_rollout =
             version.rollout.is_some() && case.target.hand_back_of(version, &case.records.record).is_none();
-        let is_ours = is_gateable || change.revert.is_some() || change.hands_back();
+        // A gatekeeper that came too late to adopt it may have left its progress open.
+        let is_left_open = !version.is_rolling_out() && case.records.progress.is_open_for(version);
+        let is_ours = is_gateable || is_left_open || change.revert.is_some() || change.hands_back();
         if is_ours && is_unfinished(case, version) || is_asked && is_gateable && has_rollout {
             return Some(subject_of(case, version));
         }

@@ -9,6 +9,7 @@ mod first_batch;
 mod gate;
 mod maintain;
 mod preconditions;
+mod rehearse;
 mod run;
 mod steer;
 mod steer_plan;

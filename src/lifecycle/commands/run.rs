@@ -16,6 +16,7 @@ use crate::{
         rerun::{Rerun, rerun},
         runner::{self, IfTaken, Task},
         unfinished::{is_unfinished, subject_of},
+        watching::refuse_if_replaced,
         zero_downtime::{Choice, outline},
     },
     model::{Change, Forecast, Maintenance, Outcome, Policy, Proposal, Summary, Version},
@@ -33,8 +34,14 @@ pub async fn run(case: &mut Case, submit: Submit) -> Flow<Summary> {
         true => case.warn("--force: THE GATE IS OFF. Nothing checks that clients can find the new instances"),
         false => may_start(case, submit.proposal.queries.clone()).await?,
     }
+    if let Some(release) = &submit.leaves_release {
+        refuse_if_replaced(case, release)?;
+    }
     let target = case.target.clone();
-    match (rerun(&submit, &target, &case.records.record), target.latest(&case.records.record)) {
+    match (
+        rerun(&submit, &target, &case.records.record, &case.records.progress),
+        target.latest(&case.records.record),
+    ) {
         (Rerun::Submit, _) | (_, None) => deploy(case, submit, policy).await,
         (rerun, Some(latest)) => run_again(case, &submit, policy, rerun, latest).await,
     }
@@ -89,7 +96,9 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
         let steps = groups.map(|groups| outline(&change.steps, &groups, &choice.new).into());
         return Ok(Summary { steps, ..dry_run::of_job(case, &submit, Outcome::Planned, words) });
     }
-    runner::run(case, Task::begin(change), Claim::Submit(proposal.over), IfTaken::Refuse).await
+    let claim =
+        if submit.leaves_release.is_some() { Claim::OutwaitDead } else { Claim::Submit(proposal.over) };
+    runner::run(case, Task::begin(change), claim, IfTaken::Refuse).await
 }
 
 /// `latest` is this same job, or its revert.

@@ -13,4 +13,5 @@ mod state;
 pub use self::{
     act::command_to_fail,
     run::{Gated, gate},
+    sight::Sight,
 };

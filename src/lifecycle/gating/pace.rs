@@ -1,22 +1,19 @@
 //! Keeps a paced rollout paused for as long as it has old instances.
 
-use std::time::Duration;
-
 use super::state::{Gating, Stop};
 use crate::{
+    gate::WATCH_LAG,
     lifecycle::{
-        case::BRIEFLY,
+        case::{BRIEFLY, Case},
         messages::{Call, Reply},
-        pacing::next_pause,
+        pacing::{next_pause, unrecorded_steering},
         routine::reply_of,
     },
     model::{Ending, OurPause, Override, Verb},
 };
 
-/// How long the watch may take to show what we have sent, before that is sent again.
-const WATCH_LAG: Duration = Duration::from_secs(2);
-
 pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
+    note_steering(gating);
     let case = &mut *gating.case;
     let Some(pacing) = case.change().pacing.as_deref().filter(|_| !gating.policy.is_following) else {
         return Ok(());
@@ -49,10 +46,23 @@ pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
 }
 
 fn let_go(Gating { case, .. }: &mut Gating<'_>) -> Stop {
-    let reason = Some("in Nomad, past the gate".into());
-    let resumed = Override { reason, ..Override::new(Verb::Resume, None, case.now().time) };
+    let resumed = past_the_gate(Verb::Resume, case);
     case.records.progress.overrides.push(resumed.clone());
     case.records.save_override(&case.name.id, resumed);
     Ending::Superseded("someone has resumed its deployment in Nomad, so that goes on without the gate".into())
         .into()
+}
+
+/// Only the progress gets it, since on record a pause would outlast its end in the platform.
+fn note_steering(Gating { case, sight, policy, .. }: &mut Gating<'_>) {
+    let seen = case.change().pacing.as_deref().zip(sight.uncast.as_deref()).filter(|_| !policy.is_following);
+    let known = &case.records.progress.overrides;
+    if let Some(verb) = seen.and_then(|(pacing, snapshot)| unrecorded_steering(pacing, snapshot, known)) {
+        let done = past_the_gate(verb, case);
+        case.records.edit_progress(|progress| progress.overrides.push(done));
+    }
+}
+
+fn past_the_gate(verb: Verb, case: &Case) -> Override {
+    Override { reason: Some("in Nomad, past the gate".into()), ..Override::new(verb, None, case.now().time) }
 }

@@ -33,7 +33,8 @@ impl Sight {
                 case.port.send(Command::WatchCatalog(wanted));
             }
         }
-        let needs_recast = case.change().maintenance.is_some() || case.change().pacing.is_some();
+        let needs_recast = case.instances != Instances::Watched
+            && (case.change().maintenance.is_some() || case.change().pacing.is_some());
         self.uncast = seen.as_ref().ok().filter(|_| needs_recast).cloned().map(Box::new);
         self.seen.platform = Some(seen);
     }

@@ -7,8 +7,6 @@ use super::{
 use crate::{
     lifecycle::{
         case::{Case, Flow},
-        messages::{Call, Reply},
-        routine::reply_of,
         zero_downtime::{Marking, choose, refuse_second_copies},
     },
     model::{Forecast, Maintenance, Outcome, Policy, Snapshot, Summary, Temporary, ZeroDowntime},
@@ -58,9 +56,7 @@ async fn forecast_with_room(
     lack: impl Fn(&Forecast) -> Option<(String, String)>,
 ) -> Flow<Forecast> {
     loop {
-        let forecast = case
-            .ask(Call::ForecastMove(avoids.to_vec(), values.clone()), reply_of!(Reply::Forecast))
-            .await??;
+        let forecast = case.forecast_move(avoids, values).await??;
         let Some((why, way_out)) = lack(&forecast) else { return Ok(forecast) };
         if !room.wait(case, &why, &forecast, values).await? {
             return Err(Summary::new(Outcome::Unplaced, why).hint(way_out).into());

@@ -10,6 +10,8 @@ use crate::{
 pub enum Back {
     ToPrevious,
     To(u64),
+    /// The same as `ToPrevious`, for a watch. See `Submit::leaves_release`.
+    FromBad(String),
     /// To this, if only one other job has been submitted since.
     Undo(Before),
 }
@@ -26,6 +28,13 @@ pub struct Rollback {
     pub events: Vec<Event>,
     /// It has been done already, so `version` is the one that runs. With how to go elsewhere.
     way_on: Option<String>,
+}
+
+impl Back {
+    /// See `Submit::leaves_release`.
+    pub fn leaves_release(&self) -> Option<String> {
+        if let Self::FromBad(release) = self { Some(release.clone()) } else { None }
+    }
 }
 
 impl Rollback {
@@ -59,6 +68,9 @@ impl Past {
         let goes_back = of_latest.goes_back() && !latest.is_delay_step;
         let (mut events, mut way_on) = (Vec::new(), None);
         let release = match (back, target.previous_release(history)) {
+            (Back::FromBad(release), _) if latest.release_digest() != release => {
+                return Err(Error::conflict(format!("someone else has changed {name} since")));
+            }
             // The same command again must not undo itself.
             (Back::ToPrevious, _) if goes_back && of_latest.outcome != Some(Outcome::Succeeded) => same(),
             (Back::To(number), _) if goes_back && of_latest.rolls_back_to == Some(*number) => same(),
@@ -76,7 +88,7 @@ impl Past {
                 ))
                 .hint(format!("see `{} --history`", target.name.command("status"))));
             }
-            (Back::ToPrevious, Some(previous)) => {
+            (Back::ToPrevious | Back::FromBad(_), Some(previous)) => {
                 match of_latest
                     .rolls_back_to
                     .filter(|_| goes_back)
@@ -89,7 +101,7 @@ impl Past {
                     None => self.refuse_unexplained_return(&previous, latest).map(|()| previous)?,
                 }
             }
-            (Back::ToPrevious, None) => {
+            (Back::ToPrevious | Back::FromBad(_), None) => {
                 return Err(Error::usage(format!(
                     "{name} has no other version that succeeded and is still kept"
                 ))

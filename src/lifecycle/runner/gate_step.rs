@@ -84,7 +84,7 @@ async fn prepare(runner: &mut Runner<'_>, version: &Version) -> Flow<Box<Resolve
     }
     let ((before_release, named_hook), is_following) = (hooks::of_rollout(case), case.is_following());
     let mut policy = Policy {
-        watch_only: !version.is_held && case.change().pacing.is_none() || is_following,
+        watch_only: !case.change().controls(version) || is_following,
         is_following,
         before_release,
         named_hook,

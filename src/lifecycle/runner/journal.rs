@@ -10,6 +10,7 @@ use crate::{
         endings, hooks,
         reconcile::Attempt,
         request::HookChoice,
+        watching,
     },
     model::{
         BEFORE_RELEASE, Change, Event, Failure, NO_HOOK, Occasion, Outcome, Override, Phase, Progress,
@@ -121,15 +122,16 @@ pub fn record_unseen(runner: &mut Runner<'_>, subject: Option<u64>) {
         };
         close_earlier(runner);
         runner.case.records.progress =
-            Progress { started_at, ..new_progress(&target.name_of(version), &record.change) };
+            Progress { started_at, ..new_progress(runner.case, &target.name_of(version), &record.change) };
         runner.case.records.save_progress();
     }
     runner.case.records.record = record;
     runner.case.records.save_record();
 }
 
-fn new_progress(name: &RolloutName, change: &Change) -> Progress {
-    Progress { reverts: change.reverts(), rolls_back_to: change.rolls_back_to, ..Progress::new(name) }
+fn new_progress(case: &Case, name: &RolloutName, change: &Change) -> Progress {
+    let (reverts, watch) = (change.reverts(), case.records.progress.watch.clone());
+    Progress { reverts, rolls_back_to: change.rolls_back_to, watch, ..Progress::new(name) }
 }
 
 /// Tells of the rollout in hand, and starts its progress or goes on with it.
@@ -205,13 +207,13 @@ fn record_hook(case: &mut Case) {
 fn open_progress(case: &mut Case) {
     if case.records.progress.rollout != case.name.id {
         case.records.progress =
-            Progress { started_at: case.now().time, ..new_progress(&case.name, case.change()) };
+            Progress { started_at: case.now().time, ..new_progress(case, &case.name, case.change()) };
     }
     if !case.records.progress.is_open() {
         return;
     }
-    // Without a version, a progress that has no record could not be resumed.
-    if case.lacks_version() {
+    // Only the record says that such a rollout is ours, so a progress that has none could not be resumed.
+    if case.is_steered_by_record() {
         case.records.save_record();
     }
     let version = case.target.version(case.name.version);
@@ -258,5 +260,8 @@ pub fn end_progress(runner: &mut Runner<'_>, summary: &Summary) {
     records.progress.end(summary.outcome, prose(&summary.message, &request.secrets), now);
     records.progress.released_version = summary.released_version;
     records.progress.ended_by_supervisor = request.identity.is_supervisor() && has_gated;
-    records.save_history();
+    if summary.outcome == Outcome::Succeeded && !records.progress.first_pass {
+        runner.case.records.progress.watch = watching::after_success(runner.case);
+    }
+    runner.case.records.save_history();
 }

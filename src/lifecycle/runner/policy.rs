@@ -94,7 +94,7 @@ pub fn warn_of_limits(Runner { case, origin, .. }: &Runner<'_>, version: &Versio
                 "the job's own update settings are not on record, so it will not be reverted, promoted or handed back; \
                  check --kv-prefix, or use `sluicegate run` with its file",
             );
-    } else if change.revert.is_some() && !version.is_held && change.pacing.is_none() {
+    } else if change.revert.is_some() && !change.controls(version) {
         case.warn("the platform judges this revert by itself, so it can only be watched");
     }
 }

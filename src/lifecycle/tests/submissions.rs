@@ -14,7 +14,10 @@ fn a_paused_rollout_is_resumed_unless_the_record_says_that_it_has_failed() {
         let (target, record) =
             (target(&[version(1, "a", Paused)]), Change { failure, outcome, ..change_of(1) }.into());
         let failed = Rerun::Failed { version: 1, cause: "it has failed before, and is left paused".into() };
-        assert_eq!(rerun(&same_as("a"), &target, &record), if resumes { Rerun::Resume } else { failed });
+        assert_eq!(
+            rerun(&same_as("a"), &target, &record, &Progress::default()),
+            if resumes { Rerun::Resume } else { failed }
+        );
     }
 }
 

@@ -143,6 +143,9 @@ fn a_rerun_takes_its_cause_from_the_record_only_if_that_announced_the_revert() {
     {
         let record = Change { failure: failure.clone(), undo, ..change_of(version) }.into();
         let cause = format!("{expected}, and was reverted");
-        assert_eq!(rerun(&same_as("b"), &target, &record), Rerun::Failed { version: 1, cause });
+        assert_eq!(
+            rerun(&same_as("b"), &target, &record, &Progress::default()),
+            Rerun::Failed { version: 1, cause }
+        );
     }
 }

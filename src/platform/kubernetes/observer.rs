@@ -134,7 +134,7 @@ impl Observer {
                 Instances::OutsideRollout { .. } => {
                     seen.adopted.contains(&pod.uid) && (is_on_its_own || !pod.awaits_verdict())
                 }
-                Instances::Running | Instances::OfJob | Instances::OfBatchJob => {
+                Instances::Running | Instances::OfJob | Instances::Watched | Instances::OfBatchJob => {
                     pod.is_live() && (!is_to_go(pod) || workload.unheld_strategy() == Some("OnDelete"))
                 }
             };

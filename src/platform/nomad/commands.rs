@@ -19,7 +19,7 @@ impl StoredJob {
             }
             PlatformCommand::Pause => self.send("pause", json!({"Pause": true})).await,
             PlatformCommand::PauseToPace(instance) => {
-                self.nomad.prove_may_stop(&instance.0).await?;
+                self.nomad.prove_may_stop(&instance.0).await.transpose()?;
                 self.send("pause", json!({"Pause": true})).await
             }
             PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,

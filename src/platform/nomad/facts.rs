@@ -72,6 +72,9 @@ impl Nomad {
         Ok(JobFacts {
             name: nomad.name_of_key(&key),
             settings: job.spec.settings(),
+            is_manual: job.spec.active_groups().next().is_some()
+                && job.spec.is_manual()
+                && !job.spec.looks_borrowed(),
             groups: groups.collect(),
         })
     }

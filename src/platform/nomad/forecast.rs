@@ -148,6 +148,11 @@ impl Planned<'_> {
                 .get(&group.name)
                 .map(|metrics| why_unplaced(metrics, group, raw)),
             is_stopping: self.allocations.stopping.contains(&group.name),
+            meets_port_conflict: self
+                .plan
+                .failed_groups
+                .get(&group.name)
+                .is_some_and(Metrics::has_port_conflict),
             shutdown_delays: (running.and_then(Group::shutdown_delay), group.shutdown_delay()),
             has_traefik_tags: running.into_iter().chain([group]).any(has_traefik_tags),
             leaves_late: group.service_that_leaves_late().map(String::from),

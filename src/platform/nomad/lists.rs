@@ -15,12 +15,13 @@ use super::{
 };
 use crate::{
     http::{Backoff, HttpError, Request},
-    model::{Observed, Snapshot},
+    model::{Instances, Observed, Snapshot},
     platform::Rollout,
 };
 
 /// Nomad has no blocking query for the results of its own checks.
 const CHECK_POLL: Duration = Duration::from_millis(500);
+const SLOW_CHECK_POLL: Duration = Duration::from_secs(10);
 
 enum List {
     Deployments(Result<Box<[Deployment]>, HttpError>),
@@ -55,7 +56,7 @@ impl Watching {
                     self.again_after = match sight {
                         Ok(_) => {
                             self.backoff.reset();
-                            self.observer.spec.task_groups.iter().any(uses_registry).then_some(CHECK_POLL)
+                            self.observer.check_poll()
                         }
                         Err(_) => Some(self.backoff.next_delay()),
                     };
@@ -104,6 +105,11 @@ impl Rollout for Observer {
 }
 
 impl Observer {
+    fn check_poll(&self) -> Option<Duration> {
+        let pause = if self.instances == Instances::Watched { SLOW_CHECK_POLL } else { CHECK_POLL };
+        self.spec.task_groups.iter().any(uses_registry).then_some(pause)
+    }
+
     fn list(&self, of: &str) -> Request {
         self.nomad.get(&["job", &self.spec.id, of])
     }

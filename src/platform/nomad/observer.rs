@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     http::HttpError,
-    model::{Blind, Entry, Group, Instance, InstanceId, Observed, Phase, Run, Snapshot, Verdict},
+    model::{Blind, Entry, Group, Instance, InstanceId, Instances, Observed, Phase, Run, Snapshot, Verdict},
 };
 
 const CONCURRENT_READS: usize = 8;
@@ -31,8 +31,7 @@ pub struct Observer {
     pub deployment: Deployment,
     /// Allocations of this job version that belong to an earlier deployment of it.
     pub outsiders: BTreeSet<String>,
-    /// See `Instances::OfJob`.
-    pub is_of_job: bool,
+    pub instances: Instances,
     pub known: Mutex<Known>,
 }
 
@@ -57,7 +56,7 @@ impl Observer {
             spec: spec.clone(),
             deployment,
             outsiders: BTreeSet::new(),
-            is_of_job: false,
+            instances: Instances::OfRollout,
             known,
         }
     }
@@ -112,7 +111,7 @@ impl Observer {
         if self.is_standing() {
             self.recast_as_standing(&mut snapshot, deployments);
         }
-        if self.is_of_job {
+        if self.is_of_job() {
             snapshot.phase = self
                 .later_change(deployments, allocations, evaluations)
                 .map_or(Phase::Running, Phase::Superseded);
@@ -123,6 +122,10 @@ impl Observer {
 
     pub fn is_standing(&self) -> bool {
         self.deployment.id.is_empty()
+    }
+
+    fn is_of_job(&self) -> bool {
+        matches!(self.instances, Instances::OfJob | Instances::Watched)
     }
 
     /// Verdicts say nothing of the present. The job is complete once this version fills every group.
@@ -249,7 +252,7 @@ impl Observer {
             is_replaceable: group.reschedule_policy.unlimited || group.reschedule_policy.attempts > 0,
             lingering_tasks: allocation.lingering_tasks(group),
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
-            placement: self.is_of_job.then(|| allocation.placement(group, release).into()),
+            placement: self.is_of_job().then(|| allocation.placement(group, release).into()),
             ..Instance::default()
         })
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -14,18 +15,19 @@ const NO_TASK: &str = "sluicegate/probe";
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Nomad {
-    /// Nomad checks the right only for an allocation that exists.
-    pub(super) async fn prove_may_stop(&self, allocation: &str) -> Result<()> {
+    /// Nomad checks the right only for an allocation that exists. `None` if it has given no answer.
+    pub(super) async fn prove_may_stop(&self, allocation: &str) -> Option<Result<()>> {
         let request =
             self.put(&["client", "allocation", allocation, "restart"], json!({"TaskName": NO_TASK}));
-        match timeout(PATIENCE, self.http.send(request.tentative())).await {
-            Ok(Err(error)) if error.is_denied() => Err(self.lacks(error, "alloc-lifecycle")),
-            _ => Ok(()),
+        match timeout(PATIENCE, self.http.send(request.tentative())).await.ok()? {
+            Err(error) if error.is_denied() => Some(Err(self.lacks(error, "alloc-lifecycle"))),
+            Err(error) if error.status().is_none() => None,
+            _ => Some(Ok(())),
         }
     }
 
-    /// For each namespace of this connection in which a chosen job has an allocation. `None` if no such allocation
-    /// can be found.
+    /// For each namespace of this connection in which a chosen job has an allocation. `None` if none has
+    /// given an answer.
     pub async fn prove_may_pace(&self, is_chosen: impl Fn(&Key) -> bool) -> Option<Result<()>> {
         let request = self.get(&["allocations"]).with("task_states", Some(false));
         let (listed, region) =
@@ -33,12 +35,9 @@ impl Nomad {
         let key = |it: &Allocation| ["nomad".into(), region.clone(), it.namespace.clone(), it.job_id.clone()];
         let chosen = listed.iter().filter(|allocation| is_chosen(&key(allocation)));
         let samples: BTreeMap<&String, &String> = chosen.map(|it| (&it.namespace, &it.id)).collect();
-        let mut proof = None;
-        for (namespace, allocation) in samples {
-            proof = Some(
-                proof.unwrap_or(Ok(())).and(self.in_namespace(namespace).prove_may_stop(allocation).await),
-            );
-        }
-        proof
+        let prove = async |(namespace, allocation): (&String, &String)| {
+            self.in_namespace(namespace).prove_may_stop(allocation).await
+        };
+        join_all(samples.into_iter().map(prove)).await.into_iter().flatten().reduce(Result::and)
     }
 }

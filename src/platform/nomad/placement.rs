@@ -17,6 +17,11 @@ pub fn unplaced(evaluations: &[Evaluation], since: u64, group: &str) -> Option<S
 }
 
 impl Metrics {
+    /// These words are about the allocations that a node has already. A port that the new one asks for has others.
+    pub fn has_port_conflict(&self) -> bool {
+        self.dimension_exhausted.iter().any(|(what, _)| what == "network: port collision")
+    }
+
     pub fn explain(&self) -> String {
         let nodes = |count: &u64| if *count == 1 { "1 node".into() } else { format!("{count} nodes") };
         let mut causes: Vec<String> = Vec::new();

@@ -173,20 +173,26 @@ impl Nomad {
             }
         }
         let digest = current.content().digest;
-        let mut earlier = history.versions.iter().skip_while(|job| job.content().digest == digest);
-        let Some(undone) = earlier.next().filter(|_| earlier.any(|job| job.content().digest == digest))
-        else {
+        let earlier = history.versions.iter().map(|job| (job, job.content().digest));
+        let earlier: Vec<(&Job, String)> = earlier.skip_while(|(_, other)| *other == digest).collect();
+        if earlier.iter().all(|(_, other)| *other != digest) {
             return Ok(None);
-        };
-        if undone.spec.has_notes() {
-            return Ok(self.was_given_temporary_values(undone, [own, held]).await?.then_some(undone));
         }
-        Ok(match self.fingerprint(undone).await {
-            // Nomad no longer accepts that version, and it accepts this file.
-            Err(error) if error.kind == ErrorKind::Usage => None,
-            stored => (Some(stored?.as_str()) == fingerprint && undone.unlisted() == own.unlisted())
-                .then_some(undone),
-        })
+        // A job that succeeded before it was undone has been handed back since, and may have been scaled.
+        for (undone, _) in earlier.iter().take_while(|(_, other)| *other == earlier[0].1) {
+            let is_it = match undone.spec.has_notes() {
+                true => self.was_given_temporary_values(undone, [own, held]).await?,
+                false => match self.fingerprint(undone).await {
+                    // Nomad no longer accepts that version, and it accepts this file.
+                    Err(error) if error.kind == ErrorKind::Usage => false,
+                    stored => Some(stored?.as_str()) == fingerprint && undone.unlisted() == own.unlisted(),
+                },
+            };
+            if is_it {
+                return Ok(Some(undone));
+            }
+        }
+        Ok(None)
     }
 
     /// Whether `stored` is one of these forms of a file, but for its temporary values. A delay step has the file's

@@ -108,8 +108,7 @@ impl Target for StoredJob {
             return Ok(Arc::new(BatchJob { nomad: nomad.clone(), spec: spec.clone() }));
         }
         if instances != Instances::OfRollout {
-            let is_of_job = instances == Instances::OfJob;
-            return Ok(Arc::new(Observer { is_of_job, ..observer(Deployment::standing_for(spec)) }));
+            return Ok(Arc::new(Observer { instances, ..observer(Deployment::standing_for(spec)) }));
         }
         let mut observer = observer(self.deployment()?.clone());
         // In this order, so that an allocation that joins in between is not taken for an outsider.

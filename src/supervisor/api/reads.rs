@@ -62,13 +62,13 @@ pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
 }
 
 pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
-    let mut held = Vec::new();
+    let mut troubles = Vec::new();
     if supervisor.targets().sees(CONSUL)
-        && let Ok(Ok(read)) = timeout(SCRAPE_PATIENCE, supervisor.progress_cache.held()).await
+        && let Ok(Ok(read)) = timeout(SCRAPE_PATIENCE, supervisor.progress_cache.troubles()).await
     {
-        held = read;
+        troubles = read;
     }
-    let text = supervisor.metrics.render(&supervisor.targets().sights, &held);
+    let text = supervisor.metrics.render(&supervisor.targets().sights, &troubles);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
@@ -135,7 +135,12 @@ pub async fn lint(State(supervisor): Ours) -> Answer {
             );
         }
         let settings = supervisor.keeper.settings.resolve().unwrap_or_default();
-        Ok(json!(lint::Report::of(&jobs, settings.policy.zero_downtime.shutdown_delay)))
+        let supervisors = supervisor.keeper.store.supervisors().await.ok();
+        Ok(json!(lint::Report::of(
+            &jobs,
+            settings.policy.zero_downtime.shutdown_delay,
+            supervisors.as_deref()
+        )))
     };
     shared_for(LINT_FRESH, &supervisor, &LINT, read).await
 }

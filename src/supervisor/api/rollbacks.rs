@@ -14,7 +14,10 @@ use super::{
     Refusal, Supervisor,
     orders::{actor_on_record, given, read_body},
 };
-use crate::model::{Error, Occasion, Outcome, prose};
+use crate::{
+    lifecycle::Back,
+    model::{Error, Occasion, Outcome, prose},
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,11 +43,9 @@ pub async fn roll_back(
         return Err(supervisor.refusal(error.hint("nothing was changed; look at that one first")));
     }
     let occasion = Occasion::new(&actor_on_record(actor), given(reason).as_deref());
-    // In a task, so that a client that hangs up cannot leave it half done.
-    let submitted = tokio::spawn((supervisor.roll_back)(progress, to, occasion)).await;
-    let summary = submitted
-        .unwrap_or_else(|_| Err(Error::unavailable("the rollback was cut short")))
-        .map_err(|error| supervisor.refusal(error))?;
+    let submitted =
+        supervisor.submit_rollback(progress.name(), to.map_or(Back::ToPrevious, Back::To), occasion);
+    let summary = submitted.await.map_err(|error| supervisor.refusal(error))?;
     let next = if summary.outcome == Outcome::Detached { ", and a supervisor now gates it" } else { "" };
     let message = prose(&summary.message, &supervisor.keeper.secrets) + next;
     let refusal = match summary.outcome {

@@ -123,6 +123,12 @@ function deadline({ at, name, then }, now) {
   return `The ${whose} deadline is in ${span(Date.parse(at) - now)}, at ${clock(at)}; then ${then}.`;
 }
 
+function wentBad({ version, since, evidence, obstacle, until, was_replaced }) {
+  const end = until ? `, and ${was_replaced ? "was replaced" : "recovered"} at ${clock(until)}` : "";
+  const why = obstacle ? `; it could not be rolled back: ${obstacle}` : "";
+  return `Version ${version} went bad at ${clock(since)}${end}: ${evidence}${why}`;
+}
+
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const serving = group.serving_unknown ? "an unknown number" : group.serving;
@@ -144,6 +150,7 @@ function facts(rollout, now) {
   const label = isLive && element("b", "", isHeld ? "Held: " : "Waiting: ");
   return [
     rollout.reason && element("p", isHeld ? "held" : "", label, rollout.reason),
+    rollout.gone_bad && element("p", "held", wentBad(rollout.gone_bad)),
     occasion(rollout),
     ...(isLive ? groups : []),
     rollout.deadline && element("p", "", deadline(rollout.deadline, now)),
@@ -215,7 +222,12 @@ function liveCard(rollout, now, known) {
 
 function pastCard(rollout, now, known) {
   const summary = () => element("summary", "", badge(rollout.outcome ?? "gone"), " ", ...heading(rollout));
-  const card = known ?? element("details", "", summary(), ...facts(rollout, now), element("div", "orders"));
+  const card = known ?? element("details");
+  // Only this can change once it has ended.
+  if (card.dataset.shown !== JSON.stringify(rollout.gone_bad)) {
+    card.dataset.shown = JSON.stringify(rollout.gone_bad);
+    card.replaceChildren(summary(), ...facts(rollout, now), element("div", "orders"));
+  }
   showOrders(card.lastChild, rollout);
   return card;
 }
@@ -307,6 +319,20 @@ function showFreezes(freezes) {
   list.replaceChildren(...freezes.map(card));
 }
 
+function showGoneBad(rollouts) {
+  const bad = rollouts.filter((rollout) => rollout.outcome && rollout.gone_bad && !rollout.gone_bad.until);
+  const shown = JSON.stringify(bad.map((rollout) => rollout.gone_bad));
+  const list = byId("bad");
+  byId("bad-section").hidden = bad.length === 0;
+  if (list.dataset.shown === shown) return;
+  list.dataset.shown = shown;
+  const card = (rollout) => {
+    const line = element("p", "held", element("b", "", rollout.target), " ", wentBad(rollout.gone_bad));
+    return element("article", "", line, element("ul", "", ...rollout.commands.map(command)));
+  };
+  list.replaceChildren(...bad.map(card));
+}
+
 // With something to send, it is a POST.
 async function call(path, sent) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
@@ -325,6 +351,7 @@ async function poll(count, lastEnded) {
     const live = rollouts.filter((rollout) => !rollout.outcome);
     latestIds = new Set(rollouts.map((rollout) => rollout.id));
     show("live", live, time, liveCard);
+    showGoneBad(rollouts);
     showFreezes((await call("v1/freezes")).freezes);
     const latest = [Boolean(token), ...rollouts.map((rollout) => rollout.ended_at)].join();
     if (latest !== ended || count % POLLS_PER_HISTORY === 0) {

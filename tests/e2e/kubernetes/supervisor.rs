@@ -136,3 +136,23 @@ fn a_bad_annotation_holds_until_it_is_corrected() {
     annotate("sluicegate/before-release-");
     supervisor.says("is rolled out");
 }
+
+#[test]
+fn a_version_that_goes_bad_later_is_rolled_back() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let manifest = |image| {
+        let mut manifest = web.manifest(image);
+        manifest.0["metadata"]["annotations"]["sluicegate/on-failure"] = json!("revert");
+        manifest
+    };
+    web.gate(&manifest("v1")).exits(0);
+    web.stand_ins.script().mended.push("crashing");
+    let mut supervisor = web.supervise();
+    web.apply(&manifest("crashing"));
+    supervisor.says("version 2 for");
+
+    web.stand_ins.script().mended.clear();
+    supervisor.says("version 2 has gone bad").says("CrashLoopBackOff").says("version 3 is rolled out");
+    web.stays("v1", (3, 3));
+    web.command("status").args(&["--history"]).exits(0).said("version 2 went bad at");
+}

@@ -11,7 +11,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::{Ended, Job, Running, SECOND, Sluicegate};
 
-static SHARED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start().unwrap()));
+static SHARED: LazyLock<Arc<Lab>> = LazyLock::new(|| Arc::new(Lab::start_shared().unwrap()));
 
 /// One test's job, on a cluster. The job and its service are named after the test.
 pub struct Case {

@@ -49,3 +49,27 @@ fn a_second_copy_that_may_not_be_safe_exits_64() {
     case.run(&numbered).args(&["--surge"]).exits(0).never_said("shutdown delay");
     case.assert_is_its_file(&numbered);
 }
+
+#[test]
+fn a_port_that_another_job_shares_with_its_replacement_is_waited_out() {
+    let case = Case::alone();
+    let other = case.named("other");
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let fixed = |version| {
+        let job = other.job(version).count(1).group("ShutdownDelay", 600 * SECOND);
+        job.group("Networks/0/ReservedPorts", json!([{"Label": "fixed", "Value": port}]))
+    };
+    other.submit(&fixed(1));
+    case.deploy(&case.job(1).count(1));
+    let old = other.nth(1);
+    other.submit(&fixed(2));
+    eventually("its replacement", || other.allocations().len() == 1);
+
+    let mut run = case.run(&case.job(2).count(1)).args(QUICKLY).start();
+    run.says("share a port");
+    case.lab
+        .nomad
+        .put(&format!("/v1/client/allocation/{}/signal", old.id), json!({"Signal": "SIGKILL"}))
+        .unwrap();
+    run.exits(0).never_said("cannot be given a shutdown delay");
+}

@@ -56,6 +56,12 @@ impl Lab {
         Self::launch(Sandbox::new(None)?, false)?.with_first_worker()
     }
 
+    /// For many tests at once. A replacement can get the port of the instance that it stops, and until that has ended
+    /// Nomad places nothing on the node. Many ports make that rare.
+    pub fn start_shared() -> Result<Self> {
+        Self::launch(Sandbox::new(None)?, false)?.with_first_worker_on(Ports::claim_wide()?)
+    }
+
     /// A second lab with a Consul of its own, whose Nomad is another region of this one's.
     pub fn start_region(&self, region: &'static str) -> Result<Self> {
         let other = Self { region, ..Self::launch(Sandbox::new(None)?, false)? }.with_first_worker()?;
@@ -123,9 +129,12 @@ impl Lab {
         Ok(lab)
     }
 
-    fn with_first_worker(mut self) -> Result<Self> {
+    fn with_first_worker(self) -> Result<Self> {
+        self.with_first_worker_on(Ports::claim()?)
+    }
+
+    fn with_first_worker_on(mut self, ports: Ports) -> Result<Self> {
         self.sandbox.add_program("nomad", &Sources::default().nomad()?)?;
-        let ports = Ports::claim()?;
         self.nomad = api(ports.nomad_http(), self.security.as_ref(), true)?;
         self.start_worker(ports, config::consul_client)?;
         Ok(self)

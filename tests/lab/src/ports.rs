@@ -10,24 +10,36 @@ use crate::config::ADVERTISED;
 const RANGE: Range<u16> = 10_000..20_000;
 const BLOCK: u16 = 200;
 const FOR_AGENTS: u16 = 10;
+const WIDE_RANGE: Range<u16> = 20_000..32_000;
+const WIDE_BLOCK: u16 = 4000;
 
 /// Listening on a block's first port is what claims it.
 pub(crate) struct Ports {
     _claim: TcpListener,
     first: u16,
+    size: u16,
 }
 
 impl Ports {
     pub fn claim() -> Result<Self> {
+        Self::claim_within(RANGE, BLOCK)
+    }
+
+    /// A usual block if other labs have taken all the wide ones.
+    pub fn claim_wide() -> Result<Self> {
+        Self::claim_within(WIDE_RANGE, WIDE_BLOCK).or_else(|_| Self::claim())
+    }
+
+    fn claim_within(range: Range<u16>, size: u16) -> Result<Self> {
         let bind = |port: u16| TcpListener::bind(("127.0.0.1", port)).ok();
         let claim = |first: u16| {
             let claim = bind(first)?;
             // A lab's valve frees its port on the other address a moment after the lab has gone.
-            let is_free = (first + 1..first + BLOCK)
+            let is_free = (first + 1..first + size)
                 .all(|port| bind(port).is_some() && TcpListener::bind((ADVERTISED, port)).is_ok());
-            is_free.then_some(Self { _claim: claim, first })
+            is_free.then_some(Self { _claim: claim, first, size })
         };
-        RANGE.step_by(BLOCK.into()).find_map(claim).context("no block of loopback ports is free")
+        range.step_by(size.into()).find_map(claim).context("no block of loopback ports is free")
     }
 
     pub fn consul_http(&self) -> u16 {
@@ -73,6 +85,6 @@ impl Ports {
     }
 
     pub fn for_tasks(&self) -> Range<u16> {
-        self.first + FOR_AGENTS..self.first + BLOCK
+        self.first + FOR_AGENTS..self.first + self.size
     }
 }
