@@ -34,3 +34,15 @@ tests:
           - exp_labels: {severity: page, target: web}
             exp_annotations: {summary: "web has gone bad since its rollout. Run `sluicegate status web`."}
       - {eval_time: 5m, alertname: SluicegateVersionGoneBad, exp_alerts: []}
+  - interval: 5m
+    input_series:
+      - series: sluicegate_restart_wanted_seconds{instance="a", target="web"}
+        values: 60+300x3 stale
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SluicegateRestartWanted, exp_alerts: []}
+      - eval_time: 15m
+        alertname: SluicegateRestartWanted
+        exp_alerts:
+          - exp_labels: {severity: page, target: web}
+            exp_annotations: {summary: "web has run with an old value for 16m 0s. Run `sluicegate status web`."}
+      - {eval_time: 20m, alertname: SluicegateRestartWanted, exp_alerts: []}

@@ -26,6 +26,11 @@ groups:
         expr: sum(increase(sluicegate_versions_gone_bad_total[10m])) > 0
         labels: {severity: ticket}
         annotations: {summary: "A version went bad after its rollout. `sluicegate status --history` has the evidence."}
+      # Make it shorter than the time for which your secrets outlive their rotation.
+      - alert: SluicegateRestartWanted
+        expr: max by (target, namespace) (sluicegate_restart_wanted_seconds) > 900
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.target }} has run with an old value for {{ $value | humanizeDuration }}. Run `sluicegate status {{ $labels.target }}`."}
       - alert: SluicegateRolloutFailed
         expr: sum(increase(sluicegate_rollouts_total{outcome=~"failed|reverted|unplaced"}[10m])) > 0
         labels: {severity: ticket}

@@ -4,6 +4,7 @@ use super::{case::Case, reconcile::NoRevert, request::Goal};
 use crate::model::{Failure, Outcome, Phase, RolloutName, Summary, Version, prose, shorten};
 
 const LONGEST_CAUSE: usize = 800;
+const OLD_VALUE_STAYS: &str = "; the instances that were not restarted still run the old value, and any of them would get the new one if it restarted";
 
 /// How the rollout of a version that has had its gate ended, since its hand-back can still fail.
 pub fn succeeded(case: &Case, name: &RolloutName) -> Summary {
@@ -190,7 +191,25 @@ pub fn still_borrowed(name: &RolloutName) -> String {
 
 /// A cause is stored where many can read it, and can quote a hook or a check.
 pub fn fit_to_store(case: &Case, failure: &Failure) -> Failure {
-    Failure { cause: fit_cause(case, &failure.cause), ..failure.clone() }
+    let failure = Failure { cause: fit_cause(case, &failure.cause), ..failure.clone() };
+    if !case.name.purpose.as_ref().is_some_and(|purpose| purpose.is_wanted()) {
+        return failure;
+    }
+    let cause = failure.cause.strip_suffix(OLD_VALUE_STAYS).unwrap_or(&failure.cause);
+    Failure {
+        cause: format!("{cause}{OLD_VALUE_STAYS}"),
+        // Nobody stands by to give back the extra instances.
+        revert: !case.lacks_version(),
+        way_out: if failure.unplaced { failure.way_out } else { Some(after_bad_value(&case.name)) },
+        ..failure
+    }
+}
+
+pub fn after_bad_value(name: &RolloutName) -> String {
+    format!(
+        "correct the value; a supervisor then goes on by itself, or run: {} --wanted",
+        name.command("restart")
+    )
 }
 
 pub fn fit_cause(case: &Case, cause: &str) -> String {

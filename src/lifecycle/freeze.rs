@@ -18,6 +18,7 @@ pub fn obey(case: &mut Case) -> Flow<()> {
     let is_bound = match &case.request.goal {
         Goal::Submit(submit) => submit.rolls_back_to.is_none(),
         Goal::Maintain(ask) => !ask.purpose.is_drain(),
+        Goal::RestartWanted(_) | Goal::Adopt { .. } => true,
         _ => false,
     };
     match refusal(case, "nothing was changed").filter(|_| is_bound && !ignore(case)) {

@@ -37,6 +37,7 @@ mod status;
 mod tests;
 mod unfinished;
 mod versions;
+mod wants;
 mod watching;
 mod zero_downtime;
 
@@ -45,10 +46,11 @@ pub use self::{
     freeze::lifted_by,
     messages::{Call, Command, Input, LockWrite, Reply, Stored, Write},
     plan::survey_running,
-    request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, Submit},
+    request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, RestartWanted, Submit},
     rollback::{Back, Past, Rollback},
     routine::{Now, Routine, Turn},
     settings::choose_settings,
     status::{Status, StatusSources, may_need_a_person, shown_instances},
+    wants::Wanting,
     watching::{after_rollback, obstacle_in},
 };

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
+
 use crate::model::{Holder, Key, Occasion, Proposal, Purpose, Secrets, Settings, Verb};
 
 #[derive(Clone)]
@@ -35,12 +37,16 @@ pub enum Goal {
     Submit(Box<Submit>),
     /// Restart a job's instances, or move those that are on a node.
     Maintain(Box<Maintain>),
+    /// Restart the instances that want it, once their templates have settled.
+    RestartWanted(RestartWanted),
     /// Gate the current version's rollout, or say how it ended.
     Gate,
     /// Finish what is unfinished under this key, unless it has opted out. With a rollout that is to be reverted.
     Adopt {
         key: Key,
         revert: Option<String>,
+        /// When the supervisor noticed that instances want a restart, which it then begins if that is due.
+        wanted_since: Option<Timestamp>,
     },
     /// Change nothing, and say where a rollout that would be adopted would have been held.
     Rehearse,
@@ -78,6 +84,17 @@ pub struct Maintain {
     pub purpose: Purpose,
     /// The IDs of the nodes that a moved instance cannot count on.
     pub avoids: Vec<String>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RestartWanted {
+    /// When the command began, which may have been before this lifecycle.
+    pub began_at: Timestamp,
+    /// How long from then a template may take to be rendered.
+    pub patience: Duration,
+    /// How often it may still end with `Sequel::AskAgain`.
+    pub repeats: u32,
     pub dry_run: bool,
 }
 
@@ -166,6 +183,7 @@ impl Request {
         match &self.goal {
             Goal::Submit(submit) => submit.dry_run,
             Goal::Maintain(ask) => ask.dry_run,
+            Goal::RestartWanted(ask) => ask.dry_run,
             _ => false,
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored, recast::recast,
-    request::Conduct, settings::choose_settings,
+    request::Conduct, settings::choose_settings, wants::Wanting,
 };
 use crate::{
     gate::Gate,
@@ -36,6 +36,7 @@ pub struct Status {
     pub is_from_record: bool,
     /// For a change that is held: its steps, and the index of the one that is under way.
     pub plan: Option<(Vec<Step>, usize)>,
+    pub wanting: Option<Wanting>,
 }
 
 impl Status {
@@ -54,6 +55,7 @@ impl Status {
             left_borrowed: None,
             is_from_record: true,
             plan: None,
+            wanting: None,
         }
     }
 
@@ -67,6 +69,7 @@ impl Status {
             && !self.is_stopped
             && (self.progress.has_failed()
                 || self.progress.gone_bad().is_some()
+                || self.wanting.is_some()
                 || self.left_borrowed.is_some())
     }
 
@@ -83,6 +86,7 @@ pub fn may_need_a_person(progress: &Progress, record: Option<&Record>) -> bool {
     progress.is_open()
         || progress.has_failed()
         || progress.gone_bad().is_some()
+        || progress.round.as_ref().is_some_and(|round| round.failure.is_some() || round.in_a_row > 1)
         || record.is_some_and(is_borrowed)
 }
 
@@ -171,6 +175,8 @@ impl StatusSources {
         };
         let seen = &mut seen.clone();
         seen.hide_secrets(secrets);
+        let round = self.progress.as_ref().ok().and_then(|stored| stored.as_ref()?.round.as_deref());
+        let wanting = Wanting::among(seen, &self.policy, round);
         if let Some(Ok(snapshot)) = &mut seen.platform {
             recast(snapshot, &self.change, of(&title.id), &BTreeSet::new());
             self.change.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));
@@ -265,6 +271,7 @@ impl StatusSources {
             left_borrowed: self.borrowed.clone().filter(|_| has_ended),
             is_from_record: false,
             plan: has_plan.then(|| (self.change.steps.clone(), self.change.at)),
+            wanting,
             progress,
             is_idle,
             is_held: !self.policy.watch_only,

@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Error, ErrorKind, GoneBad, InstanceId, JobStatus, Outcome, Outline, Override, RolloutName, Sequel,
-    Standing, View,
+    Error, ErrorKind, GoneBad, InstanceId, JobStatus, Outcome, Outline, Override, RolloutName, Standing, View,
 };
 
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
@@ -69,6 +68,19 @@ impl LeftBehind {
     pub fn summary(&self, outcome: Outcome, why: &str) -> Summary {
         Summary { hint: self.hint.clone(), ..Summary::new(outcome, format!("{why}; {}", self.what)) }
     }
+}
+
+/// What is to follow a command that has ended.
+#[derive(Clone, Debug)]
+pub enum Sequel {
+    Watch(RolloutName),
+    /// Only while the target is still this release.
+    RollBack {
+        name: RolloutName,
+        release: String,
+    },
+    /// A restart that instances want may be due after this time. With `None`, it is due only if they ask anew.
+    AskAgain(Option<Duration>),
 }
 
 impl Summary {

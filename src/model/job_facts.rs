@@ -51,6 +51,4 @@ pub struct ServiceFacts {
 pub struct TemplateFacts {
     pub task: String,
     pub destination: String,
-    /// It sets the task's environment, which no signal renews.
-    pub is_environment: bool,
 }

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, Override, Verb};
+use super::{InstanceId, Override, Round, Verb, Want};
 
 /// What a person has asked for. It is stored, and is in the JSON output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub enum Purpose {
     Restart {
         groups: BTreeSet<String>,
         tasks: BTreeSet<String>,
+        /// Of the instances whose templates ask for it, and no others.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        wanted: bool,
     },
     Drain {
         node: String,
@@ -35,6 +38,9 @@ pub struct Maintenance {
     pub in_place: bool,
     /// `None` if it has a version of its own, whose rollout keeps all this.
     pub verdicts: Option<Verdicts>,
+    /// For a restart that templates have asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Round>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,16 +108,17 @@ pub struct Restarted {
 }
 
 impl Purpose {
-    pub fn is_drain(&self) -> bool {
-        matches!(self, Self::Drain { .. })
+    /// Of every instance, or of those that want it.
+    pub fn restart(wanted: bool) -> Self {
+        Self::Restart { groups: BTreeSet::new(), tasks: BTreeSet::new(), wanted }
     }
 
-    /// The tasks to restart. Empty for all.
-    pub fn tasks(&self) -> BTreeSet<String> {
-        match self {
-            Self::Restart { tasks, .. } => tasks.clone(),
-            Self::Drain { .. } => BTreeSet::new(),
-        }
+    pub fn is_wanted(&self) -> bool {
+        matches!(self, Self::Restart { wanted: true, .. })
+    }
+
+    pub fn is_drain(&self) -> bool {
+        matches!(self, Self::Drain { .. })
     }
 }
 
@@ -130,6 +137,14 @@ impl Verdicts {
 }
 
 impl Maintenance {
+    /// The tasks to restart in this instance. Empty for all.
+    pub fn tasks_of(&self, id: &InstanceId) -> BTreeSet<String> {
+        match (self.round.as_ref().and_then(|round| round.wants.get(id)), &self.purpose) {
+            (Some(Want { tasks, .. }), _) | (None, Purpose::Restart { tasks, .. }) => tasks.clone(),
+            (None, Purpose::Drain { .. }) => BTreeSet::new(),
+        }
+    }
+
     pub fn outset_mut(&mut self) -> Option<&mut Outset> {
         self.verdicts.as_mut()?.outset.as_mut()
     }
@@ -143,7 +158,14 @@ impl Maintenance {
 
     /// For a platform that has its own way to roll a restart out.
     pub fn by_platform(purpose: Purpose) -> Self {
-        Self { purpose, instances: BTreeSet::new(), groups: BTreeMap::new(), in_place: false, verdicts: None }
+        Self {
+            purpose,
+            instances: BTreeSet::new(),
+            groups: BTreeMap::new(),
+            in_place: false,
+            verdicts: None,
+            round: None,
+        }
     }
 }
 

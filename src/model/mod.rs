@@ -43,6 +43,7 @@ mod target;
 mod temporary;
 mod told;
 mod view;
+mod want;
 mod watch;
 
 pub use action::{Action, Ending, Failure, Notice};
@@ -58,7 +59,7 @@ pub use clean::{excerpt, plain, prose, quotation, shorten};
 pub use deadline::{Countdown, Deadline};
 pub use entries::Entries;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Events, LeftBehind, Output, Summary};
+pub use event::{Event, Events, LeftBehind, Output, Sequel, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use freeze::{Freeze, FreezeScope};
 pub use inventory::{Host, Inventory, Life, Member};
@@ -101,4 +102,5 @@ pub use temporary::{
 };
 pub use told::Told;
 pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};
-pub use watch::{GoneBad, Sequel, Watch};
+pub use want::{MarkedTemplates, RESTART_MARKER, Round, Want};
+pub use watch::{GoneBad, Watch};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Deadline, Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override,
-    Purpose, Reason, RolloutName, Secrets, Summary, Verb, Version, View, Watch, WayBack, prose,
+    Purpose, Reason, RolloutName, Round, Secrets, Summary, Verb, Version, View, Watch, WayBack, prose,
 };
 
 /// An instance that keeps flapping loses the middle of its timeline.
@@ -62,6 +62,9 @@ pub struct Progress {
     pub overrides: Vec<Override>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Box<Watch>>,
+    /// The latest one, which may be this rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<Box<Round>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -231,6 +234,12 @@ impl Progress {
         (self.outcome, self.reason, self.ended_at) = (Some(outcome), Some(reason), Some(now));
         (self.paused, self.gatekeeper, self.hold, self.held_since) = (false, None, None, None);
         (self.deadline, self.stuck, self.stale_entries) = Default::default();
+        let failure = self.reason.clone().filter(|_| self.has_failed());
+        if let Some(round) = &mut self.round
+            && self.purpose.as_ref().is_some_and(Purpose::is_wanted)
+        {
+            (round.ended_at, round.failure) = (Some(now), failure);
+        }
         self.groups
             .iter_mut()
             .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));

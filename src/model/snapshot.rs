@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entries, ExpectedService, Placement, Policy, Query, Restarted, Settings};
+use super::{Entries, ExpectedService, MarkedTemplates, Placement, Policy, Query, Restarted, Settings};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -126,6 +126,7 @@ pub struct Instance {
     pub advice: Option<&'static str>,
     /// Given for `Instances::OfJob`.
     pub placement: Option<Box<Placement>>,
+    pub templates: Option<Box<MarkedTemplates>>,
     /// It is old, and waits for us to restart or stop it.
     pub is_due: bool,
     pub restarted: Option<Box<Restarted>>,
@@ -183,6 +184,11 @@ impl Observation {
 }
 
 impl Snapshot {
+    /// New and old ones alike.
+    pub fn live(&self) -> impl Iterator<Item = &Instance> + Clone {
+        self.instances.iter().chain(&self.old).filter(|instance| instance.is_live())
+    }
+
     /// The catalog reads that judging it takes. Repeats are possible.
     pub fn queries<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Query> {
         let instances = self.instances.iter().chain(&self.old);

@@ -190,8 +190,10 @@ pub enum PlatformCommand {
     Promote,
     /// In place.
     Restart(Vec<InstanceId>),
-    /// The same as a batch of a restart: these tasks, or with none named all that run.
-    RestartTasks(Vec<InstanceId>, BTreeSet<String>),
+    /// The same as a batch of a restart: these tasks of each, or with none named all that run.
+    RestartTasks(BTreeMap<InstanceId, BTreeSet<String>>),
+    /// Has the instances that have crashed replaced now, however long the platform would wait.
+    ReplaceCrashed,
     /// The platform replaces them.
     Stop(Vec<InstanceId>),
     /// `undecided` are the other instances that have no verdict, and can get none afterwards.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceId, Outcome, Progress, RolloutName};
+use super::{InstanceId, Outcome, Progress};
 
 /// Each progress takes it over from the one before, until another release has succeeded. It is stored, so fields are
 /// only ever added.
@@ -44,17 +44,6 @@ pub struct GoneBad {
     /// When it had recovered, or had been replaced.
     pub until: Option<Timestamp>,
     pub was_replaced: bool,
-}
-
-/// What is to follow a command that has ended.
-#[derive(Clone, Debug)]
-pub enum Sequel {
-    Watch(RolloutName),
-    /// Only while the target is still this release.
-    RollBack {
-        name: RolloutName,
-        release: String,
-    },
 }
 
 impl Watch {

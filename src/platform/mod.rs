@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use crate::model::{
     Error, Forecast, Host, InstanceId, Instances, Inventory, JobFacts, Key, Node, NodeCommand, Observed,
-    Output, PlatformCommand, Result, Snapshot, TargetState, Temporary, Version,
+    Output, PlatformCommand, Result, Snapshot, TargetState, Temporary, Version, Want,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -28,6 +28,11 @@ pub trait Platform: Send + Sync {
 
     /// Yields the targets that may need a gatekeeper at once, and again after every change or error.
     fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>>;
+
+    /// Yields every instance that wants a restart, with its target, whenever that has changed.
+    fn watch_wants(&self) -> BoxStream<'static, Vec<(Key, Want)>> {
+        Box::pin(futures::stream::empty())
+    }
 
     /// A conflict means that the key is another cluster's.
     async fn locate(&self, key: &Key) -> Result<Arc<dyn Locator>>;

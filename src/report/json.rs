@@ -87,7 +87,7 @@ pub fn progress(progress: &Progress) -> Value {
     let started_at = Some(progress.started_at).filter(|time| *time != Timestamp::UNIX_EPOCH);
     let id = Some(&progress.rollout).filter(|id| !id.is_empty());
     let overrides = Vec::from_iter(progress.overrides.iter().map(overridden));
-    value.as_object_mut().map(|fields| fields.remove("watch"));
+    value.as_object_mut().map(|fields| (fields.remove("watch"), fields.remove("round")));
     let more = json!({
         "rollout": id, "started_at": started_at, "metrics": progress.metrics, "overrides": overrides,
         "can_go_back": progress.way_back.is_some(), "gone_bad": progress.gone_bad().or(progress.went_bad()),

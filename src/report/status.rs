@@ -11,10 +11,10 @@ use super::{
     lines::{Heading, Row, Widths, deadline, labelled_purpose, metric},
 };
 use crate::{
-    lifecycle::{Past, Status},
+    lifecycle::{Past, Status, Wanting},
     model::{
-        Freeze, GoneBad, InstanceProgress, InstanceState, Outcome, Progress, Secrets, Step, command, plain,
-        span,
+        Freeze, GoneBad, InstanceId, InstanceProgress, InstanceState, Outcome, Progress, Secrets, Step, Want,
+        command, plain, span,
     },
 };
 
@@ -105,8 +105,33 @@ pub fn document(status: &Status) -> Value {
         .plan
         .as_ref()
         .map(|(steps, at)| json!({"steps": Vec::from_iter(steps.iter().map(Step::to_string)), "done": at}));
-    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record, "plan": plan});
+    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record, "plan": plan, "restart_wanted": status.wanting.as_ref().map(wanted)});
     json::with(json::progress_with_advice(&status.progress, status.is_orphan()), more)
+}
+
+fn wanted(wanting: &Wanting) -> Value {
+    let instance =
+        |(id, want): (&InstanceId, &Want)| json!({"id": id, "tasks": want.tasks, "since": want.since});
+    let instances = Vec::from_iter(wanting.wants.iter().map(instance));
+    json!({"since": wanting.since(), "instances": instances, "waits_because": wanting.explanation(Timestamp::now())})
+}
+
+fn wants(status: &Status) -> Vec<String> {
+    let Some(wanting) = &status.wanting else { return Vec::new() };
+    let instance = |(id, want): (&InstanceId, &Want)| {
+        let tasks = Vec::from_iter(want.tasks.iter().map(|task| format!("\"{task}\""))).join(", ");
+        plain(&format!("  {id}  task {tasks}  since {:.0}", want.since))
+    };
+    let mut lines = vec![style("a template has a new value, so these want a restart:").yellow().to_string()];
+    lines.extend(wanting.wants.iter().map(instance));
+    if !status.is_under_way() {
+        lines.extend(wanting.explanation(Timestamp::now()));
+        let restart = command("restart", &status.progress.arguments);
+        lines.push(plain(&format!(
+            "to restart them without waiting for a supervisor, run: {restart} --wanted"
+        )));
+    }
+    lines
 }
 
 pub fn current(status: &Status) -> Vec<String> {
@@ -152,6 +177,7 @@ pub fn current(status: &Status) -> Vec<String> {
     }
     lines.push(if is_under_way { gatekeeper(status) } else { ending(status) });
     lines.extend(progress.gone_bad().or(progress.went_bad()).map(gone_bad));
+    lines.extend(wants(status));
     lines.extend(status.left_borrowed.iter().map(|left| plain(left)));
     let afresh = || plain(&command("status", &progress.arguments));
     lines.extend(

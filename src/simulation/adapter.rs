@@ -203,7 +203,8 @@ impl Adapter<'_> {
                 restarts,
                 ..Placement::default()
             };
-            Instance { placement: Some(placement.into()), ..instance(id, allocation) }
+            let templates = self.scenario.has_marker().then(|| allocation.marked_templates().into());
+            Instance { placement: Some(placement.into()), templates, ..instance(id, allocation) }
         };
         Snapshot {
             phase: match number + 1 == self.nomad.versions.len() {
@@ -304,7 +305,7 @@ impl Adapter<'_> {
     }
 
     fn meta(&self, job: Job) -> Settings {
-        if self.scenario.uses_meta && job.content == nomad::NEW {
+        if self.scenario.uses_meta && job.content == nomad::NEW || self.scenario.has_marker() {
             flags_of(self.scenario)
         } else {
             Settings::default()

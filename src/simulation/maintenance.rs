@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub fn restart() -> Purpose {
-    Purpose::Restart { groups: [].into(), tasks: [].into() }
+    Purpose::restart(false)
 }
 
 pub fn drain() -> Purpose {
@@ -275,6 +275,7 @@ impl World {
         // The same command after a success begins another.
         let is_only_one = self.consul.history.len() <= 1 && !self.has_lost_records();
         if summary.outcome != Outcome::Succeeded
+            || purpose.is_wanted()
             || !process.has_started
             || process.purpose.is_none() && !self.oracle.meddled_at.is_empty()
             || !is_only_one

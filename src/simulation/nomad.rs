@@ -96,6 +96,9 @@ pub struct Allocation {
     pub retries: usize,
     /// When it was last restarted as one of a batch.
     pub restarted_at: Option<Millis>,
+    /// The one that its task has started with, and when its template has asked for a restart since.
+    pub value: Value,
+    pub asks: Vec<Millis>,
     pub check: Check,
     /// The catalog's indexes of its registration and of its last change.
     pub indexes: (u64, u64),
@@ -105,8 +108,16 @@ pub struct Allocation {
     pub due: Option<Millis>,
 }
 
+/// What a template with the marker reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Value {
+    pub number: usize,
+    pub is_bad: bool,
+}
+
 #[derive(Default)]
 pub struct Nomad {
+    pub value: Value,
     /// For a version: the number of the release that its tag keeps.
     pub tags: BTreeMap<usize, u64>,
     pub versions: Vec<JobVersion>,
@@ -169,6 +180,8 @@ impl Allocation {
             restarts: 0,
             retries: 0,
             restarted_at: None,
+            value: Value::default(),
+            asks: Vec::new(),
             check: Check::Unregistered,
             indexes: (0, 0),
             log: vec![(now, Task::Starting, Check::Unregistered)],
@@ -177,6 +190,9 @@ impl Allocation {
     }
 
     pub fn has_the_trouble(&self, scenario: &Scenario) -> bool {
+        if scenario.has_marker() {
+            return self.value.is_bad;
+        }
         let is_new = if scenario.maintenance.is_some() { self.renewed_at() > 0 } else { self.content == NEW };
         (is_new, self.group, self.slot) == (true, 0, scenario.slot)
             && !(scenario.spares_first_pass && self.marker.is_some())
@@ -232,6 +248,9 @@ impl Nomad {
         }
         let number = self.versions.len();
         self.versions.iter_mut().filter(|old| old.is_active()).for_each(|old| old.status = Status::Cancelled);
+        if scenario.has_marker() {
+            self.stop_in_place_of_crashed(job, now);
+        }
         for id in 0..self.allocations.len() {
             let allocation = &mut self.allocations[id];
             if allocation.is_live() && (allocation.is_canary || allocation.slot >= job.total()) {
@@ -251,6 +270,21 @@ impl Nomad {
         let canaries = if replaces && !has_in_place { scenario.canary.min(job.total()) } else { 0 };
         self.versions.push(JobVersion { canaries, ..JobVersion::new(job) });
         self.schedule(scenario, now);
+    }
+
+    /// A smaller count should remove an allocation that has crashed, but Nomad stops one that runs instead.
+    fn stop_in_place_of_crashed(&mut self, job: Job, now: Millis) {
+        let is_current = |it: &&Allocation| it.version + 1 == self.versions.len();
+        let crashed = self.allocations.iter().filter(is_current).filter(|it| it.task == Task::Crashed);
+        let is_surplus = |it: &&Allocation| {
+            let is_replaced =
+                self.allocations.iter().any(|by| by.is_live() && (by.group, by.slot) == (it.group, it.slot));
+            it.slot >= job.total() && !is_replaced
+        };
+        for group in Vec::from_iter(crashed.filter(is_surplus).map(|it| it.group)) {
+            let victim = self.allocations.iter().position(|it| it.group == group && it.is_live());
+            victim.into_iter().for_each(|id| self.set(id, Task::Stopped, Check::Unregistered, now));
+        }
     }
 
     /// Follows every change.
@@ -448,12 +482,19 @@ impl Nomad {
         }
         let allocation = &mut self.allocations[id];
         allocation.due = None;
+        if allocation.task == Task::Starting {
+            (allocation.value, allocation.asks) = (self.value, Vec::new());
+        }
         let is_struck = allocation.has_the_trouble(scenario) && !self.is_mended;
         let trouble = if is_struck { scenario.trouble } else { Trouble::None };
         let (task, check, next) = match (allocation.task, allocation.check, trouble) {
             (Task::Stopped, ..) => return,
             // It has waited out its delay, and is rescheduled.
             (Task::Crashed, ..) => return self.schedule(scenario, now),
+            // Nomad waits longer after each crash, and a bad value causes many.
+            (Task::Starting, _, Trouble::Crashes) if scenario.has_marker() => {
+                (Task::Crashed, Check::Unregistered, Some(3_600_000))
+            }
             (Task::Starting, _, Trouble::Crashes) => (Task::Crashed, Check::Unregistered, Some(5000)),
             (Task::Starting, _, Trouble::CrashesOnce) if !allocation.is_replacement => {
                 (Task::Crashed, Check::Unregistered, Some(5000))

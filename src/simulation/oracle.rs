@@ -94,6 +94,7 @@ impl Rules {
             min_available: number("min_available").unwrap_or(0) as usize,
             may_promote: scenario.flag("promote").map_or(scenario.auto_promote, |how| how == "auto"),
             may_revert: match scenario.flag("on_failure") {
+                _ if scenario.has_marker() => true,
                 Some("fail") => false,
                 Some("revert") => true,
                 None if scenario.surges() && scenario.maintenance.is_none() => true,

@@ -54,6 +54,7 @@ struct Supervisor {
     not_before: Millis,
     active: Option<usize>,
     saw_lock: bool,
+    wants: super::wants::Noticed,
 }
 
 impl People {
@@ -211,6 +212,9 @@ impl World {
 
     pub fn people_look(&mut self) {
         if self.has(FaultKind::NomadDown) || self.scenario.is_scripted {
+            return;
+        }
+        if self.scenario.has_marker() {
             return;
         }
         if self.scenario.is_adopted {
@@ -454,14 +458,20 @@ impl World {
             let supervisor = &mut self.people.supervisors[number];
             supervisor.is_due |= supervisor.active != active || supervisor.saw_lock && !is_locked;
             (supervisor.active, supervisor.saw_lock) = (active, is_locked);
+            supervisor.is_due |= supervisor.wants.is_due(&self.nomad, self.now);
+            let wanted_since = supervisor.wants.since;
             if supervisor.is_due
                 && !is_busy
                 && self.consul.lock.is_none()
                 && supervisor.not_before <= self.now
             {
                 supervisor.is_due = false;
-                let mut request =
-                    self.request("supervise", Goal::Adopt { key: key(), revert: None }, false, false);
+                let mut request = self.request(
+                    "supervise",
+                    Goal::Adopt { key: key(), revert: None, wanted_since },
+                    false,
+                    false,
+                );
                 request.conduct = Conduct { adopts_unheld: self.scenario.is_adopted, ..Conduct::SUPERVISOR };
                 if self.scenario.has_unfit_supervisor {
                     request.flags = Settings::one("healthy_deadline", "100ms");
@@ -480,6 +490,7 @@ impl World {
             Role::Supervisor(number) => {
                 let supervisor = &mut self.people.supervisors[number];
                 supervisor.is_due |= is_cut_short;
+                supervisor.wants.looked(summary.as_ref(), self.now);
                 supervisor.not_before = self.now + if is_cut_short { 1000 } else { 0 };
             }
             Role::Pipeline | Role::Person => self.people.needs_a_command |= is_cut_short || was_disturbed,

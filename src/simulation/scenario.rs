@@ -316,6 +316,11 @@ impl Scenario {
             .collect();
     }
 
+    /// Its template asks for a restart whenever its value changes.
+    pub fn has_marker(&self) -> bool {
+        self.maintenance.as_ref().is_some_and(Purpose::is_wanted)
+    }
+
     pub fn surges(&self) -> bool {
         self.flag("surge").or(self.flag("zero_downtime")) == Some("true") && !self.is_system
     }

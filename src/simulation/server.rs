@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     adapter::{Adapter, allocation_of, held_with, values_of},
-    nomad::{Form, Job, NEW, Status},
+    nomad::{Form, Job, NEW, Status, Task},
     oracle::{Decision, Rules, serving},
     process::{Lane, Role, label},
     scenario::{FaultKind, Hook, Millis},
@@ -311,8 +311,14 @@ impl World {
                     Rules::with_flags(&scenario),
                 );
             }
-            PlatformCommand::Stop(ids) | PlatformCommand::RestartTasks(ids, _) => {
-                self.start_batch(id, &numbers(ids), matches!(command, PlatformCommand::Stop(_)), decision);
+            PlatformCommand::Stop(ids) => self.start_batch(id, &numbers(ids), true, decision),
+            PlatformCommand::RestartTasks(batch) => {
+                self.start_batch(id, &Vec::from_iter(batch.keys().map(allocation_of)), false, decision)
+            }
+            PlatformCommand::ReplaceCrashed => {
+                let crashed = self.nomad.allocations.iter_mut().filter(|it| it.task == Task::Crashed);
+                crashed.for_each(|it| it.due = it.due.map(|_| now + 1));
+                return Ok(());
             }
             PlatformCommand::RemoveMarker => {
                 self.oracle.check("only a success is handed back", self.nomad.versions[version].is_stable);

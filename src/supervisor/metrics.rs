@@ -37,6 +37,7 @@ struct Series {
     held: Family<[(&'static str, String); 3], Gauge>,
     gone_bad: Family<[(&'static str, String); 2], Gauge>,
     versions_gone_bad: Counter,
+    restart_wanted: Family<[(&'static str, String); 2], Gauge>,
     instances: By<Gauge>,
     time_to_register: Histogram,
     time_to_pass: Histogram,
@@ -60,6 +61,7 @@ pub enum TroubleKind {
     /// With the reason, in one word.
     Held(String),
     GoneBad,
+    RestartWanted,
 }
 
 /// One gatekeeper's share. It is taken back when this is dropped.
@@ -110,6 +112,12 @@ impl Metrics {
                 "versions_gone_bad",
                 "Versions that went bad after their rollout; each is counted by one replica",
                 Counter::default(),
+            ),
+            restart_wanted: add(
+                to,
+                "restart_wanted_seconds",
+                "How long instances of each job have wanted a restart for a template's new value",
+                Family::default(),
             ),
             instances: add(to, "instances", "Their instances, by state", By::default()),
             time_to_register: add(
@@ -195,6 +203,7 @@ impl Metrics {
     pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>, troubles: &[Trouble]) -> String {
         self.series.held.clear();
         self.series.gone_bad.clear();
+        self.series.restart_wanted.clear();
         for Trouble { target, namespace, kind, since } in troubles {
             let [target, namespace] = [text_label("target", target), text_label("namespace", namespace)];
             let seconds = Timestamp::now().duration_since(*since).as_secs().max(0);
@@ -205,6 +214,9 @@ impl Metrics {
                     .get_or_create(&[target, namespace, text_label("reason", reason)])
                     .set(seconds),
                 TroubleKind::GoneBad => self.series.gone_bad.get_or_create(&[target, namespace]).set(seconds),
+                TroubleKind::RestartWanted => {
+                    self.series.restart_wanted.get_or_create(&[target, namespace]).set(seconds)
+                }
             };
         }
         let failures = failures();

@@ -11,6 +11,7 @@ mod targets;
 mod tell;
 #[cfg(test)]
 mod tests;
+mod wants;
 mod watching;
 mod worker;
 
@@ -124,6 +125,7 @@ impl Supervisor {
             platform.watch().map(move |sight| (name, sight))
         });
         let (mut sights, mut control_watch) = (stream::select_all(watches), self.control_watch.clone());
+        let mut wants = stream::select_all(self.platforms.iter().map(|platform| platform.watch_wants()));
         let (mut tasks, mut sweep) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(self.clone().keep_auditing());
         tasks.spawn(self.clone().keep_untagging());
@@ -136,6 +138,10 @@ impl Supervisor {
                 Some((name, sight)) = sights.next() => {
                     self.saw(name, sight.as_ref().err().map(|blind| blind.0.clone()));
                     sight.into_iter().for_each(|candidates| self.targets().set_active(name, candidates));
+                }
+                Some(wants) = wants.next() => {
+                    let selected = wants.into_iter().filter(|(key, _)| self.selection.has(key));
+                    self.targets().wants.set(selected, Instant::now());
                 }
                 Ok(()) = control_watch.changed() => {
                     let Some(sight) = control_watch.borrow_and_update().clone() else { continue };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
+use super::wants::Wants;
 use crate::{
     http::Backoff,
     model::{Key, Selection},
@@ -27,6 +28,7 @@ pub struct Targets {
     resting: BTreeMap<Key, Rest>,
     /// Something has happened to these since they were last found not to be due.
     changed: BTreeSet<Key>,
+    pub wants: Wants,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Targets {
             settled: BTreeMap::new(),
             resting: BTreeMap::new(),
             changed: BTreeSet::new(),
+            wants: Wants::default(),
         }
     }
 
@@ -105,6 +108,8 @@ impl Targets {
 
     /// The tasks to start now, and when to ask again.
     pub fn take_due(&mut self, now: Instant) -> (Vec<Task>, Option<Instant>) {
+        let (wanting, next_look) = self.wants.take_due(now);
+        wanting.into_iter().for_each(|key| self.look_at(key, None));
         self.changed.retain(|key| {
             let is_unsettled =
                 self.active.get(key).is_some_and(|it| self.settled.get(key) != Some(&it.token));
@@ -117,7 +122,7 @@ impl Targets {
             |key: &Key| self.resting.get(key).and_then(|rest| rest.until).filter(|until| *until > now);
         let (due, later): (BTreeSet<Key>, BTreeSet<Key>) =
             free.cloned().partition(|key| until(key).is_none());
-        let next = later.iter().filter_map(until).min();
+        let next = later.iter().filter_map(until).chain(next_look).min();
         let tasks = due.into_iter().map(|key| {
             self.busy.insert(key.clone());
             let token = self.token(&key).filter(|token| self.settled.get(&key) != Some(token));

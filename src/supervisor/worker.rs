@@ -85,11 +85,15 @@ impl Supervisor {
             ..self.keeper.clone()
         };
         let mut executor = Executor::new(keeper, locator);
-        let goal = Goal::Adopt { key: task.key.clone(), revert: task.revert.clone() };
+        let wanted_since = self.targets().wants.noticed(&task.key);
+        let goal = Goal::Adopt { key: task.key.clone(), revert: task.revert.clone(), wanted_since };
         let conduct = Conduct { adopts_unheld: self.selection.adopts(&task.key), ..Conduct::SUPERVISOR };
         let result = executor.run(goal, conduct).await;
         *locked = executor.locked.or(locked.take());
         let (summary, outcome) = result.map(|summary| (summary.clone(), summary.outcome))?;
+        if self.targets().wants.looked(&task.key, &summary, Instant::now()) {
+            self.log.warn(summary.message.clone());
+        }
         // The next rollout of this target does not wait for this one's hooks.
         if sinks.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary) {
             tokio::spawn(async move { listener.finish(&summary).await });

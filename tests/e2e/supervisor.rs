@@ -35,7 +35,8 @@ fn a_plain_nomad_job_run_is_gated_and_so_are_scaling_and_a_revert() {
 #[test]
 fn twenty_jobs_roll_at_once_under_two_supervisors() {
     let case = Case::alone();
-    let supervisors = [case.supervise().serving(), case.supervise().serving()];
+    // They share an address. With 20 versions to watch each, they would need more connections than Nomad allows it.
+    let supervisors = [(); 2].map(|()| case.supervise().args(&["--watch", "0s"]).serving());
     let names: Vec<String> = (0..20).map(|number| format!("{}-{number}", case.name)).collect();
     let total = |series| supervisors.iter().map(|supervisor| supervisor.metric(series)).sum::<f64>();
 
@@ -53,7 +54,7 @@ fn twenty_jobs_roll_at_once_under_two_supervisors() {
         [0.0, 0.0]
     );
     eventually("the locks to be given up", || {
-        case.lab.catalog.list("/v1/kv/sluicegate/control/?keys").unwrap_or_default().is_empty()
+        case.lab.catalog.list("/v1/kv/sluicegate/control/nomad/?keys").unwrap_or_default().is_empty()
     });
 }
 

@@ -182,7 +182,7 @@ impl Records {
     pub fn save_history(&mut self) {
         if self.keeps_progress {
             // Trouble that it has only taken over is in the history already.
-            let past = Progress { watch: None, ..self.progress.clone() };
+            let past = Progress { watch: None, round: None, ..self.progress.clone() };
             self.queue.push_back(Due::History(past.into()));
         }
     }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{gate, maintain::maintain, rehearse::rehearse, run::run, steer::steer, wait::wait};
+use super::{
+    gate, maintain::maintain, rehearse::rehearse, restart_wanted::restart_wanted, run::run, steer::steer,
+    wait::wait,
+};
 use crate::{
     lifecycle::{
         case::{Case, Flow, Halt, LockEvent},
@@ -39,7 +42,7 @@ impl Lifecycle {
 
 fn with_sequel(case: &Case, summary: Summary) -> Summary {
     let sequel = watching::sequel_of_command(case, &summary).map(Box::new);
-    Summary { sequel: sequel.or(summary.sequel), ..summary }
+    Summary { sequel: summary.sequel.or(sequel), ..summary }
 }
 
 async fn dispatch(case: &mut Case) -> Flow<Summary> {
@@ -49,6 +52,7 @@ async fn dispatch(case: &mut Case) -> Flow<Summary> {
     match case.request.goal.clone() {
         Goal::Submit(submit) => Box::pin(run(case, *submit)).await,
         Goal::Maintain(ask) => Box::pin(maintain(case, *ask, began_at)).await,
+        Goal::RestartWanted(ask) => Box::pin(restart_wanted(case, ask)).await,
         Goal::Gate | Goal::Adopt { .. } => Box::pin(gate::gate(case)).await,
         Goal::Rehearse => Box::pin(rehearse(case)).await,
         Goal::OutsideRollout => Box::pin(gate::outside_rollout(case)).await,

@@ -1,5 +1,6 @@
 //! `gate`, and the supervisor: finish whatever is unfinished.
 
+use super::restart_wanted::restart_if_due;
 use crate::{
     lifecycle::{
         case::{Case, Claim, Flow, PATIENTLY},
@@ -18,7 +19,10 @@ pub async fn gate(case: &mut Case) -> Flow<Summary> {
     match Box::pin(find_task(case, is_asked)).await? {
         Some(task) if is_asked => runner::run(case, task, Claim::OutwaitDead, IfTaken::Refuse).await,
         Some(task) => runner::run(case, task, Claim::IfFree, IfTaken::Leave).await,
-        None => Box::pin(nothing_to_gate(case, is_asked)).await,
+        None => match case.request.goal {
+            Goal::Adopt { wanted_since: Some(noticed), .. } => Box::pin(restart_if_due(case, noticed)).await,
+            _ => Box::pin(nothing_to_gate(case, is_asked)).await,
+        },
     }
 }
 

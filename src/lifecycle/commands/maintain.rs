@@ -14,6 +14,7 @@ use crate::{
         request::Maintain,
         runner::{self, IfTaken, Task},
         unfinished::{is_unfinished, latest_change, take_up_maintenance, under_way},
+        wants::next_round,
     },
     model::{
         Change, Error, Event, Group, InstanceId, Instances, Maintenance, Observation, Outcome, Policy,
@@ -50,7 +51,7 @@ pub async fn maintain(case: &mut Case, ask: Maintain, began_at: Timestamp) -> Fl
         _ => None,
     };
     let (task, claim) = match begun {
-        None => (Task::begin(plan_maintenance(case, &ask).await?), Claim::OutwaitDead),
+        None => (Task::begin(plan_maintenance(case, &ask, began_at).await?), Claim::OutwaitDead),
         Some(_) if ask.dry_run => {
             return Ok(dry_run::summary(
                 Outcome::Planned,
@@ -102,7 +103,12 @@ fn nothing_to_move(case: &Case) -> Summary {
     Summary::new(Outcome::Unchanged, format!("{} has no instance there", case.name.target))
 }
 
-async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
+fn nothing_wanted(case: &Case) -> Summary {
+    Summary::new(Outcome::Unchanged, format!("no instance of {} wants a restart", case.name.target))
+}
+
+/// `noticed` is when the need for it was first seen.
+pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestamp) -> Flow<Change> {
     let (target, purpose) = (case.target.clone(), &ask.purpose);
     let current = target.current().ok_or_else(|| nothing_to_move(case))?;
     let resolved = resolve(case, current);
@@ -113,9 +119,17 @@ async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
         return Err(Error::unavailable(why).hint("nothing was changed; try again").into());
     };
     let size = resolved.as_ref().ok().and_then(|resolved| resolved.shape.max_parallel);
-    let chosen = select(purpose, snapshot, size, failed_before(case, purpose, current), &case.name.target)?;
+    let round = match purpose.is_wanted() {
+        true => {
+            let (policy, last) = (resolved.clone()?.policy, case.records.progress.round.as_deref());
+            Some(next_round(&seen, &policy, last, noticed).ok_or_else(|| nothing_wanted(case))?)
+        }
+        false => None,
+    };
+    let failed = failed_before(case, purpose, current);
+    let chosen = select(purpose, round, snapshot, size, failed, &case.name.target)?;
     let mut maintenance = chosen.ok_or_else(|| nothing_to_move(case))?;
-    under_way(case).or_else(|| unsettled(case, current)).map_or(Ok(()), Err)?;
+    under_way(case).or_else(|| unsettled(case, current, purpose)).map_or(Ok(()), Err)?;
     let policy = resolved?.policy;
     warn_of_missing_instances(case, &maintenance, snapshot);
     let wanted = choose_manner(case, &mut maintenance, &policy, (snapshot, &seen))?;
@@ -143,11 +157,10 @@ async fn plan_maintenance(case: &mut Case, ask: &Maintain) -> Flow<Change> {
 }
 
 fn warn_of_missing_instances(case: &Case, maintenance: &Maintenance, snapshot: &Snapshot) {
-    let Purpose::Restart { groups, .. } = &maintenance.purpose else { return };
+    let Purpose::Restart { groups, wanted: false, .. } = &maintenance.purpose else { return };
     let is_meant = |group: &&Group| groups.is_empty() || groups.contains(&group.name);
     for Group { name, desired, .. } in snapshot.groups.iter().filter(is_meant) {
-        let all = snapshot.instances.iter().chain(&snapshot.old);
-        let live = all.filter(|instance| instance.group == *name && instance.is_live()).count();
+        let live = snapshot.live().filter(|instance| instance.group == *name).count();
         if live < *desired {
             case.warn(format!(
                 "group \"{name}\" runs {live} of {desired} instances, and a restart starts no others"
@@ -170,10 +183,14 @@ fn failed_before<'a>(case: &'a Case, purpose: &Purpose, current: &Version) -> Op
 }
 
 /// A replacement would run a version that has failed.
-fn unsettled(case: &Case, current: &Version) -> Option<Error> {
+fn unsettled(case: &Case, current: &Version, purpose: &Purpose) -> Option<Error> {
     let target = &case.target;
-    let is_a_copy = !current.temporary.is_empty()
-        && target.revert_target(current).is_ok_and(|stable| stable.content == current.content);
+    let stable = match purpose.is_wanted() {
+        // A bad value can fail the revert that gives back the extra instances too.
+        true => target.before(current.number).find(|earlier| earlier.is_stable),
+        false => target.revert_target(current).ok().filter(|_| !current.temporary.is_empty()),
+    };
+    let is_a_copy = stable.is_some_and(|stable| stable.content == current.content);
     (!is_a_copy && !target.is_settled(current, &case.records.record)).then(|| {
         Error::usage(format!("the rollout of {} has failed, and was not reverted", case.name.name()))
             .hint(format!("roll out a fix first, or run: {} --revert", case.name.command("abort")))
@@ -198,8 +215,7 @@ fn choose_manner(
     // A replacement loses the instance's disk, so a restart makes none unasked.
     maintenance.in_place = !purpose.is_drain() && !wanted.is_asked_for();
     if maintenance.in_place {
-        let all = snapshot.instances.iter().chain(&snapshot.old);
-        let chosen = all.filter(|instance| maintenance.instances.contains(&instance.id));
+        let chosen = snapshot.live().filter(|instance| maintenance.instances.contains(&instance.id));
         let placements = Vec::from_iter(chosen.filter_map(|instance| instance.placement.as_deref()));
         refuse_fixed_environment(&placements, &purpose, &target.capabilities).map_or(Ok(()), Err)?;
         maintenance.verdicts.iter_mut().for_each(|it| it.outset = Some(outset(snapshot, seen, policy)));

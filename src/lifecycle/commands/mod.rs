@@ -10,6 +10,7 @@ mod gate;
 mod maintain;
 mod preconditions;
 mod rehearse;
+mod restart_wanted;
 mod run;
 mod steer;
 mod steer_plan;

@@ -161,7 +161,9 @@ async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun
     let ids: Vec<InstanceId> = batch.keys().cloned().collect();
     gating.sight.sent.extend(ids.clone());
     let command = match gating.case.change().maintenance.as_ref().filter(|it| it.in_place) {
-        Some(restart) => PlatformCommand::RestartTasks(ids, restart.purpose.tasks()),
+        Some(restart) => PlatformCommand::RestartTasks(
+            ids.into_iter().map(|id| (id.clone(), restart.tasks_of(&id))).collect(),
+        ),
         None => PlatformCommand::Stop(ids),
     };
     if let Err(error) = apply(gating, command).await? {

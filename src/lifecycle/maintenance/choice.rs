@@ -4,23 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
     Batches, Error, Forecast, Group, GroupForecast, Instance, Maintenance, Observation, Outset, Policy,
-    Purpose, Quantity, Result, Snapshot, Temporary, Verdicts,
+    Purpose, Quantity, Result, Round, Run, Snapshot, Temporary, Verdicts,
 };
 use crate::{gate::own_entries, lifecycle::zero_downtime::smaller_batch_or};
 
-/// `None` if a drain has nothing to do. `failed` is the same drain, if it was the last and has failed.
+/// `None` if a drain has nothing to do. `round` is given for a restart that templates have asked for. `failed` is the
+/// same drain, if it was the last and has failed.
 pub fn select(
     purpose: &Purpose,
+    round: Option<Round>,
     snapshot: &Snapshot,
     size: Option<Quantity>,
     failed: Option<&Maintenance>,
     target: &str,
 ) -> Result<Option<Maintenance>> {
     let all = || snapshot.instances.iter().chain(&snapshot.old);
-    let live: Vec<&Instance> = all().filter(|instance| instance.is_live()).collect();
-    let chosen = match purpose {
-        Purpose::Restart { groups, tasks } => to_restart(&live, snapshot, (groups, tasks), target)?,
-        Purpose::Drain { node_id, .. } => {
+    let live: Vec<&Instance> = snapshot.live().collect();
+    let chosen = match (purpose, &round) {
+        (_, Some(round)) => live.iter().copied().filter(|it| round.wants.contains_key(&it.id)).collect(),
+        (Purpose::Restart { groups, tasks, .. }, _) => to_restart(&live, snapshot, (groups, tasks), target)?,
+        (Purpose::Drain { node_id, .. }, _) => {
             let is_there = |it: &&Instance| it.placement.as_ref().is_some_and(|at| at.node_id == *node_id);
             live.iter().copied().filter(is_there).collect()
         }
@@ -29,9 +32,14 @@ pub fn select(
         let within = |instances: &[&Instance]| instances.iter().filter(|it| it.group == group.name).count();
         let has_failed =
             purpose.is_drain() && failed.is_some_and(|failed| failed.groups.contains_key(&group.name));
-        // A restart makes do with the instances that there are, since it may be the cure for the others.
+        let has_crashed = || all().any(|it| it.group == group.name && matches!(it.run, Run::Crashed(_)));
         let (own_size, count) = match purpose.is_drain() {
             true => (group.drain_batch_size, group.desired),
+            // What a bad value has crashed is replaced first.
+            false if round.as_ref().is_some_and(|it| it.mends) && has_crashed() => {
+                (group.batch_size, group.desired)
+            }
+            // A restart makes do with the instances that there are, since it may be the cure for the others.
             false => (group.batch_size, within(&live)),
         };
         let size = size.map_or(own_size, |size| size.at_most(count)).min(within(&chosen)).max(1);
@@ -45,13 +53,15 @@ pub fn select(
         groups,
         in_place: false,
         verdicts: Some(Verdicts { newest, ..Verdicts::default() }),
+        round,
     }))
 }
 
 pub fn outset(snapshot: &Snapshot, seen: &Observation, policy: &Policy) -> Outset {
-    let live = || snapshot.instances.iter().chain(&snapshot.old).filter(|instance| instance.is_live());
-    let entries = live().flat_map(|instance| own_entries(instance, seen, policy).unwrap_or_default());
-    let restarts = live().filter_map(|it| Some((it.id.clone(), it.placement.as_ref()?.restarts.clone())));
+    let entries =
+        snapshot.live().flat_map(|instance| own_entries(instance, seen, policy).unwrap_or_default());
+    let restarts =
+        snapshot.live().filter_map(|it| Some((it.id.clone(), it.placement.as_ref()?.restarts.clone())));
     Outset {
         registered_at: entries.map(|entry| entry.create_index).max().unwrap_or(0),
         restarts: restarts.filter(|(_, tasks)| tasks.values().any(|times| *times > 0)).collect(),

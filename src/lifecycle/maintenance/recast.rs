@@ -120,7 +120,7 @@ impl Maintenance {
         begun: Option<&Begun>,
         sent: &BTreeSet<InstanceId>,
     ) -> bool {
-        let (Some(begun), tasks) = (begun, self.purpose.tasks()) else { return false };
+        let (Some(begun), tasks) = (begun, self.tasks_of(&instance.id)) else { return false };
         let has_restarted = instance.placement.as_ref().is_some_and(|now| {
             let mut asked = now.restarts.iter().filter(|(task, _)| tasks.is_empty() || tasks.contains(*task));
             asked.all(|(task, times)| times > begun.restarts.get(task).unwrap_or(&0))

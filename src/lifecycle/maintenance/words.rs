@@ -20,7 +20,8 @@ pub fn refuse_fixed_environment(
     purpose: &Purpose,
     can: &Capabilities,
 ) -> Option<Error> {
-    let asked = purpose.tasks();
+    // A template that asks for a restart has renewed the environment already.
+    let Purpose::Restart { tasks: asked, wanted: false, .. } = purpose else { return None };
     let mut restarted = instances
         .iter()
         .flat_map(|it| it.fixed_environments.iter().filter(|task| it.restarts.contains_key(*task)));

@@ -58,7 +58,8 @@ async fn forecast_with_room(
     loop {
         let forecast = case.forecast_move(avoids, values).await??;
         let Some((why, way_out)) = lack(&forecast) else { return Ok(forecast) };
-        if !room.wait(case, &why, &forecast, values).await? {
+        // A supervisor tries again later, since it must be free for a deployment.
+        if case.request.conduct.stays || !room.wait(case, &why, &forecast, values).await? {
             return Err(Summary::new(Outcome::Unplaced, why).hint(way_out).into());
         }
     }

@@ -10,8 +10,8 @@ use crate::{
         zero_downtime::{Marking, choose, keep_extra_instances, refuse_second_copies, without_heirs},
     },
     model::{
-        ErrorKind, GroupForecast, InstanceState, Protection, Result, Step, Temporary, TemporaryValues,
-        Version, ZeroDowntime,
+        ErrorKind, GroupForecast, InstanceState, Instances, Observation, Protection, Result, Run, Step,
+        Temporary, TemporaryValues, Version, ZeroDowntime,
     },
 };
 
@@ -19,7 +19,7 @@ use crate::{
 pub async fn undo(case: &mut Case, failed: &Version, to: u64) -> Flow<Result<Vec<Step>>> {
     let target = case.target.clone();
     let stable = target.before(failed.number).find(|stable| stable.number == to).unwrap_or(failed);
-    let values = match (values_to_keep(case, failed, stable), wanted(case, failed)) {
+    let values = match (values_to_keep(case, failed, stable).await?, wanted(case, failed)) {
         (None, Some(wanted)) => choose_values(case, wanted, failed, stable).await?,
         (kept, _) => Ok(kept.unwrap_or_default()),
     };
@@ -47,16 +47,28 @@ fn wanted(case: &Case, failed: &Version) -> Option<ZeroDowntime> {
     (case.target.capabilities.takes_temporary_values && needs_plan).then_some(wanted)
 }
 
-/// Going back to the same job replaces nothing, so its extra instances stay until its own are good again.
-fn values_to_keep(case: &Case, failed: &Version, stable: &Version) -> Option<Temporary> {
-    (is_short(case) && failed.content == stable.content && failed.temporary.extra() > 0)
-        .then(|| failed.temporary.without_marker())
+/// Going back to the same job replaces nothing, so its extra instances stay until its own are good again. They also stay
+/// while one of them has crashed, since Nomad would stop a good instance in place of that.
+async fn values_to_keep(case: &mut Case, failed: &Version, stable: &Version) -> Flow<Option<Temporary>> {
+    let is_same_job = failed.content == stable.content && failed.temporary.extra() > 0;
+    let keeps =
+        is_same_job && (is_short(case) || may_have_crashed(&case.read(Instances::OfJob, None).await?));
+    Ok(keeps.then(|| failed.temporary.without_marker()))
 }
 
 /// Whether an instance that is no extra one did not serve when the rollout failed.
 fn is_short(case: &Case) -> bool {
     let mut own = case.records.progress.instances.iter().filter(|it| !it.extra);
     own.any(|it| it.reason.is_some() && it.state != InstanceState::Gone)
+}
+
+/// With nothing in its place.
+fn may_have_crashed(seen: &Observation) -> bool {
+    seen.snapshot().is_none_or(|snapshot| {
+        let mut crashed =
+            snapshot.instances.iter().chain(&snapshot.old).filter(|it| matches!(it.run, Run::Crashed(_)));
+        crashed.any(|crashed| snapshot.live().all(|it| it.slot != crashed.slot))
+    })
 }
 
 /// Whether an instance of the failed version may serve. After a first pass they all did, whatever an abort has marked

@@ -127,8 +127,17 @@ async fn begin_maintenance(runner: &mut Runner<'_>, planned: Change) -> Flow<Rer
         return Err(Error::changed_meanwhile(&case.name.target).into());
     }
     under_way(case).map_or(Ok(()), Err)?;
+    let round = planned.maintenance.as_ref().and_then(|maintenance| maintenance.round.as_ref());
+    if round.zip(case.records.progress.round.as_ref()).is_some_and(|(ours, last)| ours.number <= last.number)
+    {
+        let target = &case.name.target;
+        return Err(Error::conflict(format!("another gatekeeper has restarted {target} meanwhile")).into());
+    }
     freeze::obey(case)?;
     let Some(Submission { temporary, .. }) = surge else {
+        if round.is_some_and(|round| round.mends) {
+            case.apply(PlatformCommand::ReplaceCrashed).await??;
+        }
         begin_without_version(runner, planned);
         return Ok(Reread::Nothing);
     };

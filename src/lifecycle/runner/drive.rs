@@ -16,7 +16,7 @@ use crate::{
         endings, plan,
         reconcile::{Decision, Seen, reconcile},
     },
-    model::{Instances, PlatformCommand, Role, StoreError, Summary, Version},
+    model::{Instances, PlatformCommand, Role, Step, StoreError, Summary, Version},
 };
 
 /// Takes the lock, unless the command has it or must do without, and carries the task out.
@@ -91,6 +91,14 @@ async fn carry_out(runner: &mut Runner<'_>, version: &Version, decision: Decisio
         }
         Decision::PlanUndo(to) => {
             let undo = plan::undo(case, version, to).await?.map_err(|error| give_up(runner, error))?;
+            let keeps_extras = undo.iter().filter_map(Step::submission).any(|it| it.temporary.extra() > 0);
+            let is_wanted = runner.case.name.purpose.as_ref().is_some_and(|purpose| purpose.is_wanted());
+            // Its revert is only meant to give them back, and could not pass while the value is bad.
+            if is_wanted && keeps_extras && !runner.case.is_revert_asked(runner.case.change()) {
+                let failed =
+                    endings::failed(runner.case, &runner.case.change().failure.clone().unwrap_or_default());
+                return Err(close(runner, failed).await);
+            }
             (runner.case.change_mut().undo, runner.attempt.has_planned_undo) = (undo, true);
             return Ok(Reread::Nothing);
         }

@@ -131,7 +131,9 @@ pub fn record_unseen(runner: &mut Runner<'_>, subject: Option<u64>) {
 
 fn new_progress(case: &Case, name: &RolloutName, change: &Change) -> Progress {
     let (reverts, watch) = (change.reverts(), case.records.progress.watch.clone());
-    Progress { reverts, rolls_back_to: change.rolls_back_to, watch, ..Progress::new(name) }
+    let own = change.maintenance.as_ref().and_then(|maintenance| maintenance.round.clone());
+    let round = own.map(Box::new).or_else(|| case.records.progress.round.clone());
+    Progress { reverts, rolls_back_to: change.rolls_back_to, watch, round, ..Progress::new(name) }
 }
 
 /// Tells of the rollout in hand, and starts its progress or goes on with it.
@@ -185,7 +187,14 @@ fn occasion(case: &Case) -> Occasion {
     if progress.occasion.is_known() && (progress.rollout == case.name.id || is_second_pass(case)) {
         return progress.occasion.clone();
     }
-    if case.change().revert.is_some() { Occasion::default() } else { case.own_occasion() }
+    let is_wanted = case.name.purpose.as_ref().is_some_and(|purpose| purpose.is_wanted());
+    match case.own_occasion() {
+        _ if case.change().revert.is_some() => Occasion::default(),
+        own if is_wanted && !own.is_known() => {
+            Occasion::new(&case.request.identity.who, Some("a template has a new value"))
+        }
+        own => own,
+    }
 }
 
 /// A hook binds every successor, until a person skips it.

@@ -5,7 +5,7 @@ use crate::lifecycle::maintenance::outline;
 
 #[test]
 fn a_dry_run_names_the_instances_the_manner_and_the_batches() {
-    let restart = Purpose::Restart { groups: [].into(), tasks: [].into() };
+    let restart = Purpose::restart(false);
     let drain = Purpose::Drain { node: "n1".into(), node_id: "n1".into() };
     let words = |purpose: &Purpose, in_place, instances: &[&str], groups: &[&str], extra| {
         let maintenance = Maintenance {

@@ -118,7 +118,7 @@ pub fn lock_of(holder: Holder) -> Option<Lock> {
 }
 
 pub fn adopt() -> Goal {
-    Goal::Adopt { key: name(0).key, revert: None }
+    Goal::Adopt { key: name(0).key, revert: None, wanted_since: None }
 }
 
 pub fn submit(edit: impl FnOnce(&mut Submit)) -> Goal {

@@ -110,7 +110,7 @@ fn a_held_version_is_no_hand_back_unless_that_was_sent_in_this_form() {
 #[test]
 fn the_way_back_is_a_rollback_for_a_new_job_and_a_revert_for_temporary_values() {
     let restart = |verdicts| {
-        let purpose = Purpose::Restart { groups: [].into(), tasks: [].into() };
+        let purpose = Purpose::restart(false);
         Change {
             maintenance: Some(Maintenance { verdicts, ..Maintenance::by_platform(purpose) }.into()),
             ..change_of(1)

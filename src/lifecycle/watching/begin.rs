@@ -46,7 +46,10 @@ fn wants_rollback(case: &Case, version: &Version, resolved: &Resolved) -> bool {
 /// A command stays if its flags or its job say so. One that is run again takes the watch up where it is.
 pub fn sequel_of_command(case: &Case, summary: &Summary) -> Option<Sequel> {
     let (request, progress) = (&case.request, &case.records.progress);
-    let gates = matches!(request.goal, Goal::Submit(_) | Goal::Maintain(_) | Goal::Gate | Goal::Override(..));
+    let gates = matches!(
+        request.goal,
+        Goal::Submit(_) | Goal::Maintain(_) | Goal::RestartWanted(_) | Goal::Gate | Goal::Override(..)
+    );
     let is_done = matches!(summary.outcome, Outcome::Succeeded | Outcome::Unchanged) && !progress.is_open();
     let current = case.target.current().filter(|_| gates && is_done && !request.is_dry_run())?;
     let lasts = case.settings_over(&current.settings).resolve().ok()?.watch?;

@@ -72,6 +72,7 @@ impl Target for Stored {
             | PlatformCommand::PauseToPace(_)
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
+            | PlatformCommand::ReplaceCrashed
             | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Kubernetes has neither canaries nor restarts in place"))
             }

@@ -158,7 +158,8 @@ impl TaskState {
     /// The last event that tells of trouble. The exit that a restart causes says less than its reason.
     fn trouble(&self) -> String {
         let is_trouble = |event: &&TaskEvent| {
-            TROUBLE.contains(&event.kind.as_str()) || event.fails_task && event.kind != "Not Restarting"
+            TROUBLE.contains(&event.kind.as_str()) && !event.asks_for_restart()
+                || event.fails_task && event.kind != "Not Restarting"
         };
         let mut events = self.events.iter().rev().filter(is_trouble);
         match (events.next(), events.next()) {

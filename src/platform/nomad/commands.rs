@@ -1,6 +1,6 @@
 //! The writes to a job and its deployment: verdicts, and the versions that are copies of stored ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -24,8 +24,11 @@ impl StoredJob {
             }
             PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,
             PlatformCommand::Promote => self.send("promote", json!({"All": true})).await,
-            PlatformCommand::Restart(ids) => self.restart(ids, &BTreeSet::new()).await,
-            PlatformCommand::RestartTasks(ids, tasks) => self.restart(ids, tasks).await,
+            PlatformCommand::Restart(ids) => {
+                self.restart(&ids.iter().map(|id| (id.clone(), BTreeSet::new())).collect()).await
+            }
+            PlatformCommand::RestartTasks(batch) => self.restart(batch).await,
+            PlatformCommand::ReplaceCrashed => self.reschedule_failed().await,
             PlatformCommand::Stop(ids) => self.nomad.stop_allocations(ids).await,
             PlatformCommand::Fail { failure, undecided } => {
                 self.fail([&failure.instances[..], undecided].concat()).await
@@ -98,16 +101,13 @@ impl StoredJob {
     }
 
     /// Stopping an allocation instead would take one more old one down with it.
-    async fn restart(&self, ids: &[InstanceId], tasks: &BTreeSet<String>) -> Result<()> {
-        let nomad = &self.nomad;
-        let bodies: Vec<Value> = match tasks.is_empty() {
-            true => vec![json!({})],
-            false => tasks.iter().map(|task| json!({"TaskName": task})).collect(),
-        };
-        let mut requests = Vec::new();
-        for (id, body) in ids.iter().flat_map(|id| bodies.iter().map(move |body| (id, body))) {
-            requests
-                .push(nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], body.clone())));
+    async fn restart(&self, batch: &BTreeMap<InstanceId, BTreeSet<String>>) -> Result<()> {
+        let (nomad, mut requests) = (&self.nomad, Vec::new());
+        for (id, tasks) in batch {
+            let named = tasks.iter().map(|task| json!({"TaskName": task}));
+            for body in named.chain(tasks.is_empty().then(|| json!({}))) {
+                requests.push(nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], body)));
+            }
         }
         // Nomad answers only once the tasks have stopped, so silence is no reason to send it again. A task that is
         // named may be another group's.

@@ -35,6 +35,12 @@ const TOPICS: [(&str, &str); 4] = [
 /// By region.
 pub type Feeds = Mutex<BTreeMap<Option<String>, Arc<Feed<()>>>>;
 
+pub struct EventStream {
+    lines: Lines,
+    namespaces: Watch<Vec<Namespace>>,
+    known: Option<Vec<Namespace>>,
+}
+
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "PascalCase")]
 struct Namespace {
@@ -42,11 +48,10 @@ struct Namespace {
 }
 
 /// A heartbeat has no events.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct Frame {
-    #[serde(deserialize_with = "or_default")]
-    events: Vec<Event>,
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Frame<T> {
+    events: Option<Vec<T>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,7 +77,7 @@ impl Nomad {
     }
 
     pub async fn prove_may_stream(&self) -> Result<()> {
-        self.events().await.map(drop).map_err(|error| {
+        self.events(&TOPICS.map(|(topic, _)| topic)).await.map(drop).map_err(|error| {
             let what = Error::unavailable(format!(
                 "without Nomad's event stream, more than six rollouts at once are polled: {error}"
             ));
@@ -85,10 +90,10 @@ impl Nomad {
         })
     }
 
-    async fn events(&self) -> Result<Lines, HttpError> {
+    async fn events(&self, topics: &[&str]) -> Result<Lines, HttpError> {
         let request = self.in_namespace("*").get(&["event", "stream"]).tentative();
         self.http
-            .lines(TOPICS.iter().fold(request, |request, (topic, _)| request.with("topic", Some(topic))))
+            .lines(topics.iter().fold(request, |request, topic| request.with("topic", Some(topic))))
             .await
     }
 
@@ -106,25 +111,33 @@ impl Nomad {
         }
     }
 
-    /// Until the namespaces change, since a stream has only those that there were when it was opened. Watching them
-    /// also shows when the servers lose their leader, which leaves a stream open and silent.
     async fn pass_on_events(&self, feed: &Feed<()>) -> Result<(), HttpError> {
+        let mut stream = self.open_events(&TOPICS.map(|(topic, _)| topic)).await?;
+        feed.set_up(true);
+        while let Some(events) = stream.next::<Event>().await? {
+            events.iter().for_each(|event| event.wake(feed));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open_events(&self, topics: &[&str]) -> Result<EventStream, HttpError> {
         let mut namespaces = self.http.watch::<Vec<Namespace>>(self.get(&["namespaces"]).shrinking());
         let known = namespaces.try_next().await?;
-        let mut lines = self.events().await?;
-        feed.set_up(true);
+        Ok(EventStream { lines: self.events(topics).await?, namespaces, known })
+    }
+}
+
+impl EventStream {
+    /// `None` once the namespaces have changed, since a stream has only those that there were when it was opened.
+    /// Watching them also shows when the servers lose their leader, which leaves a stream open and silent.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>, HttpError> {
         let changes = async {
-            while namespaces.try_next().await? == known {}
-            Ok(())
-        };
-        let events = async {
-            loop {
-                lines.next::<Frame>().await?.events.iter().for_each(|event| event.wake(feed));
-            }
+            while self.namespaces.try_next().await? == self.known {}
+            Ok(None)
         };
         tokio::select! {
             result = changes => result,
-            result = events => result,
+            frame = self.lines.next::<Frame<T>>() => Ok(Some(frame?.events.unwrap_or_default())),
         }
     }
 }

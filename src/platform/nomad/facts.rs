@@ -114,11 +114,7 @@ fn group_facts(job: &Job, group: &Group) -> GroupFacts {
         group.tasks.iter().flat_map(|task| task.templates.iter().map(move |template| (task, template)));
     let restarting =
         templates.filter(|(_, template)| template.restarts_on_live_data()).map(|(task, template)| {
-            TemplateFacts {
-                task: task.name.clone(),
-                destination: template.dest_path.clone(),
-                is_environment: template.envvars,
-            }
+            TemplateFacts { task: task.name.clone(), destination: template.dest_path.clone() }
         });
     GroupFacts {
         name: group.name.clone(),

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::{Nomad, wire::Deployment};
 use crate::{
     http::Backoff,
-    model::{Blind, Error, Host, Inventory, JobFacts, Key, Observed, Result},
+    model::{Blind, Error, Host, Inventory, JobFacts, Key, Observed, Result, Want},
     platform::{Candidate, Locator, Platform},
 };
 
@@ -41,6 +41,10 @@ impl Platform for Nomad {
                 Some((attempt, (nomad, backoff)))
             });
         attempts.flatten().boxed()
+    }
+
+    fn watch_wants(&self) -> BoxStream<'static, Vec<(Key, Want)>> {
+        self.follow_wants()
     }
 
     async fn locate(&self, [_, region, namespace, id]: &Key) -> Result<Arc<dyn Locator>> {

@@ -36,6 +36,8 @@ mod submit;
 mod temporary;
 mod ungateable;
 mod variables;
+mod wanting;
+mod wants;
 mod wire;
 
 pub use client::Nomad;

@@ -253,6 +253,7 @@ impl Observer {
             lingering_tasks: allocation.lingering_tasks(group),
             services: Expectation { job, group, place, earlier: &earlier, registry }.services().into(),
             placement: self.is_of_job().then(|| allocation.placement(group, release).into()),
+            templates: allocation.marked_templates(group).map(Box::new),
             ..Instance::default()
         })
     }

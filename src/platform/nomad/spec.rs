@@ -173,6 +173,15 @@ pub struct Template {
     pub right_delim: String,
     pub dest_path: String,
     pub change_mode: String,
+    pub change_script: ChangeScript,
+    /// In nanoseconds.
+    pub splay: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct ChangeScript {
+    pub args: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -88,6 +88,8 @@ pub struct TaskEvent {
     pub kind: String,
     pub display_message: String,
     pub fails_task: bool,
+    /// In nanoseconds, by its node's clock.
+    pub time: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

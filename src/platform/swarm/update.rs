@@ -116,6 +116,7 @@ impl Target for Update {
             | PlatformCommand::PauseToPace(_)
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
+            | PlatformCommand::ReplaceCrashed
             | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Swarm has neither canaries nor restarts in place"))
             }

@@ -114,7 +114,7 @@ impl Script {
     }
 
     fn supervise_with(&mut self, edit: impl FnOnce(&mut Request)) -> &mut Self {
-        self.start("supervise", Goal::Adopt { key: key(), revert: None }, |request| {
+        self.start("supervise", Goal::Adopt { key: key(), revert: None, wanted_since: None }, |request| {
             request.conduct = Conduct::SUPERVISOR;
             edit(request);
         })

@@ -212,7 +212,7 @@ fn a_supervisor_reverts_what_it_could_not_record() {
     script.oracle.rules.entry(1).and_modify(|rules| rules.may_revert = true);
     for rollout in ["d0", "d1"] {
         script.settle().supervise_with(|request| {
-            request.goal = Goal::Adopt { key: key(), revert: Some(rollout.into()) }
+            request.goal = Goal::Adopt { key: key(), revert: Some(rollout.into()), wanted_since: None }
         });
     }
     script.ends(&[Failed, Unchanged, Reverted]);

@@ -168,7 +168,9 @@ fn instances_outside_a_rollout_are_judged_one_by_one_and_not_recorded() {
 #[test]
 fn a_supervisor_gates_outside_a_rollout_under_a_key_of_its_own() {
     let mut script = Script::new(Scenario { edit_target: has_instances_outside, ..job() });
-    let adopt = |request: &mut Request| request.goal = Goal::Adopt { key: outside_key(), revert: None };
+    let adopt = |request: &mut Request| {
+        request.goal = Goal::Adopt { key: outside_key(), revert: None, wanted_since: None }
+    };
     script.register(2, 2, Form::Manual).supervise().settle().supervise_with(adopt).until("released");
     script.start("outside", Goal::OutsideRollout, |_| {}).until("superseded").stop(1);
     script.start("outside", Goal::OutsideRollout, |_| {}).settle().supervise_with(adopt);

@@ -68,6 +68,7 @@ pub async fn metrics(State(supervisor): Ours) -> impl IntoResponse {
     {
         troubles = read;
     }
+    troubles.extend(supervisor.targets().wants.troubles());
     let text = supervisor.metrics.render(&supervisor.targets().sights, &troubles);
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }

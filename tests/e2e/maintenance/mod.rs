@@ -3,6 +3,7 @@
 mod drains;
 mod fleets;
 mod restarts;
+mod templates;
 
 use crate::support::*;
 

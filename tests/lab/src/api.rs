@@ -31,6 +31,12 @@ impl Api {
         Ok(Self { address: format!("http://127.0.0.1:{port}"), client })
     }
 
+    pub(crate) fn with_token(port: u16, token: &str) -> Result<Self> {
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, format!("Bearer {token}").parse()?)]);
+        let client = client().no_proxy().default_headers(headers).tls_certs_only([]).build()?;
+        Ok(Self { address: format!("http://127.0.0.1:{port}"), client })
+    }
+
     /// With every right, and over mutual TLS if `tls`.
     pub(crate) fn secured(port: u16, security: &Security, tls: bool) -> Result<Self> {
         let token = format!("Bearer {}", Security::MANAGEMENT_TOKEN).parse()?;

@@ -10,7 +10,9 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Api, Process, Security, Valve, config, install::Sources, ports::Ports, sandbox::Sandbox, until};
+use crate::{
+    Api, Process, Security, Valve, Vault, config, install::Sources, ports::Ports, sandbox::Sandbox, until,
+};
 
 /// A running cluster. It ends when this value is dropped or this process ends, in whatever way.
 pub struct Lab {
@@ -27,10 +29,12 @@ pub struct Lab {
     /// `node-a` comes first, and is the Nomad server too.
     pub workers: Vec<Worker>,
     pub security: Option<Security>,
+    pub vault: Option<Vault>,
     /// The jobs that are yet to be purged.
     pub(crate) discarded: Mutex<BTreeSet<String>>,
     docker: Option<String>,
     region: &'static str,
+    is_shared: bool,
     more_ports: Vec<Ports>,
 }
 
@@ -59,7 +63,8 @@ impl Lab {
     /// For many tests at once. A replacement can get the port of the instance that it stops, and until that has ended
     /// Nomad places nothing on the node. Many ports make that rare.
     pub fn start_shared() -> Result<Self> {
-        Self::launch(Sandbox::new(None)?, false)?.with_first_worker_on(Ports::claim_wide()?)
+        let lab = Self { is_shared: true, ..Self::launch(Sandbox::new(None)?, false)? };
+        lab.with_first_worker_on(Ports::claim_wide()?)
     }
 
     /// A second lab with a Consul of its own, whose Nomad is another region of this one's.
@@ -81,6 +86,15 @@ impl Lab {
         let mut lab = Self::launch(Sandbox::new(Some(std::fs::metadata(socket)?.gid()))?, false)?;
         lab.docker = Some(socket.into());
         lab.with_first_worker()
+    }
+
+    /// It needs Nomad 1.7 or later.
+    pub fn with_vault() -> Result<Self> {
+        let mut lab = Self::launch(Sandbox::new(None)?, false)?;
+        lab.vault = Some(Vault::start(&lab.sandbox)?);
+        let lab = lab.with_first_worker()?;
+        lab.vault.iter().try_for_each(|vault| vault.trust(&lab.nomad))?;
+        Ok(lab)
     }
 
     /// With ACLs that deny by default, and mutual TLS.
@@ -115,7 +129,9 @@ impl Lab {
             nomad: Api::new(1)?,
             discarded: Mutex::default(),
             docker: None,
+            vault: None,
             region: "global",
+            is_shared: false,
             more_ports: Vec::new(),
             security,
             workers: Vec::new(),
@@ -251,7 +267,12 @@ impl Lab {
         let name = format!("nomad-{node}");
         let mut config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
         config["region"] = json!(self.region);
+        if self.is_shared {
+            // The commands of every test come from one address.
+            config["limits"] = json!({"http_max_conns_per_client": 1000});
+        }
         self.docker.iter().for_each(|socket| config::add_docker(&mut config, socket));
+        self.vault.iter().for_each(|vault| config["vault"] = vault.nomad_settings());
         self.security.iter().for_each(|security| security.secure_nomad(&mut config));
         self.sandbox.write(&format!("{name}.json"), &config.to_string())?;
         let mut nomad = self.start_agent(&name)?;

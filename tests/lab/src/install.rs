@@ -21,6 +21,7 @@ const CONSUL: &str = "1.7.3";
 const KUBERNETES: &str = "1.34.3";
 const TRAEFIK: &str = "3.7.1";
 const PROMETHEUS: &str = "2.34.0";
+const VAULT: &str = "1.21.4";
 const ETCD: &str = "3.4.16";
 
 /// Where programs come from, in the order of the fields.
@@ -54,6 +55,10 @@ impl Sources {
 
     pub fn consul(&self) -> Result<PathBuf> {
         self.find("consul", CONSUL)
+    }
+
+    pub fn vault(&self) -> Result<PathBuf> {
+        self.find("vault", VAULT)
     }
 
     pub fn traefik(&self) -> Result<PathBuf> {

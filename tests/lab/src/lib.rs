@@ -27,6 +27,7 @@ pub mod relay;
 mod sandbox;
 mod security;
 mod valve;
+mod vault;
 mod witness;
 
 pub use api::{Api, until};
@@ -39,4 +40,5 @@ pub use proxy::Traefik;
 pub use sandbox::Process;
 pub use security::Security;
 pub use valve::Valve;
+pub use vault::Vault;
 pub use witness::Witness;
