@@ -13,6 +13,7 @@ use crate::support::requests::*;
 fn marked(text: &str, destination: &str) -> Value {
     json!({
         "EmbeddedTmpl": text, "DestPath": destination, "Envvars": true, "Splay": SECOND, "ChangeMode": "script",
+        "Wait": {"Min": SECOND / 5, "Max": SECOND},
         "ChangeScript": {"Command": "/no/such/program", "Args": ["sluicegate-restart"], "Timeout": 5 * SECOND},
     })
 }

@@ -50,8 +50,6 @@ impl Vault {
 
     /// Stores `kv/NAME`, with a lease so short that templates read it again within seconds.
     pub fn store(&self, name: &str, value: &str) -> Result<()> {
-        self.api
-            .put(&format!("/v1/kv/{name}"), json!({"value": value, "rotation_period": 2, "ttl": 2}))
-            .map(drop)
+        self.api.put(&format!("/v1/kv/{name}"), json!({"value": value, "ttl": "2s"})).map(drop)
     }
 }
