@@ -98,7 +98,7 @@ impl Doctor {
 
     async fn needs_of(&self, file: &JobFile, nomad: &Nomad) -> Result<(Job, (Nomad, Vec<Query>))> {
         let job = file.parse(nomad).await?;
-        let needs = nomad.needs_of(&job, job.spec.settings().resolve()?.shape, self.values.allow_ungated)?;
+        let needs = nomad.needs_of(&job, &job.spec.settings().resolve()?.shape, self.values.allow_ungated)?;
         Ok((job, needs))
     }
 }

@@ -94,6 +94,12 @@ impl Execute for Drain {
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
         context.warn_that_it_does_not_stay();
+        if context.gatekeeper.settings.resolve().is_ok_and(|flags| flags.policy.batching.is_chosen()) {
+            return Err(Error::usage(
+                "--steps, --order-by and --last do not apply to a drain, which goes node by node",
+            )
+            .hint("leave them out; --max-parallel sets the size of a batch"));
+        }
         let (choices, prefix, keeper) = (self.choices(), &self.common.kv_prefix, &context.gatekeeper);
         let hook = self.on_drained.as_ref().filter(|text| !text.trim().is_empty());
         let hook = hook.map(|text| Hook::parse(text, "--on-drained", prefix)).transpose()?;

@@ -145,7 +145,7 @@ impl Context {
     ) -> Result<Prepared> {
         let mut update = self.docker.connect()?.prepare(name, wanted, again).await?;
         let resolved = self.resolve(&update.settings(), is_forced)?;
-        (update.shape, update.is_forced) = (resolved.shape, is_forced);
+        (update.shape, update.is_forced) = (resolved.shape.clone(), is_forced);
         update.zero_downtime = resolved.policy.zero_downtime;
         Ok((update.proposal(&resolved.policy, resolved.require_checks)?, Arc::new(update)))
     }

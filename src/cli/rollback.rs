@@ -194,7 +194,7 @@ impl Context {
             settings = Settings::one("log_lines", "0").over(settings);
         }
         let resolved = self.resolve(&settings, false)?;
-        let options = Options { counts, shape: resolved.shape, ..Options::default() };
+        let options = Options { counts, shape: resolved.shape.clone(), ..Options::default() };
         let prepared = self.nomad.prepare(earlier.source.clone(), earlier.job.clone(), &options).await;
         let job =
             Arc::new(prepared.map_err(|error| Error { message: secrets.hide(&error.message), ..error })?);

@@ -10,12 +10,11 @@ use futures::future::BoxFuture;
 use crate::{
     consul::store::Store,
     lifecycle::{Conduct, Goal, HookChoice, Request},
-    model::{Event, Events, Holder, InstanceView, LeftBehind, Occasion, Outcome, Secrets, Settings, Summary},
+    model::{Event, Events, Holder, HookBatch, LeftBehind, Occasion, Outcome, Secrets, Settings, Summary},
     prometheus::Prometheus,
 };
 
-type RunHooks =
-    dyn Fn(Vec<InstanceView>, Option<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync;
+type RunHooks = dyn Fn(HookBatch, Option<String>) -> BoxFuture<'static, Result<(), String>> + Send + Sync;
 
 #[derive(Clone)]
 pub struct BeforeReleaseHooks {

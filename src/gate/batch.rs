@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{
+    order::Tally,
     start::Due,
     track::{Standing, Track},
 };
@@ -68,14 +69,24 @@ impl<'a> Batch<'a> {
         self.group.batch_size.saturating_sub(self.pending.len() - released).min(self.unstarted())
     }
 
-    /// The current batch's number, and how many there will be.
-    pub fn position(&self) -> (usize, usize) {
+    pub fn tally(&self) -> Tally {
+        Tally {
+            count: self.group.own_count(),
+            extra: self.group.extra,
+            done: self.approved + self.pending.len(),
+            serving: self.progress.serving,
+            batch_size: self.group.batch_size,
+        }
+    }
+
+    /// The current batch's number, and how many there will be. `to_come` is given unless all have the group's size.
+    pub fn position(&self, to_come: Option<usize>) -> (usize, usize) {
         let started = self.progress.releases + usize::from(!self.pending.is_empty());
-        let total = started + self.unstarted().div_ceil(self.group.batch_size.max(1));
+        let total = started + to_come.unwrap_or(self.unstarted().div_ceil(self.group.batch_size.max(1)));
         (started.max(1), total.max(1))
     }
 
-    fn unstarted(&self) -> usize {
+    pub fn unstarted(&self) -> usize {
         self.group.desired.saturating_sub(self.approved + self.pending.len())
     }
 }

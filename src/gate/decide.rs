@@ -160,11 +160,13 @@ impl Gate {
         for batch in &batches {
             let ready = batch.ready(as_of);
             let is_due = !ready.is_empty()
-                && (ready.len() == batch.pending.len() || self.policy.advance == Advance::Instance);
+                && (ready.len() == batch.pending.len()
+                    || self.policy.advance == Advance::Instance && !self.policy.batching.is_chosen());
             let finishes = batch.is_done_after(ready.len());
             let hold = if is_due {
                 self.earlier_hold(as_of, &ready)
                     .or_else(|| self.min_available_hold(batch, batch.stopped_by(ready.len())))
+                    .or_else(|| self.step_soak_hold(batch, as_of))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
                     .or_else(|| self.analysis_hold(&batch.group.name, &ready))
                     .or_else(|| self.hook_hold(&ready))

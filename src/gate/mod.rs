@@ -12,6 +12,7 @@ mod judge;
 mod matching;
 mod metrics;
 mod observe;
+pub mod order;
 mod outlook;
 mod restart;
 mod rule;

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Gate, is_serving,
     judge::{judge, own_entries, unconfirmed},
+    order::{Rank, Tally, course},
     restart::unproven,
     track::{Read, Standing, Track},
 };
@@ -153,7 +154,10 @@ impl Gate {
                 .map(|instance| instance.id.clone())
                 .filter(|id| newcomers.contains(id))
                 .collect();
-            if displacing().count() > batch.group.batch_size && !slipped.is_empty() {
+            let steps = self.policy.batching.steps.as_ref();
+            let most =
+                steps.map_or(0, |it| it.largest_size(batch.group.own_count())).max(batch.group.batch_size);
+            if displacing().count() > most && !slipped.is_empty() {
                 slips.push(Notice::Slip(slipped));
             }
         }
@@ -165,8 +169,19 @@ impl Gate {
         let approved: Vec<usize> = self.batches().map(|batch| batch.approved).collect();
         for ((group, progress), approved) in self.groups.iter_mut().zip(approved) {
             let canaries = approved.min(group.canaries);
-            progress.releases =
-                usize::from(canaries > 0) + (approved - canaries).div_ceil(group.batch_size.max(1));
+            let tally = Tally {
+                count: group.own_count(),
+                extra: group.extra,
+                done: 0,
+                serving: group.desired,
+                batch_size: group.batch_size,
+            };
+            progress.releases = match self.policy.batching.steps {
+                Some(_) => {
+                    course(&self.policy, tally, &vec![Rank::plain(); approved], Default::default()).len()
+                }
+                None => usize::from(canaries > 0) + (approved - canaries).div_ceil(group.batch_size.max(1)),
+            };
         }
     }
 

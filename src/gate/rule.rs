@@ -49,6 +49,8 @@ pub struct Gate {
     pub(super) has_record: bool,
     /// A person has approved these.
     pub(super) vouched: BTreeSet<InstanceId>,
+    /// A person has promoted the steps that started these.
+    pub(super) promoted: BTreeSet<InstanceId>,
     pub(super) stands_by: bool,
     pub(super) pause_cause: Option<String>,
     /// Until then, a pause that the watch shows is the one that we have just ended.
@@ -110,6 +112,7 @@ impl Gate {
             memory,
             has_record,
             vouched: BTreeSet::new(),
+            promoted: BTreeSet::new(),
             stands_by: false,
             pause_cause: None,
             resuming_until: Moment::ZERO,
@@ -288,8 +291,9 @@ impl Gate {
         self.promotion = Promotion::Sent;
     }
 
-    /// Promotes the canaries once they are approved, whatever the policy said.
-    pub fn allow_promotion(&mut self) {
+    /// Promotes the canaries once they are approved, whatever the policy said. `seen` are the new instances at the time.
+    pub fn allow_promotion(&mut self, seen: &[InstanceId]) {
+        self.promoted.extend(seen.iter().cloned());
         self.policy.promote = Some(Promote::Auto);
     }
 

@@ -7,7 +7,7 @@ use super::{
     track::{Standing, Track},
 };
 use crate::model::{
-    CheckStatus, Entry, GroupView, InstanceId, InstanceView, Observation, Policy, Reason, Run, View,
+    CheckStatus, Entry, GroupView, InstanceId, InstanceView, Observation, Policy, Reason, Run, Steps, View,
 };
 
 /// The audit names the rest.
@@ -16,11 +16,13 @@ const MOST_STALE: usize = 10;
 impl Gate {
     pub fn view(&self) -> View {
         let groups = self.batches().map(|batch| {
-            let (group, (number, batches)) = (batch.group, batch.position());
+            let (group, (number, batches)) = (batch.group, batch.position(self.batches_to_come(&batch)));
+            let step_of = |steps: &Steps| steps.latest(batch.tally().done, group.own_count()).index;
             GroupView {
                 name: group.name.clone(),
                 batch: number,
                 batches,
+                steps: self.policy.batching.steps.as_ref().map(|steps| (steps.clone(), step_of(steps))),
                 serving: batch.progress.serving,
                 serving_unknown: batch.progress.has_unseen || !self.sees_platform,
                 desired: group.own_count(),

@@ -156,7 +156,7 @@ fn scaled(target: &TargetState, earlier: &Version, change: &Change, version: &Ve
 
 /// Whether a version that follows this change would be held, or paced as the change was.
 fn is_gated_after(change: &Change, version: &Version) -> bool {
-    version.is_held || version.can_be_paced && change.pacing.is_some()
+    version.is_held || version.can_be_paced && change.is_adopted()
 }
 
 fn made_by_others(role: Role, version: &Version) -> Step {

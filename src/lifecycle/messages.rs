@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::model::{
-    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, InstanceId, InstanceView, Instances, Key,
+    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, HookBatch, InstanceId, Instances, Key,
     LeftBehind, MetricQuery, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress,
     Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary, Watch,
 };
@@ -46,7 +46,7 @@ pub enum Command {
     /// Says what those are for, until the next `Watch`.
     Await(Awaited),
     /// Gives `Input::Hook`.
-    RunHook(String, Vec<InstanceView>, Option<String>),
+    RunHook(String, HookBatch, Option<String>),
     /// Gives `Input::Measured`.
     Measure(Vec<MetricQuery>),
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    Change, Instance, InstanceId, OurPause, Override, Pacing, Phase, PlatformCommand, Role, Snapshot,
-    TargetState, Verb, Verdict, Version,
+    Batching, Change, Instance, InstanceId, OurPause, Override, Pacing, Phase, PlatformCommand, Policy,
+    Promote, Role, Snapshot, Steps, TargetState, Verb, Verdict, Version,
 };
 
 /// Whether a version that nobody paces yet could be. `change` is the one that it belongs to.
@@ -17,9 +17,31 @@ pub fn may_be_adopted(target: &TargetState, version: &Version, change: &Change) 
     version.can_be_paced && change.outcome.is_none() && !is_only_scaled && !is_forced
 }
 
+/// Leaves of the user's steps and order what applies to this version of the change.
+pub fn fit_batching(policy: &mut Policy, change: &Change, target: &TargetState, version: &Version) {
+    let is_drain = change.maintenance.as_ref().is_some_and(|it| it.purpose.is_drain());
+    if is_drain || policy.ungated || !change.controls(version) {
+        policy.batching = Batching::default();
+    }
+    let Some(steps) = &mut policy.batching.steps else { return };
+    if change.revert.is_some() {
+        *steps = Steps::largest();
+    } else if target.is_second_pass(version) {
+        *steps = steps.unattended();
+    } else if change.submission(Role::Job).is_some() {
+        // Any canaries are only its first step, so the step says who promotes them.
+        policy.promote = match policy.promote {
+            _ if !steps.all()[0].awaits_promotion && version.temporary.extra() > 0 => Some(Promote::Auto),
+            Some(Promote::Manual) => Some(Promote::Manual),
+            _ => Some(Promote::Wait),
+        };
+    }
+}
+
 /// What our pause is to become, with the request that makes it so. `snapshot` is as the platform has it.
 pub fn next_pause(
     pacing: &Pacing,
+    is_promoting: bool,
     snapshot: &Snapshot,
     overrides: &[Override],
 ) -> Option<(OurPause, Option<PlatformCommand>)> {
@@ -30,6 +52,12 @@ pub fn next_pause(
     let is_resumed_by_hand =
         Override::last_pause_or_resume(overrides).is_some_and(|done| done.verb == Verb::Resume);
     Some(match (pacing.pause, &snapshot.phase) {
+        // Nothing goes on without a verdict, so the pause can wait for what it would keep from starting.
+        (OurPause::NotYet, phase)
+            if pacing.is_held && (*phase == Phase::Paused || is_promoting || !is_placed(snapshot)) =>
+        {
+            return None;
+        }
         (OurPause::NotYet | OurPause::Pausing, Phase::Running) => {
             (OurPause::Pausing, Some(PlatformCommand::PauseToPace(old?.id.clone())))
         }
@@ -48,12 +76,20 @@ pub fn next_pause(
     })
 }
 
+/// Whether every group has all its instances, old and new together, and no canaries.
+fn is_placed(snapshot: &Snapshot) -> bool {
+    snapshot.groups.iter().all(|group| {
+        !group.needs_promotion()
+            && snapshot.live().filter(|it| it.group == group.name).count() >= group.desired
+    })
+}
+
 /// A pause that a person has made in the platform while we had none, or its end, if `overrides` lack that.
 pub fn unrecorded_steering(pacing: &Pacing, snapshot: &Snapshot, overrides: &[Override]) -> Option<Verb> {
     // One that went through sluicegate has a number.
     let last = Override::last_pause_or_resume(overrides).map(|done| (done.verb, done.number));
     match (&snapshot.phase, last) {
-        _ if !matches!(pacing.pause, OurPause::NotYet | OurPause::Resumed) => None,
+        _ if pacing.is_held || !matches!(pacing.pause, OurPause::NotYet | OurPause::Resumed) => None,
         (Phase::Paused, None | Some((Verb::Resume, 0))) => Some(Verb::Pause),
         (Phase::Running, Some((Verb::Pause, 0))) => Some(Verb::Resume),
         _ => None,
@@ -62,8 +98,10 @@ pub fn unrecorded_steering(pacing: &Pacing, snapshot: &Snapshot, overrides: &[Ov
 
 /// Leaves any other rollout as it is. `sent` are the instances that this gatekeeper has stopped.
 pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], sent: &BTreeSet<InstanceId>) {
-    let Some(Pacing { pause, verdicts }) = change.pacing.as_deref() else { return };
-    for instance in snapshot.instances.iter_mut().filter(|it| it.verdict != Some(Verdict::Unhealthy)) {
+    let Some(pacing @ Pacing { pause, verdicts, is_held }) = change.pacing.as_deref() else { return };
+    for instance in
+        snapshot.instances.iter_mut().filter(|it| !is_held && it.verdict != Some(Verdict::Unhealthy))
+    {
         instance.verdict = verdicts.is_approved(&instance.id, overrides).then_some(Verdict::Healthy);
     }
     // Before promotion, an old instance that is stopped comes back as it was.
@@ -75,7 +113,7 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
     }
     let due: Vec<&Instance> = snapshot.old.iter().filter(|old| old.is_due).collect();
     let stopped = change.memory.begun.keys().filter(|id| due.iter().all(|old| old.id != **id)).count();
-    for group in &mut snapshot.groups {
+    for group in snapshot.groups.iter_mut().filter(|_| !is_held) {
         // The pause holds the platform's own promotion.
         (group.auto_promote, group.promotes_itself) = (group.promotes_itself, false);
         // After canaries, the instances of a raised count come only once the pause has ended. No batch waits for them.
@@ -84,10 +122,10 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
             group.desired = group.desired.min(group.canaries + stopped + left);
         }
     }
-    let is_ours = matches!(pause, OurPause::Pausing | OurPause::Paused | OurPause::Resuming);
     snapshot.phase = match &snapshot.phase {
+        phase if *is_held && !pacing.owns_pause() => phase.clone(),
         Phase::Running | Phase::Paused if verdicts.is_paused(overrides) => Phase::Paused,
-        Phase::Paused if is_ours => Phase::Running,
+        Phase::Paused if pacing.owns_pause() => Phase::Running,
         phase => phase.clone(),
     };
 }

@@ -95,6 +95,10 @@ impl Chosen {
         {
             return Err(refusal);
         }
+        if let Some(why) = can.no_chosen_batches.as_ref().filter(|_| policy.batching.is_chosen()) {
+            return Err(Error::usage(format!("--steps, --order-by and --last do not apply, because {why}"))
+                .hint("leave them out, or pass none for one that the target sets"));
+        }
         for group in groups.iter().filter(|_| !policy.ungated) {
             let soak = policy.soak(group.timing, &group.services);
             if let Some((which, deadline)) = policy.outrun_deadline(group.timing, soak) {

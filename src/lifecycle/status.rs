@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored, recast::recast,
-    request::Conduct, settings::choose_settings, wants::Wanting,
+    adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored,
+    pacing::fit_batching, recast::recast, request::Conduct, settings::choose_settings, wants::Wanting,
 };
 use crate::{
     gate::Gate,
@@ -135,10 +135,11 @@ impl StatusSources {
         // A bad setting is for a gatekeeper to report.
         let chosen =
             choose_settings(Conduct::COMMAND, &Settings::default(), &change.settings, &version.settings);
-        let policy = Policy {
+        let mut policy = Policy {
             watch_only: instances == Instances::Running || !change.controls(version),
             ..chosen.resolve().unwrap_or_default().policy
         };
+        fit_batching(&mut policy, &change, target, version);
         let is_borrowed = version.is_borrowed && target.capabilities.forgets_own_values && !target.is_stopped;
         let given = version.temporary.in_words();
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };
@@ -198,8 +199,8 @@ impl StatusSources {
         if self.change.memory.promoting {
             gate.promotion_has_begun();
         }
-        if of(&title.id).iter().any(|done| done.verb == Verb::Promote) {
-            gate.allow_promotion();
+        for done in of(&title.id).iter().filter(|done| done.verb == Verb::Promote) {
+            gate.allow_promotion(&done.instances);
         }
         gate.step(seen, Moment::ZERO);
         // One look cannot tell how much of a deadline is used up.

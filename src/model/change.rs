@@ -33,7 +33,7 @@ pub struct Change {
     /// It is a restart, or a job's part in a drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
-    /// Its version is not held, so we pace its rollout.
+    /// We start its batches, because its version is not held or the user has chosen them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pacing: Option<Box<Pacing>>,
 
@@ -161,6 +161,11 @@ impl Change {
         version.is_held || self.pacing.is_some()
     }
 
+    /// It is paced because its version is not held.
+    pub fn is_adopted(&self) -> bool {
+        self.pacing.as_ref().is_some_and(|pacing| !pacing.is_held)
+    }
+
     /// It is a revert or a rollback.
     pub fn goes_back(&self) -> bool {
         self.revert.is_some() || self.rolls_back_to.is_some()
@@ -193,7 +198,7 @@ impl Change {
             revert: self.revert.clone(),
             rolls_back_to: self.rolls_back_to,
             borrowed: self.borrowed.clone(),
-            pacing: self.pacing.as_ref().map(|_| Box::default()),
+            pacing: self.is_adopted().then(Box::default),
             ..Self::default()
         }
     }

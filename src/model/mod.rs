@@ -6,6 +6,7 @@ mod action;
 mod advice;
 pub mod ages;
 mod analysis;
+mod batching;
 mod catalog;
 mod census;
 mod change;
@@ -52,6 +53,7 @@ pub use analysis::{
     Analysis, Baselines, Labels, Limit, Metric, MetricQuery, MetricState, MetricView, Rate, Readings,
     Requests, Rule, Series, percent,
 };
+pub use batching::{Batching, NodeAttributes, PlannedBatch, Steps};
 pub use catalog::{Check, CheckStatus, Endpoint, Entry, Query, Scope, Subject};
 pub use census::{Agent, Census, Presence};
 pub use change::{Change, Revert, Role, Step, Submission};
@@ -101,6 +103,6 @@ pub use temporary::{
     Disruption, GroupSteps, Outline, Protection, Temporary, TemporaryValues, ZeroDowntime, usual_delay,
 };
 pub use told::Told;
-pub use view::{Awaited, GroupView, InstanceState, InstanceView, View};
+pub use view::{Awaited, GroupView, HookBatch, InstanceState, InstanceView, View};
 pub use want::{MarkedTemplates, RESTART_MARKER, Round, Want};
 pub use watch::{GoneBad, Watch};

@@ -98,7 +98,9 @@ impl fmt::Display for Override {
             Verb::IgnoreFreeze => "the freeze ignored",
             Verb::TakeOver => "taken over",
         };
-        let ids: Vec<&str> = self.instances.iter().map(InstanceId::short).collect();
+        // Those of a promotion only say which step it is for.
+        let named = self.instances.iter().filter(|_| self.verb != Verb::Promote);
+        let ids: Vec<&str> = named.map(InstanceId::short).collect();
         write!(f, "{}", format!("{} {done} {}", ids.join(", "), self.signature()).trim_start())
     }
 }

@@ -1,4 +1,4 @@
-//! A rollout that the platform judges by itself, and that we have adopted all the same.
+//! A rollout that we have adopted though the platform judges it by itself, or whose batches the user has chosen.
 //!
 //! It is *paced*: we keep it paused, so that the platform starts nothing, and stop each batch of old instances ourselves.
 
@@ -11,6 +11,9 @@ use super::Verdicts;
 #[serde(default)]
 pub struct Pacing {
     pub pause: OurPause,
+    /// Its version is held, so the platform has our verdicts, and starts nothing without them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_held: bool,
     /// Ours, since the platform's own say nothing of the catalog.
     pub verdicts: Verdicts,
 }
@@ -29,4 +32,14 @@ pub enum OurPause {
     Resumed,
     /// A person has resumed the rollout past us.
     Lifted,
+}
+
+impl Pacing {
+    /// Whether the platform's pause is, or is about to be, ours to end.
+    pub fn owns_pause(&self) -> bool {
+        match self.pause {
+            OurPause::Pausing | OurPause::Paused | OurPause::Resuming => true,
+            OurPause::NotYet | OurPause::Lifted | OurPause::Resumed => false,
+        }
+    }
 }

@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use super::{
-    Analysis, Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance, ZeroDowntime,
+    Analysis, Batching, Check, Entry, ExpectedCheck, ExpectedService, Pattern, Timing, Tolerance,
+    ZeroDowntime,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +12,7 @@ pub struct Policy {
     pub allow_warning: bool,
     pub min_available: Option<Quantity>,
     pub advance: Advance,
+    pub batching: Batching,
     pub bake: Duration,
     /// `None` follows the job.
     pub promote: Option<Promote>,
@@ -114,6 +116,13 @@ pub enum Quantity {
 }
 
 impl Policy {
+    /// `None` without steps.
+    pub fn first_batch(&self, count: usize) -> Option<usize> {
+        let first = self.batching.steps.as_ref()?.first_size(count);
+        let spare = count.saturating_sub(self.batching.floor(self.min_available, count, 0));
+        Some(if self.zero_downtime.surges() { first } else { first.min(spare).max(1) })
+    }
+
     /// What every check is allowed, whatever the job says.
     pub fn tolerance(&self) -> Tolerance {
         if self.allow_warning { Tolerance::Warning } else { Tolerance::Passing }
@@ -229,9 +238,27 @@ impl fmt::Display for Quantity {
 }
 
 /// How the user wants a rollout shaped, where that differs from its job.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Shape {
     pub max_parallel: Option<Quantity>,
     pub canary: Option<usize>,
     pub keep_gate: bool,
+    /// A copy of the policy, if its steps take the place of the first two.
+    pub stepped: Option<Arc<Policy>>,
+}
+
+impl Shape {
+    /// The size of the first batch in a group of this count. `None` leaves it to the job.
+    pub fn batch_size(&self, count: usize) -> Option<usize> {
+        let stepped = self.stepped.as_ref().and_then(|policy| policy.first_batch(count));
+        stepped.or(self.max_parallel.map(|size| size.at_most(count).max(1)))
+    }
+
+    /// Extra instances start together, so a first step that is smaller than they are is made of canaries.
+    pub fn canaries(&self, count: usize) -> Option<usize> {
+        let Some(policy) = &self.stepped else { return self.canary };
+        let steps = policy.batching.steps.as_ref().filter(|_| policy.zero_downtime.surges());
+        let first = steps.map(|steps| (steps.first_size(count), steps.surge_size(count)));
+        Some(first.filter(|(first, extra)| first < extra).map_or(0, |(first, _)| first))
+    }
 }

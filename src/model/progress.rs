@@ -73,6 +73,11 @@ pub struct GroupProgress {
     pub group: String,
     pub batch: usize,
     pub batches: usize,
+    /// Those of `--steps`, and the number of the one that is under way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<usize>,
     pub serving: usize,
     pub serving_unknown: bool,
     pub desired: usize,
@@ -180,6 +185,8 @@ impl Progress {
             group: group.name.clone(),
             batch: group.batch,
             batches: group.batches,
+            steps: group.steps.iter().flat_map(|(steps, _)| steps.all()).map(ToString::to_string).collect(),
+            step: group.steps.as_ref().map(|(_, index)| index + 1),
             serving: group.serving,
             serving_unknown: group.serving_unknown,
             desired: group.desired,

@@ -92,6 +92,10 @@ pub enum Hold {
         serving: usize,
     },
     Bake(Duration),
+    /// The step asks for a soak of this length.
+    StepSoak(Duration),
+    /// The step with this number is complete, and asks for a person.
+    StepAwaitsPromotion(usize),
     AwaitingPromotion,
     /// The canaries are approved, and nobody need promote them.
     PromotionDue,
@@ -138,9 +142,9 @@ impl Hold {
             Self::Earlier(_) | Self::Vacancy(_) => "relapse",
             Self::Short | Self::Unplaced(_) => "unplaced",
             Self::MinAvailable { .. } => "min_available",
-            Self::AwaitingPromotion => "awaiting_promotion",
+            Self::AwaitingPromotion | Self::StepAwaitsPromotion(_) => "awaiting_promotion",
             Self::Unfit(_) | Self::HookMissing => "settings",
-            Self::Bake(_) | Self::PromotionDue | Self::Promoted => return None,
+            Self::Bake(_) | Self::StepSoak(_) | Self::PromotionDue | Self::Promoted => return None,
         })
     }
 
@@ -148,7 +152,7 @@ impl Hold {
     pub fn remedy(&self) -> Option<&'static str> {
         match self {
             Self::Paused(_) => Some("resume"),
-            Self::AwaitingPromotion => Some("promote"),
+            Self::AwaitingPromotion | Self::StepAwaitsPromotion(_) => Some("promote"),
             _ => None,
         }
     }
@@ -210,6 +214,8 @@ impl fmt::Display for Hold {
                 )
             }
             Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
+            Self::StepSoak(time) => write!(f, "this step soaks for {} (--steps)", span(*time)),
+            Self::StepAwaitsPromotion(number) => write!(f, "step {number} is complete and awaits promotion"),
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
             Self::PromotionDue => f.write_str("the canaries are approved, and their promotion follows"),
             Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Advance, Analysis, Error, Names, OnFailure, Policy, Promote, Protection, Quantity, Result, Shape,
+    Advance, Analysis, Batching, Error, Names, OnFailure, Policy, Promote, Protection, Quantity, Result,
+    Shape,
 };
 
 /// The commands that a setting matters to. Each also takes the settings of those before it.
@@ -114,6 +115,30 @@ pub const SETTINGS: &[Setting] = &[
             choose(text, &[("batch", Advance::Batch), ("instance", Advance::Instance)])
                 .map(|how| to.policy.advance = how)
         },
+    },
+    Setting {
+        name: "steps",
+        scope: SettingScope::Gating,
+        value_name: Some("STEPS"),
+        help: "The sizes of successive batches, as in 1,10%,50%, in place of max_parallel and canary. The last \
+               repeats. 1:10m soaks a step longer, 10%:promote waits for a person, and none turns steps off",
+        apply: |to, text| unless_none(text, str::parse).map(|steps| to.policy.batching.steps = steps),
+    },
+    Setting {
+        name: "order_by",
+        scope: SettingScope::Gating,
+        value_name: Some("ATTRIBUTE"),
+        help: "Finish the nodes with one value of this attribute, such as node.datacenter or meta.zone, before the next",
+        apply: |to, text| {
+            unless_none(text, Batching::parse_attribute).map(|by| to.policy.batching.order_by = by)
+        },
+    },
+    Setting {
+        name: "last",
+        scope: SettingScope::Gating,
+        value_name: Some("TAG"),
+        help: "Take the instances that have this tag in the catalog last, and one at a time",
+        apply: |to, text| unless_none(text, names).map(|tag| to.policy.batching.last = tag.map(|tag| tag.0)),
     },
     Setting {
         name: "bake",
@@ -396,6 +421,8 @@ impl Settings {
             return Err(Error::usage("--on-failure continue needs a limit")
                 .hint(format!("add --max-failures N or N%, or {key}")));
         }
+        resolved.shape.stepped =
+            resolved.policy.batching.steps.as_ref().map(|_| resolved.policy.clone().into());
         Ok(resolved)
     }
 
@@ -418,6 +445,11 @@ fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
     let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     choice.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names.join(", ")))
+}
+
+/// So that a flag can turn off what a job sets.
+fn unless_none<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+    (text != "none").then(|| parse(text)).transpose()
 }
 
 fn switch(text: &str) -> Result<bool, String> {

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Entries, ExpectedService, MarkedTemplates, Placement, Policy, Query, Restarted, Settings};
+use super::{
+    Entries, ExpectedService, MarkedTemplates, NodeAttributes, Placement, Policy, Query, Restarted, Settings,
+};
 
 /// Time on a monotonic clock, counted from any fixed point.
 pub type Moment = Duration;
@@ -94,6 +96,7 @@ pub struct Instance {
     /// Shared by an instance and its replacement.
     pub slot: String,
     pub node: String,
+    pub node_attributes: Option<Arc<dyn NodeAttributes>>,
     pub run: Run,
     /// Changes whenever a part of the instance restarts.
     pub incarnation: u64,

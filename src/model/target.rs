@@ -47,6 +47,8 @@ pub struct Capabilities {
     pub no_pause: Option<Error>,
     pub no_advance_by_instance: Option<Error>,
     pub no_revert: Option<String>,
+    /// Why we cannot choose the sizes and the order of a rollout's batches.
+    pub no_chosen_batches: Option<String>,
     /// Why `wait --version` cannot tell.
     pub no_versions: Option<Error>,
     /// Why it cannot have extra instances, though it takes temporary values.
@@ -186,6 +188,8 @@ pub enum PlatformCommand {
     Pause,
     /// The same, unless we have no right to stop this instance, and so could not go on.
     PauseToPace(InstanceId),
+    /// Changes nothing, and fails if we have no right to stop this instance.
+    ProveMayStop(InstanceId),
     Resume,
     Promote,
     /// In place.

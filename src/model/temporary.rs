@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::span;
+use super::{PlannedBatch, span};
 
 /// The shutdown delay that clients need, unless a setting says otherwise.
 pub fn usual_delay(has_traefik_tags: bool) -> Duration {
@@ -64,6 +64,9 @@ pub struct GroupSteps {
     pub batches: Option<Vec<usize>>,
     pub most_instances: usize,
     pub fewest_instances: usize,
+    /// If the user has chosen its batches.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub course: Vec<PlannedBatch>,
 }
 
 /// How a version loses requests that sluicegate does not submit, and so cannot change.
@@ -76,6 +79,19 @@ pub struct Disruption {
     /// What to change for a longer one.
     pub to_delay: String,
     pub has_traefik_tags: bool,
+}
+
+impl Outline {
+    /// Takes in the batches of the groups for which the user has chosen them.
+    pub fn with_courses(mut self, courses: BTreeMap<String, Vec<PlannedBatch>>) -> Self {
+        for (group, course) in courses {
+            let steps = self.groups.entry(group).or_default();
+            steps.batches = Some(course.iter().map(|batch| batch.size).collect());
+            steps.fewest_instances = course.iter().map(|batch| batch.fewest_serving).min().unwrap_or(0);
+            steps.course = course;
+        }
+        self
+    }
 }
 
 impl ZeroDowntime {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Countdown, Deadline, Endpoint, Hold, InstanceId, MetricView, Moment, Reason};
+use super::{Countdown, Deadline, Endpoint, Hold, InstanceId, MetricView, Moment, Reason, Steps};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -28,6 +28,8 @@ pub struct GroupView {
     pub name: String,
     pub batch: usize,
     pub batches: usize,
+    /// With the index of the one that is under way.
+    pub steps: Option<(Steps, usize)>,
     /// Good instances, old and new together.
     pub serving: usize,
     /// Some that run cannot be seen, so more may serve, or fewer.
@@ -37,6 +39,14 @@ pub struct GroupView {
     pub extra: usize,
     pub hold: Option<Hold>,
     pub expires: Option<String>,
+}
+
+/// What a before-release hook is told.
+#[derive(Clone, Debug, Default)]
+pub struct HookBatch {
+    pub ready: Vec<InstanceView>,
+    /// The old instances that go once those are released. Empty if the platform chooses them.
+    pub next: Vec<InstanceView>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -141,16 +141,22 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
     )
 }
 
-pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
+/// Which instance it is, and where clients reach it.
+pub fn whereabouts(view: &InstanceView) -> Value {
     let service = |at: &Endpoint| json!({"name": at.service, "address": at.address, "port": at.port});
     json!({
-        "services": view.endpoints.iter().map(service).collect::<Vec<Value>>(), "by_hand": view.by_hand,
-        "id": view.id.0,
-        "name": view.id.short(), "group": view.group, "number": view.number, "node": view.node,
-        "state": view.state.to_string(), "canary": view.canary, "extra": view.is_extra,
+        "id": view.id.0, "name": view.id.short(), "group": view.group, "number": view.number, "node": view.node,
+        "services": view.endpoints.iter().map(service).collect::<Vec<Value>>(),
+    })
+}
+
+pub fn instance(view: &InstanceView, secrets: &Secrets) -> Value {
+    let standing = json!({
+        "state": view.state.to_string(), "canary": view.canary, "extra": view.is_extra, "by_hand": view.by_hand,
         "reason": words(view.reason.as_ref(), secrets), "error": words(view.error.as_ref(), secrets),
         "soaked_seconds": view.soaked.as_millis() as f64 / 1000.0, "soak_seconds": view.soak.as_secs_f64(),
-    })
+    });
+    with(whereabouts(view), standing)
 }
 
 fn metric(view: &MetricView, secrets: &Secrets) -> Value {

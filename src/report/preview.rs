@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{model::span, platform::nomad::Preview};
+use crate::{
+    model::{PlannedBatch, span},
+    platform::nomad::Preview,
+};
 
 pub fn lines(preview: &Preview) -> Vec<String> {
     let mut lines = vec![match preview.modify_index {
@@ -39,6 +42,8 @@ pub fn course(preview: &Preview) -> Vec<String> {
                 counts.most_instances, counts.fewest_instances
             )
         }));
+        let course = group.on_the_way.iter().flat_map(|it| PlannedBatch::lines(&it.course));
+        lines.extend(course.map(|line| format!("  {line}")));
         for service in &group.services {
             lines.push(format!("  awaits service \"{}\" in {}", service.name, service.registry));
             lines.extend(service.checks.iter().map(|check| format!("    and its check \"{check}\"")));

@@ -1,6 +1,6 @@
 //! The lines of `status`. The progress comes from Consul KV, so its text is cleaned like any other.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use console::style;
 use jiff::Timestamp;
@@ -152,6 +152,12 @@ pub fn current(status: &Status) -> Vec<String> {
             extra: group.extra,
         };
         lines.push(heading.line());
+        lines.extend(
+            group
+                .step
+                .filter(|_| is_under_way)
+                .map(|step| marked("steps:", &group.steps, step.saturating_sub(1))),
+        );
         let members = progress.instances.iter().filter(|instance| instance.group == group.group);
         lines.extend(
             members.map(|instance| {
@@ -168,7 +174,13 @@ pub fn current(status: &Status) -> Vec<String> {
     hints.dedup();
     lines.extend(hints.iter().map(|hint| labelled("hint:", hint)));
     lines.extend(progress.stale_entries.iter().map(|entry| labelled("stale:", entry)));
-    lines.extend(status.plan.iter().filter(|(steps, _)| steps.len() > 1).map(|(steps, at)| plan(steps, *at)));
+    lines.extend(
+        status
+            .plan
+            .iter()
+            .filter(|(steps, _)| steps.len() > 1)
+            .map(|(steps, at)| marked("plan:", steps, *at)),
+    );
     lines.extend(occasion(progress));
     lines.extend(overrides(progress));
     if is_under_way {
@@ -199,10 +211,13 @@ fn gone_bad(GoneBad { version, since, evidence, obstacle, until, was_replaced, .
     if until.is_some() { line } else { style(line).red().to_string() }
 }
 
-fn plan(steps: &[Step], at: usize) -> String {
-    let named =
-        |(index, step): (usize, &Step)| if index == at { format!("{step} (now)") } else { step.to_string() };
-    labelled("plan:", &Vec::from_iter(steps.iter().enumerate().map(named)).join(", "))
+/// A list, with the index of the item that is under way.
+fn marked(label: &str, items: &[impl Display], at: usize) -> String {
+    let named = items
+        .iter()
+        .enumerate()
+        .map(|(index, it)| format!("{it}{}", if index == at { " (now)" } else { "" }));
+    labelled(label, &Vec::from_iter(named).join(", "))
 }
 
 fn gatekeeper(status: &Status) -> String {

@@ -243,6 +243,10 @@ impl Adapter<'_> {
                 }
                 false if allocation.version == number => snapshot.instances.push(instance()),
                 _ if allocation.version < number && allocation.is_live() => snapshot.old.push(instance()),
+                // Those that it has stopped say which zone has been begun.
+                false if allocation.version + 1 == number && self.scenario.flag("order_by").is_some() => {
+                    snapshot.old.push(instance())
+                }
                 _ => {}
             }
         }
@@ -296,6 +300,7 @@ impl Adapter<'_> {
             Some(Entry {
                 id: format!("a{id}"),
                 name: "web".into(),
+                tags: Vec::from_iter((id == self.scenario.count - 1).then(|| "leader".into())),
                 checks: vec![check],
                 create_index,
                 ..Entry::default()
@@ -376,6 +381,7 @@ fn instance(number: usize, allocation: &Allocation) -> Instance {
         number: allocation.slot as u32,
         slot: format!("{}.{}", allocation.group, allocation.slot),
         node: "node".into(),
+        node_attributes: Some(std::sync::Arc::new(super::steps::Zone::of(allocation))),
         run: match allocation.task {
             Task::Starting => Run::Starting("it is starting".into()),
             Task::Running => Run::Running,

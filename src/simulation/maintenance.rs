@@ -224,6 +224,10 @@ impl World {
         }
         let (rules, began) = (self.oracle.rules[&version].clone(), self.oracle.round.1);
         let all = self.nomad.allocations.clone();
+        // The same command after a success begins another restart, with the instances of the first.
+        if self.consul.history.is_empty() {
+            self.judge_choice(ids, |it| it.renewed_at() == 0);
+        }
         for (id, allocation) in ids.iter().map(|id| (*id, &all[*id])).filter(|(_, it)| it.is_live()) {
             // Only the record tells another gatekeeper of a turn.
             let earlier = self.oracle.turns.insert(id, (process, false));
@@ -249,7 +253,8 @@ impl World {
                 all.iter().enumerate().filter(is_open).count(),
                 ids.iter().filter(|id| all[**id].group == allocation.group),
             );
-            let fits = open + batch.count() <= scenario.max_parallel && (open == 0 || !rules.whole_batches);
+            let fits = (open + batch.count() <= scenario.max_parallel || scenario.flag("steps").is_some())
+                && (open == 0 || !rules.whole_batches);
             self.oracle.check("a batch starts only once the one before it has passed the gate", fits);
         }
         if let Some((from, until)) = self.oracle.held_by_person.filter(|_| !self.has_lost_records()) {

@@ -92,7 +92,10 @@ impl Rules {
             needs_hook: scenario.hook != Hook::None,
             whole_batches: !has("advance"),
             min_available: number("min_available").unwrap_or(0) as usize,
-            may_promote: scenario.flag("promote").map_or(scenario.auto_promote, |how| how == "auto"),
+            // With steps, any canaries are only the first step.
+            may_promote: scenario
+                .flag("promote")
+                .map_or(scenario.auto_promote || has("steps"), |how| how == "auto"),
             may_revert: match scenario.flag("on_failure") {
                 _ if scenario.has_marker() => true,
                 Some("fail") => false,

@@ -217,6 +217,13 @@ impl World {
         if self.scenario.has_marker() {
             return;
         }
+        let live = self.processes.iter().filter(|process| process.lifecycle.is_some());
+        let mut holds = live.flat_map(|it| &it.view.groups).filter_map(|group| group.hold.as_ref());
+        if holds.any(|hold| matches!(hold, Hold::StepAwaitsPromotion(_)))
+            && self.running(Role::Person).all(|it| it.has_started)
+        {
+            self.steer(Verb::Promote, false, Vec::new());
+        }
         if self.scenario.is_adopted {
             return self.look_after_adopted_job();
         }

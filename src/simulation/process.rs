@@ -317,6 +317,7 @@ pub fn label(command: &Command) -> &'static str {
             PlatformCommand::Promote => "promote",
             PlatformCommand::Restart(_) => "restart",
             PlatformCommand::RestartTasks(..) | PlatformCommand::Stop(_) => "start batch",
+            PlatformCommand::ProveMayStop(_) => "prove",
             PlatformCommand::ReplaceCrashed => "replace crashed",
             PlatformCommand::Surge(_) => "surge",
             PlatformCommand::Fail { .. } => "fail",

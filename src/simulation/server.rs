@@ -71,7 +71,7 @@ impl World {
             }
             Command::RunHook(group, batch, _) => {
                 delay += self.rng.u64(..600);
-                Input::Hook(group, self.run_hook(&batch, given_at))
+                Input::Hook(group, self.run_hook(&batch.ready, given_at))
             }
             Command::Call(call) => Input::Reply(match call {
                 Call::Look { identify, .. } if sees_nomad => {
@@ -298,7 +298,10 @@ impl World {
             return result;
         }
         match command {
-            PlatformCommand::PauseToPace(_) => unreachable!("only an adopted deployment is paced"),
+            PlatformCommand::ProveMayStop(_) => return Ok(()),
+            PlatformCommand::Stop(ids) if scenario.maintenance.is_none() => {
+                self.start_chosen_batch(id, &numbers(ids), version, decision)
+            }
             PlatformCommand::Delay(delays) => {
                 let step =
                     Job { form: Form::Borrowed, temporary: values_of(delays), is_delay_step: true, ..job };
@@ -430,6 +433,7 @@ impl World {
                     self.oracle.stopped_old(&self.nomad, version, group, decision);
                 }
             }
+            PlatformCommand::PauseToPace(_) => self.nomad.versions[version].status = Status::Paused,
             PlatformCommand::Pause => {
                 let is_for_promotion =
                     self.nomad.canaries_are_healthy(&scenario) && !self.nomad.versions[version].is_promoted;
@@ -444,9 +448,12 @@ impl World {
             }
             PlatformCommand::Resume => {
                 self.oracle.last_resume = Some(now);
+                // The pause for chosen batches ends once there is none left to start.
+                let has_taken_all = scenario.flag("steps").is_some()
+                    && self.nomad.allocations.iter().all(|it| !it.is_live() || it.version == version);
                 if by_person {
                     self.people.resumed(&mut self.oracle, now);
-                } else if self.nomad.versions[version].status == Status::Paused {
+                } else if self.nomad.versions[version].status == Status::Paused && !has_taken_all {
                     self.oracle.advancing(&self.nomad, version, decision);
                 }
                 self.nomad.versions[version].status = Status::Running;

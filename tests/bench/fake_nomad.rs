@@ -3,7 +3,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -38,6 +42,8 @@ pub struct FakeNomad {
 pub struct Shape {
     pub instances: usize,
     pub batch: usize,
+    /// With these, the job replaces as many old allocations, which are numbered after the new ones.
+    pub steps: Option<&'static str>,
 }
 
 /// A job has had a verdict, after which this many of its allocations are approved.
@@ -54,12 +60,16 @@ struct Fleet {
     index: watch::Sender<usize>,
     events: broadcast::Sender<String>,
     releases: mpsc::Sender<Release>,
+    requests: AtomicUsize,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Progress {
     running: usize,
     approved: usize,
+    /// Old allocations, beyond the first batch.
+    stopped: usize,
+    pauses: usize,
 }
 
 pub fn allocation_id(job: usize, number: usize) -> String {
@@ -75,6 +85,7 @@ impl FakeNomad {
             index: watch::Sender::new(1),
             events: broadcast::Sender::new(1 << 16),
             releases,
+            requests: AtomicUsize::new(0),
         });
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
@@ -104,12 +115,20 @@ impl FakeNomad {
         self.fleet.tell(job, "Allocation");
     }
 
+    pub fn stopped(&self, job: usize) -> usize {
+        self.fleet.jobs[job].borrow().stopped
+    }
+
+    pub fn requests(&self) -> usize {
+        self.fleet.requests.load(Ordering::Relaxed)
+    }
+
     pub fn finish(&self) {
         let all = self.fleet.shape.instances;
         self.fleet
             .jobs
             .iter()
-            .for_each(|job| job.send_modify(|it| *it = Progress { running: all, approved: all }));
+            .for_each(|job| job.send_modify(|it| *it = Progress { running: all, approved: all, ..*it }));
     }
 }
 
@@ -125,26 +144,35 @@ impl Fleet {
 
     fn deployment(&self, job: usize) -> Value {
         json!({
-            "ID": format!("d{job}"), "Namespace": "default", "JobID": format!("j{job}"), "JobVersion": 0,
-            "Status": if self.is_done(job) { "successful" } else { "running" },
+            "ID": format!("d{job}"), "Namespace": "default", "JobID": format!("j{job}"), "JobVersion": 1,
+            "Status": if self.is_done(job) { "successful" } else { ["running", "paused"][self.jobs[job].borrow().pauses % 2] },
             "StatusDescription": "", "TaskGroups": {"g": {"DesiredTotal": self.shape.instances}}, "CreateIndex": 1,
         })
     }
 
     fn allocations(&self, job: usize) -> Vec<Value> {
-        let Progress { running, approved } = *self.jobs[job].borrow();
+        let Progress { running, approved, stopped, .. } = *self.jobs[job].borrow();
         let allocation = |number| {
             let state = if number < running { "running" } else { "pending" };
             json!({
                 "ID": allocation_id(job, number), "Namespace": "default", "JobID": format!("j{job}"), "Name": format!("j{job}.g[{number}]"),
                 "NodeID": "n", "NodeName": "n", "TaskGroup": "g", "DesiredStatus": "run", "ClientStatus": state, "CreateIndex": 2,
+                "JobVersion": 1,
                 "TaskStates": {"web": {"State": state}}, "DeploymentStatus": {"Healthy": (number < approved).then_some(true)},
             })
         };
-        (0..self.shape.instances.min(approved + self.shape.batch)).map(allocation).collect()
+        let Shape { instances, batch, steps } = self.shape;
+        let placed = instances.min(batch + if steps.is_some() { stopped } else { approved });
+        let old = |number: usize| {
+            let mut old: Value = allocation(number);
+            (old["ID"], old["JobVersion"]) = (json!(allocation_id(job, instances + number)), json!(0));
+            (old["ClientStatus"], old["TaskStates"]["web"]["State"]) = (json!("running"), json!("running"));
+            old
+        };
+        (0..placed).map(allocation).chain((placed..instances).filter(|_| steps.is_some()).map(old)).collect()
     }
 
-    fn spec(&self, job: usize) -> Value {
+    fn spec(&self, job: usize, version: u64) -> Value {
         let service = json!({"Name": format!("j{job}"), "PortLabel": "http", "Checks": [{"Name": "alive"}]});
         let hour = Duration::from_secs(3600).as_nanos() as u64;
         let update = json!({
@@ -152,7 +180,11 @@ impl Fleet {
             "HealthyDeadline": hour, "ProgressDeadline": 2 * hour,
         });
         let group = json!({"Name": "g", "Count": self.shape.instances, "Update": update, "Services": [service], "Tasks": [{"Name": "web"}]});
-        json!({"ID": format!("j{job}"), "Namespace": "default", "Region": "global", "TaskGroups": [group]})
+        let meta = self
+            .shape
+            .steps
+            .map(|steps| json!({"sluicegate_steps": steps, "sluicegate_min_available": "50%"}));
+        json!({"ID": format!("j{job}"), "Namespace": "default", "Region": "global", "Version": version, "Meta": meta, "TaskGroups": [group]})
     }
 
     fn approve(&self, job: usize, body: &str) {
@@ -186,7 +218,9 @@ async fn answer(
         .iter()
         .find_map(|part| part.get(1..)?.parse().ok().filter(|_| part.starts_with(['j', 'd'])))
         .unwrap_or(0);
-    let index_of = |progress: &Progress| 1 + progress.running + progress.approved;
+    let index_of =
+        |progress: &Progress| 1 + progress.running + progress.approved + progress.stopped + progress.pauses;
+    fleet.requests.fetch_add(1, Ordering::Relaxed);
     match query.get("index").and_then(|index| index.parse::<usize>().ok()) {
         Some(seen) if path[0] == "job" => {
             drop(timeout(WAIT, fleet.jobs[job].subscribe().wait_for(|now| index_of(now) > seen)).await)
@@ -207,12 +241,22 @@ async fn answer(
             jobs.filter(|job| index > 1 && !fleet.is_done(*job)).map(|job| fleet.deployment(job)).collect()
         }
         ["allocations"] => jobs.flat_map(|job| fleet.allocations(job)).collect(),
-        ["allocation", id] => json!({"Job": fleet.spec(id[..4].parse().unwrap_or(0))}),
-        ["job", _, "versions"] => json!({"Versions": [fleet.spec(job)]}),
+        ["allocation", id] => {
+            json!({"Job": fleet.spec(id[..4].parse().unwrap_or(0), u64::from(id[4..8].parse().is_ok_and(|number: usize| number < fleet.shape.instances)))})
+        }
+        ["job", _, "versions"] => json!({"Versions": [fleet.spec(job, 1)]}),
         ["job", _, "deployments"] => json!([fleet.deployment(job)]),
         ["job", _, "allocations"] | ["deployment", "allocations", _] => fleet.allocations(job).into(),
         ["deployment", "allocation-health", _] => {
             fleet.approve(job, &String::from_utf8_lossy(&body));
+            json!({})
+        }
+        ["deployment", "pause", _] => {
+            fleet.jobs[job].send_modify(|progress| progress.pauses += 1);
+            json!({})
+        }
+        ["allocation", _, "stop"] => {
+            fleet.jobs[job].send_modify(|progress| progress.stopped += 1);
             json!({})
         }
         _ => json!([]),

@@ -17,7 +17,7 @@ use crate::{
     program::{Supervisor, percentiles, sluicegate},
 };
 
-const SHAPE: Shape = Shape { instances: 10, batch: 5 };
+const SHAPE: Shape = Shape { instances: 10, batch: 5, steps: None };
 const NODES: usize = 100;
 /// From one rollout's first batch coming up to the next one's.
 const SPACING: Duration = Duration::from_millis(40);
@@ -132,10 +132,45 @@ fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) 
     afterwards(&supervisor, idle)
 }
 
+/// One job of 500 instances, in five steps.
+pub fn steps() -> Result<()> {
+    let (shape, sizes) =
+        (Shape { instances: 500, batch: 1, steps: Some("1,10%,20%,30%,40%") }, [1, 50, 100, 150, 199]);
+    let (lab, (nomad, releases)) = (consul()?, FakeNomad::start(1, shape)?);
+    register(&lab, 0, shape.instances + 1..2 * shape.instances, true, "passing")?;
+    nomad.deploy();
+    let supervisor = Supervisor::start(&lab, &nomad.address, "--watch 0s")?;
+    let mut done = 0;
+    for (step, size) in sizes.into_iter().enumerate() {
+        nomad.run(0, done + size);
+        register(&lab, 0, done..done + size, true, "critical")?;
+        sleep(FIRST_CHECK);
+        register(&lab, 0, done..done + size - 1, false, "passing")?;
+        // Before the write, so that Consul's time counts against us.
+        let due = Instant::now() + SOAK;
+        register(&lab, 0, done + size - 1..done + size, false, "passing")?;
+        done += size;
+        let (Release { at, .. }, next) =
+            (releases.recv_timeout(SOAK * 30)?, sizes.get(step + 1).unwrap_or(&0));
+        while nomad.stopped(0) + 1 < done + next && at.elapsed() < SOAK * 30 {
+            sleep(Duration::from_millis(1));
+        }
+        let delay = at.checked_duration_since(due).expect("a batch was released early");
+        let (delay, whole) = (delay.as_millis(), due.elapsed().as_millis());
+        println!(
+            "  {size} instances: a delay of {delay} ms, and {whole} ms until the next {next} were stopped"
+        );
+    }
+    supervisor.says("is rolled out", 1)?;
+    println!("  {} requests to Nomad", nomad.requests());
+    Ok(())
+}
+
 /// One check of each job does not pass.
 pub fn large() -> Result<()> {
     for instances in [500, 1000, 2000, 5000] {
-        let (lab, (nomad, _)) = (consul()?, FakeNomad::start(1, Shape { instances, batch: instances })?);
+        let (lab, (nomad, _)) =
+            (consul()?, FakeNomad::start(1, Shape { instances, batch: instances, steps: None })?);
         register(&lab, 0, 0..1, true, "critical")?;
         register(&lab, 0, 1..instances, true, "passing")?;
         nomad.run(0, instances);

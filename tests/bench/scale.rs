@@ -20,7 +20,7 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 11] = [
+    let all: [(&str, Benchmark); 12] = [
         ("one", real::one),
         ("held", real::held),
         ("speed", real::speed),
@@ -30,6 +30,7 @@ fn main() -> Result<()> {
         ("fleet-1000", || fleet::rollouts(1000)),
         ("fleet-10000", || fleet::rollouts(10_000)),
         ("watched-1000", || fleet::watched(1000)),
+        ("steps", fleet::steps),
         ("large", fleet::large),
         ("audit", fleet::audit),
     ];

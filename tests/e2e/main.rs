@@ -47,6 +47,7 @@ mod services;
 mod shapes;
 mod stacks;
 mod status;
+mod steps;
 mod strictness;
 mod supervisor;
 mod support;

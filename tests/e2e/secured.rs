@@ -532,6 +532,9 @@ fn a_token_that_cannot_stop_allocations_never_pauses_a_deployment() {
     case.submit(&case.job(1).count(2).set("Meta/sluicegate_supervise", "true"));
     case.becomes("successful");
     secured.doctor().env("NOMAD_TOKEN", &weak).exits(0).said("alloc-lifecycle");
+    let stepped = secured.signed(case.run(&case.job(2).count(2))).args(&["--steps", "1"]);
+    stepped.env("NOMAD_TOKEN", &weak).exits(69).said("alloc-lifecycle");
+    assert_eq!(case.version(), 0);
     let supervise = || secured.signed(case.supervise()).env("NOMAD_TOKEN", &weak);
     supervise().args(&["--adopt", &case.name]).exits(69).said("alloc-lifecycle");
 

@@ -68,7 +68,7 @@ impl StackFile {
     }
 
     fn parse(table: &Table, folder: &Path) -> Result<Self> {
-        let mut stack = Self::default();
+        let (mut stack, mut shared) = (Self::default(), Settings::default());
         for (key, value) in table {
             let field = Field(key.clone(), value);
             match key.as_str() {
@@ -85,9 +85,10 @@ impl StackFile {
                         stack.connections.insert(name.clone(), parse_connection(&connection, folder)?);
                     }
                 }
-                _ => return Err(field.unknown(["on_failure", "jobs", "connections"])),
+                _ => shared.0.extend([field.setting(key, &["jobs", "connections"])?]),
             }
         }
+        stack.jobs.values_mut().for_each(|entry| entry.settings = entry.settings.over(shared.clone()));
         if !(1..=MOST_JOBS).contains(&stack.jobs.len()) {
             return Err(Error::usage(format!(
                 "it has {} jobs, and a stack has 1 to {MOST_JOBS}",
@@ -114,39 +115,24 @@ pub fn in_file(path: &Path, error: Error) -> Error {
 
 impl Entry {
     fn parse(job: &Field<'_>, folder: &Path) -> Result<Self> {
-        let settings = || SETTINGS.iter().filter(|setting| setting.scope <= SettingScope::Submitting);
         let mut entry = Self::default();
         for (key, field) in job.fields()? {
-            match (key.as_str(), settings().find(|setting| setting.name == key)) {
-                ("file", _) => entry.file = folder.join(field.text()?),
-                ("after", _) => entry.after = field.texts()?,
-                ("analysis", _) => entry.settings.0.extend(as_setting(&folder.join(field.text()?))?.0),
-                ("var", _) => entry.variables = field.assignments()?,
-                ("var_file", _) => {
+            match key.as_str() {
+                "file" => entry.file = folder.join(field.text()?),
+                "after" => entry.after = field.texts()?,
+                "analysis" => entry.settings.0.extend(as_setting(&folder.join(field.text()?))?.0),
+                "var" => entry.variables = field.assignments()?,
+                "var_file" => {
                     entry.variable_files = field.texts()?.iter().map(|name| folder.join(name)).collect()
                 }
-                ("show_var", _) => entry.shown = field.texts()?,
-                ("namespace", _) => entry.namespace = Some(field.text()?),
-                ("region", _) => entry.region = Some(field.text()?),
-                ("connection", _) => entry.connection = Some(field.text()?),
-                ("allow_ungated", _) => {
+                "show_var" => entry.shown = field.texts()?,
+                "namespace" => entry.namespace = Some(field.text()?),
+                "region" => entry.region = Some(field.text()?),
+                "connection" => entry.connection = Some(field.text()?),
+                "allow_ungated" => {
                     entry.allows_ungated = field.1.as_bool().ok_or_else(|| field.expected("true or false"))?
                 }
-                (_, Some(setting)) => {
-                    let text = match field.1 {
-                        Value::Array(_) if setting.is_list() => field.texts()?.join(","),
-                        value => scalar(value).ok_or_else(|| field.expected("one value"))?,
-                    };
-                    setting
-                        .check(text.trim())
-                        .map_err(|why| field.expected(why.trim_start_matches("expected ")))?;
-                    entry.settings.0.insert(key.clone(), text);
-                }
-                _ => {
-                    return Err(
-                        field.unknown(JOB_KEYS.into_iter().chain(settings().map(|setting| setting.name)))
-                    );
-                }
+                _ => entry.settings.0.extend([field.setting(key, &JOB_KEYS)?]),
             }
         }
         match entry.file.as_os_str().is_empty() {
@@ -191,6 +177,20 @@ impl<'a> Field<'a> {
                 .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _"))),
             None => Ok(fields),
         }
+    }
+
+    /// As the name and the value of a setting. `others` are the keys that may stand beside the settings.
+    fn setting(&self, key: &str, others: &[&'a str]) -> Result<(String, String)> {
+        let settings = || SETTINGS.iter().filter(|setting| setting.scope <= SettingScope::Submitting);
+        let setting = settings().find(|setting| setting.name == key).ok_or_else(|| {
+            self.unknown(others.iter().copied().chain(settings().map(|setting| setting.name)))
+        })?;
+        let text = match self.1 {
+            Value::Array(_) if setting.is_list() => self.texts()?.join(","),
+            value => scalar(value).ok_or_else(|| self.expected("one value"))?,
+        };
+        setting.check(text.trim()).map_err(|why| self.expected(why.trim_start_matches("expected ")))?;
+        Ok((key.into(), text))
     }
 
     fn text(&self) -> Result<String> {
@@ -248,6 +248,15 @@ fn the_schema_has_exactly_the_keys_that_are_read() {
         .iter()
         .filter(|setting| setting.scope <= SettingScope::Submitting)
         .map(|setting| setting.name);
-    assert_eq!(keys("job"), sorted(JOB_KEYS.into_iter().chain(settings).collect()));
+    assert_eq!(keys("job"), sorted(JOB_KEYS.into_iter().chain(["on_failure"]).collect()));
+    assert_eq!(keys("settings"), sorted(settings.filter(|name| *name != "on_failure").collect()));
     assert_eq!(keys("connection"), sorted(CONNECTION_KEYS.into()));
+}
+
+#[test]
+fn a_setting_at_the_top_is_for_every_job_that_does_not_have_its_own() {
+    let parse = |text: &str| StackFile::parse(&text.parse().unwrap(), Path::new("."));
+    let stack = parse("steps = '1,25%'\n[jobs.a]\nfile = 'a'\n[jobs.b]\nfile = 'b'\nsteps = 'none'").unwrap();
+    assert_eq!(["a", "b"].map(|job| stack.jobs[job].settings.0["steps"].as_str()), ["1,25%", "none"]);
+    assert!(parse("steps = 0").is_err_and(|error| error.message.starts_with("steps should be sizes")));
 }

@@ -146,7 +146,7 @@ impl Members<'_> {
         let resolved = context.resolve(&member.job.spec.settings(), false)?;
         let options = Options {
             counts: if self.preserves_counts { Counts::Current } else { Counts::Own },
-            shape: resolved.shape,
+            shape: resolved.shape.clone(),
             allow_ungated: member.allows_ungated,
             expects_batch: true,
             consul_namespace: member.consul_namespace.clone(),

@@ -114,7 +114,7 @@ impl Run {
             eval_priority,
             consul_namespace: self.common.connections.consul_namespace(),
             vault_namespace: given(&self.submitting.vault_namespace),
-            shape: resolved.shape,
+            shape: resolved.shape.clone(),
             force: self.force,
             allow_ungated: self.values.allow_ungated,
             expects_batch: false,

@@ -44,10 +44,12 @@ pub fn displaced_pause(case: &Case) -> Option<String> {
     let pause = last_word.filter(|done| done.verb == Verb::Pause);
     // Only Nomad tells of a pause before its instances are looked at.
     let is_told = target.capabilities.takes_temporary_values && nested.is_none();
+    let is_ours =
+        case.change().is_about(current) && case.change().pacing.as_ref().is_some_and(|it| it.owns_pause());
     let is_paused = match is_told {
         true => {
             current.phase() == Some(&Phase::Paused)
-                && (pause.is_some() || !target.capabilities.fails_by_pausing)
+                && (pause.is_some() || !target.capabilities.fails_by_pausing && !is_ours)
         }
         false => pause.is_some() && (nested.is_some() || current.is_rolling_out()),
     };

@@ -17,8 +17,9 @@ use crate::{
         wants::next_round,
     },
     model::{
-        Change, Error, Event, Group, InstanceId, Instances, Maintenance, Observation, Outcome, Policy,
-        Protection, Purpose, Resolved, Result, RolloutName, Snapshot, Summary, Version, ZeroDowntime,
+        Capabilities, Change, Error, Event, Group, InstanceId, Instances, Maintenance, Observation, Outcome,
+        PlannedBatch, Policy, Protection, Purpose, Resolved, Result, RolloutName, Snapshot, Summary, Version,
+        ZeroDowntime,
     },
 };
 
@@ -118,7 +119,8 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
         let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
         return Err(Error::unavailable(why).hint("nothing was changed; try again").into());
     };
-    let size = resolved.as_ref().ok().and_then(|resolved| resolved.shape.max_parallel);
+    let mut shape = resolved.as_ref().map(|resolved| resolved.shape.clone()).unwrap_or_default();
+    shape.stepped.take_if(|_| purpose.is_drain());
     let round = match purpose.is_wanted() {
         true => {
             let (policy, last) = (resolved.clone()?.policy, case.records.progress.round.as_deref());
@@ -127,7 +129,7 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
         false => None,
     };
     let failed = failed_before(case, purpose, current);
-    let chosen = select(purpose, round, snapshot, size, failed, &case.name.target)?;
+    let chosen = select(purpose, round, snapshot, &shape, failed, &case.name.target)?;
     let mut maintenance = chosen.ok_or_else(|| nothing_to_move(case))?;
     under_way(case).or_else(|| unsettled(case, current, purpose)).map_or(Ok(()), Err)?;
     let policy = resolved?.policy;
@@ -144,7 +146,11 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
     // Without one, it goes by the owner's deadlines even if an earlier change has left them borrowed.
     let borrowed = target.own_values_of(current).filter(|_| values.is_empty() && current.is_borrowed);
 
-    let words = outline(&case.name.target, &maintenance, &values);
+    let courses = plan::batches_of_restart(case, &maintenance, (&seen, &policy), &values).await?;
+    for (group, course) in courses.iter().filter(|_| ask.dry_run) {
+        PlannedBatch::lines(course).iter().for_each(|line| case.note(format!("group \"{group}\": {line}")));
+    }
+    let words = outline(&case.name.target, &maintenance, &values, !courses.is_empty());
     let (steps, settings) =
         (steps::maintenance(&target, current, values), case.settings_over(&current.settings));
     let change = plan::new_change(case, steps, &settings, &current.groups).await?;
@@ -172,7 +178,9 @@ fn warn_of_missing_instances(case: &Case, maintenance: &Maintenance, snapshot: &
 fn resolve(case: &Case, current: &Version) -> Result<Resolved> {
     let chosen = case.settings_over(&current.settings);
     let resolved = chosen.resolve()?;
-    chosen.refuse_unfit(&resolved.policy, &case.target.capabilities, &current.groups).map(|()| resolved)
+    // We start each of its batches, whatever the job.
+    let can = Capabilities { no_chosen_batches: None, ..case.target.capabilities.clone() };
+    chosen.refuse_unfit(&resolved.policy, &can, &current.groups).map(|()| resolved)
 }
 
 /// A drain must not turn green over a replacement that has failed, though nothing may be left to move.

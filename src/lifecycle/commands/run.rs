@@ -80,6 +80,7 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
     }
     check_min_available(case, proposal, &policy).await?;
 
+    let courses = plan::batches_of_deploy(case, proposal, &policy, &choice.new).await?;
     let (steps, settings) =
         (steps::deploy(&case.target, proposal, &choice), case.settings_over(&proposal.settings));
     let change = Change {
@@ -93,7 +94,9 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
     };
     if submit.dry_run {
         let words = proposal.outline.as_deref().unwrap_or("nothing was submitted");
-        let steps = groups.map(|groups| outline(&change.steps, &groups, &choice.new).into());
+        let groups = groups.or_else(|| (!courses.is_empty()).then(|| proposal.first_batches.clone()));
+        let steps =
+            groups.map(|groups| outline(&change.steps, &groups, &choice.new).with_courses(courses).into());
         return Ok(Summary { steps, ..dry_run::of_job(case, &submit, Outcome::Planned, words) });
     }
     let claim =

@@ -29,9 +29,9 @@ pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> F
     let snapshot = read_rollout(case).await?;
     let (command, instances) = plan(case, &asked, &snapshot)?;
     // Resuming a paced rollout in the platform would let all of it go.
-    let pause =
-        case.change().pacing.as_ref().filter(|_| case.change().rollout == case.name.id).map(|it| it.pause);
-    let keeps_pause = asked.verb == Verb::Resume && pause.is_some_and(|pause| pause != OurPause::Resumed);
+    let pacing = case.change().pacing.as_ref().filter(|_| case.change().rollout == case.name.id);
+    let keeps_pause = asked.verb == Verb::Resume
+        && pacing.is_some_and(|it| if it.is_held { it.owns_pause() } else { it.pause != OurPause::Resumed });
     let command = command.filter(|_| !case.lacks_version() && !keeps_pause);
     let done = Override {
         instances,
@@ -89,6 +89,9 @@ async fn look_for_maintenance(case: &mut Case, asked: &OverrideRequest) -> Flow<
     let needs_record = case.target.current().is_some_and(|current| match asked.verb {
         Verb::Abort if asked.revert && matches!(current.phase(), Some(Phase::Failed(_))) => false,
         _ if !current.is_rolling_out() || current.can_be_paced => true,
+        // The pause may be ours, for batches that we choose.
+        Verb::Resume | Verb::Promote | Verb::Approve if current.phase() == Some(&Phase::Paused) => true,
+        Verb::Promote if !current.temporary.is_empty() => true,
         // Or of a version that only looks like a hand-back.
         _ if case.target.latest(&case.records.record).is_some_and(|it| it.number != current.number) => true,
         verb => matches!(verb, Verb::Approve | Verb::Reject) && !current.temporary.is_empty(),
@@ -182,15 +185,13 @@ async fn record_and_apply(
 
 /// The refusal for an override that has no effect unless it is on record.
 fn needs_a_record(case: &Case, verb: Verb, has_acted: bool, error: &StoreError) -> Option<Error> {
+    let is_in_platform =
+        matches!(verb, Verb::Abort | Verb::Reject) || verb == Verb::Approve && !case.change().is_adopted();
     match verb {
-        _ if case.lacks_version()
-            || case.is_steered_by_record() && !matches!(verb, Verb::Abort | Verb::Reject) =>
-        {
-            Some(
-                Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
-                    .hint("try again, or stop the command that gates it"),
-            )
-        }
+        _ if case.lacks_version() || case.is_steered_by_record() && !is_in_platform => Some(
+            Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
+                .hint("try again, or stop the command that gates it"),
+        ),
         Verb::Approve if !has_acted => Some(
             Error::unavailable(format!(
                 "that is approved already, and only a record could exempt it: {error}"

@@ -57,12 +57,21 @@ pub fn plan(case: &Case, asked: &OverrideRequest, snapshot: &Snapshot) -> Result
         }
         (Verb::Resume, Phase::Paused) => Some(PlatformCommand::Resume),
         (Verb::Abort, _) => Some(fail(Vec::new())),
+        (Verb::Promote, _) if has_steps(case) => {
+            let started = snapshot.instances.iter().filter(|instance| instance.is_live());
+            return Ok((None, started.map(|instance| instance.id.clone()).collect()));
+        }
         (Verb::Promote, _) if snapshot.groups.iter().all(|group| group.canaries == 0) => {
             return Err(refuse("has no canaries to promote"));
         }
         _ => None,
     };
     Ok((command, Vec::new()))
+}
+
+fn has_steps(case: &Case) -> bool {
+    let resolved = case.target.current().and_then(|current| case.settings_for(current).resolve().ok());
+    resolved.is_some_and(|resolved| resolved.policy.batching.steps.is_some())
 }
 
 /// Whether the platform is as this command would leave it.

@@ -78,7 +78,7 @@ async fn read_afresh(
 }
 
 async fn act(gating: &mut Gating<'_>, action: Action) -> Result<(), Stop> {
-    let is_paced = gating.case.change().pacing.is_some();
+    let is_paced = gating.case.change().pacing.as_ref().is_some_and(|it| !it.is_held || it.owns_pause());
     let commands = match &action {
         Action::Start(batch) => return start_batch(gating, batch).await,
         Action::Fail(failure) => return fail(gating, failure).await,
@@ -176,7 +176,9 @@ async fn start_batch(gating: &mut Gating<'_>, batch: &BTreeMap<InstanceId, Begun
 /// Where the platform's rollout does not. If it is lost before it is stored, a successor only judges those instances again.
 fn keep_verdict(Gating { case, .. }: &mut Gating<'_>, action: &Action) {
     let last = case.overrides().last().map_or(0, |last| last.number);
+    let is_held = case.change().pacing.as_ref().is_some_and(|pacing| pacing.is_held);
     match (case.change_mut().own_verdicts_mut(), action) {
+        (_, Action::Release(_)) if is_held => return,
         (Some(verdicts), Action::Release(batch)) => verdicts.approved.extend(batch.iter().cloned()),
         (Some(verdicts), Action::Pause(_)) => verdicts.paused_after = Some(last),
         _ => return,

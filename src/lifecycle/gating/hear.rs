@@ -22,7 +22,7 @@ pub fn hear(case: &mut Case, gate: &mut Gate, policy: &Policy, heard: &mut Vec<O
         let is_new = done.number > heard_before;
         match done.verb {
             Verb::Approve => gate.vouched_for(&done.instances),
-            Verb::Promote => gate.allow_promotion(),
+            Verb::Promote => gate.allow_promotion(&done.instances),
             Verb::Pause if is_new && last_word == Some(done) => gate.paused_by(done.signature()),
             _ => {}
         }

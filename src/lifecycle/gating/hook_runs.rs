@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     gate::Gate,
     lifecycle::{case::Case, messages::Command},
-    model::{InstanceId, Moment, Policy},
+    model::{HookBatch, InstanceId, Moment, Policy},
 };
 
 /// How long after its failure the hook runs again.
@@ -28,7 +28,8 @@ impl HookRuns {
             {
                 self.0.insert(group.clone(), HookRun::Running { batch: batch.clone(), since: now });
                 let views = gate.view().instances.into_iter().filter(|view| batch.contains(&view.id));
-                case.port.send(Command::RunHook(group.clone(), views.collect(), policy.named_hook.clone()));
+                let told = HookBatch { ready: views.collect(), next: gate.next_to_go(group) };
+                case.port.send(Command::RunHook(group.clone(), told, policy.named_hook.clone()));
             }
         }
     }

@@ -19,7 +19,9 @@ pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
         return Ok(());
     };
     let next =
-        gating.sight.uncast.as_deref().and_then(|snapshot| next_pause(pacing, snapshot, case.overrides()));
+        gating.sight.uncast.as_deref().and_then(|snapshot| {
+            next_pause(pacing, case.change().memory.promoting, snapshot, case.overrides())
+        });
     let Some((pause, command)) = next.or((pacing.pause == OurPause::Lifted).then_some((pacing.pause, None)))
     else {
         return Ok(());
@@ -37,7 +39,7 @@ pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
     gating.paces_again_at = gating.now() + WATCH_LAG;
     let result = match (stored, command) {
         (Err(error), _) => Err(error.into()),
-        (Ok(()), None) => return Err(let_go(gating)),
+        (Ok(()), None) => return let_go(gating),
         (Ok(()), Some(command)) => gating.ask(Call::Apply(command), reply_of!(Reply::Applied)).await?,
     };
     result.or_else(|error| {
@@ -45,12 +47,18 @@ pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
     })
 }
 
-fn let_go(Gating { case, .. }: &mut Gating<'_>) -> Stop {
+fn let_go(Gating { case, .. }: &mut Gating<'_>) -> Result<(), Stop> {
     let resumed = past_the_gate(Verb::Resume, case);
     case.records.progress.overrides.push(resumed.clone());
     case.records.save_override(&case.name.id, resumed);
-    Ending::Superseded("someone has resumed its deployment in Nomad, so that goes on without the gate".into())
-        .into()
+    let Some(pacing) = case.change_mut().pacing.as_mut().filter(|pacing| pacing.is_held) else {
+        let why = "someone has resumed its deployment in Nomad, so that goes on without the gate";
+        return Err(Ending::Superseded(why.into()).into());
+    };
+    pacing.pause = OurPause::Resumed;
+    case.records.save_record();
+    case.warn("someone has resumed its deployment in Nomad, so Nomad chooses the other batches; each is still gated");
+    Ok(())
 }
 
 /// Only the progress gets it, since on record a pause would outlast its end in the platform.

@@ -10,7 +10,7 @@ use crate::{
         case::{Case, Flow, Writes},
         messages::Command,
     },
-    model::{Action, Ending, Observation, Policy},
+    model::{Action, Ending, Observation, OurPause, Policy},
 };
 
 pub struct Gated {
@@ -49,8 +49,11 @@ async fn act_or_wait(gating: &mut Gating<'_>) -> Result<(), Stop> {
     let (intent, case) = (gating.decide()?, &*gating.case);
     // If the lock is another's, then so are the approvals that look like a person's, and so is the last word.
     let is_ours = |intent: &Action| *intent != Action::End(Ending::Succeeded) || !case.has_lost_lock();
-    let is_due = |intent: &Action| {
-        !matches!(intent, Action::Start(_)) || case.port.has_come(gating.starts_no_batch_before)
+    let is_due = |intent: &Action| match (intent, case.change().pacing.as_deref()) {
+        (Action::Start(_), _) => case.port.has_come(gating.starts_no_batch_before),
+        // Until the pause has taken effect, a verdict would start a batch of the platform's choice.
+        (Action::Release(_), Some(pacing)) => !pacing.is_held || pacing.pause != OurPause::Pausing,
+        _ => true,
     };
     match intent.filter(is_ours).filter(is_due) {
         Some(intent) if !case.records.is_writing_record() && case.port.has_come(gating.retry.not_before) => {

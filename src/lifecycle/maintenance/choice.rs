@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
     Batches, Error, Forecast, Group, GroupForecast, Instance, Maintenance, Observation, Outset, Policy,
-    Purpose, Quantity, Result, Round, Run, Snapshot, Temporary, Verdicts,
+    Purpose, Result, Round, Run, Shape, Snapshot, Temporary, Verdicts,
 };
 use crate::{gate::own_entries, lifecycle::zero_downtime::smaller_batch_or};
 
@@ -14,7 +14,7 @@ pub fn select(
     purpose: &Purpose,
     round: Option<Round>,
     snapshot: &Snapshot,
-    size: Option<Quantity>,
+    shape: &Shape,
     failed: Option<&Maintenance>,
     target: &str,
 ) -> Result<Option<Maintenance>> {
@@ -42,7 +42,7 @@ pub fn select(
             // A restart makes do with the instances that there are, since it may be the cure for the others.
             false => (group.batch_size, within(&live)),
         };
-        let size = size.map_or(own_size, |size| size.at_most(count)).min(within(&chosen)).max(1);
+        let size = shape.batch_size(count).unwrap_or(own_size).min(within(&chosen)).max(1);
         (within(&chosen) > 0 || has_failed).then(|| (group.name.clone(), Batches { size, count }))
     };
     let groups: BTreeMap<String, Batches> = snapshot.groups.iter().filter_map(batches).collect();

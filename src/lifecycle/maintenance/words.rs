@@ -39,8 +39,8 @@ pub fn refuse_fixed_environment(
     )))
 }
 
-/// What a dry run says.
-pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary) -> String {
+/// What a dry run says. With `has_course`, each batch has been listed already.
+pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary, has_course: bool) -> String {
     let count = maintenance.instances.len();
     let what = match maintenance.in_place {
         _ if count == 0 => {
@@ -60,5 +60,6 @@ pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary) -
         false => format!(", in a version with {}", temporary.in_words()),
     };
     let plural = if count == 1 { "" } else { "s" };
-    format!("{count} instance{plural} of {target} would be {what}, {} at a time{given}", sizes.join(" and "))
+    let pace = if has_course { String::new() } else { format!(", {} at a time", sizes.join(" and ")) };
+    format!("{count} instance{plural} of {target} would be {what}{pace}{given}")
 }

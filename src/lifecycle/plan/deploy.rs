@@ -68,6 +68,14 @@ async fn choose_values(
     let marking = Marking { marker: Some(submit.proposal.version), replaces_dead: submit.redeploy };
 
     let mut choice = choose(wanted, &target.capabilities, groups, marking);
+    if let Some(steps) = case.settings_over(&submit.proposal.settings).resolve()?.policy.batching.steps {
+        // Its canaries are the first step, and the other extra instances the second.
+        for group in groups.iter().filter(|group| group.canaries > 0) {
+            let values = choice.new.0.get_mut(&group.group).filter(|values| values.extra > 0);
+            let more = steps.surge_size(group.wanted).saturating_sub(group.canaries);
+            values.into_iter().for_each(|values| values.extra += more);
+        }
+    }
     refuse_second_copies(wanted, groups, &choice.new)?;
     let Some(running) = target.current() else { return Ok(choice) };
     keep_extra_instances(&mut choice.new, &running.temporary, groups);

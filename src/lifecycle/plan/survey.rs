@@ -92,7 +92,7 @@ pub fn survey_running(
         name: group.name.clone(),
         batch_size: snapshot
             .and_then(|it| it.groups.iter().find(|now| now.name == group.name))
-            .map_or(1, |now| now.batch_size),
+            .map_or(1, |now| policy.first_batch(now.own_count()).unwrap_or(now.batch_size)),
         soak: policy.soak(group.timing, &group.services),
         healthy_deadline: policy.timing(group.timing).healthy_deadline,
     };

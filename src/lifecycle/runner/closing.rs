@@ -143,9 +143,9 @@ fn warn_of_unrecorded(case: &Case, error: &Error) {
 fn due_tags(case: &Case, summary: &Summary) -> Option<PlatformCommand> {
     let has_ended =
         summary.released_version.is_some() || matches!(summary.outcome, Outcome::Failed | Outcome::Unplaced);
-    // Whoever deploys a paced job has not asked us to write to it.
+    // Whoever deploys an adopted job has not asked us to write to it.
     let chosen =
-        case.settings_for(case.target.current().filter(|_| has_ended && case.change().pacing.is_none())?);
+        case.settings_for(case.target.current().filter(|_| has_ended && !case.change().is_adopted())?);
     case.target.retag(chosen.resolve().ok()?.keep_releases)
 }
 

@@ -16,10 +16,11 @@ use crate::{
         gating::{Gated, gate},
         hooks,
         messages::Command,
+        pacing::fit_batching,
     },
     model::{
         Advance, BeforeRelease, Capabilities, Ending, ErrorKind, Event, Failure, Instance, Memory,
-        Observation, Outcome, Phase, Policy, Resolved, Summary, Version,
+        Observation, Outcome, Pacing, Phase, Policy, Resolved, Summary, Version,
     },
 };
 
@@ -67,6 +68,15 @@ async fn prepare(runner: &mut Runner<'_>, version: &Version) -> Flow<Box<Resolve
         change
             .failure
             .get_or_insert_with(|| Failure { cause: "it has failed before".into(), ..Failure::default() });
+    }
+    fit_batching(&mut resolved.policy, runner.case.change(), &runner.case.target, version);
+    let change = runner.case.change_mut();
+    if resolved.policy.batching.is_chosen()
+        && resolved.policy.unfit.is_none()
+        && change.maintenance.is_none()
+        && version.is_rolling_out()
+    {
+        change.pacing.get_or_insert_with(|| Pacing { is_held: true, ..Pacing::default() }.into());
     }
     open(runner);
     if is_first {
@@ -150,7 +160,10 @@ async fn take_ending(
         Ending::AwaitingPromotion => {
             let summary = Summary::new(
                 Outcome::AwaitingPromotion,
-                format!("the canaries of {} are approved", case.name.name()),
+                match policy.batching.steps {
+                    Some(_) => format!("a step of {} is complete", case.name.name()),
+                    None => format!("the canaries of {} are approved", case.name.name()),
+                },
             )
             .hint(format!("to promote them and go on, run: {}", case.name.command("promote")));
             return Err(leave(runner, Ok(summary)).await);

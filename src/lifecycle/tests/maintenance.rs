@@ -18,6 +18,7 @@ fn a_dry_run_names_the_instances_the_manner_and_the_batches() {
             "web",
             &maintenance,
             &[("g".into(), TemporaryValues { extra, ..Default::default() })].into_iter().collect(),
+            false,
         )
     };
     assert_eq!(

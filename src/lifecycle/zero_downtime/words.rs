@@ -113,5 +113,5 @@ fn group_steps(step: &GroupForecast, values: TemporaryValues) -> GroupSteps {
         batches
     });
     let most_instances = total.max(step.present).max(kept + canaries);
-    GroupSteps { batches, most_instances, fewest_instances: kept.saturating_sub(down) }
+    GroupSteps { batches, most_instances, fewest_instances: kept.saturating_sub(down), course: Vec::new() }
 }

@@ -90,6 +90,7 @@ impl Stored {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             no_hold: self.lacks_gate(),
+            no_chosen_batches: Some("Kubernetes chooses each batch, by the workload's strategy".into()),
             no_restart: Some(
                 Error::usage("Kubernetes cannot restart a pod in place, so --retries does not apply")
                     .hint("leave it out; a liveness probe restarts a container"),

@@ -73,6 +73,7 @@ impl Target for Stored {
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
             | PlatformCommand::ReplaceCrashed
+            | PlatformCommand::ProveMayStop(_)
             | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Kubernetes has neither canaries nor restarts in place"))
             }

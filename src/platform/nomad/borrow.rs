@@ -74,14 +74,15 @@ impl Job {
         })
     }
 
-    pub fn shaped(&self, shape: Shape) -> Self {
+    pub fn shaped(&self, shape: &Shape) -> Self {
+        // Its steps are refused later, with the reason.
+        let shape = Shape { stepped: shape.stepped.clone().filter(|_| !self.spec.is_system()), ..*shape };
         self.with_updates(|name, update| {
             let count = self.spec.group(name).map_or(1, Group::count);
-            update.max_parallel =
-                shape.max_parallel.map_or(update.max_parallel, |size| size.at_most(count).max(1));
-            update.canary = shape.canary.unwrap_or(update.canary);
+            update.max_parallel = shape.batch_size(count).unwrap_or(update.max_parallel);
+            update.canary = shape.canaries(count).unwrap_or(update.canary);
             // Nomad refuses auto_promote without canaries.
-            update.auto_promote &= shape.canary != Some(0);
+            update.auto_promote &= shape.canaries(count) != Some(0);
             if shape.keep_gate {
                 update.health_check = "manual".into();
             }

@@ -22,6 +22,9 @@ impl StoredJob {
                 self.nomad.prove_may_stop(&instance.0).await.transpose()?;
                 self.send("pause", json!({"Pause": true})).await
             }
+            PlatformCommand::ProveMayStop(instance) => {
+                self.nomad.prove_may_stop(&instance.0).await.unwrap_or(Ok(()))
+            }
             PlatformCommand::Resume => self.send("pause", json!({"Pause": false})).await,
             PlatformCommand::Promote => self.send("promote", json!({"All": true})).await,
             PlatformCommand::Restart(ids) => {

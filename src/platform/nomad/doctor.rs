@@ -57,7 +57,7 @@ impl Nomad {
     }
 
     /// The connection as this job would use it, and the catalog reads that gating it would take.
-    pub fn needs_of(&self, job: &Job, shape: Shape, allows_ungated: bool) -> Result<(Self, Vec<Query>)> {
+    pub fn needs_of(&self, job: &Job, shape: &Shape, allows_ungated: bool) -> Result<(Self, Vec<Query>)> {
         job.shaped(shape).spec.obstacle().filter(|_| !allows_ungated).map_or(Ok(()), Err)?;
         Ok((self.for_job(job), job.spec.queries(&Policy::default())))
     }

@@ -71,6 +71,9 @@ impl History {
                 takes_tags: nomad.lacks_tags(current).is_none(),
                 keeps_few_releases: nomad.lacks_tags(current),
                 no_surge: current.is_system().then(|| "a system job has one instance on each node".into()),
+                no_chosen_batches: current
+                    .is_system()
+                    .then(|| "Nomad chooses the nodes of a system job's batches".into()),
                 ..Capabilities::default()
             },
             versions,

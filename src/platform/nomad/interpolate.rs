@@ -6,7 +6,7 @@ use super::{
     spec::{Group, Spec, Task},
     wire::{Allocation, Node},
 };
-use crate::model::Pattern;
+use crate::model::{NodeAttributes, Pattern};
 
 /// One value can quote another twice, and so on, until no memory is left.
 const LONGEST_META: usize = 4096;
@@ -20,6 +20,22 @@ pub struct Place<'a> {
 
 /// The variables that one service block sees. Any other is left unknown.
 pub struct Variables(BTreeMap<String, Pattern>);
+
+impl NodeAttributes for Node {
+    fn get(&self, attribute: &str) -> Option<&str> {
+        let value = match attribute.split_once('.')? {
+            ("attr", key) => self.attributes.get(key)?,
+            ("meta", key) => self.meta.get(key)?,
+            ("node", "datacenter") => &self.datacenter,
+            ("node", "unique.name") => &self.name,
+            ("node", "unique.id") => &self.id,
+            ("node", "class") => &self.node_class,
+            ("node", "pool") => &self.node_pool,
+            _ => return None,
+        };
+        Some(value.as_str()).filter(|value| !value.is_empty())
+    }
+}
 
 impl Variables {
     pub fn new(job: &Spec, group: &Group, task: Option<&Task>, place: Place) -> Self {

@@ -40,7 +40,7 @@ pub struct Observer {
 pub struct Known {
     pub versions: BTreeMap<u64, Arc<Spec>>,
     /// Each with the `create_index` of the newest allocation as of its read.
-    pub nodes: BTreeMap<String, (Box<Node>, u64)>,
+    pub nodes: BTreeMap<String, (Arc<Node>, u64)>,
 }
 
 impl Observer {
@@ -237,6 +237,7 @@ impl Observer {
             number: allocation.index(),
             slot: allocation.slot(&self.spec),
             node: allocation.node_name.clone(),
+            node_attributes: known.nodes.get(&allocation.node_id).map(|(node, _)| node.clone() as _),
             incarnation: allocation.incarnation(),
             last_restart: allocation.last_restart().filter(|_| !matches!(run, Run::Crashed(_))),
             run,
@@ -278,9 +279,9 @@ impl Observer {
         let new: BTreeSet<String> = allocations.iter().filter(is_unread).map(|a| a.node_id.clone()).collect();
         let reads = stream::iter(new).map(|id| async move {
             let node: Option<Node> = self.nomad.http.find(self.nomad.get(&["node", &id])).await?;
-            Ok::<(String, (Box<Node>, u64)), HttpError>((id, (node.unwrap_or_default().into(), newest)))
+            Ok::<(String, (Arc<Node>, u64)), HttpError>((id, (node.unwrap_or_default().into(), newest)))
         });
-        let nodes: Vec<(String, (Box<Node>, u64))> =
+        let nodes: Vec<(String, (Arc<Node>, u64))> =
             reads.buffer_unordered(CONCURRENT_READS).try_collect().await?;
         known.nodes.extend(nodes);
         Ok(())

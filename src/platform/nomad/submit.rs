@@ -133,7 +133,7 @@ impl Nomad {
         let (nomad, id) = (self.for_job(&own), &own.spec.id);
         let (history, servers, allocations) =
             tokio::try_join!(nomad.history(id), nomad.servers(), nomad.ending_allocations(id))?;
-        let ungated = match nomad.ungated(&own, options.shape).await? {
+        let ungated = match nomad.ungated(&own, &options.shape).await? {
             Some(ungated) if options.expects_batch && ungated.afterwards == Afterwards::Finishes => {
                 Some(Ungated { is_expected: true, ..ungated })
             }
@@ -142,7 +142,7 @@ impl Nomad {
         };
         let (own, leftover) = without_our_values(own.without_temporary(), &history);
         let (own, rescaled) = options.apply(own.for_submission(), history.current())?;
-        let shaped = if ungated.is_some() { own.clone() } else { own.shaped(options.shape) };
+        let shaped = if ungated.is_some() { own.clone() } else { own.shaped(&options.shape) };
         let is_native =
             options.shape.keep_gate || own.spec.active_groups().next().is_some() && own.spec.is_manual();
         let is_borrowed = !is_native && !options.force && ungated.is_none();

@@ -15,7 +15,7 @@ const AS_IT_IS: &str = "pass --allow-ungated to submit it as it is; nothing was 
 
 impl Nomad {
     /// An error if only its shape stands in the way. The servers must have been listed.
-    pub(super) async fn ungated(&self, job: &Job, shape: Shape) -> Result<Option<Ungated>> {
+    pub(super) async fn ungated(&self, job: &Job, shape: &Shape) -> Result<Option<Ungated>> {
         let oldest = if job.spec.is_system() { self.oldest_agent().await? } else { None };
         let obstacle = |spec: &Spec| spec.obstacle().or_else(|| spec.system_obstacle(oldest));
         match obstacle(&job.shaped(shape).spec) {

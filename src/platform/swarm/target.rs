@@ -92,6 +92,7 @@ fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Versio
 
 fn capabilities(name: &RolloutName) -> Capabilities {
     Capabilities {
+        no_chosen_batches: Some("Swarm chooses each batch, all of the size of --max-parallel".into()),
         no_restart: Some(
             Error::usage("Swarm cannot restart a task in place, so --retries does not apply")
                 .hint("leave it out"),

@@ -117,6 +117,7 @@ impl Target for Update {
             | PlatformCommand::Restart(_)
             | PlatformCommand::RestartTasks(..)
             | PlatformCommand::ReplaceCrashed
+            | PlatformCommand::ProveMayStop(_)
             | PlatformCommand::Stop(_) => {
                 Err(Error::usage("Swarm has neither canaries nor restarts in place"))
             }

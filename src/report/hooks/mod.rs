@@ -15,7 +15,7 @@ use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
     engine::BeforeReleaseHooks,
-    model::{Event, Events, InstanceId, InstanceView, Outcome, Secrets, Summary},
+    model::{Event, Events, HookBatch, InstanceId, InstanceView, Outcome, Secrets, Summary},
     report::{Chapter, jobs::Jobs, json},
 };
 
@@ -76,10 +76,10 @@ impl Listener {
 
     pub fn before_release(self: &Arc<Self>) -> Option<BeforeReleaseHooks> {
         let (listener, has_own) = (self.clone(), self.hooks.before_release.is_some());
-        let run = move |batch: Vec<InstanceView>, name: Option<String>| {
+        let run = move |batch: HookBatch, name: Option<String>| {
             let instances: Vec<Value> =
-                batch.iter().map(|view| json::instance(view, &listener.secrets)).collect();
-            let event = listener.state().event("before_release", json!({"instances": instances}));
+                batch.ready.iter().map(|view| json::instance(view, &listener.secrets)).collect();
+            let event = listener.state().event("before_release", json!({"instances": instances, "next": Vec::from_iter(batch.next.iter().map(json::whereabouts))}));
             let hooks = listener.hooks.clone();
             let each = async move {
                 for hook in hooks.before_release.iter().chain(name.map(|name| &hooks.named[&name])) {

@@ -135,7 +135,8 @@ function facts(rollout, now) {
     const surged = `${group.desired + group.extra} (its ${group.desired} and ${group.extra} extra)`;
     const count = group.extra ? surged : group.desired;
     const figures = `batch ${group.batch} of ${group.batches} · serving ${serving} of ${count}`;
-    return element("p", "quiet", `${group.group}: ${figures}`);
+    const steps = group.step ? `step ${group.step} of ${group.steps.join(", ")} · ` : "";
+    return element("p", "quiet", `${group.group}: ${steps}${figures}`);
   });
   const hints = new Set(rollout.instances.map((instance) => instance.hint).filter(Boolean));
   const override = (done) => {

@@ -1,0 +1,129 @@
+//! The order in which old instances go, and how many go together, where the user has chosen that.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::judge::{is_serving, own_entries};
+use crate::model::{Instance, Observation, PlannedBatch, Policy};
+
+/// What decides when an old instance goes. The least goes first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub is_last: bool,
+    /// Those that serve nobody come first, so that they are not all that is left.
+    pub serves: bool,
+    /// No instance of its zone has gone yet.
+    is_zone_whole: bool,
+    /// `None` if its node lacks the attribute.
+    pub zone: Option<String>,
+}
+
+/// The numbers of one group, between two batches.
+#[derive(Clone, Copy, Debug)]
+pub struct Tally {
+    /// Its own.
+    pub count: usize,
+    pub extra: usize,
+    /// How many new instances it has.
+    pub done: usize,
+    pub serving: usize,
+    /// For a rollout without steps.
+    pub batch_size: usize,
+}
+
+pub struct Ranking<'a> {
+    seen: &'a Observation,
+    policy: &'a Policy,
+    begun_zones: BTreeSet<Option<String>>,
+}
+
+impl<'a> Ranking<'a> {
+    /// `gone` are the old instances of the group that the rollout has taken already.
+    pub fn new<'b>(
+        seen: &'a Observation,
+        policy: &'a Policy,
+        gone: impl Iterator<Item = &'b Instance>,
+    ) -> Self {
+        Self { seen, policy, begun_zones: gone.map(|instance| zone_of(instance, policy)).collect() }
+    }
+
+    pub fn of(&self, old: &Instance) -> Rank {
+        let has_tag = |tag: &String| {
+            own_entries(old, self.seen, self.policy).iter().flatten().any(|entry| entry.tags.contains(tag))
+        };
+        let zone = zone_of(old, self.policy);
+        Rank {
+            is_last: self.policy.batching.last.as_ref().is_some_and(has_tag),
+            serves: is_serving(old, self.seen, self.policy),
+            is_zone_whole: !self.begun_zones.contains(&zone),
+            zone,
+        }
+    }
+}
+
+impl Rank {
+    /// For an instance of which nothing is known.
+    pub fn plain() -> Self {
+        Self { serves: true, ..Self::default() }
+    }
+}
+
+fn zone_of(instance: &Instance, policy: &Policy) -> Option<String> {
+    instance.node_attributes.as_ref()?.get(policy.batching.order_by.as_ref()?).map(String::from)
+}
+
+/// How many of these, which are in their order, make the next batch. It takes at least one.
+pub fn next_size<'a>(policy: &Policy, tally: Tally, due: impl Iterator<Item = &'a Rank>) -> usize {
+    let (batching, Tally { count, extra, done, serving, batch_size }) = (&policy.batching, tally);
+    let most = batching.steps.as_ref().map_or(batch_size.max(1), |steps| steps.position(done, count).left);
+    let mut spare = serving.saturating_sub(batching.floor(policy.min_available, count, extra));
+    let (mut size, mut zone) = (0, None);
+    for rank in due.take(most) {
+        // One that serves nobody costs nothing, whatever its zone.
+        let fits = !rank.serves || *zone.get_or_insert(&rank.zone) == &rank.zone && spare > 0;
+        if size > 0 && (rank.is_last || !fits) {
+            break;
+        }
+        (size, spare) = (size + 1, spare.saturating_sub(usize::from(rank.serves)));
+    }
+    size
+}
+
+/// The batches in which these would go if every new instance were good. Each takes `soak` after `delay`.
+pub fn course(
+    policy: &Policy,
+    mut tally: Tally,
+    mut due: &[Rank],
+    (soak, delay): (Duration, Duration),
+) -> Vec<PlannedBatch> {
+    let mut batches = Vec::new();
+    while !due.is_empty() {
+        let batch;
+        (batch, due) = due.split_at(next_size(policy, tally, due.iter()));
+        let serving = batch.iter().filter(|rank| rank.serves).count();
+        batches.push(planned(policy, tally, batch.len(), batch, (soak, delay)));
+        (tally.done, tally.serving) = (tally.done + batch.len(), tally.serving + batch.len() - serving);
+    }
+    batches
+}
+
+/// A batch of `size` new instances, for which `stopped` go.
+pub fn planned(
+    policy: &Policy,
+    tally: Tally,
+    size: usize,
+    stopped: &[Rank],
+    (soak, delay): (Duration, Duration),
+) -> PlannedBatch {
+    let (steps, done) = (policy.batching.steps.as_ref(), tally.done + size);
+    let soak = steps.map_or(soak, |steps| soak.max(steps.latest(done, tally.count).step.soak));
+    let zone = stopped.first().and_then(|rank| rank.zone.clone());
+    PlannedBatch {
+        size,
+        zone: zone.filter(|zone| stopped.iter().all(|rank| rank.zone.as_ref() == Some(zone))),
+        is_last: matches!(stopped, [only] if only.is_last),
+        fewest_serving: tally.serving.saturating_sub(stopped.iter().filter(|rank| rank.serves).count()),
+        seconds: (soak + if stopped.is_empty() { Duration::ZERO } else { delay }).as_secs_f64(),
+        awaits_promotion: done < tally.count + tally.extra
+            && steps.is_some_and(|steps| steps.awaits_promotion_after(done, tally.count)),
+    }
+}
