@@ -69,7 +69,9 @@ impl Gate {
             let hold = match next {
                 _ if holds.contains_key(name) => continue,
                 [] => batch.pending.is_empty().then_some(Hold::Short),
-                _ => (self.earlier_hold(as_of, &[]).or_else(|| self.promotion_hold(&batch)))
+                _ => self
+                    .promotion_hold(&batch)
+                    .or_else(|| self.earlier_hold(as_of, &[]))
                     .or_else(|| self.min_available_hold(&batch, next.len())),
             };
             match hold {

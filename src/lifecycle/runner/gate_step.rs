@@ -165,7 +165,7 @@ async fn take_ending(
                     None => format!("the canaries of {} are approved", case.name.name()),
                 },
             )
-            .hint(format!("to promote them and go on, run: {}", case.name.command("promote")));
+            .hint(format!("to promote and go on, run: {}", case.name.command("promote")));
             return Err(leave(runner, Ok(summary)).await);
         }
         Ending::Failed(failure) => {
