@@ -55,6 +55,8 @@ pub struct Gate {
     pub(super) pause_cause: Option<String>,
     /// Until then, a pause that the watch shows is the one that we have just ended.
     pub(super) resuming_until: Moment,
+    /// Until then, a group that lacks an instance only waits for the batch that we have just started.
+    pub(super) starting_until: Moment,
     /// While it is set, a pause stands for a failure with this cause.
     pub(super) recorded_failure: Option<String>,
 }
@@ -116,6 +118,7 @@ impl Gate {
             stands_by: false,
             pause_cause: None,
             resuming_until: Moment::ZERO,
+            starting_until: Moment::ZERO,
             recorded_failure: None,
         }
     }
@@ -194,8 +197,9 @@ impl Gate {
                     *self.memory.restarts.entry(id.clone()).or_default() += 1;
                 }
             }
+            Action::Start(_) => self.starting_until = self.now + WATCH_LAG,
             // Until a pause is certain, its failure must stand.
-            Action::Start(_) | Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
+            Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
         }
         self.memory = self.memory.before(action);
     }

@@ -68,7 +68,7 @@ impl Gate {
             let (name, next) = (&batch.group.name, self.next_batch(&batch));
             let hold = match next {
                 _ if holds.contains_key(name) => continue,
-                [] => batch.pending.is_empty().then_some(Hold::Short),
+                [] => (batch.pending.is_empty() && self.now >= self.starting_until).then_some(Hold::Short),
                 _ => self
                     .promotion_hold(&batch)
                     .or_else(|| self.earlier_hold(as_of, &[]))
