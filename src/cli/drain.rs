@@ -159,6 +159,18 @@ impl DrainWork for Work<'_> {
         run.map(|result| result.unwrap_or_else(Summary::from)).boxed()
     }
 
+    fn await_job(&self, key: Key) -> BoxFuture<'_, Summary> {
+        let (Context { nomad, gatekeeper, printer, .. }, job) = (self.context, key.clone());
+        let printer = printer.clone();
+        let events = Arc::new(move |event: Event| printer.event_of_job(&job, event));
+        let keeper =
+            Gatekeeper { before_release: None, events, left_behind: Arc::default(), ..gatekeeper.clone() };
+        let run = async move {
+            Executor::new(keeper, nomad.locate(&key).await?).run(Goal::WaitIfRunning, Conduct::COMMAND).await
+        };
+        run.map(|result| result.unwrap_or_else(Summary::from)).boxed()
+    }
+
     fn run_hook(&self, node: &Node) -> BoxFuture<'_, Result<(), String>> {
         let event = json::drained(node);
         Box::pin(async move {

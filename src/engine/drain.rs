@@ -27,6 +27,9 @@ pub trait DrainWork: Sync {
     /// See `Command::MoveJob`.
     fn move_job(&self, key: Key, ask: Maintain, is_quiet: bool) -> BoxFuture<'_, Summary>;
 
+    /// See `Command::AwaitJob`.
+    fn await_job(&self, key: Key) -> BoxFuture<'_, Summary>;
+
     fn run_hook(&self, node: &Node) -> BoxFuture<'_, Result<(), String>>;
 
     fn tell_of_job(&self, key: &Key, event: Event);
@@ -60,6 +63,10 @@ impl Drainer<'_> {
                     };
                     return Started::Task(job.map(|summary| Input::JobEnded(key, summary)).boxed());
                 }
+                Command::AwaitJob(key) => {
+                    let job = self.work.await_job(key.clone());
+                    return Started::Task(job.map(|summary| Input::JobEnded(key, summary)).boxed());
+                }
                 Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),
                 Command::Tell(None, event) => (self.keeper.events)(event),
                 Command::LeaveBehind(what) => self.keeper.leave_behind(what),
@@ -75,6 +82,7 @@ impl Drainer<'_> {
         match call {
             Call::List => Reply::Listed(nodes.list().await),
             Call::Read(id) => Reply::Read(nodes.node(&id).await),
+            Call::ReadRoom => Reply::RoomRead(nodes.free_room().await),
             Call::Apply(id, command) => Reply::Done(nodes.apply(&id, &command).await),
             Call::Lock(id) => {
                 let holder = Holder { since: Timestamp::now(), ..self.keeper.identity.clone() };

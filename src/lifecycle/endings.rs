@@ -16,29 +16,39 @@ pub fn succeeded(case: &Case, name: &RolloutName) -> Summary {
         let message = format!("{} only added {given} for a job that was never submitted{end}", name.name());
         return Summary::new(Outcome::Unchanged, message);
     }
+    // Only a drain sees to it that the node stays ineligible, and waits until the old instances have ended.
+    let is_mere_move = name.purpose.as_ref().is_some_and(|purpose| purpose.is_drain())
+        && !matches!(case.request.goal, Goal::Maintain(_));
+    let done = if is_mere_move { format!("{} has passed the gate", name.name()) } else { name.done() };
     let how = if case.request.is_forced() { ", without the gate" } else { "" };
     let mut summary = match (own, own.and_then(Version::phase)) {
         (Some(own), Some(Phase::Failed(cause))) if record.change.outcome != Some(Outcome::Succeeded) => {
             let message =
-                format!("{}, but version {}, which hands it back, failed: {cause}", name.done(), own.number);
+                format!("{}, but version {}, which hands it back, failed: {cause}", done, own.number);
             return Summary::new(Outcome::Failed, message).hint(format!("see: {}", name.command("status")));
         }
         _ if name.id.is_empty() => nothing_to_roll_out(case),
         (Some(own), _) if own.is_borrowed => {
             let given = held.map(|held| held.temporary.in_words()).unwrap_or_default();
-            let message = format!("{}, and version {} gives back {given}", name.done(), own.number);
+            let message = format!("{}, and version {} gives back {given}", done, own.number);
             Summary::new(Outcome::Succeeded, message)
         }
         (Some(own), _) => Summary::new(
             Outcome::Succeeded,
             format!(
                 "{}, and {}handed back as version {}",
-                name.done(),
-                if name.purpose.is_some() { "is " } else { "" },
+                done,
+                if is_mere_move {
+                    "the job is "
+                } else if name.purpose.is_some() {
+                    "is "
+                } else {
+                    ""
+                },
                 own.number
             ),
         ),
-        (None, _) => Summary::new(Outcome::Succeeded, format!("{}{how}", name.done())),
+        (None, _) => Summary::new(Outcome::Succeeded, format!("{}{how}", done)),
     };
     summary.released_version = Some(own.map_or(name.version, |own| own.number));
     summary

@@ -56,6 +56,8 @@ pub enum Goal {
     Wait {
         version: Option<u64>,
     },
+    /// The same for any version, but a target that has been stopped or removed counts as unchanged.
+    WaitIfRunning,
     Override(OverrideRequest, Onward),
     /// Watch the version whose rollout has succeeded. With why the rollback that it last called for was not submitted.
     Watch {

@@ -73,7 +73,7 @@ pub use name::{
     KUBERNETES, Key, RolloutName, SWARM, argument_for_job, command, job_in_argument, suggest_commands_with,
     workload_kind,
 };
-pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance};
+pub use node::{DrainRecord, Node, NodeAgent, NodeCommand, NodeInstance, Resources};
 pub use occasion::Occasion;
 pub use overrides::{Override, Overrides, Verb};
 pub use pacing::{OurPause, Pacing};

@@ -1,6 +1,6 @@
 //! A node that is to be drained, and what it can be told to do.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, fmt, iter::Sum, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,12 +29,26 @@ pub struct NodeAgent {
     pub datacenter: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub megahertz: u64,
+    pub megabytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct NodeInstance {
     pub id: InstanceId,
     pub job: Key,
     /// The gate moves it. Any other is left to the platform's own drain.
     pub is_service: bool,
+    /// It belongs on every node, so it comes back once its node does.
+    pub is_system: bool,
+    /// Other instances need it to detach their volumes.
+    pub is_storage_plugin: bool,
+    /// Its node is cut off, and it may well be running.
+    pub is_disconnected: bool,
+    /// At least this much, of the tasks that keep running.
+    pub size: Resources,
     /// It runs, and nobody has asked for it to stop.
     pub is_live: bool,
     pub has_ended: bool,
@@ -57,4 +71,33 @@ pub struct DrainRecord {
     pub hooked: BTreeSet<String>,
     /// They are eligible again.
     pub done: BTreeSet<String>,
+    /// The jobs that have gone down with the node in hand, each with whether it is a system job.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub taken_down: BTreeSet<(Key, bool)>,
+}
+
+impl Resources {
+    pub fn holds(self, other: Self) -> bool {
+        self.megahertz >= other.megahertz && self.megabytes >= other.megabytes
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        let megahertz = self.megahertz.saturating_sub(other.megahertz);
+        Self { megahertz, megabytes: self.megabytes.saturating_sub(other.megabytes) }
+    }
+}
+
+impl Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            megahertz: sum.megahertz.saturating_add(more.megahertz),
+            megabytes: sum.megabytes.saturating_add(more.megabytes),
+        })
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} MHz and {} MB", self.megahertz, self.megabytes)
+    }
 }

@@ -61,6 +61,8 @@ pub struct Group {
     pub batch_size: usize,
     /// The same, when its instances leave a node.
     pub drain_batch_size: usize,
+    /// The least soak and healthy deadline for that.
+    pub drain_timing: Option<(Duration, Duration)>,
     /// How many canaries come first, or 0.
     pub canaries: usize,
     pub promoted: bool,
@@ -157,6 +159,17 @@ impl Default for Timing {
             healthy_deadline: Duration::from_secs(300),
             progress_deadline: Duration::from_secs(600),
         }
+    }
+}
+
+impl Timing {
+    /// A progress deadline is raised too, if it would cut the healthy deadline short.
+    pub fn at_least(self, min_healthy: Duration, healthy_deadline: Duration) -> Self {
+        let healthy_deadline = self.healthy_deadline.max(healthy_deadline);
+        let is_outrun = !self.progress_deadline.is_zero() && self.progress_deadline <= healthy_deadline;
+        let progress_deadline =
+            if is_outrun { healthy_deadline.saturating_mul(2) } else { self.progress_deadline };
+        Self { min_healthy: self.min_healthy.max(min_healthy), healthy_deadline, progress_deadline }
     }
 }
 

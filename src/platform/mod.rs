@@ -9,7 +9,7 @@ pub mod nomad;
 pub mod swarm;
 mod tags;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use crate::model::{
     Error, Forecast, Host, InstanceId, Instances, Inventory, JobFacts, Key, Node, NodeCommand, Observed,
-    Output, PlatformCommand, Result, Snapshot, TargetState, Temporary, Version, Want,
+    Output, PlatformCommand, Resources, Result, Snapshot, TargetState, Temporary, Version, Want,
 };
 
 /// A whole cluster, as a supervisor or an audit sees it.
@@ -61,6 +61,9 @@ pub trait Nodes: Send + Sync {
 
     /// As of now, from the platform's leader.
     async fn node(&self, id: &str) -> Result<Node>;
+
+    /// What each eligible node has left.
+    async fn free_room(&self) -> Result<BTreeMap<String, Resources>>;
 
     /// Asks the node itself.
     async fn ping(&self, id: &str) -> Result<()>;

@@ -1,6 +1,9 @@
 //! The real drain with the real move of each service, against a model of nodes, through kills and faults.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fastrand::Rng;
 
@@ -28,6 +31,9 @@ const SERVICES: [&str; 3] = ["web", "api", "pinned"];
 /// Nomad's own drain stops these.
 const OTHER_JOBS: [&str; 2] = ["logs", "backup"];
 
+/// Of every instance of a service.
+const SIZE: Resources = Resources { megahertz: 100, megabytes: 100 };
+
 struct Fleet {
     /// Without the instances of the services.
     nodes: Vec<Node>,
@@ -38,6 +44,10 @@ struct Fleet {
     hooks: Vec<usize>,
     /// Instances that Nomad's drain has stopped end at this time.
     ends: BTreeMap<InstanceId, Millis>,
+    /// The nodes whose system job has gone down, and has not been seen to be good again.
+    without_logs: BTreeSet<usize>,
+    /// For how many more instances each node says that it has room. The services' models have room for any number.
+    room: u64,
     changes: usize,
     /// One in so many of the drain's own calls goes wrong. 0 for none.
     odds: u32,
@@ -85,17 +95,18 @@ impl Fleet {
             let instance = |job: &str| NodeInstance {
                 id: InstanceId(format!("{job}-{name}").into()),
                 job: key_of(job),
-                is_service: false,
+                is_system: job == "logs",
                 is_live: true,
-                has_ended: false,
+                ..NodeInstance::default()
             };
             let instances = OTHER_JOBS.into_iter().filter(|_| rng.bool()).map(instance).collect();
             let (id, name, agent) = (name.into(), name.into(), Some(NodeAgent::default()));
             Node { id, name, is_eligible: true, agent, instances, ..Node::default() }
         };
         let nodes = NODES.map(node).into();
-        let (reboots, record, hooks, ends) = Default::default();
-        Self { nodes, jobs, reboots, record, hooks, ends, changes: 0, odds: 0, rng }
+        let ((reboots, record, hooks, ends, without_logs), room) =
+            (Default::default(), pick_or(&mut rng, 2, 1000, &[30]));
+        Self { nodes, jobs, reboots, record, hooks, ends, without_logs, room, changes: 0, odds: 0, rng }
     }
 
     /// As it is now, with all its instances.
@@ -113,6 +124,8 @@ impl Fleet {
                 is_service: true,
                 is_live: it.is_live(),
                 has_ended: !it.is_live(),
+                size: SIZE,
+                ..NodeInstance::default()
             }));
         }
         node
@@ -152,6 +165,25 @@ impl Fleet {
                 self.jobs.worlds[job].maintain(if ask.dry_run { Role::Watcher } else { Role::Pipeline }, ask);
                 self.jobs.adopt(0, job);
             }
+            Command::AwaitJob(key) => {
+                let is_placed = |it: &NodeInstance| it.job == key && it.is_live;
+                let nodes = &self.nodes;
+                self.without_logs.retain(|number| !nodes[*number].instances.iter().any(is_placed));
+                self.jobs.send(
+                    0,
+                    self.rng.u64(1..3000),
+                    Input::JobEnded(key, Summary::new(Outcome::Succeeded, "")),
+                );
+                // A system job is placed a while after its node has become eligible.
+                for number in
+                    self.without_logs.iter().filter(|it| self.nodes[**it].is_eligible).collect::<Vec<_>>()
+                {
+                    let (id, job) = (InstanceId(format!("logs-again-{number}").into()), key_of("logs"));
+                    let again =
+                        NodeInstance { id, job, is_system: true, is_live: true, ..NodeInstance::default() };
+                    self.nodes[*number].instances.push(again);
+                }
+            }
             Command::Finish(summary) => return Some(summary),
             Command::Tell(_, Event::Note(note)) => self.jobs.trace(|| note),
             Command::Tell(..) | Command::LeaveBehind(_) => {}
@@ -182,6 +214,14 @@ impl Fleet {
                 Reply::Listed(reply.map(|()| (0..NODES.len()).map(|number| self.node(number)).collect()))
             }
             Call::Read(id) => Reply::Read(reply.map(|()| self.node(number(&id)))),
+            Call::ReadRoom => {
+                let free = Resources {
+                    megahertz: self.room * SIZE.megahertz,
+                    megabytes: self.room * SIZE.megabytes,
+                };
+                let open = self.nodes.iter().filter(|node| node.is_eligible);
+                Reply::RoomRead(reply.map(|()| open.map(|node| (node.id.clone(), free)).collect()))
+            }
             Call::Lock(_) => Reply::Locked(reply.map_err(|_| StoreError::LockLost), Lock::USUAL_TTL),
             Call::Recall => Reply::Recalled(reply.map(|()| self.record.clone())),
             Call::RecallJobs => Reply::RecalledJobs(
@@ -239,6 +279,8 @@ impl Fleet {
             NodeCommand::SetEligible(is_eligible) => {
                 let is_back = self.reboots.get(&number).is_some_and(|(_, until)| *until + SOAK <= now);
                 assert!(!is_eligible || is_back, "a node is eligible before it has been back for a soak");
+                let is_whole = self.without_logs.iter().all(|other| *other == number);
+                assert!(is_whole, "a node goes down before the system job of the one before it is back");
                 self.nodes[number].is_eligible = is_eligible;
                 let open = NODES.into_iter().zip(&self.nodes).filter(|(_, node)| node.is_eligible);
                 let open: Vec<&str> = open.map(|(name, _)| name).collect();
@@ -260,6 +302,7 @@ impl Fleet {
                 self.nodes[number].is_draining = true;
                 for instance in self.nodes[number].instances.iter_mut().filter(|it| it.is_live) {
                     instance.is_live = false;
+                    self.without_logs.extend((instance.is_system && request.has_hook).then_some(number));
                     self.ends.insert(instance.id.clone(), now + 1000);
                 }
             }
@@ -318,12 +361,13 @@ fn play(seed: u64, is_traced: bool) -> (bool, bool) {
     let failures = fleet.drain(&request, true);
     for number in 0..NODES.len() {
         let (node, is_chosen) = (fleet.node(number), number < count);
-        let mut judged = node.instances.iter().filter(|it| !it.is_service || is_chosen && !request.has_hook);
+        let first = node.instances.iter().filter(|it| !it.id.0.contains("again"));
+        let mut judged = first.filter(|it| !it.is_service || is_chosen && !request.has_hook);
         assert!(judged.all(|it| it.has_ended == is_chosen), "the wrong instances have ended");
         assert_eq!(node.is_eligible, request.has_hook || !is_chosen);
         assert_eq!(fleet.hooks.contains(&number), request.has_hook && is_chosen);
     }
-    assert!(fleet.hooks.is_sorted());
+    assert!(fleet.hooks.is_sorted() && fleet.without_logs.is_empty());
     (is_pinned, failures > 0)
 }
 

@@ -23,7 +23,8 @@ impl Case {
     /// A usage error means that there is no such target.
     pub async fn look(&mut self) -> Flow<Result<Arc<TargetState>>> {
         let announced = self.records.record.announced().filter(|next| next.fingerprint.is_some());
-        let awaits_rollout = !matches!(self.request.goal, Goal::Wait { .. } | Goal::Watch { .. });
+        let awaits_rollout =
+            !matches!(self.request.goal, Goal::Wait { .. } | Goal::WaitIfRunning | Goal::Watch { .. });
         self.look_for(announced.and_then(|next| next.version), awaits_rollout).await
     }
 

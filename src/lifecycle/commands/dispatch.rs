@@ -57,6 +57,10 @@ async fn dispatch(case: &mut Case) -> Flow<Summary> {
         Goal::Rehearse => Box::pin(rehearse(case)).await,
         Goal::OutsideRollout => Box::pin(gate::outside_rollout(case)).await,
         Goal::Wait { version } => Box::pin(wait(case, version)).await,
+        Goal::WaitIfRunning if case.target.versions.is_empty() || case.target.not_running.is_some() => {
+            Ok(endings::nothing_to_gate(case))
+        }
+        Goal::WaitIfRunning => Box::pin(wait(case, None)).await,
         Goal::Override(asked, onward) => Box::pin(steer(case, asked, onward)).await,
         Goal::Watch { obstacle, .. } => Box::pin(watching::watch(case, obstacle)).await,
     }
@@ -71,6 +75,7 @@ async fn first_look(case: &mut Case) -> Flow<()> {
         (Err(error), Goal::Maintain(ask)) if error.kind == ErrorKind::Usage && ask.purpose.is_drain() => {
             Arc::default()
         }
+        (Err(error), Goal::WaitIfRunning) if error.kind == ErrorKind::Usage => Arc::default(),
         (Err(error), Goal::Adopt { key, .. } | Goal::Watch { key, .. }) if error.kind == ErrorKind::Usage => {
             TargetState { name: RolloutName::of_key(key), ..TargetState::default() }.into()
         }

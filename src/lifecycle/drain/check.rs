@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     messages::{Command, Input},
     moves::{in_one_sentence, purpose},
+    room::Fit,
     select::{is_named, job_name},
     state::{Draining, Flow},
 };
@@ -21,7 +22,15 @@ pub async fn check(drain: &Draining, nodes: &mut [Node]) -> Flow<()> {
         drain.refuse_other_drain(node)?;
         // Without a hook, none of the nodes comes back.
         let avoids = if drain.request.has_hook { vec![node.id.clone()] } else { all.clone() };
+        refusals.extend(cut_off(node));
         refusals.extend(check_jobs(drain, node, avoids).await);
+    }
+    let together = if drain.request.has_hook { 1 } else { nodes.len().max(1) };
+    for some in nodes.chunks(together) {
+        if refusals.is_empty() {
+            let names = Vec::from_iter(some.iter().map(|node| node.name.as_str())).join(", ");
+            refusals.extend(Fit::off(drain, some).await?.refusal(&names));
+        }
     }
     let is_there =
         |name: &&String| nodes.iter().flat_map(|node| &node.instances).any(|it| is_named(&it.job, name));
@@ -35,6 +44,14 @@ pub async fn check(drain: &Draining, nodes: &mut [Node]) -> Flow<()> {
     in_one_sentence(refusals).map_or(Ok(()), |refusal| Err(refusal.hint(hint).into()))
 }
 
+/// Nomad cannot stop what runs on a node that is disconnected.
+fn cut_off(node: &Node) -> Option<Summary> {
+    let unseen = node.instances.iter().filter(|it| it.is_disconnected && !it.has_ended);
+    let jobs = Vec::from_iter(unseen.map(|it| job_name(&it.job)).collect::<BTreeSet<String>>()).join(", ");
+    let message = format!("{} is disconnected, and these may still be running there: {jobs}", node.name);
+    (!jobs.is_empty()).then(|| Summary::new(Outcome::Unplaced, message).hint("wait until it is back"))
+}
+
 /// Has the move of each job planned. Returns the refusals.
 async fn check_jobs(drain: &Draining, node: &Node, avoids: Vec<String>) -> Vec<Summary> {
     let is_quiet = !drain.request.dry_run;
@@ -45,7 +62,11 @@ async fn check_jobs(drain: &Draining, node: &Node, avoids: Vec<String>) -> Vec<S
     };
     let jobs: BTreeSet<(&Key, bool)> =
         node.instances.iter().filter(|it| it.is_live).map(|it| (&it.job, it.is_service)).collect();
-    let what = if jobs.is_empty() { "nothing runs there" } else { "these jobs run there" };
+    let what = if jobs.is_empty() && cut_off(node).is_none() {
+        "nothing runs there"
+    } else {
+        "these jobs run there"
+    };
     say(None, &format!("{} ({:.8}): {what}", node.name, node.id));
     let (mut running, mut refusals) = (0, Vec::new());
     for (key, is_service) in jobs {

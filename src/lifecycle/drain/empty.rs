@@ -11,7 +11,7 @@ use crate::model::{Error, Event, InstanceId, Key, Moment, Node, NodeCommand, Nod
 
 /// `unfinished` are the jobs whose move off this node an earlier drain has left failed or open.
 pub async fn empty(drain: &mut Draining, node: &Node, unfinished: &[Key]) -> Flow<()> {
-    let (mut moved, mut has_forced, mut has_drained) = (BTreeSet::new(), false, false);
+    let (mut moved, mut forced, mut has_drained) = (BTreeSet::new(), BTreeSet::new(), false);
     let mut node = drain.read(node).await?;
     drain.refuse_other_drain(&node)?;
     drain.leave_ineligible(&node);
@@ -23,7 +23,9 @@ pub async fn empty(drain: &mut Draining, node: &Node, unfinished: &[Key]) -> Flo
         let doomed: Vec<&NodeInstance> = node
             .instances
             .iter()
-            .filter(|it| it.is_service && it.is_live && drain.is_forced(&it.job))
+            .filter(|it| {
+                it.is_service && it.is_live && drain.is_forced(&it.job) && !is_needed(&it.job, &node)
+            })
             .collect();
         // A service may need a system job, such as its proxy, until its shutdown delay is over.
         let is_awaited = |it: &&NodeInstance| !it.has_ended && (it.is_service || has_drained);
@@ -33,8 +35,8 @@ pub async fn empty(drain: &mut Draining, node: &Node, unfinished: &[Key]) -> Flo
         let command = if !due.is_empty() {
             move_jobs(drain, &node, due, &mut moved).await?;
             None
-        } else if !doomed.is_empty() && !has_forced {
-            has_forced = true;
+        } else if doomed.iter().any(|it| !forced.contains(&it.id)) {
+            forced.extend(doomed.iter().map(|it| it.id.clone()));
             Some(force(drain, &doomed))
         } else if left.is_empty() && !has_drained {
             has_drained = true;
@@ -83,7 +85,13 @@ fn due_moves(
     let jobs = here.map(|it| &it.job).chain(unfinished.iter().filter(|job| !moved.contains(*job)));
     // One that is back after its move was placed before the mark. It is tried again, though not at once.
     let timed = |job: &Key| (job.clone(), drain.now() + INTERVAL * u32::from(moved.contains(job)));
-    jobs.filter(|job| !drain.is_forced(job)).map(timed).collect()
+    jobs.filter(|job| !drain.is_forced(job) && !is_needed(job, node)).map(timed).collect()
+}
+
+/// A storage plugin stays until the other services have ended, since their volumes cannot be detached without it.
+fn is_needed(job: &Key, node: &Node) -> bool {
+    let is_plugin = |job: &Key| node.instances.iter().any(|it| it.job == *job && it.is_storage_plugin);
+    is_plugin(job) && node.instances.iter().any(|it| it.is_service && !it.has_ended && !is_plugin(&it.job))
 }
 
 fn force(drain: &Draining, doomed: &[&NodeInstance]) -> NodeCommand {

@@ -1,12 +1,15 @@
 //! What a drain is started with, what goes into it, and what comes out.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::{
     lifecycle::request::Maintain,
     model::{
-        Check, DrainRecord, Event, Key, LeftBehind, Node, NodeAgent, NodeCommand, Record, Result, StoreError,
-        Summary,
+        Check, DrainRecord, Event, Key, LeftBehind, Node, NodeAgent, NodeCommand, Record, Resources, Result,
+        StoreError, Summary,
     },
 };
 
@@ -51,6 +54,8 @@ pub enum Command {
         ask: Maintain,
         is_quiet: bool,
     },
+    /// Waits until every instance of the job is good, and gives `Input::JobEnded`. See `Goal::WaitIfRunning`.
+    AwaitJob(Key),
     /// About this job, or the drain as a whole.
     Tell(Option<Key>, Event),
     LeaveBehind(LeftBehind),
@@ -63,6 +68,8 @@ pub enum Call {
     /// Also proves that no instance is hidden from us.
     List,
     Read(String),
+    /// What each eligible node has left.
+    ReadRoom,
     Apply(String, NodeCommand),
     /// Succeeds if the lock is free or ours. It is kept until the process ends.
     Lock(String),
@@ -82,6 +89,7 @@ pub enum Call {
 pub enum Reply {
     Listed(Result<Vec<Node>>),
     Read(Result<Node>),
+    RoomRead(Result<BTreeMap<String, Resources>>),
     /// `LockLost` means that someone else has it. With the TTL of a lock.
     Locked(Result<(), StoreError>, Duration),
     Recalled(Result<DrainRecord>),

@@ -8,6 +8,7 @@ mod empty;
 mod messages;
 mod moves;
 mod readmit;
+mod room;
 mod run;
 mod select;
 mod state;

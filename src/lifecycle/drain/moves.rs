@@ -1,9 +1,10 @@
-//! Moves the jobs of one node, side by side.
+//! Moves the jobs of one node, side by side if there is room for all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     messages::{Command, Input},
+    room::Fit,
     select::job_name,
     state::{Draining, Flow, INTERVAL},
 };
@@ -27,8 +28,13 @@ pub async fn move_jobs(
     moved: &mut BTreeSet<Key>,
 ) -> Flow<()> {
     let (mut running, mut failures) = (0, Vec::new());
+    let is_contested = waiting.len() > 1 && Fit::off(drain, std::slice::from_ref(node)).await?.is_contested();
+    if is_contested {
+        drain.note(None, "the jobs could compete for room, so they move one after another");
+    }
     while running + waiting.len() > 0 {
-        for (key, _) in waiting.extract_if(.., |_, time| drain.port.has_come(*time)) {
+        let most = if is_contested { usize::from(running == 0) } else { usize::MAX };
+        for (key, _) in waiting.extract_if(.., |_, time| drain.port.has_come(*time)).take(most) {
             let ask = Maintain { purpose: purpose(node), avoids: vec![node.id.clone()], dry_run: false };
             let is_quiet = drain.waits.contains_key(&Some(key.clone()));
             drain.port.send(Command::MoveJob { key, ask, is_quiet });

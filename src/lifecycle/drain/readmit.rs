@@ -1,12 +1,16 @@
-//! From a drained node's hook until it is eligible again.
+//! From a drained node's hook until it is eligible again, and what went down with it is back.
 
 use super::{
-    messages::{Call, Probe, Reply},
+    messages::{Call, Command, Input, Probe, Reply},
+    select::job_name,
     state::{Draining, Flow, INTERVAL},
 };
 use crate::{
     lifecycle::routine::reply_of,
-    model::{CheckStatus, DrainRecord, Error, Node, NodeAgent, NodeCommand, Outcome, Result, Summary, span},
+    model::{
+        CheckStatus, DrainRecord, Error, Key, Node, NodeAgent, NodeCommand, NodeInstance, Outcome, Result,
+        Summary, span,
+    },
 };
 
 /// Returns the agent that the node had.
@@ -18,7 +22,7 @@ pub async fn run_hook(
     drain.lock(node, drain.now()).await?;
     // Another drain may have put the node back while our lock was gone.
     let node = drain.read(node).await?;
-    if node.is_eligible || node.instances.iter().any(|instance| instance.is_service && instance.is_live) {
+    if node.is_eligible || node.instances.iter().any(|it| it.is_service && it.is_live) {
         drain.left_behind.take_if(|_| node.is_eligible);
         let error = Error::conflict(format!("{} was put back by someone else", node.name));
         return Err(error.hint("to drain it after all, run the same command again").into());
@@ -65,8 +69,62 @@ pub async fn readmit(
     drain.apply(node, NodeCommand::SetEligible(true)).await?;
     drain.note(None, format!("{name} is back, and eligible again"));
     drain.left_behind = None;
+    for (job, is_system) in &record.taken_down {
+        await_return(drain, node, job, *is_system).await?;
+    }
+    drain.lock(node, drain.now()).await?;
+    record.taken_down.clear();
     record.done.insert(node.id.clone());
     Ok(store(drain, record, Some(node)).await?)
+}
+
+/// Puts on record what is about to go down with this node, since a run that resumes could no longer tell.
+pub async fn note_what_goes_down(drain: &mut Draining, node: &Node, record: &mut DrainRecord) -> Flow<()> {
+    let (known, node) = (record.taken_down.len(), drain.read(node).await?);
+    let goes_down =
+        |it: &&NodeInstance| it.is_live && (it.is_system || it.is_service && drain.is_forced(&it.job));
+    record
+        .taken_down
+        .extend(node.instances.iter().filter(goes_down).map(|it| (it.job.clone(), it.is_system)));
+    if record.taken_down.len() > known {
+        drain.lock(&node, drain.now()).await?;
+        store(drain, record, Some(&node)).await?;
+    }
+    Ok(())
+}
+
+/// Until a job that went down with the node passes the gate again. The next node may have its last instance.
+async fn await_return(drain: &mut Draining, node: &Node, job: &Key, is_system: bool) -> Flow<()> {
+    loop {
+        let here = drain.read(node).await?.instances;
+        let is_placed = !is_system || here.iter().any(|it| it.job == *job && it.is_live);
+        drain.port.send(Command::AwaitJob(job.clone()));
+        let end = loop {
+            if let Input::JobEnded(_, end) = drain.port.next().await {
+                break end;
+            }
+        };
+        match end.outcome {
+            // It has been stopped or removed since.
+            Outcome::Unchanged => return Ok(()),
+            // What a revert has left is good too.
+            Outcome::Succeeded | Outcome::Reverted if is_placed => return Ok(()),
+            Outcome::Succeeded | Outcome::Reverted | Outcome::Superseded => {
+                drain.hold(Some(job), format!("it is not back on {} yet", node.name));
+                drain.sleep(INTERVAL).await;
+            }
+            _ => {
+                let message = format!(
+                    "{} went down with {}, and is not back: {}",
+                    job_name(job),
+                    node.name,
+                    end.message
+                );
+                let hint = "mend or stop that job, and run the same command again";
+                return Err(Summary::new(end.outcome, message).hint(hint).into());
+            }
+        }
+    }
 }
 
 /// With a node, the write goes through only while that node's lock is ours.

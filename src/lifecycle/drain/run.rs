@@ -7,7 +7,7 @@ use super::{
     empty::empty,
     messages::{Call, Command, Input, Reply, Request},
     moves::purpose,
-    readmit::{readmit, run_hook, store},
+    readmit::{note_what_goes_down, readmit, run_hook, store},
     select::select,
     state::{Draining, Flow},
 };
@@ -92,6 +92,9 @@ async fn drain_node(
     if record.hooked.contains(&node.id) {
         drain.leave_ineligible(node);
         return readmit(drain, node, node.agent.clone(), record).await;
+    }
+    if drain.request.has_hook {
+        note_what_goes_down(drain, node, record).await?;
     }
     empty(drain, node, unfinished).await?;
     if drain.request.has_hook {

@@ -57,7 +57,12 @@ impl Draining {
     }
 
     pub async fn read(&self, node: &Node) -> Result<Node> {
-        self.ask(Call::Read(node.id.clone()), reply_of!(Reply::Read)).await
+        let mut node = self.ask(Call::Read(node.id.clone()), reply_of!(Reply::Read)).await?;
+        // A job that may go down with its node need not be seen to end.
+        for instance in node.instances.iter_mut().filter(|it| it.is_disconnected && self.is_forced(&it.job)) {
+            instance.has_ended = true;
+        }
+        Ok(node)
     }
 
     pub async fn apply(&self, node: &Node, command: NodeCommand) -> Result<()> {

@@ -26,6 +26,7 @@ mod register;
 mod registry;
 mod releases;
 mod review;
+mod room;
 mod same_job;
 mod scaling;
 mod sight;

@@ -1,13 +1,15 @@
 //! Nomad's clients, as a drain sees them.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Nomad, wire};
+use super::{Nomad, room::Allocated, spec::list, wire};
 use crate::{
     http::{HttpError, Request, few_at_a_time, patiently},
-    model::{Error, InstanceId, Node, NodeAgent, NodeCommand, NodeInstance, Result},
+    model::{Error, InstanceId, Node, NodeAgent, NodeCommand, NodeInstance, Resources, Result},
     platform::Nodes,
 };
 
@@ -18,12 +20,22 @@ struct Placed {
     #[serde(flatten)]
     allocation: wire::Allocation,
     job: Option<JobKind>,
+    allocated_resources: Option<Allocated>,
 }
 
 #[derive(Deserialize)]
 struct JobKind {
     #[serde(rename = "Type")]
     kind: String,
+    #[serde(rename = "TaskGroups", default)]
+    groups: Value,
+}
+
+impl JobKind {
+    fn has_storage_plugin(&self, group: &str) -> bool {
+        let mut tasks = list(&self.groups).filter(|it| it["Name"] == group).flat_map(|it| list(&it["Tasks"]));
+        tasks.any(|task| task["CSIPluginConfig"].is_object())
+    }
 }
 
 #[async_trait]
@@ -43,19 +55,28 @@ impl Nodes for Nomad {
         // In this order, so that the allocations are no older than the mark that keeps new ones away.
         let found: Option<wire::Node> = patiently(|| self.http.find(self.get(&["node", id]))).await?;
         let found = found.ok_or_else(|| Error::conflict(format!("Nomad no longer has node {id}")))?;
-        let list = || self.http.read::<Option<Vec<Placed>>>(self.get(&["node", id, "allocations"]).bulky());
-        let (placed, region) = (patiently(list).await?, self.region_name().await?);
-        let instance = |Placed { allocation, job }: Placed| {
-            let has_ended = allocation.has_ended() || allocation.client_status == "unknown";
+        let read = || self.http.read::<Option<Vec<Placed>>>(self.get(&["node", id, "allocations"]).bulky());
+        let (placed, region) = (patiently(read).await?, self.region_name().await?);
+        let instance = |Placed { allocation, job, allocated_resources }: Placed| {
+            let (has_ended, is_disconnected) =
+                (allocation.has_ended(), allocation.client_status == "unknown");
             NodeInstance {
                 id: InstanceId(allocation.id.as_str().into()),
-                is_service: job.is_none_or(|job| job.kind == "service"),
-                is_live: allocation.is_wanted() && !has_ended,
+                is_service: job.as_ref().is_none_or(|job| job.kind == "service"),
+                is_system: job.as_ref().is_some_and(|job| job.kind == "system"),
+                is_storage_plugin: job.is_some_and(|job| job.has_storage_plugin(&allocation.task_group)),
+                is_disconnected,
+                size: allocated_resources.map(|it| it.lasting()).unwrap_or_default(),
+                is_live: allocation.is_wanted() && !has_ended && !is_disconnected,
                 has_ended,
                 job: ["nomad".into(), region.clone(), allocation.namespace, allocation.job_id],
             }
         };
         Ok(Node { instances: placed.into_iter().flatten().map(instance).collect(), ..node(&found) })
+    }
+
+    async fn free_room(&self) -> Result<BTreeMap<String, Resources>> {
+        self.in_namespace("*").room_on_eligible_nodes().await
     }
 
     async fn ping(&self, id: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -186,6 +187,10 @@ impl Observer {
             extra: group.count() - group.own_count(),
             batch_size: group.update.max_parallel,
             drain_batch_size: group.migrate.max_parallel,
+            drain_timing: Some((
+                Duration::from_nanos(group.migrate.min_healthy_time),
+                Duration::from_nanos(group.migrate.healthy_deadline),
+            )),
             canaries: state.desired_canaries,
             promoted: state.promoted,
             auto_promote: false,

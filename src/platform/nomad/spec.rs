@@ -73,6 +73,9 @@ pub struct Scaling {
 #[serde(default, rename_all = "PascalCase")]
 pub struct Migrate {
     pub max_parallel: usize,
+    /// These two are in nanoseconds.
+    pub min_healthy_time: u64,
+    pub healthy_deadline: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod drains;
 mod fleets;
+mod neighbours;
 mod restarts;
 mod templates;
 
@@ -51,7 +52,8 @@ impl Case {
     }
 
     fn drain(&self, arguments: &[&str]) -> Sluicegate {
-        self.sluicegate(&["drain"]).args(arguments)
+        // Nomad gives every job a `migrate` block with a soak of 10 s.
+        self.sluicegate(&["drain"]).args(arguments).env("SLUICEGATE_MIN_HEALTHY_TIME", "1s")
     }
 
     /// Kills both agents of a worker.
