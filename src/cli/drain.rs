@@ -1,12 +1,6 @@
 //! `sluicegate drain`.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use clap::{ArgGroup, Args, builder::NonEmptyStringValueParser};
 use futures::{FutureExt, future::BoxFuture};
@@ -17,18 +11,19 @@ use super::{
     analysis::hide_analysis,
     context::{Context, Execute},
     flags::{Choices, Common, Gating, Why},
+    rebalance::running_jobs,
     settings::STARTING,
 };
 use crate::{
     engine::{DrainWork, Drainer, Executor, Gatekeeper},
     lifecycle::{
-        Conduct, Goal, Maintain,
+        Conduct, Goal, Maintain, Rebalance,
         drain::{Request, Selection},
     },
-    model::{Error, Event, Key, Node, Result, Settings, Summary, Timing},
+    model::{Event, Key, LeftBehind, Node, Outcome, Result, Settings, Summary, Timing},
     platform::Platform,
     report::{
-        hooks::{Hook, Hooks, Listener},
+        hooks::{Hook, Hooks},
         json,
     },
 };
@@ -61,6 +56,9 @@ pub struct Drain {
     /// Forget which nodes an earlier, unfinished run with --on-drained has done
     #[arg(long)]
     start_over: bool,
+    /// End by spreading every job that has a spread block, as `rebalance --all` does
+    #[arg(long)]
+    rebalance: bool,
     /// Run for each node once it is empty, for up to 1h; the node is then awaited and made eligible again
     #[arg(long, env = "SLUICEGATE_ON_DRAINED", value_name = "COMMAND|URL", help_heading = "Hooks")]
     on_drained: Option<String>,
@@ -94,12 +92,7 @@ impl Execute for Drain {
 
     async fn execute(&self, context: &Context) -> Result<Summary> {
         context.warn_that_it_does_not_stay();
-        if context.gatekeeper.settings.resolve().is_ok_and(|flags| flags.policy.batching.is_chosen()) {
-            return Err(Error::usage(
-                "--steps, --order-by and --last do not apply to a drain, which goes node by node",
-            )
-            .hint("leave them out; --max-parallel sets the size of a batch"));
-        }
+        context.refuse_batching("a drain")?;
         let (choices, prefix, keeper) = (self.choices(), &self.common.kv_prefix, &context.gatekeeper);
         let hook = self.on_drained.as_ref().filter(|text| !text.trim().is_empty());
         let hook = hook.map(|text| Hook::parse(text, "--on-drained", prefix)).transpose()?;
@@ -126,37 +119,28 @@ impl Execute for Drain {
         };
         let region = context.nomad.region_name().await?;
         let key = ["nomad.drain".into(), region, "default".into(), hex::encode(&digest[..8])];
-        Ok(Drainer { keeper, nodes: Arc::new(context.nomad.clone()), work: &work, key }.run(request).await)
+        let drained =
+            Drainer { keeper, nodes: Arc::new(context.nomad.clone()), work: &work, key }.run(request).await;
+        if !self.rebalance || !matches!(drained.outcome, Outcome::Succeeded | Outcome::Unchanged) {
+            return Ok(drained);
+        }
+        keeper.leave_behind(LeftBehind {
+            what: "the nodes are drained, and the jobs are not all rebalanced".into(),
+            hint: Some("to go on, run: sluicegate rebalance --all --namespace '*'".into()),
+        });
+        let jobs = running_jobs(&context.nomad.in_namespace("*")).await?;
+        let rebalanced = context.rebalance(jobs, &Rebalance::default(), &work.hooks).await;
+        let message = format!("{}; {}", drained.message, rebalanced.message);
+        Ok(match rebalanced.outcome.exit_code() {
+            0 => Summary { message, ..drained },
+            _ => Summary { message, ..rebalanced },
+        })
     }
 }
 
 impl DrainWork for Work<'_> {
     fn move_job(&self, key: Key, ask: Maintain, is_quiet: bool) -> BoxFuture<'_, Summary> {
-        let (Context { nomad, gatekeeper, printer, .. }, is_quiet) =
-            (self.context, AtomicBool::new(is_quiet));
-        let (printer, job) = (printer.clone(), key.clone());
-        let sink = move |event: Event| {
-            is_quiet.fetch_and(!matches!(event, Event::Started { .. }), Ordering::Relaxed);
-            if !is_quiet.load(Ordering::Relaxed) {
-                printer.event_of_job(&job, event);
-            }
-        };
-        let listener = Listener::new(self.hooks.clone(), gatekeeper.secrets.clone(), Arc::new(sink));
-        let keeper = Gatekeeper {
-            before_release: listener.before_release(),
-            events: listener.events(),
-            left_behind: Arc::default(),
-            ..gatekeeper.clone()
-        };
-        let run = async move {
-            let mut executor = Executor::new(keeper, nomad.locate(&key).await?);
-            let result = executor.run(Goal::Maintain(ask.into()), Conduct::COMMAND).await;
-            let summary = result.unwrap_or_else(Summary::from);
-            executor.unlock().await;
-            listener.finish(&summary).await;
-            Ok::<Summary, Error>(summary)
-        };
-        run.map(|result| result.unwrap_or_else(Summary::from)).boxed()
+        self.context.change_job(key, Goal::Maintain(ask.into()), &self.hooks, is_quiet).boxed()
     }
 
     fn await_job(&self, key: Key) -> BoxFuture<'_, Summary> {

@@ -16,7 +16,9 @@ mod limits;
 mod lint;
 mod manual;
 mod nomad_flags;
+mod one_of_many;
 mod platforms;
+mod rebalance;
 #[cfg(test)]
 mod reference;
 mod restart;
@@ -72,6 +74,8 @@ enum Command {
     Restart(restart::Restart),
     /// Move the services off Nomad nodes through the gate, one node after another
     Drain(drain::Drain),
+    /// Move instances of Nomad jobs through the gate, until they are spread as the jobs ask
+    Rebalance(rebalance::Rebalance),
     /// Gate the rollout that is under way
     Gate(gate::Gate),
     /// Change nothing, and exit 0 once every instance has been good for the minimum time
@@ -122,6 +126,7 @@ pub fn main() -> ExitCode {
         Command::Unfreeze(command) => run("unfreeze", command, &config),
         Command::Restart(command) => run("restart", command, &config),
         Command::Drain(command) => run("drain", command, &config),
+        Command::Rebalance(command) => run("rebalance", command, &config),
         Command::Gate(command) => run("gate", command, &config),
         Command::Wait(command) => run("wait", command, &config),
         Command::Status(command) => run("status", command, &config),

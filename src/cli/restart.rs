@@ -69,7 +69,7 @@ impl Execute for Restart {
         let (mut proposal, change) = match (target.strip_prefix(KUBERNETES), target.strip_prefix(SWARM)) {
             (None, None) if self.wanted => return self.restart_wanted(context).await,
             (None, None) => {
-                let ask = Maintain { purpose, avoids: Vec::new(), dry_run };
+                let ask = Maintain::new(purpose, dry_run);
                 return context.run_lifecycle(target, Goal::Maintain(ask.into())).await;
             }
             _ if !self.group.is_empty() || !self.task.is_empty() || self.wanted => {

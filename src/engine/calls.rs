@@ -78,6 +78,9 @@ impl Executor {
             Call::ForecastMove(nodes, temporary) => {
                 async move { target?.forecast_move(&nodes, &temporary).await }.map(Reply::Forecast).boxed()
             }
+            Call::Zones(attribute) => {
+                async move { target?.zones(&attribute).await }.map(Reply::Zones).boxed()
+            }
             Call::Submit { temporary, follows_delay_step } => {
                 async move { change?.submit(&temporary, follows_delay_step).await }
                     .map(Reply::Submitted)

@@ -80,6 +80,8 @@ pub enum Call {
     Forecast(Option<u64>, Temporary),
     /// The same for the current version, if its instances had to leave the nodes with these IDs.
     ForecastMove(Vec<String>, Temporary),
+    /// The values that this attribute has on the eligible nodes that the target may run on.
+    Zones(String),
     Submit {
         temporary: Temporary,
         follows_delay_step: bool,
@@ -104,6 +106,7 @@ pub enum Reply {
     Read(Observation),
     Confirmed(Observation, Result<(), StoreError>),
     Forecast(Result<Forecast>),
+    Zones(Result<BTreeSet<String>>),
     /// Whether it made a version that may have a rollout.
     Submitted(Result<bool>),
     Applied(Result<()>),

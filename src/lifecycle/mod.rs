@@ -9,6 +9,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod adopt;
+mod balance;
 mod baseline;
 mod case;
 mod commands;
@@ -42,11 +43,14 @@ mod watching;
 mod zero_downtime;
 
 pub use self::{
-    commands::Lifecycle,
+    commands::{Lifecycle, after_rebalancing},
     freeze::lifted_by,
     messages::{Call, Command, Input, LockWrite, Reply, Stored, Write},
     plan::survey_running,
-    request::{Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Request, RestartWanted, Submit},
+    request::{
+        Conduct, Goal, HookChoice, Maintain, Onward, OverrideRequest, Rebalance, Request, RestartWanted,
+        Submit,
+    },
     rollback::{Back, Past, Rollback},
     routine::{Now, Routine, Turn},
     settings::choose_settings,

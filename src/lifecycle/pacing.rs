@@ -19,8 +19,8 @@ pub fn may_be_adopted(target: &TargetState, version: &Version, change: &Change) 
 
 /// Leaves of the user's steps and order what applies to this version of the change.
 pub fn fit_batching(policy: &mut Policy, change: &Change, target: &TargetState, version: &Version) {
-    let is_drain = change.maintenance.as_ref().is_some_and(|it| it.purpose.is_drain());
-    if is_drain || policy.ungated || !change.controls(version) {
+    let is_move = change.maintenance.as_ref().is_some_and(|it| it.purpose.is_move());
+    if is_move || policy.ungated || !change.controls(version) {
         policy.batching = Batching::default();
     }
     let Some(steps) = &mut policy.batching.steps else { return };

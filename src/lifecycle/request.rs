@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::model::{Holder, Key, Occasion, Proposal, Purpose, Secrets, Settings, Verb};
+use crate::model::{Holder, InstanceId, Key, Occasion, Proposal, Purpose, Secrets, Settings, Verb};
 
 #[derive(Clone)]
 pub struct Request {
@@ -39,6 +39,8 @@ pub enum Goal {
     Maintain(Box<Maintain>),
     /// Restart the instances that want it, once their templates have settled.
     RestartWanted(RestartWanted),
+    /// Move one batch of instances, if that would spread the job more evenly.
+    Rebalance(Box<Rebalance>),
     /// Gate the current version's rollout, or say how it ended.
     Gate,
     /// Finish what is unfinished under this key, unless it has opted out. With a rollout that is to be reverted.
@@ -86,7 +88,26 @@ pub struct Maintain {
     pub purpose: Purpose,
     /// The IDs of the nodes that a moved instance cannot count on.
     pub avoids: Vec<String>,
+    /// Those that a rebalance moves.
+    pub instances: BTreeSet<InstanceId>,
     pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rebalance {
+    /// The attribute for a group that has no `spread`.
+    pub by: Option<String>,
+    /// A person has named this job, and has not just asked for all.
+    pub is_named: bool,
+    pub dry_run: bool,
+    /// From `Sequel::Rebalance`.
+    pub unevenness_before: Option<usize>,
+}
+
+impl Maintain {
+    pub fn new(purpose: Purpose, dry_run: bool) -> Self {
+        Self { purpose, avoids: Vec::new(), instances: BTreeSet::new(), dry_run }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -186,6 +207,7 @@ impl Request {
             Goal::Submit(submit) => submit.dry_run,
             Goal::Maintain(ask) => ask.dry_run,
             Goal::RestartWanted(ask) => ask.dry_run,
+            Goal::Rebalance(ask) => ask.dry_run,
             _ => false,
         }
     }

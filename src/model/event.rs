@@ -81,6 +81,8 @@ pub enum Sequel {
     },
     /// A restart that instances want may be due after this time. With `None`, it is due only if they ask anew.
     AskAgain(Option<Duration>),
+    /// More may have to move. With how uneven the job was before this batch, if that is known.
+    Rebalance(Option<usize>),
 }
 
 impl Summary {

@@ -25,6 +25,8 @@ pub enum Purpose {
         node: String,
         node_id: String,
     },
+    /// One batch of the moves that spread a job evenly.
+    Rebalance,
 }
 
 /// It is stored, so fields are only ever added.
@@ -117,6 +119,11 @@ impl Purpose {
         matches!(self, Self::Restart { wanted: true, .. })
     }
 
+    /// It puts instances on other nodes, and changes nothing in them.
+    pub fn is_move(&self) -> bool {
+        !matches!(self, Self::Restart { .. })
+    }
+
     pub fn is_drain(&self) -> bool {
         matches!(self, Self::Drain { .. })
     }
@@ -141,7 +148,7 @@ impl Maintenance {
     pub fn tasks_of(&self, id: &InstanceId) -> BTreeSet<String> {
         match (self.round.as_ref().and_then(|round| round.wants.get(id)), &self.purpose) {
             (Some(Want { tasks, .. }), _) | (None, Purpose::Restart { tasks, .. }) => tasks.clone(),
-            (None, Purpose::Drain { .. }) => BTreeSet::new(),
+            (None, Purpose::Drain { .. } | Purpose::Rebalance) => BTreeSet::new(),
         }
     }
 
@@ -174,6 +181,7 @@ impl fmt::Display for Purpose {
         match self {
             Self::Restart { .. } => f.write_str("restart"),
             Self::Drain { node, .. } => write!(f, "drain of {node}"),
+            Self::Rebalance => f.write_str("rebalance"),
         }
     }
 }

@@ -39,6 +39,7 @@ mod secrets;
 mod selection;
 mod settings;
 mod snapshot;
+mod spread;
 mod stack;
 mod target;
 mod temporary;
@@ -92,6 +93,7 @@ pub use settings::{
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };
+pub use spread::Spread;
 pub use stack::{BatchRun, Before, EarlierRun, FailedRelease, JobState, JobStatus, StackRecord, Standing};
 #[cfg(any(test, feature = "kubernetes"))]
 pub use target::OutsideRollout;

@@ -46,6 +46,7 @@ impl RolloutName {
             None => format!("{} version {}", self.target, self.version),
             Some(Purpose::Restart { .. }) => format!("the restart of {}", self.target),
             Some(Purpose::Drain { node, .. }) => format!("the move of {} from {node}", self.target),
+            Some(Purpose::Rebalance) => format!("the move of {} to another zone", self.target),
         }
     }
 
@@ -55,6 +56,7 @@ impl RolloutName {
             None => format!("{} is rolled out", self.name()),
             Some(Purpose::Restart { .. }) => format!("{} is restarted", self.target),
             Some(Purpose::Drain { node, .. }) => format!("{} has left {node}", self.target),
+            Some(Purpose::Rebalance) => format!("a batch of {} is moved", self.target),
         }
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Entries, ExpectedService, MarkedTemplates, NodeAttributes, Placement, Policy, Query, Restarted, Settings,
+    Spread,
 };
 
 /// Time on a monotonic clock, counted from any fixed point.
@@ -63,6 +64,8 @@ pub struct Group {
     pub drain_batch_size: usize,
     /// The least soak and healthy deadline for that.
     pub drain_timing: Option<(Duration, Duration)>,
+    /// Given for `Instances::OfJob`.
+    pub spread: Option<Box<Spread>>,
     /// How many canaries come first, or 0.
     pub canaries: usize,
     pub promoted: bool,

@@ -9,7 +9,10 @@ pub mod nomad;
 pub mod swarm;
 mod tags;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -105,6 +108,11 @@ pub trait Target: Send + Sync {
     /// The same. See `Call::ForecastMove`.
     async fn forecast_move(&self, _nodes: &[String], _temporary: &Temporary) -> Result<Forecast> {
         Err(no_temporary_values())
+    }
+
+    /// See `Call::Zones`.
+    async fn zones(&self, _attribute: &str) -> Result<BTreeSet<String>> {
+        Err(Error::usage("only Nomad jobs can be rebalanced"))
     }
 
     /// Those that a rollback can go back to, and that a look leaves out. The latest first.

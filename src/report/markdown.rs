@@ -127,7 +127,7 @@ pub fn report(contents: Contents<'_>, secrets: &Secrets, written: u64) -> String
     for chapter in chapters.iter().filter(|chapter| !chapter.view.instances.is_empty()) {
         let title = &chapter.title;
         let what = match &title.purpose {
-            Some(purpose) if purpose.is_drain() => "Move",
+            Some(purpose) if purpose.is_move() => "Move",
             Some(_) => "Restart",
             None if chapter.is_revert => "Revert",
             None => "Rollout",

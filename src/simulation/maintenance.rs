@@ -84,7 +84,7 @@ impl World {
 
     pub fn start_maintenance(&mut self, role: Role, dry_run: bool) {
         let purpose = self.scenario.maintenance.clone().unwrap();
-        self.maintain(role, Maintain { purpose, avoids: Vec::new(), dry_run });
+        self.maintain(role, Maintain::new(purpose, dry_run));
     }
 
     pub fn maintain(&mut self, role: Role, ask: Maintain) {
@@ -281,6 +281,7 @@ impl World {
         let is_only_one = self.consul.history.len() <= 1 && !self.has_lost_records();
         if summary.outcome != Outcome::Succeeded
             || purpose.is_wanted()
+            || *purpose == Purpose::Rebalance
             || !process.has_started
             || process.purpose.is_none() && !self.oracle.meddled_at.is_empty()
             || !is_only_one

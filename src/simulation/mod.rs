@@ -7,7 +7,7 @@
 //! wrong with it, a hook, what a person does, up to two supervisors and up to seven faults. One in four draws a restart or a
 //! move. The test fails if a rule had nothing to judge. `World::may_end_otherwise` excuses about a fifth of the seeds from
 //! ending alike. `meddling` adds people who use Nomad's own commands, and `scripts` steers the same world by hand, for corners
-//! that seeds do not draw. `stacks`, `drains`, `adoptions`, `steps`, `watches` and `wants` draw scenarios of their own. docs/testing.md lists
+//! that seeds do not draw. `stacks`, `drains`, `adoptions`, `rebalances`, `steps`, `watches` and `wants` draw scenarios of their own. docs/testing.md lists
 //! what a lost KV excuses.
 //!
 //! ```sh
@@ -29,6 +29,7 @@ mod oracle;
 mod people;
 mod process;
 mod prometheus;
+mod rebalances;
 mod scenario;
 mod scripts;
 mod seeds;

@@ -129,6 +129,9 @@ pub struct Nomad {
     pub is_mended: bool,
     /// The eligible ones, in a drain of several.
     pub open_nodes: Option<Vec<&'static str>>,
+    /// It places each instance on the node that has the fewest, unless that has no room.
+    pub spreads: bool,
+    pub full_node: Option<&'static str>,
     /// How often it has been started, if it is a batch job.
     pub runs: usize,
 }
@@ -365,6 +368,12 @@ impl Nomad {
     /// Without a drain of several nodes, every other one of the first instances is on the node that is drained.
     fn node_for(&self, slot: usize, now: Millis) -> &'static str {
         match &self.open_nodes {
+            Some(open) if self.spreads => {
+                let load = |node: &&str| {
+                    self.allocations.iter().filter(|it| it.is_live() && it.node == *node).count()
+                };
+                open.iter().copied().filter(|node| self.full_node != Some(node)).min_by_key(load).unwrap()
+            }
             Some(open) => open[self.allocations.len() % open.len()],
             None if now == 0 && slot.is_multiple_of(2) => DRAINED,
             None => "elsewhere",

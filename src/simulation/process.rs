@@ -304,7 +304,7 @@ pub fn label(command: &Command) -> &'static str {
         Command::Call(Call::Recall(_)) => "recall",
         Command::Call(Call::Read(..)) => "read",
         Command::Call(Call::Confirm(..)) => "confirm",
-        Command::Call(Call::Forecast(..) | Call::ForecastMove(..)) => "plan",
+        Command::Call(Call::Forecast(..) | Call::ForecastMove(..) | Call::Zones(_)) => "plan",
         Command::Call(Call::Submit { .. }) => "submit",
         Command::Call(Call::Tails(..)) => "tails",
         Command::Call(Call::AddOverride(..)) | Command::Write(Write::Override(..), _) => "add override",

@@ -77,6 +77,10 @@ impl World {
                 Call::Look { identify, .. } if sees_nomad => {
                     Reply::Looked(self.adapter().target(identify).map(Arc::new))
                 }
+                Call::Zones(_) => {
+                    let open = self.nomad.open_nodes.iter().flatten().map(|node| node.to_string());
+                    Reply::Zones(sees_nomad.then(|| open.collect()).ok_or_else(no_answer))
+                }
                 Call::Look { .. } => Reply::Looked(Err(no_answer())),
                 Call::Prove { .. } => Reply::Proved(from_nomad(consul.then_some(Ok(())))),
                 Call::Recall(_) if sees_consul => Reply::Recalled(self.consul.stored().into()),

@@ -23,17 +23,17 @@ const STEPS: [(&str, [usize; 3]); 5] = [
 const COUNT: usize = 8;
 
 #[derive(Debug)]
-pub struct Zone(usize);
+pub struct Zone(usize, &'static str);
 
 impl Zone {
     pub fn of(allocation: &Allocation) -> Self {
-        Self((allocation.slot + 1) % 3)
+        Self((allocation.slot + 1) % 3, allocation.node)
     }
 }
 
 impl NodeAttributes for Zone {
-    fn get(&self, _: &str) -> Option<&str> {
-        Some(["a", "b", "c"][self.0])
+    fn get(&self, attribute: &str) -> Option<&str> {
+        Some(if attribute == "node.unique.name" { self.1 } else { ["a", "b", "c"][self.0] })
     }
 }
 

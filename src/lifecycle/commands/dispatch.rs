@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    gate, maintain::maintain, rehearse::rehearse, restart_wanted::restart_wanted, run::run, steer::steer,
-    wait::wait,
+    gate, maintain::maintain, rebalance::rebalance, rehearse::rehearse, restart_wanted::restart_wanted,
+    run::run, steer::steer, wait::wait,
 };
 use crate::{
     lifecycle::{
@@ -52,6 +52,7 @@ async fn dispatch(case: &mut Case) -> Flow<Summary> {
     match case.request.goal.clone() {
         Goal::Submit(submit) => Box::pin(run(case, *submit)).await,
         Goal::Maintain(ask) => Box::pin(maintain(case, *ask, began_at)).await,
+        Goal::Rebalance(ask) => Box::pin(rebalance(case, *ask, began_at)).await,
         Goal::RestartWanted(ask) => Box::pin(restart_wanted(case, ask)).await,
         Goal::Gate | Goal::Adopt { .. } => Box::pin(gate::gate(case)).await,
         Goal::Rehearse => Box::pin(rehearse(case)).await,

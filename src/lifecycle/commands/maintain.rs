@@ -72,7 +72,7 @@ pub async fn maintain(case: &mut Case, ask: Maintain, began_at: Timestamp) -> Fl
 /// begins, the command ends as it would have a moment earlier, instead of restarting more instances.
 fn failed_meanwhile(case: &Case, ask: &Maintain, began_at: Timestamp) -> Option<Summary> {
     let progress = &case.records.progress;
-    let is_same = !ask.purpose.is_drain() && progress.purpose.as_ref() == Some(&ask.purpose);
+    let is_same = !ask.purpose.is_move() && progress.purpose.as_ref() == Some(&ask.purpose);
     // Its end takes a moment to be stored.
     let is_recent = progress.ended_at? > began_at.checked_sub(BRIEFLY).ok()?;
     let has_failed = progress.ended_by_supervisor && progress.outcome == Some(Outcome::Failed);
@@ -114,13 +114,13 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
     let current = target.current().ok_or_else(|| nothing_to_move(case))?;
     let resolved = resolve(case, current);
     let policy = resolved.as_ref().ok().map(|resolved| resolved.policy.clone());
-    let seen = case.read(Instances::OfJob, policy.filter(|_| !purpose.is_drain())).await?;
+    let seen = case.read(Instances::OfJob, policy.filter(|_| !purpose.is_move())).await?;
     let (Some(snapshot), None) = (seen.snapshot(), seen.blindness()) else {
         let why = seen.blindness().map(|blind| blind.0.clone()).unwrap_or_default();
         return Err(Error::unavailable(why).hint("nothing was changed; try again").into());
     };
     let mut shape = resolved.as_ref().map(|resolved| resolved.shape.clone()).unwrap_or_default();
-    shape.stepped.take_if(|_| purpose.is_drain());
+    shape.stepped.take_if(|_| purpose.is_move());
     let round = match purpose.is_wanted() {
         true => {
             let (policy, last) = (resolved.clone()?.policy, case.records.progress.round.as_deref());
@@ -129,7 +129,7 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
         false => None,
     };
     let failed = failed_before(case, purpose, current);
-    let chosen = select(purpose, round, snapshot, &shape, failed, &case.name.target)?;
+    let chosen = select(ask, round, snapshot, &shape, failed, &case.name.target)?;
     let mut maintenance = chosen.ok_or_else(|| nothing_to_move(case))?;
     under_way(case).or_else(|| unsettled(case, current, purpose)).map_or(Ok(()), Err)?;
     let policy = resolved?.policy;
@@ -220,8 +220,12 @@ fn choose_manner(
         }
         wanted = ZeroDowntime::OFF;
     }
+    // An extra instance would take the place that the replacement is meant for, and then leave it.
+    if purpose == Purpose::Rebalance {
+        wanted.surge = Some(false);
+    }
     // A replacement loses the instance's disk, so a restart makes none unasked.
-    maintenance.in_place = !purpose.is_drain() && !wanted.is_asked_for();
+    maintenance.in_place = !purpose.is_move() && !wanted.is_asked_for();
     if maintenance.in_place {
         let chosen = snapshot.live().filter(|instance| maintenance.instances.contains(&instance.id));
         let placements = Vec::from_iter(chosen.filter_map(|instance| instance.placement.as_deref()));

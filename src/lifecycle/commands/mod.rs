@@ -9,6 +9,7 @@ mod first_batch;
 mod gate;
 mod maintain;
 mod preconditions;
+mod rebalance;
 mod rehearse;
 mod restart_wanted;
 mod run;
@@ -19,4 +20,4 @@ mod unchanged;
 mod ungated;
 mod wait;
 
-pub use self::dispatch::Lifecycle;
+pub use self::{dispatch::Lifecycle, rebalance::after_rebalancing};

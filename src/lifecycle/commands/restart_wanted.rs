@@ -26,7 +26,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(10);
 const JUST_BEFORE: Duration = Duration::from_secs(10);
 
 fn request(dry_run: bool) -> Maintain {
-    Maintain { purpose: Purpose::restart(true), avoids: Vec::new(), dry_run }
+    Maintain::new(Purpose::restart(true), dry_run)
 }
 
 /// For a supervisor, which has found nothing to gate. It waits for nothing, since a deployment could come meanwhile.

@@ -17,20 +17,30 @@ use crate::{
 /// It reads each node afresh, and leaves it so in `nodes`.
 pub async fn check(drain: &Draining, nodes: &mut [Node]) -> Flow<()> {
     let (all, mut refusals) = (Vec::from_iter(nodes.iter().map(|node| node.id.clone())), Vec::new());
+    // A node that an earlier run has left ineligible is back before the next one goes, but no plan can count on it yet.
+    let mut lacks_a_node = false;
     for node in nodes.iter_mut() {
         *node = drain.read(node).await?;
         drain.refuse_other_drain(node)?;
         // Without a hook, none of the nodes comes back.
         let avoids = if drain.request.has_hook { vec![node.id.clone()] } else { all.clone() };
         refusals.extend(cut_off(node));
-        refusals.extend(check_jobs(drain, node, avoids).await);
-    }
-    let together = if drain.request.has_hook { 1 } else { nodes.len().max(1) };
-    for some in nodes.chunks(together) {
-        if refusals.is_empty() {
-            let names = Vec::from_iter(some.iter().map(|node| node.name.as_str())).join(", ");
-            refusals.extend(Fit::off(drain, some).await?.refusal(&names));
+        let mut of_jobs = check_jobs(drain, node, avoids).await;
+        if of_jobs.is_empty() && drain.request.has_hook {
+            of_jobs.extend(Fit::off(drain, std::slice::from_ref(node)).await?.refusal(&node.name));
         }
+        for refusal in of_jobs {
+            match refusal.outcome == Outcome::Unplaced && lacks_a_node {
+                true => drain
+                    .note(None, format!("for now, {}; that is planned again in its turn", refusal.message)),
+                false => refusals.push(refusal),
+            }
+        }
+        lacks_a_node |= drain.request.has_hook && !node.is_eligible;
+    }
+    if refusals.is_empty() && !drain.request.has_hook {
+        let names = Vec::from_iter(nodes.iter().map(|node| node.name.as_str())).join(", ");
+        refusals.extend(Fit::off(drain, nodes).await?.refusal(&names));
     }
     let is_there =
         |name: &&String| nodes.iter().flat_map(|node| &node.instances).any(|it| is_named(&it.job, name));
@@ -78,7 +88,7 @@ async fn check_jobs(drain: &Draining, node: &Node, avoids: Vec<String>) -> Vec<S
                 "it would be stopped without the gate (--force-job), so clients can lose requests",
             );
         } else {
-            let ask = Maintain { purpose: purpose(node), avoids: avoids.clone(), dry_run: true };
+            let ask = Maintain { avoids: avoids.clone(), ..Maintain::new(purpose(node), true) };
             drain.port.send(Command::MoveJob { key: key.clone(), ask, is_quiet });
             running += 1;
         }

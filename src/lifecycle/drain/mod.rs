@@ -15,6 +15,7 @@ mod state;
 
 pub use self::{
     messages::{Call, Command, Input, Probe, Reply, Request, Selection},
+    moves::in_one_sentence,
     run::Drain,
     select::job_name,
 };

@@ -35,7 +35,7 @@ pub async fn move_jobs(
     while running + waiting.len() > 0 {
         let most = if is_contested { usize::from(running == 0) } else { usize::MAX };
         for (key, _) in waiting.extract_if(.., |_, time| drain.port.has_come(*time)).take(most) {
-            let ask = Maintain { purpose: purpose(node), avoids: vec![node.id.clone()], dry_run: false };
+            let ask = Maintain { avoids: vec![node.id.clone()], ..Maintain::new(purpose(node), false) };
             let is_quiet = drain.waits.contains_key(&Some(key.clone()));
             drain.port.send(Command::MoveJob { key, ask, is_quiet });
             running += 1;

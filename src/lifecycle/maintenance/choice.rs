@@ -6,12 +6,15 @@ use crate::model::{
     Batches, Error, Forecast, Group, GroupForecast, Instance, Maintenance, Observation, Outset, Policy,
     Purpose, Result, Round, Run, Shape, Snapshot, Temporary, Verdicts,
 };
-use crate::{gate::own_entries, lifecycle::zero_downtime::smaller_batch_or};
+use crate::{
+    gate::own_entries,
+    lifecycle::{request::Maintain, zero_downtime::smaller_batch_or},
+};
 
 /// `None` if a drain has nothing to do. `round` is given for a restart that templates have asked for. `failed` is the
 /// same drain, if it was the last and has failed.
 pub fn select(
-    purpose: &Purpose,
+    Maintain { purpose, instances, .. }: &Maintain,
     round: Option<Round>,
     snapshot: &Snapshot,
     shape: &Shape,
@@ -23,6 +26,7 @@ pub fn select(
     let chosen = match (purpose, &round) {
         (_, Some(round)) => live.iter().copied().filter(|it| round.wants.contains_key(&it.id)).collect(),
         (Purpose::Restart { groups, tasks, .. }, _) => to_restart(&live, snapshot, (groups, tasks), target)?,
+        (Purpose::Rebalance, _) => live.iter().copied().filter(|it| instances.contains(&it.id)).collect(),
         (Purpose::Drain { node_id, .. }, _) => {
             let is_there = |it: &&Instance| it.placement.as_ref().is_some_and(|at| at.node_id == *node_id);
             live.iter().copied().filter(is_there).collect()
@@ -35,6 +39,7 @@ pub fn select(
         let has_crashed = || all().any(|it| it.group == group.name && matches!(it.run, Run::Crashed(_)));
         let (own_size, count) = match purpose.is_drain() {
             true => (group.drain_batch_size, group.desired),
+            false if purpose.is_move() => (within(&chosen), group.desired),
             // What a bad value has crashed is replaced first.
             false if round.as_ref().is_some_and(|it| it.mends) && has_crashed() => {
                 (group.batch_size, group.desired)

@@ -89,7 +89,7 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
         group.auto_revert = false;
         let Some(batches) = maintenance.groups.get(&group.name) else { continue };
         group.batch_size = batches.size;
-        if let Some((soak, deadline)) = group.drain_timing.filter(|_| maintenance.purpose.is_drain()) {
+        if let Some((soak, deadline)) = group.drain_timing.filter(|_| maintenance.purpose.is_move()) {
             group.timing = group.timing.at_least(soak, deadline);
         }
         // The job may have been scaled down since.

@@ -46,7 +46,7 @@ pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary, h
         _ if count == 0 => {
             return format!("the last move of {target} has failed, so its instances would be judged again");
         }
-        _ if maintenance.purpose.is_drain() => "moved to another node",
+        _ if maintenance.purpose.is_move() => "moved to another node",
         true => "restarted in place",
         false => "replaced",
     };

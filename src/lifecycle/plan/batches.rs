@@ -63,7 +63,7 @@ pub async fn batches_of_restart(
     (seen, policy): (&Observation, &Policy),
     values: &Temporary,
 ) -> Flow<Courses> {
-    if !policy.batching.is_chosen() || maintenance.purpose.is_drain() {
+    if !policy.batching.is_chosen() || maintenance.purpose.is_move() {
         return Ok(Courses::new());
     }
     check(case, seen, policy).await?;

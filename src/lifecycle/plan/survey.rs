@@ -30,7 +30,8 @@ pub async fn new_change(
 async fn survey_first(case: &mut Case, resolved: Resolved, groups: &[GroupNeeds]) -> Flow<Memory> {
     let (is_exempt, detaches) = match &case.request.goal {
         Goal::Submit(submit) => (submit.force || submit.rolls_back_to.is_some(), submit.detach),
-        Goal::Maintain(ask) => (ask.purpose.is_drain(), false),
+        Goal::Maintain(ask) => (ask.purpose.is_move(), false),
+        Goal::RestartWanted(_) => (false, false),
         _ => (true, false),
     };
     let is_left_to_others = detaches || case.request.is_forced();

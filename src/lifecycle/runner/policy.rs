@@ -103,9 +103,9 @@ pub fn warn_of_limits(Runner { case, origin, .. }: &Runner<'_>, version: &Versio
 /// served, or changes none, must not wait for traffic or for Prometheus.
 pub fn add_analysis(case: &mut Case, resolved: &Resolved, version: &Version, policy: &mut Policy) {
     let change = case.change();
-    let is_drain = change.maintenance.as_ref().is_some_and(|it| it.purpose.is_drain());
+    let is_move = change.maintenance.as_ref().is_some_and(|it| it.purpose.is_move());
     let is_over = change.outcome.is_some() || change.hands_back() || case.target.is_second_pass(version);
-    if is_drain || change.goes_back() || is_over || policy.ungated || policy.watch_only {
+    if is_move || change.goes_back() || is_over || policy.ungated || policy.watch_only {
         return;
     }
     let memory = &mut case.records.record.change.memory;

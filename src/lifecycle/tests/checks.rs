@@ -33,7 +33,7 @@ fn freezes_that_may_not_be_read_stop_all_but_a_dry_run_and_force() {
     };
     let drain = |dry_run| {
         let purpose = Purpose::Drain { node: "node-a".into(), node_id: "a".into() };
-        Goal::Maintain(Maintain { purpose, avoids: Vec::new(), dry_run }.into())
+        Goal::Maintain(Maintain::new(purpose, dry_run).into())
     };
     for (goal, warning) in [
         (submit(|_| {}), None),

@@ -31,6 +31,7 @@ mod same_job;
 mod scaling;
 mod sight;
 mod spec;
+mod spread;
 mod state;
 mod stored;
 mod submit;

@@ -191,6 +191,7 @@ impl Observer {
                 Duration::from_nanos(group.migrate.min_healthy_time),
                 Duration::from_nanos(group.migrate.healthy_deadline),
             )),
+            spread: self.is_of_job().then(|| self.spec.spread_of(group)).flatten().map(Box::new),
             canaries: state.desired_canaries,
             promoted: state.promoted,
             auto_promote: false,

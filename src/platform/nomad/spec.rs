@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::temporary::{Note, find_note};
+use super::{
+    spread::SpreadBlock,
+    temporary::{Note, find_note},
+};
 use crate::model::{Settings, Timing};
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -34,6 +37,9 @@ pub struct Spec {
     pub periodic: Option<Value>,
     pub parameterized_job: Option<Value>,
     pub multiregion: Option<Value>,
+    pub datacenters: Vec<String>,
+    pub node_pool: String,
+    pub spreads: Vec<SpreadBlock>,
     pub task_groups: Vec<Group>,
     pub version: u64,
     pub stable: bool,
@@ -54,6 +60,7 @@ pub struct Group {
     pub reschedule_policy: Reschedule,
     pub restart_policy: Restart,
     pub migrate: Migrate,
+    pub spreads: Vec<SpreadBlock>,
     pub volumes: BTreeMap<String, Volume>,
     pub ephemeral_disk: Disk,
     pub shutdown_delay: i64,

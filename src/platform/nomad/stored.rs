@@ -134,6 +134,10 @@ impl Target for StoredJob {
         self.plan_again(self.spec.version, nodes, temporary).await
     }
 
+    async fn zones(&self, attribute: &str) -> Result<BTreeSet<String>> {
+        self.nomad.zones_for(&self.spec, attribute).await
+    }
+
     async fn prove_writable(&self) -> Result<()> {
         self.nomad.plan(&self.whole(self.spec.version).await?).await.map(drop)
     }

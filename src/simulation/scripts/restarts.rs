@@ -74,7 +74,7 @@ fn a_stopped_job_is_refused() {
 #[test]
 fn an_analysis_that_cannot_be_run_refuses_a_restart_but_no_drain() {
     for (purpose, expected) in [(maintenance::restart(), Invalid), (maintenance::drain(), Planned)] {
-        let goal = Goal::Maintain(Maintain { purpose, avoids: Vec::new(), dry_run: true }.into());
+        let goal = Goal::Maintain(Maintain::new(purpose, true).into());
         let mut script = Script::new(job());
         script.start("restart", goal, |request| request.flags = Settings::one(ANALYSIS, "web")).settle();
         assert_eq!(script.people.ends[0].1.outcome, expected, "{}", script.story());

@@ -3,6 +3,7 @@
 mod drains;
 mod fleets;
 mod neighbours;
+mod rebalances;
 mod restarts;
 mod templates;
 
