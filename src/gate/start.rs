@@ -69,10 +69,9 @@ impl Gate {
             let hold = match next {
                 _ if holds.contains_key(name) => continue,
                 [] => (batch.pending.is_empty() && self.now >= self.starting_until).then_some(Hold::Short),
-                _ => self
-                    .promotion_hold(&batch)
-                    .or_else(|| self.earlier_hold(as_of, &[]))
-                    .or_else(|| self.min_available_hold(&batch, next.len())),
+                _ => self.promotion_hold(&batch).or_else(|| self.earlier_hold(as_of, &[])).or_else(|| {
+                    self.min_available_hold(&batch, next.iter().filter(|due| due.rank.serves).count())
+                }),
             };
             match hold {
                 Some(hold) => drop(holds.insert(name.clone(), hold)),

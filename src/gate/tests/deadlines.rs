@@ -121,6 +121,17 @@ fn min_available_holds_a_release_until_the_progress_deadline() {
 }
 
 #[test]
+fn min_available_lets_an_instance_go_that_serves_nobody() {
+    let policy = Policy { min_available: "3".parse().ok(), ..Policy::default() };
+    let mut bench = Bench::new(policy, 4, 0);
+    bench.snapshot.groups[0].batch_size = 1;
+    bench.snapshot.old = (0..4).map(|number| Instance { is_due: true, ..instance(number) }).collect();
+    bench.entries[2].checks[0].status = CheckStatus::Critical;
+    let Some(Action::Start(started)) = bench.run(SOAK) else { panic!("{:?}", bench.hold()) };
+    assert_eq!(Vec::from_iter(started.into_keys()), [id(2)]);
+}
+
+#[test]
 fn min_available_counts_what_a_promotion_stops() {
     for (least, expected) in [("3", Some(Action::Promote)), ("4", None)] {
         let policy =
