@@ -30,6 +30,7 @@ use crate::{
 
 /// Patching a host takes longer than the other hooks do.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(3600);
+const REBALANCE_ALL: &str = "sluicegate rebalance --all --namespace '*'";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("selection").args(["nodes", "node_class", "node_pool"]).required(true).multiple(true)))]
@@ -121,18 +122,26 @@ impl Execute for Drain {
         let key = ["nomad.drain".into(), region, "default".into(), hex::encode(&digest[..8])];
         let drained =
             Drainer { keeper, nodes: Arc::new(context.nomad.clone()), work: &work, key }.run(request).await;
+        if self.rebalance && drained.outcome == Outcome::Planned {
+            return Ok(drained.hint(
+                "afterwards it would rebalance every job that has a spread block, in every namespace",
+            ));
+        }
         if !self.rebalance || !matches!(drained.outcome, Outcome::Succeeded | Outcome::Unchanged) {
             return Ok(drained);
         }
         keeper.leave_behind(LeftBehind {
             what: "the nodes are drained, and the jobs are not all rebalanced".into(),
-            hint: Some("to go on, run: sluicegate rebalance --all --namespace '*'".into()),
+            hint: Some(format!("to go on, run: {REBALANCE_ALL}")),
         });
         let jobs = running_jobs(&context.nomad.in_namespace("*")).await?;
         let rebalanced = context.rebalance(jobs, &Rebalance::default(), &work.hooks).await;
         let message = format!("{}; {}", drained.message, rebalanced.message);
         Ok(match rebalanced.outcome.exit_code() {
             0 => Summary { message, ..drained },
+            _ if rebalanced.outcome == Outcome::Frozen => {
+                Summary { message, ..rebalanced }.hint(format!("after the freeze, run: {REBALANCE_ALL}"))
+            }
             _ => Summary { message, ..rebalanced },
         })
     }

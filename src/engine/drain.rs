@@ -67,8 +67,8 @@ impl Drainer<'_> {
                     let job = self.work.await_job(key.clone());
                     return Started::Task(job.map(|summary| Input::JobEnded(key, summary)).boxed());
                 }
-                Command::Tell(Some(key), event) => self.work.tell_of_job(&key, event),
-                Command::Tell(None, event) => (self.keeper.events)(event),
+                Command::Tell(Some(key), event) => self.work.tell_of_job(&key, *event),
+                Command::Tell(None, event) => (self.keeper.events)(*event),
                 Command::LeaveBehind(what) => self.keeper.leave_behind(what),
                 Command::Finish(summary) => return Started::Finished(summary.into()),
             }

@@ -67,6 +67,9 @@ pub enum NodeCommand {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DrainRecord {
+    /// Its hook has been begun, and it is not done. It may be down for now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_hand: Option<String>,
     /// Their hook has succeeded.
     pub hooked: BTreeSet<String>,
     /// They are eligible again.

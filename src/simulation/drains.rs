@@ -185,8 +185,12 @@ impl Fleet {
                 }
             }
             Command::Finish(summary) => return Some(summary),
-            Command::Tell(_, Event::Note(note)) => self.jobs.trace(|| note),
-            Command::Tell(..) | Command::LeaveBehind(_) => {}
+            Command::Tell(_, event) => {
+                if let Event::Note(note) = *event {
+                    self.jobs.trace(|| note);
+                }
+            }
+            Command::LeaveBehind(_) => {}
         }
         None
     }
@@ -384,7 +388,9 @@ fn the_lock_of_another_drain_is_waited_for_until_it_would_have_expired() {
         let selection = Selection { names: vec!["n0".into()], ..Selection::default() };
         let mut drain = Drain::new(Request { selection, has_hook: true, ..Request::default() });
         let nodes = Fleet::drawn(0, false).nodes;
-        drain.step(Input::Reply(Reply::Listed(Ok(nodes))), Now { moment: Duration::ZERO, ..Now::default() });
+        for reply in [Reply::Listed(Ok(nodes)), Reply::Recalled(Ok(Default::default()))] {
+            drain.step(Input::Reply(reply), Now { moment: Duration::ZERO, ..Now::default() });
+        }
         let taken = Reply::Locked(Err(StoreError::LockLost), Duration::from_secs(ttl));
         let Turn { commands, .. } =
             drain.step(Input::Reply(taken), Now { moment: Duration::from_secs(seconds), ..Now::default() });

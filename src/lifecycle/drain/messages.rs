@@ -57,7 +57,7 @@ pub enum Command {
     /// Waits until every instance of the job is good, and gives `Input::JobEnded`. See `Goal::WaitIfRunning`.
     AwaitJob(Key),
     /// About this job, or the drain as a whole.
-    Tell(Option<Key>, Event),
+    Tell(Option<Key>, Box<Event>),
     LeaveBehind(LeftBehind),
     Finish(Summary),
 }

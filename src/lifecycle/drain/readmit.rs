@@ -1,5 +1,7 @@
 //! From a drained node's hook until it is eligible again, and what went down with it is back.
 
+use std::time::Duration;
+
 use super::{
     messages::{Call, Command, Input, Probe, Reply},
     select::job_name,
@@ -12,6 +14,9 @@ use crate::{
         Summary, span,
     },
 };
+
+/// For a system job to be placed on a node that is back.
+const LONGEST_WAIT_FOR_PLACEMENT: Duration = Duration::from_secs(300);
 
 /// Returns the agent that the node had.
 pub async fn run_hook(
@@ -27,6 +32,8 @@ pub async fn run_hook(
         let error = Error::conflict(format!("{} was put back by someone else", node.name));
         return Err(error.hint("to drain it after all, run the same command again").into());
     }
+    record.in_hand = Some(node.id.clone());
+    store(drain, record, Some(&node)).await?;
     drain.note(None, format!("{} is drained; running the on-drained hook", node.name));
     let ended = drain.ask(Call::RunHook(node.clone().into()), reply_of!(Reply::HookEnded)).await;
     ended.map_err(|why| {
@@ -74,6 +81,7 @@ pub async fn readmit(
     }
     drain.lock(node, drain.now()).await?;
     record.taken_down.clear();
+    record.in_hand = None;
     record.done.insert(node.id.clone());
     Ok(store(drain, record, Some(node)).await?)
 }
@@ -95,9 +103,11 @@ pub async fn note_what_goes_down(drain: &mut Draining, node: &Node, record: &mut
 
 /// Until a job that went down with the node passes the gate again. The next node may have its last instance.
 async fn await_return(drain: &mut Draining, node: &Node, job: &Key, is_system: bool) -> Flow<()> {
+    let since = drain.now();
     loop {
         let here = drain.read(node).await?.instances;
         let is_placed = !is_system || here.iter().any(|it| it.job == *job && it.is_live);
+        let is_overdue = drain.now() - since >= LONGEST_WAIT_FOR_PLACEMENT;
         drain.port.send(Command::AwaitJob(job.clone()));
         let end = loop {
             if let Input::JobEnded(_, end) = drain.port.next().await {
@@ -109,6 +119,11 @@ async fn await_return(drain: &mut Draining, node: &Node, job: &Key, is_system: b
             Outcome::Unchanged => return Ok(()),
             // What a revert has left is good too.
             Outcome::Succeeded | Outcome::Reverted if is_placed => return Ok(()),
+            Outcome::Succeeded | Outcome::Reverted if is_overdue => {
+                let message = format!("Nomad has not placed {} on {} again", job_name(job), node.name);
+                let hint = "if its constraints no longer fit that node, name the remaining nodes in a new drain; otherwise mend the job, and run the same command again";
+                return Err(Summary::new(Outcome::Unplaced, message).hint(hint).into());
+            }
             Outcome::Succeeded | Outcome::Reverted | Outcome::Superseded => {
                 drain.hold(Some(job), format!("it is not back on {} yet", node.name));
                 drain.sleep(INTERVAL).await;

@@ -31,7 +31,8 @@ impl Drain {
 
 async fn run(drain: &mut Draining) -> Flow<Summary> {
     let Request { has_hook, dry_run, .. } = drain.request;
-    let mut nodes = select(&drain.request.selection, drain.ask(Call::List, reply_of!(Reply::Listed)).await?)?;
+    let all = drain.ask(Call::List, reply_of!(Reply::Listed)).await?;
+    let mut nodes = select(&drain.request.selection, all, recall(drain).await?.in_hand.as_deref())?;
     let since = drain.now();
     for node in nodes.iter().filter(|_| has_hook && !dry_run) {
         drain.lock(node, since).await?;
@@ -51,12 +52,17 @@ async fn run(drain: &mut Draining) -> Flow<Summary> {
     Ok(success(&nodes, has_hook))
 }
 
-/// Leaves out the nodes that an earlier run has finished, and returns that run's record.
-async fn skip_finished(drain: &Draining, nodes: &mut Vec<Node>) -> Flow<DrainRecord> {
-    if !drain.request.has_hook || drain.request.starts_over {
-        return Ok(DrainRecord::default());
+/// The record of an earlier run, if that counts.
+async fn recall(drain: &Draining) -> Flow<DrainRecord> {
+    match drain.request.has_hook && !drain.request.starts_over {
+        true => Ok(drain.ask(Call::Recall, reply_of!(Reply::Recalled)).await?),
+        false => Ok(DrainRecord::default()),
     }
-    let record = drain.ask(Call::Recall, reply_of!(Reply::Recalled)).await?;
+}
+
+/// Leaves out the nodes that an earlier run has finished, and returns that run's record as it is under our locks.
+async fn skip_finished(drain: &Draining, nodes: &mut Vec<Node>) -> Flow<DrainRecord> {
+    let record = recall(drain).await?;
     let done: Vec<String> =
         nodes.extract_if(.., |node| record.done.contains(&node.id)).map(|node| node.name).collect();
     if !done.is_empty() {

@@ -14,8 +14,14 @@ pub fn is_named([_, _, namespace, id]: &Key, name: &str) -> bool {
     name == id || name == format!("{namespace}/{id}")
 }
 
-/// Named ones come in the order given, and others by name.
-pub fn select(Selection { names, class, pool }: &Selection, mut all: Vec<Node>) -> Result<Vec<Node>> {
+/// Named ones come in the order given, and others by name. The node that an earlier run had `in_hand` comes first,
+/// even while it is down.
+pub fn select(
+    Selection { names, class, pool }: &Selection,
+    mut all: Vec<Node>,
+    in_hand: Option<&str>,
+) -> Result<Vec<Node>> {
+    let is_in_hand = |node: &Node| in_hand == Some(node.id.as_str());
     all.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
     let listing = |nodes: &[&Node]| {
         let named = nodes.iter().take(MOST_NAMED).map(|node| format!("{} ({:.8})", node.name, node.id));
@@ -49,9 +55,9 @@ pub fn select(Selection { names, class, pool }: &Selection, mut all: Vec<Node>) 
     if names.is_empty() {
         let fits = |wanted: &Option<String>, has: &String| wanted.as_ref().is_none_or(|wanted| wanted == has);
         // One that has left for good would never come back from its hook.
-        chosen.extend(
-            all.iter().filter(|it| fits(class, &it.class) && fits(pool, &it.pool) && it.trouble.is_none()),
-        );
+        chosen.extend(all.iter().filter(|it| {
+            fits(class, &it.class) && fits(pool, &it.pool) && (it.trouble.is_none() || is_in_hand(it))
+        }));
     }
     if chosen.is_empty() {
         let asked = [("class", class), ("pool", pool)]
@@ -62,5 +68,30 @@ pub fn select(Selection { names, class, pool }: &Selection, mut all: Vec<Node>) 
         ))
         .hint("nothing was changed; `nomad node status` lists the nodes"));
     }
+    chosen.sort_by_key(|node| !is_in_hand(node));
     Ok(chosen.into_iter().cloned().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_down_is_left_out_unless_its_hook_took_it_down() {
+        let node = |id: &str, trouble: Option<&str>| Node {
+            id: id.into(),
+            name: id.into(),
+            trouble: trouble.map(String::from),
+            ..Node::default()
+        };
+        let chosen = |in_hand| {
+            let all = vec![node("a", None), node("b", Some("down")), node("c", Some("down"))];
+            select(&Selection::default(), all, in_hand)
+                .unwrap()
+                .into_iter()
+                .map(|it| it.id)
+                .collect::<String>()
+        };
+        assert_eq!([chosen(None), chosen(Some("c"))], ["a", "ca"]);
+    }
 }

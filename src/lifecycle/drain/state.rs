@@ -95,7 +95,7 @@ impl Draining {
     }
 
     pub fn tell(&self, job: Option<&Key>, event: Event) {
-        self.port.send(Command::Tell(job.cloned(), event));
+        self.port.send(Command::Tell(job.cloned(), event.into()));
     }
 
     pub fn note(&self, job: Option<&Key>, note: impl Into<String>) {
