@@ -30,7 +30,7 @@ pub struct Wanting {
     splay: Duration,
     do_all_ask: bool,
     /// The last round has failed, and an instance that has the newest value runs and does not serve.
-    is_newest_bad: bool,
+    pub is_newest_bad: bool,
     last: Option<Round>,
 }
 

@@ -15,7 +15,8 @@ use crate::{
         wants::{Wanting, later},
     },
     model::{
-        Blind, Error, ErrorKind, Instances, Outcome, Purpose, RESTART_MARKER, Sequel, Snapshot, Summary,
+        Blind, Error, ErrorKind, Instances, Outcome, Purpose, RESTART_MARKER, Round, Sequel, Snapshot,
+        Summary,
     },
 };
 
@@ -62,6 +63,8 @@ async fn plan_if_due(case: &mut Case, noticed: Timestamp) -> Flow<Task> {
     }
     if let Some(delay) = wanting.delay(noticed, now) {
         let after = delay.until().map(|until| until.duration_since(now).unsigned_abs());
+        // An instance that has restarted with the corrected value asks for nothing when it begins to serve.
+        let after = after.or(wanting.is_newest_bad.then_some(RETRY_EVERY));
         return Err(not_now(case, delay.in_words(), after).into());
     }
     case.prove_readable(case.target.queries.clone()).await??;
@@ -106,8 +109,15 @@ pub async fn restart_wanted(case: &mut Case, ask: RestartWanted) -> Flow<Summary
         }
         end => end?,
     };
-    if end.outcome != Outcome::Succeeded || !matches!(wanting_now(case).await, Ok((_, Some(_)))) {
+    if end.outcome != Outcome::Succeeded {
         return Ok(end);
+    }
+    let (snapshot, wanting) = wanting_now(case).await?;
+    if wanting.is_none() {
+        let round = case.records.progress.round.as_deref();
+        let has_come = round.is_some_and(|round| is_about_our_value(round, &ask));
+        let may_come = !has_come && case.now().time < rendered_by(&ask, &snapshot) && ask.repeats > 0;
+        return Ok(if may_come { asking_again(end, Some(Duration::ZERO)) } else { end });
     }
     if ask.repeats > 0 {
         case.note("a value has changed meanwhile, so those that have the older one are restarted again");
@@ -118,14 +128,31 @@ pub async fn restart_wanted(case: &mut Case, ask: RestartWanted) -> Flow<Summary
     Ok(Summary::new(Outcome::Superseded, message).hint(format!("see: {}", case.name.command("status"))))
 }
 
+/// A value that was rendered before this is not the one that the command is run for.
+fn recently(ask: &RestartWanted) -> Timestamp {
+    ask.began_at.checked_sub(JUST_BEFORE).unwrap_or(ask.began_at)
+}
+
+fn is_about_our_value(round: &Round, ask: &RestartWanted) -> bool {
+    round.wants.values().any(|want| want.latest >= recently(ask))
+}
+
+/// `None` if no template of a live instance can ask for a restart.
+fn longest_splay(snapshot: &Snapshot) -> Option<Duration> {
+    snapshot.live().filter_map(|it| Some(it.templates.as_ref()?.splay)).max()
+}
+
+fn rendered_by(ask: &RestartWanted, snapshot: &Snapshot) -> Timestamp {
+    later(ask.began_at, ask.patience.saturating_add(longest_splay(snapshot).unwrap_or_default()))
+}
+
 /// Returns once a new value has reached every instance, or can no longer be expected to.
 async fn await_templates(case: &mut Case, ask: &RestartWanted) -> Flow<()> {
-    let (mut has_told, recently) = (false, ask.began_at.checked_sub(JUST_BEFORE).unwrap_or(ask.began_at));
+    let mut has_told = false;
     loop {
         case.peek(PATIENTLY).await?.map_err(|error| case.without_store(error))?;
         let (snapshot, wanting) = wanting_now(case).await?;
-        let splay = snapshot.live().filter_map(|it| Some(it.templates.as_ref()?.splay)).max();
-        if splay.is_none() && snapshot.live().next().is_some() {
+        if longest_splay(&snapshot).is_none() && snapshot.live().next().is_some() {
             return Err(without_marker(case).into());
         }
         let (progress, now) = (&case.records.progress, case.now().time);
@@ -135,9 +162,9 @@ async fn await_templates(case: &mut Case, ask: &RestartWanted) -> Flow<()> {
                 .hint(endings::after_bad_value(&case.name))
                 .into());
         }
-        let has_come = ended.is_some()
-            || wanting.as_ref().and_then(Wanting::latest_news).is_some_and(|latest| latest >= recently)
-            || now >= later(ask.began_at, ask.patience.saturating_add(splay.unwrap_or_default()));
+        let has_come = ended.is_some_and(|round| is_about_our_value(round, ask))
+            || wanting.as_ref().and_then(Wanting::latest_news).is_some_and(|latest| latest >= recently(ask))
+            || now >= rendered_by(ask, &snapshot);
         let has_settled = wanting.is_none_or(|wanting| wanting.settles_at(ask.began_at) <= now);
         if ask.dry_run || progress.is_open() || has_come && has_settled {
             return Ok(());

@@ -104,7 +104,8 @@ fn replicas_restart_once_after_a_freeze_keep_a_bad_value_out_and_mend_it_when_it
     let mut supervisors = [(); 2].map(|()| case.supervise().args(&["--notify", &webhook.address]).serving());
 
     case.command("freeze").args(&["--reason", "an incident"]).exits(0);
-    (store("VERSION=b", "A=1"), store("VERSION=c", "A=1")).1;
+    store("VERSION=b", "A=1");
+    store("VERSION=c", "A=1");
     supervisors[0].says("wants a restart, but it is frozen");
     eventually("both to ask", || case.wanting() == 2);
     case.command("status").exits(0).said("these want a restart").said("task \"web\"  since").said("--wanted");
