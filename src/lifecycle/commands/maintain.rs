@@ -183,8 +183,8 @@ fn resolve(case: &Case, current: &Version) -> Result<Resolved> {
     chosen.refuse_unfit(&resolved.policy, &can, &current.groups).map(|()| resolved)
 }
 
-/// A drain must not turn green over a replacement that has failed, though nothing may be left to move.
-fn failed_before<'a>(case: &'a Case, purpose: &Purpose, current: &Version) -> Option<&'a Maintenance> {
+/// A move must not turn green over a replacement that has failed, though nothing may be left to move.
+pub fn failed_before<'a>(case: &'a Case, purpose: &Purpose, current: &Version) -> Option<&'a Maintenance> {
     let last = case.records.record.without_version.as_deref().unwrap_or(case.change());
     let has_failed = last.failure.is_some() && last.version == current.number;
     last.maintenance.as_deref().filter(|earlier| has_failed && earlier.purpose == *purpose)

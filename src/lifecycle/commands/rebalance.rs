@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{dry_run, maintain::maintain};
+use super::{
+    dry_run,
+    maintain::{failed_before, maintain},
+};
 use crate::{
     lifecycle::{
         balance::Balance,
@@ -59,12 +62,26 @@ async fn choose(case: &mut Case, ask: &Rebalance) -> Flow<(BTreeSet<InstanceId>,
                 after.in_words()
             )
         }));
-        batch.extend(moves.into_iter().take(size));
+        // Nothing stands in for an instance that moves, so one always stays.
+        let live = snapshot.live().filter(|instance| instance.group == group.name).count();
+        batch.extend(moves.into_iter().take(size.min(live.saturating_sub(1))));
     }
     let (now, plans) = (now.join("; "), plans.join("; "));
     let keeps_state = snapshot.live().filter_map(|it| it.placement.as_ref()).any(|it| it.keeps_state);
+    let has_failed =
+        case.target.current().is_some_and(|it| failed_before(case, &Purpose::Rebalance, it).is_some());
     let end = match ask.unevenness_before {
-        _ if batch.is_empty() => Summary::new(Outcome::Unchanged, format!("{target} is balanced: {now}")),
+        _ if batch.is_empty() && has_failed && !ask.dry_run => {
+            case.note(format!(
+                "the last move of {target} has failed, so its instances must pass the gate first"
+            ));
+            return Ok((batch, usize::MAX));
+        }
+        _ if plans.is_empty() => Summary::new(Outcome::Unchanged, format!("{target} is balanced: {now}")),
+        _ if batch.is_empty() => Summary::new(
+            Outcome::Unchanged,
+            format!("{target} is left as it is, because a group's only instance is never moved: {now}"),
+        ),
         Some(before) if unevenness >= before => Summary::new(
             Outcome::Unchanged,
             format!("{target} is left as it is, because the last move did not improve its balance: {now}"),

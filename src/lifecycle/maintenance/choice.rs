@@ -35,7 +35,7 @@ pub fn select(
     let batches = |group: &Group| {
         let within = |instances: &[&Instance]| instances.iter().filter(|it| it.group == group.name).count();
         let has_failed =
-            purpose.is_drain() && failed.is_some_and(|failed| failed.groups.contains_key(&group.name));
+            purpose.is_move() && failed.is_some_and(|failed| failed.groups.contains_key(&group.name));
         let has_crashed = || all().any(|it| it.group == group.name && matches!(it.run, Run::Crashed(_)));
         let (own_size, count) = match purpose.is_drain() {
             true => (group.drain_batch_size, group.desired),

@@ -67,3 +67,25 @@ fn it_obeys_a_freeze_spares_state_unless_named_and_stops_when_a_move_does_not_he
     );
     assert_eq!([case.nodes_of("plain"), case.nodes_of("database")], [["node-a", "node-b"], ["node-a"; 2]]);
 }
+
+#[test]
+fn an_only_instance_stays_and_a_move_that_has_failed_is_judged_again() {
+    let case = Case::with_nodes(2);
+    let [single, web] = ["single", "web"].map(|name| case.named(name));
+    case.allow(&[0]);
+    let elsewhere = json!([{"Value": "node-a", "Percent": 0}, {"Value": "node-b", "Percent": 100}]);
+    let wishes = json!([{"Attribute": "${node.unique.name}", "Weight": 100, "SpreadTarget": elsewhere}]);
+    single.deploy(&single.job(1).count(1).set("Spreads", wishes));
+    web.deploy(&spread(web.job(1).count(2)));
+    case.allow(&[0, 1]);
+    single.command("rebalance").exits(0).said("only instance is never moved");
+
+    let rebalance = || web.command("rebalance").args(&["--zero-downtime=false"]);
+    let mut first = rebalance().args(&["--min-healthy-time", "10s"]).start();
+    web.nth(3).answer(503);
+    web.command("abort").exits(0);
+    first.exits(1);
+    rebalance().args(&["--healthy-deadline", "6s"]).exits(1).said("503");
+    web.nth(3).answer(200);
+    rebalance().exits(0).said("web is balanced");
+}
