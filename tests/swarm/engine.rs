@@ -1,12 +1,16 @@
-//! This machine's Docker Engine, made a swarm of one for as long as any test needs it.
+//! A Docker Engine of the tests' own, as a swarm of one. It ends with the namespaces that they run in.
 
 use std::{
     fs,
     process::Command,
-    sync::{Arc, Mutex},
+    sync::{Arc, Once},
     thread,
 };
 
+use sluicegate_lab::{
+    contained,
+    install::{Sources, did_not_run},
+};
 use tokio::{io::copy_bidirectional, net::UnixStream};
 use tokio_rustls::{
     TlsAcceptor,
@@ -14,10 +18,8 @@ use tokio_rustls::{
 };
 
 pub const IMAGES: [&str; 2] = ["sluicegate-test:1", "sluicegate-test:2"];
+/// In the private `/run`.
 pub const SOCKET: &str = "/var/run/docker.sock";
-
-/// How many tests are using it, and the networks that it had before.
-static USERS: Mutex<(usize, String)> = Mutex::new((0, String::new()));
 
 pub struct Engine;
 
@@ -29,6 +31,7 @@ pub fn docker(arguments: &[&str]) -> String {
 }
 
 pub fn try_docker(arguments: &[&str]) -> std::process::Output {
+    contained::ensure_inside().unwrap();
     Command::new("docker").args(["--host", &format!("unix://{SOCKET}")]).args(arguments).output().unwrap()
 }
 
@@ -38,14 +41,10 @@ pub fn hostname() -> String {
 
 impl Engine {
     pub fn get() -> Self {
-        let mut users = USERS.lock().unwrap();
-        if users.0 == 0 {
-            assert_eq!(
-                docker(&["info", "--format={{.Swarm.LocalNodeState}}"]),
-                "inactive",
-                "these tests will not touch a swarm that is someone's"
-            );
-            users.1 = docker(&["network", "ls", "--format={{.Name}}"]);
+        static STARTED: Once = Once::new();
+        contained::ensure_inside().unwrap();
+        STARTED.call_once(|| {
+            start().unwrap();
             import_images();
             docker(&[
                 "swarm",
@@ -54,30 +53,35 @@ impl Engine {
                 "--advertise-addr=127.0.0.1",
                 "--data-path-addr=127.0.0.1",
             ]);
-        }
-        users.0 += 1;
+        });
         Self
     }
 }
 
-impl Drop for Engine {
-    fn drop(&mut self) {
-        let mut users = USERS.lock().unwrap();
-        users.0 -= 1;
-        if users.0 == 0 {
-            try_docker(&["swarm", "leave", "--force"]);
-            // Only containers of our own images.
-            for image in IMAGES {
-                for container in docker(&["ps", "-aq", &format!("--filter=ancestor={image}")]).lines() {
-                    try_docker(&["rm", "--force", container]);
-                }
-            }
-            try_docker(&["rmi", "--force", IMAGES[0], IMAGES[1]]);
-            if !users.1.contains("docker_gwbridge") {
-                try_docker(&["network", "rm", "docker_gwbridge"]);
-            }
-        }
-    }
+/// The runner calls this first, while there is a network.
+#[test]
+fn the_programs_are_installed() {
+    let sources = Sources::default();
+    let programs = contained::ensure_installed(&["dockerd", "docker"])
+        .and_then(|()| Ok([sources.consul()?, sources.nomad()?, sources.prometheus()?]));
+    let Ok(programs) = programs.inspect_err(did_not_run) else { return };
+    assert!(programs.iter().all(|program| program.is_file()), "{programs:?}");
+}
+
+fn start() -> anyhow::Result<()> {
+    contained::start_containerd(None)?;
+    let mut dockerd = Command::new("dockerd");
+    dockerd.args([
+        "--containerd",
+        contained::CONTAINERD,
+        "--storage-driver=vfs",
+        "--iptables=false",
+        "--bridge=none",
+    ]);
+    contained::start("dockerd", &mut dockerd, || {
+        anyhow::ensure!(try_docker(&["version"]).status.success(), "it does not answer");
+        Ok(())
+    })
 }
 
 /// From a static busybox, so that nothing is pulled.

@@ -22,6 +22,7 @@ const KUBERNETES: &str = "1.34.3";
 const TRAEFIK: &str = "3.7.1";
 const PROMETHEUS: &str = "2.34.0";
 const VAULT: &str = "1.21.4";
+const HELM: &str = "4.2.0";
 const ETCD: &str = "3.4.16";
 
 /// Where programs come from, in the order of the fields.
@@ -67,6 +68,10 @@ impl Sources {
 
     pub fn prometheus(&self) -> Result<PathBuf> {
         self.not_from_hashicorp("prometheus", "prometheus", PROMETHEUS)
+    }
+
+    pub fn helm(&self) -> Result<PathBuf> {
+        self.not_from_hashicorp("helm", "kubernetes-helm", HELM)
     }
 
     /// One of Kubernetes' programs, or etcd.

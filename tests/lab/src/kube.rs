@@ -14,8 +14,9 @@ pub struct Kube {
     pub lab: Arc<Lab>,
     /// With every right.
     pub api: Api,
+    /// The path of a kubeconfig with every right.
+    pub admin: String,
     security: Security,
-    admin: String,
     _ports: Ports,
 }
 

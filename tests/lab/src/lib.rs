@@ -16,6 +16,7 @@ mod api;
 mod browser;
 mod cluster;
 mod config;
+pub mod contained;
 pub mod install;
 mod jobs;
 mod kube;

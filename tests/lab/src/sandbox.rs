@@ -93,9 +93,7 @@ impl Sandbox {
     }
 
     pub fn log_tail(&self, name: &str) -> String {
-        let log = fs::read_to_string(self.folder.join(format!("{name}.log"))).unwrap_or_default();
-        let lines: Vec<&str> = log.lines().collect();
-        format!("{name}'s log ends with:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"))
+        log_tail(&self.folder, name)
     }
 }
 
@@ -104,6 +102,12 @@ impl Drop for Sandbox {
         // `wait` closes the keeper's stdin, which is its signal to clean up.
         let _ = self.keeper.get_mut().map(Child::wait);
     }
+}
+
+pub(crate) fn log_tail(folder: &Path, name: &str) -> String {
+    let log = fs::read_to_string(folder.join(format!("{name}.log"))).unwrap_or_default();
+    let lines: Vec<&str> = log.lines().collect();
+    format!("{name}'s log ends with:\n{}", lines[lines.len().saturating_sub(15)..].join("\n"))
 }
 
 fn hand_over(path: &Path) -> Result<()> {
