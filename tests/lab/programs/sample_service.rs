@@ -1,6 +1,6 @@
 //! The service that lab jobs run.
 //!
-//! - `sample-service` answers HTTP on 127.0.0.1:`$PORT` with the status `$STATUS` (200 if unset).
+//! - `sample-service` answers HTTP on `$PORT` of `$POD_IP` or else 127.0.0.1, with the status `$STATUS` (200 if unset).
 //!   `/status/N` changes that status and `/exit/N` ends the process. `/slow/N` takes N milliseconds. The header
 //!   `Allocation` says who answers. `/missing` is a 404. `/work` fails every `$FAILS_EVERY`th time, and
 //!   `/metrics` counts that.
@@ -36,7 +36,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn serve() -> Result<(), Box<dyn Error>> {
     static STATUS: AtomicU16 = AtomicU16::new(0);
     STATUS.store(env::var("STATUS").map_or(Ok(200), |text| text.parse())?, Ordering::SeqCst);
-    let listener = TcpListener::bind(("127.0.0.1", env::var("PORT")?.parse()?))?;
+    let address = env::var("POD_IP").unwrap_or("127.0.0.1".into());
+    let listener = TcpListener::bind((address, env::var("PORT")?.parse()?))?;
     for client in listener.incoming().flatten() {
         // TCP checks connect and hang up, which is not worth a log line.
         thread::spawn(move || drop(answer(&client, &STATUS)));
@@ -74,7 +75,7 @@ fn answer(mut client: &TcpStream, status: &AtomicU16) -> Result<(), Box<dyn Erro
         }
         _ => format!("version {}\n", env::var("VERSION").unwrap_or_default()),
     };
-    let (length, id) = (body.len(), env::var("NOMAD_ALLOC_ID").unwrap_or_default());
+    let (length, id) = (body.len(), env::var("NOMAD_ALLOC_ID").or(env::var("POD_IP")).unwrap_or_default());
     write!(
         client,
         "HTTP/1.1 {status} Sample\r\nAllocation: {id}\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"

@@ -27,6 +27,8 @@ pub struct Load {
 #[derive(Debug, Default)]
 pub struct Requests {
     pub sent: usize,
+    /// The different bodies of the good replies.
+    pub bodies: BTreeSet<String>,
     /// By the second of the load, and by status or error.
     pub failures: BTreeMap<(u64, String), usize>,
 }
@@ -41,7 +43,8 @@ impl Load {
         let (http, service) = (client().timeout(Duration::from_secs(10)).build()?, service.to_owned());
         let send = Arc::new(move |path: &str| get(&http, &route().ok_or("no instance")?, &service, path));
         until("every instance to answer", || {
-            let found: Result<BTreeSet<String>, String> = (0..2 * instances).map(|_| send("/")).collect();
+            let found: Result<BTreeSet<String>, String> =
+                (0..2 * instances).map(|_| Ok(send("/")?.0)).collect();
             Ok(found.is_ok_and(|found| found.len() == instances).then_some(()))
         })?;
         let (is_over, first) = (Arc::new(AtomicBool::new(false)), Instant::now());
@@ -52,8 +55,11 @@ impl Load {
                 while !is_over.load(Ordering::Relaxed) {
                     let start = Instant::now();
                     requests.sent += 1;
-                    if let Err(why) = send(path) {
-                        *requests.failures.entry((first.elapsed().as_secs(), why)).or_default() += 1;
+                    match send(path) {
+                        Ok((_, body)) => drop(requests.bodies.insert(body)),
+                        Err(why) => {
+                            *requests.failures.entry((first.elapsed().as_secs(), why)).or_default() += 1
+                        }
                     }
                     thread::sleep(Duration::from_millis(period).saturating_sub(start.elapsed()));
                 }
@@ -70,7 +76,8 @@ impl Load {
         Self::start(service, instances, move || {
             let entries = catalog.list(&path).ok()?;
             let entry = &entries[turn.fetch_add(1, Ordering::Relaxed).checked_rem(entries.len())?];
-            Some(format!("127.0.0.1:{}", entry["Service"]["Port"]))
+            let address = entry["Service"]["Address"].as_str().filter(|address| !address.is_empty());
+            Some(format!("{}:{}", address.unwrap_or("127.0.0.1"), entry["Service"]["Port"]))
         })
     }
 
@@ -79,6 +86,7 @@ impl Load {
         let mut all = Requests::default();
         for requests in self.streams.drain(..).map(|stream| stream.join().unwrap()) {
             all.sent += requests.sent;
+            all.bodies.extend(requests.bodies);
             requests
                 .failures
                 .into_iter()
@@ -106,12 +114,12 @@ impl fmt::Display for Requests {
     }
 }
 
-/// Returns the allocation that has answered.
-fn get(http: &Client, address: &str, service: &str, path: &str) -> Result<String, String> {
+/// Returns the instance that has answered, and the body.
+fn get(http: &Client, address: &str, service: &str, path: &str) -> Result<(String, String), String> {
     let reply = http.get(format!("http://{address}{path}")).header("Host", service).send();
     let reply = reply.map_err(|_| "no reply")?;
     let (status, id) = (reply.status(), reply.headers().get("Allocation").cloned());
-    reply.text().map_err(|_| "a reply that was cut short")?;
+    let body = reply.text().map_err(|_| "a reply that was cut short")?;
     let id = id.filter(|_| status.is_success()).ok_or_else(|| status.to_string())?;
-    Ok(String::from_utf8_lossy(id.as_bytes()).into())
+    Ok((String::from_utf8_lossy(id.as_bytes()).into(), body.trim().into()))
 }
