@@ -38,6 +38,7 @@ pub fn ensure_installed(programs: &[&str]) -> Result<()> {
 pub fn write(name: &str, content: &str) -> Result<String> {
     ensure_inside()?;
     let path = format!("{FOLDER}/{name}");
+    fs::create_dir_all(Path::new(&path).parent().context("no folder")?)?;
     fs::write(&path, content)?;
     Ok(path)
 }

@@ -79,6 +79,7 @@ impl Sources {
         let (package, version) = match name {
             "etcd" => ("etcd", ETCD),
             "kubectl" => ("kubernetes-client", KUBERNETES),
+            "kubelet" => ("kubernetes-node", KUBERNETES),
             _ => ("kubernetes-server", KUBERNETES),
         };
         self.not_from_hashicorp(name, package, version)
@@ -147,12 +148,16 @@ impl Sources {
 
 /// The name of HashiCorp's archive for this machine.
 pub fn archive_name(name: &str, version: &str) -> Result<String> {
-    let architecture = match env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => bail!("HashiCorp publishes no build for {other}"),
-    };
-    Ok(format!("{name}_{version}_{}_{architecture}.zip", env::consts::OS))
+    Ok(format!("{name}_{version}_{}_{}.zip", env::consts::OS, architecture()?))
+}
+
+/// This machine's, as Go names it.
+pub(crate) fn architecture() -> Result<&'static str> {
+    match env::consts::ARCH {
+        "x86_64" => Ok("amd64"),
+        "aarch64" => Ok("arm64"),
+        other => bail!("the lab's servers have no build for {other}"),
+    }
 }
 
 fn from_conda_forge(client: &Path, prefix: &Path, package: &str) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A real Kubernetes control plane beside a real Consul. Its nodes have no kubelet: a test plays that part.
+//! A real Kubernetes control plane beside a real Consul. A test plays the kubelet's part, or `Node` adds a real one.
 
 use std::{path::PathBuf, process::Command, sync::Arc};
 
@@ -9,6 +9,10 @@ use crate::{Api, Lab, Security, install::Sources, ports::Ports, until};
 
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,garbagecollector,disruption";
+
+/// The API server's address for a pod: the first of the range for services.
+pub(crate) const SERVICE_ADDRESS: &str = "10.0.0.1";
 
 pub struct Kube {
     pub lab: Arc<Lab>,
@@ -16,7 +20,7 @@ pub struct Kube {
     pub api: Api,
     /// The path of a kubeconfig with every right.
     pub admin: String,
-    security: Security,
+    pub(crate) security: Security,
     _ports: Ports,
 }
 
@@ -28,14 +32,30 @@ impl Kube {
         PROGRAMS.iter().map(|name| Sources::default().kubernetes(name)).collect()
     }
 
+    /// With `NODES`, which have no kubelet.
     pub fn start() -> Result<Self> {
+        let kube = Self::launch("ServiceAccount,TaintNodesByCondition", CONTROLLERS)?;
+        for name in Self::NODES {
+            let status = json!({"capacity": {"pods": "500", "cpu": "8", "memory": "8Gi"}, "conditions": [{"type": "Ready", "status": "True"}]});
+            kube.api.post("/api/v1/nodes", json!({"metadata": {"name": name}, "status": status}))?;
+        }
+        Ok(kube)
+    }
+
+    /// Without nodes. Its pods are given what they need to connect to it.
+    pub(crate) fn for_kubelet() -> Result<Self> {
+        Self::launch("TaintNodesByCondition", &format!("{CONTROLLERS},serviceaccount,root-ca-cert-publisher"))
+    }
+
+    fn launch(disabled_plugins: &str, controllers: &str) -> Result<Self> {
         let (lab, ports) = (Lab::without_nomad()?, Ports::claim()?);
         let sandbox = &lab.sandbox;
         for (name, program) in PROGRAMS.iter().zip(Self::programs()?) {
             sandbox.add_program(name, &program)?;
         }
-        let (security, [peers, clients, port]) = (Security::issue(sandbox)?, ports.kubernetes());
-        let Security { cert, key, .. } = &security;
+        let (security, [peers, clients, port]) =
+            (Security::issue_with(sandbox, &[SERVICE_ADDRESS])?, ports.kubernetes());
+        let Security { ca, cert, key, .. } = &security;
         let tokens = sandbox
             .write("tokens.csv", &format!("{},admin,1,system:masters\n", Security::MANAGEMENT_TOKEN))?;
         let spawn = |line: String| {
@@ -51,7 +71,8 @@ impl Kube {
             --tls-cert-file={cert} --tls-private-key-file={key} --cert-dir=certs --token-auth-file={tokens} --authorization-mode=RBAC
             --service-account-issuer=lab --service-account-key-file={cert} --service-account-signing-key-file={key}
             --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24
-            --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
+            --kubelet-client-certificate={cert} --kubelet-client-key={key} --kubelet-preferred-address-types=InternalIP
+            --disable-admission-plugins={disabled_plugins}"
         ))?;
         let api = Api::secured(port, &security, true)?;
         until("the API server", || api.get("/api/v1/namespaces/default").map(Some))
@@ -59,14 +80,8 @@ impl Kube {
         let admin =
             sandbox.write("admin.kubeconfig", &kubeconfig(&api, &security, Security::MANAGEMENT_TOKEN))?;
         let shared = format!("--kubeconfig={admin} --leader-elect=false --secure-port=0");
-        spawn(format!(
-            "kube-controller-manager {shared} --controllers=deployment,replicaset,statefulset,daemonset,garbagecollector,disruption"
-        ))?;
+        spawn(format!("kube-controller-manager {shared} --controllers={controllers} --root-ca-file={ca}"))?;
         spawn(format!("kube-scheduler {shared}"))?;
-        for name in Self::NODES {
-            let status = json!({"capacity": {"pods": "500", "cpu": "8", "memory": "8Gi"}, "conditions": [{"type": "Ready", "status": "True"}]});
-            api.post("/api/v1/nodes", json!({"metadata": {"name": name}, "status": status}))?;
-        }
         Ok(Self { lab: Arc::new(lab), api, security, admin, _ports: ports })
     }
 

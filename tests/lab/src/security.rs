@@ -21,11 +21,17 @@ impl Security {
     pub const MANAGEMENT_TOKEN: &str = "11111111-2222-3333-4444-555555555555";
 
     pub(crate) fn issue(sandbox: &Sandbox) -> Result<Self> {
+        Self::issue_with(sandbox, &[])
+    }
+
+    /// The certificate has these names or addresses too.
+    pub(crate) fn issue_with(sandbox: &Sandbox, more: &[&str]) -> Result<Self> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "lab authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let names = ["localhost", "server.global.nomad", "client.global.nomad"].map(String::from);
+        let names = ["localhost", "server.global.nomad", "client.global.nomad"].iter().chain(more);
+        let names: Vec<String> = names.map(|name| name.to_string()).collect();
         let key = KeyPair::generate()?;
         let cert = CertificateParams::new(names)?.signed_by(&key, &authority)?;
         Ok(Self {
