@@ -113,13 +113,18 @@ fn a_config_file_gives_hooks_and_settings_and_flags_beat_it() {
     let instance = lines.iter().find(|line| line["event"] == "instance").unwrap();
     assert_eq!([&instance["target"], &instance["soak_seconds"]], [&json!(case.name), &json!(2.0)]);
 
-    let with = |text: &str| case.supervise().args(&["--config", &case.write("bad.toml", text)]).exits(64);
+    let given = |text: &str| case.supervise().args(&["--config", &case.write("bad.toml", text)]);
+    let with = |text: &str| given(text).exits(64);
     with("bakes = '1s'").said("\"bakes\", which is not a flag");
     with("bake = '1'").said("bad.toml gives \"bake\" a bad value: expected a duration");
     with("audit = 'all'").said("bad.toml gives \"audit\" a bad value: expected one of report, fix");
     with("api_private = 'yes'").said("\"api_private\" a bad value: expected true or false");
     with("bake = ['1s', '2s']").said("\"bake\" a bad value: expected one value");
-    with("listen = 'nowhere'").said("cannot listen on nowhere").said("(\"listen\" in ");
+    given("listen = 'nowhere'")
+        .without_env("SLUICEGATE_LISTEN")
+        .exits(64)
+        .said("cannot listen on nowhere")
+        .said("(\"listen\" in ");
     with("notify = 'mail s3cr3t'").said("(\"notify\" in ").never_said("s3cr3t");
     with("api_token_file = 'absent'").said("(\"api_token_file\" in ");
     with("\nnotify = 'https://x/s3cr3t").said("line 2").never_said("s3cr3t");

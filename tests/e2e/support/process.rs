@@ -34,13 +34,21 @@ impl Sluicegate {
         command.args(arguments).env_clear().env("PATH", "/nonexistent").stdin(Stdio::null());
         // The default delay would add seconds to every batch, and a version to every rollout.
         command.env("SLUICEGATE_ZERO_DOWNTIME", "false");
+        // Only one test at a time could have the default port.
+        if arguments.first() == Some(&"supervise") {
+            command.env("SLUICEGATE_LISTEN", "127.0.0.1:0");
+        }
         Self(command)
     }
 
-    /// As for a user who sets nothing.
-    pub fn with_defaults(mut self) -> Self {
-        self.0.env_remove("SLUICEGATE_ZERO_DOWNTIME");
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.0.env_remove(name);
         self
+    }
+
+    /// As for a user who sets nothing.
+    pub fn with_defaults(self) -> Self {
+        self.without_env("SLUICEGATE_ZERO_DOWNTIME")
     }
 
     pub fn args(mut self, arguments: &[&str]) -> Self {

@@ -31,7 +31,7 @@ impl Sluicegate {
     /// Starts a supervisor on a free port.
     #[track_caller]
     pub fn serving(self) -> Supervisor {
-        let mut running = self.env("SLUICEGATE_LISTEN", "127.0.0.1:0").start();
+        let mut running = self.start();
         let printed = running.says("the status page is at").printed();
         let url = printed.split_once("the status page is at ").unwrap().1.split(['\n', '"']).next().unwrap();
         Supervisor { url: url.trim_end_matches('/').into(), running }
