@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     consul::store::Store,
+    lifecycle::Waiting,
     lint::Report,
     model::{
         Error, ErrorKind, KUBERNETES, Outcome, Query, Result, SWARM, Scope, Settings, Subject, Summary,
@@ -147,9 +148,37 @@ async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
     }
     let queries = if queries.is_empty() { any_service() } else { queries };
     findings.extend(check_consul(&context.gatekeeper.store, &queries).await);
+    if let Some(looked) = looked.as_ref().ok().filter(|(state, _)| state.outside_rollout.is_some()) {
+        findings.extend(check_supervisor(looked, &settings, context).await);
+    }
     findings.iter().for_each(|finding| context.printer.finding(finding));
     findings.extend(check_analysis(context, &settings, async { looked.ok() }).await?);
     Ok(findings)
+}
+
+/// For a target whose every new instance needs a gatekeeper. `None` if Consul does not tell, as another check says.
+async fn check_supervisor(looked: &Looked, settings: &Settings, context: &Context) -> Option<Finding> {
+    let Context { gatekeeper, .. } = context;
+    let supervisors = gatekeeper.store.supervisors().await.ok()?;
+    if supervisors.iter().any(|selection| selection.has(&looked.0.name.key)) && !settings.opts_out() {
+        return Some(remark("supervisor", "a supervisor gates its new pods".into(), true));
+    }
+    let waiting = gatekeeper.waiting(looked).await.filter(Waiting::is_unattended);
+    let harm = waiting
+        .as_ref()
+        .map_or_else(|| "a pod that is replaced will not get ready".into(), Waiting::to_string);
+    let hint = match settings.opts_out() {
+        true => "remove its annotation sluicegate/supervise",
+        false => {
+            "keep `sluicegate supervise --platform kubernetes` running, with this Consul and --kv-prefix"
+        }
+    };
+    let message = format!("no supervisor that reaches Consul covers it, so {harm}");
+    Some(Finding {
+        required: waiting.is_some(),
+        hint: Some(hint.into()),
+        ..remark("supervisor", message, false)
+    })
 }
 
 async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {

@@ -1,5 +1,7 @@
 //! `sluicegate status`.
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 use futures::future::{OptionFuture, join_all};
 use jiff::Timestamp;
@@ -55,10 +57,19 @@ impl Execute for Status {
             },
             None => {
                 let (rolling, on_record) = tokio::join!(nomad.jobs_rolling_out(), self.on_record(context));
-                let has_others = on_record.iter().flatten().any(|progress| progress.key[0] != "nomad");
+                let (platforms, on_record) = match on_record {
+                    Ok((platforms, progresses)) => (platforms, Ok(progresses)),
+                    Err(error) => (BTreeSet::new(), Err(error)),
+                };
+                let has_others = platforms.iter().any(|platform| platform != "nomad");
                 let sees_nomad = rolling.is_ok();
                 let mut jobs;
                 (jobs, unseen) = match rolling {
+                    Err(_) if has_others && !platforms.contains("nomad") => {
+                        gatekeeper
+                            .note("Nomad is left out: it cannot be read, and none of its jobs is on record");
+                        (Vec::new(), Vec::new())
+                    }
                     Err(error) if has_others => (Vec::new(), vec![error.message]),
                     rolling => rolling?,
                 };
@@ -125,8 +136,9 @@ impl Execute for Status {
 }
 
 impl Status {
-    /// Those that may need a person, of the namespace's jobs and of the other platforms.
-    async fn on_record(&self, context: &Context) -> Result<Vec<Progress>> {
+    /// The platforms that have any progress on record, and the progresses that may need a person. Of Nomad's, only
+    /// those of the namespace's jobs are given.
+    async fn on_record(&self, context: &Context) -> Result<(BTreeSet<String>, Vec<Progress>)> {
         // The other platforms do not need Nomad.
         let jobs = context.key(None).await.unwrap_or_else(|_| vec!["nomad".into()]);
         let store = &context.gatekeeper.store;
@@ -136,7 +148,8 @@ impl Status {
             (progress.key[0] != "nomad" || progress.key.starts_with(&jobs))
                 && may_need_a_person(progress, records.get(&store.keys(&progress.key).name))
         };
-        Ok(progresses.into_iter().flatten().filter(is_shown).collect())
+        let platforms = progresses.iter().flatten().map(|progress| progress.key[0].clone()).collect();
+        Ok((platforms, progresses.into_iter().flatten().filter(is_shown).collect()))
     }
 
     async fn every_freeze(&self, Context { gatekeeper, .. }: &Context) -> Vec<Freeze> {

@@ -70,6 +70,8 @@ pub struct Check {
     output: String,
     #[serde(rename = "ServiceID")]
     service_id: String,
+    #[serde(rename = "Type")]
+    kind: String,
     create_index: u64,
     modify_index: u64,
 }
@@ -127,6 +129,7 @@ impl Check {
             output: self.output.clone(),
             on_node: self.service_id.is_empty(),
             maintenance: self.id == "_node_maintenance" || self.id.starts_with("_service_maintenance:"),
+            is_probe: matches!(self.kind.as_str(), "http" | "tcp" | "grpc" | "h2ping"),
             create_index: self.create_index,
             modify_index: self.modify_index,
             follows_gap: false,

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     consul::store::TargetKeys,
     lifecycle::{Command, Conduct, Goal, Input, Lifecycle, Reply},
-    model::{Control, Event, Key, Result, Secrets, Settings, StoreError, Summary},
+    model::{Control, Event, Key, PlatformCommand, Result, Secrets, Settings, StoreError, Summary},
     platform::{Locator, Submitter, Target},
 };
 
@@ -154,6 +154,11 @@ impl Host<Input, Command> for Executor {
                 self.hooks.push(self.keeper.measure(queries).map(Input::Measured).boxed())
             }
             Command::GateOutsideRollout(settings) => self.hooks.push(self.gate_outside_rollout(settings)),
+            Command::Explain(reasons) => self.hooks.extend(self.target.clone().map(|target| {
+                async move { target.apply(&PlatformCommand::Explain(reasons)).await }
+                    .map(|_| Input::Time)
+                    .boxed()
+            })),
             Command::StopWatching => (self.watches, self.hooks) = Default::default(),
             Command::Tell(event) => (self.keeper.events)(event),
             Command::LeaveBehind(what) => self.keeper.leave_behind(what),

@@ -12,8 +12,8 @@ use super::{
     watches::{Attachment, Watches, read_once},
 };
 use crate::{
-    lifecycle::{Input, Past, Status, StatusSources},
-    model::{Observation, Progress, Query, Result},
+    lifecycle::{Input, Past, Status, StatusSources, Waiting},
+    model::{Instances, Observation, Progress, Query, Result},
     platform::Looked,
 };
 
@@ -23,7 +23,18 @@ impl Gatekeeper {
     pub async fn status(&self, looked: &Looked) -> Status {
         let (sources, attachment) = self.sources(looked).await;
         let seen = read_once(&attachment, &self.store.consul, Some(&sources.policy)).await;
-        sources.compose(&seen, Timestamp::now(), &self.secrets)
+        Status {
+            waiting: self.waiting(looked).await,
+            ..sources.compose(&seen, Timestamp::now(), &self.secrets)
+        }
+    }
+
+    /// `None` too if the platform cannot be seen, which the rest of a status says.
+    pub async fn waiting(&self, (state, target): &Looked) -> Option<Waiting> {
+        let keys = self.store.keys(&state.outside_rollout.as_ref()?.key);
+        let outside =
+            target.observe(Instances::OutsideRollout { lasts: false }).await.ok()?.read().await.ok()?;
+        Waiting::among(&outside, keys.control().await)
     }
 
     /// Calls `show` on every change and every second, until the rollout has ended.
@@ -54,10 +65,10 @@ impl Gatekeeper {
             }
             if seen.is_whole(&sources.policy) {
                 let status = sources.compose(&seen, Timestamp::now(), &self.secrets);
-                show(&status);
                 if status.is_idle || status.progress.outcome.is_some() {
-                    return;
+                    return show(&Status { waiting: self.waiting(looked).await, ..status });
                 }
+                show(&status);
             }
         }
     }

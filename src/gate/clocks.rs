@@ -78,7 +78,9 @@ impl Gate {
             // Every other hold has a deadline of its own, or waits for a person.
             let counts = matches!(
                 self.holds.get(&group.name),
-                None | Some(Hold::MinAvailable { .. } | Hold::Unplaced(_) | Hold::Short)
+                None | Some(
+                    Hold::MinAvailable { .. } | Hold::Unplaced(_) | Hold::Short | Hold::SlowRegistrar(_)
+                )
             );
             progress.stalling = running && self.blind.is_none() && counts && (!done || all_done);
             // A watcher sees no releases to count from, so its deadline is for a group that lacks instances.

@@ -137,12 +137,14 @@ impl Gate {
         }
         let advance = match self.promotion {
             Promotion::Idle => {
-                let is_relapsed = |holds: &Holds| {
-                    holds.values().any(|hold| matches!(hold, Hold::Earlier(_) | Hold::Vacancy(_)))
+                let keeps_old_ones = |holds: &Holds| {
+                    holds.values().any(|hold| {
+                        matches!(hold, Hold::Earlier(_) | Hold::Vacancy(_) | Hold::SlowRegistrar(_))
+                    })
                 };
                 let release = self
                     .release(as_of, holds)
-                    .or_else(|| is_relapsed(holds).then(|| self.release_free(as_of, holds))?);
+                    .or_else(|| keeps_old_ones(holds).then(|| self.release_free(as_of, holds))?);
                 release.or_else(|| self.promote(as_of, holds)).or_else(|| self.start(as_of, holds))
             }
             Promotion::Sent if self.groups.iter().any(|(group, _)| group.needs_promotion()) => {
@@ -166,6 +168,7 @@ impl Gate {
             let hold = if is_due {
                 self.earlier_hold(as_of, &ready)
                     .or_else(|| self.min_available_hold(batch, batch.stopped_by(ready.len())))
+                    .or_else(|| self.slow_registrar_hold(batch, &ready))
                     .or_else(|| self.step_soak_hold(batch, as_of))
                     .or_else(|| self.bake_hold(as_of).filter(|_| finishes && unfinished == 1))
                     .or_else(|| self.analysis_hold(&batch.group.name, &ready))
@@ -280,6 +283,19 @@ impl Gate {
         let (serving, old) = (batch.progress.serving, batch.progress.old_serving);
         let floor = self.policy.min_available_broken(batch.group.own_count(), serving, old, stopped)?;
         Some(Hold::MinAvailable { floor, serving })
+    }
+
+    /// An approval ends an old instance, while the new one's entry may not pass until the registrar's next write.
+    fn slow_registrar_hold(&self, batch: &Batch, ready: &[InstanceId]) -> Option<Hold> {
+        let handover = batch.group.handover.as_ref().filter(|handover| !handover.outlasts_sync())?;
+        let mut tracks = ready.iter().filter_map(|id| self.tracks.get(id));
+        let is_at_risk = tracks.any(|track| track.is_synced && !track.instance.is_free);
+        (is_at_risk && batch.progress.old_serving > 0).then(|| {
+            let (interval, cure) = (span(handover.sync_interval), &handover.cure);
+            Hold::SlowRegistrar(format!(
+                "the catalog can be {interval} behind, so an old instance would stop while clients still depend on it; {cure}"
+            ))
+        })
     }
 
     fn hook_hold(&self, ready: &[InstanceId]) -> Option<Hold> {

@@ -24,4 +24,5 @@ mod view;
 
 pub use judge::{is_serving, judge, own_entries};
 pub use metrics::member;
+pub use outlook::HINT_AFTER;
 pub use rule::{Confirmation, Gate, WATCH_LAG};

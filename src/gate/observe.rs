@@ -87,7 +87,7 @@ impl Gate {
                 unproven(instance, seen, &self.policy, running_for).map_or(Ok(evidence), Err)
             }),
         };
-        track.observe_entries(&own_entries(instance, seen, &self.policy).unwrap_or_default());
+        track.observe_entries(instance, &own_entries(instance, seen, &self.policy).unwrap_or_default());
         let awaited = track.awaits_verdict();
         track.soak = soak;
         track.unconfirmed = unconfirmed(instance, seen, &self.policy).map(Box::new);

@@ -86,7 +86,7 @@ impl Gate {
     fn is_held_up(&self, track: &Track) -> bool {
         let group = &track.instance.group;
         match self.holds.get(group) {
-            Some(Hold::HookMissing | Hold::MinAvailable { .. }) => true,
+            Some(Hold::HookMissing | Hold::MinAvailable { .. } | Hold::SlowRegistrar(_)) => true,
             Some(Hold::BeforeRelease { refusal, .. }) => refusal.is_some(),
             Some(Hold::Analysis { is_blind, .. }) => {
                 *is_blind || track.waited_for_metrics >= self.timing(group).healthy_deadline / 2

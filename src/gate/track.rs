@@ -66,6 +66,8 @@ pub struct Track {
     /// Its approval proves nothing: it was given in place by no one that we know of, or before a promotion.
     pub is_unproven: bool,
     pub endpoints: Arc<[Endpoint]>,
+    /// One of its entries is written only now and then. See `Mark::is_synced`.
+    pub is_synced: bool,
     /// The latest `create_index` among its entries.
     registered_at: u64,
     marks: Vec<CheckMark>,
@@ -93,6 +95,7 @@ impl Track {
             predates_record: false,
             is_unproven: false,
             endpoints: Arc::default(),
+            is_synced: false,
             registered_at: 0,
             marks: Vec::new(),
         }
@@ -130,13 +133,15 @@ impl Track {
     }
 
     /// Takes in the entries that are its own. One that is newer than the soak has been away.
-    pub fn observe_entries(&mut self, entries: &[&Entry]) {
+    pub fn observe_entries(&mut self, instance: &Instance, entries: &[&Entry]) {
         let is_same = |(known, entry): (&Endpoint, &&Entry)| {
             (&known.service, &known.address, known.port) == (&entry.name, &entry.address, entry.port)
         };
         if self.endpoints.len() != entries.len() || !self.endpoints.iter().zip(entries).all(is_same) {
             self.endpoints = entries.iter().map(|entry| entry.endpoint()).collect();
         }
+        let mut marks = instance.services.iter().flat_map(|service| &service.marks);
+        self.is_synced = marks.any(|mark| mark.is_synced && entries.iter().any(|entry| mark.fits(entry)));
         for entry in entries {
             if entry.create_index > self.registered_at && self.good_since.is_some() {
                 self.restart_soak(Some(Reason::Reregistered { service: entry.name.clone() }));

@@ -104,7 +104,7 @@ pub fn failed(case: &Case, failure: &Failure) -> Summary {
     let is_borrowed = case.change().borrowed.is_some() && !case.lacks_version();
     let borrowed = is_borrowed.then(|| still_borrowed(&case.name));
     let left = case.target.left_over().or(borrowed).or(case.target.capabilities.left_by_failure.clone());
-    let hints = failure.way_out.iter().cloned().chain(left).chain(way_back(case));
+    let hints = failure.way_out.iter().cloned().chain(left).chain(way_to_retry(case)).chain(way_back(case));
     Summary {
         hint: hints.reduce(|first, second| format!("{first}; {second}")),
         ..failure_of(&case.name, failure)
@@ -125,6 +125,11 @@ pub fn not_reverted(case: &Case, failure: &Failure, why: NoRevert) -> Summary {
                 .hint(case.target.left_over().unwrap_or(again))
         }
     }
+}
+
+pub fn way_to_retry(case: &Case) -> Option<String> {
+    let hint = || format!("once the cause is mended, to try it again, run: {}", case.name.command("restart"));
+    case.target.capabilities.retries_by_restart.then(hint)
 }
 
 /// For a change that has failed, and is still the current version.

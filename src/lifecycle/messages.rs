@@ -51,7 +51,9 @@ pub enum Command {
     Measure(Vec<MetricQuery>),
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.
     GateOutsideRollout(Settings),
-    /// Ends the last seven.
+    /// Sends `PlatformCommand::Explain`, and gives `Input::Time` whatever comes of it.
+    Explain(Vec<(InstanceId, String)>),
+    /// Ends the last eight.
     StopWatching,
     Tell(Event),
     LeaveBehind(LeftBehind),

@@ -38,8 +38,10 @@ mod status;
 mod tests;
 mod unfinished;
 mod versions;
+mod waiting;
 mod wants;
 mod watching;
+mod without_consul;
 mod zero_downtime;
 
 pub use self::{
@@ -55,6 +57,8 @@ pub use self::{
     routine::{Now, Routine, Turn},
     settings::choose_settings,
     status::{Status, StatusSources, may_need_a_person, shown_instances},
+    waiting::Waiting,
     wants::Wanting,
     watching::{after_rollback, obstacle_in},
+    without_consul::{LEAST_OUTAGE, WithoutConsul},
 };

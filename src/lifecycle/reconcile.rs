@@ -73,8 +73,9 @@ fn gate(change: &Change, seen: &Seen) -> Option<Decision> {
     let Seen { target, version, attempt, .. } = seen;
     if version.rollout.is_some() && !attempt.has_gated {
         let must_remove =
-            change.goes_back() && target.capabilities.revert_needs_removal && !seen.is_following;
-        let removal = must_remove.then(|| attempt.send_first(PlatformCommand::RemoveFailed));
+            target.capabilities.waits_for_earlier_instances && version.is_rolling_out() && !seen.is_following;
+        let removal = must_remove
+            .then(|| attempt.send_first(PlatformCommand::RemoveFailed { goes_back: change.goes_back() }));
         return removal.flatten().or(Some(Decision::Gate));
     }
     match &change.failure {

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored,
-    pacing::fit_batching, recast::recast, request::Conduct, settings::choose_settings, wants::Wanting,
+    pacing::fit_batching, recast::recast, request::Conduct, settings::choose_settings, waiting::Waiting,
+    wants::Wanting,
 };
 use crate::{
     gate::Gate,
@@ -37,6 +38,7 @@ pub struct Status {
     /// For a change that is held: its steps, and the index of the one that is under way.
     pub plan: Option<(Vec<Step>, usize)>,
     pub wanting: Option<Wanting>,
+    pub waiting: Option<Waiting>,
 }
 
 impl Status {
@@ -56,6 +58,7 @@ impl Status {
             is_from_record: true,
             plan: None,
             wanting: None,
+            waiting: None,
         }
     }
 
@@ -273,6 +276,7 @@ impl StatusSources {
             is_from_record: false,
             plan: has_plan.then(|| (self.change.steps.clone(), self.change.at)),
             wanting,
+            waiting: None,
             progress,
             is_idle,
             is_held: !self.policy.watch_only,

@@ -60,6 +60,8 @@ pub struct Check {
     pub output: String,
     pub on_node: bool,
     pub maintenance: bool,
+    /// An agent makes a connection for it, so it soon fails once nothing answers.
+    pub is_probe: bool,
     pub create_index: u64,
     pub modify_index: u64,
     /// The read before this one is so long ago that the check could have failed and recovered since.

@@ -10,22 +10,32 @@ pub struct Entries {
     all: Vec<Entry>,
     /// The place of each meta value: its entry's, and its own among that entry's. By value.
     by_meta: Vec<(u32, u32)>,
+    /// The place of each entry, by its address.
+    by_address: Vec<u32>,
 }
 
 impl Entries {
     /// All that bear this mark, and perhaps others.
     pub fn candidates<'a>(&'a self, mark: &'a Mark) -> impl Iterator<Item = &'a Entry> {
-        let (by_meta, by_id) = match mark.meta.first() {
-            Some((_, value)) => {
-                let first = self.by_meta.partition_point(|place| meta_at(&self.all, *place) < Some(value));
-                let equal = self.by_meta[first..]
-                    .iter()
-                    .take_while(move |place| meta_at(&self.all, **place) == Some(value));
-                (Some(equal.map(|(entry, _)| &self.all[*entry as usize])), None)
-            }
-            None => (None, Some(self.beginning_with(mark.id.prefix()))),
-        };
-        by_meta.into_iter().flatten().chain(by_id.into_iter().flatten())
+        let value = mark.meta.first().map(|(_, value)| value);
+        let address = mark.address.as_ref().filter(|_| value.is_none());
+        let by_meta = value.into_iter().flat_map(|value| self.with_meta(value));
+        let by_address = address.into_iter().flat_map(|address| self.at(address));
+        let by_id = value.or(address).is_none().then(|| self.beginning_with(mark.id.prefix()));
+        by_meta.chain(by_address).chain(by_id.into_iter().flatten())
+    }
+
+    fn with_meta<'a>(&'a self, value: &'a String) -> impl Iterator<Item = &'a Entry> {
+        let first = self.by_meta.partition_point(|place| meta_at(&self.all, *place) < Some(value));
+        let equal =
+            self.by_meta[first..].iter().take_while(move |place| meta_at(&self.all, **place) == Some(value));
+        equal.map(|(entry, _)| &self.all[*entry as usize])
+    }
+
+    fn at<'a>(&'a self, address: &'a String) -> impl Iterator<Item = &'a Entry> {
+        let entry = |place: &u32| &self.all[*place as usize];
+        let first = self.by_address.partition_point(|place| entry(place).address < *address);
+        self.by_address[first..].iter().map(entry).take_while(move |entry| entry.address == *address)
     }
 
     pub fn hide_secrets(&mut self, secrets: &Secrets) {
@@ -46,7 +56,9 @@ impl From<Vec<Entry>> for Entries {
             .flat_map(|(place, entry)| (0..).zip(&entry.meta).map(move |(nth, _)| (place, nth)));
         let mut by_meta: Vec<(u32, u32)> = places.collect();
         by_meta.sort_by_cached_key(|place| meta_at(&all, *place));
-        Self { all, by_meta }
+        let mut by_address = Vec::from_iter((0..).take(all.len()));
+        by_address.sort_by_key(|place: &u32| &all[*place as usize].address);
+        Self { all, by_meta, by_address }
     }
 }
 
@@ -69,6 +81,7 @@ fn fuzz_the_index_finds_every_entry_that_bears_a_mark() {
         let words: Vec<&str> = text.split(' ').collect();
         let entry = |(id, value): (&&str, &&str)| Entry {
             id: (*id).into(),
+            address: (*value).into(),
             meta: [("a".into(), "a".into()), ("uid".into(), (*value).into())].into(),
             ..Entry::default()
         };
@@ -78,6 +91,11 @@ fn fuzz_the_index_finds_every_entry_that_bears_a_mark() {
             assert_eq!(
                 entries.candidates(&by_id).count(),
                 entries.iter().filter(|it| it.id.starts_with(word)).count()
+            );
+            let by_address = Mark { address: Some(word.into()), ..Mark::id(Pattern::unknown()) };
+            assert_eq!(
+                entries.candidates(&by_address).count(),
+                entries.iter().filter(|it| it.address == word).count()
             );
             let by_meta = Mark { meta: vec![("uid", word.into())], ..Mark::id(Pattern::unknown()) };
             let mut bearers = entries.iter().filter(|it| it.meta["uid"] == word);

@@ -24,8 +24,12 @@ pub struct Mark {
     /// An empty key stands for any.
     pub meta: Vec<(&'static str, String)>,
     pub address: Option<String>,
-    /// A meta key that, if the entry has it, says better whose it is.
-    pub unless: Option<&'static str>,
+    /// Meta keys that, if the entry has one, say better whose it is.
+    pub unless: &'static [&'static str],
+    /// The entry must have a check of its own that is a probe. Without one it could outlast its instance unnoticed.
+    pub needs_probe: bool,
+    /// Entries with this mark come from a registrar that writes only now and then.
+    pub is_synced: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -79,20 +83,30 @@ impl Tolerance {
 
 impl Mark {
     pub fn id(id: impl Into<Pattern>) -> Self {
-        Self { id: id.into(), meta: Vec::new(), address: None, unless: None }
+        Self {
+            id: id.into(),
+            meta: Vec::new(),
+            address: None,
+            unless: &[],
+            needs_probe: false,
+            is_synced: false,
+        }
+    }
+
+    pub fn fits(&self, entry: &Entry) -> bool {
+        self.id.matches(&entry.id)
+            && self.meta.iter().all(|(key, value)| {
+                entry.meta.iter().any(|(has, is)| (key.is_empty() || has == key) && is == value)
+            })
+            && self.address.as_ref().is_none_or(|address| *address == entry.address)
+            && self.unless.iter().all(|key| !entry.meta.contains_key(*key))
+            && (!self.needs_probe || entry.checks.iter().any(|check| check.is_probe && !check.on_node))
     }
 }
 
 impl ExpectedService {
     pub fn owns(&self, entry: &Entry) -> bool {
-        self.marks.iter().any(|mark| {
-            mark.id.matches(&entry.id)
-                && mark.meta.iter().all(|(key, value)| {
-                    entry.meta.iter().any(|(has, is)| (key.is_empty() || has == key) && is == value)
-                })
-                && mark.address.as_ref().is_none_or(|address| *address == entry.address)
-                && mark.unless.is_none_or(|key| !entry.meta.contains_key(key))
-        })
+        self.marks.iter().any(|mark| mark.fits(entry))
     }
 
     pub fn query(&self) -> Option<&Query> {

@@ -18,6 +18,7 @@ mod event;
 mod expect;
 mod foreign_text;
 mod freeze;
+mod handover;
 mod inventory;
 mod job_facts;
 mod lock;
@@ -65,6 +66,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Events, LeftBehind, Output, Sequel, Summary};
 pub use expect::{ExpectedCheck, ExpectedService, Form, Mark, Source, Tolerance};
 pub use freeze::{Freeze, FreezeScope};
+pub use handover::Handover;
 pub use inventory::{Host, Inventory, Life, Member};
 pub use job_facts::{GroupFacts, JobFacts, ServiceFacts, TemplateFacts};
 pub use lock::{Control, Holder, Lock, StoreError};
@@ -102,7 +104,8 @@ pub use target::{
     TargetState, Version,
 };
 pub use temporary::{
-    Disruption, GroupSteps, Outline, Protection, Temporary, TemporaryValues, ZeroDowntime, usual_delay,
+    Disruption, GroupSteps, Outline, Protection, SecondCopy, Temporary, TemporaryValues, ZeroDowntime,
+    usual_delay,
 };
 pub use told::Told;
 pub use view::{Awaited, GroupView, HookBatch, InstanceState, InstanceView, View};

@@ -91,6 +91,8 @@ pub enum Hold {
         floor: usize,
         serving: usize,
     },
+    /// An old instance would be gone before the catalog shows its replacement. With the whole sentence.
+    SlowRegistrar(String),
     Bake(Duration),
     /// The step asks for a soak of this length.
     StepSoak(Duration),
@@ -143,7 +145,7 @@ impl Hold {
             Self::Short | Self::Unplaced(_) => "unplaced",
             Self::MinAvailable { .. } => "min_available",
             Self::AwaitingPromotion | Self::StepAwaitsPromotion(_) => "awaiting_promotion",
-            Self::Unfit(_) | Self::HookMissing => "settings",
+            Self::Unfit(_) | Self::HookMissing | Self::SlowRegistrar(_) => "settings",
             Self::Bake(_) | Self::StepSoak(_) | Self::PromotionDue | Self::Promoted => return None,
         })
     }
@@ -219,7 +221,7 @@ impl fmt::Display for Hold {
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
             Self::PromotionDue => f.write_str("the canaries are approved, and their promotion follows"),
             Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
-            Self::Unfit(why) | Self::Analysis { why, .. } => f.write_str(why),
+            Self::Unfit(why) | Self::SlowRegistrar(why) | Self::Analysis { why, .. } => f.write_str(why),
             Self::Unplaced(why) => write!(f, "cannot place: {why}"),
         }
     }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Entries, ExpectedService, MarkedTemplates, NodeAttributes, Placement, Policy, Query, Restarted, Settings,
-    Spread,
+    Entries, ExpectedService, Handover, MarkedTemplates, NodeAttributes, Placement, Policy, Query, Restarted,
+    Settings, Spread,
 };
 
 /// Time on a monotonic clock, counted from any fixed point.
@@ -76,6 +76,7 @@ pub struct Group {
     /// The job wants a revert when this group fails.
     pub auto_revert: bool,
     pub timing: Timing,
+    pub handover: Option<Box<Handover>>,
     /// Why an instance cannot be placed.
     pub unplaced: Option<String>,
     /// When the platform itself will fail a rollout that is still held, as it words it.
@@ -126,6 +127,8 @@ pub struct Instance {
     pub services: Arc<[ExpectedService]>,
     /// Its approval removes no old instance, so neither a pause nor a relapse of another holds it.
     pub is_free: bool,
+    /// An earlier rollout has shown its very version to be good.
+    pub has_proven_version: bool,
     /// It gets no traffic until it is approved.
     pub is_withheld: bool,
     /// The names of checks that only follow our own verdict. They count once it is given, and never for the soak.

@@ -69,8 +69,12 @@ pub struct Capabilities {
     pub keeps_late_failures: bool,
     /// It does not keep what was borrowed, so only the record says what to hand back.
     pub forgets_own_values: bool,
-    /// A revert waits for good on the failed version's instances, unless they are removed.
-    pub revert_needs_removal: bool,
+    /// A rollout waits for good on instances of an earlier version that do not serve, unless they are removed.
+    pub waits_for_earlier_instances: bool,
+    /// A version that has failed is tried again by a restart, since `run` does not submit it.
+    pub retries_by_restart: bool,
+    /// A hold keeps things beside the target, which a kill or someone else's write can leave behind.
+    pub needs_tidying: bool,
     /// What a failure that is not reverted leaves behind, beyond what was borrowed.
     pub left_by_failure: Option<String>,
 }
@@ -221,8 +225,14 @@ pub enum PlatformCommand {
         own: Option<Borrowed>,
         temporary: Temporary,
     },
-    /// See `Capabilities::revert_needs_removal`.
-    RemoveFailed,
+    /// See `Capabilities::waits_for_earlier_instances`. Those of the last good version go only if it is being left.
+    RemoveFailed {
+        goes_back: bool,
+    },
+    /// Says on each of these instances why it is held. It changes no verdict.
+    Explain(Vec<(InstanceId, String)>),
+    /// See `Capabilities::needs_tidying`. It removes only what no hold needs any more.
+    Tidy,
     /// Tags each release, by its number, on a version; and removes our tags of these releases.
     Tag {
         add: Vec<(u64, u64)>,

@@ -81,6 +81,14 @@ pub struct Disruption {
     pub has_traefik_tags: bool,
 }
 
+/// What would become of one more instance beside those that run, with the reason unless it does no harm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SecondCopy {
+    Harmless,
+    MayFail(String),
+    SharesState(String),
+}
+
 impl Outline {
     /// Takes in the batches of the groups for which the user has chosen them.
     pub fn with_courses(mut self, courses: BTreeMap<String, Vec<PlannedBatch>>) -> Self {
@@ -103,6 +111,15 @@ impl ZeroDowntime {
 
     pub fn surges(self) -> bool {
         self.surge.unwrap_or(self.is_on())
+    }
+
+    /// Whether a version is first tried beside the running one, where the platform's own hold can slip.
+    pub fn wants_trial(self, is_new_version: bool, copy: &SecondCopy) -> bool {
+        self.surge.unwrap_or(match self.protection {
+            Protection::Off => false,
+            Protection::Default => is_new_version && *copy == SecondCopy::Harmless,
+            Protection::Full => !matches!(copy, SecondCopy::SharesState(_)),
+        })
     }
 
     /// Whether any group could get a temporary value.

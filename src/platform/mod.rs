@@ -81,6 +81,8 @@ pub struct Candidate {
     pub rollout: String,
     /// Changes whenever there is something new to gate.
     pub token: String,
+    /// Some of its instances get no traffic for want of a verdict.
+    pub withholds_instances: bool,
 }
 
 pub type Looked = (TargetState, Arc<dyn Target>);

@@ -3,10 +3,11 @@
 use crate::model::{ExpectedService, Mark, Query, Scope, Settings, Source, Subject};
 
 pub const SERVICES: &str = "sluicegate/services";
+pub const SYNC_INTERVAL: &str = "sluicegate/sync-interval";
 
 /// A later one beats an earlier one.
 pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> Settings {
-    let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES);
+    let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES && *key != SYNC_INTERVAL);
     settings.fold(Settings::default(), |all, (key, value)| all.with_tag(key, value))
 }
 

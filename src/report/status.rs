@@ -105,7 +105,9 @@ pub fn document(status: &Status) -> Value {
         .plan
         .as_ref()
         .map(|(steps, at)| json!({"steps": Vec::from_iter(steps.iter().map(Step::to_string)), "done": at}));
-    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record, "plan": plan, "restart_wanted": status.wanting.as_ref().map(wanted)});
+    let waiting =
+        status.waiting.as_ref().map(|it| json!({"count": it.count, "unattended": it.is_unattended()}));
+    let more = json!({"stopped": status.is_stopped, "still_borrowed": status.left_borrowed, "from_record": status.is_from_record, "plan": plan, "restart_wanted": status.wanting.as_ref().map(wanted), "waiting_pods": waiting});
     json::with(json::progress_with_advice(&status.progress, status.is_orphan()), more)
 }
 
@@ -130,6 +132,17 @@ fn wants(status: &Status) -> Vec<String> {
         lines.push(plain(&format!(
             "to restart them without waiting for a supervisor, run: {restart} --wanted"
         )));
+    }
+    lines
+}
+
+fn waiting(status: &Status) -> Vec<String> {
+    let Some(waiting) = &status.waiting else { return Vec::new() };
+    let mut lines = vec![style(plain(&waiting.to_string())).yellow().to_string()];
+    if waiting.is_unattended() {
+        let gate = plain(&command("gate", &status.progress.arguments));
+        lines.extend(status.is_idle.then(|| format!("to gate those that wait now, run: {gate}")));
+        lines.push("every new pod needs a gatekeeper, so keep this running: sluicegate supervise --platform kubernetes".into());
     }
     lines
 }
@@ -190,6 +203,7 @@ pub fn current(status: &Status) -> Vec<String> {
     lines.push(if is_under_way { gatekeeper(status) } else { ending(status) });
     lines.extend(progress.gone_bad().or(progress.went_bad()).map(gone_bad));
     lines.extend(wants(status));
+    lines.extend(waiting(status));
     lines.extend(status.left_borrowed.iter().map(|left| plain(left)));
     let afresh = || plain(&command("status", &progress.arguments));
     lines.extend(

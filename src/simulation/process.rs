@@ -164,6 +164,7 @@ impl World {
                     self.at(self.now + 20, Happening::Input(id, Lane::Hook, generation, readings.into()));
                 }
                 Command::GateOutsideRollout(_) => self.trace(id, || "gates outside the rollout too".into()),
+                Command::Explain(_) => self.trace(id, || "says on instances why they are held".into()),
                 Command::Tell(event) => self.hear(id, event),
                 Command::LeaveBehind(left) => process.left_behind = left,
                 Command::Finish(result) => self.end(id, Some(result.unwrap_or_else(Summary::from)), true),
@@ -325,7 +326,9 @@ pub fn label(command: &Command) -> &'static str {
             PlatformCommand::RemoveMarker => "remove marker",
             PlatformCommand::HandBack(_) => "hand back",
             PlatformCommand::Revert { .. } => "revert",
-            PlatformCommand::RemoveFailed => "remove failed",
+            PlatformCommand::RemoveFailed { .. } => "remove failed",
+            PlatformCommand::Explain(_) => "explain",
+            PlatformCommand::Tidy => "tidy",
             PlatformCommand::Tag { .. } => "tag",
         },
         Command::Lock(LockWrite::Take { .. }) => "take lock",

@@ -401,7 +401,7 @@ impl World {
                 }
                 return Ok(());
             }
-            PlatformCommand::RemoveFailed => {}
+            PlatformCommand::RemoveFailed { .. } | PlatformCommand::Explain(_) | PlatformCommand::Tidy => {}
             PlatformCommand::Tag { add, remove } => {
                 self.nomad.tags.retain(|_, number| !remove.contains(number));
                 self.nomad.tags.extend(add.iter().map(|(number, version)| (*version as usize, *number)));

@@ -13,6 +13,7 @@ mod tell;
 mod tests;
 mod wants;
 mod watching;
+mod without_consul;
 mod worker;
 
 use std::{
@@ -130,6 +131,7 @@ impl Supervisor {
         tasks.spawn(self.clone().keep_auditing());
         tasks.spawn(self.clone().keep_untagging());
         tasks.spawn(self.clone().keep_announcing());
+        tasks.spawn(self.clone().bridge_outages());
         let mut followed = BTreeSet::new();
         loop {
             let (due, next) = self.targets().take_due(Instant::now());

@@ -155,6 +155,11 @@ impl Targets {
         is_news
     }
 
+    /// Those whose instances get no traffic until they are approved, and have some that wait.
+    pub fn with_withheld_instances(&self) -> Vec<Key> {
+        self.active.values().filter(|it| it.withholds_instances).map(|it| it.key.clone()).collect()
+    }
+
     pub fn holds_lock(&self, key: &Key) -> bool {
         self.held.contains(key)
     }

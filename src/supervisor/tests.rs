@@ -27,6 +27,7 @@ impl Platform for Buggy {
 
     fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         let candidate = |name: &str| Candidate {
+            withholds_instances: false,
             key: ["buggy", "r", "n", name].map(String::from),
             rollout: name.into(),
             token: name.into(),

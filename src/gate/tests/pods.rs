@@ -103,3 +103,36 @@ fn an_instance_that_has_no_node_fails_as_unplaced() {
         );
     }
 }
+
+#[test]
+fn a_synced_entry_approves_nothing_that_ends_an_old_instance_before_the_next_sync() {
+    let handover = |stop_after, old_lingers, new_lingers| Handover {
+        sync_interval: seconds(30),
+        stop_after: seconds(stop_after),
+        old_lingers: seconds(old_lingers),
+        new_lingers: seconds(new_lingers),
+        cure: String::new(),
+    };
+    for (handover, is_synced, is_free, is_held) in [
+        (handover(0, 5, 5), true, false, true),
+        (handover(0, 34, 35), true, false, true),
+        (handover(35, 5, 5), true, false, true),
+        (handover(30, 5, 35), true, false, false),
+        (handover(0, 35, 0), true, false, false),
+        (handover(0, 5, 5), false, false, false),
+        (handover(0, 5, 5), true, true, false),
+        (Handover::default(), true, false, false),
+    ] {
+        let mut bench = Bench::new(Policy::default(), 2, 1);
+        let old = Bench::new(Policy::default(), 2, 2);
+        bench.snapshot.old = vec![old.snapshot.instances[1].clone()];
+        bench.entries = old.entries;
+        bench.snapshot.groups[0].handover = Some(handover.clone().into());
+        let instance = &mut bench.snapshot.instances[0];
+        let mut services = instance.services.to_vec();
+        services[0].marks[0].is_synced = is_synced;
+        (instance.services, instance.is_free) = (services.into(), is_free);
+        assert_eq!(bench.run(SOAK), if is_held { None } else { released(&[0]) }, "{handover:?}");
+        assert_eq!(matches!(bench.hold(), Some(Hold::SlowRegistrar(_))), is_held);
+    }
+}

@@ -15,7 +15,7 @@ use crate::{
         routine::Routine,
         watching,
     },
-    model::{ErrorKind, Instances, RolloutName, StoreError, Summary, TargetState},
+    model::{ErrorKind, Instances, PlatformCommand, RolloutName, StoreError, Summary, TargetState},
 };
 
 /// One command for one target.
@@ -34,9 +34,26 @@ impl Lifecycle {
                         _ => Err(StoreError::LockLost.into()),
                     },
                 };
+                if case.target.capabilities.needs_tidying && result.is_ok() {
+                    Box::pin(tidy(&mut case)).await;
+                }
                 case.port.send(Command::Finish(result.map(|summary| with_sequel(&case, summary))));
             }
         })
+    }
+}
+
+/// However a command that may write has ended, it removes what it or one before it has left behind.
+async fn tidy(case: &mut Case) {
+    let may_write = matches!(case.request.goal, Goal::Submit(_) | Goal::Gate | Goal::Override(..));
+    if may_write
+        && !case.request.is_dry_run()
+        && let Ok(Err(error)) = case.apply(PlatformCommand::Tidy).await
+    {
+        let gate = case.name.command("gate");
+        case.warn(format!(
+            "what the hold has left behind is not removed, which `{gate}` tries again: {error}"
+        ));
     }
 }
 

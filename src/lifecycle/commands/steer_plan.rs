@@ -1,7 +1,7 @@
 //! What an override tells the platform, or why it makes no sense now.
 
 use crate::{
-    lifecycle::{case::Case, gating::command_to_fail, request::OverrideRequest},
+    lifecycle::{case::Case, endings, gating::command_to_fail, request::OverrideRequest},
     model::{
         Error, Failure, Instance, InstanceId, Instances, Phase, PlatformCommand, Result, RolloutName,
         Snapshot, Verb, Verdict,
@@ -31,7 +31,10 @@ pub fn plan(case: &Case, asked: &OverrideRequest, snapshot: &Snapshot) -> Result
             return Err(Error::usage(idle).hint("approve such a pod, or delete it"));
         }
         (Verb::Abort, Phase::Failed(_)) if asked.revert => None,
-        (_, Phase::Failed(_)) => return Err(refuse("has failed already")),
+        (_, Phase::Failed(_)) => {
+            let refusal = refuse("has failed already");
+            return Err(Error { hint: endings::way_to_retry(case).or(refusal.hint), ..refusal });
+        }
         // Its last instances have only just got requests, so their analysis may still hold it.
         (Verb::Approve, Phase::Succeeded) if is_open => {
             let named = choose(asked, name, snapshot)?;

@@ -1,6 +1,7 @@
 //! The `Gate` step: observe, decide, confirm and act, until the rollout ends.
 
 mod act;
+mod explain;
 mod hear;
 mod hook_runs;
 mod measure;

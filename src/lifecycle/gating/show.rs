@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::explain::Explanations;
 use crate::{
     gate::Gate,
-    lifecycle::{case::Case, messages::Command},
+    lifecycle::{case::Case, endings::fit_cause, messages::Command},
     model::{Awaited, Event, Moment, Notice, Override, View, span},
 };
 
@@ -19,11 +20,13 @@ pub struct Display {
     pub held_until: Moment,
     shown: Arc<View>,
     awaited: Awaited,
+    /// If the instances are to be told too.
+    explanations: Option<Box<Explanations>>,
 }
 
 impl Display {
-    pub fn since(now: Moment) -> Self {
-        Self { held_until: now, ..Self::default() }
+    pub fn since(now: Moment, explains: bool) -> Self {
+        Self { held_until: now, explanations: explains.then(Box::default), ..Self::default() }
     }
 
     pub fn show(&mut self, case: &mut Case, gate: &mut Gate, heard: &[Override]) {
@@ -35,6 +38,12 @@ impl Display {
         if !view.is_reading && self.awaited != view.awaited() {
             self.awaited = view.awaited();
             case.port.send(Command::Await(self.awaited));
+        }
+        let mut reasons =
+            self.explanations.as_mut().map(|it| it.take_due(&view, case.now().moment)).unwrap_or_default();
+        if !reasons.is_empty() {
+            reasons.iter_mut().for_each(|(_, why)| *why = fit_cause(case, why));
+            case.port.send(Command::Explain(reasons));
         }
         let holds = |view: &View| view.groups.iter().filter(|group| group.hold.is_some()).count();
         if holds(&view) < holds(&self.shown) {

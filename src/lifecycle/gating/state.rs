@@ -74,6 +74,7 @@ impl<'a> Gating<'a> {
         if let Some(failure) = change.failure.clone().filter(|_| is_ours) {
             gate.failed_earlier(failure);
         }
+        let explains = case.target.capabilities.withholds_requests && !policy.watch_only;
         case.port.send(Command::Watch(case.watched()));
         Self {
             recall_at: (is_ours && change.started_frozen).then_some(now + FREEZE_INTERVAL),
@@ -83,7 +84,7 @@ impl<'a> Gating<'a> {
             gate,
             policy,
             sight: Sight::since(now),
-            display: Display::since(now),
+            display: Display::since(now, explains),
             retry: Retry::default(),
             refused_since: None,
             hook_runs: HookRuns::default(),

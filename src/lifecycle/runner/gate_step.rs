@@ -180,8 +180,9 @@ async fn take_ending(
             gated.last.leftovers().into_iter().for_each(|leftover| case.warn(leftover));
             let is_overridden = gated.was_overridden || gated.last.relies_on(policy);
             case.change_mut().overridden |= is_overridden && !policy.watch_only;
-            runner.attempt.needs_extra =
-                gated.was_overridden && needs_extra(&gated.last, policy, &case.change().memory);
+            runner.attempt.needs_extra = gated.was_overridden
+                && case.target.capabilities.takes_temporary_values
+                && needs_extra(&gated.last, policy, &case.change().memory);
             Reread::Nothing
         }
     };

@@ -4,11 +4,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Kubernetes, kind::Name, stored::Stored, workload::has_gate};
+use super::{
+    Kubernetes,
+    kind::Name,
+    ownership::{MANAGER, written_by},
+    stored::Stored,
+    workload::has_gate,
+};
 use crate::{
     model::{Error, Proposal, Result, Temporary},
     platform::{Submitter, conflict::despite_conflicts, difference::difference},
@@ -30,9 +36,8 @@ impl Kubernetes {
             .earlier
             .last()
             .is_some_and(|earlier| timeless(&earlier.template) == timeless(&stored.current.template));
-        // Another restart is the way out of one that has failed.
-        let is_open = version.rollout.is_some() && (version.is_rolling_out() || !is_restart);
-        let unfinished = is_open.then(|| Error::unfinished(&state.name));
+        // A restart is also the way to try a template again that has failed.
+        let unfinished = version.is_rolling_out().then(|| Error::unfinished(&state.name));
         let proposal = Proposal {
             same_as: is_restart.then_some(version.content),
             refusal: stored.lacks_gate().or(stored.unheld("a restart")).or(unfinished),
@@ -82,6 +87,9 @@ impl Stored {
     }
 
     fn unheld(&self, what: &str) -> Option<Error> {
+        if self.workload.is_paused() {
+            return Some(self.paused_with_kubectl(&format!("so {what} would not begin")));
+        }
         let (strategy, target) = (self.workload.unheld_strategy()?, self.name.target());
         let refusal =
             Error::usage(format!("{target} has the {strategy} strategy, so {what} cannot be gated"));
@@ -110,7 +118,7 @@ impl Submitter for Restart {
             })?;
             let guard = json!({"resourceVersion": now.0.metadata.resource_version});
             let patch = Patch::Merge(json!({"metadata": guard, "spec": {"template": template}}));
-            cluster.call(api.patch(&name.name, &PatchParams::default(), &patch)).await.map(drop)
+            cluster.call(api.patch(&name.name, &written_by(MANAGER), &patch)).await.map(drop)
         })
         .await
         .map(|()| true)

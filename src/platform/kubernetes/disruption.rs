@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
+use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{kind::Kind, workload::Workload};
-use crate::{model::Disruption, platform::tags::is_for_traefik};
+use super::{kind::Kind, pod::Pod, workload::Workload};
+use crate::{
+    model::{Disruption, Error, Handover, Result},
+    platform::tags::{SYNC_INTERVAL, is_for_traefik},
+};
 
 const TAGS: &str = "consul.hashicorp.com/service-tags";
 const USUAL_GRACE: u64 = 30;
+/// The default of consul-k8s for `syncCatalog.consulWriteInterval`.
+const USUAL_SYNC_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Workload {
     pub fn disruption(&self, kind: Kind) -> Disruption {
-        let pod = &self.template()["spec"];
-        let grace = Duration::from_secs(pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(USUAL_GRACE));
-        let delays = pod["containers"].as_array().into_iter().flatten().map(pre_stop_delay);
         Disruption {
             stops_first: self.stops_first(kind),
-            shutdown_delay: delays.flatten().min().map(|delay| delay.min(grace)),
+            shutdown_delay: shutdown_delay(&self.template()["spec"]),
             to_delay: "give each container a preStop hook that sleeps as long, and the pod a longer \
                        terminationGracePeriodSeconds"
                 .into(),
@@ -25,6 +28,35 @@ impl Workload {
                 .pod_annotations()
                 .get(TAGS)
                 .is_some_and(|tags| tags.split(',').any(is_for_traefik)),
+        }
+    }
+
+    pub fn sync_interval(&self) -> Result<Duration> {
+        let own = self.0.annotations().get(SYNC_INTERVAL).cloned();
+        let Some(text) = own.or_else(|| self.pod_annotations().remove(SYNC_INTERVAL)) else {
+            return Ok(USUAL_SYNC_INTERVAL);
+        };
+        humantime::parse_duration(text.trim()).map_err(|_| {
+            Error::usage(format!("the annotation {SYNC_INTERVAL} is \"{text}\", which is no duration"))
+                .hint("write one such as 30s")
+        })
+    }
+
+    /// `old` are the pods that are yet to be replaced.
+    pub fn handover<'a>(&self, old: impl Iterator<Item = &'a Pod>) -> Handover {
+        let sync_interval = self.sync_interval().unwrap_or(USUAL_SYNC_INTERVAL);
+        let seconds = Handover::time_needed(sync_interval).as_secs_f64().ceil();
+        Handover {
+            sync_interval,
+            stop_after: Duration::from_secs(self.spec()["minReadySeconds"].as_u64().unwrap_or(0)),
+            old_lingers: old.map(|pod| pod.shutdown_delay).min().unwrap_or(Duration::MAX),
+            new_lingers: shutdown_delay(&self.template()["spec"]).unwrap_or_default(),
+            cure: format!(
+                "add `minReadySeconds: {seconds}` under spec, `terminationGracePeriodSeconds: {}` under spec.template.spec, and \
+                 `lifecycle: {{preStop: {{sleep: {{seconds: {seconds}}}}}}}` to each container; if catalog sync writes more often, \
+                 say so in the annotation {SYNC_INTERVAL}",
+                seconds + USUAL_GRACE as f64
+            ),
         }
     }
 
@@ -43,7 +75,14 @@ impl Workload {
     }
 }
 
-/// `None` for a hook that does more than sleep, and may take any time.
+/// For how long a pod with this spec goes on once it is told to stop, if that is known.
+pub fn shutdown_delay(pod: &Value) -> Option<Duration> {
+    let grace = Duration::from_secs(pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(USUAL_GRACE));
+    let delays = pod["containers"].as_array().into_iter().flatten().filter_map(pre_stop_delay);
+    delays.min().map(|delay| delay.min(grace))
+}
+
+/// `None` for a hook that does not begin with a sleep, and may take any time.
 fn pre_stop_delay(container: &Value) -> Option<Duration> {
     let hook = &container["lifecycle"]["preStop"];
     if hook.is_null() {
@@ -52,8 +91,8 @@ fn pre_stop_delay(container: &Value) -> Option<Duration> {
     let command = hook["exec"]["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let words: Vec<&str> = command.flat_map(str::split_whitespace).collect();
     let slept = match words[..] {
-        [sleep, time] | [_, "-c", sleep, time] if sleep.ends_with("sleep") => {
-            time.trim_end_matches('s').parse().ok()
+        [_, "-c", sleep, time, ..] | [sleep, time] if sleep.ends_with("sleep") => {
+            time.trim_end_matches([';', 's']).parse().ok()
         }
         _ => None,
     };

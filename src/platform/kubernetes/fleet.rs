@@ -117,6 +117,7 @@ fn candidates(
             key: name.key(is_outside_rollout),
             rollout: String::new(),
             token,
+            withholds_instances: is_outside_rollout,
         }
     };
     Ok(tokens.into_iter().map(candidate(false)).chain(outside.into_iter().map(candidate(true))).collect())

@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
     Kubernetes, PLATFORM,
-    pod::{Pod, SYNC_NAME_KEY, SYNC_NAMESPACE_KEY, UID_KEY, timestamp},
+    pod::{FirstAtAddress, Pod, SYNC_NAME_KEY, SYNC_NAMESPACE_KEY, UID_KEY, timestamp},
 };
 use crate::model::{Entry, Host, Inventory, Life, Member, Result, Run, Verdict};
 
@@ -51,7 +51,11 @@ fn member(pod: &Pod, host: Option<&Host>) -> Member {
         },
         since: pod.changed,
         is_guess: false,
-        services: if should_register && pod.run == Run::Running { pod.expected(true) } else { Vec::new() },
+        services: if should_register && pod.run == Run::Running {
+            pod.expected(FirstAtAddress { of_its_name: true, of_all: true })
+        } else {
+            Vec::new()
+        },
     }
 }
 

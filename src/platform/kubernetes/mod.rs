@@ -8,6 +8,7 @@ mod inventory;
 mod kind;
 mod mirror;
 mod observer;
+mod ownership;
 mod pod;
 mod revert;
 mod state;

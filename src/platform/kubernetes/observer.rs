@@ -13,9 +13,9 @@ use kube::{Api, api::ListParams, runtime::watcher::Config};
 use super::{
     kind::Kind,
     mirror::Mirrored,
-    pod::Pod,
+    pod::{FirstAtAddress, Pod},
     stored::Stored,
-    workload::{FINISHED, PAUSED, Workload},
+    workload::{FINISHED, PAUSED, STABLE, Workload},
 };
 use crate::{
     http::join_latest,
@@ -26,7 +26,8 @@ use crate::{
 /// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
 const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
 const UNREGISTERED: &str = "the annotation sluicegate/services must name it as it is registered (catalog sync adds -NAMESPACE), \
-    and its entry must carry the pod's UID or come from catalog sync; a registrar that lists only ready pods waits for the gate";
+    and its entry must have the pod's UID as the meta value pod-uid, come from catalog sync, or have the pod's address and an HTTP, TCP or gRPC check; \
+    a registrar that lists only ready pods waits for the gate";
 const REUSED: &str =
     "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
 
@@ -39,12 +40,27 @@ pub struct Observer {
 
 #[derive(Default)]
 struct Seen {
-    /// The first pod that had each name and address.
-    addresses: BTreeMap<(String, String), String>,
+    /// The first pod that had each address, and the first of each name there.
+    addresses: BTreeMap<String, String>,
+    named_addresses: BTreeMap<(String, String), String>,
     /// Pods keep the number that they were first shown with.
     numbers: BTreeMap<String, u32>,
     /// A pod stays among those outside the rollout once its gate is open.
     adopted: BTreeSet<String>,
+}
+
+impl Seen {
+    fn note_address(&mut self, pod: &Pod) -> FirstAtAddress {
+        let Some(address) = pod.address.clone() else {
+            return FirstAtAddress { of_its_name: true, of_all: true };
+        };
+        let (uid, named) = (|| pod.uid.clone(), (pod.name.clone(), address.clone()));
+        let must_recur = pod.uses_host_network && pod.ordinal().is_some();
+        FirstAtAddress {
+            of_its_name: *self.named_addresses.entry(named).or_insert_with(uid) == pod.uid && !must_recur,
+            of_all: *self.addresses.entry(address).or_insert_with(uid) == pod.uid,
+        }
+    }
 }
 
 impl Observer {
@@ -139,7 +155,13 @@ impl Observer {
                 }
             };
             let is_free = is_free || matches!(self.mode, Instances::OutsideRollout { .. });
-            let instance = Instance { is_free, ..self.instance(pod, is_ours, &mut seen) };
+            let has_passed_before = pod.hash == workload.note(STABLE)
+                || pod.hash == current.hash && workload.note(FINISHED) == self.id;
+            let instance = Instance {
+                is_free,
+                has_proven_version: has_passed_before,
+                ..self.instance(pod, is_ours, &mut seen)
+            };
             if is_ours { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
         }
 
@@ -163,7 +185,7 @@ impl Observer {
             Instances::Running if is_complete => Phase::Succeeded,
             _ if failed_rollout == self.id => Phase::failed(cause),
             Instances::OfRollout if is_complete => Phase::Succeeded,
-            _ if workload.note(PAUSED) == self.id || workload.spec()["paused"] == true => Phase::Paused,
+            _ if workload.note(PAUSED) == self.id || workload.is_paused() => Phase::Paused,
             _ => Phase::Running,
         };
         snapshot.groups.push(Group {
@@ -171,6 +193,7 @@ impl Observer {
             desired,
             batch_size: workload.window(),
             timing: workload.timing(),
+            handover: Some(workload.handover(pods.iter().copied().filter(is_to_go)).into()),
             unplaced: ours
                 .iter()
                 .find_map(|pod| pod.unschedulable.clone())
@@ -181,11 +204,7 @@ impl Observer {
     }
 
     fn instance(&self, pod: &Pod, is_ours: bool, seen: &mut Seen) -> Instance {
-        let first_there = pod.address.as_ref().map(|address| {
-            seen.addresses.entry((pod.name.clone(), address.clone())).or_insert_with(|| pod.uid.clone())
-        });
-        let is_address_new = first_there.is_none_or(|uid| *uid == pod.uid)
-            && !(pod.uses_host_network && pod.ordinal().is_some());
+        let first = seen.note_address(pod);
         let next = seen.numbers.len() as u32;
         let number = pod.ordinal().unwrap_or_else(|| {
             if is_ours { *seen.numbers.entry(pod.uid.clone()).or_insert(next) } else { 0 }
@@ -200,17 +219,18 @@ impl Observer {
             slot: String::new(),
             node: pod.node.clone(),
             run: if is_standing && is_withheld && pod.run == Run::Running {
-                Run::Starting("its readiness gate is not open".into())
+                let why = pod.held_because.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+                Run::Starting(format!("its readiness gate is not open{why}"))
             } else {
                 pod.run.clone()
             },
             incarnation: pod.incarnation,
             last_restart: pod.last_restart.clone(),
             verdict: pod.verdict.filter(|_| !is_standing),
-            services: pod.expected(is_address_new).into(),
+            services: pod.expected(first).into(),
             is_withheld,
             echoes: if is_standing { &[] } else { ECHOES },
-            advice: Some(if is_address_new { UNREGISTERED } else { REUSED }),
+            advice: Some(if first.of_its_name { UNREGISTERED } else { REUSED }),
             ..Instance::default()
         }
     }

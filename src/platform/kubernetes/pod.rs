@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -11,9 +12,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::{
     GATE,
+    disruption::shutdown_delay,
     kind::{Kind, Name},
 };
 use crate::{
@@ -25,6 +28,7 @@ pub const UID_KEY: &str = "pod-uid";
 pub const SYNC_NAME_KEY: &str = "external-k8s-ref-name";
 pub const SYNC_NAMESPACE_KEY: &str = "external-k8s-ns";
 pub const REJECTED: &str = "Rejected";
+pub const HELD: &str = "Held";
 
 /// As much of a pod as we need, so that a mirror of many stays small.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,10 +52,21 @@ pub struct Pod {
     pub last_restart: Option<String>,
     pub has_gate: bool,
     pub verdict: Option<Verdict>,
+    /// Why a gatekeeper holds it, as that last said.
+    pub held_because: Option<String>,
     pub services: Vec<String>,
     /// Its services are named by an annotation, and not guessed.
     pub is_declared: bool,
     pub uses_host_network: bool,
+    /// For how long it is sure to go on once it is told to stop.
+    pub shutdown_delay: Duration,
+}
+
+/// Whether a pod is the first that has been seen at its address.
+#[derive(Clone, Copy)]
+pub struct FirstAtAddress {
+    pub of_its_name: bool,
+    pub of_all: bool,
 }
 
 impl Pod {
@@ -101,9 +116,17 @@ impl Pod {
             }),
             has_gate: spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == GATE),
             verdict: condition(GATE).and_then(verdict),
+            held_because: condition(GATE)
+                .filter(|gate| gate.reason.as_deref() == Some(HELD))
+                .and_then(|gate| gate.message.clone()),
             services: services(annotations, owner.as_ref().map_or("", |owner| &owner.name)),
             is_declared: !services(annotations, "").is_empty(),
             uses_host_network: spec.host_network == Some(true),
+            shutdown_delay: shutdown_delay(&json!({
+                "terminationGracePeriodSeconds": spec.termination_grace_period_seconds,
+                "containers": Vec::from_iter(spec.containers.iter().map(|it| json!({"lifecycle": it.lifecycle}))),
+            }))
+            .unwrap_or_default(),
             owner,
             end,
             unschedulable,
@@ -130,14 +153,23 @@ impl Pod {
             .and(self.name.rsplit('-').next()?.parse().ok())
     }
 
-    /// Catalog sync gives no UID. Its entry can be this pod's only if no earlier pod had the same name and address.
-    pub fn expected(&self, is_address_new: bool) -> Vec<ExpectedService> {
+    /// An entry without the pod's UID counts only where it cannot be an earlier pod's.
+    pub fn expected(&self, first: FirstAtAddress) -> Vec<ExpectedService> {
         let mark = |meta: Vec<(&'static str, String)>| Mark { meta, ..Mark::id(Pattern::unknown()) };
+        let at_address = |meta| Mark { address: self.address.clone(), ..mark(meta) };
         let mut marks = vec![mark(vec![(UID_KEY, self.uid.clone())])];
-        if self.address.is_some() && is_address_new {
+        if self.address.is_some() && first.of_its_name {
             let names =
                 vec![(SYNC_NAME_KEY, self.name.clone()), (SYNC_NAMESPACE_KEY, self.namespace.clone())];
-            marks.push(Mark { address: self.address.clone(), unless: Some(UID_KEY), ..mark(names) });
+            marks.push(Mark { unless: &[UID_KEY], is_synced: true, ..at_address(names) });
+        }
+        // For an application that registers itself. On the host's network the address is every other pod's too.
+        if self.address.is_some() && first.of_all && !self.uses_host_network {
+            marks.push(Mark {
+                unless: &[UID_KEY, SYNC_NAME_KEY],
+                needs_probe: true,
+                ..at_address(Vec::new())
+            });
         }
         self.services.iter().map(|service| tags::expected(service, &marks)).collect()
     }

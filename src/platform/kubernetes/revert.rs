@@ -1,9 +1,13 @@
 //! Going back to an earlier template.
 
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, Preconditions};
 use serde_json::json;
 
-use super::stored::Stored;
+use super::{
+    ownership::{REVERTER, written_by},
+    pod::Pod,
+    stored::Stored,
+};
 use crate::{
     model::{Error, ErrorKind, Result, Run, Verdict},
     platform::conflict::despite_conflicts,
@@ -22,22 +26,27 @@ impl Stored {
             let now = now.ok_or_else(|| {
                 Error::conflict("someone else has changed the workload, so it was left alone")
             })?;
-            let patch = Patch::Strategic(
-                json!({"metadata": {"resourceVersion": now.0.metadata.resource_version}, "spec": {"template": template}}),
-            );
-            cluster.call(api.patch(&name.name, &PatchParams::default(), &patch)).await.map(drop)
-}).await
+            let guard = json!({"resourceVersion": now.0.metadata.resource_version});
+            let patch = Patch::Strategic(json!({"metadata": guard, "spec": {"template": template}}));
+            cluster.call(api.patch(&name.name, &written_by(REVERTER), &patch)).await.map(drop)
+        })
+        .await?;
+        self.give_fields_back().await
     }
 
-    /// A StatefulSet waits for good on a pod that is not ready, even once its template has been restored.
+    /// A StatefulSet waits for good on a pod that is not ready, even once it has another template.
     /// Until the controller has seen that template, it would make a deleted pod again as it was.
-    pub async fn delete_held_pods(&self) -> Result<()> {
+    pub async fn delete_held_pods(&self, goes_back: bool) -> Result<()> {
         let pods = self.list_pods().await?;
-        for pod in pods.iter().filter(|pod| {
-            pod.hash == self.workload.failure().1
-                && pod.hash != self.current.hash
-                && (pod.verdict != Some(Verdict::Healthy) || pod.run != Run::Running)
-        }) {
+        // A pod of the last good template may be a replacement that is about to be let through.
+        let spared = self.stable().filter(|_| !goes_back).map(|stable| &stable.hash);
+        let is_in_the_way = |pod: &&Pod| {
+            let serves = pod.run == Run::Running && (pod.verdict == Some(Verdict::Healthy) || !pod.has_gate);
+            let is_spared = Some(&pod.hash) == spared && pod.hash != self.workload.failure().1;
+            let is_to_go = pod.hash != self.current.hash && pod.ordinal() >= Some(self.workload.partition());
+            is_to_go && pod.is_live() && !serves && !is_spared
+        };
+        for pod in pods.iter().filter(is_in_the_way) {
             let only_this = DeleteParams::default()
                 .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
             match self.cluster.find(self.pods().delete(&pod.name, &only_this)).await {

@@ -3,7 +3,7 @@
 use super::{
     GATE,
     change::release_digest,
-    kind::Kind,
+    kind::{Kind, Name},
     stored::{Revision, Stored},
     workload::{FINISHED, STABLE, has_gate},
 };
@@ -40,7 +40,7 @@ impl Stored {
             capabilities: self.capabilities(),
             versions: [self.current_version()].into_iter().chain(earlier).collect(),
             queries: self.services().iter().map(|service| tags::query(service)).collect(),
-            not_running: None,
+            not_running: self.not_begun(),
             is_stopped: false,
             outside_rollout: Some(OutsideRollout { key: self.name.key(true), is_waiting }),
         }
@@ -51,7 +51,7 @@ impl Stored {
     }
 
     /// The last revision that we saw rolled out, or failing that the one before this.
-    fn stable(&self) -> Option<&Revision> {
+    pub fn stable(&self) -> Option<&Revision> {
         let mut all = self.earlier.iter().chain([&self.current]);
         all.find(|revision| revision.hash == self.workload.note(STABLE)).or(self.earlier.last())
     }
@@ -64,13 +64,25 @@ impl Stored {
         })
     }
 
+    /// A Deployment that is paused makes no revision of a new template, so its pods are still those of the last one.
+    pub fn not_begun(&self) -> Option<Error> {
+        let is_waiting = self.workload.is_paused() && self.current.template != *self.workload.template();
+        is_waiting.then(|| self.paused_with_kubectl("so the rollout of its new template has not begun"))
+    }
+
+    pub fn paused_with_kubectl(&self, consequence: &str) -> Error {
+        let Name { namespace, name, .. } = &self.name;
+        Error::usage(format!("{} is paused, {consequence}", self.name.target()))
+            .hint(format!("to go on, run: kubectl -n {namespace} rollout resume deployment/{name}"))
+    }
+
     pub fn current_version(&self) -> Version {
         let (is_gated, (failed, _, cause)) = (has_gate(&self.current.template), self.workload.failure());
         let is_open = is_gated && !self.is_finished();
         let phase = if failed == self.id() { Phase::failed(cause) } else { Phase::Running };
         Version {
             is_held: is_gated,
-            not_gateable: self.lacks_gate().filter(|_| !self.is_finished()),
+            not_gateable: self.lacks_gate().filter(|_| !self.is_finished()).or(self.not_begun()),
             // Handing it back is noting that it has finished.
             is_borrowed: is_open,
             is_stable: !is_open,
@@ -106,7 +118,8 @@ impl Stored {
             withholds_requests: true,
             keeps_late_failures: true,
             forgets_outcomes: true,
-            revert_needs_removal: self.name.kind == Kind::StatefulSet,
+            waits_for_earlier_instances: self.name.kind == Kind::StatefulSet,
+            retries_by_restart: true,
             ..Capabilities::default()
         }
     }
@@ -122,6 +135,7 @@ impl Stored {
         let unprobed = lasting.filter(|container| container["readinessProbe"].is_null());
         let mut cautions: Vec<String> =
             unprobed.map(|container| format!("container {} has no readiness probe, so it counts as good once it is registered and running", container["name"])).collect();
+        cautions.extend(workload.sync_interval().err().map(|error| format!("{error}, so 30s is assumed")));
         if self.services().is_empty() {
             cautions.push("its pods name no service, so they count as good once they are running".into());
         }

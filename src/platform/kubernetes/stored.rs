@@ -129,9 +129,8 @@ fn is_current(last: &Revision, kind: Kind, workload: &Workload) -> bool {
     match kind {
         Kind::Deployment => {
             // Recreate makes the new revision only once every old pod has gone.
-            let is_awaited = workload.is_recreated()
-                && workload.spec()["paused"] != true
-                && last.template != *workload.template();
+            let is_awaited =
+                workload.is_recreated() && !workload.is_paused() && last.template != *workload.template();
             workload.note(REVISION) == last.number.to_string() && !is_awaited
         }
         Kind::StatefulSet => workload.0.data["status"]["updateRevision"] == last.hash,

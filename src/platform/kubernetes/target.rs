@@ -63,10 +63,10 @@ impl Target for Stored {
             }
             // Not `spec.paused`: changing that races with the controller, and only a Deployment has it.
             PlatformCommand::Pause => self.annotate(json!({PAUSED: self.id()})).await,
-            PlatformCommand::Resume if self.workload.spec()["paused"] == true => {
-                Err(Error::usage("it was paused with kubectl").hint("run `kubectl rollout resume`"))
+            PlatformCommand::Resume => self.resume().await,
+            PlatformCommand::Explain(reasons) => {
+                try_join_all(reasons.iter().map(|(id, why)| self.explain(id, why))).await.map(drop)
             }
-            PlatformCommand::Resume => self.annotate(json!({PAUSED: null})).await,
             PlatformCommand::Fail { failure, .. } => self.fail(failure).await,
             PlatformCommand::Promote
             | PlatformCommand::PauseToPace(_)
@@ -82,14 +82,17 @@ impl Target for Stored {
                 if self.workload.partition() == 0 && self.workload.unheld_strategy() != Some("OnDelete") {
                     notes[STABLE] = json!(self.current.hash);
                 }
+                if self.workload.has_reverted_fields() {
+                    self.give_fields_back().await?;
+                }
                 self.annotate(notes).await
             }
             PlatformCommand::Revert { to, .. } => self.revert(*to).await,
-            PlatformCommand::Tag { .. } => Ok(()),
+            PlatformCommand::Tag { .. } | PlatformCommand::Tidy => Ok(()),
             PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
                 Err(no_temporary_values())
             }
-            PlatformCommand::RemoveFailed => self.delete_held_pods().await,
+            PlatformCommand::RemoveFailed { goes_back } => self.delete_held_pods(*goes_back).await,
         }
     }
 

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use super::{
     GATE,
-    pod::{Pod, REJECTED},
+    ownership::{MANAGER, written_by},
+    pod::{HELD, Pod, REJECTED},
     stored::Stored,
-    workload::FAILED,
+    workload::{FAILED, PAUSED},
 };
 use crate::{
     model::{Failure, InstanceId, Result, Verdict},
@@ -21,6 +22,19 @@ use crate::{
 impl Stored {
     pub async fn open_gate(&self, id: &InstanceId) -> Result<()> {
         self.set_condition(id, "True", "GateOpened", "sluicegate has approved this pod").await
+    }
+
+    pub async fn explain(&self, id: &InstanceId, why: &str) -> Result<()> {
+        self.set_condition(id, "False", HELD, why).await
+    }
+
+    /// It ends a pause of kubectl's too.
+    pub async fn resume(&self) -> Result<()> {
+        let mut patch = json!({"metadata": {"annotations": {PAUSED: null}}});
+        if self.workload.is_paused() {
+            patch["spec"] = json!({"paused": null});
+        }
+        self.patch(patch).await
     }
 
     /// A failure without a cause is a person's. Only that keeps a pod out for good.
@@ -40,18 +54,15 @@ impl Stored {
 
     /// `null` removes an annotation.
     pub async fn annotate(&self, annotations: Value) -> Result<()> {
+        self.patch(json!({"metadata": {"annotations": annotations}})).await
+    }
+
+    async fn patch(&self, mut patch: Value) -> Result<()> {
         let Stored { cluster, name, workload, .. } = self;
         // With the UID, it cannot reach a workload that was made anew under the same name.
-        let patch =
-            Patch::Merge(json!({"metadata": {"uid": workload.0.metadata.uid, "annotations": annotations}}));
-        cluster
-            .call(cluster.api(&name.namespace, &name.kind.resource()).patch(
-                &name.name,
-                &PatchParams::default(),
-                &patch,
-            ))
-            .await
-            .map(drop)
+        patch["metadata"]["uid"] = json!(workload.0.metadata.uid);
+        let api = cluster.api(&name.namespace, &name.kind.resource());
+        cluster.call(api.patch(&name.name, &written_by(MANAGER), &Patch::Merge(patch))).await.map(drop)
     }
 
     /// Guarded by the pod's version, so that it neither reaches a later pod of that name nor closes an open gate.
@@ -60,7 +71,8 @@ impl Stored {
         despite_conflicts(|| async {
             let Some(raw) = cluster.find(pods.get(id.short())).await? else { return Ok(()) };
             let (version, pod) = (raw.metadata.resource_version.clone(), Pod::new(raw));
-            if pod.id() != *id || pod.verdict == Some(Verdict::Healthy) {
+            let is_no_news = reason == HELD && (pod.verdict.is_some() || pod.held_because.as_deref() == Some(message));
+            if pod.id() != *id || pod.verdict == Some(Verdict::Healthy) || is_no_news {
                 return Ok(());
             }
             let now = format!("{:.0}", jiff::Timestamp::now());

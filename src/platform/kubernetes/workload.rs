@@ -61,6 +61,11 @@ impl Workload {
         self.strategy()["type"].as_str().filter(|kind| *kind != "RollingUpdate")
     }
 
+    /// As by `kubectl rollout pause`.
+    pub fn is_paused(&self) -> bool {
+        self.spec()["paused"] == true
+    }
+
     pub fn is_recreated(&self) -> bool {
         self.unheld_strategy() == Some("Recreate")
     }

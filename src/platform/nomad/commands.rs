@@ -71,7 +71,9 @@ impl StoredJob {
                 self.submit_again(*to, held).await
             }
             PlatformCommand::Tag { add, remove } => self.nomad.retag(&self.spec.id, add, remove).await,
-            PlatformCommand::RemoveFailed => Ok(()),
+            PlatformCommand::RemoveFailed { .. } | PlatformCommand::Explain(_) | PlatformCommand::Tidy => {
+                Ok(())
+            }
         }
     }
 

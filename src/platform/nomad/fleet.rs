@@ -82,6 +82,7 @@ impl Platform for Nomad {
 impl Nomad {
     fn watch_deployments(&self, region: String) -> BoxStream<'static, Observed<Vec<Candidate>>> {
         let candidate = move |deployment: Deployment| Candidate {
+            withholds_instances: false,
             key: ["nomad".into(), region.clone(), deployment.namespace, deployment.job_id],
             rollout: deployment.id.clone(),
             token: deployment.id,

@@ -182,6 +182,7 @@ impl Observer {
             .as_deref()
             .filter(|time| is_set(Some(time)) && !self.spec.looks_borrowed());
         Some(Group {
+            handover: None,
             name: group.name.clone(),
             desired: state.desired_total,
             extra: group.count() - group.own_count(),

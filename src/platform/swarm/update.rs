@@ -126,7 +126,10 @@ impl Target for Update {
             PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
                 Err(no_temporary_values())
             }
-            PlatformCommand::RemoveFailed | PlatformCommand::Tag { .. } => Ok(()),
+            PlatformCommand::RemoveFailed { .. }
+            | PlatformCommand::Explain(_)
+            | PlatformCommand::Tidy
+            | PlatformCommand::Tag { .. } => Ok(()),
         }
     }
 

@@ -103,7 +103,9 @@ fn an_abort_of_a_system_job_is_only_a_pause_without_its_record() {
 #[test]
 fn a_revert_first_removes_the_instances_that_it_would_wait_for() {
     let mut script = Script::new(Scenario { auto_revert: true, ..bad_job() });
-    script.change(|scenario| scenario.edit_target = |target| target.capabilities.revert_needs_removal = true);
+    script.change(|scenario| {
+        scenario.edit_target = |target| target.capabilities.waits_for_earlier_instances = true
+    });
     script.fault(LostRequest, "remove failed", 0).run().settle().gate().ends(&[Failed, Reverted]);
 }
 

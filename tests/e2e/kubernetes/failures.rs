@@ -123,5 +123,77 @@ fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
     eventually("the workload", || status().stdout.contains("is not ready"));
     status().said(&format!("to look afresh, run: sluicegate status {}", web.target()));
     let without_nomad = web.sluicegate(&["status", "--kv-prefix", &web.name]);
-    without_nomad.env("CONSUL_HTTP_ADDR", &beside.lab.catalog.address).exits(69).said("is not ready");
+    without_nomad
+        .env("CONSUL_HTTP_ADDR", &beside.lab.catalog.address)
+        .exits(0)
+        .said("is not ready")
+        .said("Nomad is left out");
+}
+
+#[test]
+fn a_rollback_removes_the_pod_that_holds_a_statefulset_and_so_does_a_fix() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.gate(&web.manifest("unready"))
+        .start()
+        .says("is not ready")
+        .signal(rustix::process::Signal::TERM)
+        .exits(143);
+    web.command("rollback").exits(0);
+    assert_eq!((web.count("v1"), web.count("unready")), ((3, 3), (0, 0)));
+
+    web.gate(&web.manifest("crashing")).args(&["--healthy-deadline", "3s"]).exits(1);
+    web.gate(&web.manifest("v3")).exits(0);
+    assert_eq!(web.count("v3"), (3, 3));
+}
+
+#[test]
+fn a_failure_whose_cause_is_mended_is_tried_again_by_the_command_that_it_names() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    let retry = format!("to try it again, run: sluicegate restart {}", web.target());
+    web.gate(&web.manifest("v2")).args(&["--healthy-deadline", "3s"]).exits(1).said(&retry);
+    web.stand_ins.script().registrar = Registrar::Inject;
+    web.command("gate").exits(1).said(&retry);
+    web.command("approve").args(&["--reason", "x"]).exits(64).said(&retry);
+    web.command("restart").exits(0);
+    assert_eq!(web.count("v2"), (3, 3));
+    web.command("wait").exits(0);
+    web.command("rollback").args(&["--dry-run"]).exits(0).said("image from \"v2\" to \"v1\"");
+}
+
+#[test]
+fn helm_upgrades_after_a_revert_and_still_removes_what_the_revert_put_back() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let Ok(helm) = Sources::default().helm().inspect_err(did_not_run) else { return };
+    std::fs::create_dir_all(web.path("chart/templates")).unwrap();
+    web.write("chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\n");
+    let upgrade = |manifest: Job| {
+        web.write("chart/templates/web.yaml", manifest.0.to_string());
+        let mut command = std::process::Command::new(&helm);
+        command.env_clear().env("HOME", web.path("")).env("KUBECONFIG", &web.kube.admin);
+        let output = command
+            .args(["upgrade", "--install", "-n", &web.name, "web", &web.path("chart")])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        web.command("gate")
+    };
+    let env = || {
+        web.kubectl(&["get", "deployment", &web.name, "-o=jsonpath={.spec.template.spec.containers[0].env}"])
+    };
+    upgrade(
+        web.manifest("v1").set("spec/template/spec/containers/0/env", json!([{"name": "OLD", "value": "1"}])),
+    )
+    .exits(0);
+    upgrade(web.manifest("unready"))
+        .args(&["--on-failure", "revert", "--healthy-deadline", "8s"])
+        .exits(1)
+        .said("was reverted");
+    assert!(env().contains("OLD"));
+    upgrade(web.manifest("v3")).exits(0);
+    assert_eq!((web.count("v3"), env()), ((3, 3), String::new()));
+    web.command("rollback").exits(0);
+    upgrade(web.manifest("v4")).exits(0);
 }

@@ -74,3 +74,45 @@ fn services_come_from_our_annotation_else_from_consul_k8s() {
     gate.exits(3);
     web.command("gate").exits(0);
 }
+
+#[test]
+fn a_pod_that_registers_itself_is_matched_by_its_address_if_an_agent_probes_that() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.stand_ins.script().registrar = Registrar::Itself("ttl");
+    let mut gate = web.gate(&web.manifest("v1")).start();
+    gate.says("the pod's address and an HTTP, TCP or gRPC check");
+    web.stays("v1", (0, 3));
+    web.stand_ins.script().registrar = Registrar::Itself("http");
+    gate.exits(0);
+
+    let mut gate = web.gate(&web.manifest("v2").set("spec/template/spec/hostNetwork", true)).start();
+    gate.says("is not in the catalog");
+    eventually("its entry", || web.entries().len() == 4);
+    web.stays("v2", (0, 1));
+}
+
+#[test]
+fn with_catalog_sync_no_old_pod_goes_until_the_workload_has_the_lines_that_are_printed() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.stand_ins.script().registrar = Registrar::Sync;
+    let manifest = |image| {
+        let mut manifest = web.manifest(image).set("spec/replicas", 1);
+        manifest.0["metadata"]["annotations"]["sluicegate/sync-interval"] = json!("1s");
+        manifest
+    };
+    web.gate(&manifest("v1")).exits(0);
+    let mut gate = web.gate(&manifest("v2")).start();
+    gate.says("the catalog can be 1s behind")
+        .says("`minReadySeconds: 6`")
+        .says("{preStop: {sleep: {seconds: 6}}}");
+    web.stays("v2", (0, 1));
+    assert_eq!(web.count("v1"), (1, 1));
+    web.command("wait").start().says("its readiness gate is not open: the catalog can be 1s behind");
+
+    let lingering =
+        |image| manifest(image).set("spec/template/spec/containers/0/lifecycle/preStop/sleep/seconds", 6);
+    web.apply(&lingering("v2").set("spec/minReadySeconds", 6));
+    gate.exits(3);
+    web.command("gate").exits(0).never_said("behind");
+    web.gate(&lingering("v3")).exits(0).never_said("behind");
+}

@@ -15,7 +15,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluicegate_lab::{Kube, install::did_not_run};
+use sluicegate_lab::{
+    Kube,
+    install::{Sources, did_not_run},
+};
 
 use self::stand_ins::{Registrar, StandIns};
 use crate::support::*;
@@ -125,6 +128,10 @@ impl Workload {
     fn name_of(&self, image: &str, is_ready: bool) -> String {
         let pod = self.pods(image).into_iter().find(|pod| stand_ins::is(pod, "Ready") == is_ready).unwrap();
         pod["metadata"]["name"].as_str().unwrap().into()
+    }
+
+    fn events_of(&self, pod: &str) -> String {
+        self.kubectl(&["get", "events", &format!("--field-selector=involvedObject.name={pod},reason=Held")])
     }
 
     /// The count becomes this, and stays so for three soaks.

@@ -200,3 +200,22 @@ fn zero_downtime_only_says_what_to_change() {
     let sound = sleeping("v3", json!({"sleep": {"seconds": 5}}));
     web.gate(&sound).args(&["--zero-downtime"]).exits(0).never_said("lose requests");
 }
+
+#[test]
+fn a_deployment_that_kubectl_has_paused_is_no_success_and_resume_ends_that_pause() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    let rollout = |verb: &str| web.kubectl(&["rollout", verb, &format!("deployment/{}", web.name)]);
+    rollout("pause");
+    web.command("wait").exits(0);
+    web.apply(&web.manifest("v2"));
+    for verb in ["wait", "gate", "restart"] {
+        web.command(verb).exits(64).said("is paused").said("rollout resume deployment/");
+    }
+    rollout("resume");
+    web.stays("v2", (0, 1));
+    rollout("pause");
+    web.command("status").exits(0).said("to go on, run: sluicegate resume");
+    web.command("resume").exits(0);
+    assert_eq!(web.count("v2"), (3, 3));
+}

@@ -21,6 +21,8 @@ pub enum Registrar {
     Sync,
     /// The same, for ready pods only.
     SyncWhenReady,
+    /// As an application that registers itself: by its address alone, with a check of this type.
+    Itself(&'static str),
     /// It registers new pods, but never updates their checks.
     Stuck,
     /// It does nothing.
@@ -193,6 +195,11 @@ fn entry(pod: &Value, script: &Script) -> Value {
             json!({"external-k8s-ref-name": name, "external-k8s-ns": namespace}),
             json!([]),
         ),
+        Registrar::Itself(kind) => {
+            let mut check = check("app", true);
+            check["Type"] = json!(kind);
+            ("agent".into(), json!({}), json!([check]))
+        }
         _ => (
             format!("{}-virtual", text(pod, "/spec/nodeName")),
             json!({"pod-uid": pod["metadata"]["uid"]}),

@@ -23,7 +23,6 @@ fn a_dead_supervisor_releases_nothing_and_the_next_goes_on() {
 #[test]
 fn scale_ups_and_replacements_are_judged_on_their_own_and_an_open_gate_never_closes() {
     let Some(web) = Workload::new("Deployment") else { return };
-    let link = web.link_to_consul();
     let flags = [
         "supervise",
         "--platform",
@@ -35,7 +34,7 @@ fn scale_ups_and_replacements_are_judged_on_their_own_and_an_open_gate_never_clo
         "--healthy-deadline",
         "10s",
     ];
-    let mut supervisor = web.sluicegate(&flags).env("CONSUL_HTTP_ADDR", link.address.to_string()).serving();
+    let mut supervisor = web.sluicegate(&flags).serving();
     web.apply(&web.manifest("v1"));
     supervisor.says("is rolled out");
 
@@ -46,12 +45,50 @@ fn scale_ups_and_replacements_are_judged_on_their_own_and_an_open_gate_never_clo
     web.stand_ins.script().registrar = Registrar::Inject;
     web.stays("v1", (4, 4));
 
-    link.cut();
-    web.kubectl(&["delete", "pod", "--wait=false", &web.name_of("v1", true)]);
-    web.stays("v1", (3, 4));
-    link.heal();
-    eventually("the replacement", || web.count("v1") == (4, 4));
     assert_eq!(each(&supervisor.json("/v1/history")["rollouts"], "outcome"), ["succeeded"]);
+}
+
+#[test]
+fn without_consul_a_replacement_is_let_through_and_a_new_version_is_held_and_says_why() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let link = web.link_to_consul();
+    let command = web.sluicegate(&["supervise", "--platform", "kubernetes", "--namespace", &web.name]);
+    let mut supervisor = command.env("CONSUL_HTTP_ADDR", link.address.to_string()).serving();
+    web.apply(&web.manifest("v1"));
+    supervisor.says("is rolled out");
+
+    link.cut();
+    web.apply(&web.manifest("v2"));
+    web.stays("v2", (0, 1));
+    web.kubectl(&["delete", "pod", &web.name_of("v1", true)]);
+    supervisor.says("was let through without the catalog");
+    let held = web.name_of("v2", false);
+    eventually("the event", || web.events_of(&held).contains("cannot"));
+    web.stays("v1", (3, 3));
+    assert_eq!(web.count("v2"), (0, 1));
+    link.heal();
+    supervisor.says("version 2 is rolled out");
+}
+
+#[test]
+fn status_and_doctor_tell_of_pods_that_nobody_gates_and_a_held_pod_gets_an_event() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    web.gate(&web.manifest("v1")).exits(0);
+    web.command("doctor").exits(0).said("a pod that is replaced will not get ready");
+    web.stand_ins.script().registrar = Registrar::Lagging;
+    web.kubectl(&["delete", "pod", &web.name_of("v1", true)]);
+    web.stays("v1", (2, 3));
+    let unattended = "1 pod is not ready for want of a verdict, and nobody is gating it";
+    web.command("status").exits(0).said(unattended).said(&format!("run: sluicegate gate {}", web.target()));
+    let status = web.command("status").args(&["--output", "json"]).exits(0).document();
+    assert_follows("status", &status);
+    assert_eq!(status["waiting_pods"], json!({"count": 1, "unattended": true}));
+    web.command("doctor").exits(69).said(unattended).said("sluicegate supervise --platform kubernetes");
+
+    let (_supervisor, held) = (web.supervise(), web.name_of("v1", false));
+    eventually("the event", || web.events_of(&held).contains("is not in the catalog"));
+    web.command("status").exits(0).said("is gating it").never_said("nobody");
+    web.command("doctor").exits(0).said("a supervisor gates its new pods");
 }
 
 #[test]
