@@ -1,14 +1,18 @@
 //! The real Docker Engine in swarm mode, and a real Consul. A small registrar stands in for registrator.
 //!
-//! Turning someone's Docker into a swarm is intrusive, so these run only with `--ignored`.
+//! The engine is the lab's own, and needs root, so these run only with `cargo test-nodes`.
 
 #[path = "swarm/engine.rs"]
 mod engine;
 #[path = "swarm/service.rs"]
 mod service;
+#[path = "swarm/stacks.rs"]
+mod stacks;
 #[allow(dead_code, unused_imports, reason = "these tests need only a part of it")]
 #[path = "e2e/support/mod.rs"]
 mod support;
+#[path = "swarm/trials.rs"]
+mod trials;
 
 use std::fs;
 
@@ -17,7 +21,7 @@ use service::{Registrar, Service};
 use support::*;
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn an_update_is_held_while_the_catalog_lags_and_then_finishes_as_it_was() {
     let web = Service::create(
         4,
@@ -55,7 +59,7 @@ fn an_update_is_held_while_the_catalog_lags_and_then_finishes_as_it_was() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn one_task_registered_twice_does_not_stand_in_for_another() {
     let web = Service::create(2, &["--update-parallelism=2"]);
     web.registrar(Registrar::OneSlotTwice);
@@ -68,7 +72,7 @@ fn one_task_registered_twice_does_not_stand_in_for_another() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn running_is_not_enough_and_a_follow_up_waits_and_is_given_the_node() {
     let web = Service::create(1, &[]);
     web.registrar(Registrar::Critical);
@@ -82,7 +86,7 @@ fn running_is_not_enough_and_a_follow_up_waits_and_is_given_the_node() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_container_whose_health_check_has_not_passed_is_not_running() {
     let web = Service::create(1, &[]);
     let check =
@@ -101,7 +105,7 @@ fn a_container_whose_health_check_has_not_passed_is_not_running() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_task_that_stays_pending_exits_2_with_swarms_reason() {
     let web = Service::create(1, &["--update-order=start-first"]);
     let spec = Job(web.spec()).set("TaskTemplate/Placement/Constraints", json!(["node.labels.rack==none"]));
@@ -115,7 +119,7 @@ fn a_task_that_stays_pending_exits_2_with_swarms_reason() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_crash_is_reverted_to_the_saved_spec() {
     let web = Service::create(2, &["--update-failure-action=rollback"]);
     let before = web.spec();
@@ -132,7 +136,7 @@ fn a_crash_is_reverted_to_the_saved_spec() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn what_inspect_prints_is_no_change_and_a_terminals_last_words_are_shown() {
     let web = Service::create(1, &["--tty"]);
     let run = |spec: &Job| web.command("run").args(&["--spec", &web.write("spec", spec.0.to_string())]);
@@ -146,7 +150,7 @@ fn what_inspect_prints_is_no_change_and_a_terminals_last_words_are_shown() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn after_kill_9_gate_resumes_and_another_process_can_revert() {
     let web = Service::create(2, &[]);
     let before = web.spec();
@@ -165,7 +169,7 @@ fn after_kill_9_gate_resumes_and_another_process_can_revert() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_batch_that_someone_elses_write_lets_out_is_reported_and_gated() {
     let web = Service::create(3, &[]);
     web.registrar(Registrar::Lagging);
@@ -180,7 +184,7 @@ fn a_batch_that_someone_elses_write_lets_out_is_reported_and_gated() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn an_audit_finds_an_ended_tasks_entry_and_an_unregistered_task() {
     let web = Service::create(2, &[]);
     let audit = |flags: &[&str]| {
@@ -202,7 +206,7 @@ fn an_audit_finds_an_ended_tasks_entry_and_an_unregistered_task() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn what_cannot_be_gated_is_refused_and_changes_nothing() {
     let web = Service::create(1, &[]);
     let before = web.spec();
@@ -241,7 +245,7 @@ fn what_cannot_be_gated_is_refused_and_changes_nothing() {
 
 /// The engine here has no TLS port, so a relay with mutual TLS leads to its socket.
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn it_connects_over_tls() {
     let web = Service::create(1, &[]);
     let address = engine::behind_tls(&web.path(""));
@@ -257,7 +261,7 @@ fn it_connects_over_tls() {
 }
 
 #[test]
-#[ignore = "runs containers in this machine's Docker"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_nomad_job_with_the_docker_driver_is_gated() {
     let _engine = engine::Engine::get();
     let case = Case::on(Lab::with_docker(engine::SOCKET).unwrap());
@@ -280,20 +284,23 @@ fn a_nomad_job_with_the_docker_driver_is_gated() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
-fn zero_downtime_starts_the_new_task_first_in_a_revert_too_and_puts_the_order_back() {
+#[ignore = "needs `cargo test-nodes`"]
+fn zero_downtime_keeps_one_task_serving_and_starts_the_new_task_first_in_a_revert_too() {
     let web = Service::create(1, &[]);
     let (before, order) = (web.spec(), || web.spec()["UpdateConfig"]["Order"].clone());
     web.registrar(Registrar::Lagging);
     let mut run = web.run(2).args(&["--zero-downtime"]).start();
     run.says("is not in the catalog");
+    assert_eq!((web.spec(), web.trials().len()), (before.clone(), 1));
+    web.command("approve").args(&["--reason", "x"]).exits(0);
+    run.says_times("is not in the catalog", 2);
     assert_eq!(order(), "start-first");
     web.command("abort").args(&["--revert"]).exits(0);
-    run.says("(revert ").says_times("is not in the catalog", 2);
-    assert_eq!(order(), "start-first");
+    run.says("(revert ").says_times("is not in the catalog", 3);
+    assert_eq!((order(), web.trials().len()), (json!("start-first"), 1));
     web.registrar(Registrar::ById);
     run.exits(1).said("it was reverted").never_said("at once");
-    assert_eq!(web.spec()["UpdateConfig"], before["UpdateConfig"]);
+    assert_eq!((web.spec(), web.trials(), web.configs()), (before, Vec::new(), String::new()));
 
     let mounts = json!([{"Type": "volume", "Source": "data", "Target": "/data"}]);
     let spec =
@@ -307,7 +314,7 @@ fn zero_downtime_starts_the_new_task_first_in_a_revert_too_and_puts_the_order_ba
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_restart_replaces_each_task_through_the_gate_and_leaves_the_spec() {
     let web = Service::create(2, &[]);
     let ids = || web.tasks(1).into_iter().map(|task| task.id).collect::<Vec<String>>();
@@ -327,7 +334,7 @@ fn a_restart_replaces_each_task_through_the_gate_and_leaves_the_spec() {
 }
 
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_rollback_finds_the_last_release_in_the_task_history_and_is_resumed() {
     let web = Service::create(2, &[]);
     web.command("rollback").exits(64).said("task history");
@@ -353,7 +360,7 @@ fn a_rollback_finds_the_last_release_in_the_task_history_and_is_resumed() {
 
 /// The tasks serve nothing, so a stand-in exports their counters to a real Prometheus.
 #[test]
-#[ignore = "turns this machine's Docker into a swarm"]
+#[ignore = "needs `cargo test-nodes`"]
 fn a_worse_version_fails_its_analysis_even_in_the_last_batch() {
     let web = Service::create(1, &[]);
     let Some(prometheus) = web.prometheus() else { return };
@@ -367,4 +374,44 @@ fn a_worse_version_fails_its_analysis_even_in_the_last_batch() {
     let ended = web.run(2).analysed(&prometheus).args(&["--on-failure", "revert"]).exits(1);
     ended.said("failed its analysis").said("(40%), old ones");
     assert_eq!(web.tasks(1).len(), 1);
+}
+
+#[test]
+#[ignore = "needs `cargo test-nodes`"]
+fn dockers_own_rollback_during_a_hold_starts_one_batch_at_most_and_fails_the_rollout() {
+    let web = Service::create(5, &["--rollback-parallelism=0"]);
+    let before = web.spec();
+    let mut run = web.run(2).args(&["--before-release", "[ ! -e once ] && :>once"]).start();
+    run.says("the before-release hook failed");
+    docker(&["service", "rollback", "-d", &web.name]);
+    run.exits(1).said("docker service rollback").said("--revert");
+    web.stays(2, 3);
+    web.command("abort").args(&["--revert", "--skip-hook", "--reason", "x"]).exits(0);
+    assert_eq!((web.tasks(1).len(), web.spec()), (5, before));
+}
+
+#[test]
+#[ignore = "needs `cargo test-nodes`"]
+fn a_revert_keeps_the_count_and_the_labels_that_someone_has_set_meanwhile() {
+    let web = Service::create(2, &["--label=tier=old"]);
+    let before = Job(web.spec());
+    web.registrar(Registrar::OnlyVersion1);
+    let new = before.clone().set("TaskTemplate/ContainerSpec/Image", IMAGES[1]).set("Labels/tier", "new");
+    let mut run = web.command("run").args(&["--spec", &web.write("spec", new.0.to_string())]).start();
+    run.says("is not in the catalog");
+    docker(&[
+        "service",
+        "update",
+        "-d",
+        "--no-resolve-image",
+        "--replicas=3",
+        "--label-add=team=shop",
+        &web.name,
+    ]);
+    web.command("abort").args(&["--revert"]).exits(0);
+    run.exits(1).said("it was reverted");
+    let expected = before.set("Mode/Replicated/Replicas", 3).set("Labels/team", "shop").0;
+    for part in ["Mode", "Labels", "TaskTemplate"] {
+        assert_eq!(web.spec()[part], expected[part]);
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
     platform::{
         Locator, Platform, Submitter,
         nomad::Preview,
-        swarm::{Engine, Swarm, Wanted},
+        swarm::{self, Engine, Swarm, Wanted},
     },
 };
 
@@ -136,14 +136,11 @@ impl Context {
     }
 
     /// For a Swarm service. `again` replaces its tasks even if nothing has changed.
-    pub async fn prepare_update(
-        &self,
-        name: &str,
-        wanted: &Wanted,
-        again: bool,
-        is_forced: bool,
-    ) -> Result<Prepared> {
-        let mut update = self.docker.connect()?.prepare(name, wanted, again).await?;
+    pub async fn prepare_update(&self, name: &str, wanted: &Wanted, again: bool) -> Result<Prepared> {
+        self.propose_update(self.docker.connect()?.prepare(name, wanted, again).await?, false)
+    }
+
+    pub fn propose_update(&self, mut update: swarm::Prepared, is_forced: bool) -> Result<Prepared> {
         let resolved = self.resolve(&update.settings(), is_forced)?;
         (update.shape, update.is_forced) = (resolved.shape.clone(), is_forced);
         update.zero_downtime = resolved.policy.zero_downtime;

@@ -81,7 +81,7 @@ impl Execute for Restart {
                 context.refuse_batch_size()?;
                 context.kubernetes.prepare_restart(workload).await?
             }
-            (_, Some(service)) => context.prepare_update(service, &Wanted::Restart, true, false).await?,
+            (_, Some(service)) => context.prepare_update(service, &Wanted::Restart, true).await?,
         };
         proposal.name.purpose = Some(Arc::new(purpose));
         let submit = Submit { proposal, redeploy: true, dry_run, ..Submit::default() };

@@ -136,7 +136,7 @@ impl Context {
             (_, Some(service)) => {
                 let (_, chosen) = self.choose_rollback(target, &back).await?;
                 let (proposal, change) = self
-                    .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), submit.redeploy, false)
+                    .prepare_update(service, &Wanted::Earlier(chosen.digest.clone()), submit.redeploy)
                     .await?;
                 (proposal, change, chosen)
             }

@@ -1,6 +1,6 @@
 //! Single requests to a server.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
@@ -36,7 +36,7 @@ pub struct Client {
 pub struct Request {
     method: Method,
     path: Vec<String>,
-    query: Vec<(&'static str, String)>,
+    query: Vec<(Cow<'static, str>, String)>,
     /// As JSON text.
     body: Option<String>,
     headers: Option<Arc<HeaderMap>>,
@@ -126,8 +126,8 @@ impl Request {
     }
 
     /// Adds a query parameter, unless it has no value.
-    pub fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
-        self.query.extend(value.map(|value| (name, value.to_string())));
+    pub fn with(mut self, name: impl Into<Cow<'static, str>>, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name.into(), value.to_string())));
         self
     }
 }

@@ -22,6 +22,8 @@ pub enum Registrar {
     Critical,
     /// Two entries for the first slot's task, and none for the others.
     OneSlotTwice,
+    /// By ID, but no task of version 2.
+    OnlyVersion1,
     /// It does nothing.
     Lagging,
 }
@@ -39,15 +41,27 @@ pub struct Service {
 }
 
 impl Service {
-    /// Returns once every task of version 1 is in the catalog.
+    /// It is updated in place, without a trial.
     pub fn create(replicas: usize, flags: &[&str]) -> Self {
-        let (engine, case) = (Engine::get(), Case::on(Lab::without_nomad().unwrap()));
-        let service = Self { case, mode: Arc::new(Mutex::new(Registrar::ById)), _engine: engine };
+        Self::with_defaults(replicas, &[flags, &["--label=sluicegate/zero-downtime=false"]].concat())
+    }
+
+    /// Returns once every task of version 1 is in the catalog.
+    pub fn with_defaults(replicas: usize, flags: &[&str]) -> Self {
+        let service = Self::to_come();
         let create = format!(
             "service create -d --no-resolve-image --network=host --stop-signal=KILL --restart-delay=1s --label=sluicegate/min-healthy-time=1s --replicas={replicas} --name={}",
             service.name
         );
         docker(&[&create.split(' ').collect::<Vec<&str>>(), flags, &[IMAGES[0], "sleep", "1000"]].concat());
+        eventually("the first version", || service.entries().len() == replicas);
+        service
+    }
+
+    /// Only the registrar runs. It lists the tasks of every service whose name begins with the test's.
+    pub fn to_come() -> Self {
+        let (engine, case) = (Engine::get(), Case::on(Lab::without_nomad().unwrap()));
+        let service = Self { case, mode: Arc::new(Mutex::new(Registrar::ById)), _engine: engine };
         let (mode, catalog, name, node) =
             (Arc::downgrade(&service.mode), service.lab.catalog.clone(), service.name.clone(), hostname());
         thread::spawn(move || {
@@ -55,8 +69,11 @@ impl Service {
             while let Some(mode) = mode.upgrade() {
                 let mode = mode.lock().unwrap();
                 if *mode != Registrar::Lagging {
-                    let wanted: BTreeMap<String, Value> =
-                        running(&name).iter().flat_map(|task| entries(task, &name, &node, *mode)).collect();
+                    let wanted: BTreeMap<String, Value> = family(&name)
+                        .iter()
+                        .flat_map(|it| running(it))
+                        .flat_map(|task| entries(&task, &name, &node, *mode))
+                        .collect();
                     for id in registered.keys().filter(|id| !wanted.contains_key(*id)) {
                         let _ = catalog.put("/v1/catalog/deregister", json!({"Node": node, "ServiceID": id}));
                     }
@@ -70,7 +87,6 @@ impl Service {
                 thread::sleep(Duration::from_millis(200));
             }
         });
-        eventually("the first version", || service.entries().len() == replicas);
         service
     }
 
@@ -79,7 +95,7 @@ impl Service {
     }
 
     pub fn sluicegate(&self, arguments: &[&str]) -> Sluicegate {
-        self.case.sluicegate(arguments).env("DOCKER_HOST", format!("unix://{SOCKET}"))
+        self.case.sluicegate(arguments).with_defaults().env("DOCKER_HOST", format!("unix://{SOCKET}"))
     }
 
     pub fn command(&self, verb: &str) -> Sluicegate {
@@ -103,6 +119,11 @@ impl Service {
             "-q",
             &format!("--filter=label=status.sluicegate/service={}", id.as_str().unwrap()),
         ])
+    }
+
+    /// The names of the services in which a new version is tried.
+    pub fn trials(&self) -> Vec<String> {
+        family(&self.name).into_iter().filter(|name| name[self.name.len()..].contains("-trial-")).collect()
     }
 
     /// Those of this version that run.
@@ -132,7 +153,7 @@ impl Deref for Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        try_docker(&["service", "rm", &self.name]);
+        family(&self.name).iter().for_each(|name| drop(try_docker(&["service", "rm", name])));
     }
 }
 
@@ -146,6 +167,12 @@ fn get(path: &str) -> Value {
     client.get(format!("http://localhost{path}")).send().and_then(|reply| reply.json()).unwrap_or_default()
 }
 
+/// The names of the services that begin with this one.
+fn family(name: &str) -> Vec<String> {
+    let services = get(&format!("/services?filters={}", json!({"name": [name]})));
+    services.as_array().into_iter().flatten().map(|it| it["Spec"]["Name"].as_str().unwrap().into()).collect()
+}
+
 pub fn running(service: &str) -> Vec<Task> {
     let tasks = get(&format!("/tasks?filters={}", json!({"service": [service]})));
     let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -153,18 +180,24 @@ pub fn running(service: &str) -> Vec<Task> {
     running
         .map(|task| Task {
             id: text(&task["ID"]),
-            slot: task["Slot"].as_u64().unwrap(),
+            slot: task["Slot"].as_u64().unwrap_or(0),
             image: text(&task["Spec"]["ContainerSpec"]["Image"]),
         })
         .collect()
 }
 
-fn entries(Task { id, slot, .. }: &Task, service: &str, node: &str, mode: Registrar) -> Vec<(String, Value)> {
+fn entries(
+    Task { id, slot, image }: &Task,
+    service: &str,
+    node: &str,
+    mode: Registrar,
+) -> Vec<(String, Value)> {
     let by_id = |port: u16| (format!("{node}:{service}.{slot}.{id}:{port}"), json!({}));
     let forms = match mode {
         Registrar::ByMeta => vec![(format!("{service}-{slot}-{}", &id[..4]), json!({"swarm-task-id": id}))],
         Registrar::OneSlotTwice if *slot == 1 => vec![by_id(80), by_id(81)],
         Registrar::OneSlotTwice => Vec::new(),
+        Registrar::OnlyVersion1 if image != IMAGES[0] => Vec::new(),
         _ => vec![by_id(80)],
     };
     let entry = |(id, meta): (String, Value)| {

@@ -1,5 +1,6 @@
 //! `sluicegate run`.
 
+mod compose;
 mod nomad;
 mod swarm;
 
@@ -24,7 +25,7 @@ pub use self::nomad::Values;
 #[derive(Args)]
 #[command(mut_arg("consul_namespace", as_part_of_the_job))]
 pub struct Run {
-    /// A Nomad job in HCL or JSON, - for stdin, or swarm:SERVICE
+    /// A Nomad job in HCL or JSON, - for stdin, swarm:SERVICE, or swarm:STACK with a compose file
     file: PathBuf,
     /// The new image of a Swarm service
     #[arg(long, value_name = "REF", conflicts_with = "spec", value_parser = NonEmptyStringValueParser::new())]
@@ -32,6 +33,12 @@ pub struct Run {
     /// The whole new spec of a Swarm service, in JSON
     #[arg(long, value_name = "FILE")]
     spec: Option<PathBuf>,
+    /// The compose file of a Swarm stack, in which each service that changes is gated; can be repeated
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["image", "spec", "detach"])]
+    compose_file: Vec<String>,
+    /// Send the docker CLI's login for the image to Swarm, as `docker service update` does with this flag
+    #[arg(long)]
+    with_registry_auth: bool,
     /// Show the plan, the batches and what would be awaited, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -95,9 +102,13 @@ impl Execute for Run {
                     .hint("apply it with kubectl or Helm, then run `sluicegate gate` with this target"))
             }
             target if target.starts_with(SWARM) => self.update_service(&target[SWARM.len()..], context).await,
-            _ if self.image.is_some() || self.spec.is_some() => {
-                Err(Error::usage("--image and --spec are for a Swarm service")
-                    .hint("name it as swarm:SERVICE"))
+            _ if self.image.is_some()
+                || self.spec.is_some()
+                || !self.compose_file.is_empty()
+                || self.with_registry_auth =>
+            {
+                Err(Error::usage("--image, --spec, --compose-file and --with-registry-auth are for Swarm")
+                    .hint("name the target as swarm:SERVICE or swarm:STACK"))
             }
             _ => self.submit_job(context).await,
         }

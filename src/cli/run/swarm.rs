@@ -14,12 +14,21 @@ impl Run {
             )
             .hint("leave them out"));
         }
+        if !self.compose_file.is_empty() {
+            return self.deploy_stack(name, context).await;
+        }
         let wanted = self.image.clone().map(Wanted::Image).or(self.spec.clone().map(Wanted::Spec));
         let wanted = wanted.ok_or_else(|| {
             Error::usage("a Swarm service needs something to be updated to")
-                .hint("pass --image REF or --spec FILE")
+                .hint("pass --image REF or --spec FILE, or for a stack --compose-file FILE")
         })?;
-        let (proposal, change) = context.prepare_update(name, &wanted, self.redeploy, self.force).await?;
-        self.submit(proposal, context.docker.connect()?.service_named(name), change, context).await
+        let mut swarm = context.docker.connect()?;
+        let mut update = swarm.prepare(name, &wanted, self.redeploy).await?;
+        if self.with_registry_auth {
+            swarm = swarm.logged_in(name, update.image()).await?;
+            update.use_connection(&swarm);
+        }
+        let (proposal, change) = context.propose_update(update, self.force)?;
+        self.submit(proposal, swarm.service_named(name), change, context).await
     }
 }

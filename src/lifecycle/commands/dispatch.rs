@@ -34,7 +34,9 @@ impl Lifecycle {
                         _ => Err(StoreError::LockLost.into()),
                     },
                 };
-                if case.target.capabilities.needs_tidying && result.is_ok() {
+                // After any other error, a server is out of reach or someone else is at work.
+                let may_tidy = result.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Usage);
+                if case.target.capabilities.needs_tidying && may_tidy {
                     Box::pin(tidy(&mut case)).await;
                 }
                 case.port.send(Command::Finish(result.map(|summary| with_sequel(&case, summary))));

@@ -7,14 +7,17 @@ use serde_json::{Value, json};
 
 use super::{
     Swarm,
-    hold::{Hold, Saved},
+    compare::{essence, is_alike},
     releases::{release_digest, restored},
-    service::{HOLD, Service, Spec, content, digest},
+    saved::Saved,
+    service::{HOLD, Spec, content, digest},
+    standing::Standing,
 };
 use crate::{
     input,
-    model::{Error, GroupForecast, Policy, Proposal, Result, Settings, Shape, Temporary, ZeroDowntime},
-    platform::mounts::is_stateless,
+    model::{
+        Error, GroupForecast, Policy, Proposal, Result, SecondCopy, Settings, Shape, Temporary, ZeroDowntime,
+    },
     platform::{Submitter, difference::difference, tags},
 };
 
@@ -22,6 +25,8 @@ pub enum Wanted {
     Image(String),
     /// A file, or `-` for stdin.
     Spec(PathBuf),
+    /// What the docker CLI has made of a compose file.
+    Composed(Spec),
     /// The spec that it has.
     Restart,
     /// The template of the release with this digest.
@@ -33,8 +38,7 @@ const RESTART: &str = "restart";
 
 pub struct Prepared {
     swarm: Swarm,
-    service: Service,
-    hold: Option<Hold>,
+    standing: Standing,
     new: Spec,
     source: String,
     /// For a rollback: what it changes, in words.
@@ -43,6 +47,9 @@ pub struct Prepared {
     replaces: bool,
     /// It is what the service has, or is being updated to.
     is_current: bool,
+    /// It is neither a restart nor a rollback.
+    is_new_version: bool,
+    second_copy: SecondCopy,
     pub shape: Shape,
     pub zero_downtime: ZeroDowntime,
     /// Leave the update to Swarm.
@@ -52,11 +59,8 @@ pub struct Prepared {
 impl Swarm {
     /// `again` replaces the tasks even if nothing has changed.
     pub async fn prepare(&self, name: &str, wanted: &Wanted, again: bool) -> Result<Prepared> {
-        let service = self.named(name).await?;
-        let hold = self.hold_of(&service).await?;
-        let own = hold
-            .as_ref()
-            .map_or_else(|| service.spec.clone(), |hold| service.spec.released(&hold.saved.update));
+        let standing = self.standing_of(name).await?;
+        let Standing { stored: service, own, hold, .. } = &standing;
         let (mut new, source) = match wanted {
             Wanted::Image(image) => {
                 let mut new = own.clone();
@@ -65,7 +69,7 @@ impl Swarm {
             }
             Wanted::Restart => (own.clone(), RESTART.into()),
             Wanted::Earlier(release) => {
-                let (mut new, all) = (own.clone(), self.earlier(&service, hold.as_ref()).await?);
+                let (mut new, all) = (own.clone(), self.earlier(service, hold.as_ref()).await?);
                 match all.iter().find(|(version, _)| version.release_digest() == release) {
                     _ if release_digest(own.template()) == *release => {}
                     Some((_, template)) => new.0["TaskTemplate"] = restored(template, own.template()),
@@ -76,22 +80,27 @@ impl Swarm {
                 }
                 (new, release.clone())
             }
-            Wanted::Spec(path) => read(path, &own).await.map(|new| (new.clone(), digest(&new.0)))?,
+            Wanted::Spec(path) => {
+                let new = read(path, own).await?;
+                (self.filled_in(new.clone()).await?, digest(&new.0))
+            }
+            Wanted::Composed(new) => {
+                // The CLI copies the service's counter of forced updates, which `essence` leaves out.
+                (self.filled_in(new.clone()).await?, digest(&essence(&new.0)))
+            }
         };
         new.refuse_unreplicated()?;
         // `docker service inspect` prints defaults that the stored spec lacks.
-        let inspected = self.inspected(&service).await?;
+        let inspected = self.inspected(service).await?;
         let forms = [&own.0, &inspected.0];
-        let is_same = |part: &str| forms.iter().any(|form| essence(&new.0[part]) == essence(&form[part]));
+        let is_same = |part: &str| forms.iter().any(|form| is_alike(&new.0[part], &form[part]));
         // Swarm pauses an update of its own that has failed.
-        let is_unfinished = hold.is_some() || service.update_status["State"] == "paused";
+        let is_unfinished = standing.is_held() || service.update_status["State"] == "paused";
         let replaces = again || is_unfinished || !is_same("TaskTemplate") || !is_same("EndpointSpec");
-        let is_current = match &hold {
-            Some(hold) => {
-                hold.saved.source == source
-                    && new.template()["ContainerSpec"]["Image"] == own.template()["ContainerSpec"]["Image"]
-            }
-            None => forms.iter().any(|form| essence(&new.0) == essence(form)) && !is_unfinished,
+        let image = |spec: &Spec| spec.template()["ContainerSpec"]["Image"].clone();
+        let is_current = match hold {
+            Some(hold) => hold.saved.source == source && image(&new) == image(&standing.service.spec),
+            None => forms.iter().any(|form| is_alike(&new.0, form)) && !is_unfinished,
         };
         let difference = match wanted {
             Wanted::Earlier(_) => difference(&essence(own.template()), &essence(new.template())),
@@ -107,8 +116,9 @@ impl Swarm {
         }
         Ok(Prepared {
             swarm: self.clone(),
-            service,
-            hold,
+            second_copy: self.second_copy(&standing, &new).await?,
+            is_new_version: !matches!(wanted, Wanted::Restart | Wanted::Earlier(_)),
+            standing,
             new,
             source,
             difference,
@@ -126,18 +136,32 @@ impl Prepared {
         self.new.settings()
     }
 
+    pub fn image(&self) -> Option<&str> {
+        self.new.template()["ContainerSpec"]["Image"].as_str()
+    }
+
+    /// It is submitted through this connection from now on.
+    pub fn use_connection(&mut self, swarm: &Swarm) {
+        self.swarm = swarm.clone();
+    }
+
+    /// Whether a run would have nothing to do.
+    pub fn is_unchanged(&self) -> bool {
+        self.is_current && !self.replaces && self.standing.hold.is_none()
+    }
+
     pub fn proposal(&self, policy: &Policy, require_checks: bool) -> Result<Proposal> {
-        let (index, services) = (self.service.version.index, self.new.services());
+        let (index, services) = (self.standing.number(), self.new.services());
         let awaited = services.iter().filter(|name| !policy.ignored_services.contains(name));
-        let stopped = if self.replaces { self.batch_size() } else { 0 };
+        let stopped = if self.replaces && !self.has_trial() { self.batch_size() } else { 0 };
         // Forcing an update that is held takes the hold off, which is a change.
-        let is_unheld = self.is_forced && self.hold.is_some();
+        let is_unheld = self.is_forced && self.standing.hold.is_some();
         Ok(Proposal {
-            name: self.service.rollout_name(),
+            name: self.standing.rollout_name(),
             version: index,
             over: index,
             fingerprint: Some(self.source.clone()),
-            same_as: (self.is_current && !is_unheld).then(|| content(self.service.spec.template())),
+            same_as: (self.is_current && !is_unheld).then(|| content(self.standing.service.spec.template())),
             settings: self.settings(),
             groups: self.new.needs(),
             queries: awaited.map(|name| tags::query(name)).collect(),
@@ -160,8 +184,13 @@ impl Prepared {
             return Err(Error::usage("--canary, --keep-gate and --require-checks do not apply to Swarm")
                 .hint("leave them out; nothing was changed"));
         }
-        let is_whole = self.replaces && self.batch_size() >= self.new.replicas() && self.stops_first();
+        // With `start-first` too, an old task stops once its replacement runs, whatever the catalog says.
+        let is_whole = self.replaces && self.batch_size() >= self.new.replicas() && !self.has_trial();
+        let untried = self
+            .why_untried()
+            .map(|why| format!("the new version is not tried in a service of its own first, because {why}"));
         let warnings = [
+            untried.as_deref(),
             is_whole.then_some(match self.new.replicas() {
                 ..=1 => "its only task is replaced at once, before the gate can hold anything",
                 _ => "every task is replaced at once, before the gate can hold anything; lower --max-parallel",
@@ -174,11 +203,13 @@ impl Prepared {
 
     /// A restart would go on with that update.
     fn refuse_unfinished(&self) -> Option<Error> {
-        let is_unfinished = match &self.hold {
+        let Standing { stored, hold, .. } = &self.standing;
+        let is_unfinished = match hold {
+            Some(_) if !self.standing.is_held() && self.standing.failure().is_some() => false,
             Some(hold) => hold.saved.source != RESTART,
-            None => matches!(self.service.update_status["State"].as_str(), Some("updating" | "paused")),
+            None => matches!(stored.update_status["State"].as_str(), Some("updating" | "paused")),
         };
-        (self.source == RESTART && is_unfinished).then(|| Error::unfinished(&self.service.rollout_name()))
+        (self.source == RESTART && is_unfinished).then(|| Error::unfinished(&stored.rollout_name()))
     }
 
     /// Swarm may start the new task beside the old one. The service's own `start-first`, or a plain `--surge`, allows that.
@@ -186,16 +217,12 @@ impl Prepared {
         let is_implied = self.zero_downtime.is_on()
             && self.zero_downtime.surge.is_none()
             && !self.starts_first_by_itself();
-        let mut mounts = self.new.template()["ContainerSpec"]["Mounts"].as_array()?.iter();
-        let volume = mounts.find(|it| {
-            let keeps_data = it["Source"].as_str().is_some_and(|source| !is_stateless(source));
-            keeps_data && it["Type"] != "tmpfs" && it["ReadOnly"] != true
-        })?;
+        let volume = self.new.volume()?;
         (is_implied && self.replaces).then(|| {
             Error::usage(format!(
                 "service \"{}\" cannot surge: a new task would be a second writer of volume {}",
                 self.new.name(),
-                volume["Source"]
+                json!(volume)
             ))
             .hint("pass --surge=false to stop each batch first; nothing was changed")
         })
@@ -205,7 +232,12 @@ impl Prepared {
     fn outline(&self) -> String {
         match self.replaces {
             true => format!(
-                "{} tasks would be replaced, {} at a time{}, each awaited in the catalog as: {}",
+                "{}{} tasks would be replaced, {} at a time{}, each awaited in the catalog as: {}",
+                if self.has_trial() {
+                    "one task would be tried in a service of its own, and then "
+                } else {
+                    ""
+                },
                 self.new.replicas(),
                 self.batch_size(),
                 if self.zero_downtime.surges() { " and the new ones first" } else { "" },
@@ -219,8 +251,23 @@ impl Prepared {
         self.shape.max_parallel.map_or(self.new.batch_size(), |size| size.at_most(self.new.replicas()).max(1))
     }
 
-    fn stops_first(&self) -> bool {
-        !self.zero_downtime.surges() && !self.starts_first_by_itself()
+    fn has_trial(&self) -> bool {
+        self.could_have_trial() && self.zero_downtime.wants_trial(self.is_new_version, &self.second_copy)
+    }
+
+    fn could_have_trial(&self) -> bool {
+        self.replaces && !self.is_forced && self.new.replicas() > 0
+    }
+
+    /// If it would have a trial but for what a second copy could do.
+    fn why_untried(&self) -> Option<String> {
+        let would_have = self.zero_downtime.wants_trial(self.is_new_version, &SecondCopy::Harmless);
+        match &self.second_copy {
+            _ if self.has_trial() || !self.could_have_trial() || !would_have => None,
+            SecondCopy::MayFail(why) => Some(format!("{why}; if that does no harm, pass --surge")),
+            SecondCopy::SharesState(why) => Some(why.clone()),
+            SecondCopy::Harmless => None,
+        }
     }
 
     fn starts_first_by_itself(&self) -> bool {
@@ -232,16 +279,24 @@ impl Prepared {
 impl Submitter for Prepared {
     async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
         // Swarm's own notes on an update move the version too. Only a change to the spec is a conflict.
-        let now = self.swarm.named(&self.service.id).await?;
-        let over = if now.spec == self.service.spec { &now } else { &self.service };
-        if self.is_forced || !self.replaces {
-            self.swarm.write(over, &self.new).await?;
-            self.swarm.discard(self.service.spec.label(HOLD)).await;
+        let Self { swarm, standing, new, .. } = self;
+        let now = swarm.standing(&standing.stored.id).await?;
+        let hold_of = |it: &Standing| it.hold.as_ref().map(|hold| hold.name().to_owned());
+        if now.stored.spec != standing.stored.spec || hold_of(&now) != hold_of(standing) {
+            return Err(Error::changed_meanwhile(&standing.rollout_name().target));
+        }
+        // Going back from a trial replaces no task either, but it is a rollout, so that the records tell of it.
+        if self.is_forced || !self.replaces && standing.hold.is_none() {
+            swarm.write(&now.stored, new).await?;
+            swarm.end_trial(&now).await;
             return Ok(false);
         }
-        let saved = Saved::new(&self.service, self.hold.as_ref(), &self.new, self.source.clone());
-        let saved = Saved { surges: self.zero_downtime.surges(), ..saved };
-        self.swarm.begin_hold(over, &self.new, &saved, self.batch_size()).await.map(|()| true)
+        let saved = Saved::new(standing, new, self.source.clone(), self.zero_downtime.surges());
+        match self.has_trial() {
+            true => swarm.begin_trial(&now, new, saved, self.batch_size()).await?,
+            false => swarm.begin_hold(&now, new, &saved, self.batch_size()).await?,
+        }
+        Ok(true)
     }
 }
 
@@ -261,6 +316,7 @@ async fn read(path: &Path, own: &Spec) -> Result<Spec> {
     if !spec["TaskTemplate"]["ContainerSpec"]["Image"].is_string()
         || !is_object("Labels")
         || !is_object("UpdateConfig")
+        || !is_object("RollbackConfig")
     {
         return Err(invalid("is not a service's spec with an image".into()));
     }
@@ -274,27 +330,4 @@ async fn read(path: &Path, own: &Spec) -> Result<Spec> {
         ));
     }
     Ok(Spec(spec))
-}
-
-/// Without what the engine fills in or leaves out by itself. A difference that remains only costs an update.
-pub fn essence(value: &Value) -> Value {
-    let is_filled_in = |key: &str, value: &Value| {
-        matches!(
-            (key, value.as_str()),
-            ("ForceUpdate", _) | ("Runtime", Some("container")) | ("Isolation", Some("default"))
-        )
-    };
-    match value {
-        Value::Object(fields) => {
-            let kept = fields
-                .iter()
-                .filter(|(key, value)| !is_filled_in(key, value))
-                .map(|(key, value)| (key.clone(), essence(value)));
-            Some(kept.filter(|(_, value)| !value.is_null()).collect::<Value>())
-                .filter(|object| *object != json!({}))
-                .unwrap_or_default()
-        }
-        Value::Array(items) if items.is_empty() => Value::Null,
-        other => other.clone(),
-    }
 }

@@ -1,7 +1,8 @@
 //! The connection to a manager's engine, found as the docker CLI finds it.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, sync::Arc};
 
+use reqwest::header::HeaderMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -13,7 +14,9 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Swarm {
-    http: Client,
+    pub(super) http: Client,
+    /// For the registry, sent with each service that is written.
+    pub(super) credentials: Option<Arc<HeaderMap>>,
 }
 
 /// The docker CLI's variables.
@@ -51,7 +54,11 @@ impl Swarm {
             client_key: file("key.pem").filter(|file| file.exists()),
             ..Connection::default()
         };
-        Ok(Self { http: Client::new(&DOCKER, &connection)? })
+        Ok(Self { http: Client::new(&DOCKER, &connection)?, credentials: None })
+    }
+
+    pub(super) fn with_credentials(&self, request: Request) -> Request {
+        self.credentials.iter().fold(request, Request::with_headers)
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

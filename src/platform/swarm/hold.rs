@@ -1,4 +1,4 @@
-//! What a held update must remember, kept in a Swarm config.
+//! The Swarm config in which a held update keeps what it has saved, and its notes.
 //!
 //! Not on the service, since a write there releases a batch. Not in Consul, since a spec can hold secrets.
 
@@ -7,39 +7,25 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Swarm,
-    service::{HOLD, Service, Spec, Version, digest},
+    saved::Saved,
+    service::{Service, Spec, Version, digest},
+    standing::Standing,
 };
 use crate::{
     http::Request,
-    model::{Error, ErrorKind, Result},
+    model::{ErrorKind, Result},
 };
 
 /// The config's labels. Each but the first holds a rollout's ID, and `FAILED` the cause after it.
 const SERVICE: &str = "status.sluicegate/service";
 pub const PAUSED: &str = "status.sluicegate/paused";
 pub const FAILED: &str = "status.sluicegate/failed";
-const FORMAT: u64 = 1;
-
-/// It is stored, so fields are only ever added.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Saved {
-    pub format: u64,
-    pub version: u64,
-    /// The digest of what was asked for, to know a second run of the same.
-    pub source: String,
-    /// The new spec's own `UpdateConfig`.
-    pub update: Value,
-    /// What a revert goes back to.
-    pub stable: Spec,
-    pub stable_version: u64,
-    /// New tasks start before the old ones stop, in a revert too.
-    #[serde(default)]
-    pub surges: bool,
-}
+/// Its trial has passed, and the real service has been given the new spec.
+pub const TRIED: &str = "status.sluicegate/tried";
 
 #[derive(Clone, Debug)]
 pub struct Hold {
@@ -49,10 +35,10 @@ pub struct Hold {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Config {
+pub struct Config {
     #[serde(rename = "ID")]
     id: String,
-    version: Version,
+    pub version: Version,
     created_at: Timestamp,
     spec: ConfigSpec,
 }
@@ -65,27 +51,21 @@ struct ConfigSpec {
     data: String,
 }
 
-impl Saved {
-    pub fn new(over: &Service, earlier: Option<&Hold>, new: &Spec, source: String) -> Self {
-        // A version that never finished is nothing to go back to.
-        let (stable, stable_version) = earlier.map_or((over.spec.clone(), over.version.index), |hold| {
-            (hold.saved.stable.clone(), hold.saved.stable_version)
-        });
-        Self {
-            format: FORMAT,
-            version: over.version.index,
-            source,
-            update: new.0["UpdateConfig"].clone(),
-            stable,
-            stable_version,
-            surges: false,
-        }
+impl Config {
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// `None` if it is in an unknown format.
+    pub fn hold(&self) -> Option<Hold> {
+        let saved = Saved::read(&BASE64_STANDARD.decode(&self.spec.data).ok()?)?;
+        Some(Hold { saved, config: self.clone() })
     }
 }
 
 impl Hold {
     pub fn name(&self) -> &str {
-        &self.config.spec.name
+        self.config.name()
     }
 
     /// By the managers' clock, as the tasks' times are.
@@ -102,59 +82,58 @@ impl Hold {
     pub fn note(&self, key: &str, rollout: &str) -> Option<&str> {
         self.config.spec.labels.get(key)?.strip_prefix(rollout).map(str::trim)
     }
+
+    pub fn has_note(&self, key: &str) -> bool {
+        self.config.spec.labels.contains_key(key)
+    }
+
+    /// Why the rollout of this service has failed, if it has.
+    pub fn failure(&self, service: &Service) -> Option<&str> {
+        let state = service.update_status["State"].as_str().unwrap_or_default();
+        let rolled_back =
+            "someone ran `docker service rollback`, which does not lead back from a held update";
+        self.note(FAILED, &self.rollout(&service.spec))
+            .or(state.starts_with("rollback").then_some(rolled_back))
+    }
 }
 
 impl Swarm {
-    pub(super) async fn hold_of(&self, service: &Service) -> Result<Option<Hold>> {
-        let Some(name) = service.spec.label(HOLD) else { return Ok(None) };
-        let lost = |why: &str| {
-            Error::unavailable(format!("service \"{}\" is held, but the config {name} that goes with the hold {why}", service.spec.name()))
-                .hint(format!("to let it go on ungated, run `docker service update` with --label-rm {HOLD} and its own --update-delay"))
-        };
-        let config: Config = self
-            .call::<Option<Config>>(Request::get(&["configs", name]).or_null())
-            .await?
-            .ok_or_else(|| lost("is gone"))?;
-        let saved = BASE64_STANDARD
-            .decode(&config.spec.data)
-            .ok()
-            .and_then(|data| serde_json::from_slice::<Saved>(&data).ok());
-        Ok(Some(Hold {
-            saved: saved
-                .filter(|saved| saved.format == FORMAT)
-                .ok_or_else(|| lost("is in an unknown format"))?,
-            config,
-        }))
+    pub(super) async fn configs_of(&self, service: &str) -> Result<Vec<Config>> {
+        let mut configs: Vec<Config> = self.list("configs", "label", &format!("{SERVICE}={service}")).await?;
+        configs.sort_by_key(|config| config.created_at);
+        Ok(configs)
+    }
+
+    /// Returns the hold's name.
+    pub(super) async fn save(&self, service: &Service, saved: &Saved) -> Result<String> {
+        let name = format!("sluicegate-{}", digest(&json!([service.id, saved.version, Timestamp::now()])));
+        let labels = BTreeMap::from([(SERVICE.into(), service.id.clone())]);
+        let config =
+            ConfigSpec { name: name.clone(), labels, data: BASE64_STANDARD.encode(json!(saved).to_string()) };
+        self.send(Request::post(&["configs", "create"], json!(config))).await.map(|_| name)
     }
 
     /// Saves first, and then writes the held spec, so that dying in between loses nothing.
     pub(super) async fn begin_hold(
         &self,
-        over: &Service,
+        over: &Standing,
         new: &Spec,
         saved: &Saved,
         batch_size: usize,
     ) -> Result<()> {
-        let name = format!("sluicegate-{}", digest(&json!([over.id, over.version.index, Timestamp::now()])));
-        let labels = BTreeMap::from([(SERVICE.into(), over.id.clone())]);
-        let config =
-            ConfigSpec { name: name.clone(), labels, data: BASE64_STANDARD.encode(json!(saved).to_string()) };
-        self.send(Request::post(&["configs", "create"], json!(config))).await?;
-        let written = self.write(over, &new.held(&name, batch_size, saved.surges)).await;
+        let name = self.save(&over.stored, saved).await?;
+        let written = self.write(&over.stored, &new.held(&name, batch_size, saved.surges)).await;
         match &written {
-            Ok(()) => self.discard(over.spec.label(HOLD)).await,
+            Ok(()) => self.end_trial(over).await,
             // Its reply may only have been lost.
             Err(error) if error.kind == ErrorKind::Unavailable => {}
-            Err(_) => self.discard(Some(&name)).await,
+            Err(_) => drop(self.discard(&name).await),
         }
         written
     }
 
-    /// One that is left behind does no harm, so errors are dropped.
-    pub(super) async fn discard(&self, hold: Option<&str>) {
-        if let Some(name) = hold.filter(|name| name.starts_with("sluicegate-")) {
-            let _ = self.send(Request::delete(&["configs", name])).await;
-        }
+    pub(super) async fn discard(&self, hold: &str) -> Result<()> {
+        self.send(Request::delete(&["configs", hold]).or_null()).await.map(drop)
     }
 
     pub(super) async fn note(&self, hold: &Hold, key: &str, value: Option<String>) -> Result<()> {

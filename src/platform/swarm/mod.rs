@@ -1,18 +1,27 @@
 //! Docker Swarm. It has no verdicts, so an update is given a delay of years: it replaces one batch and sleeps,
-//! until a write to the service wakes it for the next.
+//! until a write to the service wakes it for the next. Anyone's write does that, so a new version is first tried in a
+//! service of its own, while the real one stays as it is.
 
 mod change;
 mod client;
+mod compare;
+mod docker_cli;
 mod hold;
 mod inventory;
 mod observer;
 mod releases;
+mod saved;
 mod service;
+mod stack;
+mod standing;
 mod target;
 mod task;
+mod tidy;
+mod trial;
 mod update;
 
-pub use change::Wanted;
+pub use change::{Prepared, Wanted};
 pub use client::{Engine, Swarm};
+pub use stack::Composed;
 
 const PLATFORM: &str = "swarm";

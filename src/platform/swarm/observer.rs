@@ -12,15 +12,15 @@ use tokio::{sync::Mutex, time::sleep};
 
 use super::{
     Swarm,
-    hold::{FAILED, Hold, PAUSED},
-    service::{APPROVED, HOLD, Service, is_same_template},
+    hold::{Hold, PAUSED},
+    service::{APPROVED, Service, is_same_template},
+    standing::Standing,
     task::{Node, Task},
 };
 use crate::{
     http::{Backoff, Request},
     model::{
-        Blind, Error, ErrorKind, Group, Instance, InstanceId, Observed, Phase, Result, Snapshot, Timing,
-        Verdict,
+        Blind, ErrorKind, Group, Instance, InstanceId, Observed, Phase, Result, Snapshot, Timing, Verdict,
     },
     platform::Rollout,
 };
@@ -39,7 +39,8 @@ pub struct Observer {
 
 /// One read of everything.
 pub struct Now {
-    pub service: Service,
+    pub standing: Standing,
+    /// That of the rollout, while the service still has it.
     pub hold: Option<Hold>,
     pub snapshot: Snapshot,
 }
@@ -91,15 +92,14 @@ impl Observer {
     pub async fn now(&self) -> Result<Now> {
         // In this order, so that a task never comes without the spec that explains it.
         let tasks = self.swarm.list::<Task>("tasks", "service", &self.service.id).await;
-        let service = self
-            .swarm
-            .service(&self.service.id)
-            .await?
-            .ok_or_else(|| Error::conflict("the service was removed"))?;
-        let is_our_hold =
-            self.hold.as_ref().is_some_and(|hold| service.spec.label(HOLD) == Some(hold.name()));
-        let hold = if is_our_hold { self.swarm.hold_of(&service).await? } else { None };
-        let (tasks, mut nodes) = (tasks?, self.nodes.lock().await);
+        let standing = self.swarm.standing(&self.service.id).await?;
+        let is_ours = |hold: &Hold| self.hold.as_ref().is_some_and(|ours| ours.name() == hold.name());
+        let hold = standing.hold.clone().filter(is_ours);
+        let mut tasks = tasks?;
+        if let Some(trial) = standing.trial_service().filter(|_| hold.is_some()) {
+            tasks.extend(self.swarm.tasks_if_any(trial).await?);
+        }
+        let mut nodes = self.nodes.lock().await;
         if tasks
             .iter()
             .any(|task| task.is_live() && !task.node_id.is_empty() && !nodes.contains_key(&task.node_id))
@@ -107,20 +107,22 @@ impl Observer {
             let listed: Vec<Node> = self.swarm.call(Request::get(&["nodes"])).await?;
             nodes.extend(listed.iter().map(|node| (node.id.clone(), node.name().into())));
         }
-        let snapshot = self.snapshot(&service, hold.as_ref(), &tasks, &nodes);
-        Ok(Now { service, hold, snapshot })
+        let snapshot = self.snapshot(&standing, hold.as_ref(), &tasks, &nodes);
+        Ok(Now { standing, hold, snapshot })
     }
 
     fn snapshot(
         &self,
-        service: &Service,
+        standing: &Standing,
         hold: Option<&Hold>,
         tasks: &[Task],
         nodes: &BTreeMap<String, String>,
     ) -> Snapshot {
-        let (spec, id, since) = (&service.spec, self.id(), self.hold.as_ref().map(Hold::since));
-        let is_new = |task: &Task| is_same_template(&task.spec, self.service.spec.template());
-        let is_recent = |task: &Task| since.is_some_and(|since| task.created_at >= since);
+        let (spec, id, since) = (&standing.service.spec, self.id(), self.hold.as_ref().map(Hold::since));
+        let is_trial = |task: &Task| task.service_id != self.service.id;
+        let is_new =
+            |task: &Task| is_trial(task) || is_same_template(&task.spec, self.service.spec.template());
+        let is_recent = |task: &Task| is_trial(task) || since.is_some_and(|since| task.created_at >= since);
         let approved: Vec<&str> = spec.label(APPROVED).unwrap_or_default().split(',').collect();
         let is_handed_back = self.hold.is_some() && hold.is_none();
         let mut snapshot = Snapshot::default();
@@ -133,13 +135,15 @@ impl Observer {
             let instance = Instance {
                 id: InstanceId(task.id.as_str().into()),
                 group: spec.name().into(),
-                number: task.slot,
-                slot: task.slot.to_string(),
+                number: if is_trial(task) { 0 } else { task.slot },
+                slot: if is_trial(task) { "trial".into() } else { task.slot.to_string() },
+                is_extra: is_trial(task),
                 node: nodes.get(&task.node_id).unwrap_or(&task.node_id).clone(),
                 run: task.run(),
                 verdict: (hold.is_some() && approved.contains(&task.id.as_str()) || is_handed_back)
                     .then_some(Verdict::Healthy),
                 displaces_old: is_recent(task)
+                    && !is_trial(task)
                     && tasks.iter().any(|other| other.slot == task.slot && !is_new(other)),
                 services: task.expected(spec).into(),
                 advice: Some(
@@ -150,9 +154,15 @@ impl Observer {
             if is_new(task) { &mut snapshot.instances } else { &mut snapshot.old }.push(instance);
         }
         let mut live = snapshot.instances.iter().filter(|instance| instance.is_live());
-        let is_full = live.clone().count() >= spec.replicas() && !snapshot.old.iter().any(Instance::is_live);
+        let is_full = live.clone().filter(|instance| !instance.is_extra).count() >= spec.replicas()
+            && !snapshot.old.iter().any(Instance::is_live);
         let is_complete = is_full && (self.hold.is_none() || live.all(|instance| instance.verdict.is_some()));
-        snapshot.phase = match hold.and_then(|hold| hold.note(FAILED, &id)) {
+        // A failed trial leaves good tasks of the old version, which are not what anyone waits for.
+        let failure =
+            standing.failure().filter(|_| hold.is_some() || self.hold.is_none() && standing.is_on_trial);
+        let is_trial_over = standing.is_on_trial && failure.is_some();
+        let extra = usize::from(hold.is_some_and(|hold| hold.saved.trial.is_some()) && !is_trial_over);
+        snapshot.phase = match failure {
             _ if spec.template() != self.service.spec.template() => {
                 Phase::Superseded("a later change to the service has replaced it".into())
             }
@@ -164,7 +174,8 @@ impl Observer {
         };
         snapshot.groups.push(Group {
             name: spec.name().into(),
-            desired: spec.replicas(),
+            desired: spec.replicas() + extra,
+            extra,
             batch_size: self.service.spec.batch_size(),
             auto_revert: self
                 .hold

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Swarm,
-    change::essence,
+    compare::essence,
     hold::Hold,
     service::{Service, content, digest},
     task::Task,

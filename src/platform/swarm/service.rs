@@ -1,6 +1,6 @@
 //! A service. Its spec stays raw JSON, so that fields we do not know survive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ pub struct Service {
     pub id: String,
     pub version: Version,
     pub spec: Spec,
+    pub previous_spec: Option<Spec>,
     #[serde(default)]
     pub update_status: Value,
 }
@@ -95,27 +96,48 @@ impl Spec {
             .hint("use `docker service update`; nothing was changed"))
     }
 
-    /// With its own update settings in place of ours, and without our labels.
-    pub fn released(&self, update: &Value) -> Self {
+    pub fn without_our_labels(&self) -> Self {
         let mut spec = self.0.clone();
-        spec["UpdateConfig"] = update.clone();
         if let Some(labels) = spec["Labels"].as_object_mut() {
             labels.retain(|key, _| key != HOLD && key != APPROVED);
         }
         Self(spec)
     }
 
-    /// Left to Swarm, a rollback would go ungated.
+    /// Swarm's rollback goes to the spec before the last write, which after a release has the new template too. So it is
+    /// held as well, and Swarm must not start one by itself.
     pub fn held(&self, hold: &str, batch_size: usize, surges: bool) -> Self {
         let mut spec = self.0.clone();
         if surges {
             spec["UpdateConfig"]["Order"] = json!("start-first");
         }
-        spec["UpdateConfig"]["Parallelism"] = json!(batch_size);
-        spec["UpdateConfig"]["Delay"] = json!(TEN_YEARS_NS);
-        spec["UpdateConfig"]["FailureAction"] = json!("pause");
+        for part in ["UpdateConfig", "RollbackConfig"] {
+            spec[part]["Parallelism"] = json!(batch_size);
+            spec[part]["Delay"] = json!(TEN_YEARS_NS);
+            spec[part]["FailureAction"] = json!("pause");
+        }
         spec["Labels"][HOLD] = json!(hold);
         Self(spec)
+    }
+
+    /// With each label and each other part that has changed from `before` to `after`, but for the template.
+    pub fn with_changes(&self, before: &Self, after: &Self) -> Self {
+        let mut spec = self.0.clone();
+        carry_over(&mut spec, &before.0, &after.0, &["TaskTemplate", "Labels"]);
+        carry_over(&mut spec["Labels"], &before.0["Labels"], &after.0["Labels"], &[]);
+        Self(spec)
+    }
+}
+
+fn carry_over(onto: &mut Value, before: &Value, after: &Value, but: &[&str]) {
+    let keys = BTreeSet::from_iter(
+        [before, after].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()),
+    );
+    for key in keys.into_iter().filter(|key| before[key] != after[key] && !but.contains(&key.as_str())) {
+        match (after.get(key), onto.as_object_mut()) {
+            (Some(value), _) => onto[key] = value.clone(),
+            (None, fields) => drop(fields.and_then(|fields| fields.remove(key))),
+        }
     }
 }
 
@@ -163,12 +185,8 @@ impl Swarm {
 
     /// Guarded by the version of `over`.
     pub(super) async fn write(&self, over: &Service, spec: &Spec) -> Result<()> {
-        self.send(
-            Request::post(&["services", &over.id, "update"], spec.0.clone())
-                .with("version", Some(over.version.index)),
-        )
-        .await
-        .map(drop)
+        let update = Request::post(&["services", &over.id, "update"], spec.0.clone());
+        self.send(self.with_credentials(update.with("version", Some(over.version.index)))).await.map(drop)
     }
 }
 

@@ -6,17 +6,15 @@ use async_trait::async_trait;
 
 use super::{
     Swarm,
-    hold::{FAILED, Hold},
+    hold::Hold,
     observer::Observer,
     releases::version_of,
     service::{Service, Spec},
+    standing::Standing,
     update::Update,
 };
 use crate::{
-    model::{
-        Capabilities, Error, GroupNeeds, Instance, Phase, Result, RolloutName, RolloutState, TargetState,
-        Version,
-    },
+    model::{Capabilities, Error, GroupNeeds, Instance, Phase, Result, RolloutState, TargetState, Version},
     platform::{Locator, Looked, Rollout, tags},
 };
 
@@ -34,10 +32,10 @@ impl Swarm {
 #[async_trait]
 impl Locator for Named {
     async fn look(&self, _: Option<u64>, awaits_rollout: bool) -> Result<Looked> {
-        let service = self.swarm.named(&self.name).await?;
-        let hold = self.swarm.hold_of(&service).await?;
+        let standing = self.swarm.standing_of(&self.name).await?;
+        let Standing { service, hold, .. } = &standing;
         let (name, observer) =
-            (service.rollout_name(), Observer::new(&self.swarm, service.clone(), hold.clone()));
+            (standing.rollout_name(), Observer::new(&self.swarm, service.clone(), hold.clone()));
         let is_ungated = hold.is_none()
             && awaits_rollout
             && observer.read().await.is_ok_and(|snapshot| snapshot.old.iter().any(Instance::is_live));
@@ -55,10 +53,10 @@ impl Locator for Named {
         let state = TargetState {
             capabilities: Capabilities {
                 no_hold: service.spec.refuse_unreplicated().err(),
-                ..capabilities(&name)
+                ..capabilities(&standing)
             },
-            versions: match &hold {
-                Some(hold) => held_versions(current, &service, hold),
+            versions: match hold {
+                Some(hold) => held_versions(current, service, hold),
                 None => vec![current],
             },
             queries: service.spec.services().iter().map(|service| tags::query(service)).collect(),
@@ -78,7 +76,7 @@ impl Spec {
 /// The update under way, and the spec that it would be reverted to.
 fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Version> {
     let (id, saved) = (hold.rollout(&service.spec), &hold.saved);
-    let phase = hold.note(FAILED, &id).map_or(Phase::Running, Phase::failed);
+    let phase = hold.failure(service).map_or(Phase::Running, Phase::failed);
     let held = Version {
         number: saved.version,
         fingerprint: Some(saved.source.clone()),
@@ -90,7 +88,14 @@ fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Versio
     vec![held, hold.stable_version()]
 }
 
-fn capabilities(name: &RolloutName) -> Capabilities {
+fn capabilities(standing: &Standing) -> Capabilities {
+    let abort = standing.rollout_name().command("abort");
+    let left_by_failure = match standing.is_held() {
+        true => format!("the service is still held, and any write to it starts one more batch; run a fix, or: {abort} --revert"),
+        false => "it was only tried in a service of its own, and the real one is unchanged; to try it again pass --redeploy, \
+                  with --surge=false if a second copy cannot run, or with --with-registry-auth if its image needs a login"
+            .into(),
+    };
     Capabilities {
         no_chosen_batches: Some("Swarm chooses each batch, all of the size of --max-parallel".into()),
         no_restart: Some(
@@ -106,10 +111,8 @@ fn capabilities(name: &RolloutName) -> Capabilities {
         ),
         forgets_outcomes: true,
         keeps_few_releases: Some("Swarm keeps earlier versions only in its task history".into()),
-        left_by_failure: Some(format!(
-            "the service is still held, and any write to it starts one more batch; run a fix, or: {} --revert",
-            name.command("abort")
-        )),
+        left_by_failure: Some(left_by_failure),
+        needs_tidying: true,
         ..Capabilities::default()
     }
 }

@@ -51,6 +51,10 @@ impl Task {
         matches!(self.status.state.as_str(), "complete" | "failed" | "rejected" | "shutdown" | "remove")
     }
 
+    pub fn is_running(&self) -> bool {
+        self.run() == Run::Running
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.run(), Run::Running | Run::Starting(_))
     }

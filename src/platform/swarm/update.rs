@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::{
-    hold::{FAILED, Hold, PAUSED, Saved},
+    hold::{FAILED, Hold, PAUSED, TRIED},
     observer::{Now, Observer},
+    saved::Saved,
     service::APPROVED,
 };
 use crate::{
@@ -40,7 +41,13 @@ impl Update {
     }
 
     /// Recording the verdict is the very write that starts the next batch.
-    async fn release(&self, batch: &[InstanceId], Now { service, snapshot, .. }: Now) -> Result<()> {
+    async fn release(
+        &self,
+        batch: &[InstanceId],
+        Now { standing, snapshot, .. }: Now,
+        hold: Hold,
+    ) -> Result<()> {
+        let service = &standing.service;
         let live = || snapshot.instances.iter().filter(|instance| instance.is_live());
         if !live().any(|instance| instance.verdict.is_none() && batch.contains(&instance.id)) {
             return Ok(());
@@ -63,33 +70,29 @@ impl Update {
         let (mut spec, earlier) = (service.spec.clone(), service.spec.label(APPROVED).into_iter());
         spec.0["Labels"][APPROVED] =
             json!(earlier.chain(batch.iter().map(|id| &*id.0)).collect::<Vec<&str>>().join(","));
-        self.0.swarm.write(&service, &spec).await
+        self.0.swarm.write(service, &spec).await?;
+        if standing.is_on_trial {
+            // It only matters if someone puts the old spec back, which would make the trial count again.
+            let _ = self.0.swarm.note(&hold, TRIED, Some(self.0.id())).await;
+        }
+        Ok(())
     }
 
     async fn hand_back(&self) -> Result<()> {
-        let swarm = &self.0.swarm;
-        let hand_back = |Now { service, .. }: Now, hold: Hold| async move {
-            swarm.write(&service, &service.spec.released(&hold.saved.update)).await?;
-            // Writing it again replaces the previous spec, or `docker service rollback` would bring our hold back.
-            let again = || async {
-                let now = swarm.named(&service.id).await?;
-                swarm.write(&now, &now.spec).await
-            };
-            let _ = despite_conflicts(again).await;
-            swarm.discard(Some(hold.name())).await;
-            Ok(())
+        let hand_back = |Now { standing, .. }: Now, hold: Hold| async move {
+            self.0.swarm.write(&standing.stored, &hold.saved.released(&standing.service.spec)).await
         };
-        self.change(hand_back).await
+        self.change(hand_back).await?;
+        // The command tries again as it ends, and says so if it cannot.
+        let _ = self.0.swarm.tidy(&self.0.service.id).await;
+        Ok(())
     }
 
     async fn revert(&self) -> Result<()> {
-        let restore = |Now { service, .. }: Now, hold: Hold| async move {
-            let stable = &hold.saved.stable;
-            let saved = Saved {
-                surges: hold.saved.surges,
-                ..Saved::new(&service, Some(&hold), stable, String::new())
-            };
-            self.0.swarm.begin_hold(&service, stable, &saved, stable.batch_size()).await
+        let restore = |Now { standing, .. }: Now, hold: Hold| async move {
+            let stable = hold.saved.reverted(&standing.service.spec);
+            let saved = Saved::new(&standing, &stable, String::new(), hold.saved.surges);
+            self.0.swarm.begin_hold(&standing, &stable, &saved, stable.batch_size()).await
         };
         self.change(restore).await
     }
@@ -108,7 +111,7 @@ impl Target for Update {
 
     async fn apply(&self, command: &PlatformCommand) -> Result<()> {
         match command {
-            PlatformCommand::Approve(batch) => self.change(|now, _| self.release(batch, now)).await,
+            PlatformCommand::Approve(batch) => self.change(|now, hold| self.release(batch, now, hold)).await,
             PlatformCommand::Pause => self.note(PAUSED, Some("")).await,
             PlatformCommand::Resume => self.note(PAUSED, None).await,
             PlatformCommand::Fail { failure, .. } => self.note(FAILED, Some(&failure.cause)).await,
@@ -122,13 +125,13 @@ impl Target for Update {
                 Err(Error::usage("Swarm has neither canaries nor restarts in place"))
             }
             PlatformCommand::HandBack(_) => self.hand_back().await,
+            PlatformCommand::Tidy => self.0.swarm.tidy(&self.0.service.id).await,
             PlatformCommand::Revert { .. } => self.revert().await,
             PlatformCommand::Delay(_) | PlatformCommand::Surge(_) | PlatformCommand::RemoveMarker => {
                 Err(no_temporary_values())
             }
             PlatformCommand::RemoveFailed { .. }
             | PlatformCommand::Explain(_)
-            | PlatformCommand::Tidy
             | PlatformCommand::Tag { .. } => Ok(()),
         }
     }

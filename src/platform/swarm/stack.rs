@@ -1,0 +1,53 @@
+//! The services of a compose file, as `docker stack deploy` would write them.
+
+use super::{Swarm, Wanted, compare::is_alike, docker_cli::Sent, service::Spec};
+use crate::{http::Request, model::Result};
+
+pub struct Composed {
+    pub name: String,
+    pub is_new: bool,
+    pub swarm: Swarm,
+    spec: Spec,
+}
+
+impl Swarm {
+    /// By name. Unless it is a dry run, the stack's networks, secrets and configs are made meanwhile.
+    pub async fn compose(
+        &self,
+        stack: &str,
+        files: &[String],
+        logs_in: bool,
+        is_dry_run: bool,
+    ) -> Result<Vec<Composed>> {
+        let mut arguments = vec!["stack", "deploy"];
+        arguments.extend(files.iter().flat_map(|file| ["--compose-file", file]));
+        arguments.extend(logs_in.then_some("--with-registry-auth"));
+        arguments.extend(["--", stack]);
+        let composed =
+            |Sent { spec, is_new, swarm }| Composed { name: spec.name().into(), is_new, swarm, spec };
+        let mut all = Vec::from_iter(self.overhear(&arguments, is_dry_run).await?.into_iter().map(composed));
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(all)
+    }
+}
+
+impl Composed {
+    pub fn wanted(&self) -> Wanted {
+        Wanted::Composed(self.spec.clone())
+    }
+
+    /// A global service or a job cannot be gated, which matters only if it changes.
+    pub async fn is_ungateable_and_unchanged(&self) -> Result<bool> {
+        if self.spec.refuse_unreplicated().is_ok() {
+            return Ok(false);
+        }
+        let (new, stored) =
+            (self.swarm.filled_in(self.spec.clone()).await?, self.swarm.service(&self.name).await?);
+        Ok(stored.is_some_and(|stored| is_alike(&new.0, &stored.spec.0)))
+    }
+
+    pub async fn create(&self) -> Result<()> {
+        let create = Request::post(&["services", "create"], self.spec.0.clone());
+        self.swarm.send(self.swarm.with_credentials(create)).await.map(drop)
+    }
+}

@@ -1,0 +1,107 @@
+//! A service together with its hold. While a new version is on trial, it is shown as if it had that version already,
+//! so that the trial and the update after it are one rollout.
+
+use serde_json::Value;
+
+use super::{
+    Swarm,
+    hold::{Config, FAILED, Hold, TRIED},
+    service::{HOLD, Service, Spec},
+};
+use crate::{
+    http::Request,
+    model::{Error, Result, RolloutName},
+};
+
+#[derive(Clone)]
+pub struct Standing {
+    /// As Swarm has it.
+    pub stored: Service,
+    /// The spec of that, without anything of ours.
+    pub own: Spec,
+    /// The same as `stored`, or during a trial what it is to become.
+    pub service: Service,
+    pub hold: Option<Hold>,
+    /// The hold is a trial that has not passed, so Swarm knows nothing of it yet.
+    pub is_on_trial: bool,
+    /// Every one of ours for this service, those that are left over included.
+    pub configs: Vec<Config>,
+}
+
+impl Standing {
+    /// The number of a version that begins now. A trial does not move the service's own index.
+    pub fn number(&self) -> u64 {
+        self.configs.iter().map(|config| config.version.index).fold(self.stored.version.index, u64::max)
+    }
+
+    pub fn rollout_name(&self) -> RolloutName {
+        RolloutName { version: self.number(), ..self.stored.rollout_name() }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.stored.spec.label(HOLD).is_some()
+    }
+
+    /// The ID of the service in which the hold's version was tried.
+    pub fn trial_service(&self) -> Option<&str> {
+        Some(&self.hold.as_ref()?.saved.trial.as_ref()?.service)
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.hold.as_ref()?.failure(&self.service)
+    }
+}
+
+impl Swarm {
+    pub(super) async fn standing_of(&self, name: &str) -> Result<Standing> {
+        self.standing(&self.named(name).await?.id).await
+    }
+
+    /// A conflict means that the service is gone.
+    pub(super) async fn standing(&self, id: &str) -> Result<Standing> {
+        // In this order, since a trial is marked as passed after the write to the service.
+        let configs = self.configs_of(id).await?;
+        let stored = self.service(id).await?.ok_or_else(|| Error::conflict("the service was removed"))?;
+        let hold = self.hold_named_by(&stored, &configs).await?;
+        let own = hold.as_ref().map_or_else(|| stored.spec.clone(), |hold| hold.saved.released(&stored.spec));
+        let (service, hold, is_on_trial) = match self.on_trial(&stored, &own, &configs).await? {
+            Some((spec, trial)) => {
+                (Service { spec, update_status: Value::Null, ..stored.clone() }, Some(trial), true)
+            }
+            None => (stored.clone(), hold, false),
+        };
+        Ok(Standing { stored, own, service, hold, is_on_trial, configs })
+    }
+
+    async fn hold_named_by(&self, service: &Service, configs: &[Config]) -> Result<Option<Hold>> {
+        let Some(name) = service.spec.label(HOLD) else { return Ok(None) };
+        let lost = |why: &str| {
+            Error::unavailable(format!("service \"{}\" is held, but the config {name} that goes with the hold {why}", service.spec.name()))
+                .hint(format!("to let it go on ungated, run `docker service update` with --label-rm {HOLD} and its own --update-delay and --rollback-delay"))
+        };
+        let config: Option<Config> = match configs.iter().find(|config| config.name() == name) {
+            Some(config) => Some(config.clone()),
+            None => self.call(Request::get(&["configs", name]).or_null()).await?,
+        };
+        config.ok_or_else(|| lost("is gone"))?.hold().map(Some).ok_or_else(|| lost("is in an unknown format"))
+    }
+
+    /// The latest hold if it is a trial that still counts, with the held spec that follows it.
+    async fn on_trial(
+        &self,
+        stored: &Service,
+        own: &Spec,
+        configs: &[Config],
+    ) -> Result<Option<(Spec, Hold)>> {
+        let Some(hold) = configs.last().and_then(Config::hold) else { return Ok(None) };
+        let Some((trial, submitted)) = hold.saved.trial.as_ref().zip(hold.saved.submitted.as_ref()) else {
+            return Ok(None);
+        };
+        let counts = !hold.has_note(TRIED)
+            && trial.is_over(&stored.spec)
+            && (hold.has_note(FAILED) || self.service(&trial.service).await?.is_some());
+        let spec =
+            submitted.with_changes(&trial.over, own).held(hold.name(), trial.batch_size, hold.saved.surges);
+        Ok(counts.then_some((spec, hold)))
+    }
+}

@@ -1,0 +1,77 @@
+//! Removes the configs and the trials' services that no hold needs any more.
+
+use super::{
+    Swarm,
+    service::{HOLD, Service},
+    standing::Standing,
+    trial::TRIAL_OF,
+};
+use crate::{
+    model::{ErrorKind, Result},
+    platform::conflict::despite_conflicts,
+};
+
+impl Swarm {
+    /// For the service with this ID, and for any that has been removed during its trial.
+    pub(super) async fn tidy(&self, id: &str) -> Result<()> {
+        // They are listed first, so that one that is made meanwhile is left alone.
+        let trials = self.list::<Service>("services", "label", TRIAL_OF).await?;
+        let standing = match self.standing(id).await {
+            Err(error) if error.kind == ErrorKind::Conflict => None,
+            standing => Some(standing?),
+        };
+        for trial in &trials {
+            let real = trial.spec.label(TRIAL_OF).unwrap_or_default();
+            match &standing {
+                Some(standing) if real == id && standing.needs_trial(&trial.id) => {}
+                Some(_) if real == id => self.remove_service(&trial.id).await?,
+                _ if self.service(real).await?.is_some() => {}
+                _ => {
+                    self.discard_all(real).await?;
+                    self.remove_service(&trial.id).await?;
+                }
+            }
+        }
+        let Some(standing) = standing else { return self.discard_all(id).await };
+        despite_conflicts(|| self.replace_previous_spec(id)).await?;
+        for config in &standing.configs {
+            let is_in_use = standing.stored.spec.label(HOLD) == Some(config.name())
+                || standing.hold.as_ref().is_some_and(|hold| hold.name() == config.name());
+            // The write that it is for may be on its way.
+            let is_fresh = config.version.index > standing.stored.version.index;
+            if !is_in_use && !is_fresh {
+                self.discard(config.name()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn discard_all(&self, service: &str) -> Result<()> {
+        for config in self.configs_of(service).await? {
+            self.discard(config.name()).await?;
+        }
+        Ok(())
+    }
+
+    /// Or else `docker service rollback` would bring our hold back. Writing the same spec replaces no task.
+    async fn replace_previous_spec(&self, id: &str) -> Result<()> {
+        let had_hold = |now: &Service| {
+            now.spec.label(HOLD).is_none()
+                && now.previous_spec.as_ref().is_some_and(|spec| spec.label(HOLD).is_some())
+        };
+        match self.service(id).await?.filter(had_hold) {
+            Some(now) => self.write(&now, &now.spec).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Standing {
+    /// One that has passed stays for as long as the service is held, since its task may be the only one that serves.
+    fn needs_trial(&self, service: &str) -> bool {
+        match self.is_on_trial && self.trial_service() == Some(service) {
+            true => self.failure().is_none(),
+            false => self.is_held(),
+        }
+    }
+}
