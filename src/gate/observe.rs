@@ -62,6 +62,8 @@ impl Gate {
         let standing = match instance.verdict {
             Some(Verdict::Healthy) if waived => Standing::Exempt,
             Some(Verdict::Healthy) if is_ours => Standing::Approved,
+            // A rollout that goes back finds the instances that an earlier one has approved.
+            Some(Verdict::Healthy) if instance.has_proven_version && !is_vouched => Standing::Approved,
             // Our predecessor's verdict may still be on its way.
             _ if self.memory.released.contains(&instance.id) => Standing::Posted,
             _ => Standing::Pending,

@@ -139,7 +139,7 @@ fn a_rollback_removes_the_pod_that_holds_a_statefulset_and_so_does_a_fix() {
         .says("is not ready")
         .signal(rustix::process::Signal::TERM)
         .exits(143);
-    web.command("rollback").exits(0);
+    web.command("rollback").exits(0).never_said("by hand").never_said("someone else");
     assert_eq!((web.count("v1"), web.count("unready")), ((3, 3), (0, 0)));
 
     web.gate(&web.manifest("crashing")).args(&["--healthy-deadline", "3s"]).exits(1);
