@@ -25,6 +25,7 @@ mod restart;
 mod rollback;
 mod run;
 mod settings;
+mod short_help;
 mod status;
 mod steer;
 mod supervise;
@@ -154,7 +155,7 @@ fn parse() -> Result<(Cli, Config), Outcome> {
         if error.use_stderr() { Outcome::Invalid } else { Outcome::Succeeded }
     };
     let refused = |error: Error| tell(&error.into());
-    let command = with_tidy_variables(Cli::command());
+    let command = short_help::with_short_help(with_tidy_variables(Cli::command()));
     let mut arguments = nomad_flags::respell(&command, env::args_os().collect()).map_err(refused)?;
     // A flag may need another that only the config file has.
     let matches = command.clone().ignore_errors(true).try_get_matches_from(&arguments).map_err(told)?;
