@@ -1,44 +1,47 @@
 //! `cargo demo`: the same rollout during the same outage, under Nomad alone and under sluicegate.
+//!
+//! Called by the name `sluicegate`, this program is sluicegate itself, which spares a second build.
 
 use std::{
     env,
-    io::{BufRead, BufReader},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
+    io::{BufRead, BufReader, Read},
+    os::unix::fs::symlink,
+    path::Path,
+    process::{Command, ExitCode, Stdio},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use console::style;
-use serde_json::Value;
 use sluicegate_lab::{Lab, Load, Witness, until};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const JOB: &str = "fixtures/web.nomad.hcl";
 /// Long enough for Nomad alone to have replaced everything.
 const OUTAGE: Duration = Duration::from_secs(15);
 /// How often Traefik reads the catalog.
 const REFRESH: Duration = Duration::from_millis(500);
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
+    if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("sluicegate")) {
+        return Ok(sluicegate::main());
+    }
     let keep = match &env::args().skip(1).collect::<Vec<String>>()[..] {
         [] => false,
         [flag] if flag == "--keep" => true,
         _ => bail!("usage: cargo demo [--keep]"),
     };
-    let sluicegate = build()?;
     say("Starting Consul and Nomad on loopback, and three instances of a web service");
     let lab = Lab::start()?;
+    let sluicegate = lab.programs().join("sluicegate");
+    symlink(env::current_exe()?, &sluicegate)?;
     let roll_out = |program: &Path, verb: &[&str], version: &str| {
         let mut command = in_lab(&lab, program);
         command.args(verb).args(["-var", &format!("version={version}"), JOB]);
         command
     };
-    ensure!(
-        roll_out(&sluicegate, &["run"], "1").stdout(Stdio::null()).status()?.success(),
-        "the first rollout failed"
-    );
+    ensure!(roll_out(&sluicegate, &["run"], "1").output()?.status.success(), "the first rollout failed");
     all_reachable(&lab)?;
 
     let proxy = lab.start_traefik(Some(REFRESH));
@@ -66,11 +69,14 @@ fn main() -> Result<()> {
     say("2. sluicegate run --zero-downtime rolls out version 3 during the same cut");
     let (client, witness) = (load()?, Witness::watch(&lab.catalog, "web"));
     lab.valve.cut();
-    let mut gated = roll_out(&sluicegate, &["run", "--zero-downtime"], "3").spawn()?;
+    let mut gated = roll_out(&sluicegate, &["run", "--zero-downtime"], "3").stdout(Stdio::piped()).spawn()?;
+    let output = gated.stdout.take().context("no stdout")?;
+    let story = thread::spawn(|| tell_story(output));
     thread::sleep(OUTAGE);
     let is_holding = gated.try_wait()?.is_none();
     heal(&lab)?;
     let status = gated.wait()?;
+    drop(story.join());
     ensure!(is_holding && status.success(), "sluicegate should have held and then finished ({status})");
     all_reachable(&lab)?;
     let (guarded, fewest) = (client.stop(), witness.fewest());
@@ -81,7 +87,7 @@ fn main() -> Result<()> {
     if keep {
         stay(&lab, &sluicegate)?;
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 fn heal(lab: &Lab) -> Result<()> {
@@ -102,24 +108,15 @@ fn in_lab(lab: &Lab, program: &Path) -> Command {
     command
 }
 
-/// With `--examples`, the features are those that this program was built with, and nothing is rebuilt.
-fn build() -> Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").context("run this as `cargo demo`")?);
-    cargo.args(["build", "--quiet", "--bins", "--examples", "--message-format=json-render-diagnostics"]);
-    // Build scripts rerun when they see the variables that `cargo run` set for us.
-    for (name, _) in
-        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        cargo.env_remove(name);
+/// Prints only the lines that tell what the gate did, each kind of trouble once.
+fn tell_story(output: impl Read) {
+    let mut has_told_hold = false;
+    for line in BufReader::new(output).lines().map_while(Result::ok) {
+        let is_hold = line.contains("is not in the catalog") && !std::mem::replace(&mut has_told_hold, true);
+        if is_hold || line.contains("  released ") || !line.starts_with(' ') {
+            println!("{line}");
+        }
     }
-    let output = cargo.current_dir(ROOT).stderr(Stdio::inherit()).output()?;
-    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-    let binary = messages.find(|message| message["target"]["kind"][0] == "bin");
-    Ok(binary
-        .as_ref()
-        .and_then(|message| message["executable"].as_str())
-        .context("sluicegate did not build")?
-        .into())
 }
 
 /// Waits for the hand-back and the last stop too, so that each rollout starts from rest.
@@ -154,12 +151,8 @@ fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
     for (name, value) in lab.variables() {
         println!("  export {name}={value}");
     }
-    let folders =
-        format!("{}:{}", sluicegate.parent().context("no folder")?.display(), lab.programs().display());
-    println!(
-        "  export PATH={}:$PATH\n  sluicegate run --detach --var version=4 {JOB}",
-        shell_words::quote(&folders)
-    );
+    println!("  export PATH={}:$PATH", shell_words::quote(&lab.programs().to_string_lossy()));
+    println!("Then follow docs/tutorial.md.");
     println!("\nHere, type `cut` or `heal` to work the agent's link. Ctrl-C ends the cluster.");
     for line in std::io::stdin().lines() {
         match line?.trim() {
