@@ -53,6 +53,7 @@ mod supervisor;
 mod support;
 mod system_jobs;
 mod takeover;
+mod tutorial;
 mod ungated;
 mod upstream_faults;
 mod usage;
