@@ -415,3 +415,30 @@ fn a_revert_keeps_the_count_and_the_labels_that_someone_has_set_meanwhile() {
         assert_eq!(web.spec()[part], expected[part]);
     }
 }
+
+#[test]
+#[ignore = "needs `cargo test-nodes`"]
+fn tidying_up_does_not_wake_an_update_that_swarm_has_paused_and_finds_a_removed_services_config() {
+    let (web, other) = (Service::create(3, &[]), "--args=sh -c 'exit 3'");
+    web.registrar(Registrar::Lagging);
+    web.run(2).args(&["--detach"]).exits(0);
+    web.stays(2, 1);
+    let unheld = ["--label-rm=status.sluicegate/hold", "--update-delay=1h", other];
+    docker(&[&["service", "update", "-d", "--no-resolve-image"], &unheld[..], &[&web.name]].concat());
+    let inspect = |format: &str| docker(&["service", "inspect", "--format", format, &web.name]);
+    eventually("Swarm to pause", || inspect("{{json .UpdateStatus}}").contains("paused"));
+    let index = inspect("{{.Version.Index}}");
+    web.command("abort").start().ends();
+    assert_eq!((inspect("{{.Version.Index}}"), web.configs()), (index, String::new()));
+
+    let orphan = format!("sluicegate-{}", web.name);
+    docker(&[
+        "config",
+        "create",
+        "--label=status.sluicegate/service=gone",
+        &orphan,
+        &web.write("saved", "{}"),
+    ]);
+    web.command("abort").start().ends();
+    assert!(!docker(&["config", "ls"]).contains(&orphan));
+}

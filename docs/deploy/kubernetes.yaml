@@ -13,7 +13,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: sluicegate}
 rules:
-  # Only the revert of a StatefulSet deletes a pod.
+  # A pod is deleted only if it is unready, has an abandoned template, and blocks the rollout of a StatefulSet.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}

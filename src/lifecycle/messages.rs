@@ -3,9 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::model::{
-    Awaited, Control, Entries, Event, Forecast, Freeze, Holder, HookBatch, InstanceId, Instances, Key,
-    LeftBehind, MetricQuery, Observation, Observed, Output, Override, PlatformCommand, Policy, Progress,
-    Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState, Temporary, Watch,
+    Awaited, Control, Entries, Event, Explanation, Forecast, Freeze, Holder, HookBatch, InstanceId,
+    Instances, Key, LeftBehind, MetricQuery, Observation, Observed, Output, Override, PlatformCommand,
+    Policy, Progress, Query, Readings, Record, Result, Settings, Snapshot, StoreError, Summary, TargetState,
+    Temporary, Watch,
 };
 
 #[derive(Debug, Default)]
@@ -52,7 +53,7 @@ pub enum Command {
     /// Runs `Goal::OutsideRollout` beside this lifecycle, with these settings.
     GateOutsideRollout(Settings),
     /// Sends `PlatformCommand::Explain`, and gives `Input::Time` whatever comes of it.
-    Explain(Vec<(InstanceId, String)>),
+    Explain(Vec<Explanation>),
     /// Ends the last eight.
     StopWatching,
     Tell(Event),

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     gate::Gate,
     model::{
-        Change, Control, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
+        Change, Control, Error, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
         Observation, Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings,
         Step, StoreError, TargetState, Verb, Version, View, WayBack,
     },
@@ -39,6 +39,8 @@ pub struct Status {
     pub plan: Option<(Vec<Step>, usize)>,
     pub wanting: Option<Wanting>,
     pub waiting: Option<Waiting>,
+    /// Why a new version that the platform has been given has no rollout.
+    pub not_begun: Option<String>,
 }
 
 impl Status {
@@ -59,6 +61,7 @@ impl Status {
             plan: None,
             wanting: None,
             waiting: None,
+            not_begun: None,
         }
     }
 
@@ -105,6 +108,7 @@ pub struct StatusSources {
     is_stopped: bool,
     way_back: Option<WayBack>,
     has_named_hook: bool,
+    not_begun: Option<String>,
     /// See `Version::release_digest`.
     release: String,
     /// What the current version would leave behind if it ended as it is.
@@ -150,6 +154,11 @@ impl StatusSources {
             is_stopped: target.is_stopped,
             way_back: target.way_back(version, &change).filter(|_| !target.is_stopped),
             has_named_hook: chosen.values().named_hook().is_some(),
+            not_begun: target
+                .not_running
+                .as_ref()
+                .filter(|_| target.capabilities.withholds_requests)
+                .map(Error::with_hint),
             release: version.release_digest().into(),
             borrowed: is_borrowed.then(|| still_borrowed(&name) + &given),
             name,
@@ -277,6 +286,7 @@ impl StatusSources {
             plan: has_plan.then(|| (self.change.steps.clone(), self.change.at)),
             wanting,
             waiting: None,
+            not_begun: self.not_begun.clone(),
             progress,
             is_idle,
             is_held: !self.policy.watch_only,

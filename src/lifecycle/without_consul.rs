@@ -5,10 +5,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::model::{Instance, InstanceId, Moment, PlatformCommand, Policy, Run, Snapshot};
+use crate::model::{Explanation, Instance, InstanceId, Moment, PlatformCommand, Policy, Run, Snapshot};
 
 /// Longer than a leader election, after which the whole rule applies again.
 pub const LEAST_OUTAGE: Duration = Duration::from_secs(15);
+
+/// Time for a gatekeeper that still sees Consul to say that it holds the instance.
+const LEAST_SOAK: Duration = Duration::from_secs(10);
 
 /// For one target. Each instance has its incarnation, and the time since which that has been seen to run.
 #[derive(Default)]
@@ -23,7 +26,10 @@ impl WithoutConsul {
         cause: &str,
         now: Moment,
     ) -> Vec<PlatformCommand> {
-        let is_waiting = |it: &&Instance| it.is_withheld && it.awaits_verdict() && it.run == Run::Running;
+        // This supervisor may be the only one that is cut off, and another knows better.
+        let is_waiting = |it: &&Instance| {
+            it.is_withheld && it.awaits_verdict() && it.run == Run::Running && !it.is_held_for_cause
+        };
         let may_pass = |it: &&Instance| it.is_free && it.has_proven_version;
         let (passing, mut held): (Vec<&Instance>, Vec<&Instance>) =
             outside.instances.iter().filter(is_waiting).partition(may_pass);
@@ -36,12 +42,18 @@ impl WithoutConsul {
             let since = known.map_or(now, |(_, since)| *since);
             self.0.insert(instance.id.clone(), (instance.incarnation, since));
             let group = outside.groups.iter().find(|group| group.name == instance.group);
-            if group.is_some_and(|group| now - since >= policy.timing(group.timing).min_healthy) {
+            if group
+                .is_some_and(|group| now - since >= policy.timing(group.timing).min_healthy.max(LEAST_SOAK))
+            {
                 ready.push(instance.id.clone());
             }
         }
         let why = format!("its version has not passed the gate, and the catalog cannot be seen: {cause}");
-        let reasons = Vec::from_iter(held.iter().map(|instance| (instance.id.clone(), why.clone())));
+        let reasons = Vec::from_iter(held.iter().map(|it| Explanation {
+            id: it.id.clone(),
+            why: why.clone(),
+            is_blind: true,
+        }));
         let approval = (!ready.is_empty()).then_some(PlatformCommand::Approve(ready));
         approval
             .into_iter()
@@ -68,6 +80,7 @@ fn only_a_proven_version_that_replaces_nothing_passes_and_a_restart_begins_its_s
             pod("unproven", true, false),
             pod("replacing", false, true),
             starting,
+            Instance { is_held_for_cause: true, ..pod("seen to be bad", true, true) },
         ],
         old: vec![pod("of the rollout", true, true)],
         ..Snapshot::default()

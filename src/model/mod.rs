@@ -100,8 +100,8 @@ pub use stack::{BatchRun, Before, EarlierRun, FailedRelease, JobState, JobStatus
 #[cfg(any(test, feature = "kubernetes"))]
 pub use target::OutsideRollout;
 pub use target::{
-    Borrowed, Capabilities, Content, GroupNeeds, Instances, OwnValues, PlatformCommand, RolloutState, Tag,
-    TargetState, Version,
+    Borrowed, Capabilities, Content, Explanation, GroupNeeds, Instances, OwnValues, PlatformCommand,
+    RolloutState, Tag, TargetState, Version,
 };
 pub use temporary::{
     Disruption, GroupSteps, Outline, Protection, SecondCopy, Temporary, TemporaryValues, ZeroDowntime,

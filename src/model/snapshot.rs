@@ -131,6 +131,8 @@ pub struct Instance {
     pub has_proven_version: bool,
     /// It gets no traffic until it is approved.
     pub is_withheld: bool,
+    /// The last gatekeeper to say why it is held could see the catalog.
+    pub is_held_for_cause: bool,
     /// The names of checks that only follow our own verdict. They count once it is given, and never for the soak.
     pub echoes: &'static [&'static str],
     /// What to look at if it does not register, where the usual advice does not apply.

@@ -230,7 +230,7 @@ pub enum PlatformCommand {
         goes_back: bool,
     },
     /// Says on each of these instances why it is held. It changes no verdict.
-    Explain(Vec<(InstanceId, String)>),
+    Explain(Vec<Explanation>),
     /// See `Capabilities::needs_tidying`. It removes only what no hold needs any more.
     Tidy,
     /// Tags each release, by its number, on a version; and removes our tags of these releases.
@@ -238,6 +238,15 @@ pub enum PlatformCommand {
         add: Vec<(u64, u64)>,
         remove: Vec<u64>,
     },
+}
+
+/// Why an instance is held.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    pub id: InstanceId,
+    pub why: String,
+    /// Only because the catalog cannot be seen.
+    pub is_blind: bool,
 }
 
 impl TargetState {

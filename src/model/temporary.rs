@@ -115,11 +115,13 @@ impl ZeroDowntime {
 
     /// Whether a version is first tried beside the running one, where the platform's own hold can slip.
     pub fn wants_trial(self, is_new_version: bool, copy: &SecondCopy) -> bool {
-        self.surge.unwrap_or(match self.protection {
-            Protection::Off => false,
-            Protection::Default => is_new_version && *copy == SecondCopy::Harmless,
-            Protection::Full => !matches!(copy, SecondCopy::SharesState(_)),
-        })
+        // It would write beside the old version for the whole rollout, which is more than `--surge` allows.
+        !matches!(copy, SecondCopy::SharesState(_))
+            && self.surge.unwrap_or(match self.protection {
+                Protection::Off => false,
+                Protection::Default => is_new_version && *copy == SecondCopy::Harmless,
+                Protection::Full => true,
+            })
     }
 
     /// Whether any group could get a temporary value.

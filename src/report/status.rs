@@ -204,6 +204,7 @@ pub fn current(status: &Status) -> Vec<String> {
     lines.extend(progress.gone_bad().or(progress.went_bad()).map(gone_bad));
     lines.extend(wants(status));
     lines.extend(waiting(status));
+    lines.extend(status.not_begun.iter().map(|why| plain(why)));
     lines.extend(status.left_borrowed.iter().map(|left| plain(left)));
     let afresh = || plain(&command("status", &progress.arguments));
     lines.extend(

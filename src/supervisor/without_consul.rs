@@ -1,5 +1,5 @@
-//! Looks after the pods that wait while Consul cannot be seen. No lock can be had then, and none is needed, since
-//! two supervisors would do the very same.
+//! Looks after the pods that wait while Consul cannot be seen. No lock can be had then. A gatekeeper that still
+//! sees Consul speaks through the pods instead.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

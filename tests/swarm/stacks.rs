@@ -88,5 +88,19 @@ fn a_stack_deploy_that_takes_the_hold_off_leaves_nothing_of_ours() {
     deploy();
     run.exits(3);
     assert_eq!(stack.ours(), "");
-    assert!(!docker(&["service", "inspect", &format!("{}_api", stack.0.name)]).contains("status.sluicegate"));
+    let api = format!("{}_api", stack.0.name);
+    eventually("Swarm's own update", || docker(&["service", "inspect", &api]).contains("update completed"));
+    stack.0.sluicegate(&["gate", &format!("swarm:{api}")]).exits(0);
+    assert!(!docker(&["service", "inspect", &api]).contains("status.sluicegate"));
+}
+
+#[test]
+#[ignore = "needs `cargo test-nodes`"]
+fn a_new_or_unchanged_service_that_does_not_serve_is_no_success() {
+    let stack = Stack(Service::to_come());
+    stack.0.registrar(Registrar::OnlyVersion1);
+    let file = stack.write(1, 2);
+    for _ in 0..2 {
+        stack.run(&file).args(&["--healthy-deadline", "15s"]).exits(1).said("_web is not healthy");
+    }
 }

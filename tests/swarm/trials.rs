@@ -76,7 +76,14 @@ fn after_a_kill_the_trial_is_resumed_or_removed() {
     web.registrar(Registrar::Lagging);
     web.run(1).args(&["--redeploy", "--detach"]).exits(0);
     assert_eq!(web.trials().len(), 1);
-    docker(&["service", "update", "-d", "--no-resolve-image", "--env-add=BY=hand", &web.name]);
+    docker(&[
+        "service",
+        "update",
+        "-d",
+        "--no-resolve-image",
+        "--constraint-add=node.role==manager",
+        &web.name,
+    ]);
     web.command("gate").start().ends();
     assert_eq!((web.trials(), web.configs()), (Vec::new(), String::new()));
 }
@@ -96,8 +103,10 @@ fn a_service_whose_second_copy_could_do_harm_has_no_trial_and_is_told_so() {
     plan(new.clone()).args(&["--surge"]).exits(0).said("would be tried").never_said("at once");
     let numbered = new.clone().set("TaskTemplate/ContainerSpec/Env", json!(["ID={{.Task.Slot}}"]));
     plan(numbered).exits(0).said("it reads {{.Task.Slot}}");
+    plan(new.clone().set("Labels", json!({"sluicegate/services": ""}))).exits(0).said("may be a worker");
     let mounts = json!([{"Type": "volume", "Source": "data", "Target": "/data"}]);
     let stateful =
         new.set("TaskTemplate/ContainerSpec/Mounts", mounts).set("UpdateConfig/Order", "start-first");
+    plan(stateful.clone()).args(&["--surge"]).exits(0).never_said("would be tried");
     plan(stateful).exits(0).said("it keeps state in \"data\"").said("at once").never_said("--surge");
 }

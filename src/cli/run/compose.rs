@@ -2,9 +2,18 @@
 
 use super::{Context, Run};
 use crate::{
+    lifecycle::{Goal, Submit},
     model::{Error, Outcome, Result, SWARM, Summary, WATCH},
-    platform::swarm::{Composed, Prepared},
+    platform::swarm::Composed,
 };
+
+/// A stack's services, by what the file does to them.
+#[derive(Default)]
+struct Sorted<'a> {
+    new: Vec<&'a Composed>,
+    changing: Vec<&'a Composed>,
+    unchanged: Vec<&'a Composed>,
+}
 
 impl Run {
     pub(super) async fn deploy_stack(&self, stack: &str, context: &Context) -> Result<Summary> {
@@ -13,56 +22,76 @@ impl Run {
         }
         let swarm = context.docker.connect()?;
         let all = swarm.compose(stack, &self.compose_file, self.with_registry_auth, self.dry_run).await?;
-        let (new, existing): (Vec<&Composed>, Vec<&Composed>) =
-            all.iter().partition(|service| service.is_new);
-        // Every service is checked before the first is changed.
-        let mut changing = Vec::new();
-        for service in existing {
-            if let Some(update) = self.update_of(service).await? {
-                context.propose_update(update, self.force)?.0.refusal.map_or(Ok(()), Err)?;
-                changing.push(service);
-            }
-        }
-
-        for service in &new {
+        let sorted = self.sort(&all, context).await?;
+        for service in &sorted.new {
             if !self.dry_run {
                 service.create().await?;
             }
             let done = if self.dry_run { "would be created" } else { "is created" };
             context.gatekeeper.note(format!("{SWARM}{} is new, and {done} without the gate", service.name));
         }
-        for (done, service) in changing.iter().enumerate() {
-            let summary = self.update(service, context).await.unwrap_or_else(Summary::from);
+        for (done, service) in sorted.changing.iter().enumerate() {
+            let summary = self.update(service, self.redeploy, context).await.unwrap_or_else(Summary::from);
             if summary.outcome.exit_code() != 0 {
-                return Ok(with_rest_untouched(summary, &changing[done + 1..]));
+                return Ok(with_rest_untouched(summary, &sorted.changing[done + 1..]));
             }
             context.gatekeeper.note(summary.message);
         }
-        let (changed, same) = (changing.len(), all.len() - new.len() - changing.len());
-        let counts = format!("{changed} changed, {} new, {same} unchanged", new.len());
-        Ok(match (same == all.len(), self.dry_run) {
+        // They come last, since they may need the others. A success means that they serve too.
+        let others = sorted.new.iter().chain(&sorted.unchanged);
+        for service in others.filter(|service| service.is_gateable() && !self.dry_run && !self.force) {
+            let summary = match service.is_new {
+                true => {
+                    context
+                        .run_lifecycle(&format!("{SWARM}{}", service.name), Goal::Wait { version: None })
+                        .await?
+                }
+                false => self.update(service, false, context).await?,
+            };
+            if summary.outcome.exit_code() != 0 {
+                return Ok(summary);
+            }
+        }
+        Ok(self.conclude(stack, &sorted))
+    }
+
+    /// Refuses the whole file if any service cannot be changed as it says.
+    async fn sort<'a>(&self, all: &'a [Composed], context: &Context) -> Result<Sorted<'a>> {
+        let mut sorted = Sorted::default();
+        for service in all {
+            if service.is_new {
+                sorted.new.push(service);
+            } else if !service.is_gateable() && service.is_unchanged().await? {
+                sorted.unchanged.push(service);
+            } else {
+                let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
+                if update.is_unchanged() { &mut sorted.unchanged } else { &mut sorted.changing }
+                    .push(service);
+                context.propose_update(update, self.force)?.0.refusal.map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(sorted)
+    }
+
+    /// It is read again, since the services before it have taken their time. `redeploy` tries a version again that
+    /// has failed, and replaces no task that is up to date.
+    async fn update(&self, service: &Composed, redeploy: bool, context: &Context) -> Result<Summary> {
+        let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
+        let (proposal, change) = context.propose_update(update, self.force)?;
+        let submit =
+            Submit { proposal, redeploy, dry_run: self.dry_run, force: self.force, ..Submit::default() };
+        context.submit(submit, service.swarm.service_named(&service.name), change).await
+    }
+
+    fn conclude(&self, stack: &str, Sorted { new, changing, unchanged }: &Sorted) -> Summary {
+        let counts = format!("{} changed, {} new, {} unchanged", changing.len(), new.len(), unchanged.len());
+        match (new.is_empty() && changing.is_empty(), self.dry_run) {
             (true, _) => {
                 Summary::new(Outcome::Unchanged, format!("no change to any service of stack {stack}"))
             }
             (_, true) => Summary::new(Outcome::Planned, format!("stack {stack} would be deployed: {counts}")),
             (_, false) => Summary::new(Outcome::Succeeded, format!("stack {stack} is deployed: {counts}")),
-        })
-    }
-
-    /// `None` if it stays as it is. `--redeploy` is for one whose rollout has failed, not for the whole stack.
-    async fn update_of(&self, service: &Composed) -> Result<Option<Prepared>> {
-        if service.is_ungateable_and_unchanged().await? {
-            return Ok(None);
         }
-        let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
-        Ok((!update.is_unchanged()).then_some(update))
-    }
-
-    /// It is read again, since the services before it have taken their time.
-    async fn update(&self, service: &Composed, context: &Context) -> Result<Summary> {
-        let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
-        let (proposal, change) = context.propose_update(update, self.force)?;
-        self.submit(proposal, service.swarm.service_named(&service.name), change, context).await
     }
 }
 

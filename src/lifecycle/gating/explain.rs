@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     gate::HINT_AFTER,
-    model::{InstanceId, InstanceState, InstanceView, Moment, Reason, View},
+    model::{Explanation, InstanceId, InstanceState, InstanceView, Moment, Reason, View},
 };
 
 /// A check's output can change with every run.
@@ -15,7 +15,7 @@ const LEAST_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Explanations(BTreeMap<InstanceId, (String, Moment)>);
 
 impl Explanations {
-    pub fn take_due(&mut self, view: &View, now: Moment) -> Vec<(InstanceId, String)> {
+    pub fn take_due(&mut self, view: &View, now: Moment) -> Vec<Explanation> {
         let mut earlier = std::mem::take(&mut self.0);
         let mut due = Vec::new();
         for instance in view.instances.iter().filter(|instance| !instance.is_approved) {
@@ -24,7 +24,8 @@ impl Explanations {
                 said.as_ref().is_none_or(|(text, at)| text != why && now >= *at + LEAST_INTERVAL)
             };
             let news = why_held(instance, view).filter(is_news);
-            due.extend(news.clone().map(|why| (instance.id.clone(), why)));
+            let is_blind = matches!(instance.reason, Some(Reason::Unseen(_)));
+            due.extend(news.clone().map(|why| Explanation { id: instance.id.clone(), why, is_blind }));
             self.0.extend(news.map(|why| (why, now)).or(said).map(|said| (instance.id.clone(), said)));
         }
         due

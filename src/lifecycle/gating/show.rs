@@ -42,7 +42,7 @@ impl Display {
         let mut reasons =
             self.explanations.as_mut().map(|it| it.take_due(&view, case.now().moment)).unwrap_or_default();
         if !reasons.is_empty() {
-            reasons.iter_mut().for_each(|(_, why)| *why = fit_cause(case, why));
+            reasons.iter_mut().for_each(|reason| reason.why = fit_cause(case, &reason.why));
             case.port.send(Command::Explain(reasons));
         }
         let holds = |view: &View| view.groups.iter().filter(|group| group.hold.is_some()).count();

@@ -90,6 +90,10 @@ impl Stored {
         if self.workload.is_paused() {
             return Some(self.paused_with_kubectl(&format!("so {what} would not begin")));
         }
+        // The pods that served are gone already.
+        if self.workload.is_recreated() && self.workload.failure().0 == self.id() {
+            return None;
+        }
         let (strategy, target) = (self.workload.unheld_strategy()?, self.name.target());
         let refusal =
             Error::usage(format!("{target} has the {strategy} strategy, so {what} cannot be gated"));

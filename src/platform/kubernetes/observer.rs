@@ -30,6 +30,8 @@ const UNREGISTERED: &str = "the annotation sluicegate/services must name it as i
     a registrar that lists only ready pods waits for the gate";
 const REUSED: &str =
     "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
+const SHARED_ADDRESS: &str = "its address is the host's or was an earlier pod's, so an entry counts only if it has the pod's UID as the meta \
+    value pod-uid, or comes from catalog sync; the annotation sluicegate/services must name it as it is registered";
 
 pub struct Observer {
     pub stored: Stored,
@@ -151,7 +153,7 @@ impl Observer {
                     seen.adopted.contains(&pod.uid) && (is_on_its_own || !pod.awaits_verdict())
                 }
                 Instances::Running | Instances::OfJob | Instances::Watched | Instances::OfBatchJob => {
-                    pod.is_live() && (!is_to_go(pod) || workload.unheld_strategy() == Some("OnDelete"))
+                    pod.is_live() && (!is_to_go(pod) || workload.is_on_delete())
                 }
             };
             let is_free = is_free || matches!(self.mode, Instances::OutsideRollout { .. });
@@ -167,8 +169,7 @@ impl Observer {
 
         let ours: Vec<&&Pod> = pods.iter().filter(|pod| pod.hash == current.hash && pod.is_live()).collect();
         // Under OnDelete nothing replaces the old pods, so the rollout is the new ones that there are.
-        let desired =
-            if workload.unheld_strategy() == Some("OnDelete") { ours.len() } else { workload.desired() };
+        let desired = if workload.is_on_delete() { ours.len() } else { workload.desired() };
         let is_through = ours.iter().all(|pod| !pod.has_gate || pod.verdict == Some(Verdict::Healthy));
         let is_complete = replaces_nothing && ours.len() >= desired && is_through;
         snapshot.phase = match self.mode {
@@ -229,8 +230,13 @@ impl Observer {
             verdict: pod.verdict.filter(|_| !is_standing),
             services: pod.expected(first).into(),
             is_withheld,
+            is_held_for_cause: pod.is_held_for_cause,
             echoes: if is_standing { &[] } else { ECHOES },
-            advice: Some(if first.of_its_name { UNREGISTERED } else { REUSED }),
+            advice: Some(match first {
+                FirstAtAddress { of_its_name: false, .. } => REUSED,
+                FirstAtAddress { of_all: true, .. } if !pod.uses_host_network => UNREGISTERED,
+                _ => SHARED_ADDRESS,
+            }),
             ..Instance::default()
         }
     }

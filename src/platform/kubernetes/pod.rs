@@ -29,6 +29,8 @@ pub const SYNC_NAME_KEY: &str = "external-k8s-ref-name";
 pub const SYNC_NAMESPACE_KEY: &str = "external-k8s-ns";
 pub const REJECTED: &str = "Rejected";
 pub const HELD: &str = "Held";
+/// It is held because its gatekeeper cannot see the catalog.
+pub const HELD_UNSEEN: &str = "CatalogUnseen";
 
 /// As much of a pod as we need, so that a mirror of many stays small.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +56,7 @@ pub struct Pod {
     pub verdict: Option<Verdict>,
     /// Why a gatekeeper holds it, as that last said.
     pub held_because: Option<String>,
+    pub is_held_for_cause: bool,
     pub services: Vec<String>,
     /// Its services are named by an annotation, and not guessed.
     pub is_declared: bool,
@@ -117,8 +120,9 @@ impl Pod {
             has_gate: spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == GATE),
             verdict: condition(GATE).and_then(verdict),
             held_because: condition(GATE)
-                .filter(|gate| gate.reason.as_deref() == Some(HELD))
+                .filter(|gate| matches!(gate.reason.as_deref(), Some(HELD | HELD_UNSEEN)))
                 .and_then(|gate| gate.message.clone()),
+            is_held_for_cause: condition(GATE).is_some_and(|gate| gate.reason.as_deref() == Some(HELD)),
             services: services(annotations, owner.as_ref().map_or("", |owner| &owner.name)),
             is_declared: !services(annotations, "").is_empty(),
             uses_host_network: spec.host_network == Some(true),

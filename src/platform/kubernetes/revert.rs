@@ -47,6 +47,8 @@ impl Stored {
             is_to_go && pod.is_live() && !serves && !is_spared
         };
         for pod in pods.iter().filter(is_in_the_way) {
+            let why = "sluicegate deletes this pod, because its template is abandoned and the rollout would wait for it";
+            self.post_event(pod, "Warning", "Abandoned", why).await;
             let only_this = DeleteParams::default()
                 .preconditions(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
             match self.cluster.find(self.pods().delete(&pod.name, &only_this)).await {

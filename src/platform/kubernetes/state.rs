@@ -118,8 +118,8 @@ impl Stored {
             withholds_requests: true,
             keeps_late_failures: true,
             forgets_outcomes: true,
-            waits_for_earlier_instances: self.name.kind == Kind::StatefulSet,
-            retries_by_restart: true,
+            waits_for_earlier_instances: self.name.kind == Kind::StatefulSet && !self.workload.is_on_delete(),
+            retries_by_restart: !self.workload.is_on_delete(),
             ..Capabilities::default()
         }
     }
@@ -136,6 +136,7 @@ impl Stored {
         let mut cautions: Vec<String> =
             unprobed.map(|container| format!("container {} has no readiness probe, so it counts as good once it is registered and running", container["name"])).collect();
         cautions.extend(workload.sync_interval().err().map(|error| format!("{error}, so 30s is assumed")));
+        cautions.extend(self.not_begun().map(|error| error.with_hint()));
         if self.services().is_empty() {
             cautions.push("its pods name no service, so they count as good once they are running".into());
         }

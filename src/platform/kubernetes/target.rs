@@ -65,7 +65,7 @@ impl Target for Stored {
             PlatformCommand::Pause => self.annotate(json!({PAUSED: self.id()})).await,
             PlatformCommand::Resume => self.resume().await,
             PlatformCommand::Explain(reasons) => {
-                try_join_all(reasons.iter().map(|(id, why)| self.explain(id, why))).await.map(drop)
+                try_join_all(reasons.iter().map(|reason| self.explain(reason))).await.map(drop)
             }
             PlatformCommand::Fail { failure, .. } => self.fail(failure).await,
             PlatformCommand::Promote
@@ -79,7 +79,7 @@ impl Target for Stored {
             }
             PlatformCommand::HandBack(_) => {
                 let mut notes = json!({FINISHED: self.id(), PAUSED: null, FAILED: null});
-                if self.workload.partition() == 0 && self.workload.unheld_strategy() != Some("OnDelete") {
+                if self.workload.partition() == 0 && !self.workload.is_on_delete() {
                     notes[STABLE] = json!(self.current.hash);
                 }
                 if self.workload.has_reverted_fields() {

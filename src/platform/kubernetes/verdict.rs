@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::{
     GATE,
     ownership::{MANAGER, written_by},
-    pod::{HELD, Pod, REJECTED},
+    pod::{HELD, HELD_UNSEEN, Pod, REJECTED},
     stored::Stored,
     workload::{FAILED, PAUSED},
 };
 use crate::{
-    model::{Failure, InstanceId, Result, Verdict},
+    model::{Explanation, Failure, InstanceId, Result, Verdict},
     platform::conflict::despite_conflicts,
 };
 
@@ -24,8 +24,8 @@ impl Stored {
         self.set_condition(id, "True", "GateOpened", "sluicegate has approved this pod").await
     }
 
-    pub async fn explain(&self, id: &InstanceId, why: &str) -> Result<()> {
-        self.set_condition(id, "False", HELD, why).await
+    pub async fn explain(&self, Explanation { id, why, is_blind }: &Explanation) -> Result<()> {
+        self.set_condition(id, "False", if *is_blind { HELD_UNSEEN } else { HELD }, why).await
     }
 
     /// It ends a pause of kubectl's too.
@@ -71,7 +71,7 @@ impl Stored {
         despite_conflicts(|| async {
             let Some(raw) = cluster.find(pods.get(id.short())).await? else { return Ok(()) };
             let (version, pod) = (raw.metadata.resource_version.clone(), Pod::new(raw));
-            let is_no_news = reason == HELD && (pod.verdict.is_some() || pod.held_because.as_deref() == Some(message));
+            let is_no_news = [HELD, HELD_UNSEEN].contains(&reason) && (pod.verdict.is_some() || pod.held_because.as_deref() == Some(message));
             if pod.id() != *id || pod.verdict == Some(Verdict::Healthy) || is_no_news {
                 return Ok(());
             }
@@ -81,22 +81,23 @@ impl Stored {
                 json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}}),
             );
             cluster.find(pods.patch_status(&pod.name, &PatchParams::default(), &patch)).await?;
-            self.post_event(&pod, &condition).await;
+            self.post_event(&pod, if status == "True" { "Normal" } else { "Warning" }, reason, message).await;
             Ok(())
         }).await
     }
 
     /// `kubectl describe` shows a condition without its reason, and an event with it. It is a nicety, so errors are dropped.
-    async fn post_event(&self, pod: &Pod, condition: &Value) {
+    pub async fn post_event(&self, pod: &Pod, kind: &str, reason: &str, message: &str) {
+        let now = format!("{:.0}", jiff::Timestamp::now());
         let event = json!({
             "metadata": {"generateName": "sluicegate-"},
             "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
-            "type": if condition["status"] == "True" { "Normal" } else { "Warning" },
-            "reason": condition["reason"],
-            "message": condition["message"],
+            "type": kind,
+            "reason": reason,
+            "message": message,
             "source": {"component": "sluicegate"},
-            "firstTimestamp": condition["lastTransitionTime"],
-            "lastTimestamp": condition["lastTransitionTime"],
+            "firstTimestamp": now,
+            "lastTimestamp": now,
         });
         if let Ok(event) = serde_json::from_value::<Event>(event) {
             let events: Api<Event> = Api::namespaced(self.cluster.client.clone(), &pod.namespace);

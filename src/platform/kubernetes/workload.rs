@@ -66,6 +66,11 @@ impl Workload {
         self.spec()["paused"] == true
     }
 
+    /// Only a person replaces its pods.
+    pub fn is_on_delete(&self) -> bool {
+        self.unheld_strategy() == Some("OnDelete")
+    }
+
     pub fn is_recreated(&self) -> bool {
         self.unheld_strategy() == Some("Recreate")
     }

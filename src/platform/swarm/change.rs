@@ -185,12 +185,18 @@ impl Prepared {
                 .hint("leave them out; nothing was changed"));
         }
         // With `start-first` too, an old task stops once its replacement runs, whatever the catalog says.
-        let is_whole = self.replaces && self.batch_size() >= self.new.replicas() && !self.has_trial();
+        let is_at_once = self.replaces && self.batch_size() >= self.new.replicas();
+        let is_whole = is_at_once && !self.has_trial();
+        let needs_own_tasks = self.new.replicas() > 1 || self.new.0["EndpointSpec"]["Ports"][0].is_object();
+        let starts_first = self.zero_downtime.surges() || self.starts_first_by_itself();
         let untried = self
             .why_untried()
             .map(|why| format!("the new version is not tried in a service of its own first, because {why}"));
         let warnings = [
             untried.as_deref(),
+            (is_at_once && self.has_trial() && needs_own_tasks && !starts_first).then_some(
+                "after the trial every task stops at once, and the trial's task serves only those who use the catalog; pass --zero-downtime",
+            ),
             is_whole.then_some(match self.new.replicas() {
                 ..=1 => "its only task is replaced at once, before the gate can hold anything",
                 _ => "every task is replaced at once, before the gate can hold anything; lower --max-parallel",

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The config's labels. Each but the first holds a rollout's ID, and `FAILED` the cause after it.
-const SERVICE: &str = "status.sluicegate/service";
+pub const SERVICE: &str = "status.sluicegate/service";
 pub const PAUSED: &str = "status.sluicegate/paused";
 pub const FAILED: &str = "status.sluicegate/failed";
 /// Its trial has passed, and the real service has been given the new spec.
@@ -54,6 +54,11 @@ struct ConfigSpec {
 impl Config {
     pub fn name(&self) -> &str {
         &self.spec.name
+    }
+
+    /// The ID of the service that it is for.
+    pub fn service(&self) -> &str {
+        self.spec.labels.get(SERVICE).map_or("", String::as_str)
     }
 
     /// `None` if it is in an unknown format.

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    service::{HOLD, Spec},
+    compare::is_alike,
+    service::{HOLD, Spec, is_same_template},
     standing::Standing,
 };
 
@@ -92,9 +93,10 @@ impl Saved {
 }
 
 impl Trial {
-    /// Whether the real service still has the tasks that it had when the trial began.
+    /// Whether the real service still has the template, placement included, and the hold that it had when the trial began.
     pub fn is_over(&self, stored: &Spec) -> bool {
-        super::service::is_same_template(self.over.template(), stored.template())
+        is_alike(self.over.template(), stored.template())
+            && is_same_template(self.over.template(), stored.template())
             && self.over_hold.as_deref() == stored.label(HOLD)
     }
 }

@@ -3,6 +3,8 @@
 use super::{Swarm, Wanted, compare::is_alike, docker_cli::Sent, service::Spec};
 use crate::{http::Request, model::Result};
 
+const IMAGE_LABEL: &str = "com.docker.stack.image";
+
 pub struct Composed {
     pub name: String,
     pub is_new: bool,
@@ -36,14 +38,18 @@ impl Composed {
         Wanted::Composed(self.spec.clone())
     }
 
-    /// A global service or a job cannot be gated, which matters only if it changes.
-    pub async fn is_ungateable_and_unchanged(&self) -> Result<bool> {
-        if self.spec.refuse_unreplicated().is_ok() {
-            return Ok(false);
-        }
-        let (new, stored) =
+    pub fn is_gateable(&self) -> bool {
+        self.spec.refuse_unreplicated().is_ok()
+    }
+
+    /// For one that cannot be gated, which matters only if it changes.
+    pub async fn is_unchanged(&self) -> Result<bool> {
+        let (mut new, stored) =
             (self.swarm.filled_in(self.spec.clone()).await?, self.swarm.service(&self.name).await?);
-        Ok(stored.is_some_and(|stored| is_alike(&new.0, &stored.spec.0)))
+        let Some(stored) = stored else { return Ok(false) };
+        // `docker service update --image` does not keep this label up to date.
+        new.0["Labels"][IMAGE_LABEL] = stored.spec.0["Labels"][IMAGE_LABEL].clone();
+        Ok(is_alike(&new.0, &stored.spec.0))
     }
 
     pub async fn create(&self) -> Result<()> {

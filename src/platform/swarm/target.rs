@@ -90,8 +90,9 @@ fn held_versions(current: Version, service: &Service, hold: &Hold) -> Vec<Versio
 
 fn capabilities(standing: &Standing) -> Capabilities {
     let abort = standing.rollout_name().command("abort");
+    let trial = if standing.trial_service().is_some() { ", its trial still runs" } else { "" };
     let left_by_failure = match standing.is_held() {
-        true => format!("the service is still held, and any write to it starts one more batch; run a fix, or: {abort} --revert"),
+        true => format!("the service is still held{trial}, and any write to it starts one more batch; run a fix, or: {abort} --revert"),
         false => "it was only tried in a service of its own, and the real one is unchanged; to try it again pass --redeploy, \
                   with --surge=false if a second copy cannot run, or with --with-registry-auth if its image needs a login"
             .into(),

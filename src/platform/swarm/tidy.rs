@@ -2,6 +2,7 @@
 
 use super::{
     Swarm,
+    hold::{Config, SERVICE},
     service::{HOLD, Service},
     standing::Standing,
     trial::TRIAL_OF,
@@ -12,7 +13,7 @@ use crate::{
 };
 
 impl Swarm {
-    /// For the service with this ID, and for any that has been removed during its trial.
+    /// For the service with this ID, and for any that has been removed.
     pub(super) async fn tidy(&self, id: &str) -> Result<()> {
         // They are listed first, so that one that is made meanwhile is left alone.
         let trials = self.list::<Service>("services", "label", TRIAL_OF).await?;
@@ -26,13 +27,11 @@ impl Swarm {
                 Some(standing) if real == id && standing.needs_trial(&trial.id) => {}
                 Some(_) if real == id => self.remove_service(&trial.id).await?,
                 _ if self.service(real).await?.is_some() => {}
-                _ => {
-                    self.discard_all(real).await?;
-                    self.remove_service(&trial.id).await?;
-                }
+                _ => self.remove_service(&trial.id).await?,
             }
         }
-        let Some(standing) = standing else { return self.discard_all(id).await };
+        self.discard_orphans().await?;
+        let Some(standing) = standing else { return Ok(()) };
         despite_conflicts(|| self.replace_previous_spec(id)).await?;
         for config in &standing.configs {
             let is_in_use = standing.stored.spec.label(HOLD) == Some(config.name())
@@ -46,17 +45,21 @@ impl Swarm {
         Ok(())
     }
 
-    async fn discard_all(&self, service: &str) -> Result<()> {
-        for config in self.configs_of(service).await? {
-            self.discard(config.name()).await?;
+    async fn discard_orphans(&self) -> Result<()> {
+        for config in self.list::<Config>("configs", "label", SERVICE).await? {
+            if self.service(config.service()).await?.is_none() {
+                self.discard(config.name()).await?;
+            }
         }
         Ok(())
     }
 
-    /// Or else `docker service rollback` would bring our hold back. Writing the same spec replaces no task.
+    /// Or else `docker service rollback` would bring our hold back. But a write would hurry an update of Swarm's
+    /// own, or wake one that has failed.
     async fn replace_previous_spec(&self, id: &str) -> Result<()> {
         let had_hold = |now: &Service| {
-            now.spec.label(HOLD).is_none()
+            matches!(now.update_status["State"].as_str(), None | Some("completed" | "rollback_completed"))
+                && now.spec.label(HOLD).is_none()
                 && now.previous_spec.as_ref().is_some_and(|spec| spec.label(HOLD).is_some())
         };
         match self.service(id).await?.filter(had_hold) {

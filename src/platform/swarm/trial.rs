@@ -55,6 +55,11 @@ impl Swarm {
         if let Some(volume) = new.volume().or(standing.own.volume()) {
             return Ok(SecondCopy::SharesState(format!("it keeps state in {}", json!(volume))));
         }
+        if new.services().is_empty() {
+            return Ok(SecondCopy::MayFail(
+                "it registers nothing, and may be a worker that must run only once".into(),
+            ));
+        }
         let container = new.template()["ContainerSpec"].to_string();
         if let Some(field) = [".Task.Slot", ".Service.Name"].iter().find(|field| container.contains(*field)) {
             return Ok(SecondCopy::MayFail(format!(

@@ -197,3 +197,33 @@ fn helm_upgrades_after_a_revert_and_still_removes_what_the_revert_put_back() {
     web.command("rollback").exits(0);
     upgrade(web.manifest("v4")).exits(0);
 }
+
+#[test]
+fn no_pod_is_deleted_under_on_delete() {
+    let Some(web) = Workload::new("StatefulSet") else { return };
+    let manifest = |image| {
+        web.manifest(image).set("spec/replicas", 1).set("spec/updateStrategy", json!({"type": "OnDelete"}))
+    };
+    web.stand_ins.script().mended.push("unready");
+    web.apply(&manifest("unready"));
+    web.stays("unready", (0, 1));
+    web.command("gate").exits(0);
+    web.gate(&manifest("v2")).exits(0);
+    web.stand_ins.script().mended.clear();
+    eventually("an unready pod", || web.count("unready").0 == 0);
+    let before = web.count("unready");
+    web.gate(&manifest("v3")).exits(0);
+    assert!(before.1 > 0 && web.count("unready") == before);
+}
+
+#[test]
+fn a_failed_recreate_is_tried_again_by_a_restart() {
+    let Some(web) = Workload::new("Deployment") else { return };
+    let manifest = |image| web.manifest(image).set("spec/strategy", json!({"type": "Recreate"}));
+    web.gate(&manifest("v1")).exits(0);
+    web.command("restart").exits(64).said("Recreate");
+    web.gate(&manifest("unready")).args(&["--healthy-deadline", "3s"]).exits(1).said("sluicegate restart");
+    web.stand_ins.script().mended.push("unready");
+    web.command("restart").exits(0);
+    assert_eq!(web.count("unready"), (3, 3));
+}

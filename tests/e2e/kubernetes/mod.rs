@@ -131,7 +131,7 @@ impl Workload {
     }
 
     fn events_of(&self, pod: &str) -> String {
-        self.kubectl(&["get", "events", &format!("--field-selector=involvedObject.name={pod},reason=Held")])
+        self.kubectl(&["get", "events", &format!("--field-selector=involvedObject.name={pod},type=Warning")])
     }
 
     /// The count becomes this, and stays so for three soaks.

@@ -212,6 +212,9 @@ fn a_deployment_that_kubectl_has_paused_is_no_success_and_resume_ends_that_pause
     for verb in ["wait", "gate", "restart"] {
         web.command(verb).exits(64).said("is paused").said("rollout resume deployment/");
     }
+    for verb in ["status", "doctor"] {
+        web.command(verb).exits(0).said("its new template has not begun");
+    }
     rollout("resume");
     web.stays("v2", (0, 1));
     rollout("pause");
