@@ -218,7 +218,7 @@ impl Survey {
         let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX).max(group.soak);
         let requests = least.max(of_batch * (time.as_secs_f64() - 2.0 * traffic.scrape_interval)).round();
         let shown = match traffic.smallest_share_shown(rate.tolerance, requests) {
-            Some(share) => format!("show a version that fails {} or more", percent(share)),
+            Some(share) => format!("would reveal a version that fails {} or more", percent(share)),
             None => "cannot show a worse version".into(),
         };
         self.forecasts.push(format!(

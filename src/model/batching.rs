@@ -210,7 +210,7 @@ impl PlannedBatch {
     /// A line for each batch, and one for their time.
     pub fn lines(all: &[Self]) -> Vec<String> {
         let each = all.iter().zip(1..).map(|(batch, number)| format!("batch {number}: {}", batch.in_words()));
-        let time = format!("{} in all, and the time that instances take to start", span(Self::time_of(all)));
+        let time = format!("{} in all, plus the time that instances take to start", span(Self::time_of(all)));
         each.chain((!all.is_empty()).then_some(time)).collect()
     }
 

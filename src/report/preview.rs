@@ -38,7 +38,7 @@ pub fn course(preview: &Preview) -> Vec<String> {
         ));
         lines.extend(group.on_the_way.iter().map(|counts| {
             format!(
-                "  at most {} instances on the way, and at least {} serving",
+                "  at most {} instances at a time, and at least {} serving",
                 counts.most_instances, counts.fewest_instances
             )
         }));

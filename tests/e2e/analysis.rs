@@ -67,7 +67,9 @@ fn a_version_as_noisy_as_before_passes_without_requests_being_counted_twice() {
         format!("{ERRORS}\n[[metric]]\nname = 'targets'\nquery = 'count(up)'\nmin = 1"),
     );
     let plan = case.run(&pair(&case, 2)).analysed(&prometheus).args(&["--dry-run"]).exits(0);
-    plan.said("a batch of 1 takes about").said("show a version that fails").said("4 is within its limit");
+    plan.said("a batch of 1 takes about")
+        .said("would reveal a version that fails")
+        .said("4 is within its limit");
     let ended = case.run(&pair(&case, 2)).analysed(&prometheus).args(&["--output", "json"]).exits(0);
     let counted = ended.events("finished")[0]["metrics"][0]["new"]["total"].as_f64().unwrap();
     let scraped = |allocation: &Value| {

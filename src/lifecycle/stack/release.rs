@@ -168,7 +168,7 @@ impl Applying {
                     None if has_begun || !released.is_empty() => Summary::new(
                         Outcome::Succeeded,
                         format!(
-                            "the stack is released: {}",
+                            "the stack is rolled out: {}",
                             self.names(&[JobState::Succeeded, JobState::Unchanged])
                         ),
                     ),

@@ -117,7 +117,7 @@ impl Applying {
         let parts = [
             ("taken back", taken),
             ("not taken back", left.join(", ")),
-            ("left as they are, being new or batch jobs", kept.join(", ")),
+            ("left as they are, because they are new or are batch jobs", kept.join(", ")),
         ];
         summary.message.extend(
             parts

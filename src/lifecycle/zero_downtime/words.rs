@@ -26,7 +26,7 @@ pub fn explain(
         let (least, own) =
             (delay_for(wanted, can, &GroupForecast { replaces, ..step.clone() }), step.shutdown_delays.1);
         let source = match wanted.shutdown_delay {
-            _ if own >= Some(least) => "its own",
+            _ if own >= Some(least) => "from the job",
             Some(_) => "--shutdown-delay",
             None if step.has_traefik_tags => "the default with Traefik's tags",
             None => "the default",

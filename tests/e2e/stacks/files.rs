@@ -51,7 +51,7 @@ fn the_manuals_stack_follows_its_schema_is_planned_and_is_released() {
     apply()
         .args(&["--var", "version=7", "--var", "status=200"])
         .exits(0)
-        .said("the stack is released: migrate, api, web");
+        .said("the stack is rolled out: migrate, api, web");
     let api = case.lab.nomad.get("/v1/job/shop-api").unwrap();
     assert_eq!(api["TaskGroups"][0]["Tasks"][0]["Env"]["VERSION"], "7");
 }

@@ -125,7 +125,7 @@ fn a_second_apply_waits_for_the_first_and_follows_a_supervisor_that_took_over() 
     second.signal(rustix::process::Signal::CONT).says("holds the lock; following");
     assert!(!shop.web.exists());
     shop.api.nth(1).answer(200);
-    second.exits(0).said("the stack is released: api, web");
+    second.exits(0).said("the stack is rolled out: api, web");
 }
 
 /// A relay stands in for Nomad 2.0.3, which the lab cannot run, and describes the allocation as that would.

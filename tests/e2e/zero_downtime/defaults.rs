@@ -25,7 +25,8 @@ fn a_job_with_a_delay_of_its_own_keeps_that_and_gets_its_new_check_in_batches() 
     let job = |path: &str| case.job(1).count(2).group("ShutdownDelay", SECOND).check("Path", path);
     case.deploy(&job("/"));
     let witness = case.witness();
-    let ended = case.run(&job("/other")).with_defaults().exits(0).said("1s (its own)").never_said("in place");
+    let ended =
+        case.run(&job("/other")).with_defaults().exits(0).said("1s (from the job)").never_said("in place");
     assert_eq!((ended.releases(), witness.fewest()), (vec![1; 4], 1));
     case.assert_is_its_file(&job("/other"));
 }
