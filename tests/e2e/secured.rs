@@ -71,6 +71,22 @@ impl Secured {
 }
 
 #[test]
+#[ignore = "needs Consul 1.8 or later on PATH"]
+fn services_with_workload_identities_are_gated_and_one_that_may_not_log_in_goes_no_further() {
+    let secured = Secured::on(Case::on(Lab::with_workload_identities().unwrap()));
+    let (case, consul) = (&secured.case, &secured.case.lab.catalog);
+    let run = |version| secured.signed(case.run(&case.job(version).count(2)).with_defaults());
+    run(1).exits(0);
+    assert_eq!(run(2).exits(0).releases(), [1, 1]);
+    assert!(!consul.list("/v1/acl/tokens?authmethod=nomad-workloads").unwrap().is_empty());
+
+    let rule = consul.list("/v1/acl/binding-rules").unwrap().remove(0);
+    consul.delete(&format!("/v1/acl/binding-rule/{}", rule["ID"].as_str().unwrap())).unwrap();
+    assert!(run(3).args(&["--healthy-deadline", "15s"]).exits(1).releases().is_empty());
+    assert_eq!(case.entries().len(), 1);
+}
+
+#[test]
 fn the_documented_policies_are_enough_and_no_secret_is_shown_or_stored() {
     let secured = Secured::new();
     let case = &secured.case;

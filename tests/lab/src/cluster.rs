@@ -109,6 +109,15 @@ impl Lab {
         lab.with_first_worker()
     }
 
+    /// With ACLs, and with services that log in by their workload identities. It needs Consul 1.8 and Nomad 1.7.
+    pub fn with_workload_identities() -> Result<Self> {
+        let mut lab = Self::launch(Sandbox::new(None)?, true)?;
+        lab.security.iter_mut().for_each(|security| security.has_identities = true);
+        let lab = lab.with_first_worker()?;
+        lab.security.iter().try_for_each(|security| security.trust_identities(&lab.catalog, &lab.nomad))?;
+        Ok(lab)
+    }
+
     /// With these settings of the Consul server, beside the usual ones.
     pub fn with_consul_settings(settings: &[(&str, &str)]) -> Result<Self> {
         Self::launch_with(Sandbox::new(None)?, false, settings)?.with_first_worker()

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 
-use crate::{ports::Ports, sandbox::Sandbox};
+use crate::{Api, ports::Ports, sandbox::Sandbox};
 
 /// The paths of a throwaway authority's certificate, and of one certificate that servers and clients
 /// share. That one names `localhost` and `server.global.nomad`, and no IP address.
@@ -14,6 +14,8 @@ pub struct Security {
     pub key: String,
     /// Nomad wants a Consul token with each job.
     pub(crate) checks_submitters: bool,
+    /// Each service logs in to Consul with its workload identity.
+    pub(crate) has_identities: bool,
 }
 
 impl Security {
@@ -39,6 +41,7 @@ impl Security {
             cert: sandbox.write("cert.pem", &cert.pem())?,
             key: sandbox.write("key.pem", &key.serialize_pem())?,
             checks_submitters: false,
+            has_identities: false,
         })
     }
 
@@ -54,14 +57,32 @@ impl Security {
         config["key_file"] = json!(self.key);
     }
 
+    /// Gives each workload identity of this Nomad the right to register its own service.
+    pub(crate) fn trust_identities(&self, consul: &Api, nomad: &Api) -> Result<()> {
+        let config = json!({
+            "JWKSURL": format!("{}/.well-known/jwks.json", nomad.address), "JWKSCACert": std::fs::read_to_string(&self.ca)?,
+            "JWTSupportedAlgs": ["RS256"], "BoundAudiences": ["consul.io"], "ClaimMappings": {"nomad_service": "nomad_service"},
+        });
+        consul.put(
+            "/v1/acl/auth-method",
+            json!({"Name": "nomad-workloads", "Type": "jwt", "Config": config}),
+        )?;
+        let rule = json!({"AuthMethod": "nomad-workloads", "BindType": "service", "BindName": "${value.nomad_service}"});
+        consul.put("/v1/acl/binding-rule", rule).map(drop)
+    }
+
     pub(crate) fn secure_nomad(&self, config: &mut Value) {
         config["acl"] = json!({"enabled": true});
         config["consul"]["token"] = json!(Self::MANAGEMENT_TOKEN);
         if self.checks_submitters {
             config["consul"]["allow_unauthenticated"] = json!(false);
         }
+        if self.has_identities {
+            config["consul"]["service_identity"] = json!({"aud": ["consul.io"], "ttl": "1h"});
+        }
+        // Consul shows no certificate when it asks for the keys that sign those identities.
         config["tls"] = json!({
-            "http": true, "rpc": true, "verify_https_client": true,
+            "http": true, "rpc": true, "verify_https_client": !self.has_identities,
             "ca_file": self.ca, "cert_file": self.cert, "key_file": self.key,
         });
     }
