@@ -3,7 +3,7 @@
 //! - `sample-service` answers HTTP on `$PORT` of `$POD_IP` or else 127.0.0.1, with the status `$STATUS` (200 if unset).
 //!   `/status/N` changes that status and `/exit/N` ends the process. `/slow/N` takes N milliseconds. The header
 //!   `Allocation` says who answers. `/missing` is a 404. `/work` fails every `$FAILS_EVERY`th time, and
-//!   `/metrics` counts that.
+//!   `/metrics` counts that. It answers 503 while the file `$FAILS_WITH_FILE` exists, which no restart cures.
 //! - `sample-service idle` runs without listening.
 //! - `sample-service exit N [LINE…]` prints the lines to stderr and exits with N.
 
@@ -12,6 +12,7 @@ use std::{
     error::Error,
     io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
+    path::Path,
     process,
     sync::atomic::{AtomicU16, AtomicU64, Ordering},
     thread,
@@ -61,6 +62,7 @@ fn answer(mut client: &TcpStream, status: &AtomicU16) -> Result<(), Box<dyn Erro
     let status = match path {
         "/missing" => 404,
         "/work" if (WORKED.fetch_add(1, Ordering::SeqCst) + 1).is_multiple_of(every) => 500,
+        _ if env::var_os("FAILS_WITH_FILE").is_some_and(|file| Path::new(&file).exists()) => 503,
         _ => status.load(Ordering::SeqCst),
     };
     let body = match (path, WORKED.load(Ordering::SeqCst)) {
