@@ -48,7 +48,7 @@ const SHORT_HELPS: &[ShortHelp] = &[
     ShortHelp {
         command: "gate",
         flags: "on-failure min-healthy-time healthy-deadline ignore-check take-over timeout",
-        examples: &["web", "web --take-over --ignore-check smoke", "k8s:default/deployment/web"],
+        examples: &["web", "web --take-over --healthy-deadline 15m", "k8s:default/deployment/web"],
     },
     ShortHelp {
         command: "wait",
@@ -56,7 +56,11 @@ const SHORT_HELPS: &[ShortHelp] = &[
         examples: &["web --version 7", "k8s:default/deployment/web"],
     },
     ShortHelp { command: "status", flags: "watch history output", examples: &["", "web --watch"] },
-    ShortHelp { command: "approve", flags: "reason", examples: &["web --reason 'the check is wrong'"] },
+    ShortHelp {
+        command: "approve",
+        flags: "reason",
+        examples: &["web --reason 'Consul is down, and this is the fix'"],
+    },
     ShortHelp { command: "reject", flags: "reason", examples: &["web 3f2a91c0 --reason 'wrong build'"] },
     ShortHelp { command: "pause", flags: "reason", examples: &["web"] },
     ShortHelp { command: "resume", flags: "wait reason timeout", examples: &["web"] },

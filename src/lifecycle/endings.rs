@@ -199,7 +199,7 @@ pub fn failure_of(name: &RolloutName, failure: &Failure) -> Summary {
 
 pub fn still_borrowed(name: &RolloutName) -> String {
     format!(
-        "the job was not handed back: until a new version is submitted, a revert or scaling of it waits for `{}`",
+        "the job was not handed back: until a new version is submitted, a `nomad job revert` or `nomad job scale` of it waits for `{}`",
         name.command("gate")
     )
 }

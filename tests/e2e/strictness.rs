@@ -68,7 +68,11 @@ fn task_states_is_overruled_with_a_warning_that_names_the_way_out() {
         .exits(0)
         .said("says health_check = \"task_states\"")
         .said("--ignore-check alive");
-    case.run(&job).args(&["--ignore-check", "alive"]).exits(0).never_said("task_states");
+    case.run(&job)
+        .args(&["--ignore-check", "alive"])
+        .exits(0)
+        .never_said("task_states")
+        .said("Consul still counts an ignored check");
 }
 
 #[test]

@@ -80,7 +80,7 @@ async fn prepare(runner: &mut Runner<'_>, version: &Version) -> Flow<Box<Resolve
     }
     open(runner);
     if is_first {
-        warn_of_limits(runner, version, resolved.policy.zero_downtime);
+        warn_of_limits(runner, version, &resolved.policy);
     }
     let ends_frozen = is_frozen && !runner.case.request.conduct.stays;
     let frozen = freeze::refusal(runner.case, "its rollout is held").filter(|_| ends_frozen);

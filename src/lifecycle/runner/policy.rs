@@ -3,9 +3,7 @@
 use super::state::Runner;
 use crate::{
     lifecycle::{adopt::Origin, case::Case, settings::Chosen, zero_downtime::disruptions},
-    model::{
-        Capabilities, GroupNeeds, Instances, OnFailure, Policy, Resolved, Result, Role, Version, ZeroDowntime,
-    },
+    model::{Capabilities, GroupNeeds, Instances, OnFailure, Policy, Resolved, Result, Role, Version},
 };
 
 /// An error ends a command, and is a hold for a gatekeeper that stays.
@@ -71,7 +69,13 @@ fn unknown_settings(case: &Case) -> Option<String> {
     Some(format!("{why}, or gate it by the job's own settings with `{gate} --take-over`"))
 }
 
-pub fn warn_of_limits(Runner { case, origin, .. }: &Runner<'_>, version: &Version, wanted: ZeroDowntime) {
+pub fn warn_of_limits(Runner { case, origin, .. }: &Runner<'_>, version: &Version, policy: &Policy) {
+    let wanted = policy.zero_downtime;
+    if policy.ignored_checks.pieces().next().is_some() && !policy.ungated && version.is_rolling_out() {
+        case.warn(
+            "Consul still counts an ignored check, so clients will not find a new instance that fails it",
+        );
+    }
     version.cautions.iter().for_each(|caution| case.warn(caution));
     version.disruption.iter().flat_map(|found| disruptions(wanted, found)).for_each(|cause| case.warn(cause));
     let is_past_us = !version.is_borrowed && *origin == Origin::New && case.request.submit().is_none();
