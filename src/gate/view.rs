@@ -4,10 +4,12 @@ use super::{
     Gate,
     judge::{is_serving, own_entries},
     outlook::HINT_AFTER,
+    rule::Promotion,
     track::{Standing, Track},
 };
 use crate::model::{
-    CheckStatus, Entry, GroupView, InstanceId, InstanceView, Observation, Policy, Reason, Run, Steps, View,
+    CheckStatus, Entry, GroupView, InstanceId, InstanceState, InstanceView, Observation, Phase, Policy,
+    Reason, Run, Steps, View,
 };
 
 /// The audit names the rest.
@@ -49,6 +51,15 @@ impl Gate {
         }
     }
 
+    /// A lost read starts every soak again. Once the last batch is approved, nothing waits for most of those.
+    fn needs_no_further_soak(&self, track: &Track) -> bool {
+        self.phase == Phase::Succeeded
+            && track.standing == Standing::Approved
+            && self.promotion == Promotion::Idle
+            && !track.is_unproven
+            && self.groups.iter().all(|(group, _)| group.extra == 0)
+    }
+
     fn instance_view(&self, track: &Track) -> InstanceView {
         let instance = &track.instance;
         let running_for = track.running_since.map(|since| self.now.saturating_sub(since));
@@ -61,7 +72,10 @@ impl Gate {
             group: instance.group.clone(),
             number: instance.number,
             node: instance.node.clone(),
-            state: track.state(self.now),
+            state: match track.state(self.now) {
+                InstanceState::Soaking if self.needs_no_further_soak(track) => InstanceState::Approved,
+                state => state,
+            },
             canary: instance.canary,
             is_extra: instance.is_extra,
             is_queued: instance.is_queued && instance.is_live(),

@@ -127,3 +127,16 @@ fn what_has_stopped_but_can_still_be_reached_is_named() {
         ]
     );
 }
+
+#[test]
+fn a_rollout_that_succeeds_just_after_a_lost_read_shows_its_instances_as_approved() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.advance(&[0], &[]);
+    // A silence this long starts the soak again.
+    bench.now += seconds(5);
+    bench.run(seconds(0));
+    assert_eq!(bench.shown(0).state, InstanceState::Soaking);
+    bench.snapshot.phase = Phase::Succeeded;
+    assert_eq!(bench.run(seconds(0)), Some(Action::End(Ending::Succeeded)));
+    assert_eq!(bench.shown(0).state, InstanceState::Approved);
+}
