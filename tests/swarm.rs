@@ -175,7 +175,7 @@ fn a_batch_that_someone_elses_write_lets_out_is_reported_and_gated() {
     web.registrar(Registrar::Lagging);
     let mut run = web.run(2).start();
     run.says("is not in the catalog");
-    docker(&["service", "update", "-d", "--no-resolve-image", "--label-add=team=blue", &web.name]);
+    web.update(&["--label-add=team=blue"]);
     run.says("slip: the platform started");
     web.stays(2, 2);
     web.registrar(Registrar::ById);
@@ -399,15 +399,7 @@ fn a_revert_keeps_the_count_and_the_labels_that_someone_has_set_meanwhile() {
     let new = before.clone().set("TaskTemplate/ContainerSpec/Image", IMAGES[1]).set("Labels/tier", "new");
     let mut run = web.command("run").args(&["--spec", &web.write("spec", new.0.to_string())]).start();
     run.says("is not in the catalog");
-    docker(&[
-        "service",
-        "update",
-        "-d",
-        "--no-resolve-image",
-        "--replicas=3",
-        "--label-add=team=shop",
-        &web.name,
-    ]);
+    web.update(&["--replicas=3", "--label-add=team=shop"]);
     web.command("abort").args(&["--revert"]).exits(0);
     run.exits(1).said("it was reverted");
     let expected = before.set("Mode/Replicated/Replicas", 3).set("Labels/team", "shop").0;
@@ -424,7 +416,7 @@ fn tidying_up_does_not_wake_an_update_that_swarm_has_paused_and_finds_a_removed_
     web.run(2).args(&["--detach"]).exits(0);
     web.stays(2, 1);
     let unheld = ["--label-rm=status.sluicegate/hold", "--update-delay=1h", other];
-    docker(&[&["service", "update", "-d", "--no-resolve-image"], &unheld[..], &[&web.name]].concat());
+    web.update(&unheld);
     let inspect = |format: &str| docker(&["service", "inspect", "--format", format, &web.name]);
     eventually("Swarm to pause", || inspect("{{json .UpdateStatus}}").contains("paused"));
     let index = inspect("{{.Version.Index}}");

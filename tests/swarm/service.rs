@@ -106,6 +106,11 @@ impl Service {
         self.command("run").args(&["--image", IMAGES[version - 1]])
     }
 
+    /// As someone else would, past sluicegate.
+    pub fn update(&self, flags: &[&str]) {
+        docker(&[&["service", "update", "-d", "--no-resolve-image"], flags, &[&self.name]].concat());
+    }
+
     /// As it is stored, without the defaults that `docker service inspect` adds.
     pub fn spec(&self) -> Value {
         get(&format!("/services/{}", self.name))["Spec"].clone()

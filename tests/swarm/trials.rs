@@ -10,15 +10,7 @@ fn the_real_service_is_untouched_until_the_trial_has_passed_and_keeps_a_scaling(
     web.registrar(Registrar::OnlyVersion1);
     let mut run = web.run(2).start();
     run.says("is not in the catalog");
-    docker(&[
-        "service",
-        "update",
-        "-d",
-        "--no-resolve-image",
-        "--replicas=3",
-        "--label-add=team=shop",
-        &web.name,
-    ]);
+    web.update(&["--replicas=3", "--label-add=team=shop"]);
     web.stays(1, 3);
     assert_eq!((web.tasks(2).len(), web.trials().len()), (0, 1));
     web.command("status").exits(0).said("unregistered").said("batch 1 of 4");
@@ -76,14 +68,7 @@ fn after_a_kill_the_trial_is_resumed_or_removed() {
     web.registrar(Registrar::Lagging);
     web.run(1).args(&["--redeploy", "--detach"]).exits(0);
     assert_eq!(web.trials().len(), 1);
-    docker(&[
-        "service",
-        "update",
-        "-d",
-        "--no-resolve-image",
-        "--constraint-add=node.role==manager",
-        &web.name,
-    ]);
+    web.update(&["--constraint-add=node.role==manager"]);
     web.command("gate").start().ends();
     assert_eq!((web.trials(), web.configs()), (Vec::new(), String::new()));
 }

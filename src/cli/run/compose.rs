@@ -28,7 +28,7 @@ impl Run {
                 service.create().await?;
             }
             let done = if self.dry_run { "would be created" } else { "is created" };
-            context.gatekeeper.note(format!("{SWARM}{} is new, and {done} without the gate", service.name));
+            context.gatekeeper.note(format!("{SWARM}{} is new, and {done} without the gate", service.name()));
         }
         for (done, service) in sorted.changing.iter().enumerate() {
             let summary = self.update(service, self.redeploy, context).await.unwrap_or_else(Summary::from);
@@ -43,7 +43,7 @@ impl Run {
             let summary = match service.is_new {
                 true => {
                     context
-                        .run_lifecycle(&format!("{SWARM}{}", service.name), Goal::Wait { version: None })
+                        .run_lifecycle(&format!("{SWARM}{}", service.name()), Goal::Wait { version: None })
                         .await?
                 }
                 false => self.update(service, false, context).await?,
@@ -64,7 +64,7 @@ impl Run {
             } else if !service.is_gateable() && service.is_unchanged().await? {
                 sorted.unchanged.push(service);
             } else {
-                let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
+                let update = service.swarm.prepare(service.name(), &service.wanted(), false).await?;
                 if update.is_unchanged() { &mut sorted.unchanged } else { &mut sorted.changing }
                     .push(service);
                 context.propose_update(update, self.force)?.0.refusal.map_or(Ok(()), Err)?;
@@ -76,11 +76,11 @@ impl Run {
     /// It is read again, since the services before it have taken their time. `redeploy` tries a version again that
     /// has failed, and replaces no task that is up to date.
     async fn update(&self, service: &Composed, redeploy: bool, context: &Context) -> Result<Summary> {
-        let update = service.swarm.prepare(&service.name, &service.wanted(), false).await?;
+        let update = service.swarm.prepare(service.name(), &service.wanted(), false).await?;
         let (proposal, change) = context.propose_update(update, self.force)?;
         let submit =
             Submit { proposal, redeploy, dry_run: self.dry_run, force: self.force, ..Submit::default() };
-        context.submit(submit, service.swarm.service_named(&service.name), change).await
+        context.submit(submit, service.swarm.service_named(service.name()), change).await
     }
 
     fn conclude(&self, stack: &str, Sorted { new, changing, unchanged }: &Sorted) -> Summary {
@@ -96,7 +96,7 @@ impl Run {
 }
 
 fn with_rest_untouched(summary: Summary, rest: &[&Composed]) -> Summary {
-    let names = Vec::from_iter(rest.iter().map(|service| service.name.as_str())).join(", ");
+    let names = Vec::from_iter(rest.iter().map(|service| service.name())).join(", ");
     match rest {
         [] => summary,
         _ => Summary {

@@ -14,13 +14,18 @@ impl Swarm {
         let networks = spec.0.pointer_mut("/TaskTemplate/Networks").and_then(Value::as_array_mut);
         for network in networks.into_iter().flatten() {
             let Some(name) = network["Target"].as_str().filter(|name| !name.is_empty()) else { continue };
-            let found: Value =
-                self.call(Request::get(&["networks", name]).with("scope", Some("swarm")).or_null()).await?;
-            if found["Id"].is_string() {
-                network["Target"] = found["Id"].clone();
+            if let Some(id) = self.network_id(name).await? {
+                network["Target"] = json!(id);
             }
         }
         Ok(spec)
+    }
+
+    /// The one that the whole swarm knows it by. A node's own network of that name has another.
+    pub(super) async fn network_id(&self, name: &str) -> Result<Option<String>> {
+        let found: Value =
+            self.call(Request::get(&["networks", name]).with("scope", Some("swarm")).or_null()).await?;
+        Ok(found["Id"].as_str().map(String::from))
     }
 }
 

@@ -29,8 +29,8 @@ const CREDENTIALS: &str = "x-registry-auth";
 const LARGEST_BODY: usize = 4 << 20;
 
 /// A service that the CLI would have created or updated.
-pub struct Sent {
-    pub spec: Spec,
+pub struct Composed {
+    pub(super) spec: Spec,
     pub is_new: bool,
     /// The connection, with any credentials that the CLI has for its image.
     pub swarm: Swarm,
@@ -46,7 +46,7 @@ struct Relay {
 
 #[derive(Default)]
 struct Heard {
-    services: Vec<Sent>,
+    services: Vec<Composed>,
     /// In a dry run: what the CLI believes it has created, each with its kind. It looks them up afterwards.
     pretended: Vec<(String, Value)>,
 }
@@ -61,7 +61,7 @@ impl Swarm {
         Ok(self.overhear(&arguments, true).await?.pop().map_or_else(|| self.clone(), |sent| sent.swarm))
     }
 
-    pub(super) async fn overhear(&self, arguments: &[&str], is_dry_run: bool) -> Result<Vec<Sent>> {
+    pub(super) async fn overhear(&self, arguments: &[&str], is_dry_run: bool) -> Result<Vec<Composed>> {
         let version: Value = self.call(Request::get(&["version"])).await?;
         let api_version = version["ApiVersion"].as_str().unwrap_or_default().into();
         let relay = Arc::new(Relay { swarm: self.clone(), api_version, is_dry_run, heard: Mutex::default() });
@@ -123,7 +123,7 @@ async fn answer(
         _ if path.ends_with("/_ping") => return [("api-version", relay.api_version.clone())].into_response(),
         (Method::GET, _) => Request::get(&whole),
         (Method::POST, ["services", "create"] | ["services", _, "update"]) => {
-            relay.heard().services.push(Sent { spec: Spec(body), is_new: route.len() == 2, swarm });
+            relay.heard().services.push(Composed { spec: Spec(body), is_new: route.len() == 2, swarm });
             return made();
         }
         (Method::POST, ["networks" | "secrets" | "configs", ..]) if !relay.is_dry_run => {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     http::Request,
-    model::{Blind, Entry, Host, Inventory, Key, Life, Member, Observed, Result, Run},
+    model::{Blind, Entry, Host, Inventory, Key, Life, Member, Observed, Result},
     platform::{Candidate, Locator, Platform, tags},
 };
 
@@ -76,7 +76,7 @@ fn member(task: &Task, service: Option<&Service>, host: Option<&Host>) -> Member
         },
         since: task.status.timestamp,
         services: service
-            .filter(|_| task.run() == Run::Running)
+            .filter(|_| task.is_running())
             .map(|service| task.expected(&service.spec))
             .unwrap_or_default(),
         is_guess: service.is_none_or(|service| service.spec.label(tags::SERVICES).is_none()),

@@ -22,6 +22,6 @@ mod update;
 
 pub use change::{Prepared, Wanted};
 pub use client::{Engine, Swarm};
-pub use stack::Composed;
+pub use docker_cli::Composed;
 
 const PLATFORM: &str = "swarm";

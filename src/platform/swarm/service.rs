@@ -183,6 +183,13 @@ impl Swarm {
         service.spec.refuse_unreplicated().map(|()| service)
     }
 
+    /// Returns its ID.
+    pub(super) async fn create(&self, spec: &Spec) -> Result<String> {
+        let create = Request::post(&["services", "create"], spec.0.clone());
+        let created: Value = self.call(self.with_credentials(create)).await?;
+        Ok(created["ID"].as_str().unwrap_or_default().into())
+    }
+
     /// Guarded by the version of `over`.
     pub(super) async fn write(&self, over: &Service, spec: &Spec) -> Result<()> {
         let update = Request::post(&["services", &over.id, "update"], spec.0.clone());

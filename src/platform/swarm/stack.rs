@@ -1,16 +1,9 @@
 //! The services of a compose file, as `docker stack deploy` would write them.
 
-use super::{Swarm, Wanted, compare::is_alike, docker_cli::Sent, service::Spec};
-use crate::{http::Request, model::Result};
+use super::{Swarm, Wanted, compare::is_alike, docker_cli::Composed};
+use crate::model::Result;
 
 const IMAGE_LABEL: &str = "com.docker.stack.image";
-
-pub struct Composed {
-    pub name: String,
-    pub is_new: bool,
-    pub swarm: Swarm,
-    spec: Spec,
-}
 
 impl Swarm {
     /// By name. Unless it is a dry run, the stack's networks, secrets and configs are made meanwhile.
@@ -25,15 +18,17 @@ impl Swarm {
         arguments.extend(files.iter().flat_map(|file| ["--compose-file", file]));
         arguments.extend(logs_in.then_some("--with-registry-auth"));
         arguments.extend(["--", stack]);
-        let composed =
-            |Sent { spec, is_new, swarm }| Composed { name: spec.name().into(), is_new, swarm, spec };
-        let mut all = Vec::from_iter(self.overhear(&arguments, is_dry_run).await?.into_iter().map(composed));
-        all.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut all = self.overhear(&arguments, is_dry_run).await?;
+        all.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(all)
     }
 }
 
 impl Composed {
+    pub fn name(&self) -> &str {
+        self.spec.name()
+    }
+
     pub fn wanted(&self) -> Wanted {
         Wanted::Composed(self.spec.clone())
     }
@@ -45,7 +40,7 @@ impl Composed {
     /// For one that cannot be gated, which matters only if it changes.
     pub async fn is_unchanged(&self) -> Result<bool> {
         let (mut new, stored) =
-            (self.swarm.filled_in(self.spec.clone()).await?, self.swarm.service(&self.name).await?);
+            (self.swarm.filled_in(self.spec.clone()).await?, self.swarm.service(self.name()).await?);
         let Some(stored) = stored else { return Ok(false) };
         // `docker service update --image` does not keep this label up to date.
         new.0["Labels"][IMAGE_LABEL] = stored.spec.0["Labels"][IMAGE_LABEL].clone();
@@ -53,7 +48,6 @@ impl Composed {
     }
 
     pub async fn create(&self) -> Result<()> {
-        let create = Request::post(&["services", "create"], self.spec.0.clone());
-        self.swarm.send(self.swarm.with_credentials(create)).await.map(drop)
+        self.swarm.create(&self.spec).await.map(drop)
     }
 }

@@ -66,10 +66,9 @@ impl Swarm {
                 "it reads {{{{{field}}}}}, which a second service cannot share"
             )));
         }
-        let host: Value =
-            self.call(Request::get(&["networks", "host"]).with("scope", Some("swarm")).or_null()).await?;
+        let host = json!(self.network_id("host").await?);
         let mut networks = new.template()["Networks"].as_array().into_iter().flatten();
-        if !networks.any(|network| network["Target"] == "host" || network["Target"] == host["Id"]) {
+        if !networks.any(|network| network["Target"] == "host" || network["Target"] == host) {
             return Ok(SecondCopy::Harmless);
         }
         // Tasks that share a node show that they need no port of their own.
@@ -90,9 +89,7 @@ impl Swarm {
         saved: Saved,
         batch_size: usize,
     ) -> Result<()> {
-        let create = Request::post(&["services", "create"], new.for_trial(&over.stored.id).0);
-        let created: Value = self.call(self.with_credentials(create)).await?;
-        let id = created["ID"].as_str().unwrap_or_default();
+        let id = &self.create(&new.for_trial(&over.stored.id)).await?;
         let save = async {
             let made =
                 self.service(id).await?.ok_or_else(|| Error::conflict("the trial's service was removed"))?;
