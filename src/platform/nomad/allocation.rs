@@ -23,7 +23,8 @@ impl Allocation {
         self.name.rsplit_once('[').and_then(|(_, index)| index.strip_suffix(']')?.parse().ok()).unwrap_or(0)
     }
 
-    /// Shared with its replacement. Every allocation of a system job's group has the same name.
+    /// A name for the allocation's place in the job, which its replacement shares. For a system job it includes the
+    /// node, since every allocation of a group has the same name there.
     pub fn slot(&self, job: &Spec) -> String {
         match job.kind() {
             "system" | "sysbatch" => format!("{} {}", self.name, self.node_id),
@@ -31,13 +32,14 @@ impl Allocation {
         }
     }
 
-    /// Its client has not begun with it, because the allocation before it must first stop or hand over its disk.
+    /// Whether the client has yet to start the allocation, as when the one before it must first stop or hand over its
+    /// disk.
     pub fn is_queued(&self) -> bool {
         let mut events = self.task_states.iter().flat_map(|(_, task)| &task.events);
         self.client_status == "pending" && events.all(|event| event.kind == "Received")
     }
 
-    /// Its client knows of its stop, and waits out its shutdown delay.
+    /// Whether the client has begun to stop the allocation, and is waiting out the shutdown delay.
     pub fn is_delayed(&self) -> bool {
         let mut last_events = self.task_states.iter().filter_map(|(_, task)| task.events.last());
         matches!(self.client_status.as_str(), "running" | "pending")
@@ -73,7 +75,7 @@ impl Allocation {
         }
     }
 
-    /// `release` is that of its client.
+    /// What a restart or a move must know of the allocation. `release` is the Nomad version of its client.
     pub fn placement(&self, group: &Group, release: &str) -> Placement {
         let restarts = |task: &Task| {
             let state = self.task_states.iter().find(|(name, _)| *name == task.name);
@@ -93,6 +95,7 @@ impl Allocation {
         }
     }
 
+    /// A number that changes whenever one of the allocation's tasks restarts.
     pub fn incarnation(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.task_states.iter().for_each(|(_, task)| (task.restarts, &task.started_at).hash(&mut hasher));
@@ -134,7 +137,7 @@ impl Allocation {
 
     fn unfinished_tasks<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = (&'a Task, String)> {
         let mut tasks: Vec<_> = group.tasks.iter().collect();
-        // What the others wait for comes first.
+        // Prestart tasks come first, since the other tasks wait for them.
         tasks.sort_by_key(|task| task.lifecycle.hook != "prestart");
         tasks.into_iter().filter_map(|task| {
             let name = &task.name;
@@ -155,7 +158,8 @@ impl Allocation {
 }
 
 impl TaskState {
-    /// The last event that tells of trouble. The exit that a restart causes says less than its reason.
+    /// The message of the last event that tells of trouble, after a colon, or an empty string. If that event is an exit
+    /// that a restart caused, the restart's message is used, since it gives the reason.
     fn trouble(&self) -> String {
         let is_trouble = |event: &&TaskEvent| {
             TROUBLE.contains(&event.kind.as_str()) && !event.asks_for_restart()

@@ -21,7 +21,8 @@ use crate::{
     platform::Rollout,
 };
 
-/// Nomad calls an allocation that it has killed at its time limit `complete`. Only this description tells.
+/// Part of the description of an allocation that Nomad has killed at its time limit. Nothing else tells it from one
+/// that has finished, since the status of both is `complete`.
 const TIMED_OUT: &str = "exceeded max_run_duration";
 
 pub struct BatchJob {
@@ -34,7 +35,7 @@ pub struct BatchJob {
 struct Current {
     version: u64,
     stop: bool,
-    /// `dead` once every allocation has ended, and the scheduler has nothing more in mind.
+    /// `dead` once every allocation has ended, and the scheduler is to place no more.
     status: String,
 }
 
@@ -52,7 +53,7 @@ impl Rollout for BatchJob {
 
     async fn read(&self) -> Observed<Snapshot> {
         let (http, spec) = (&self.nomad.http, &self.spec);
-        // First, so that the allocations of a job that is dead are final.
+        // The job is read first, so that if it is dead, the allocations that are read next are final.
         let current: Option<Current> = http.read(self.job()).await?;
         let (mut allocations, evaluations): (Vec<Allocation>, Vec<Evaluation>) =
             tokio::try_join!(http.read(self.list("allocations")), http.read(self.list("evaluations")))?;
@@ -89,7 +90,7 @@ impl BatchJob {
         let run = match allocation.run(self.spec.group(&allocation.task_group)?) {
             _ if has_timed_out => Run::Stopped("it ran for longer than its max_run_duration".into()),
             _ if has_finished => Run::Stopped("it has finished".into()),
-            // Some of its tasks may have finished.
+            // `run` calls an allocation starting if a task is not running, but here that task may have finished.
             Run::Starting(_) if allocation.client_status == "running" => Run::Running,
             run => run,
         };

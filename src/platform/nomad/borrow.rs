@@ -1,4 +1,5 @@
-//! The edits to a job's `update` blocks that let us hold it, and that undo themselves afterwards.
+//! Borrows a job: edits its `update` blocks so that Nomad waits for sluicegate's verdicts, and puts the job's own
+//! values back afterwards.
 
 use serde_json::{Value, json};
 
@@ -30,13 +31,14 @@ impl Update {
     }
 }
 
-/// Left to the server, a revert or a promotion would go ungated, and a hold or a pause would expire.
+/// The `update` values of a borrowed group. Nomad must not revert or promote by itself, since that would go ungated.
+/// The progress deadline is long, so that a hold or a pause does not expire.
 fn held(update: &Update) -> OwnValues {
     OwnValues {
         health_check: "manual".into(),
         auto_revert: false,
         auto_promote: false,
-        // Nomad wants it beyond the healthy deadline.
+        // Nomad requires the progress deadline to be longer than the healthy deadline.
         progress_deadline_ns: WEEK.max(update.healthy_deadline.saturating_add(HOUR)),
         ..update.own_values()
     }
@@ -49,6 +51,7 @@ impl Spec {
         )
     }
 
+    /// Whether every group has the `health_check` and the progress deadline that borrowing sets.
     pub fn looks_borrowed(&self) -> bool {
         self.task_groups.iter().all(|group| {
             group.update.health_check == "manual"
@@ -62,7 +65,8 @@ impl Job {
         self.with_updates(|_, update| update.set(&held(update)))
     }
 
-    /// Temporary values must be given back, so even a job that is `manual` by itself is then borrowed.
+    /// The job, borrowed and with these temporary values, or unchanged if there are none. Even a job whose file says
+    /// `manual` is borrowed then, since a hand-back must take the values away again.
     pub fn held_with(&self, temporary: &Temporary) -> Self {
         if temporary.is_empty() { self.clone() } else { self.to_borrowed().with_temporary(temporary, false) }
     }
@@ -74,8 +78,9 @@ impl Job {
         })
     }
 
+    /// The job with the batch size, canaries and `health_check` that the user has asked for in `shape`.
     pub fn shaped(&self, shape: &Shape) -> Self {
-        // Its steps are refused later, with the reason.
+        // A system job cannot roll out in steps. They are ignored here, and refused later with the reason.
         let shape = Shape { stepped: shape.stepped.clone().filter(|_| !self.spec.is_system()), ..*shape };
         self.with_updates(|name, update| {
             let count = self.spec.group(name).map_or(1, Group::count);
@@ -89,8 +94,8 @@ impl Job {
         })
     }
 
-    /// Nomad makes no deployment for an unchanged job. One nanosecond more or less of `stagger`, which
-    /// deployments do not use, is the smallest change there is.
+    /// The job with a *nudge*: one nanosecond more or less of `stagger`, which deployments do not use. Nomad makes no
+    /// deployment for an unchanged job, and this is the smallest change there is.
     pub fn nudged(&self) -> Self {
         self.with_updates(|_, update| {
             update.stagger =

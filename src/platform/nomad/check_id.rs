@@ -1,7 +1,7 @@
-//! The ID under which Nomad registers a check: a hash of its definition.
+//! The ID under which Nomad registers a check in Consul, which is a hash of the check's definition.
 //!
-//! It is the only trace that a changed path or interval leaves in the catalog. Nomad does not promise
-//! it, so it is used to recognise a check and never to require one.
+//! The ID is the only trace that a changed path or interval leaves in the catalog. Nomad does not promise how the ID is
+//! made, so sluicegate uses it to recognise a check and never to require one.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::{interpolate::Variables, spec::Check};
 
-/// One ID for each hash that Nomad has used, or none if the definition cannot be predicted.
+/// The IDs that this check could have, one for each hash function that Nomad has used. Empty if the definition has a
+/// value that cannot be predicted.
 pub fn check_ids(service_id: &str, check: &Check, variables: &Variables) -> Vec<String> {
     let Some(text) = hashed_text(service_id, check, variables) else { return Vec::new() };
     let digests = [hex::encode(Sha1::digest(&text)), hex::encode(Sha256::digest(&text))];
@@ -43,7 +44,7 @@ fn hashed_text(service_id: &str, check: &Check, variables: &Variables) -> Option
     Some(text)
 }
 
-/// As Go prints it. Nomad allows no interval or timeout below a second.
+/// Formats a duration as Go does. Units below a second are left out, since Nomad allows no such interval or timeout.
 fn go_duration(nanoseconds: u64) -> String {
     let time = Duration::from_nanos(nanoseconds);
     let (hours, minutes) = (time.as_secs() / 3600, time.as_secs() / 60 % 60);

@@ -56,12 +56,13 @@ impl Nomad {
         self.namespace.as_deref().unwrap_or("default")
     }
 
-    /// If one was named.
+    /// The region, if one was named. Without one, requests go to the agent's own region.
     pub fn region(&self) -> Option<&str> {
         self.region.as_deref()
     }
 
-    /// As with `nomad job run`, a namespace or region in the job wins. `global` stands for no region.
+    /// The connection for this job. As with `nomad job run`, a namespace or region in the job overrides the
+    /// connection's. The region `global` counts as none.
     pub(super) fn for_job(&self, job: &Job) -> Self {
         let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
         Self {
@@ -71,7 +72,7 @@ impl Nomad {
         }
     }
 
-    /// With this namespace and region, where they are given.
+    /// A copy of the connection with this namespace and region, where they are given.
     pub fn at(&self, namespace: Option<&str>, region: Option<&str>) -> Self {
         let (namespace, region) = (namespace.map(String::from), region.map(String::from));
         Self {
@@ -114,7 +115,8 @@ impl Nomad {
         request.with("namespace", self.namespace.as_ref()).with("region", self.region.as_ref())
     }
 
-    /// Also proves that nodes may be read, which finding an allocation's Consul agent takes.
+    /// Lists the servers. That also proves that the token may read nodes, which it must to find an allocation's Consul
+    /// agent.
     pub(super) async fn servers(&self) -> Result<Arc<Members>> {
         let members =
             patiently(|| self.http.read::<Members>(self.get(&["agent", "members"]))).await.map(Arc::new);
@@ -128,7 +130,7 @@ impl Nomad {
         })
     }
 
-    /// Among the servers of this region, once they have been listed.
+    /// The oldest Nomad release among the servers of this region. `None` until `servers` has listed them.
     pub(super) fn oldest_release(&self) -> Option<(u32, u32)> {
         self.members.borrow().as_ref()?.oldest_release(self.region())
     }
@@ -140,7 +142,7 @@ impl Nomad {
         Ok(History { versions, deployments })
     }
 
-    /// Newest first.
+    /// The versions of a job that Nomad still keeps, newest first.
     pub(super) async fn versions(&self, job: &str) -> Result<Vec<Job>> {
         let found = patiently(|| self.http.find::<Versions>(self.get(&["job", job, "versions"]))).await;
         found
@@ -155,6 +157,7 @@ impl Nomad {
         self.http.read(self.get(&["job", job, "deployments"])).await
     }
 
+    /// Converts an error. If Nomad has denied permission, the result says that the token lacks `capability`.
     pub(super) fn lacks(&self, error: HttpError, capability: &str) -> Error {
         if !error.says("Permission denied") {
             return error.into();
@@ -166,6 +169,7 @@ impl Nomad {
     }
 }
 
+/// Reads a job that Nomad has returned.
 pub fn stored(raw: Value) -> Result<Job> {
     Job::new(raw)
         .map_err(|cause| Error::unavailable(format!("Nomad returned a job that cannot be read: {cause}")))
@@ -184,14 +188,15 @@ pub fn tidy(text: &str) -> String {
     lines.join("; ").replace(":; ", ": ")
 }
 
-/// The major and minor number.
+/// The major and minor number of a Nomad version such as `1.9.3`.
 pub fn release_of(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split('.').map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 impl Members {
-    /// The oldest release among the live servers of a region, by default the agent's. No others see its jobs.
+    /// The oldest release among the live servers of a region, by default the agent's. Servers of other regions do not
+    /// count, since they never see its jobs.
     fn oldest_release(&self, region: Option<&str>) -> Option<(u32, u32)> {
         let region = region.unwrap_or(self.region());
         self.members

@@ -1,4 +1,4 @@
-//! The writes to a job and its deployment: verdicts, and the versions that are copies of stored ones.
+//! Carries out commands on a job and its deployment: sends verdicts, and submits edited copies of stored versions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +43,7 @@ impl StoredJob {
             PlatformCommand::Surge(temporary) => {
                 let surged = |job: &Job| {
                     let new = job.without_temporary().held_with(temporary);
-                    // After a failure, the job may have these very values.
+                    // After a failure, the job may have these values already. Unchanged, it would get no deployment.
                     if new.raw == job.raw { new.nudged() } else { new }
                 };
                 self.reschedule_failed().await?;
@@ -84,8 +84,8 @@ impl StoredJob {
         reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
     }
 
-    /// A deployment does not count an allocation that waits to be rescheduled, but does count the approval of its
-    /// replacement. So it would end one instance early.
+    /// Has Nomad replace the job's failed allocations now. A deployment does not count an allocation that waits to be
+    /// rescheduled, but does count the approval of its replacement, so it would end one instance early.
     async fn reschedule_failed(&self) -> Result<()> {
         let (nomad, id) = (&self.nomad, &self.spec.id);
         let body = json!({"JobID": id, "EvalOptions": {"ForceReschedule": true}});
@@ -93,11 +93,11 @@ impl StoredJob {
         reply.map(drop).map_err(|error| nomad.lacks(error, "submit-job"))
     }
 
-    /// One unhealthy allocation fails the deployment.
+    /// Fails the deployment by marking these allocations as unhealthy, or directly if there are none to mark.
     async fn fail(&self, unhealthy: Vec<InstanceId>) -> Result<()> {
         if !unhealthy.is_empty() {
             match self.send("allocation-health", json!({"UnhealthyAllocationIDs": unhealthy})).await {
-                // The allocation has been collected since.
+                // Nomad has garbage-collected the allocation in the meantime.
                 Err(error) if error.message.contains("unknown alloc") => {}
                 result => return result,
             }
@@ -105,7 +105,8 @@ impl StoredJob {
         self.send("fail", json!({})).await
     }
 
-    /// Stopping an allocation instead would take one more old one down with it.
+    /// Restarts the named tasks of each allocation in place, or all its running tasks if none is named. Stopping the
+    /// allocation instead would make Nomad take one more old allocation down with it.
     async fn restart(&self, batch: &BTreeMap<InstanceId, BTreeSet<String>>) -> Result<()> {
         let (nomad, mut requests) = (&self.nomad, Vec::new());
         for (id, tasks) in batch {
@@ -114,8 +115,8 @@ impl StoredJob {
                 requests.push(nomad.http.send(nomad.put(&["client", "allocation", &id.0, "restart"], body)));
             }
         }
-        // Nomad answers only once the tasks have stopped, so silence is no reason to send it again. A task that is
-        // named may be another group's.
+        // Nomad answers only once the tasks have stopped, so a missing reply is no reason to send the request again. A
+        // task that Nomad cannot find is no error either, since the name may belong to another group.
         let is_refusal = |error: &HttpError| {
             (error.status().is_some() || error.is_unreachable()) && !error.says("Could not find task runner")
         };

@@ -13,10 +13,10 @@ impl Nomad {
         self.http.address()
     }
 
-    /// Takes no rights.
+    /// Checks that Nomad answers at this address. The token needs no rights for that.
     pub async fn ping(&self) -> Result<()> {
         self.http.read::<String>(self.get(&["status", "leader"])).await?;
-        // Consul answers that too.
+        // Consul answers that request too, so a second one makes sure that this is Nomad.
         Ok(self.http.read::<Vec<String>>(self.get(&["regions"])).await.map(drop)?)
     }
 
@@ -45,7 +45,10 @@ impl Nomad {
         }
     }
 
-    /// `None` if it has no volumes or plugins. Nomad checks those rights before the modify index, and no job has this one.
+    /// Tests the token's rights to the job's volumes and plugins. `None` if the job has none.
+    ///
+    /// The test submits the job with a modify index that no job has. Nomad checks the rights first, so a conflict
+    /// proves them, and nothing is stored.
     pub async fn prove_may_mount(&self, job: &Job) -> Option<Result<()>> {
         if job.volume_rules(self.namespace()).is_empty() {
             return None;

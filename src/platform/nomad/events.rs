@@ -1,6 +1,7 @@
-//! Nomad's event stream, as the wake-ups for the lists of many jobs.
+//! Follows Nomad's event stream, to learn when to read a job's lists again without a blocking query for each list.
 //!
-//! A stream that is asked to resume can skip ahead without a word, so none is resumed, and all is read again.
+//! A stream that is asked to resume can silently skip events. So after a break a new stream is opened, and every list
+//! is read again.
 
 use std::{
     collections::BTreeMap,
@@ -18,13 +19,15 @@ use crate::{
     model::{Error, Result},
 };
 
-/// Up to here, a blocking query for each list costs less than the events of a whole cluster.
+/// The most lists that are followed by blocking queries. Up to this number, those cost less than the events of a whole
+/// cluster.
 const MOST_BLOCKING: u32 = 18;
-/// A token that may not have the stream can be given the right later.
+/// How long to wait before asking again for a stream that was refused. The token can be given the right later.
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
-/// A new stream replays old events, so only its age shows that it works.
+/// How long a stream must last to count as working. Getting events proves nothing, since a new stream replays old ones.
 const SOUND_AFTER: Duration = Duration::from_secs(30);
-/// Each topic, with the list of a job that it changes. A purge removes deployments with no event of theirs.
+/// Each event topic, with the list of a job that such an event changes. `Job` is here because a purge removes
+/// deployments without a `Deployment` event.
 const TOPICS: [(&str, &str); 4] = [
     ("Allocation", "allocations"),
     ("Deployment", "deployments"),
@@ -32,7 +35,7 @@ const TOPICS: [(&str, &str); 4] = [
     ("Job", "deployments"),
 ];
 
-/// By region.
+/// The feed of wake-ups for each region.
 pub type Feeds = Mutex<BTreeMap<Option<String>, Arc<Feed<()>>>>;
 
 pub struct EventStream {
@@ -47,7 +50,7 @@ struct Namespace {
     name: String,
 }
 
-/// A heartbeat has no events.
+/// One line of the stream. A heartbeat is a line without events.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Frame<T> {
@@ -66,7 +69,7 @@ struct Event {
 }
 
 impl Nomad {
-    /// `list` is one of those in `TOPICS`.
+    /// Follows one list of a job. `list` is one of the lists in `TOPICS`.
     pub(super) fn watch_list<T: DeserializeOwned + Send + 'static>(&self, job: &str, list: &str) -> Watch<T> {
         let mut feeds = self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
         let feed = feeds.entry(self.region.clone()).or_insert_with(|| Feed::new(MOST_BLOCKING));
@@ -128,8 +131,10 @@ impl Nomad {
 }
 
 impl EventStream {
-    /// `None` once the namespaces have changed, since a stream has only those that there were when it was opened.
-    /// Watching them also shows when the servers lose their leader, which leaves a stream open and silent.
+    /// The next events, or `None` once the set of namespaces has changed. The stream must then be opened again, since
+    /// it covers only the namespaces that existed when it was opened.
+    ///
+    /// Watching the namespaces also shows when the servers lose their leader, which leaves a stream open and silent.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<Vec<T>>, HttpError> {
         let changes = async {
             while self.namespaces.try_next().await? == self.known {}

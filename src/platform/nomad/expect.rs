@@ -12,7 +12,7 @@ use crate::model::{
     Source, Subject, Tolerance,
 };
 
-/// An entry's ID has its allocation's next.
+/// What the ID of each service that Nomad registers begins with. The allocation's ID follows it.
 pub const ENTRY_PREFIX: &str = "_nomad-task-";
 const PROXY_SUFFIX: &str = "-sidecar-proxy";
 
@@ -27,7 +27,8 @@ pub struct Expectation<'a> {
 }
 
 impl<'a> Expectation<'a> {
-    /// For a job that has no allocations yet. What depends on them stays unknown.
+    /// The expectation for a job that has no allocations yet. Values that depend on an allocation or its node stay
+    /// unknown.
     pub fn in_advance(job: &'a Spec, group: &'a Group) -> Self {
         Self { job, group, place: Place::default(), earlier: &[], registry: None }
     }
@@ -37,7 +38,8 @@ impl<'a> Expectation<'a> {
         let outdated = self.outdated_checks(&services);
         for service in &mut services {
             service.form.iter_mut().for_each(|form| form.outdated_checks.clone_from(&outdated));
-            // IDs only tell apart checks that are judged differently, and a supervisor would keep many.
+            // Check IDs are needed only to tell apart checks with different tolerances. Otherwise they are dropped, to
+            // save a supervisor's memory.
             if service.checks.iter().all(|check| check.tolerance == Tolerance::Passing) {
                 service.checks.iter_mut().for_each(|check| check.ids = Vec::new());
             }
@@ -133,8 +135,10 @@ impl<'a> Expectation<'a> {
         Source::Catalog(Query { subject, scope })
     }
 
-    /// Only an allocation that was updated in place or promoted has had another form. For the others a
-    /// wrong prediction could only do harm.
+    /// The tags and meta that tell the service's current registration from an earlier one.
+    ///
+    /// `None` unless the allocation was updated in place or the service has canary tags or meta. In other cases there
+    /// is no earlier registration, and a wrong prediction could only do harm.
     fn form(&self, service: &Service, variables: &Variables) -> Option<Form> {
         let has_canary_form = !service.canary_tags.is_empty() || !service.canary_meta.is_empty();
         if self.earlier.is_empty() && !has_canary_form {

@@ -1,4 +1,4 @@
-//! Reads jobs for `lint`: one that is stored, one from a file, or all that run.
+//! Gathers the facts that `lint` needs: of a stored job, of a job from a file, or of all running jobs.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -79,7 +79,7 @@ impl Nomad {
         })
     }
 
-    /// Of the service and system jobs in this namespace, which may be `*`, that are not stopped and are chosen.
+    /// The facts of each chosen service or system job that is not stopped. The connection's namespace may be `*`.
     pub async fn facts_of_all(&self, is_chosen: impl Fn(&Key) -> bool) -> Result<Vec<JobFacts>> {
         let listed = patiently(|| self.http.read::<Vec<Listed>>(self.get(&["jobs"]))).await;
         let (listed, region) =
@@ -134,7 +134,7 @@ fn group_facts(job: &Job, group: &Group) -> GroupFacts {
 }
 
 fn service_facts(group: &Group, task: Option<&Task>, service: &Service) -> ServiceFacts {
-    // Clients take a warning for good enough.
+    // Clients also use an instance whose check is `warning`, so that initial status counts like `passing`.
     let presumed =
         service.checks.iter().filter(|check| matches!(check.initial_status.as_str(), "passing" | "warning"));
     ServiceFacts {
@@ -148,13 +148,15 @@ fn service_facts(group: &Group, task: Option<&Task>, service: &Service) -> Servi
 }
 
 impl Template {
-    /// The text of one that is read from a file is not known, so it is given the benefit of the doubt.
+    /// Whether the template restarts its task when data in Consul, Vault or Nomad changes. False for a template that is
+    /// read from a file, since its text is not known.
     fn restarts_on_live_data(&self) -> bool {
         let [opening, closing] = [(&self.left_delim, "{{"), (&self.right_delim, "}}")]
             .map(|(own, usual)| if own.is_empty() { usual } else { own.as_str() });
         let actions = self.embedded_tmpl.split(opening).skip(1).filter_map(|rest| rest.split(closing).next());
         let code = actions.filter(|action| !action.trim_start_matches(['-', ' ']).starts_with("/*"));
-        // Every other piece is inside a string. A field or a variable keeps its dot or its dollar sign.
+        // Split at the quotes, every second piece is inside a string. A field or a variable keeps its dot or its dollar
+        // sign, so that it is not taken for a function.
         let unquoted = code.flat_map(|action| action.split(['"', '`']).step_by(2));
         let mut words =
             unquoted.flat_map(|piece| piece.split(|c: char| !c.is_alphanumeric() && !"._$".contains(c)));

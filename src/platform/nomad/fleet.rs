@@ -1,4 +1,4 @@
-//! A Nomad region as a whole.
+//! Implements `Platform`: the watches and reads that cover every job in a Nomad region.
 
 use std::{future::ready, sync::Arc};
 
@@ -18,7 +18,7 @@ use crate::{
     platform::{Candidate, Locator, Platform},
 };
 
-/// Only spares the server some work: what comes back is filtered again.
+/// A filter for active deployments. It only spares the server some work, since the reply is filtered again here.
 const ACTIVE: &str = r#"Status != "successful" and Status != "failed" and Status != "cancelled""#;
 
 #[async_trait]
@@ -28,7 +28,8 @@ impl Platform for Nomad {
     }
 
     fn watch(&self) -> BoxStream<'static, Observed<Vec<Candidate>>> {
-        // Each failure to learn the region is an item. The watch that follows never ends.
+        // The stream yields an error for each failure to learn the region. Once the region is known, it yields the
+        // watch on the deployments, which never ends.
         let attempts =
             stream::unfold((self.in_namespace("*"), Backoff::default()), |(nomad, mut backoff)| async {
                 let attempt = match nomad.region_name().await {
@@ -92,7 +93,7 @@ impl Nomad {
             .watch::<Vec<Deployment>>(self.get(&["deployments"]).with("filter", Some(ACTIVE)).bulky());
         let candidates = watch.map(move |reply| {
             let mut deployments = reply?;
-            // A job's newest comes last, and so wins.
+            // Oldest first, so that a job's newest deployment comes last and overrides its others.
             deployments.sort_by_key(|deployment| deployment.create_index);
             Ok(deployments.into_iter().filter(Deployment::is_active).map(&candidate).collect())
         });

@@ -28,12 +28,12 @@ pub struct Planned<'a> {
     pub allocations: &'a Ending,
 }
 
-/// The allocations that a plan says nothing of.
+/// The job's failed and stopping allocations, which Nomad's plan says nothing of.
 #[derive(Default)]
 pub struct Ending {
     /// By group, how many have failed and have not been replaced.
     left_dead: BTreeMap<String, usize>,
-    /// The groups of those that are being stopped. They keep their place until they have ended.
+    /// The groups that have an allocation that is being stopped. Such an allocation takes up room until it has ended.
     stopping: BTreeSet<String>,
 }
 
@@ -42,10 +42,11 @@ impl Nomad {
         // Nomad plans nothing for an unchanged job.
         let is_same = history.current().is_some_and(|current| current.has_staggers_of(job));
         let job = if is_same { job.nudged() } else { job.clone() };
-        // In this order, so that one that ends in between still explains a lack of room.
+        // The allocations are read before the plan, so that one that ends in between still explains a lack of room.
         let allocations = &self.ending_allocations(&job.spec.id).await?;
         let mut plan = self.plan(&job).await?;
-        // It places only the canaries at first, so that plan says nothing of the room for what follows them.
+        // Nomad places only the canaries at first. A second plan without them shows whether there is room for what
+        // follows.
         if job.spec.has_notes()
             && plan.failed_groups.is_empty()
             && plan.annotations.groups.values().any(|it| it.canary > 0)
@@ -75,7 +76,8 @@ impl Nomad {
 }
 
 impl Job {
-    /// For a plan only: the job with all that it has on these nodes placed elsewhere at once.
+    /// The job with constraints that keep it off these nodes, and with batches so large that everything moves at once.
+    /// It is only ever planned, never submitted.
     pub(super) fn off_nodes(self, ids: &[String]) -> Self {
         if ids.is_empty() {
             return self;
@@ -97,7 +99,7 @@ impl Planned<'_> {
         steps.chain(removed.map(|old| self.last_step(old))).collect()
     }
 
-    /// For a group that the job no longer wants any instance of.
+    /// The forecast for a group that the new job removes or scales to zero.
     fn last_step(&self, old: &Group) -> GroupForecast {
         let names = |group: &Group| -> BTreeSet<String> {
             let services = Expectation::in_advance(&self.job.spec, group).services();
@@ -167,7 +169,7 @@ impl Planned<'_> {
         if !self.job.spec.is_system() {
             return changes;
         }
-        // That scheduler counts every update before it applies the limit, and every node as a placement.
+        // The system scheduler counts every update before it applies `max_parallel`, and every node as a placement.
         let first = changes.destructive_update.min(group.update.max_parallel);
         Changes {
             destructive_update: first,
@@ -187,8 +189,8 @@ impl Planned<'_> {
         self.diff_of(group).is_some_and(could_break_a_service)
     }
 
-    /// The plan compares the job with the current version. After a rollout that was cut short by us, allocations still
-    /// run an earlier one, whose services may be yet others.
+    /// Whether the current version is an unfinished rollout whose services differ from those of the last stable
+    /// version. The plan compares the job only with the current version, but allocations may still run the stable one.
     fn has_other_services(&self, group: &Group) -> bool {
         fn services<'a>(job: &'a Job, group: &str) -> Vec<&'a Service> {
             job.spec
@@ -211,7 +213,8 @@ impl Planned<'_> {
     }
 }
 
-/// A constraint that we have added stands for the static port that it is about.
+/// Why the group cannot be placed. If sluicegate has added `distinct_hosts` because of a static port, the reason names
+/// the port in place of that constraint.
 fn why_unplaced(metrics: &Metrics, group: &Group, raw: &Value) -> String {
     match static_port(raw).filter(|_| group.note.as_ref().is_some_and(|note| note.distinct_hosts)) {
         Some(port) => metrics
@@ -241,7 +244,8 @@ fn changed_services(group: &Value) -> Vec<&Value> {
     owners.flat_map(|owner| changed(owner, "Objects")).filter(|object| object["Name"] == "Service").collect()
 }
 
-/// A new service, other tags or meta, and the removal of a check take no instance away from its clients.
+/// Whether this diff of a group changes a service in a way that could take instances away from its clients. A new
+/// service, other tags or meta, and the removal of a check cannot.
 fn could_break_a_service(group: &Value) -> bool {
     let is_label = |item: &Value| {
         let name = item["Name"].as_str().unwrap_or_default().trim_start_matches("Canary");

@@ -1,4 +1,4 @@
-//! A job's stored versions and their deployments, in the lifecycle's words.
+//! Describes a job's stored versions and their deployments as the `TargetState` that `lifecycle` decides on.
 
 use super::{
     Nomad,
@@ -33,7 +33,8 @@ impl History {
         self.deployments.iter().filter(|d| d.job_version == version).max_by_key(|d| d.create_index)
     }
 
-    /// The two lists are read side by side, so the versions may be the older.
+    /// Whether the deployments show that there is a newer version than those in `versions`. The two lists are read at
+    /// the same time, so the list of versions can be out of date.
     pub fn lacks_a_version(&self) -> bool {
         self.current().is_some_and(|current| {
             let version = current.spec.version;
@@ -44,7 +45,7 @@ impl History {
         })
     }
 
-    /// See `NO_FURTHER_DEPLOYMENT`.
+    /// Whether Nomad would make no further deployment for this job, for the reason in `NO_FURTHER_DEPLOYMENT`.
     pub fn bars_deployments(&self) -> bool {
         let last = self.deployments.iter().max_by_key(|deployment| deployment.create_index);
         self.current().is_some_and(|job| job.spec.is_system())
@@ -98,7 +99,7 @@ impl History {
             images: job.images(),
             tag: job.tag(),
             is_held: spec.awaits_verdicts(),
-            // A failed deployment of a system job bars every later one, so those are left alone.
+            // System jobs are not paced, since a failed deployment of such a job prevents every later one.
             can_be_paced: is_ungated && spec.kind() == "service" && spec.multiregion.is_none(),
             not_gateable: is_ungated.then(|| {
                 Error::usage(format!("Nomad judges the deployment of \"{}\" by itself, so it is not held", spec.id))
@@ -125,7 +126,7 @@ impl History {
 }
 
 impl Deployment {
-    /// `all` are its job's deployments.
+    /// The phase of this deployment. `all` are the deployments of its job, of which a newer one may have replaced it.
     pub fn phase(&self, all: &[Self]) -> Phase {
         let newer = all.iter().filter(|d| d.create_index > self.create_index).min_by_key(|d| d.create_index);
         match (self.status.as_str(), newer) {
@@ -142,7 +143,8 @@ impl Deployment {
         }
     }
 
-    /// The server reverts a job that we did not borrow, and says so only in these words.
+    /// The version to which Nomad itself has reverted the job, as it can if the job is not borrowed. Only the status
+    /// description tells of that.
     fn reverted_to(&self) -> Option<u64> {
         self.status_description.split_once("- rolling back to job version ")?.1.parse().ok()
     }

@@ -8,10 +8,11 @@ use super::{
 };
 use crate::model::{NodeAttributes, Pattern};
 
-/// One value can quote another twice, and so on, until no memory is left.
+/// The longest meta value that is predicted. Without a limit, values that each quote the one before twice would use up
+/// all memory.
 const LONGEST_META: usize = 4096;
 
-/// Where an allocation runs. Before submission neither is known.
+/// An allocation and the node that it runs on. Before the job is submitted, neither is known.
 #[derive(Clone, Copy, Default)]
 pub struct Place<'a> {
     pub allocation: Option<&'a Allocation>,
@@ -49,7 +50,8 @@ impl Variables {
         }
         if let Some(node) = place.node {
             known.add_node(node);
-            // These can change, and an allocation keeps the values that it started with, even through an update.
+            // A node's attributes and meta can change, but an allocation keeps the values that it started with, even
+            // through an update. So they are known only if the node has not changed since.
             if place.allocation.is_none_or(|allocation| node.modify_index < allocation.create_index) {
                 node.attributes.iter().for_each(|(key, value)| known.set(&format!("attr.{key}"), value));
                 node.meta.iter().for_each(|(key, value)| known.set(&format!("meta.{key}"), value));
@@ -123,7 +125,8 @@ impl Variables {
         let values: Vec<(String, Pattern)> =
             task.env.iter().map(|(k, v)| (k.clone(), self.expand(v))).collect();
         for (name, value) in values {
-            // A template can overwrite it, under a name that it spells out or computes.
+            // The variable stays unknown if a template could overwrite it, under a name that the template spells out or
+            // computes.
             let mut templates =
                 task.templates.iter().filter(|template| template.envvars).map(|t| &t.embedded_tmpl);
             if !templates.any(|text| text.is_empty() || text.contains(&name) || text.contains("}}=")) {

@@ -1,4 +1,5 @@
-//! Every allocation and node. Two lists say what has changed, and only that is read again.
+//! Takes the inventory of every allocation and node. The lists of allocations and of nodes are read each time. A whole
+//! node or job version is read only if those lists show that it is new or has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +28,8 @@ type Version = (String, String, u64);
 #[derive(Default)]
 pub struct Cache {
     nodes: BTreeMap<String, Node>,
-    /// Each with the allocation that it was read from. While that runs, the job has not been purged and made anew.
+    /// Each job version, with the ID of the allocation that it was read from. While that allocation runs, the job
+    /// cannot have been purged and made anew with the same version number, so the entry is still valid.
     jobs: BTreeMap<Version, (String, Spec)>,
 }
 
@@ -139,6 +141,7 @@ fn host(node: &Node, servers: &Members) -> Host {
     }
 }
 
+/// The ID of the allocation that a catalog entry belongs to, if the entry's ID has the form that Nomad gives it.
 fn claim(entry: &Entry) -> Option<String> {
     let (id, rest) = entry.id.strip_prefix(ID_PREFIX)?.split_at_checked(UUID_LENGTH)?;
     let fits = |(place, c): (usize, char)| {

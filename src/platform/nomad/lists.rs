@@ -1,4 +1,4 @@
-//! Reads and follows the three lists that a snapshot is made of.
+//! Reads and follows the three lists that a snapshot is made of: a job's deployments, allocations and evaluations.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ use crate::{
     platform::Rollout,
 };
 
-/// Nomad has no blocking query for the results of its own checks.
+/// How often the results of Nomad's own checks are read. Nomad has no blocking query for them.
 const CHECK_POLL: Duration = Duration::from_millis(500);
 const SLOW_CHECK_POLL: Duration = Duration::from_secs(10);
 
@@ -36,7 +36,7 @@ struct Watching {
     allocations: Option<Result<Box<[Allocation]>, HttpError>>,
     evaluations: Option<Result<Box<[Evaluation]>, HttpError>>,
     backoff: Backoff,
-    /// When to look again without news.
+    /// How long to wait before taking another snapshot if no list changes. `None` waits for a change.
     again_after: Option<Duration>,
 }
 

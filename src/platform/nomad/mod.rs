@@ -1,4 +1,8 @@
-//! Nomad: a deployment whose `health_check` is `manual` waits for our verdicts.
+//! The Nomad platform. A deployment whose `health_check` is `manual` waits for sluicegate's verdicts.
+//!
+//! A job is *held* if it has that setting. It is *borrowed* if sluicegate has put the setting there, and must put the
+//! job's *own* values back after the rollout. See `borrow` for those edits, and `temporary` for the *temporary values*,
+//! such as extra instances, that a borrowed job can also have.
 
 mod allocation;
 mod batch_job;

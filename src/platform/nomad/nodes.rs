@@ -13,7 +13,7 @@ use crate::{
     platform::Nodes,
 };
 
-/// A node's list has whole allocations, each with its job.
+/// An item in a node's list of allocations. That list has whole allocations, each with its job.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Placed {
@@ -52,7 +52,7 @@ impl Nodes for Nomad {
     }
 
     async fn node(&self, id: &str) -> Result<Node> {
-        // In this order, so that the allocations are no older than the mark that keeps new ones away.
+        // The node is read before its allocations. If it is ineligible by then, the list misses no later placement.
         let found: Option<wire::Node> = patiently(|| self.http.find(self.get(&["node", id]))).await?;
         let found = found.ok_or_else(|| Error::conflict(format!("Nomad no longer has node {id}")))?;
         let read = || self.http.read::<Option<Vec<Placed>>>(self.get(&["node", id, "allocations"]).bulky());

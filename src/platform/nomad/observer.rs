@@ -28,7 +28,8 @@ const CONCURRENT_READS: usize = 8;
 pub struct Observer {
     pub nomad: Nomad,
     pub spec: Arc<Spec>,
-    /// Without an ID, it stands for the job as it runs, whatever deployment made it so.
+    /// The deployment to follow. One without an ID comes from `Deployment::standing_for`, and stands for the job as it
+    /// runs.
     pub deployment: Deployment,
     /// Allocations of this job version that belong to an earlier deployment of it.
     pub outsiders: BTreeSet<String>,
@@ -36,11 +37,11 @@ pub struct Observer {
     pub known: Mutex<Known>,
 }
 
-/// What is read once and kept.
+/// The job versions and nodes that have been read, kept for later snapshots.
 #[derive(Default)]
 pub struct Known {
     pub versions: BTreeMap<u64, Arc<Spec>>,
-    /// Each with the `create_index` of the newest allocation as of its read.
+    /// The nodes by ID, each with the `create_index` that the newest allocation had when the node was read.
     pub nodes: BTreeMap<String, (Arc<Node>, u64)>,
 }
 
@@ -121,6 +122,7 @@ impl Observer {
         Ok(snapshot)
     }
 
+    /// Whether this observer follows the job as it runs, and not one deployment.
     pub fn is_standing(&self) -> bool {
         self.deployment.id.is_empty()
     }
@@ -129,7 +131,8 @@ impl Observer {
         matches!(self.instances, Instances::OfJob | Instances::Watched)
     }
 
-    /// Verdicts say nothing of the present. The job is complete once this version fills every group.
+    /// Adapts a snapshot to the job as it runs. Verdicts are dropped, since they say nothing of an instance's present
+    /// health. The phase is `Succeeded` once this version fills every group and no old instance is live.
     fn recast_as_standing(&self, snapshot: &mut Snapshot, deployments: &[Deployment]) {
         snapshot.instances.iter_mut().for_each(|instance| instance.verdict = None);
         let is_full = |group: &Group| {
@@ -278,7 +281,8 @@ impl Observer {
             }
         }
         let newest = allocations.iter().map(|a| a.create_index).max().unwrap_or(0);
-        // An allocation goes by its node as that was when it started.
+        // An allocation uses the attributes and meta that its node had when it started. So if the job uses those, a
+        // node is read again for an allocation that is newer than the last read.
         let is_unread = |allocation: &&&Allocation| {
             let read_at = known.nodes.get(&allocation.node_id).map(|(_, read_at)| *read_at);
             read_at.is_none_or(|read_at| read_at < allocation.create_index && uses_node_values(&self.spec))
@@ -312,7 +316,7 @@ impl Observer {
 }
 
 impl Deployment {
-    /// Stands for the job as it runs, whatever deployment made it so.
+    /// A stand-in deployment without an ID, for observing the job as it runs, whatever deployment made it so.
     pub fn standing_for(job: &Spec) -> Self {
         let state = |count: usize| DeploymentGroup { desired_total: count, ..DeploymentGroup::default() };
         Self {

@@ -1,4 +1,5 @@
-//! Proves the right to stop allocations, without which a deployment that we had paused could not go on.
+//! Proves that the token may stop allocations. Without that right, sluicegate could not start the batches of a
+//! deployment that it has paused.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,13 +10,15 @@ use tokio::time::timeout;
 use super::{Nomad, wire::Allocation};
 use crate::model::{Key, Result};
 
-/// Nomad refuses a task with this name, so a request to restart it changes nothing.
+/// No task can have this name, because Nomad refuses it. So a request to restart that task changes nothing.
 const NO_TASK: &str = "sluicegate/probe";
-/// A server refuses a token at once. Anything slower is the wait for the allocation's node.
+/// How long to wait for a refusal. A server refuses a token at once, so a slower reply is waiting for the allocation's
+/// node.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Nomad {
-    /// Nomad checks the right only for an allocation that exists. `None` if it has given no answer.
+    /// Tests the token's right to stop `allocation`, which must exist for Nomad to check the right. `None` if Nomad
+    /// gave no answer.
     pub(super) async fn prove_may_stop(&self, allocation: &str) -> Option<Result<()>> {
         let request =
             self.put(&["client", "allocation", allocation, "restart"], json!({"TaskName": NO_TASK}));
@@ -26,8 +29,8 @@ impl Nomad {
         }
     }
 
-    /// For each namespace of this connection in which a chosen job has an allocation. `None` if none has
-    /// given an answer.
+    /// Tests the right to stop allocations in each namespace of this connection in which a chosen job has an
+    /// allocation. `None` if no test got an answer.
     pub async fn prove_may_pace(&self, is_chosen: impl Fn(&Key) -> bool) -> Option<Result<()>> {
         let request = self.get(&["allocations"]).with("task_states", Some(false));
         let (listed, region) =

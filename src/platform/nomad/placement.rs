@@ -4,7 +4,7 @@ use super::wire::{Evaluation, Metrics};
 
 pub const NODE_ID: &str = "${node.unique.id}";
 
-/// Goes by the scheduler's latest attempt since the deployment was created.
+/// Why the scheduler could not place `group` in its latest attempt at or after the Raft index `since`.
 pub fn unplaced(evaluations: &[Evaluation], since: u64, group: &str) -> Option<String> {
     let tried =
         |e: &&Evaluation| e.status == "complete" || e.status == "blocked" && !e.failed_groups.is_empty();
@@ -17,7 +17,8 @@ pub fn unplaced(evaluations: &[Evaluation], since: u64, group: &str) -> Option<S
 }
 
 impl Metrics {
-    /// These words are about the allocations that a node has already. A port that the new one asks for has others.
+    /// Whether the allocations that a node already has collide on a port. Nomad uses other words when the collision is
+    /// with a port that the new allocation asks for.
     pub fn has_port_conflict(&self) -> bool {
         self.dimension_exhausted.iter().any(|(what, _)| what == "network: port collision")
     }
@@ -25,7 +26,7 @@ impl Metrics {
     pub fn explain(&self) -> String {
         let nodes = |count: &u64| if *count == 1 { "1 node".into() } else { format!("{count} nodes") };
         let mut causes: Vec<String> = Vec::new();
-        // We add these ourselves, to ask where else a job could go.
+        // `Job::off_nodes` adds these constraints to ask where else a job could go, so the user is not told of them.
         let is_ours = |rule: &String| rule.starts_with(&format!("{NODE_ID} != "));
         causes.extend(
             self.constraint_filtered

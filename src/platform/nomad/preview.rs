@@ -1,4 +1,4 @@
-//! What a submission would do, without the values that came from outside the file.
+//! The preview that a dry run prints: what a submission would do, with the values that may be secrets hidden.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -6,17 +6,17 @@ use serde_json::Value;
 use super::{Prepared, forecast::changed, review::awaited, spec::Group};
 use crate::model::{GroupSteps, HIDDEN, Policy, Source, Summary};
 
-/// In place of every field of a group or task that is removed.
+/// Shown as the old value of a group or task that is removed, in place of a list of its fields.
 const WHOLE: &str = "all of it";
 
 #[derive(Serialize)]
 pub struct Preview {
     pub target: String,
-    /// For `--check-index`. 0 for a new job.
+    /// The job's modify index, to be passed to `--check-index`. 0 for a new job.
     pub modify_index: u64,
     pub changes: Vec<Change>,
     pub groups: Vec<GroupPreview>,
-    /// Of a rollout that is to lose no request.
+    /// The steps, in words, of a rollout that is planned to lose no request.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<String>,
 }
@@ -49,7 +49,8 @@ pub struct ServicePreview {
 }
 
 impl Prepared {
-    /// `summary` is that of the dry run.
+    /// Builds the preview from the dry run's `summary`. The values of a change are hidden unless `may_show` allows
+    /// them.
     pub fn preview(&self, may_show: &dyn Fn(&Change) -> bool, policy: &Policy, summary: &Summary) -> Preview {
         let (mut changes, steps) = (Vec::new(), summary.steps.as_deref().cloned().unwrap_or_default());
         if self.own_diff["Type"] == "Edited" {

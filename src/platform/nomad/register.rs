@@ -1,4 +1,4 @@
-//! Sending a job to Nomad, for a plan or for good: the tokens that go with it, and what a refusal means.
+//! Sends a job to Nomad, to be planned or registered. Adds the tokens that go with it, and explains a refusal.
 
 use std::collections::BTreeSet;
 
@@ -19,14 +19,16 @@ use crate::{
 /// The last release that takes a Consul or Vault token with a job.
 const LAST_WITH_TOKENS: (u32, u32) = (1, 9);
 
-/// Nomad may want these with a job, and never stores them. So a hand-back or a revert needs them again.
+/// The Consul and Vault tokens that older Nomad releases may want with a job. Nomad never stores them, so a hand-back
+/// or a revert must send them again.
 #[derive(Default)]
 pub struct JobTokens {
-    /// Its token is the one to send.
+    /// The Consul client whose token is sent.
     pub consul: Option<Client>,
     pub vault: Option<SecretString>,
 }
 
+/// What is sent beside the job when it is registered.
 #[derive(Default)]
 pub struct Extras {
     /// The text that Nomad's UI shows.
@@ -35,7 +37,7 @@ pub struct Extras {
 }
 
 impl Nomad {
-    /// Changes nothing, but takes the right to submit, and validates the job.
+    /// Has Nomad validate and plan the job. That changes nothing, but needs the right to submit.
     pub(super) async fn plan(&self, job: &Job) -> Result<Plan> {
         // A plan would count a Consul token as a change, and does not check it.
         let body = json!({"Job": self.with_tokens(job, false), "Diff": true});
@@ -43,11 +45,12 @@ impl Nomad {
         patiently(|| self.http.call(request.clone())).await.map_err(|error| self.refusal(error))
     }
 
-    /// Guarded by the modify index that it goes over, so that it never overwrites someone else's change.
-    /// Returns the new one.
+    /// Submits the job, and returns its new modify index. Nomad accepts it only if the current index is `over`, so that
+    /// it never overwrites someone else's change.
     pub(super) async fn register(&self, job: &Job, over: u64, extras: &Extras) -> Result<u64> {
         let source = match &extras.source {
-            // Nomad gives a version without a source that of version 0, which only an empty one prevents.
+            // If a version has no source, Nomad gives it the source of version 0. Sending an empty source prevents
+            // that.
             None if over > 0 => {
                 self.source_of(&job.spec.id, 0).await.map(|_| json!({"Source": "", "Format": "hcl2"}))
             }
@@ -90,7 +93,8 @@ impl Nomad {
         raw
     }
 
-    /// Before 2.0.4 a plan looks its token up as a secret ID, even where ACLs are off.
+    /// The error for a token that a plan cannot use. Before Nomad 2.0.4, a plan looks its token up as a secret ID, even
+    /// where ACLs are off.
     fn unplannable_token(&self) -> Error {
         let is_jwt = self.http.token().is_some_and(|token| token.expose_secret().split('.').count() == 3);
         match is_jwt {
@@ -103,7 +107,8 @@ impl Nomad {
         }
     }
 
-    /// Nomad answers 500 to a bad job, and to trouble of its own too.
+    /// Explains a failed plan or submission. Nomad answers 500 both to a bad job and to trouble of its own, so the
+    /// status alone does not say whether the job is at fault.
     fn refusal(&self, error: HttpError) -> Error {
         if error.says("acl token lookup failed") {
             return self.unplannable_token();
@@ -130,7 +135,8 @@ impl Job {
         list(&self.raw["TaskGroups"]).flat_map(|group| list(&group["Tasks"]))
     }
 
-    /// The policy rules that submitting it takes, beyond `submit-job`. A plan checks none of them.
+    /// The policy rules that submitting this job needs for its volumes and plugins, beyond `submit-job`. A plan checks
+    /// none of them.
     pub(super) fn volume_rules(&self, namespace: &str) -> BTreeSet<String> {
         let in_namespace =
             |right: &str| format!("namespace \"{namespace}\" {{ capabilities = [\"{right}\"] }}");

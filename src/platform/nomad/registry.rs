@@ -44,8 +44,8 @@ impl Nomad {
                 })
             };
             let is_own = |result: &CheckResult| result.service == *name && has_its_owner(result);
-            // A check's ID leaves out its service. So its result keeps the name from before a renaming, and
-            // services with the same check share one.
+            // Nomad's ID for a check does not include the service. So a result keeps the old name of a renamed service,
+            // and services with the same check share one result. Such results are matched by the check's name.
             let defined =
                 expected.iter().filter(|it| it.marks.iter().any(|mark| mark.id.matches(&service.id)));
             let mut missing: Vec<&Pattern> =

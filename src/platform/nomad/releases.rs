@@ -20,21 +20,22 @@ use crate::{
 };
 
 const FIRST_WITH_TAGS: (u32, u32) = (1, 9);
-/// A tag is ours only if it has both.
+/// A version tag counts as sluicegate's only if its name has this prefix and its description is `DESCRIPTION`.
 const PREFIX: &str = "sluicegate-";
 const DESCRIPTION: &str = "Kept for sluicegate rollback";
 
+/// An earlier version of a job, ready for a rollback, with what output must hide of it.
 pub struct Earlier {
     pub job: Job,
     /// The text that Nomad's UI shows.
     pub source: Option<Value>,
-    /// The values in it and in the current version that may have come from variables.
+    /// The values in this version and in the current one that may have come from variables.
     pub secrets: BTreeSet<String>,
-    /// The names that were to be shown, and that neither has.
+    /// The names that the user asked to show, and that neither version has.
     pub unknown_names: Vec<String>,
-    /// The values that were asked for by name.
+    /// The values of the variables and keys that the user asked to show.
     shown: Vec<String>,
-    /// Neither was given a secret.
+    /// Whether both versions are known to have been given no secret variable.
     is_public: bool,
 }
 
@@ -62,7 +63,8 @@ impl Job {
 }
 
 impl Nomad {
-    /// `own` replaces any values that are still borrowed in that version. `shown` are names whose values are no secret.
+    /// Reads an earlier version without its temporary values. If that version is borrowed, `own` has the `update`
+    /// values to put back. `shown` names the variables and keys whose values are no secret.
     pub async fn earlier(
         &self,
         id: &str,
@@ -94,7 +96,8 @@ impl Nomad {
         })
     }
 
-    /// See `Platform::stopped`. Stopping a job gives it a new time of submission.
+    /// The stopped jobs, each with when it was stopped, for `Platform::stopped`. That time is `SubmitTime`, which Nomad
+    /// sets anew when a job is stopped.
     pub(super) async fn stopped_jobs(&self) -> Result<Vec<(Key, Timestamp)>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
@@ -108,7 +111,7 @@ impl Nomad {
         if self.oldest_release().is_some_and(|release| release < FIRST_WITH_TAGS) {
             return Ok(Vec::new());
         }
-        // Unlike `/v1/jobs`, this takes no right beyond those of gating.
+        // Unlike `/v1/jobs`, this endpoint needs no right beyond those that gating needs.
         let request = self.get(&["jobs", "statuses"]).with("filter", Some("Stop == true"));
         let listed: Vec<Listed> =
             self.http.read(request).await.map_err(|error| self.lacks(error, "read-job"))?;
@@ -120,7 +123,7 @@ impl Nomad {
         Ok(listed.into_iter().filter_map(stopped).collect())
     }
 
-    /// Why this job's versions cannot be tagged. The servers must have been listed.
+    /// Why this job's versions cannot be tagged, or `None` if they can. `servers` must have been called first.
     pub(super) fn lacks_tags(&self, job: &Spec) -> Option<String> {
         let why = match self.oldest_release() {
             Some(release) if release < FIRST_WITH_TAGS => "before 1.9 Nomad has no version tags",
@@ -139,7 +142,8 @@ impl Nomad {
         };
         let untag =
             |number: &u64| self.scoped(Request::delete(&["job", id, "versions", &name(number), "tag"]));
-        // Removing a tag makes Nomad drop a version, which must not be one that is yet to get its own.
+        // Tags are added first. Removing a tag makes Nomad drop a version, which could be one that is still to be
+        // tagged.
         for request in add.iter().map(tag).chain(remove.iter().map(untag)).collect::<Vec<Request>>() {
             match self.http.send(request).await {
                 // Someone else has just removed that tag.

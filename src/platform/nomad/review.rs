@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 impl Spec {
-    /// The catalog reads that gating it will take, as far as they are known in advance.
+    /// The catalog reads that gating this job will need, as far as they are known in advance.
     pub fn queries(&self, policy: &Policy) -> Vec<Query> {
         let mut queries: Vec<Query> =
             policy.awaited(&self.services()).filter_map(|s| s.query().cloned()).collect();
@@ -76,7 +76,7 @@ impl Prepared {
         Ok(warnings)
     }
 
-    /// Settings that will not do what their user expects.
+    /// Warnings about settings that have no effect, such as ignoring a check that the job does not have.
     fn idle_settings(&self, policy: &Policy) -> Vec<String> {
         let (services, mut warnings) = (self.own.spec.services(), Vec::new());
         let checks = services.iter().flat_map(|service| &service.checks).map(|check| &check.name).collect();
@@ -105,7 +105,8 @@ impl Prepared {
         warnings
     }
 
-    /// What Nomad does by itself for a job that is not borrowed.
+    /// Warnings about what Nomad does by itself if the job is not borrowed: promoting, reverting and enforcing a
+    /// deadline.
     pub(super) fn left_to_nomad(&self, policy: &Policy) -> Vec<String> {
         let (is_native, mut warnings) = (self.borrowed().is_none() && !policy.ungated, Vec::new());
         for group in self.own.spec.active_groups().filter(|_| is_native) {
@@ -129,7 +130,8 @@ impl Prepared {
         warnings
     }
 
-    /// Nomad alone would not look at these checks.
+    /// A warning if the group says `task_states` and has checks. Nomad would not look at those checks, but the gate
+    /// does.
     fn overruled(&self, group: &Group, services: &[ExpectedService]) -> Option<String> {
         let checks = services.iter().flat_map(|service| &service.checks);
         let names: Vec<String> = checks
@@ -150,7 +152,8 @@ impl Prepared {
         let (planned, can_surge) = (self.planned(), !self.held.spec.is_system());
         let (name, changes) = (&group.name, planned.changes(group));
         let mut warnings = Vec::new();
-        // Otherwise it is rolled out in batches, or the lifecycle says why not.
+        // With protection on, a change that could break a service needs no warning here. It is rolled out in batches,
+        // or `lifecycle` says why not.
         let is_planned_for = wanted.protection != Protection::Off && planned.could_break_a_service(group);
         if changes.in_place_update > 0 && planned.changes_a_service(group) && !is_planned_for {
             warnings.push(format!(

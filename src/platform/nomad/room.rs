@@ -71,7 +71,8 @@ struct ListedAllocation {
 }
 
 impl Allocated {
-    /// A task that runs only before or after the others can share their room.
+    /// The resources of the main tasks and sidecars. A task that runs only before or after them is left out, since it
+    /// can use the same room.
     pub fn lasting(&self) -> Resources {
         let lasts = |task: &String| self.task_lifecycles.get(task).into_iter().flatten().all(|it| it.sidecar);
         self.tasks.iter().filter(|(task, _)| lasts(task)).map(|(_, amounts)| amounts.resources()).sum()
@@ -85,7 +86,8 @@ impl Amounts {
 }
 
 impl Nomad {
-    /// By the node's ID. An allocation that is being stopped counts as gone.
+    /// The free CPU and memory of each ready and eligible node, by its ID. An allocation that is being stopped counts
+    /// as gone.
     pub(super) async fn room_on_eligible_nodes(&self) -> Result<BTreeMap<String, Resources>> {
         let request = |list: &str| self.get(&[list]).with("resources", Some(true)).bulky();
         let (nodes, allocations): (Vec<ListedNode>, Vec<ListedAllocation>) = tokio::try_join!(

@@ -1,7 +1,7 @@
-//! Whether two jobs are the same. Nothing else decides that.
+//! Decides whether two jobs are the same. No other module does.
 //!
-//! The server fills in defaults and adds fields of its own, so a file never equals the job that is read back. Only
-//! the server can compare the two, which it does in a plan.
+//! The server fills in defaults and adds fields of its own, so a file never equals the job that is read back. Only the
+//! server can compare the two, which it does in a plan.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -20,9 +20,10 @@ const BOOKKEEPING: [&str; 7] =
     ["Version", "VersionTag", "Stable", "Status", "StatusDescription", "SubmitTime", "NomadTokenID"];
 
 impl Job {
-    /// For comparing two stored versions.
+    /// A digest and the counts, for comparing two stored versions. The digest leaves out what sluicegate changes for a
+    /// rollout, and what the server adds.
     pub fn content(&self) -> Content {
-        // A nudge is no change.
+        // `stagger` is rounded, so that the nanosecond by which `Job::nudged` moves it does not count as a change.
         let plain = self.without_temporary().with_updates(|_, update| {
             (update.max_parallel, update.canary, update.stagger) =
                 (1, 0, update.stagger.saturating_add(2) / 1000);
@@ -67,7 +68,8 @@ impl Job {
         job
     }
 
-    /// Whether a plan would call this stored job changed, even by its own file.
+    /// Whether the server has added something to this stored job that makes a plan report a change, even for the job's
+    /// own file.
     fn has_additions(&self) -> bool {
         self.raw["TaskGroups"].as_array().into_iter().flatten().any(|group| {
             let constraints = group["Constraints"].as_array().into_iter().flatten();
@@ -76,7 +78,8 @@ impl Job {
         })
     }
 
-    /// What some release's plan does not list, with the server's defaults. `stagger` is one more.
+    /// The fields that a plan's diff leaves out in some Nomad release, with the server's defaults filled in. `stagger`
+    /// is left out too, and `has_staggers_of` compares it.
     fn unlisted(&self) -> Value {
         let spread = json!({"Attribute": "", "Weight": 50, "SpreadTarget": []});
         let migrate = json!({"MaxParallel": 1, "HealthCheck": "checks", "MinHealthyTime": 10 * SECOND, "HealthyDeadline": 300 * SECOND});
@@ -120,7 +123,7 @@ fn filled(object: &Value, defaults: &Value) -> Value {
 }
 
 impl Nomad {
-    /// `None` if an admission rule refuses the job by its ID.
+    /// The job's fingerprint, or `None` if Nomad refuses to plan it, as an admission rule may under the ID `NO_JOB`.
     pub(super) async fn fingerprint_if_allowed(&self, job: &Job) -> Result<Option<String>> {
         match self.fingerprint(job).await {
             Err(error) if error.kind == ErrorKind::Usage => Ok(None),
@@ -128,10 +131,11 @@ impl Nomad {
         }
     }
 
-    /// The same for a file and for the version that it became.
+    /// A digest of every field of the job as Nomad's plan lists them. A file and the version that it became have the
+    /// same fingerprint.
     pub(super) async fn fingerprint(&self, job: &Job) -> Result<String> {
         let mut probe = job.for_submission();
-        // Stopped, it costs the scheduler nothing.
+        // The probe is marked as stopped, so that planning it costs the scheduler nothing.
         (probe.raw["Name"], probe.raw["ID"], probe.raw["Stop"]) =
             (json!(job.spec.name()), json!(NO_JOB), json!(true));
         probe.spec.id = NO_JOB.into();
@@ -142,8 +146,9 @@ impl Nomad {
         Ok(digest(&json!(fields)))
     }
 
-    /// The stored version that this file is, if it is the current one or the one that the current one replaced
-    /// by going back. `forms` are the file as it is and as it would be held, with their plans.
+    /// The stored version that is the same job as a file. Only two are considered: the current version, and the version
+    /// that it undid, if it went back to an earlier job. `forms` are the file as it is and as it would be held, each
+    /// with its plan.
     pub(super) async fn stored_as<'a>(
         &self,
         forms: [(&Job, &Plan); 2],
@@ -178,7 +183,7 @@ impl Nomad {
         if earlier.iter().all(|(_, other)| *other != digest) {
             return Ok(None);
         }
-        // A job that succeeded before it was undone has been handed back since, and may have been scaled.
+        // The undone job can have several versions: if it succeeded first, it was handed back and may have been scaled.
         for (undone, _) in earlier.iter().take_while(|(_, other)| *other == earlier[0].1) {
             let is_it = match undone.spec.has_notes() {
                 true => self.was_given_temporary_values(undone, [own, held]).await?,
@@ -195,8 +200,8 @@ impl Nomad {
         Ok(None)
     }
 
-    /// Whether `stored` is one of these forms of a file, but for its temporary values. A delay step has the file's
-    /// own shape.
+    /// Whether `stored` is the file's job with temporary values added. `forms` are the file as it is and as it would be
+    /// held. A delay step is compared with the first, since it keeps the file's own batch size and canaries.
     async fn was_given_temporary_values(&self, stored: &Job, forms: [&Job; 2]) -> Result<bool> {
         let form = forms[usize::from(!stored.spec.is_delay_step())].to_borrowed().nudged_like(stored);
         let plain = stored.without_temporary();
@@ -210,7 +215,8 @@ impl Nomad {
     }
 }
 
-/// From 1.7, the server appends this to a group on each submission.
+/// Whether this is the constraint that Nomad, from 1.7 on, appends to a group with workload identities on each
+/// submission.
 fn is_for_identities(constraint: &Value) -> bool {
     constraint["LTarget"] == "${attr.nomad.version}" && constraint["RTarget"] == ">= 1.7.0-a"
 }
@@ -223,7 +229,8 @@ fn has_identity(group: &serde_json::Map<String, Value>) -> bool {
             .any(|task| list(&task["Identities"]).next().is_some() || has_one(&task["Services"]))
 }
 
-/// Tokens are left out, since the server does not store them.
+/// Adds one line to `fields` for each object in a plan's diff. Tokens are left out, since the server does not store
+/// them.
 fn list_fields(diff: &Value, path: &str, fields: &mut Vec<String>) {
     let kept =
         list(&diff["Fields"]).filter(|field| field["Name"] != "VaultToken" && field["Name"] != "ConsulToken");

@@ -1,4 +1,5 @@
-//! Giving a group a count that its `scaling` block may not allow, since Nomad refuses such a job.
+//! Sets a group's count within the bounds of its `scaling` block, since Nomad refuses a job whose count is outside
+//! them.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::spec::{Group, Job, Scaling, groups_mut};
 
+/// What is changed if the wanted count is outside the bounds of the `scaling` block.
 #[derive(Clone, Copy)]
 pub enum GivesWay {
     Count,
@@ -13,7 +15,7 @@ pub enum GivesWay {
 }
 
 impl Job {
-    /// Each of these groups gets the nearest count that its `scaling` block allows.
+    /// Gives each group in `counts` that count, or the nearest that its `scaling` block allows.
     pub fn with_counts(mut self, counts: &BTreeMap<String, usize>) -> Self {
         for (group, raw) in self.spec.task_groups.iter_mut().zip(groups_mut(&mut self.raw)) {
             if let Some(count) = counts.get(&group.name) {
@@ -24,7 +26,7 @@ impl Job {
     }
 }
 
-/// Returns a warning if either had to give way.
+/// Sets the count in both the typed and the raw group. Returns a warning if the count or a bound had to be changed.
 pub fn set_count(
     group: &mut Group,
     raw: &mut Map<String, Value>,

@@ -1,4 +1,4 @@
-//! Proof that the token sees every namespace. Nomad leaves the others out of a list without a word.
+//! Proves that the token can read every namespace. Nomad silently leaves those that it cannot read out of a list.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::Nomad;
 use crate::{http::HttpError, model::Result};
 
 impl Nomad {
-    /// Why an allocation could be hidden from us, if one could.
+    /// The reason why a list of allocations could be incomplete. `None` if the token sees them all.
     pub(super) async fn blind_spot(&self) -> Result<Option<String>> {
         match self.sees_every_namespace().await {
             Err(error) if error.is_transient() => Err(error.into()),
@@ -41,7 +41,8 @@ impl Nomad {
     }
 }
 
-/// The closest rule decides for a namespace, so `*` must allow reading and no other rule may fall short.
+/// Whether these policies allow reading jobs in every namespace. Nomad applies the rule that matches a namespace most
+/// closely, so there must be a rule for `*`, and every rule must allow reading.
 fn grant_every_namespace(policies: &[String]) -> bool {
     let reads = |rule: &Value| {
         let has = |capability: &str| {

@@ -14,7 +14,8 @@ use crate::model::{Settings, Timing};
 pub const SECOND: u64 = 1_000_000_000;
 const META_PREFIX: &str = "sluicegate_";
 
-/// Kept as JSON, so that fields from newer versions of Nomad survive.
+/// A job in two forms. `raw` is what gets submitted, so that fields from newer versions of Nomad survive. `spec` is a
+/// typed view of it.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub raw: Value,
@@ -51,7 +52,7 @@ pub struct Spec {
 pub struct Group {
     pub name: String,
     pub count: Option<usize>,
-    /// With the job's block and Nomad's defaults filled in.
+    /// The group's `update` block, with the job's block and Nomad's defaults filled in.
     pub update: Update,
     pub meta: BTreeMap<String, String>,
     pub consul: ConsulBlock,
@@ -65,6 +66,7 @@ pub struct Group {
     pub ephemeral_disk: Disk,
     pub shutdown_delay: i64,
     pub scaling: Option<Scaling>,
+    /// Present while the group has temporary values. It records the values that they replace.
     #[serde(rename = "Constraints", deserialize_with = "find_note")]
     pub note: Option<Box<Note>>,
 }
@@ -266,7 +268,7 @@ pub enum Role {
 }
 
 impl Job {
-    /// The error names the field that has the wrong type.
+    /// Builds the typed view of a job's JSON. The error names the field that has the wrong type.
     pub fn new(raw: Value) -> Result<Self, String> {
         let mut view = raw.clone();
         drop_nulls(&mut view);
@@ -293,13 +295,13 @@ impl Job {
         Ok(Self { raw, spec })
     }
 
-    /// Null if it has none of that name.
+    /// The JSON of the group with this name, or null if there is none.
     pub fn raw_group(&self, name: &str) -> &Value {
         list(&self.raw["TaskGroups"]).find(|raw| raw["Name"] == name).unwrap_or(&Value::Null)
     }
 }
 
-/// The items of a list, of which null has none.
+/// The items of a JSON list. Any other value, such as null, has none.
 pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
@@ -354,7 +356,7 @@ impl Spec {
         self.is_manual() || self.active_groups().any(|group| group.update.health_check == "manual")
     }
 
-    /// Whether it does on every group.
+    /// Whether every active group has `health_check = "manual"`.
     pub fn is_manual(&self) -> bool {
         self.active_groups().all(|group| group.update.health_check == "manual")
     }
@@ -371,7 +373,8 @@ impl Group {
         self.count.or(self.scaling.and_then(|scaling| scaling.min)).unwrap_or(1)
     }
 
-    /// The services that stay registered, each with its task unless it is the group's.
+    /// The services that stay registered while an allocation runs. Each comes with its task, or with `None` if it
+    /// belongs to the group.
     pub fn lasting_services(&self) -> impl Iterator<Item = (Option<&Task>, &Service)> {
         let tasks = self.tasks.iter().filter(|task| task.role() == Role::LongRunning);
         let of_tasks = tasks.flat_map(|task| task.services.iter().map(move |service| (Some(task), service)));
@@ -380,7 +383,8 @@ impl Group {
 }
 
 impl Task {
-    /// It is meant to finish, but Nomad calls its allocation healthy while it runs.
+    /// Whether this is a poststart task and no sidecar. Such a task is meant to finish, but Nomad calls its allocation
+    /// healthy while it still runs.
     pub fn may_linger(&self) -> bool {
         self.lifecycle.hook == "poststart" && !self.lifecycle.sidecar
     }

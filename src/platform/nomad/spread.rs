@@ -31,7 +31,7 @@ struct SpreadTarget {
 }
 
 impl Spec {
-    /// The one with the greatest weight. A group's own wins a tie.
+    /// The `spread` block with the greatest weight among those of the job and of this group. The group's wins a tie.
     pub fn spread_of(&self, group: &Group) -> Option<Spread> {
         let block = self.spreads.iter().chain(&group.spreads).max_by_key(|block| block.weight)?;
         let targets = block.spread_target.iter().map(|target| (target.value.clone(), target.percent));
@@ -41,7 +41,8 @@ impl Spec {
         })
     }
 
-    /// Its constraints are not looked at.
+    /// Whether the node is ready, eligible, and in the job's node pool and datacenters. The job's constraints are not
+    /// checked.
     fn may_run_on(&self, node: &Node) -> bool {
         let is_in_pool = self.node_pool == "all" || self.node_pool == node.node_pool;
         node.status == "ready"
@@ -55,7 +56,7 @@ impl Nomad {
     pub(super) async fn zones_for(&self, job: &Spec, attribute: &str) -> Result<BTreeSet<String>> {
         let mut nodes: Vec<Node> = patiently(|| self.http.read(self.get(&["nodes"]))).await?;
         nodes.retain(|node| job.may_run_on(node));
-        // A list has neither a node's attributes nor its meta.
+        // The list of nodes has neither attributes nor meta, so for those each node is read in full.
         if !attribute.starts_with("node.") {
             let read =
                 |node: Node| async move { self.http.read::<Node>(self.get(&["node", &node.id])).await };

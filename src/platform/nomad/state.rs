@@ -10,17 +10,17 @@ use crate::platform::mounts::is_stateless;
 
 const FOLDERS_OF_A_TASK: [&str; 7] =
     ["local", "secrets", "alloc", "tmp", "${NOMAD_TASK_DIR}", "${NOMAD_SECRETS_DIR}", "${NOMAD_ALLOC_DIR}"];
-/// From this release a restart renders every template again.
+/// From this Nomad release on, a restart renders every template again.
 const RENEWS_ENVIRONMENT: [u32; 3] = [2, 0, 3];
 
 impl Group {
-    /// Where it keeps state, as in `volume "data"`.
+    /// Where the group keeps state, in words such as `volume "data"`. `None` if it keeps none.
     pub fn state(&self) -> Option<String> {
         let volume = self.volumes.iter().find(|(name, volume)| self.writes_to(name, volume));
         let disk = &self.ephemeral_disk;
         volume
             .map(|(name, _)| format!("volume \"{name}\""))
-            // A path can come from a variable, and so is not quoted.
+            // The path is left out of the words, since it can come from a secret variable.
             .or_else(|| {
                 let task = self.tasks.iter().find(|task| task.has_writable_mount())?;
                 Some(format!("a writable mount of task \"{}\"", task.name))
@@ -48,7 +48,8 @@ impl Group {
 }
 
 impl Template {
-    /// Its values can change, and reach the environment only when the task is first started.
+    /// Whether the template sets environment variables that can change, but that the task gets only when it first
+    /// starts.
     fn is_read_once(&self) -> bool {
         let opening = if self.left_delim.is_empty() { "{{" } else { &self.left_delim };
         let mut actions = self.embedded_tmpl.split(opening).skip(1);
@@ -65,7 +66,8 @@ impl Task {
             || items(&config.mount).chain(items(&config.mounts)).any(|mount| self.is_writable_mount(mount))
     }
 
-    /// As `SOURCE:TARGET[:OPTIONS]`. One without a source ends with its container.
+    /// Whether a driver's volume, written as `SOURCE:TARGET[:OPTIONS]`, is writable and outlives the allocation. A
+    /// volume without a source ends with its container.
     fn is_writable_volume(&self, volume: &str) -> bool {
         let Some((source, rest)) = volume.split_once(':') else { return false };
         let is_read_only =
@@ -96,7 +98,7 @@ impl Task {
     }
 }
 
-/// A block that is given once may come without a list around it.
+/// The items of a list, or else the value itself. A block that is given once may come without a list around it.
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter()
 }

@@ -26,7 +26,7 @@ use crate::{
     platform::{Locator, Looked, Rollout, Target},
 };
 
-/// Enough for that many long lines, read from the end of a log.
+/// How many bytes to read from the end of a log for each line that is wanted. It allows for long lines.
 const BYTES_PER_LINE: usize = 1024;
 
 pub struct NamedJob {
@@ -35,7 +35,8 @@ pub struct NamedJob {
     may_read_nodes: OnceCell<()>,
 }
 
-/// A supervisor keeps many, so a whole version is read again on the rare occasion that it is submitted.
+/// A job as it was last read. It has only the typed view of each version, because a supervisor keeps many jobs in
+/// memory. `whole` reads a version's JSON again on the rare occasion that it is submitted.
 pub struct StoredJob {
     pub(super) nomad: Nomad,
     /// The current version.
@@ -81,7 +82,8 @@ fn is_scheduled(history: &History) -> bool {
 }
 
 impl NamedJob {
-    /// A version has no deployment until the scheduler has looked at it, and may need none.
+    /// Waits until the scheduler has dealt with the current version, and returns the history as of then. A version has
+    /// no deployment before that, and may turn out to need none.
     async fn await_scheduler(&self, mut before: History) -> Result<History> {
         let (nomad, id) = (&self.nomad, &self.id);
         let mut evaluations = nomad.http.watch::<Vec<Evaluation>>(nomad.get(&["job", id, "evaluations"]));
@@ -90,7 +92,7 @@ impl NamedJob {
             let is_idle =
                 matches!(evaluations.next().await, Some(Ok(all)) if !all.iter().any(Evaluation::is_due));
             let history = nomad.history(id).await?;
-            // Those evaluations say nothing of a version that came after them.
+            // An idle scheduler proves nothing about a version that was submitted after the evaluations were read.
             if is_scheduled(&history) || is_idle && version(&history) == version(&before) {
                 return Ok(history);
             }
@@ -111,7 +113,8 @@ impl Target for StoredJob {
             return Ok(Arc::new(Observer { instances, ..observer(Deployment::standing_for(spec)) }));
         }
         let mut observer = observer(self.deployment()?.clone());
-        // In this order, so that an allocation that joins in between is not taken for an outsider.
+        // The job's allocations are read before the deployment's, so that one that is placed in between is not taken
+        // for part of an earlier deployment.
         let read = |request: Request| patiently(move || nomad.http.read::<Vec<Allocation>>(request.clone()));
         let of_job = read(nomad.get(&["job", &spec.id, "allocations"])).await?;
         let members = read(nomad.get(&["deployment", "allocations", &observer.deployment.id])).await?;
@@ -189,7 +192,7 @@ impl Nomad {
         Arc::new(NamedJob { nomad: self.clone(), id: id.into(), may_read_nodes: OnceCell::new() })
     }
 
-    /// The jobs in this namespace that have a deployment under way, and why any cannot be read.
+    /// The jobs in this namespace that have a deployment under way, and a message for each of them that cannot be read.
     pub async fn jobs_rolling_out(&self) -> Result<(Vec<Looked>, Vec<String>)> {
         let all: Vec<Deployment> = patiently(|| self.http.read(self.get(&["deployments"])))
             .await
@@ -230,7 +233,7 @@ impl Nomad {
         Self { namespace: Some(namespace.into()), ..self.clone() }
     }
 
-    /// Takes a stored job, which has its region and namespace filled in.
+    /// The name of a job's rollout. `job` must have its region filled in, as a stored job has.
     pub(super) fn name_of(&self, job: &Spec) -> RolloutName {
         let region = job.region.as_deref().unwrap_or("global");
         let mut arguments = vec![argument_for_job(&job.id)];

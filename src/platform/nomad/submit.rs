@@ -24,36 +24,39 @@ use crate::{
 /// A job that Nomad has validated and compared with what it has. Nothing has been changed yet.
 pub struct Prepared {
     pub(super) nomad: Nomad,
-    /// As the user wrote it.
+    /// The job as the user wrote it, without the edits that borrow it.
     pub(super) own: Job,
-    /// As we would submit it.
+    /// The job as it is to be submitted, before any temporary values are added.
     pub(super) held: Job,
     pub(super) plan: Plan,
     /// What the user changed, without our own edits.
     pub(super) own_diff: Value,
     pub(super) history: History,
-    /// What was done about values of ours in the file.
+    /// A warning if the file has the `update` values of a borrowed job. It says what was done about them.
     pub(super) leftover: Option<String>,
-    /// What was done about counts that its `scaling` blocks do not allow.
+    /// A warning for each count that the job's `scaling` blocks did not allow.
     rescaled: Vec<String>,
     allocations: Ending,
     region: String,
     pub(super) ungated: Option<Ungated>,
     extras: Extras,
     fingerprint: Option<String>,
+    /// The content of the stored version that is the same job, if this job was submitted before.
     same_as: Option<Content>,
 }
 
 /// The counts that a job's groups get.
 #[derive(Default)]
 pub enum Counts {
+    /// The counts in the job itself.
     #[default]
     Own,
-    /// Those that they have now, or the nearest that the job's `scaling` blocks allow.
+    /// The counts that the groups have now, or the nearest that the job's `scaling` blocks allow.
     Current,
-    /// Those that they have now, whatever the job's `scaling` blocks allow. An earlier job knows nothing of today's load.
+    /// The counts that the groups have now, with the job's `scaling` blocks widened to fit. This is for a rollback,
+    /// since the bounds of an earlier version were not chosen for today's load.
     Kept,
-    /// The same for these, in the order of the groups.
+    /// These counts, in the order of the groups, with the `scaling` blocks widened to fit.
     Given(Vec<usize>),
 }
 
@@ -71,12 +74,12 @@ pub struct Options {
     /// Submit the job as it is, for Nomad to judge.
     pub force: bool,
     pub allow_ungated: bool,
-    /// A job that runs to its end is allowed without that.
+    /// Allow a job that runs to its end, such as a batch job, even without `allow_ungated`.
     pub expects_batch: bool,
 }
 
 impl Options {
-    /// With a warning for each count that did not fit.
+    /// Applies the options to the job. Also returns a warning for each count that did not fit its `scaling` block.
     fn apply(&self, mut job: Job, current: Option<&Job>) -> Result<(Job, Vec<String>)> {
         let index = current.map_or(0, |current| current.spec.job_modify_index);
         if let Some(expected) = self.check_index.filter(|expected| *expected != index) {
@@ -110,7 +113,7 @@ impl Options {
     }
 }
 
-/// To each task from the one of the same name.
+/// Gives each task in `to` the resources of the task in `from` that has the same group and name.
 fn copy_resources(from: &Value, to: &mut Value) {
     fn named<'a>(items: &'a Value, name: &Value) -> Option<&'a Value> {
         list(items).find(|item| item["Name"] == *name)
@@ -128,7 +131,7 @@ fn copy_resources(from: &Value, to: &mut Value) {
 }
 
 impl Nomad {
-    /// `source` is the text that Nomad's UI is to show.
+    /// Has Nomad validate and plan the job `own`, and changes nothing. `source` is the text that Nomad's UI is to show.
     pub async fn prepare(&self, source: Option<Value>, own: Job, options: &Options) -> Result<Prepared> {
         let (nomad, id) = (self.for_job(&own), &own.spec.id);
         let (history, servers, allocations) =
@@ -185,7 +188,9 @@ impl Nomad {
     }
 }
 
-/// A file that was taken from a version that we held has our values in place of its own.
+/// Repairs a file that was saved from a borrowed version, and so has sluicegate's `update` values in place of its own.
+/// They are taken from the nearest stored version of the same job that is not borrowed, if there is one. Also returns a
+/// warning for such a file.
 fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
     if !job.spec.looks_borrowed() || job.spec.task_groups.is_empty() {
         return (job, None);
@@ -247,7 +252,8 @@ impl Prepared {
         self.nomad.job(&self.own.spec.id)
     }
 
-    /// An error refuses the job even if it is not new.
+    /// Describes the job for `lifecycle`. An error refuses the job even if it was submitted before, whereas
+    /// `Proposal::refusal` is for a new job.
     pub fn proposal(&self, policy: &Policy, require_checks: bool) -> Result<Proposal> {
         let current = self.history.current().map(|current| current.spec.version);
         let spec = Spec {
@@ -279,12 +285,13 @@ impl Prepared {
         Planned { job: &self.held, plan: &self.plan, history: &self.history, allocations: &self.allocations }
     }
 
-    /// With the same temporary values again, the job would be unchanged.
+    /// Whether the current version has temporary values. Submitted with the same ones again, the job would be
+    /// unchanged.
     fn has_notes(&self) -> bool {
         self.history.current().is_some_and(|current| current.spec.has_notes())
     }
 
-    /// An unchanged batch job runs again only if it was stopped in between.
+    /// Whether this is an unchanged batch job. Nomad runs such a job again only if it is stopped first.
     fn runs_again(&self) -> bool {
         self.own.spec.is_batch() && self.is_current()
     }

@@ -1,7 +1,8 @@
-//! The edits to a job that give it temporary values, and that undo themselves afterwards.
+//! Gives a job temporary values, such as extra instances or a shutdown delay, and takes them away again.
 //!
-//! A group keeps its own values in a constraint that every node meets. That is the one place for free text whose
-//! change restarts nothing.
+//! Each changed group records its own values in a `Note`, so the job alone is enough to undo the edits. The note is
+//! stored in a constraint that every node meets, because that is the one place for free text whose change restarts
+//! nothing.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,29 +12,34 @@ use serde_json::{Map, Value, json};
 use super::spec::{Group, Job, Role, Spec, Task, groups_mut, list};
 use crate::model::{Temporary, TemporaryValues};
 
+/// The left side of the constraint that holds a `Note`. The right side is the note as JSON.
 const NOTE: &str = "sluicegate gives back";
-/// A change of meta replaces an allocation.
+/// A key in a group's meta. Setting it makes Nomad replace allocations that it would otherwise update in place.
 const MARKER: &str = "sluicegate_replace";
 pub const DISTINCT_HOSTS: &str = "distinct_hosts";
 
-/// It is stored, so fields are only ever added.
+/// The record of the temporary values that a group was given, and of its own values that they replace. It is stored in
+/// jobs, so fields may be added, but never renamed or removed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Note {
-    /// What the group was given.
+    /// How many instances were added to the group's own count.
     extra: usize,
+    /// The shutdown delay that the group was given.
     delay_ns: u64,
+    /// Whether this version is a delay step: the old job, submitted again only to give it a shutdown delay.
     is_delay_step: bool,
-    /// A node with two addresses would take a second allocation with the same static port.
+    /// Whether a `distinct_hosts` constraint was added. Without it, a node with two addresses would take a second
+    /// allocation with the same static port.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub distinct_hosts: bool,
-    /// Its instances are old ones, which stay only until the other groups have passed.
+    /// Whether the group only keeps old instances running until the other groups have passed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_kept: bool,
-    /// The job itself does not have this group.
+    /// Whether the user's job lacks this group, so that it is removed with the temporary values.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_removed: bool,
-    /// Its own values, as far as they were changed.
+    /// The group's own count. The fields below have its other own values, where those were changed.
     count: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     scaling_max: Option<usize>,
@@ -48,7 +54,7 @@ pub fn find_note<'de, D: Deserializer<'de>>(constraints: D) -> Result<Option<Box
     Ok(note.and_then(|note| serde_json::from_str(note["RTarget"].as_str()?).ok()))
 }
 
-/// As `LABEL=NUMBER`: one that two allocations cannot share.
+/// A static port of the group that two allocations cannot share, written as `LABEL=NUMBER`.
 pub fn static_port(group: &Value) -> Option<String> {
     let of_tasks = list(&group["Tasks"]).flat_map(|task| list(&task["Resources"]["Networks"]));
     let mut ports =
@@ -90,7 +96,8 @@ impl Spec {
 }
 
 impl Group {
-    /// Whoever has scaled it since meant the count that they gave.
+    /// The group's count without the extra instances. If someone has scaled the group since those were added, the count
+    /// that they gave is taken as its own.
     pub fn own_count(&self) -> usize {
         let note = self.note.as_ref().filter(|note| note.count.checked_add(note.extra) == Some(self.count()));
         note.map_or(self.count(), |note| note.count)
@@ -105,7 +112,7 @@ impl Group {
         self.lasting_services().map(|(task, _)| self.shutdown_delay_of(task)).min()
     }
 
-    /// The same for the services of this task, or of the group.
+    /// The shutdown delay that applies to the services of `task`, or to the group's services for `None`.
     pub fn shutdown_delay_of(&self, task: Option<&Task>) -> Duration {
         let of_main_tasks =
             self.tasks.iter().filter(|task| task.is_main()).map(|task| task.shutdown_delay).max();
@@ -120,7 +127,8 @@ impl Group {
             .map(|(_, service)| &*service.name)
     }
 
-    /// Nomad stops the leader first, then the other main tasks, and then the sidecars.
+    /// Whether Nomad stops `task` only after some other task. It stops the leader first, then the other main tasks, and
+    /// then the sidecars.
     pub fn stops_late(&self, task: &Task) -> bool {
         !task.leader && (self.tasks.iter().any(|task| task.leader) || !task.is_main())
     }
@@ -133,7 +141,8 @@ impl Task {
 }
 
 impl Job {
-    /// Held, with these values. A group that they keep and that it lacks is taken from the version that runs.
+    /// Like `held_with`, but `temporary` may also keep the instances of a group that this job lacks. Such a group is
+    /// copied from `running`, the version that runs now.
     pub fn held_beside(&self, running: Option<&Self>, temporary: &Temporary) -> Self {
         let lacks = |name: &&String| temporary.of(name).kept > 0 && self.spec.group(name).is_none();
         let removed: Vec<&String> = temporary.0.keys().filter(lacks).collect();
@@ -141,7 +150,7 @@ impl Job {
         let (running, mut raw) = (running.with_own_values().for_submission(), self.raw.clone());
         let old = |name: &&String| {
             let mut group = running.raw_group(name).clone();
-            // A task is replaced if the job's meta changes, unless its group has the same keys.
+            // A change to the job's meta would replace the kept tasks, unless their group sets the same keys.
             for (key, value) in &running.spec.meta {
                 if group["Meta"][key].is_null() {
                     group["Meta"][key] = json!(value);
@@ -157,18 +166,19 @@ impl Job {
         })
     }
 
-    /// It must have none yet.
+    /// The job with these temporary values. It must not have any yet.
     pub fn with_temporary(&self, temporary: &Temporary, is_delay_step: bool) -> Self {
         self.with_values(temporary, |_| Note { is_delay_step, ..Note::default() })
     }
 
-    /// `note` says what the values do not.
+    /// Applies the temporary values. `note` supplies the fields of each group's `Note` that do not follow from the
+    /// values.
     fn with_values(&self, temporary: &Temporary, note: impl Fn(&Group) -> Note) -> Self {
         self.with_groups(|group, raw| {
             let Some(mut values) = temporary.0.get(&group.name).copied() else { return };
             let count = values.kept.max(group.count() + values.extra);
             let delay_ns = values.shutdown_delay.as_nanos() as u64;
-            // Nomad leaves a group without batches out of the deployment, so it needs no verdict.
+            // A kept group gets `max_parallel = 0`. Nomad then leaves it out of the deployment, so it needs no verdict.
             values.batch_size = if values.kept > 0 { Some(0) } else { values.batch_size };
             let mut note = Note {
                 extra: count - group.count(),
@@ -183,8 +193,8 @@ impl Job {
             note.max_parallel = values.batch_size.map(|_| group.update.max_parallel);
             values.batch_size.inspect(|size| raw["Update"]["MaxParallel"] = json!(size));
             values.marker.inspect(|marker| raw["Meta"][MARKER] = json!(marker.to_string()));
-            // Unlike a group's delay, a task's is read from the very update that stops it, so no client can miss
-            // it. The group's services have left the catalog by then too.
+            // The delay is set on the tasks. Unlike a group's delay, a task's is read from the very update that stops
+            // the task, so no Nomad client can miss it. The group's services have left the catalog by then too.
             for (number, task) in group.tasks.iter().enumerate() {
                 let serves = task.is_main() || task.role() == Role::LongRunning && !task.services.is_empty();
                 if serves && task.shutdown_delay < delay_ns.cast_signed() {
@@ -215,7 +225,8 @@ impl Job {
         job
     }
 
-    /// Every group stays, even one that is only kept.
+    /// Puts each group's own values back. Unlike `without_temporary`, it leaves in the groups that the user's job
+    /// lacks.
     fn with_own_values(&self) -> Self {
         if !self.spec.has_notes() {
             return self.clone();

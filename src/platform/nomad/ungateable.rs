@@ -1,4 +1,4 @@
-//! The jobs that get no deployment which could be held.
+//! Recognises the jobs that cannot be gated, because Nomad gives them no deployment that could be held.
 
 use super::{
     Nomad,
@@ -14,7 +14,8 @@ use crate::{
 const AS_IT_IS: &str = "pass --allow-ungated to submit it as it is; nothing was submitted";
 
 impl Nomad {
-    /// An error if only its shape stands in the way. The servers must have been listed.
+    /// Why the job cannot be gated, or `None` if it can. An error if the obstacle comes only from `shape`, that is,
+    /// from flags such as `--canary`. `servers` must have been called first.
     pub(super) async fn ungated(&self, job: &Job, shape: &Shape) -> Result<Option<Ungated>> {
         let oldest = if job.spec.is_system() { self.oldest_agent().await? } else { None };
         let obstacle = |spec: &Spec| spec.obstacle().or_else(|| spec.system_obstacle(oldest));
@@ -33,7 +34,8 @@ impl Nomad {
         }
     }
 
-    /// One old client is enough for the scheduler to make no deployment for a system job.
+    /// The oldest Nomad release among the ready clients and the servers. One old client is enough for the scheduler to
+    /// make no deployment for a system job.
     async fn oldest_agent(&self) -> Result<Option<(u32, u32)>> {
         let nodes: Vec<Node> = patiently(|| self.http.read(self.get(&["nodes"]))).await?;
         let clients =
@@ -43,7 +45,7 @@ impl Nomad {
 }
 
 impl Spec {
-    /// Why it cannot be gated on any cluster.
+    /// Why the job cannot be gated, whatever cluster it runs on.
     pub(super) fn obstacle(&self) -> Option<Error> {
         let unbatched = self.active_groups().find(|group| group.update.max_parallel == 0);
         let why = match (self.kind(), unbatched) {

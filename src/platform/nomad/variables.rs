@@ -1,7 +1,8 @@
-//! The values in a stored version that may have come from variables.
+//! Finds the values in a stored version that may have come from variables, so that output can hide them.
 //!
-//! Nomad keeps the variables of a job that its own command submitted. `run` sends none that is a secret, so of such a
-//! version only the finished job is known, and whatever could be one is taken for one.
+//! Nomad keeps the variables of a job that `nomad job run` submitted. `sluicegate run` sends no variable that is a
+//! secret, so for such a version only the finished job is known. Any value in it that could be a secret is then treated
+//! as a secret.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ use super::{jobfile::values_in_file, spec::Job};
 
 /// The parts of a job that hold values of the user's own, each of which may be a variable as a whole.
 const VALUES: [&str; 7] = ["Env", "Meta", "CanaryMeta", "Config", "Header", "GetterHeaders", "GetterOptions"];
-/// Those that hold text of which a variable may be a part.
+/// The parts of a job that hold text, of which a variable may be a part.
 const TEXTS: [&str; 8] =
     ["EmbeddedTmpl", "GetterSource", "Tags", "CanaryTags", "Path", "Body", "Command", "Args"];
 /// From this length on, a word is more likely a key than prose.
@@ -21,15 +22,16 @@ const LONG_WORD: usize = 16;
 pub struct Submitted<'a> {
     job: &'a Job,
     source: &'a str,
-    /// By name. `None` if they are not known.
+    /// The name and value of each variable. `None` if they are not known.
     variables: Option<Vec<(String, String)>>,
 }
 
 /// A string in a job.
 struct Field<'a> {
-    /// The key that it is under.
+    /// The JSON key that the string is under.
     name: &'a str,
     text: &'a str,
+    /// Whether the string is in one of `VALUES`, and not in one of `TEXTS`.
     is_value: bool,
 }
 
@@ -39,7 +41,7 @@ impl<'a> Submitted<'a> {
         Self { job, source, variables: submission.filter(|_| !source.is_empty()).and_then(variables_of) }
     }
 
-    /// It was given no variable but these.
+    /// Whether the version's variables are known, and all are named in `shown`, so that none is a secret.
     pub fn is_public(&self, shown: &[String]) -> bool {
         self.variables.as_ref().is_some_and(|all| all.iter().all(|(name, _)| is_named(name, shown)))
     }
@@ -51,7 +53,8 @@ impl<'a> Submitted<'a> {
         all.filter(|(name, _)| is_named(name, names)).map(|(_, value)| value.into()).collect()
     }
 
-    /// `other` is the version that it replaces, or that replaces it.
+    /// The values in this version that output must hide. `other` is the version that it replaces, or that replaces it.
+    /// `shown` names the variables and keys whose values are no secret.
     pub fn secrets(&self, other: &Self, shown: &[String]) -> BTreeSet<String> {
         let mut secrets: BTreeSet<String> = match &self.variables {
             Some(variables) => variables.iter().map(|(_, value)| value.clone()).collect(),
@@ -96,12 +99,13 @@ fn variables_of(submission: &Value) -> Option<Vec<(String, String)>> {
     Some(all)
 }
 
-/// A variable `token` usually fills a key `TOKEN`.
+/// Ignores case, because a variable `token` usually fills a key `TOKEN`.
 fn is_named(name: &str, names: &[String]) -> bool {
     names.iter().any(|given| given.eq_ignore_ascii_case(name))
 }
 
-/// `is_value` is `None` outside the parts that are the user's own.
+/// Adds the strings under `value` to `fields`. `is_value` is `None` outside `VALUES` and `TEXTS`, where strings are
+/// skipped.
 fn collect<'a>(name: &'a str, value: &'a Value, is_value: Option<bool>, fields: &mut Vec<Field<'a>>) {
     match value {
         Value::String(text) => fields.extend(is_value.map(|is_value| Field { name, text, is_value })),
@@ -124,7 +128,7 @@ fn assigned(line: &str) -> Option<&str> {
     Some(line.split_once(['=', ':'])?.1.trim_matches(|c: char| c.is_whitespace() || "\"',;".contains(c)))
 }
 
-/// Each with whether it is given to something, as in `key = word`, `user:word@host` or `--flag word`.
+/// The words of a text, each with whether it is assigned, as in `key = word`, `user:word@host` or `--flag word`.
 fn words(text: &str) -> impl Iterator<Item = (&str, bool)> {
     let is_gap = |c: char| c.is_whitespace() || "\"'`=:@/,;&?(){}<>[]".contains(c);
     let mut start = 0;

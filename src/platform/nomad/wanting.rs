@@ -1,4 +1,5 @@
-//! Follows a whole region for jobs whose instances want a restart: one list of allocations, and then their events.
+//! Follows a whole region for jobs whose instances want a restart. It lists the allocations once, and then follows
+//! their events.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,9 +16,9 @@ use crate::{
     model::{Key, Result, Want},
 };
 
-/// For a token that may not have the event stream.
+/// How often the allocations are listed if the token may not read the event stream.
 const POLL_EVERY: Duration = Duration::from_secs(30);
-/// Only spares the server some work.
+/// A filter for the allocations that are meant to run. It only spares the server some work.
 const RUNNING: &str = r#"DesiredStatus == "run""#;
 
 #[derive(Deserialize)]
@@ -41,7 +42,7 @@ struct Follower {
     listed_at: u64,
     events: Option<EventStream>,
     backoff: Backoff,
-    /// Before the next list.
+    /// How long to wait before the allocations are listed again.
     pause: Duration,
 }
 
@@ -65,7 +66,8 @@ impl Nomad {
 }
 
 impl Follower {
-    /// Waits for one reply. The watch on the deployments tells of any trouble with the server.
+    /// Waits for one list or one set of events, and returns whether `wants` may have changed. Errors are dropped, since
+    /// the watch on the deployments reports any trouble with the server.
     async fn has_news(&mut self) -> bool {
         let Some(events) = &mut self.events else {
             sleep(self.pause).await;
@@ -86,7 +88,8 @@ impl Follower {
         has_news
     }
 
-    /// The stream is opened first, so that nothing falls between the two.
+    /// Opens the event stream and lists the allocations. The stream comes first, so that no change falls between the
+    /// two.
     async fn begin(&mut self) -> Result<()> {
         self.region = self.nomad.region_name().await?;
         let events = match self.nomad.open_events(&["Allocation"]).await {
@@ -106,7 +109,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Returns whether it has changed anything.
+    /// Records what this allocation wants, and returns whether that has changed `wants`.
     fn take_in(&mut self, allocation: &Allocation) -> bool {
         let Allocation { id, namespace, job_id, .. } = allocation;
         let key = || ["nomad".into(), self.region.clone(), namespace.clone(), job_id.clone()];

@@ -1,4 +1,7 @@
-//! Which tasks want a restart. A template with the marker leaves a task event that quotes it, whenever its value changes.
+//! Finds the tasks whose templates have asked for a restart.
+//!
+//! A template asks by having `RESTART_MARKER` among the arguments of its `change_script`. Whenever the template
+//! changes, Nomad runs the script and records a task event that quotes the marker.
 
 use std::time::Duration;
 
@@ -17,7 +20,8 @@ impl Template {
 }
 
 impl TaskEvent {
-    /// The script fails if the image lacks its command, which asks for the restart just as well.
+    /// Whether this event comes from the script of a marked template. A failed script counts too, since it fails if the
+    /// image lacks its command.
     pub fn asks_for_restart(&self) -> bool {
         matches!(self.kind.as_str(), "Task hook message" | "Task hook failed")
             && self.display_message.contains(RESTART_MARKER)
@@ -25,11 +29,12 @@ impl TaskEvent {
 }
 
 impl TaskState {
-    /// The events that have asked since its environment was fixed. A task that is not running gets the new value anyway.
+    /// The events that have asked for a restart since the task was given its environment. A task that is not running
+    /// has none, because it gets the new values when it starts.
     fn asks(&self) -> impl Iterator<Item = &TaskEvent> {
         let events = if self.state == "running" { &self.events[..] } else { &[] };
         let started = events.iter().rposition(|event| event.kind == "Started").unwrap_or(0);
-        // A driver fetches its image after it has been given the environment.
+        // A driver is given the environment before it fetches the image, so a request during the fetch counts too.
         let is_of_start = |event: &&TaskEvent| event.kind == "Driver" || event.asks_for_restart();
         let lead = &events[started - events[..started].iter().rev().take_while(is_of_start).count()..started];
         let fixed = lead.iter().position(|event| event.kind == "Driver").map_or(0, |at| lead.len() - at);
@@ -47,7 +52,8 @@ impl Allocation {
         Some(Want { tasks: tasks.into_iter().cloned().collect(), since, latest })
     }
 
-    /// `None` if no task that keeps running has one.
+    /// The tasks that have a template with the marker, and any restart that they want. `None` if no long-running task
+    /// has such a template.
     pub fn marked_templates(&self, group: &Group) -> Option<MarkedTemplates> {
         let is_marked = |task: &&Task| {
             task.role() == Role::LongRunning && task.templates.iter().any(Template::has_marker)

@@ -52,7 +52,8 @@ pub struct Allocation {
     pub desired_description: String,
     pub client_status: String,
     pub client_description: String,
-    /// By name. A supervisor keeps many, and a map of one takes the room of eleven.
+    /// The state of each task, by name. These are pairs and not a map to save memory: a supervisor keeps many
+    /// allocations, and a `BTreeMap` with one entry takes the room of eleven.
     #[serde(deserialize_with = "as_pairs")]
     pub task_states: Box<[(String, TaskState)]>,
     #[serde(deserialize_with = "or_default")]
@@ -98,7 +99,7 @@ pub struct Evaluation {
     pub status: String,
     pub triggered_by: String,
     pub create_index: u64,
-    /// Set on one that is scheduled for later.
+    /// Set if the evaluation is scheduled for later.
     pub wait_until: Option<String>,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "or_default")]
     pub failed_groups: BTreeMap<String, Metrics>,
@@ -128,7 +129,7 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: String,
-    /// Only a list has it.
+    /// The client's Nomad version. Only the list of nodes has this field.
     pub version: String,
     pub status: String,
     pub scheduling_eligibility: String,
@@ -171,7 +172,7 @@ pub struct Member {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Plan {
-    /// Of the job that the plan was compared with, or 0.
+    /// The modify index of the stored job that the plan was compared with, or 0 for a new job.
     pub job_modify_index: u64,
     pub diff: Value,
     #[serde(default, deserialize_with = "or_default")]
@@ -188,6 +189,7 @@ pub struct Annotations {
     pub groups: BTreeMap<String, Changes>,
 }
 
+/// How many allocations of one group a plan would treat in each way.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Changes {
@@ -247,14 +249,16 @@ impl Evaluation {
 }
 
 impl Plan {
-    /// Nomad's diff skips a few fields, but a change to any of them updates allocations in place.
+    /// Whether the job is the same as the stored one. An empty diff is not enough, since Nomad's diff skips a few
+    /// fields. A change to any of those shows as an update in place.
     pub fn changes_nothing(&self) -> bool {
         self.diff["Type"] == "None"
             && self.annotations.groups.values().all(|group| group.in_place_update == 0)
     }
 }
 
-/// For a job that no node fits, the system scheduler can count an unsigned number down past zero.
+/// Reads a count that has wrapped around as 0. For a job that no node fits, the system scheduler can count an unsigned
+/// number down past zero.
 fn at_least_zero<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
     Ok(u64::deserialize(from)?.cast_signed().try_into().unwrap_or(0))
 }
@@ -263,7 +267,7 @@ fn as_pairs<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[(String, TaskStat
     Ok(or_default::<D, BTreeMap<String, TaskState>>(from)?.into_iter().collect())
 }
 
-/// Go writes an unset time as year 1.
+/// Whether a time from Nomad has a value. Go writes an unset time as year 1.
 pub fn is_set(time: Option<&str>) -> bool {
     time.is_some_and(|time| !time.starts_with("0001-"))
 }

@@ -11,7 +11,8 @@ use crate::{
     model::{Error, Result},
 };
 
-/// Set wherever we run, but in a job they mean Nomad's variable or the task's own.
+/// The names that are filled in only if `--envsubst` lists them. They are often set where sluicegate runs, but in a job
+/// they mean a variable of Nomad's or of the task's.
 const NOT_OURS: [&str; 15] = [
     "JOB",
     "TASKGROUP",
@@ -32,7 +33,8 @@ const NOT_OURS: [&str; 15] = [
 
 type Values = BTreeMap<String, String>;
 
-/// The new text, and the variables that were used.
+/// Fills in the placeholders, and returns the new text and the variables that were used. An empty `listed` stands for
+/// every variable but `NOMAD_*` and those in `NOT_OURS`.
 pub fn substitute(
     source: &str,
     listed: &[String],
@@ -48,7 +50,7 @@ pub fn substitute(
         listed => listed.iter().any(|wanted| wanted == name),
     };
     let (mut text, mut used) = (String::new(), Values::new());
-    // The source has been copied up to the first, and searched up to the second.
+    // The offsets up to which the source has been copied to `text`, and searched for placeholders.
     let (mut copied, mut searched) = (0, 0);
     let lexer = if is_json { Lexer::json(source) } else { Lexer::hcl(source) };
     for token in lexer.filter(|token| token.kind != Kind::Comment) {
@@ -84,7 +86,8 @@ fn written(value: &str, context: Context, is_json: bool, after: &str) -> String 
             let quoted = serde_json::Value::from(value).to_string();
             quoted[1..quoted.len() - 1].into()
         }
-        // With nothing between them, a `%` before it and a brace after it would start a template.
+        // An empty value before a brace is written as in a heredoc. Otherwise a `%` before the value would join the
+        // brace, and start a template.
         Context::Quotes if !value.is_empty() || !after.starts_with('{') => escape::in_quotes(value),
         Context::Quotes | Context::Heredoc => escape::in_heredoc(value),
     }
@@ -154,7 +157,8 @@ mod tests {
         " ", "#",
     ];
 
-    /// Not by `hcl::eval`, which undoes escapes before it looks for templates. Nomad does it the other way round.
+    /// The value of attribute `a` as Nomad would read it. `hcl::eval` will not do, because it undoes escapes before it
+    /// looks for templates, and Nomad does it the other way round.
     fn read_back(text: &str) -> String {
         let body = parse_body(text).unwrap();
         let value = &body.get_attribute("a").unwrap().value;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-/// The inside of a quoted string. Whatever stands before or after it, no part of it starts a template.
+/// Escapes text for the inside of a quoted string. Whatever stands before or after it, no part of it starts a template.
 pub fn in_quotes(text: &str) -> String {
     let escape = |c: char| match c {
         _ if c.is_control() || "\"\\$%{".contains(c) => format!("\\u{:04x}", u32::from(c)),
@@ -13,12 +13,13 @@ pub fn in_quotes(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// A heredoc has no escapes, and a line of the text could end it.
+/// Writes text for a heredoc, as an interpolated string. A heredoc has no escapes, and a line of the text could end it.
 pub fn in_heredoc(text: &str) -> String {
     format!("${{\"{}\"}}", in_quotes(text))
 }
 
-/// Numbers are copied as they are written, since they can have more digits than any type of ours.
+/// Converts a JSON value to an HCL expression. Numbers are copied as they are written, since they can have more digits
+/// than Rust's number types hold.
 pub fn from_json(value: &RawValue) -> serde_json::Result<String> {
     let text = value.get();
     Ok(match text.bytes().next() {
@@ -40,7 +41,7 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", in_quotes(text))
 }
 
-/// What a run of text in quotes stands for.
+/// Undoes the escapes in a run of text from a quoted string.
 pub fn undo(text: &str) -> String {
     let text = text.replace("$${", "${").replace("%%{", "%{");
     serde_json::from_str(&format!("\"{text}\"")).unwrap_or(text)

@@ -19,7 +19,8 @@ use crate::{
     platform::nomad::Nomad,
 };
 
-/// An agent before 1.6 gives this job the default, whatever value it is sent.
+/// A job that shows whether the agent applies variables. Before Nomad 1.6, its ID stays the default, whatever value is
+/// sent.
 const PROBE: &str = "variable \"id\" {\ndefault = \"ignored\"\n}\njob \"probe\" {\nid = var.id\n}\n";
 
 impl JobFile {
@@ -29,7 +30,7 @@ impl JobFile {
         }
         let own = self.survey.namespace.as_ref().filter(|own| *own != nomad.namespace());
         let parsed = match (self.ask_agent(nomad).await, own) {
-            // Parsing takes a right in the connection's namespace, and the token may be for the job's alone.
+            // Parsing needs a right in the request's namespace, and the token may have it only in the job's namespace.
             (Err(error), Some(own)) if error.is_denied() => {
                 let nomad = nomad.in_namespace(own);
                 self.ask_agent(&nomad).await.map_err(|error| self.refused(&nomad, error))
@@ -42,7 +43,7 @@ impl JobFile {
         }
     }
 
-    /// `None` if the agent ignores variables.
+    /// Has the Nomad agent parse the job, and returns its JSON. `None` if the agent ignores variables.
     async fn ask_agent(&self, nomad: &Nomad) -> Result<Option<Vec<u8>>, HttpError> {
         let parse = |job: &str, variables: &str| {
             nomad.put(&["jobs", "parse"], json!({"JobHCL": job, "Variables": variables})).with_a_job()
@@ -64,7 +65,8 @@ impl JobFile {
         }
     }
 
-    /// Nomad calls the job and its variables by the same name, so they are told apart by their line numbers.
+    /// The variables as a file that begins with as many empty lines as the job has lines. Nomad's errors give both
+    /// files the same name, so only the line number tells them apart.
     fn variable_file(&self) -> String {
         if self.variables.is_empty() {
             String::new()
@@ -77,7 +79,7 @@ impl JobFile {
         line_at(&self.text, self.text.len())
     }
 
-    /// `why` is the reason that the agent will not do.
+    /// Parses the job with the `nomad` command on this machine. `why` is the reason that the agent cannot be used.
     async fn parse_locally(&self, why: &str) -> Result<Value> {
         let output = self.run_nomad().await.map_err(|error| {
             let name = &self.name;
@@ -92,7 +94,8 @@ impl JobFile {
         }
     }
 
-    /// The values go through a pipe, so that neither the disk nor another user sees them.
+    /// Runs `nomad job run -output` on the job. The variables go through a pipe, so that they reach neither the disk
+    /// nor another user.
     async fn run_nomad(&self) -> io::Result<Output> {
         let (reader, mut writer) = io::pipe()?;
         fcntl_setfd(&reader, FdFlags::empty())?;
@@ -105,12 +108,13 @@ impl JobFile {
             &format!("-var-file=/dev/fd/{}", reader.as_raw_fd()),
             "-",
         ]);
-        // Up to 1.9 it would put these into the job.
+        // Up to Nomad 1.9, the command would put these tokens into the job.
         command.env_remove("CONSUL_HTTP_TOKEN").env_remove("VAULT_TOKEN");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let (mut child, variables) = (command.spawn()?, self.variable_file());
         drop(reader);
-        // If it has stopped reading either, its own message says why.
+        // Errors in writing the variables or the job are ignored. If the command stops reading, its own message says
+        // why.
         thread::Builder::new().spawn(move || writer.write_all(variables.as_bytes()))?;
         if let Some(mut stdin) = child.stdin.take() {
             let _ = stdin.write_all(self.text.as_bytes()).await;
@@ -118,7 +122,7 @@ impl JobFile {
         child.wait_with_output().await
     }
 
-    /// A small file can expand to a large job.
+    /// Decodes the parsed job. The size limits are checked again, since a small file can expand to a large job.
     fn decode(&self, json: &[u8]) -> Result<Value> {
         text::refuse_oversize(&format!("{} as JSON", self.name), &String::from_utf8_lossy(json))?;
         serde_json::from_slice(json).map_err(|_| {
@@ -127,7 +131,8 @@ impl JobFile {
         })
     }
 
-    /// Nomad has names of its own for our files, and wraps the position in headings.
+    /// Turns Nomad's parse error into one for the user. It replaces Nomad's names for the files, and drops the headings
+    /// before the first position.
     fn malformed(&self, text: &str) -> Error {
         let mut is_placed = false;
         let mut words = Vec::new();
@@ -147,7 +152,7 @@ impl JobFile {
         Error::usage(self.secrets.hide(&message)).hint(hint)
     }
 
-    /// Our name for a position such as `input.hcl:3,1-9:`.
+    /// Rewrites a position such as `input.hcl:3,1-9:` to name the user's file or variable. `None` for any other word.
     fn place(&self, word: &str) -> Option<String> {
         let (file, position) = word.split_once(':')?;
         let line: usize = position.split(',').next()?.parse().ok()?;

@@ -7,8 +7,8 @@ use crate::{
     platform::nomad::spec::groups_mut,
 };
 
-/// The keys that borrowing reads or writes. Nomad takes them in any case, so a second spelling beside
-/// ours could overrule it.
+/// The keys that sluicegate reads or writes when it borrows a job. Nomad accepts keys in any case, so they are changed
+/// to this spelling. Otherwise the file's `healthcheck` could overrule sluicegate's `HealthCheck`.
 const KEYS: [&str; 15] = [
     "ID",
     "Name",
@@ -31,7 +31,7 @@ pub fn is_json(text: &str) -> bool {
     text.trim_start().strip_prefix('{').is_some_and(|rest| !rest.starts_with('{'))
 }
 
-/// `None` for HCL, in its native or its JSON syntax.
+/// The job, if the text is in the API's JSON form. `None` for HCL, in its native or its JSON syntax.
 pub fn parse(name: &str, text: &str) -> Result<Option<Value>> {
     if !is_json(text) {
         return Ok(None);

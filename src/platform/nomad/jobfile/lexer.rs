@@ -18,7 +18,7 @@ pub enum Kind {
     Broken,
 }
 
-/// What a token stands in. `Open` and `Close` stand outside what they enclose.
+/// The kind of text that surrounds a token. `Open` and `Close` count as outside what they enclose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Context {
     Code,
@@ -38,7 +38,7 @@ pub struct Token<'a> {
 pub struct Lexer<'a> {
     source: &'a str,
     at: usize,
-    /// What is open, each with the text that closes it.
+    /// The brackets, strings and heredocs that are open, each with the text that closes it.
     open: Vec<(Context, &'a str)>,
     outermost: Context,
     /// False for JSON, whose strings are plain.
@@ -54,7 +54,7 @@ impl<'a> Lexer<'a> {
         Self { has_templates: false, ..Self::hcl(source) }
     }
 
-    /// For a string's value in HCL's JSON syntax.
+    /// A lexer for the contents of a string in HCL's JSON syntax, where a string is a template.
     pub fn template(source: &'a str) -> Self {
         Self { outermost: Context::Heredoc, ..Self::hcl(source) }
     }
@@ -99,7 +99,7 @@ impl<'a> Lexer<'a> {
                 None => self.token(Kind::Broken, rest.len()),
             },
             _ if let Some((marker, length)) = heredoc(rest) => self.opening(length, Context::Heredoc, marker),
-            // A name may have dashes in it, but a number is followed by a minus.
+            // A dash can be part of a name, but after a number it is a minus.
             _ if first.is_ascii_digit() => {
                 self.token(Kind::Word, until(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '.')))
             }

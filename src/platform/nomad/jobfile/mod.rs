@@ -33,7 +33,8 @@ pub struct JobInput {
     /// Each is `NAME=VALUE`.
     pub variables: Vec<String>,
     pub variable_files: Vec<PathBuf>,
-    /// These two are for several jobs. They beat the two above, where this job declares them.
+    /// `shared_variables` and `shared_files` are given to several jobs at once. They apply only to the variables that
+    /// this job declares, and override `variables` and `variable_files`.
     pub shared_variables: Vec<String>,
     pub shared_files: Vec<PathBuf>,
     /// The names to substitute. An empty list stands for all that are set.
@@ -47,8 +48,9 @@ pub struct JobInput {
 
 pub struct JobFile {
     name: String,
-    /// As it was read, before substitution.
+    /// The file as it was read, before environment variables were substituted.
     source: String,
+    /// The file after substitution.
     text: String,
     /// The job, if the file holds it in the API's form.
     json: Option<Value>,
@@ -56,12 +58,13 @@ pub struct JobFile {
     variables: Variables,
     /// The environment variables that were substituted.
     pub substituted: Vec<String>,
-    /// The shared variables that it does not declare.
+    /// The shared variables that the job does not declare.
     pub unused: BTreeSet<String>,
-    /// The values that came from outside the file, however short.
+    /// The secret values that came from outside the file, however short.
     hidden: Vec<String>,
+    /// The values that came from outside the file and are no secret.
     shown: Vec<String>,
-    /// No variable or placeholder is a secret.
+    /// True if no variable or placeholder is a secret.
     is_public: bool,
     secrets: Secrets,
 }
@@ -135,20 +138,23 @@ impl JobFile {
         Ok(job)
     }
 
-    /// What Nomad's UI shows as the job's source. The UI can submit that again, so it is whole or absent.
+    /// What Nomad's UI shows as the job's source. The UI can submit that source again, so it must be complete. It is
+    /// therefore `None` if the job takes a secret or reads local files.
     pub fn submission(&self) -> Option<Value> {
         let format = if self.json.is_some() { "json" } else { "hcl2" };
         (self.is_public && self.survey.file_function.is_none())
             .then(|| json!({"Source": self.text, "Format": format, "Variables": self.variables.as_file()}))
     }
 
-    /// The old value came by the same route as the new one. Of a removed one nothing is known.
+    /// Whether a preview may show both values of a change. The old value is taken to be as safe as the new one, since
+    /// it came the same way. A removed value is hidden, since nothing is known of where it came from.
     pub fn may_show(&self, change: &Change) -> bool {
         change.new.as_ref().is_some_and(|new| self.is_safe(new))
     }
 
-    /// For a value in a plan. A function can turn a secret into anything, so text is safe only if the file and
-    /// the values that are shown spell it out. Nomad writes durations and defaults as numbers.
+    /// Whether a value in a plan can be shown without giving away a secret. A function can turn a secret into anything,
+    /// so text is safe only if it is spelled out by the file and the values that are no secret. Numbers and booleans
+    /// need not be spelled out, since Nomad writes durations and defaults that way.
     fn is_safe(&self, value: &str) -> bool {
         let is_in = |secret: &String| secret == value || secret.len() > 3 && value.contains(secret);
         let is_spelled_out = || {

@@ -11,12 +11,13 @@ pub struct Item<'t, 'a> {
     pub inside: &'t [Token<'a>],
 }
 
-/// Without comments.
+/// All of the lexer's tokens except comments.
 pub fn tokens(lexer: Lexer<'_>) -> Vec<Token<'_>> {
     lexer.filter(|token| token.kind != Kind::Comment).collect()
 }
 
-/// Of a file, or of the inside of a block. The error is the position of what is neither attribute nor block.
+/// The attributes and blocks of a file, or of the inside of a block. The error is the byte offset of something that is
+/// neither.
 pub fn items<'t, 'a>(body: &'t [Token<'a>]) -> Result<Vec<Item<'t, 'a>>, usize> {
     if let Some(broken) = body.iter().find(|token| token.kind == Kind::Broken) {
         return Err(broken.start);
@@ -103,7 +104,7 @@ mod tests {
             2,
             move |inner| {
                 (select(FORMS), inner, noise()).prop_map(|(form, inner, noise)| {
-                    // The crate takes some line breaks and bare quotes in quotes, and Nomad does not.
+                    // The `hcl` crate accepts some line breaks and bare quotes in a string, but Nomad does not.
                     let fits =
                         |piece: &&str| !form.starts_with('"') || *piece != "\"" && !piece.contains('\n');
                     let noise: String = noise.into_iter().filter(fits).collect();

@@ -11,16 +11,17 @@ use super::{
     outline::{self, Item},
 };
 
-/// Nomad's agent disables these, and `try` or `can` would turn that into another value without a word.
+/// The HCL functions that need the local file system. Nomad's agent disables them, and `try` or `can` would silently
+/// turn that error into another value. So a job that calls one is parsed on this machine.
 const FILE_FUNCTIONS: [&str; 8] =
     ["abspath", "basename", "dirname", "file", "filebase64", "fileexists", "fileset", "pathexpand"];
 
 #[derive(Default)]
 pub struct Survey {
-    /// `None` if the file is malformed, which is left for Nomad to explain.
+    /// The variables that the job declares. `None` if the file is malformed, which is left for Nomad to explain.
     pub variables: Option<BTreeMap<String, Reading>>,
     pub namespace: Option<String>,
-    /// A function that it calls, which needs this machine's files.
+    /// One of `FILE_FUNCTIONS` that the job calls, if it calls any.
     pub file_function: Option<&'static str>,
 }
 
@@ -29,7 +30,7 @@ pub struct Survey {
 pub enum Reading {
     Text,
     Expression,
-    /// Its type is that of a default which is computed.
+    /// The variable takes its type from a default that is computed, so the type is not known here.
     Unknown,
 }
 
@@ -51,7 +52,7 @@ impl Survey {
         }
     }
 
-    /// HCL's JSON syntax, in which any string can be a template.
+    /// Surveys a job in HCL's JSON syntax, in which any string can be a template.
     fn of_json(file: &Value) -> Self {
         let of_default = |default: &Value| match default {
             Value::String(_) | Value::Number(_) => Reading::Text,

@@ -9,9 +9,10 @@ use crate::{
     model::{Error, ErrorKind, Result},
 };
 
-/// Real jobs stay below 20. Parsers recurse, and Nomad's runs inside its agent.
+/// The deepest nesting of brackets that is allowed. Real jobs stay below 20. Parsers recurse, so deep nesting can
+/// overflow a stack, and Nomad's parser runs inside its agent.
 const DEEPEST: usize = 100;
-/// A parsed object takes a hundred times the room of its text, and a job is held in several forms.
+/// Limits memory use: a parsed object takes a hundred times the room of its text, and a job is kept in several forms.
 const MOST_BRACKETS: usize = 50_000;
 const MOST_TOKENS: usize = 1_000_000;
 

@@ -28,7 +28,8 @@ const PREFIX: &str = "NOMAD_VAR_";
 pub struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    /// Without a survey, the job is in the API's JSON. Also returns the shared variables that it does not declare.
+    /// Gathers the values of the job's variables from flags, files and the environment. `job` is `None` for a job in
+    /// the API's JSON form. Also returns the names of the shared variables that the job does not declare.
     pub fn collect(input: &JobInput, job: Option<&Survey>) -> Result<(Self, BTreeSet<String>)> {
         if job.is_none() && (!input.variables.is_empty() || !input.variable_files.is_empty()) {
             return Err(Error::usage("a JSON job has no variables")
@@ -82,10 +83,10 @@ impl Variables {
         self.0.is_empty()
     }
 
-    /// Every string and number in them, with its variable's name.
+    /// Every string and number in the variables' values, each with its variable's name.
     pub fn values(&self) -> impl Iterator<Item = (String, String)> {
         self.0.iter().flat_map(|(name, expression)| {
-            // A quoted key is a name, as a bare one is.
+            // A quoted key of an object is left out, since it is a name and not a value.
             let tokens = outline::tokens(Lexer::hcl(expression));
             let is_key = |index: usize| tokens.get(index + 2).is_some_and(|next| next.is(Kind::Symbol, "="));
             let values =
@@ -123,14 +124,14 @@ impl Variables {
 fn from_text(name: &str, text: &str, reading: Option<Reading>) -> Result<String> {
     let is_expression = match reading {
         Some(Reading::Expression) => true,
-        // A wrong guess is an error of Nomad's, never another value.
+        // If this guess is wrong, Nomad reports an error. It never reads a different value.
         Some(Reading::Unknown) => text.starts_with(['[', '{']),
         Some(Reading::Text) | None => false,
     };
     if !is_expression {
         return Ok(escape::quoted(text));
     }
-    // It must not close the brackets around it, and so go on as another attribute.
+    // The text must not close the parentheses that are put around it, or the rest could set another variable.
     match text.trim().is_empty() || Lexer::hcl(text).any(|token| token.kind == Kind::Broken) {
         true => Err(Error::usage(format!("the value of variable \"{name}\" is not valid HCL"))
             .hint("write it as in true, [\"a\", \"b\"] or {key = \"value\"}")),
