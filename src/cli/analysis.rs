@@ -1,4 +1,4 @@
-//! The file of an analysis, and the connection to Prometheus.
+//! Reads the file of an analysis, and opens the connection to Prometheus.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -70,7 +70,7 @@ pub struct PrometheusFlags {
 }
 
 impl AnalysisFlags {
-    /// The file's analysis as a setting, if there is a file.
+    /// The analysis in the file that `--analysis` names, as a setting. Without the flag, the settings are empty.
     pub fn settings(&self) -> Result<Settings> {
         given::<String>(&self.analysis).map_or(Ok(Settings::default()), |path| as_setting(Path::new(&path)))
     }
@@ -99,7 +99,8 @@ impl PrometheusFlags {
     }
 }
 
-/// For a command that rolls out no new version. It takes the flags, since a pipeline may give them to every command.
+/// Hides the analysis flags from the help of a command that rolls out no new version. The command still accepts them,
+/// since a pipeline may give them to every command.
 pub fn hide_analysis(flag: Arg) -> Arg {
     let is_ours = flag.get_help_heading() == Some("Analysis");
     if is_ours { flag.hide(true) } else { flag }
@@ -109,7 +110,7 @@ pub fn as_setting(path: &Path) -> Result<Settings> {
     read(path).map(|text| Settings::one(ANALYSIS_METRICS, &text))
 }
 
-/// For a supervisor. Each is `NAME=FILE`.
+/// Reads the analyses that a supervisor offers, by name. Each assignment is `NAME=FILE`.
 pub fn read_named(assignments: &[String]) -> Result<BTreeMap<String, String>> {
     let named =
         |assignment: &String| match assignment.split_once('=').filter(|(name, _)| !name.trim().is_empty()) {
@@ -120,7 +121,7 @@ pub fn read_named(assignments: &[String]) -> Result<BTreeMap<String, String>> {
     assignments.iter().map(named).collect()
 }
 
-/// As JSON, which is how it goes on record.
+/// Reads and checks the file of an analysis. Returns it as JSON, the form in which it is stored.
 fn read(path: &Path) -> Result<String> {
     let table = read_toml(path, "analysis")?;
     Analysis::read(table.clone()).map_err(|why| {

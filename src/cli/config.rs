@@ -1,4 +1,4 @@
-//! A TOML file of flags. What it sets is checked by the same parser as the command line.
+//! Reads `--config`, a TOML file of flags. Its values are checked by the same parser as the command line.
 
 use std::{error::Error as _, ffi::OsString, path::Path};
 
@@ -10,7 +10,7 @@ use crate::{
     model::{Error, ErrorKind, Result},
 };
 
-/// What `--config` adds: the flags that no flag or variable has set.
+/// The flags that the config file adds: those that neither the command line nor a variable has set.
 #[derive(Default)]
 pub struct Config {
     path: String,
@@ -20,7 +20,7 @@ pub struct Config {
 struct Entry {
     key: String,
     flag: Arg,
-    /// `None` for a switch.
+    /// The flag's value, or `None` for a switch.
     value: Option<String>,
 }
 
@@ -38,7 +38,7 @@ impl Config {
         };
         let (mut entries, help) = (Vec::new(), format!("see `sluicegate {} --help`", command.get_name()));
         let mut table = read_toml(Path::new(path), "config file")?;
-        // The file is a supervisor's, so its other keys are not meant for one command.
+        // The file is written for a supervisor. Any other command takes only the named hooks from it.
         table.retain(|key, _| command.get_name() == "supervise" || key == "hook");
         for (key, value) in table {
             let long = key.replace('_', "-");
@@ -94,7 +94,8 @@ impl Config {
         self.entries.iter().map(Entry::argument)
     }
 
-    /// Names the key whose value an error is about, for what is checked only when it is used.
+    /// If a usage error mentions a flag or a value that came from the file, adds the key and the file's path to its
+    /// message. Some values are checked only when they are used, long after the file was read.
     pub fn blame(&self, error: Error) -> Error {
         let told = error.with_hint();
         let is_named = |Entry { flag, value, .. }: &&Entry| {
@@ -119,7 +120,8 @@ impl Entry {
     }
 }
 
-/// Why the values of one key are refused. The parser's whole message would quote them, and they may be secrets.
+/// Checks the values of one key, and returns only the reason for a refusal. The parser's whole message would quote the
+/// values, which may be secrets.
 fn check(command: &Command, entries: &[Entry]) -> Result<(), String> {
     use clap::error::ErrorKind::{ArgumentConflict, InvalidValue, ValueValidation};
     let alone = command.clone().no_binary_name(true).mut_args(|flag| flag.env(None));
@@ -135,7 +137,7 @@ fn check(command: &Command, entries: &[Entry]) -> Result<(), String> {
         (InvalidValue, _) if !choices.is_empty() => Err(format!("expected one of {}", choices.join(", "))),
         (InvalidValue, _) => Err("it cannot be empty".into()),
         (ArgumentConflict, _) => Err("expected one value, not a list".into()),
-        // It needs another flag, which may be anywhere.
+        // Any other error is about a second flag that this one needs. The full parse checks that later.
         _ => Ok(()),
     }
 }

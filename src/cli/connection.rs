@@ -1,4 +1,5 @@
-//! The variables that the official CLIs read, each with a flag. Nomad's own flag names are aliases.
+//! The flags for connecting to Nomad and Consul: one for each variable that their own CLIs read. Nomad's flag names are
+//! accepted as aliases.
 
 use std::{collections::BTreeMap, env, path::PathBuf};
 
@@ -13,7 +14,8 @@ use crate::{
     platform::nomad::{JobTokens, Nomad},
 };
 
-/// What a stack can set for a connection. A secret is only named there, by its variable or its file.
+/// The keys that a stack's file can set for a connection. The file holds no secret, only the name of the variable or
+/// file that does.
 pub const CONNECTION_KEYS: [&str; 20] = [
     "nomad_addr",
     "nomad_token_env",
@@ -159,12 +161,13 @@ impl Connections {
             || differs(self.nomad.region.as_ref(), "NOMAD_REGION")
     }
 
-    /// As a flag of `run`, it goes into the job too.
+    /// The Consul namespace that was given. For `run` and `apply`, it is also written into the job.
     pub fn consul_namespace(&self) -> Option<String> {
         given(&self.consul.consul_namespace)
     }
 
-    /// The keys by which a stack would give the credentials that `with` leaves behind, where it does not.
+    /// The credentials that `with` drops because `values` name another address, and that `values` do not replace. Each
+    /// is returned as the key with which a stack's file would supply it.
     pub fn left_behind(&self, values: &BTreeMap<String, String>) -> Vec<&'static str> {
         let Self { nomad, consul, .. } = self;
         let (other_nomad, other_consul) = self.other_addresses(values);
@@ -189,7 +192,7 @@ impl Connections {
         left.map(|(_, _, keys)| keys[0]).collect()
     }
 
-    /// Whether these values lead to another Nomad, and to another Consul.
+    /// Whether `values` name a Nomad address that differs from the command's own, and the same for Consul.
     fn other_addresses(&self, values: &BTreeMap<String, String>) -> (bool, bool) {
         let differs = |key: &str, ours: &Option<String>, product: &Product| {
             let ours = given(ours).unwrap_or_else(|| String::from(product.default_address));
@@ -201,7 +204,8 @@ impl Connections {
         )
     }
 
-    /// With these values, by `CONNECTION_KEYS`, in place of its own. Its credentials go to no other address.
+    /// Applies the values of a stack's connection, whose keys are among `CONNECTION_KEYS`. If they change a server's
+    /// address, the command's credentials for that server are dropped, so that they never reach another one.
     pub fn with(mut self, values: &BTreeMap<String, String>) -> Result<Self> {
         let (other_nomad, other_consul) = self.other_addresses(values);
         self.keeps_consul_token_from_nomad =
@@ -324,7 +328,7 @@ impl ConsulFlags {
     }
 }
 
-/// However each is spelled. Another scheme or path makes another address.
+/// Whether two addresses are the same apart from their spelling. A different scheme or path makes a different address.
 fn is_same_address(one: &str, other: &str) -> bool {
     let url = |address: &str| {
         let scheme = if address.contains("://") { "" } else { "http://" };
@@ -333,11 +337,12 @@ fn is_same_address(one: &str, other: &str) -> bool {
     url(one).is_some_and(|one| Some(one) == url(other))
 }
 
+/// The value of a flag, unless it is missing or empty.
 pub fn given<T: From<String>>(value: &Option<String>) -> Option<T> {
     value.clone().filter(|value| !value.is_empty()).map(T::from)
 }
 
-/// Takes what Go's `ParseBool` takes. An empty value gives `UNSET`.
+/// Parses a boolean in the spellings that Go's `ParseBool` accepts. An empty value gives `UNSET`.
 pub fn switch<const UNSET: bool>(text: &str) -> Result<bool, &'static str> {
     match text.to_lowercase().as_str() {
         "" => Ok(UNSET),

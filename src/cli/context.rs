@@ -29,11 +29,12 @@ use crate::{
     },
 };
 
-/// For the hooks once `--timeout` has passed, since `--on-finish` must be able to tell of that.
+/// The time that hooks still get after `--timeout` has passed, so that `--on-finish` can report the timeout.
 const HOOK_GRACE: Duration = Duration::from_secs(5);
-/// For the last words, once the command should have ended.
+/// The time that the final output still gets after a timeout or a signal.
 const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 
+/// The connections, the gatekeeper and the printer that a command works with.
 #[derive(Clone)]
 pub struct Context {
     pub nomad: Nomad,
@@ -41,14 +42,14 @@ pub struct Context {
     pub docker: DockerFlags,
     pub gatekeeper: Gatekeeper,
     pub printer: Arc<Printer>,
-    /// The job of a stack that it is for.
+    /// The job's name in its stack, if this context is for one job of `apply`.
     pub member: Option<String>,
-    /// Of every store, to be closed however the command ends.
+    /// The Consul session of every store that was opened. They are closed however the command ends.
     pub sessions: Arc<Mutex<Vec<Session>>>,
 }
 
 impl Context {
-    /// In another Consul than the gatekeeper's.
+    /// Opens a store in another Consul than the gatekeeper's, and has its session closed when the command ends.
     pub fn open_store(&self, consul: &Consul) -> Store {
         let store = Store::new(consul, &self.gatekeeper.store.prefix);
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner).push(store.session.clone());
@@ -58,7 +59,7 @@ impl Context {
 
 /// A command that talks to a cluster.
 pub trait Execute {
-    /// It runs until it is stopped, so a signal is its proper end.
+    /// Whether the command runs until it is stopped. A signal then counts as a success.
     const IS_SERVICE: bool = false;
 
     fn common(&self) -> &Common;
@@ -67,17 +68,18 @@ pub trait Execute {
         Choices::default()
     }
 
-    /// What it prints is its result, so it has failed if that is lost.
+    /// Whether the command's only result is what it prints. Such a command fails if its output cannot be written.
     fn only_tells(&self) -> bool {
         false
     }
 
-    /// A dry run that finds something to do has an exit code of its own.
+    /// Whether a dry run that finds something to do gets an exit code of its own, as `--detailed-exitcode` asks.
     fn tells_drift(&self) -> bool {
         false
     }
 
-    /// Dropping it is safe at any point, as dying is.
+    /// Does the command's work. A signal or a timeout drops the future, which must be safe at any point, just as the
+    /// death of the process is.
     async fn execute(&self, context: &Context) -> Result<Summary>;
 }
 
@@ -88,7 +90,7 @@ pub fn run(name: &str, command: &impl Execute, config: &Config) -> Outcome {
         let ours = Targets::new().with_target("sluicegate", tracing::Level::DEBUG);
         tracing_subscriber::registry().with(layer).with(ours).init();
     }
-    // Log lines would tear a block that is redrawn.
+    // The log lines of `--verbose` would break up a block that is redrawn in place, so plain lines are used.
     let format = if common.verbose && common.output == Format::Text { Format::Plain } else { common.output };
     if common.kv_prefix != DEFAULT_PREFIX {
         suggest_commands_with(vec!["--kv-prefix".into(), common.kv_prefix.clone()]);
@@ -102,7 +104,7 @@ pub fn run(name: &str, command: &impl Execute, config: &Config) -> Outcome {
     })
 }
 
-/// For a command that has only this to say.
+/// Prints a summary and returns the outcome, for a command that needs no cluster.
 pub fn tell(summary: &Summary) -> Outcome {
     let printer = Printer::new(Format::Plain, Secrets::default(), false);
     block_on(None, async |limits| finish(&printer, summary, true, limits).await)
@@ -113,7 +115,7 @@ fn block_on(timeout: Option<Duration>, work: impl AsyncFnOnce(&mut Limits) -> Ou
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(no_resources)?;
         let result = runtime.block_on(async { Ok(work(&mut Limits::start(timeout)?).await) });
-        // A read of stdin or a name lookup may still be blocked.
+        // Do not wait for the runtime's threads: a read of stdin or a name lookup may still be blocked.
         runtime.shutdown_background();
         result
     };

@@ -79,7 +79,7 @@ impl Doctor {
         let (job, (nomad, queries)) = match needs {
             Some(Ok((job, needs))) => (Some(job), needs),
             Some(Err(error)) if error.kind == ErrorKind::Usage => return Err(error),
-            // The checks below say what is wrong with the connection.
+            // There is no file, or a server did not answer. In the second case, the checks below say what is wrong.
             _ => (None, (context.nomad.clone(), any_service())),
         };
         let (mut findings, more) = tokio::join!(
@@ -104,7 +104,8 @@ impl Doctor {
     }
 }
 
-/// A job can be ready to gate, and still go down whenever anything else deploys it.
+/// A warning that names the job's lint findings, if it has any. A job can be ready to gate, and still lose requests
+/// whenever another tool deploys it.
 async fn point_to_lint(nomad: &Nomad, job: &Job, path: &Path) -> Option<Finding> {
     let report = Report::of(&[nomad.facts_of(job).await.ok()?], None, None);
     let names = BTreeSet::from_iter(report.findings().map(|finding| finding.name));
@@ -118,7 +119,8 @@ fn any_service() -> Vec<Query> {
     vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }]
 }
 
-/// A workload or a service that exists. One that cannot be gated is a usage error, as a job's file would be.
+/// Checks an existing Kubernetes workload or Swarm service. A target that cannot be gated is a usage error, as a job
+/// file would be.
 async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
     let (platform, shown) =
         if name.starts_with(SWARM) { ("swarm", "Docker") } else { ("kubernetes", "Kubernetes") };
@@ -135,7 +137,7 @@ async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
         state.capabilities.no_hold.clone().map_or(Ok(()), Err)?;
         (settings, queries) = (version.settings.clone(), state.queries.clone());
         context.resolve(&settings, false)?;
-        // Docker has no rights but the socket.
+        // Only Kubernetes has permissions to check. Whoever reaches Docker's socket may do everything.
         if name.starts_with(KUBERNETES) {
             let proof = target.prove_writable().await;
             findings.push(finding(
@@ -156,7 +158,8 @@ async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// For a target whose every new instance needs a gatekeeper. `None` if Consul does not tell, as another check says.
+/// Checks that a supervisor covers a target whose every new instance needs a gatekeeper. Returns `None` if Consul
+/// cannot be read, which another check reports.
 async fn check_supervisor(looked: &Looked, settings: &Settings, context: &Context) -> Option<Finding> {
     let Context { gatekeeper, .. } = context;
     let supervisors = gatekeeper.store.supervisors().await.ok()?;
@@ -249,7 +252,8 @@ async fn check_consul(Store { consul, prefix, .. }: &Store, queries: &[Query]) -
     findings
 }
 
-/// Prints what it finds. An analysis that cannot work is a usage error, as it is for `run`.
+/// Checks the analysis against Prometheus, and prints the findings. An analysis that cannot work is a usage error, as
+/// it is for `run`.
 async fn check_analysis(
     context: &Context,
     settings: &Settings,
@@ -281,6 +285,7 @@ async fn check_analysis(
     Ok(findings)
 }
 
+/// A finding that cannot make `doctor` fail.
 fn remark(check: &'static str, message: String, ok: bool) -> Finding {
     Finding { check, ok, required: false, message, hint: None }
 }

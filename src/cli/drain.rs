@@ -28,7 +28,7 @@ use crate::{
     },
 };
 
-/// Patching a host takes longer than the other hooks do.
+/// The default time limit of `--on-drained`. It is long because that hook may patch a host.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(3600);
 const REBALANCE_ALL: &str = "sluicegate rebalance --all --namespace '*'";
 
@@ -73,8 +73,9 @@ pub struct Drain {
 
 struct Work<'a> {
     context: &'a Context,
-    /// For each job.
+    /// The hooks that run for each job that is moved. They lack `--on-finish`, which runs once for the whole drain.
     hooks: Hooks,
+    /// The `--on-drained` hook and its time limit.
     on_drained: Option<(Hook, Duration)>,
 }
 
@@ -177,7 +178,7 @@ impl DrainWork for Work<'_> {
     }
 }
 
-/// Nomad would take zero for none.
+/// Parses `--deadline`. Zero becomes one millisecond, because Nomad would read zero as no deadline.
 fn deadline(text: &str) -> Result<Duration, String> {
     Settings::parse_duration(text).map(|time| time.max(Duration::from_millis(1)))
 }

@@ -147,12 +147,12 @@ pub struct Choices {
     pub settings: Settings,
     pub analysis: AnalysisFlags,
     pub smoke_test: SmokeTest,
-    /// With the reason.
+    /// The reason that was given, if `--skip-hook` is set.
     pub skips_hook: Option<String>,
-    /// The same.
+    /// The reason that was given, if `--ignore-freeze` is set.
     pub ignores_freeze: Option<String>,
     pub take_over: bool,
-    /// Given if it starts something.
+    /// The reason and the labels for the record. Only a command that starts a change has them.
     pub why: Option<Why>,
 }
 
@@ -237,7 +237,7 @@ impl Choices {
     }
 }
 
-/// An empty value gives zero, which stands for none given.
+/// Parses a time limit. An empty value gives zero, which callers treat as not given.
 fn limit(text: &str) -> Result<Duration, String> {
     if text.is_empty() { Ok(Duration::ZERO) } else { Settings::parse_duration(text) }
 }

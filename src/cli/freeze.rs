@@ -12,7 +12,8 @@ use super::{
 };
 use crate::model::{self, Error, ErrorKind, FreezeScope, Result, Summary};
 
-/// A freeze needs no platform, so it waits no longer to hear of a mistyped name.
+/// How long `freeze` waits for the platform to say whether the target exists. The answer only leads to a warning about
+/// a mistyped name, so the wait is short.
 const LOOKUP: Duration = Duration::from_secs(2);
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! What a command that starts something puts on record about itself.
+//! The labels that a command records with the change that it starts.
 
 use std::{collections::BTreeMap, env};
 
@@ -39,7 +39,7 @@ impl Labels {
     }
 }
 
-/// From the variables of GitHub Actions and GitLab CI.
+/// The labels `commit` and `pipeline`, taken from the variables of GitHub Actions or GitLab CI.
 fn of_pipeline() -> impl Iterator<Item = (String, String)> {
     let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let run = || {

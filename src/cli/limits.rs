@@ -17,7 +17,7 @@ pub struct Limits {
     was_signalled: bool,
 }
 
-/// How the work was cut short, in words too.
+/// The outcome of work that was cut short, and a phrase that says why.
 pub type Stop = (Outcome, String);
 
 impl Limits {
@@ -32,7 +32,8 @@ impl Limits {
         })
     }
 
-    /// The work gets `grace` even if the time is up or a signal has come before. A new signal ends it at once.
+    /// Runs `work` until it ends, `--timeout` passes or a signal comes. The work gets at least `grace`, even if the
+    /// time is already up or a signal came earlier. A new signal ends it at once.
     pub async fn within<T>(&mut self, grace: Duration, work: impl Future<Output = T>) -> Result<T, Stop> {
         let left = if self.was_signalled {
             Duration::ZERO

@@ -18,6 +18,7 @@ use crate::{
     },
 };
 
+/// How long to wait for Consul's list of supervisors.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -71,7 +72,8 @@ impl Execute for Lint {
 }
 
 impl Lint {
-    /// The other findings need no Consul.
+    /// What each running supervisor covers. If Consul does not answer, this warns and returns `None`, since the other
+    /// findings do not need Consul.
     async fn supervisors(&self, Context { gatekeeper, .. }: &Context) -> Option<Vec<Selection>> {
         let read = timeout(PATIENCE, gatekeeper.store.supervisors()).await;
         match read.unwrap_or_else(|_| Err(StoreError::silent())) {
@@ -94,7 +96,8 @@ impl Lint {
                 Error::usage("lint takes only Nomad jobs").hint(format!("run: sluicegate doctor {argument}"))
             );
         }
-        // A folder can have the name of its job, and a pipe is no plain file.
+        // Anything but a folder is read as a file. A folder may share its name with a job, and a pipe must count as a
+        // file.
         if argument == "-" || Path::new(argument).metadata().is_ok_and(|file| !file.is_dir()) {
             let file = self.values.read(argument.into(), context).await?;
             return nomad.facts_of(&file.parse(nomad).await?).await;

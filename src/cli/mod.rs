@@ -1,4 +1,5 @@
-//! Arguments, one file for each command, and the exit code.
+//! The command line: parses the arguments, runs the command and returns its exit code. Each command has a file of its
+//! own.
 
 mod analysis;
 mod apply;
@@ -147,7 +148,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(outcome.exit_code())
 }
 
-/// Prints help, or what is wrong with the arguments, by itself.
+/// Parses the arguments and the config file. On `Err`, the help or the error has already been printed.
 fn parse() -> Result<(Cli, Config), Outcome> {
     let told = |error: clap::Error| {
         let _ = error.print();
@@ -157,7 +158,8 @@ fn parse() -> Result<(Cli, Config), Outcome> {
     let refused = |error: Error| tell(&error.into());
     let command = short_help::with_short_help(with_tidy_variables(Cli::command()));
     let mut arguments = nomad_flags::respell(&command, env::args_os().collect()).map_err(refused)?;
-    // A flag may need another that only the config file has.
+    // The first pass only finds the config file. It ignores errors, since a flag may need another that only the file
+    // sets.
     let matches = command.clone().ignore_errors(true).try_get_matches_from(&arguments).map_err(told)?;
     let config = Config::read(&command, &matches).map_err(refused)?;
     arguments.extend(config.arguments());
@@ -165,7 +167,8 @@ fn parse() -> Result<(Cli, Config), Outcome> {
     Ok((cli.map_err(told)?, config))
 }
 
-/// An empty variable counts as unset. Help shows no variable's value, since some are tokens.
+/// Makes an empty environment variable count as unset, and keeps the values of variables out of the help, since some
+/// are tokens.
 fn with_tidy_variables(command: clap::Command) -> clap::Command {
     let tidy = |argument: clap::Arg| {
         let is_empty = argument.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());

@@ -1,4 +1,5 @@
-//! Takes flags as `nomad` spells them, such as `-var x=1` and `-detach=true`, and names those that we lack.
+//! Accepts flags as `nomad` spells them, such as `-var x=1` and `-detach=true`, and explains those that sluicegate
+//! lacks.
 
 use std::ffi::OsString;
 
@@ -46,14 +47,14 @@ pub fn respell(command: &Command, arguments: Vec<OsString>) -> Result<Vec<OsStri
                 );
             }
             (None, Some(true)) => respelled.push(format!("--{name}").into()),
-            // An unknown word gets its second dash too, or it would be read as a row of letters, such as -h.
+            // An unknown flag gets a second dash too. Otherwise clap would read its letters as short flags, such as -h.
             (None, None) => respelled.push(format!("--{text}").into()),
         }
     }
     Ok(respelled)
 }
 
-/// Without its dashes.
+/// The argument without its dashes, if it looks like a long flag with one dash or two.
 fn long_flag(argument: &str) -> Option<&str> {
     let text = argument.strip_prefix("--").or_else(|| argument.strip_prefix('-'))?;
     (text.len() > 1 && text.starts_with(|first: char| first.is_ascii_alphabetic())).then_some(text)

@@ -15,7 +15,8 @@ use crate::{
 };
 
 impl Context {
-    /// A quiet one says nothing until its rollout starts. The job's lock is given up afterwards.
+    /// Runs `goal` for one job, and then gives up the job's lock. With `is_quiet`, nothing is printed until a rollout
+    /// starts.
     pub(super) async fn change_job(&self, key: Key, goal: Goal, hooks: &Hooks, is_quiet: bool) -> Summary {
         let (printer, job, is_quiet) = (self.printer.clone(), key.clone(), AtomicBool::new(is_quiet));
         let sink = move |event: Event| {

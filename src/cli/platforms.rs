@@ -114,7 +114,7 @@ impl Context {
         result
     }
 
-    /// For a Kubernetes workload.
+    /// Refuses `--max-parallel`. Call it for a Kubernetes workload, whose own strategy sets the size of a batch.
     pub fn refuse_batch_size(&self) -> Result<()> {
         let refusal = Error::usage("on Kubernetes the workload's strategy sets the size of a batch");
         match self.gatekeeper.settings.0.contains_key("max_parallel") {
@@ -127,7 +127,7 @@ impl Context {
         self.printer.preview(self.member.as_deref(), preview);
     }
 
-    /// The settings of a job that has these of its own.
+    /// Combines the command's settings with `job`, the job's own, and resolves them. `is_forced` turns the gate off.
     pub fn resolve(&self, job: &Settings, is_forced: bool) -> Result<Resolved> {
         let chosen = choose_settings(Conduct::COMMAND, &self.gatekeeper.settings, &Settings::default(), job);
         chosen
@@ -135,7 +135,7 @@ impl Context {
             .map(|resolved| Resolved { policy: Policy { ungated: is_forced, ..resolved.policy }, ..resolved })
     }
 
-    /// For a Swarm service. `again` replaces its tasks even if nothing has changed.
+    /// Prepares the update of a Swarm service. With `again`, its tasks are replaced even if nothing has changed.
     pub async fn prepare_update(&self, name: &str, wanted: &Wanted, again: bool) -> Result<Prepared> {
         self.propose_update(self.docker.connect()?.prepare(name, wanted, again).await?, false)
     }
@@ -147,7 +147,8 @@ impl Context {
         Ok((update.proposal(&resolved.policy, resolved.require_checks)?, Arc::new(update)))
     }
 
-    /// The key of a target that need not exist any more. Without one: what the keys of Nomad's jobs begin with.
+    /// The key of the named target, which need not exist any more. Without a name, returns the prefix that the keys of
+    /// the Nomad namespace's jobs share.
     pub async fn key(&self, name: Option<&str>) -> Result<Vec<String>> {
         #[cfg(feature = "kubernetes")]
         if let Some(workload) = name.and_then(|name| name.strip_prefix(KUBERNETES)) {

@@ -80,7 +80,7 @@ pub async fn running_jobs(nomad: &Nomad) -> Result<Vec<Key>> {
 }
 
 impl Context {
-    /// One job after another, so that each finds the room that the one before it has left.
+    /// Rebalances the jobs one after another, so that each can use the room that the previous one has freed.
     pub(super) async fn rebalance(
         &self,
         jobs: Vec<Key>,
@@ -110,7 +110,8 @@ impl Context {
         after_rebalancing(ends, batches)
     }
 
-    /// `what` is a command whose batches follow the nodes.
+    /// Refuses `--steps`, `--order-by` and `--last` for a command whose batches are chosen by node. `what` names the
+    /// command in the message, as in "a drain".
     pub(super) fn refuse_batching(&self, what: &str) -> Result<()> {
         match self.gatekeeper.settings.resolve().is_ok_and(|flags| flags.policy.batching.is_chosen()) {
             true => Err(Error::usage(format!("--steps, --order-by and --last do not apply to {what}"))

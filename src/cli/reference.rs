@@ -27,7 +27,8 @@ fn line(flag: &Arg) -> Option<String> {
     Some(format!("- {name}: {}{default}\n", help.replace('*', "\\*")))
 }
 
-/// The flags that the same commands take stand together, those of fewest commands first.
+/// The text of docs/flags.md. Flags are grouped by the commands that take them, and the groups with the fewest commands
+/// come first.
 fn reference() -> String {
     let root = Cli::command();
     let mut flags: Vec<(String, Vec<&str>)> = Vec::new();

@@ -17,7 +17,7 @@ use crate::{
     platform::swarm::Wanted,
 };
 
-/// How often `--wanted` goes round again, for values that change while it restarts.
+/// How many further rounds `--wanted` makes, for template values that change during the restart.
 const REPEATS: u32 = 3;
 
 #[derive(Args)]

@@ -79,12 +79,14 @@ impl Execute for Rollback {
     }
 }
 
-/// As after a revert, nobody is standing by to promote it.
+/// Adds `promote = "auto"` unless the settings choose otherwise. In a rollback, as in a revert, nobody is standing by
+/// to promote the canaries.
 pub(super) fn promoting(settings: &Settings) -> Settings {
     settings.over(Settings::one("promote", "auto"))
 }
 
-/// For a supervisor. It has a session of its own, so that it takes the lock as the command would.
+/// The function with which a supervisor submits a rollback. Each call opens a Consul session of its own, so that it
+/// takes the lock as the `rollback` command would.
 pub fn for_supervisor(context: &Context) -> RollBack {
     let context = context.clone();
     Box::new(move |name: RolloutName, back: Back, occasion: Occasion| {
@@ -108,7 +110,8 @@ pub fn for_supervisor(context: &Context) -> RollBack {
 }
 
 impl Context {
-    /// `submit` lacks its proposal.
+    /// Rolls a target on any platform back. The proposal in `submit` is filled in here, and `shown` names the variables
+    /// whose values may be printed.
     pub(super) async fn roll_back(
         &self,
         target: &str,
@@ -158,7 +161,7 @@ impl Context {
         Ok((past, chosen))
     }
 
-    /// `submit` lacks its proposal.
+    /// Rolls a Nomad job back. The proposal in `submit` is filled in here.
     pub(super) async fn roll_back_job(
         &self,
         target: &str,
@@ -186,8 +189,9 @@ impl Context {
         let own = earlier.job.spec.settings();
         refuse_unsupervised(&submit, &own)?;
         let mut settings = self.kept_protection(&past, &own, &earlier.job.spec.needs()).over(own);
-        // A supervisor's own list would hide these values in what it says of every job. Whichever one gates this
-        // rollout does not know them, so it shows no log.
+        // A detached rollback comes from a supervisor. Adding the job's secrets to the supervisor's list would hide
+        // those values in its messages about every job, so a separate list is used. The supervisor that then gates the
+        // rollout does not know the secrets, so it must show no task logs.
         let secrets = if submit.detach { Secrets::default() } else { self.gatekeeper.secrets.clone() };
         earlier.secrets.iter().for_each(|value| secrets.add(value));
         if submit.detach && !earlier.secrets.is_empty() {
@@ -211,7 +215,8 @@ impl Context {
         Ok(chosen.explain(summary))
     }
 
-    /// See `Past::kept_protection`. A flag beats it, as it beats any setting of a job.
+    /// The protective settings that the rollback keeps from the running job; see `Past::kept_protection`. A setting
+    /// that a flag gives is left out, since a flag overrides any setting of a job.
     fn kept_protection(&self, past: &Past, earlier: &Settings, groups: &[GroupNeeds]) -> Settings {
         let mut kept = past.kept_protection(earlier, groups);
         kept.0.retain(|name, _| !self.gatekeeper.settings.0.contains_key(name));

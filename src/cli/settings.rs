@@ -9,7 +9,7 @@ pub const GATING: u8 = SettingScope::Gating as u8;
 pub const STARTING: u8 = SettingScope::Starting as u8;
 pub const SUBMITTING: u8 = SettingScope::Submitting as u8;
 
-/// The settings up to this scope.
+/// The flags of every setting whose `SettingScope` is `SCOPE` or an earlier one.
 pub struct SettingFlags<const SCOPE: u8>(pub Settings);
 
 impl<const SCOPE: u8> Args for SettingFlags<SCOPE> {

@@ -4,7 +4,7 @@ use clap::{Arg, Command};
 
 struct ShortHelp {
     command: &'static str,
-    /// With spaces between them.
+    /// The names of the flags that `-h` shows, separated by spaces.
     flags: &'static str,
     examples: &'static [&'static str],
 }

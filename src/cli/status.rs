@@ -44,7 +44,7 @@ impl Execute for Status {
         let (mut unseen, mut recorded) = (Vec::new(), Vec::new());
         let jobs = match &self.target {
             Some(target) => match async { context.locate(target).await?.look(None, false).await }.await {
-                // The history outlives a purged job.
+                // The target does not exist, but a job that was purged may still have a history.
                 Err(error) if self.history && error.kind == ErrorKind::Usage => {
                     let past = self.past(context).await?;
                     if past.is_empty() {
@@ -84,7 +84,7 @@ impl Execute for Status {
                         recorded.push(lifecycle::Status::from_record(progress, &control));
                     } else if sees_nomad && jobs.iter().all(|(state, _)| state.name.key != *key) {
                         match nomad.in_namespace(&key[2]).job(&key[3]).look(None, false).await {
-                            // It has been purged.
+                            // The job is on record, but has been purged from Nomad.
                             Err(error) if error.kind == ErrorKind::Usage => {}
                             Err(error) => unseen.push(error.message),
                             Ok(job) => jobs.push(job),
@@ -136,10 +136,10 @@ impl Execute for Status {
 }
 
 impl Status {
-    /// The platforms that have any progress on record, and the progresses that may need a person. Of Nomad's, only
-    /// those of the namespace's jobs are given.
+    /// Returns the platforms that have any progress on record, and the rollouts on record that may need a person. Nomad
+    /// rollouts outside the current namespace are left out.
     async fn on_record(&self, context: &Context) -> Result<(BTreeSet<String>, Vec<Progress>)> {
-        // The other platforms do not need Nomad.
+        // If Nomad cannot be asked, go on, since the records of the other platforms do not depend on it.
         let jobs = context.key(None).await.unwrap_or_else(|_| vec!["nomad".into()]);
         let store = &context.gatekeeper.store;
         let keys = store.keys(&jobs);
@@ -176,7 +176,7 @@ fn unread(error: &StoreError) -> String {
     format!("a record is left out: {error}")
 }
 
-/// The status itself has said all there is to say.
+/// A summary with exit code 0 and no message, since the status has already been printed.
 fn done() -> Summary {
     Summary::new(Outcome::Unchanged, "")
 }

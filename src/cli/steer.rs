@@ -57,11 +57,12 @@ pub struct Abort {
     rest: GoOn,
 }
 
-/// Any of the six.
+/// The common form in which all six commands are executed.
 pub struct Steer<'a> {
     target: &'a str,
     asked: OverrideRequest,
     common: &'a Common,
+    /// The gating flags, for the commands that may go on to gate the rollout: `resume`, `promote` and `abort`.
     go_on: Option<&'a GoOn>,
 }
 

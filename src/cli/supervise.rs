@@ -27,7 +27,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(mut_arg("namespace", |flag| flag
-    // Nomad sets NOMAD_NAMESPACE in every task, which would narrow a supervisor that it runs.
+    // Nomad sets NOMAD_NAMESPACE in every task, which would limit a supervisor that runs as a job to its own namespace.
     .env(None)
     .value_name("GLOB")
     .help_heading(None::<&str>)
@@ -200,7 +200,8 @@ fn refuse_without_nomad(selection: &Selection) -> Result<()> {
     if selection.has_platform("nomad") { Ok(()) } else { Err(refusal) }
 }
 
-/// A supervisor outlasts an outage, and proves the right again before each pause. So only a refusal ends it.
+/// Checks that the Nomad token may do what adoption needs. Only a refusal is an error: a supervisor must be able to
+/// start during an outage, and it checks the permission again before it pauses a deployment.
 async fn prove_may_adopt(context: &Context, selection: &Selection) -> Result<()> {
     let proof = context.nomad.in_namespace("*").prove_may_pace(|key| selection.adopts(key)).await;
     proof.unwrap_or(Ok(()))

@@ -1,4 +1,5 @@
-//! `--watch` in a command: it stays after its rollout has succeeded, and rolls back a version that goes bad.
+//! `--watch` in a command: the command keeps running after its rollout has succeeded, and rolls back a version that
+//! goes bad.
 
 use std::sync::Arc;
 
@@ -11,12 +12,13 @@ use crate::{
 };
 
 impl Context {
-    /// Returns how the command ends, given how its rollout did.
+    /// Watches the new version if the rollout's summary asks for that, and returns the summary with which the command
+    /// ends.
     pub(super) async fn stay(&self, mut rolled_out: Summary) -> Result<Summary> {
         let Some(Sequel::Watch(name)) = rolled_out.sequel.take().map(|sequel| *sequel) else {
             return Ok(rolled_out);
         };
-        // Others may change the target meanwhile.
+        // Closing the session gives up the lock, so that others may change the target during the watch.
         self.gatekeeper.store.session.close().await;
         let region = name.arguments.iter().any(|word| word == "--region").then_some(name.key[1].as_str());
         let context = Self { nomad: self.nomad.at(Some(&name.key[2]), region), ..self.clone() };
@@ -42,7 +44,7 @@ impl Context {
         evidence: &str,
     ) -> Result<Summary> {
         let (own, events) = (&self.gatekeeper, self.gatekeeper.events.clone());
-        // To this command's reader it is the revert of the command's own rollout.
+        // The rollback undoes this command's own rollout, so it is shown as a revert.
         let events = Arc::new(move |event: Event| match event {
             Event::Started { title, .. } => events(Event::Started { title, is_revert: true }),
             event => events(event),
@@ -55,7 +57,7 @@ impl Context {
         context.roll_back(name.argument(), Back::FromBad(release), Counts::Kept, &[], Submit::default()).await
     }
 
-    /// For a command that changes many jobs.
+    /// Warns that `--watch` is left to a supervisor. A command that changes many jobs does not watch them itself.
     pub(super) fn warn_that_it_does_not_stay(&self) {
         if self.gatekeeper.settings.0.contains_key(WATCH) {
             self.gatekeeper

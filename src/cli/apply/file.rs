@@ -1,4 +1,4 @@
-//! A stack's file. docs/stack.schema.json describes it. No message quotes a value, which may be a secret.
+//! Reads a stack's file, which docs/stack.schema.json describes. No message quotes a value, since it may be a secret.
 
 use std::{
     collections::BTreeMap,
@@ -32,19 +32,22 @@ const JOB_KEYS: [&str; 10] = [
 
 #[derive(Default)]
 pub struct StackFile {
+    /// Whether the file says `on_failure = "revert"`.
     pub reverts: bool,
     pub jobs: BTreeMap<String, Entry>,
-    /// The values of each, by `CONNECTION_KEYS`.
+    /// The values of each named connection. Their keys are among `CONNECTION_KEYS`.
     pub connections: BTreeMap<String, BTreeMap<String, String>>,
 }
 
+/// One `[jobs.NAME]` table.
 #[derive(Clone, Default)]
 pub struct Entry {
     pub file: PathBuf,
     pub after: Vec<String>,
-    /// Each is `NAME=VALUE`.
+    /// The job's HCL variables, each as `NAME=VALUE`.
     pub variables: Vec<String>,
     pub variable_files: Vec<PathBuf>,
+    /// The variables whose values may be printed, as with `--show-var`.
     pub shown: Vec<String>,
     pub namespace: Option<String>,
     pub region: Option<String>,
@@ -53,14 +56,14 @@ pub struct Entry {
     pub settings: Settings,
 }
 
-/// A value, with its whole key.
+/// A TOML value with its full dotted key, such as `jobs.api.file`, which error messages name.
 struct Field<'a>(String, &'a Value);
 
 impl StackFile {
     pub fn read(path: &Path) -> Result<Self> {
         let text = input::read(path, "stack file", input::SMALL)?;
         let mut table = parse_toml(&text, path)?;
-        // A job's file that is named `-` is not stdin.
+        // Fall back to `.`, so that a job file named `-` becomes `./-` and is not taken for stdin.
         let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
         keep_as_written(&mut table, &text)
             .and_then(|()| Self::parse(&table, folder))
@@ -165,7 +168,8 @@ impl<'a> Field<'a> {
             .collect())
     }
 
-    /// Its keys are names that go into lists and lines.
+    /// The fields of a table whose keys the user chooses, such as `jobs`. Only short, plain names are allowed, because
+    /// they are printed in lists and at the start of lines.
     fn named(&self) -> Result<Vec<(&'a String, Self)>> {
         let fields = self.fields()?;
         let is_name = |name: &str| {
@@ -179,7 +183,8 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// As the name and the value of a setting. `others` are the keys that may stand beside the settings.
+    /// Reads this field as a setting, and returns its name and value. `others` are the table's keys that are not
+    /// settings, which the error for an unknown key lists too.
     fn setting(&self, key: &str, others: &[&'a str]) -> Result<(String, String)> {
         let settings = || SETTINGS.iter().filter(|setting| setting.scope <= SettingScope::Submitting);
         let setting = settings().find(|setting| setting.name == key).ok_or_else(|| {
@@ -207,7 +212,7 @@ impl<'a> Field<'a> {
         texts.ok_or_else(|| self.expected("text, or a list of texts"))
     }
 
-    /// Each as `--var` takes it.
+    /// Reads a table or a list of variables, and returns each as `NAME=VALUE`, the form that `--var` takes.
     fn assignments(&self) -> Result<Vec<String>> {
         let Some(table) = self.1.as_table() else {
             let texts = self.texts().ok().filter(|texts| texts.iter().all(|text| text.contains('=')));

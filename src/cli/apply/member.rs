@@ -16,7 +16,7 @@ use crate::{
     report::hooks::{Hooks, Listener},
 };
 
-/// What a connection leads to.
+/// The Nomad and the Consul that one of a stack's connections leads to.
 #[derive(Clone)]
 pub struct Cluster {
     pub nomad: Nomad,
@@ -24,6 +24,7 @@ pub struct Cluster {
     pub consul_namespace: Option<String>,
 }
 
+/// One job of a stack, with its file read and parsed.
 pub struct Member {
     pub name: String,
     pub key: Key,
@@ -39,7 +40,7 @@ pub struct Member {
 pub struct Members<'a> {
     pub all: Vec<Member>,
     pub context: &'a Context,
-    /// For each job.
+    /// The hooks that run for each job. They lack `--on-finish`, which runs once for the whole stack.
     pub hooks: Hooks,
     pub dry_run: bool,
     pub preserves_counts: bool,
@@ -121,7 +122,7 @@ impl StackWork for Members<'_> {
 impl Members<'_> {
     fn context_for(&self, member: &Member, work: &Work) -> (Context, Arc<Listener>) {
         let Context { gatekeeper, printer, .. } = self.context;
-        // A real run says it all once more.
+        // Outside a dry run the check prints nothing, since the release that follows would repeat it.
         let is_quiet = matches!(work, Work::Check { .. }) && !self.dry_run;
         let (printer, name) = (printer.clone(), member.name.clone());
         let sink = move |event: Event| {

@@ -124,7 +124,8 @@ impl Apply {
         };
         let summary = context.gatekeeper.apply(request, &members).await;
         Ok(match summary.outcome {
-            // Only the check ends so, and its message begins with a job's name.
+            // Only the check of the jobs ends as `Invalid`. Its message begins with a job's name, which `jobs.` turns
+            // into a key.
             Outcome::Invalid => {
                 Summary { message: format!("{}: jobs.{}", self.file.display(), summary.message), ..summary }
             }
@@ -132,7 +133,8 @@ impl Apply {
         })
     }
 
-    /// They are a likely cause if a server refuses us.
+    /// If a server was unavailable, adds a hint about the credentials that were not passed on to the stack's other
+    /// addresses. Their absence is a likely reason for a server to refuse a request.
     fn with_credentials_left_behind(&self, summary: Summary, stack: &StackFile) -> Summary {
         if summary.outcome != Outcome::Unavailable {
             return summary;
@@ -167,7 +169,8 @@ impl Apply {
         Ok(Cluster { nomad, store: context.open_store(&consul), consul_namespace })
     }
 
-    /// With `--only`, it may be meant for a job that is left out.
+    /// Refuses a variable that no job declares. With `--only` it is allowed, since it may be meant for a job that is
+    /// left out.
     fn refuse_unused(&self, all: &[Member]) -> Result<()> {
         let is_unused = |name: &&String| all.iter().all(|member| member.file.unused.contains(*name));
         let unused = all.first().and_then(|first| first.file.unused.iter().find(is_unused));
@@ -181,6 +184,7 @@ impl Apply {
     }
 }
 
+/// Refuses a stack in which two entries name the same job.
 fn refuse_twins(all: &[Member]) -> Result<()> {
     let mut seen = BTreeMap::new();
     for member in all {

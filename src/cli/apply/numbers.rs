@@ -1,4 +1,5 @@
-//! Variables that TOML reads as numbers or dates. A job must get `version = 1.10`, and not 1.1.
+//! Preserves the spelling of variables that TOML reads as numbers or dates. With `version = 1.10`, a job must get 1.10
+//! and not 1.1.
 
 use toml::{
     Spanned, Table, Value,
@@ -10,7 +11,8 @@ use crate::{
     model::{Error, Result},
 };
 
-/// Makes each such variable of `stack` the text that `source` has for it, which is what `--var` would pass.
+/// Replaces each number or date among the variables of `stack` with its text in `source`, which is what `--var` would
+/// pass.
 pub fn keep_as_written(stack: &mut Table, source: &str) -> Result<()> {
     let (document, _) = DeTable::parse_recoverable(source);
     for (job, entry) in fields(document.get_ref().get("jobs")) {
@@ -33,7 +35,8 @@ fn fields<'a>(
     fields.map(|(key, value)| (key.get_ref().as_ref(), value))
 }
 
-/// Within a list or a table, HCL reads a number as a number too, and would spell it in its own way.
+/// Refuses a list or a table with a number or date whose spelling would change. HCL parses the numbers inside such a
+/// value, so their text cannot be preserved.
 fn refuse_respelled(value: &Spanned<DeValue<'_>>, source: &str) -> Result<()> {
     let written = || &source[value.span()];
     let is_kept = match value.get_ref() {

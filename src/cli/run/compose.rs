@@ -37,7 +37,8 @@ impl Run {
             }
             context.gatekeeper.note(summary.message);
         }
-        // They come last, since they may need the others. A success means that they serve too.
+        // A success must mean that the new and the unchanged services serve too. They are awaited last, since they may
+        // depend on the services that were just updated.
         let others = sorted.new.iter().chain(&sorted.unchanged);
         for service in others.filter(|service| service.is_gateable() && !self.dry_run && !self.force) {
             let summary = match service.is_new {
@@ -55,7 +56,8 @@ impl Run {
         Ok(self.conclude(stack, &sorted))
     }
 
-    /// Refuses the whole file if any service cannot be changed as it says.
+    /// Sorts the services by what the file does to them. Refuses the whole file if any service cannot be changed as the
+    /// file asks.
     async fn sort<'a>(&self, all: &'a [Composed], context: &Context) -> Result<Sorted<'a>> {
         let mut sorted = Sorted::default();
         for service in all {
@@ -73,8 +75,8 @@ impl Run {
         Ok(sorted)
     }
 
-    /// It is read again, since the services before it have taken their time. `redeploy` tries a version again that
-    /// has failed, and replaces no task that is up to date.
+    /// Updates one service through the gate. The service is read again, since time has passed while earlier ones were
+    /// updated. `redeploy` retries a version that has failed, but replaces no task that is up to date.
     async fn update(&self, service: &Composed, redeploy: bool, context: &Context) -> Result<Summary> {
         let update = service.swarm.prepare(service.name(), &service.wanted(), false).await?;
         let (proposal, change) = context.propose_update(update, self.force)?;

@@ -71,7 +71,8 @@ pub struct Run {
     common: Common,
 }
 
-/// As with `nomad job run`, the flag changes the job and the variable does not.
+/// Detaches `--consul-namespace` from its variable. As with `nomad job run`, the flag changes the job and
+/// `CONSUL_NAMESPACE` does not.
 pub fn as_part_of_the_job(consul_namespace: Arg) -> Arg {
     consul_namespace.env(None).help(
         "Put the job's services in this namespace; CONSUL_NAMESPACE only says where to look (Consul Enterprise)",
