@@ -1,4 +1,4 @@
-//! The story of each rollout so far, and what is new in a view of it.
+//! Tracks what has been reported of each rollout, and finds what is new in each view of it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,33 +13,37 @@ use crate::model::{
     RolloutName, View,
 };
 
-/// One rollout. A command that reverts, or makes a second pass, has more.
+/// One rollout, as far as it has been reported. A command that reverts, or makes a second pass, has several chapters.
 #[derive(Default)]
 pub struct Chapter {
     pub title: RolloutName,
     pub is_revert: bool,
-    /// The job of a stack that it is about.
+    /// The job's name in its stack, if the rollout is part of one.
     pub member: Option<String>,
     pub view: Arc<View>,
     pub widths: Widths,
-    /// Each instance as it was at its last change.
+    /// Each instance as it was when a change of it was last reported.
     told: BTreeMap<InstanceId, Told>,
+    /// The hints that have been reported, so that none is repeated.
     hinted: BTreeSet<String>,
+    /// The deadline that was last reported.
     deadline: Option<Deadline>,
 }
 
-/// A state, its reason and the last error. The last two are boxed, since most instances have neither.
+/// An instance's state, the reason for it, and its last error. The last two are boxed, since most instances have
+/// neither.
 type Told = (InstanceState, Option<Box<Reason>>, Option<Box<Reason>>);
 
+/// A difference between two views that is worth a line of output.
 pub enum Change {
     Group(GroupView),
     Instance(Box<InstanceView>),
     /// A metric has come to a verdict.
     Metric(MetricView),
     Hint(String),
-    /// The next one, once the rollout is in trouble.
+    /// The next deadline, which is reported only while the rollout is held or stuck.
     Deadline(Deadline),
-    /// Sight was lost for this cause, or is back.
+    /// The gatekeeper can no longer see the rollout, for this reason. `None` means that it can see again.
     Sight(Option<String>),
 }
 
@@ -48,13 +52,14 @@ impl Chapter {
         Self { title, is_revert, ..Self::default() }
     }
 
-    /// With no room to spare, since a supervisor keeps a list for each rollout.
+    /// Appends this chapter without allocating spare capacity, since a supervisor keeps such a list for every rollout.
     pub fn add_to(self, chapters: &mut Vec<Self>) {
         chapters.reserve_exact(1);
         chapters.push(self);
     }
 
-    /// Takes in a view. The mere passing of time is no change, and neither is waiting for a first read.
+    /// Stores a new view, and returns what has changed since the last. Neither the passing of time nor the wait for a
+    /// first read counts as a change.
     pub fn advance(&mut self, view: Arc<View>) -> Vec<Change> {
         let mut changes = Vec::new();
         if view.is_reading && view.blind.is_none() {
@@ -64,7 +69,7 @@ impl Chapter {
             changes.push(Change::Sight(view.blind.clone()));
         }
         for instance in view.instances.iter().filter(|i| !matches!(i.reason, Some(Reason::Unseen(_)))) {
-            // A soak can start again without any state in between.
+            // When sight returns, a soak starts over though the state stays `Soaking`, so that is reported too.
             let is_news = self.told.get(&instance.id).is_none_or(|(state, reason, error)| {
                 (*state, reason.as_deref(), error.as_deref())
                     != (instance.state, instance.reason.as_ref(), instance.error.as_ref())

@@ -9,7 +9,7 @@ use crate::model::{Secrets, prose};
 pub struct Finding {
     pub check: &'static str,
     pub ok: bool,
-    /// Whether gating is impossible without it.
+    /// Whether gating is impossible if this check fails.
     pub required: bool,
     pub message: String,
     pub hint: Option<String>,

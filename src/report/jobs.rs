@@ -1,4 +1,4 @@
-//! The jobs of a stack as they stand, and the line for each.
+//! The current status of each job of a stack, and the line that shows it.
 
 use console::Style;
 use serde_json::{Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{changes::Chapter, json};
 use crate::model::{JobState, JobStatus, Secrets, Summary, prose};
 
-/// In the order in which they were first told.
+/// The latest status of each job, in the order in which the jobs were first reported.
 #[derive(Default)]
 pub struct Jobs(pub Vec<JobStatus>);
 
@@ -18,7 +18,7 @@ impl Jobs {
         }
     }
 
-    /// The last event of a command. No one rollout stands for a stack.
+    /// The `finished` event of a command. For a stack it lists the jobs, and describes no single rollout.
     pub fn finished(&self, summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Value {
         if self.0.is_empty() {
             return json::finished(summary, chapters, secrets);

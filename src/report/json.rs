@@ -95,7 +95,7 @@ pub fn progress(progress: &Progress) -> Value {
     with(value, more)
 }
 
-/// The schemas show a skipped hook and an ignored freeze as kinds of take-over.
+/// An override as JSON. The schemas show a skipped hook or an ignored freeze as a take-over with an extra key.
 pub fn overridden(done: &Override) -> Value {
     let kind = match done.verb {
         Verb::SkipHook => "skips_hook",
@@ -105,7 +105,7 @@ pub fn overridden(done: &Override) -> Value {
     with(json!(done), json!({"verb": Verb::TakeOver, kind: true}))
 }
 
-/// The same with the commands that it needs from a person. See `Progress::advice`.
+/// A progress as JSON, with the commands that a person can run to move it on. See `Progress::advice`.
 pub fn progress_with_advice(rollout: &Progress, is_orphan: bool) -> Value {
     let commands = rollout.advice(is_orphan).into_iter().map(|advice| advice.command);
     with(progress(rollout), json!({"commands": Vec::from_iter(commands)}))
@@ -125,9 +125,9 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
         });
         with(about, json!(chapter.map(|chapter| chapter.title.occasion.clone()).unwrap_or_default()))
     };
-    // A second pass has replaced the instances of the first.
+    // The event describes the last rollout that is no revert, since a second pass replaces the instances of the first.
     let own = chapters.iter().rfind(|chapter| !chapter.is_revert).or(chapters.first());
-    // A drain's own chapters are its nodes.
+    // A drain has a chapter for each node, and its event describes the last of those instead.
     let is_node = |chapter: &&Chapter| chapter.title.id.is_empty() && chapter.title.purpose.is_some();
     let own = chapters.iter().rfind(is_node).or(own);
     with(
@@ -141,7 +141,7 @@ pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> V
     )
 }
 
-/// Which instance it is, and where clients reach it.
+/// The keys that identify an instance, and the addresses at which clients reach it.
 pub fn whereabouts(view: &InstanceView) -> Value {
     let service = |at: &Endpoint| json!({"name": at.service, "address": at.address, "port": at.port});
     json!({
@@ -163,6 +163,7 @@ fn metric(view: &MetricView, secrets: &Secrets) -> Value {
     with(json!(view), json!({"message": prose(&view.message, secrets)}))
 }
 
+/// Adds the keys of `more` to `object`, replacing any that it already has.
 pub fn with(mut object: Value, more: Value) -> Value {
     if let (Some(fields), Value::Object(more)) = (object.as_object_mut(), more) {
         fields.extend(more);

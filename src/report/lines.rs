@@ -14,18 +14,19 @@ use crate::model::{
 /// The parts of a group's line.
 pub struct Heading<'a> {
     pub target: &'a str,
-    /// Given if there are several.
+    /// The group's name, if the target has more than one group.
     pub group: Option<&'a str>,
     pub version: u64,
     pub purpose: Option<&'a Purpose>,
     pub batch: Option<(usize, usize)>,
-    /// `None` if that cannot be seen.
+    /// How many instances are serving, or `None` if that is not known.
     pub serving: Option<usize>,
     pub desired: usize,
     pub extra: usize,
 }
 
-/// The parts of an instance's line. `detail` must be clean.
+/// The parts of an instance's line. `detail` is printed as it is, so secrets and control characters must already be
+/// removed.
 pub struct Row<'a> {
     pub state: InstanceState,
     pub group: Option<&'a str>,
@@ -37,7 +38,7 @@ pub struct Row<'a> {
     pub detail: String,
 }
 
-/// Of the numbers and nodes of a rollout's instances, so that their rows line up.
+/// The widths of the number and node columns, so that the rows of a rollout's instances line up.
 #[derive(Clone, Copy, Default)]
 pub struct Widths {
     digits: usize,
@@ -104,7 +105,7 @@ impl Row<'_> {
     }
 }
 
-/// As a part of a heading.
+/// A rollout's purpose with the spaces that precede it in a heading, or nothing if it has no purpose.
 pub fn labelled_purpose(purpose: Option<&Purpose>) -> String {
     purpose.map(|purpose| format!("  {}", plain(&purpose.to_string()))).unwrap_or_default()
 }
@@ -151,7 +152,7 @@ pub fn metric(view: &MetricView, names_group: bool, secrets: &Secrets) -> String
     format!("  {icon} {group}{}", prose(&view.to_string(), secrets))
 }
 
-/// `is_live` adds the figures that change by the second.
+/// The line for an instance. `is_live` is for a block that is redrawn, and adds the figures that change every second.
 pub fn instance(chapter: &Chapter, instance: &InstanceView, is_live: bool, secrets: &Secrets) -> String {
     let row = Row {
         state: instance.state,
@@ -183,7 +184,8 @@ pub fn detail(instance: &InstanceView, is_live: bool) -> String {
             } else {
                 "must pass for ".into()
             };
-            // A setback that had no state of its own would otherwise go unexplained.
+            // A restart, a flap or a new registration restarts the soak without a change of state, so the line names
+            // it.
             let setback = instance.error.as_ref().filter(|e| {
                 matches!(e, Reason::Restarted(_) | Reason::Flapped { .. } | Reason::Reregistered { .. })
             });

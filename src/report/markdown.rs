@@ -13,15 +13,15 @@ use crate::model::{
 };
 use crate::platform::nomad::Preview;
 
-/// An instance that keeps flapping loses the middle of its timeline.
+/// The most entries in one instance's timeline. An instance that keeps flapping loses entries from the middle.
 const LONGEST_TIMELINE: usize = 64;
-/// GitHub shows nothing of a step summary that is larger.
+/// The size limit of the report file in bytes. GitHub shows nothing of a step summary that is larger.
 const LARGEST: u64 = 1 << 20;
-/// Room for them, and for the notes of what is left out.
+/// The bytes reserved for headings, and for the notes that say what was left out.
 const HEADINGS: usize = 8192;
 const LONGEST_TEXT: usize = 2000;
 
-/// Each instance of each version as it was at each of its changes, and when.
+/// The changes of each instance, keyed by version and instance. Each entry has the time since the command began.
 #[derive(Default)]
 pub struct Timelines(BTreeMap<(u64, InstanceId), Vec<(Duration, InstanceView)>>);
 
@@ -41,9 +41,9 @@ impl Timelines {
 /// What a dry run has found for one job, as Markdown.
 pub struct Plan {
     heading: String,
-    /// The rows of a table.
+    /// The job's changed fields, each as a table row.
     changes: Vec<String>,
-    /// The items of a list.
+    /// The batches and steps of the rollout, each as a list item.
     course: Vec<String>,
 }
 
@@ -98,7 +98,7 @@ pub struct Contents<'a> {
     pub remarks: &'a [String],
 }
 
-/// `written` is the size of the file that it is added to.
+/// The Markdown report. `written` is the size that the file already has, which counts against the size limit.
 pub fn report(contents: Contents<'_>, secrets: &Secrets, written: u64) -> String {
     let Contents { summary, jobs, plans, chapters, timelines, remarks } = contents;
     let words = |text: &str| code(&shorten(&prose(text, secrets), LONGEST_TEXT));
@@ -114,7 +114,7 @@ pub fn report(contents: Contents<'_>, secrets: &Secrets, written: u64) -> String
         );
         page += "\n";
     }
-    // A file that is past the limit already is not for GitHub.
+    // A file that is already over the limit cannot be meant for GitHub, so the report gets the full size.
     let left = LARGEST.checked_sub(written).unwrap_or(LARGEST);
     let mut room = usize::try_from(left).unwrap_or(usize::MAX).saturating_sub(page.len() + HEADINGS);
     let remarks = fit(
@@ -176,7 +176,8 @@ pub fn report(contents: Contents<'_>, secrets: &Secrets, written: u64) -> String
     page
 }
 
-/// As many of these parts as there is room for, in their order. Those that are marked get their room first.
+/// Joins as many parts as fit in `room` bytes, in their order, and notes how many `what` were left out. Parts that are
+/// marked `true` get their room first.
 fn fit(parts: Vec<(bool, String)>, mut room: usize, what: &str) -> String {
     let mut is_kept = vec![false; parts.len()];
     for marked in [true, false] {
@@ -193,8 +194,8 @@ fn fit(parts: Vec<(bool, String)>, mut room: usize, what: &str) -> String {
     }
 }
 
-/// A code span is the one place where no renderer makes links, mentions or HTML of text. A pipe would
-/// still end a table cell, so it becomes a broken bar.
+/// Wraps text in a code span, the one place where no renderer turns it into links, mentions or HTML. A pipe would still
+/// end a table cell, so it is replaced with a broken bar.
 fn code(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run + 1);

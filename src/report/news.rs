@@ -1,4 +1,4 @@
-//! What a supervisor tells of a rollout: its start, a hold, an override, its end, and its version going bad.
+//! What a supervisor announces about a rollout: its start, a hold, an override, its end, and its version going bad.
 
 use std::time::Duration;
 
@@ -10,17 +10,19 @@ use crate::model::{
     GoneBad, InstanceState, Outcome, Override, Progress, RolloutName, Secrets, Summary, Verb,
 };
 
+/// One announcement, both as a JSON event and as a sentence.
 #[derive(Clone)]
 pub struct News {
     pub rollout: String,
-    /// Tells it from all else that is told of this rollout, whoever comes upon it.
+    /// Identifies this announcement among those of its rollout. Every replica derives the same name, which lets them
+    /// send it only once.
     pub name: String,
     pub event: Value,
     pub sentence: String,
     pub count: Option<Count>,
 }
 
-/// What it adds to the metrics.
+/// The counter in the metrics that an announcement increases.
 #[derive(Clone, Copy)]
 pub enum Count {
     Override(Verb),
@@ -52,13 +54,13 @@ impl News {
         Self { count: Some(Count::Override(if is_take_over { Verb::TakeOver } else { done.verb })), ..news }
     }
 
-    /// At once if it waits for a person, and else once it has not advanced for `patience`. It has one name for
-    /// each batch.
+    /// The announcement of a hold, if one is due. It is due at once if the rollout waits for a person, and otherwise
+    /// once the rollout has not advanced for `patience`. Its name includes the batch, so each batch can have its own.
     pub fn held(progress: &Progress, is_revert: bool, patience: Duration, now: Timestamp) -> Option<Self> {
         let approvals = progress.instances.iter().filter_map(|instance| {
             Some(instance.timeline.iter().find(|period| period.state == InstanceState::Approved)?.since)
         });
-        // A shutdown delay is a wait that was asked for.
+        // A shutdown delay is an intended wait, so the time that an instance is queued behind one counts as advancing.
         let queues =
             progress.instances.iter().filter_map(|it| if it.queued { Some(now) } else { it.queued_until });
         let advanced_at = approvals.chain(queues).max().unwrap_or(progress.started_at);
@@ -68,7 +70,7 @@ impl News {
         let why = match progress.hold {
             _ if !progress.is_open() || !needs_person && !is_overdue => None,
             Some(_) => progress.why(),
-            // A wait that was asked for, as for a bake, is no trouble.
+            // Without a hold, only an instance in trouble is announced. An intended wait, such as a bake, is not.
             None => progress.instance_in_trouble(),
         }?;
         let batch: usize = progress.groups.iter().map(|group| group.batch).sum();
@@ -78,7 +80,7 @@ impl News {
         Some(Self::new(&title, is_revert, name, json!({"event": "held", "reason": why}), sentence))
     }
 
-    /// Of a version that has gone bad, or has recovered.
+    /// The announcement that a watched version has gone bad, or has recovered.
     pub fn watched(name: &RolloutName, gone_bad: &GoneBad) -> Self {
         let (word, sentence, count) = match gone_bad.until {
             Some(_) => ("recovered", text::recovered(name), None),
@@ -92,12 +94,13 @@ impl News {
         Self { rollout, name: format!("{word} {}", gone_bad.since), event, sentence, count }
     }
 
-    /// Of a rollout that was gated here, with any revert of it.
+    /// The announcement of the end of a rollout that this process has gated, including any revert of it.
     pub fn finished(summary: &Summary, chapters: &[Chapter], secrets: &Secrets) -> Option<Self> {
         Some(Self::ended(&chapters.last()?.title, summary, json::finished(summary, chapters, secrets)))
     }
 
-    /// The same from the records. `failed` is the rollout that it reverts.
+    /// The announcement of a rollout's end, built from its stored progress. If the rollout is a revert, `failed` is the
+    /// rollout that it undoes.
     pub fn finished_on_record(progress: &Progress, failed: Option<&Progress>) -> Option<Self> {
         let (outcome, reason) =
             progress.outcome.zip(progress.reason.clone()).filter(|_| !progress.first_pass)?;
@@ -134,7 +137,7 @@ impl News {
         }
     }
 
-    /// All that a progress shows but its end.
+    /// Every announcement that a stored progress calls for, except that of its end.
     pub fn so_far(progress: &Progress, patience: Duration, now: Timestamp) -> Vec<Self> {
         let (title, is_revert) = (progress.name(), progress.reverts.is_some());
         let recorded = progress.overrides.iter().filter(|done| done.number > 0);
@@ -148,7 +151,7 @@ fn started_by(actor: Option<&str>) -> String {
     actor.map(|actor| format!(" (started by {actor})")).unwrap_or_default()
 }
 
-/// The records do not keep an instance's services.
+/// A stored progress in the shape of a `finished` event. Each `services` is empty, since the records do not keep them.
 fn as_in_an_event(progress: &Progress) -> Value {
     let mut stored = json::progress(progress);
     for (shown, instance) in stored["instances"].as_array_mut().into_iter().flatten().zip(&progress.instances)

@@ -1,4 +1,5 @@
-//! Writes on a thread of its own, so that a reader that stalls holds up nothing but its own text.
+//! Writes to stdout and stderr on a separate thread, so that a reader that stalls delays the output and not the
+//! rollout.
 
 use std::{
     fs::File,
@@ -36,11 +37,12 @@ pub enum Stream {
 
 enum Message {
     Text(Stream, Vec<u8>),
+    /// Is answered once everything before it in the queue has been written.
     Mark(oneshot::Sender<()>),
 }
 
 impl Stream {
-    /// For text that keeps coming.
+    /// Queues text, or drops it if the reader is too far behind. Use it for output that keeps coming, such as progress.
     pub fn offer(self, text: impl Into<Vec<u8>>) {
         if WAITING.load(Relaxed) < BACKLOG {
             self.send(text);
@@ -49,7 +51,7 @@ impl Stream {
         }
     }
 
-    /// For a result, which is never dropped.
+    /// Queues text that must never be dropped, such as a result.
     pub fn send(self, text: impl Into<Vec<u8>>) {
         if let dropped @ 1.. = DROPPED.swap(0, Relaxed) {
             Self::Err.send(format!(
@@ -75,7 +77,8 @@ impl Write for Stream {
     }
 }
 
-/// A closed pipe or a full disk must not stop a rollout halfway.
+/// Writes one message. A write error is not passed on, since a closed pipe or a full disk must not stop a rollout
+/// halfway.
 fn deliver(message: Message) {
     match message {
         Message::Text(stream, text) => {
@@ -93,19 +96,19 @@ fn deliver(message: Message) {
     }
 }
 
-/// Until all that was sent so far is written.
+/// Waits until everything that was queued so far has been written.
 pub async fn flushed() {
     let (mark, reached) = oneshot::channel();
     let _ = QUEUE.send(Message::Mark(mark));
     let _ = reached.await;
 }
 
-/// Why stdout lost text, other than to a reader that wanted no more.
+/// The first error in writing to stdout. A broken pipe does not count, since it means that the reader wanted no more.
 pub fn stdout_error() -> Option<&'static io::Error> {
     STDOUT_ERROR.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
 }
 
-/// Until nobody reads stdout, or it takes no more.
+/// Waits until the reader of stdout has gone, or a write to stdout has failed.
 pub async fn stdout_closed() {
     let is_closed = || {
         let stdout = io::stdout();
@@ -117,7 +120,7 @@ pub async fn stdout_closed() {
     }
 }
 
-/// Adds text to a file, which may be a pipe too.
+/// Appends text to a file on a blocking thread, since the file may be a pipe.
 pub async fn append(mut file: File, text: String) -> io::Result<()> {
     tokio::task::spawn_blocking(move || file.write_all(text.as_bytes())).await?
 }

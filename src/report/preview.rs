@@ -21,7 +21,7 @@ pub fn lines(preview: &Preview) -> Vec<String> {
     lines
 }
 
-/// The batches of each group, what it awaits, and the steps.
+/// The lines that describe how the rollout would go: each group's batches, the services that it awaits, and the steps.
 pub fn course(preview: &Preview) -> Vec<String> {
     let mut lines = Vec::new();
     for group in &preview.groups {

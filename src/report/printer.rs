@@ -50,7 +50,7 @@ pub struct Printer {
 enum About<'a> {
     All,
     Target(&'a Key),
-    /// By its name in a stack.
+    /// A job by its name in a stack.
     Member(&'a str),
 }
 
@@ -84,17 +84,18 @@ impl About<'_> {
 struct State {
     jobs: Jobs,
     chapters: Vec<Chapter>,
-    /// The screen shows the chapters from this one on.
+    /// The index of the first chapter that is still redrawn. Earlier chapters stay on the screen as they were.
     first_drawn: usize,
     timelines: markdown::Timelines,
-    /// Of a dry run, kept for the report.
+    /// The plans of a dry run, kept for the Markdown report.
     plans: Vec<markdown::Plan>,
     /// Present when the rollout is redrawn in place.
     screen: Option<Screen>,
     /// Warnings and logs, kept for the report.
     remarks: Vec<String>,
     report: Option<File>,
-    /// What `status`, `audit` or `lint` last printed. Its JSON is a document, not a stream that ends in `finished`.
+    /// What `status`, `audit` or `lint` last printed. These commands print a JSON document, so no `finished` event
+    /// follows.
     document: Option<Value>,
 }
 
@@ -114,7 +115,7 @@ impl Printer {
         }
     }
 
-    /// `finish` will write the Markdown summary there.
+    /// Sets the file to which `finish` appends the Markdown report.
     pub fn report_to(&self, file: File) {
         self.state().report = Some(file);
     }
@@ -123,12 +124,12 @@ impl Printer {
         self.print(About::All, event);
     }
 
-    /// For one of several jobs that are gated side by side.
+    /// Prints an event with its job's name, for a command that gates several jobs.
     pub fn event_of_job(&self, job: &Key, event: Event) {
         self.print(About::Target(job), event);
     }
 
-    /// The same for a job of a stack.
+    /// Prints an event with the name that its job has in a stack.
     pub fn event_of_member(&self, name: &str, event: Event) {
         self.print(About::Member(name), event);
     }
@@ -174,7 +175,7 @@ impl Printer {
                 }
             }
             _ if self.format == Format::Json => json::event(&event, &self.secrets).into_iter().for_each(json),
-            // The block shows it.
+            // The redrawn block already shows which instances are released.
             Event::Released(..) if state.screen.is_some() => {}
             Event::Job(_) if state.screen.is_some() => self.above_screen(&mut state, Vec::new()),
             _ => self.above_screen(&mut state, lines),
@@ -220,10 +221,10 @@ impl Printer {
         self.state().document = Some(document);
     }
 
-    /// `is_brief` leaves the advice out of the text.
+    /// Prints the findings of `lint`. With `is_brief`, the text is a table without the advice.
     pub fn lint(&self, report: &crate::lint::Report, is_brief: bool) {
         let mut document = json!(report);
-        // The rest is our own words, and the names of jobs and groups.
+        // Only `harm` and `advice` can quote a secret. The rest is fixed text, and the names of jobs and groups.
         let findings = document["jobs"]
             .as_array_mut()
             .into_iter()
@@ -256,7 +257,7 @@ impl Printer {
         }
     }
 
-    /// Ends once everything is written.
+    /// Prints the summary, appends the Markdown report, and waits until all output is written.
     pub async fn finish(&self, summary: &Summary) {
         self.last_words(summary);
         if let Some((file, page)) = self.take_report(summary)
@@ -326,7 +327,7 @@ fn result(line: &str) {
     Stream::Out.send(format!("{line}\n"));
 }
 
-/// One of a stream of lines.
+/// Prints a line of progress to stdout. Unlike a result, it is dropped if the reader is too far behind.
 fn news(line: &str) {
     Stream::Out.offer(format!("{line}\n"));
 }

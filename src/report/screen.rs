@@ -30,7 +30,8 @@ impl Screen {
             jobs.0.iter().flat_map(lines).collect()
         };
         let whole = blocks(|_| true);
-        // What has scrolled out of the window cannot be redrawn, so settled instances make way.
+        // Lines that scroll out of the window cannot be redrawn, so a block that is too tall omits approved and gone
+        // instances.
         let unsettled = || blocks(|state| !matches!(state, InstanceState::Approved | InstanceState::Gone));
         self.show(if rows(&whole) > height() { unsettled() } else { whole })
     }
@@ -54,7 +55,7 @@ impl Screen {
         }
     }
 
-    /// Leaves the block where it is, for good.
+    /// Leaves the current block on the screen for good. The next block is drawn below it.
     pub fn keep(&mut self) {
         self.drawn.clear();
     }

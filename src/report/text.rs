@@ -9,8 +9,9 @@ use super::{
 use crate::model::{Event, InstanceId, Outcome, RolloutName, Secrets, Summary, plain, prose, quotation};
 
 pub enum Line {
+    /// A line for stdout.
     Result(String),
-    /// For stderr.
+    /// A line for stderr.
     Log(String),
 }
 
@@ -52,7 +53,7 @@ pub fn event(event: &Event, secrets: &Secrets) -> Vec<Line> {
         Event::Slip(instances) => vec![warning(&slip(instances))],
         Event::Output(instance, output) => {
             let heading = plain(&format!("stderr of task \"{}\" in {instance} ends with:", output.source));
-            // The bar keeps a line from passing for ours, or for a command to a CI runner.
+            // The bar keeps a task's line from being mistaken for sluicegate's own, or for a command to a CI runner.
             let quoted = output.lines.iter().map(|line| format!("  | {}", quotation(line, secrets)));
             [heading].into_iter().chain(quoted).map(Line::Log).collect()
         }

@@ -16,7 +16,8 @@ use crate::model::{Error, Result, span};
 /// How much of a hook's output is kept to explain its failure.
 pub const KEPT: usize = 4096;
 const QUOTED_LINES: usize = 3;
-/// A process that the hook left behind can keep its output open for good.
+/// How long to go on reading a hook's output after it has exited. A process that it left behind could keep the pipes
+/// open forever.
 const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -38,11 +39,13 @@ impl From<String> for Failure {
     }
 }
 
-/// Ends a hook's processes if it is given up on.
+/// The process group of a running hook. Dropping it kills the group, which ends a hook that has timed out or is
+/// cancelled.
 struct Group(Option<Pid>);
 
 impl Hook {
-    /// `what` names the flag or key. A URL is never quoted, since it often is a secret.
+    /// Reads `text` as a URL or else as a shell command. `what` names the flag or key in an error. The error never
+    /// quotes the URL, which is often a secret.
     pub fn parse(text: &str, what: &str, kv_prefix: &str) -> Result<Self> {
         let text = text.trim();
         if !["http://", "https://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) {
@@ -53,7 +56,7 @@ impl Hook {
         })
     }
 
-    /// For a caller to whom one failure is like another.
+    /// Runs the hook once, like `attempt`, for a caller that does not need to tell a refusal from other failures.
     pub async fn call(&self, event: &Value, limit: Duration) -> Result<(), String> {
         self.attempt(event, limit).await.map_err(|failure| failure.why)
     }
@@ -80,7 +83,7 @@ async fn run(script: &str, kv_prefix: &str, event: &Value) -> Result<(), String>
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0);
-    // A hook that runs sluicegate must not inherit our settings and hooks, or the supervisor's token.
+    // A hook that runs sluicegate must not inherit this process's settings and hooks, or the supervisor's token.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SLUICEGATE_"))
     {
         command.env_remove(name);
@@ -94,7 +97,7 @@ async fn run(script: &str, kv_prefix: &str, event: &Value) -> Result<(), String>
     let (mut printed, mut complained) = (Vec::new(), Vec::new());
     let feed = async {
         if let Some(mut stdin) = stdin {
-            // It need not read it.
+            // A hook does not have to read its stdin, so a failed write is no error.
             let _ = stdin.write_all(format!("{event}\n").as_bytes()).await;
         }
     };
@@ -128,13 +131,14 @@ async fn keep_end(stream: Option<impl AsyncRead + Unpin>, end: &mut Vec<u8>) {
     }
 }
 
+/// The last lines of a hook's output after a colon, for the end of a failure message. Empty if there was no output.
 pub fn quote(output: &str) -> String {
     let lines: Vec<&str> = output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("; ");
     if last.is_empty() { last } else { format!(": {last}") }
 }
 
-/// The parts of an event that a short script wants without a JSON parser.
+/// The `SLUICEGATE_*` variables for an event, which let a short script do without a JSON parser.
 fn variables(event: &Value) -> Vec<(String, String)> {
     let text =
         |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from).replace('\0', "");
@@ -165,7 +169,8 @@ fn variables(event: &Value) -> Vec<(String, String)> {
 }
 
 impl Group {
-    /// Adds a process that ends the group if this one dies, in whatever way. A line on its stdin calls that off.
+    /// Adds a process to the group that kills the group if sluicegate dies, in whatever way. Returns that process's
+    /// stdin: writing a line to it makes the process exit without killing anything.
     fn end_with_us(&self) -> std::io::Result<Option<ChildStdin>> {
         let Some(group) = self.0 else { return Ok(None) };
         let mut watcher = Command::new("/bin/sh");
@@ -176,7 +181,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // The shell has not been reaped, so the group's ID is still ours.
+        // The shell has not been reaped, so the group's ID cannot have been reused by another process.
         if let Some(group) = self.0 {
             let _ = kill_process_group(group, Signal::KILL);
         }

@@ -21,13 +21,14 @@ use crate::{
 
 pub use self::hook::{Failure, Hook};
 
-/// A large batch must not start a process for each of its instances at once.
+/// How many `--on-healthy` hooks run at once. A large batch must not start a process for each of its instances
+/// together.
 const CONCURRENT: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Hooks {
     pub before_release: Option<Hook>,
-    /// Those that a rollout can pick to run before each release.
+    /// The hooks that `--hook` defines. A rollout can pick one by name, to run before each release.
     pub named: Arc<BTreeMap<String, Hook>>,
     pub on_healthy: Option<Hook>,
     pub on_finish: Option<Hook>,
@@ -40,10 +41,11 @@ impl Hooks {
     }
 }
 
+/// Follows a gatekeeper's events, and runs the hooks that they call for.
 pub struct Listener {
     hooks: Hooks,
     secrets: Secrets,
-    /// Where events go on to, and where a hook's failure is told.
+    /// Receives every event after the listener has seen it, and a warning for each hook that fails.
     sink: Events,
     slots: Semaphore,
     state: Mutex<State>,
@@ -52,10 +54,11 @@ pub struct Listener {
 #[derive(Default)]
 struct State {
     jobs: Jobs,
-    /// A job of a stack was started.
+    /// Whether any job of a stack has been started.
     has_begun_a_job: bool,
     chapters: Vec<Chapter>,
-    /// Those that an earlier gatekeeper approved have had their hook.
+    /// The instances that were seen before their approval. Only these get `--on-healthy`, since an instance that an
+    /// earlier gatekeeper approved has already had its hook.
     unapproved: BTreeSet<InstanceId>,
     running: JoinSet<()>,
 }
@@ -65,7 +68,7 @@ impl Listener {
         Arc::new(Self { hooks, secrets, sink, slots: Semaphore::new(CONCURRENT), state: Mutex::default() })
     }
 
-    /// For the gatekeeper to send its events to.
+    /// The callback to which the gatekeeper sends its events.
     pub fn events(self: &Arc<Self>) -> Events {
         let listener = self.clone();
         Arc::new(move |event| {
@@ -97,14 +100,15 @@ impl Listener {
         })
     }
 
-    /// Waits for the hooks that still run, and then runs the last. Nothing runs unless a rollout began.
+    /// Waits for the hooks that are still running, and then runs `--on-finish`. Does nothing if no rollout began, or if
+    /// the command has detached from it.
     pub async fn finish(self: &Arc<Self>, summary: &Summary) {
         let (running, finished) = {
             let mut state = self.state();
             if state.chapters.is_empty() && !state.has_begun_a_job || summary.outcome == Outcome::Detached {
                 return;
             }
-            // `wait` approves nothing, so its instances are healthy when it ends.
+            // `wait` approves nothing, so `--on-healthy` runs for all its instances when it succeeds.
             let watched = state.chapters.first().filter(|chapter| chapter.title.id.is_empty());
             if let Some(chapter) = watched.filter(|_| summary.outcome == Outcome::Succeeded) {
                 chapter.view.instances.clone().iter().for_each(|instance| self.healthy(&mut state, instance));

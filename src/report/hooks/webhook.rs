@@ -16,14 +16,14 @@ use crate::{
     model::span,
 };
 
-/// A longer `Retry-After` counts as this.
+/// The longest `Retry-After` that is honoured. A longer one is cut to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Webhook {
     url: Url,
     client: reqwest::Client,
-    /// What its last `Retry-After` has asked for.
+    /// The earliest time for the next request, as the server's last `Retry-After` has set it.
     not_before: Arc<Mutex<Instant>>,
 }
 
@@ -41,7 +41,7 @@ impl Webhook {
         Ok(Self { url, client, not_before: Arc::new(Mutex::new(Instant::now())) })
     }
 
-    /// An error if that would take longer than `limit`.
+    /// Waits until the server's last `Retry-After` has passed. Fails at once if that would take longer than `limit`.
     pub async fn wait_as_asked(&self, limit: Duration) -> Result<(), String> {
         let wait = *self.not_before.lock().unwrap_or_else(PoisonError::into_inner) - Instant::now();
         if wait > limit {
@@ -67,7 +67,7 @@ impl Webhook {
                 Instant::now() + wait.min(LONGEST_WAIT);
         }
         let start = reply.chunk().await.ok().flatten().unwrap_or_default();
-        // Servers like to quote the path that they do not know.
+        // Error pages often quote the request's path and query. Those may be secret, so they are cut from the message.
         let body = String::from_utf8_lossy(&start[..start.len().min(KEPT)]).into_owned();
         let private = [url.path(), url.query().unwrap_or_default()].into_iter().filter(|part| part.len() > 1);
         let why = format!(
@@ -83,13 +83,14 @@ impl Webhook {
     }
 }
 
+/// Whether a failure with this status may be temporary.
 fn may_pass(status: StatusCode) -> bool {
     status.is_server_error()
         || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_EARLY, StatusCode::TOO_MANY_REQUESTS]
             .contains(&status)
 }
 
-/// It is a number of seconds, or a date.
+/// The wait that the `Retry-After` header asks for, which is given as a number of seconds or as a date.
 fn retry_after(reply: &Response) -> Option<Duration> {
     let text = reply.headers().get(RETRY_AFTER)?.to_str().ok()?;
     text.parse().ok().map(Duration::from_secs).or_else(|| {
