@@ -1,4 +1,4 @@
-//! The continuous audit. One replica holds its lock, and stores each report for all of them to show.
+//! The continuous audit. One replica holds the audit's lock, and stores each report so that every replica can show it.
 //! Every replica removes the version tags of stopped jobs, which is harmless to do twice.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -15,7 +15,7 @@ use crate::{
     model::{Error, Holder, Result, StoreError},
 };
 
-/// Of each list in a stored report.
+/// The most items that a stored report keeps in each of its lists.
 const STORED: usize = 100;
 const UNTAG_EVERY: Duration = Duration::from_secs(3600);
 
@@ -51,7 +51,8 @@ impl Supervisor {
         }
     }
 
-    /// Audits for as long as the lock is ours. Whoever has it next counts every confirmation again.
+    /// Waits for the audit's lock, and audits for as long as this replica holds it. The next holder counts the
+    /// confirmations of each removal from zero.
     async fn take_turn(&self, rules: &Rules) -> Result<()> {
         let (keys, mut control_watch) = (self.audit_keys(), self.control_watch.clone());
         let ours = self.keeper.store.session.known().await;
@@ -81,7 +82,7 @@ impl Supervisor {
         {
             let report = match auditor.round().await {
                 Ok(report) => report,
-                // Another replica may see what this one does not.
+                // Give up the lock, since another replica may be able to reach the server that this one cannot.
                 Err(error) => {
                     return keys.unlock().await.map_err(Error::from).and(Err(error));
                 }
@@ -90,7 +91,7 @@ impl Supervisor {
                 self.log.note("this supervisor audits the catalog");
             }
             self.tell_audit(&last, &report);
-            // If this fails, the next round stores its own.
+            // A failure is ignored, since the next round stores a newer report anyway.
             let _ = keys.save_report(&abridged(&report), &session).await;
             last = report;
             sleep(rules.interval).await;

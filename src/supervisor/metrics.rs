@@ -24,6 +24,7 @@ use crate::{
 const WAITS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 const LAGS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
+/// A family of metrics with one label.
 type By<M> = Family<[(&'static str, String); 1], M>;
 
 pub struct Metrics {
@@ -50,6 +51,7 @@ struct Series {
     audit_time: Gauge,
 }
 
+/// A target that has a series of its own for as long as something is wrong with it.
 pub struct Trouble {
     pub target: String,
     pub namespace: String,
@@ -58,17 +60,17 @@ pub struct Trouble {
 }
 
 pub enum TroubleKind {
-    /// With the reason, in one word.
+    /// The rollout is held. The text is the reason in one word, which becomes a label.
     Held(String),
     GoneBad,
     RestartWanted,
 }
 
-/// One gatekeeper's share. It is taken back when this is dropped.
+/// Updates the metrics from one gatekeeper's events. Dropping it subtracts what it has added to the gauges.
 pub struct Meter {
     series: Arc<Series>,
     is_gating: bool,
-    /// As each instance is counted, and the furthest that it has been seen to come.
+    /// For each instance, the state under which it is counted, and the furthest stage that it has reached.
     instances: BTreeMap<InstanceId, (InstanceState, Stage)>,
 }
 
@@ -165,7 +167,7 @@ impl Metrics {
                 Gauge::default(),
             ),
         };
-        // A counter that first appears as 1 shows no increase.
+        // Start the counters at zero, since Prometheus sees no increase in a counter that first appears as 1.
         let zero = |family: &By<Counter>, label: &'static str, values: &str| {
             values.split(' ').for_each(|value| drop(family.get_or_create(&[(label, value.into())])));
         };
@@ -186,7 +188,8 @@ impl Metrics {
         };
     }
 
-    /// `None` once another replica audits.
+    /// Records a round of the audit. A `report` of `None` zeroes the findings, for when this replica has stopped
+    /// auditing.
     pub fn audited(&self, report: Option<&Report>, removed: u64) {
         for class in Class::FINDINGS {
             let count =
@@ -199,7 +202,7 @@ impl Metrics {
         }
     }
 
-    /// `sights` has each server's trouble, if it has any.
+    /// The text of a scrape. `sights` has an entry for each server, with the reason if it cannot be reached.
     pub fn render(&self, sights: &BTreeMap<&'static str, Option<String>>, troubles: &[Trouble]) -> String {
         self.series.held.clear();
         self.series.gone_bad.clear();
@@ -292,12 +295,12 @@ impl Drop for Meter {
     }
 }
 
-/// The encoder writes a value as it is.
+/// A label with free text, escaped here because the encoder does not escape values.
 fn text_label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, plain(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// A value as JSON spells it.
+/// A label whose value is spelled as in the JSON output.
 fn label(name: &'static str, value: impl Serialize) -> [(&'static str, String); 1] {
     [(name, json!(value).as_str().unwrap_or_default().into())]
 }

@@ -1,4 +1,4 @@
-//! Gates every rollout that has opted in, for as long as it runs, beside any number of others.
+//! The supervisor: a service that gates every rollout that has opted in. Any number of replicas can run side by side.
 
 mod api;
 mod audit;
@@ -53,7 +53,8 @@ pub use self::{
 const CONSUL: &str = "consul";
 const RETRY: Duration = Duration::from_secs(3);
 
-/// How long after its end a rollout is still told of, if its start was and no supervisor ran then.
+/// A rollout may end while no supervisor runs. If its start was announced, a supervisor that starts within this time
+/// still announces its end.
 const STILL_NEWS: Duration = Duration::from_secs(3600);
 
 /// Submits an earlier release of this target, as `rollback` would, and does not gate it.
@@ -61,7 +62,7 @@ pub type RollBack =
     Box<dyn Fn(RolloutName, Back, Occasion) -> BoxFuture<'static, Result<Summary>> + Send + Sync>;
 
 pub struct Supervisor {
-    /// The pattern for each rollout's gatekeeper.
+    /// The gatekeeper that is cloned for each rollout.
     keeper: Gatekeeper,
     platforms: Vec<Arc<dyn Platform>>,
     selection: Selection,
@@ -77,7 +78,7 @@ pub struct Supervisor {
     targets: Mutex<Targets>,
     starts: Starts,
     watchers: Watchers,
-    /// The targets have changed.
+    /// Wakes the main loop when `targets` has changed.
     wake: Notify,
 }
 
@@ -119,7 +120,7 @@ impl Supervisor {
         })
     }
 
-    /// Dropping it stops all gating at once.
+    /// Runs the supervisor's main loop and its background tasks. Dropping the future stops all gating at once.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let watches = self.platforms.iter().map(|platform| {
             let name = platform.name();
@@ -169,7 +170,8 @@ impl Supervisor {
         }
     }
 
-    /// Returns whether this server has just come into sight.
+    /// Records whether a server can be reached, and logs any change. Returns whether the server has just become
+    /// reachable.
     fn saw(&self, server: &'static str, trouble: Option<String>) -> bool {
         let before = self.targets().set_sight(server, trouble.clone());
         match (&before, &trouble) {
@@ -182,6 +184,7 @@ impl Supervisor {
         before.is_some() && trouble.is_none()
     }
 
+    /// Tells `targets` which locks are held, and whether by this supervisor. It acquires no lock.
     async fn take_locks(&self, marks: &Marks) {
         let ours = self.keeper.store.session.known().await;
         let locks = marks
@@ -190,14 +193,15 @@ impl Supervisor {
         self.targets().set_locks(locks.collect());
     }
 
-    /// The targets that commands have locked, each with the session.
+    /// The targets that commands have locked, each with the Consul session that holds the lock.
     fn commands(&self, marks: &Marks) -> BTreeSet<(Key, String)> {
         let locked = marks.iter().filter(|(_, mark)| mark.is_command);
         let locked = locked.filter_map(|(name, mark)| key_of(name).zip(mark.session.clone()));
         locked.filter(|(key, _)| self.selection.tells_of(key)).collect()
     }
 
-    /// Gatekeepers may have come and gone while we could not see their locks.
+    /// Catches up with the stored rollouts once Consul can be reached: queues the open ones, starts watchers, and
+    /// announces recent ends. Gatekeepers may have come and gone while their locks could not be seen.
     async fn find_open_progresses(self: Arc<Self>) {
         loop {
             if let Ok(progresses) = self.keeper.store.progresses("progress").await {
@@ -222,11 +226,13 @@ impl Supervisor {
         }
     }
 
-    /// Says for `lint` what this supervisor covers, under a key that ends with its session.
+    /// Keeps a key in Consul that says which targets this supervisor covers, for `lint` and `doctor` to read. The key
+    /// lasts only as long as the supervisor's session, so it is written again whenever it disappears.
     async fn keep_announcing(self: Arc<Self>) {
         let mut control_watch = self.control_watch.clone();
         loop {
-            // A token that may not do this cannot take locks either, and is told so then.
+            // A failure is not logged: a token that may not write this key cannot take locks either, and that is
+            // reported.
             let Ok(name) = self.keeper.store.announce_supervisor(&self.selection).await else {
                 sleep(RETRY).await;
                 continue;
@@ -237,7 +243,7 @@ impl Supervisor {
         }
     }
 
-    /// In a task, so that a caller that is dropped cannot leave it half done.
+    /// Submits a rollback in a task of its own, so that dropping the caller cannot leave it half done.
     async fn submit_rollback(&self, name: RolloutName, back: Back, occasion: Occasion) -> Result<Summary> {
         let submitted = tokio::spawn((self.roll_back)(name, back, occasion)).await;
         submitted.unwrap_or_else(|_| Err(Error::unavailable("the rollback was cut short")))

@@ -17,7 +17,7 @@ use crate::{
 
 const QUEUE: usize = 256;
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// For how long one message is tried.
+/// How long a message is retried before it is given up.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Channel {
@@ -26,16 +26,18 @@ pub struct Channel {
 }
 
 pub struct Notifier {
+    /// Each webhook's queue, and whether it takes Slack's format.
     queues: Vec<(mpsc::Sender<Value>, bool)>,
     pub(super) held_after: Duration,
-    /// Of the status page, with its last slash.
+    /// The address of the status page, ending in a slash.
     public_url: Option<String>,
     secrets: Secrets,
     log: Log,
 }
 
 impl Notifier {
-    /// `held_after` is how long a rollout must be in trouble before that is news.
+    /// Starts a delivery task for each channel. `held_after` is how long a rollout must be in trouble before that is
+    /// announced.
     pub fn start(
         channels: Vec<Channel>,
         held_after: Duration,
@@ -76,7 +78,8 @@ impl Notifier {
     }
 }
 
-/// Slack makes mentions and links of `<…>`, and its imitators of `@name`.
+/// A message for Slack, with its text escaped. Slack turns `<…>` into mentions and links, and compatible services do
+/// that with `@name`.
 fn slack(text: &str) -> Value {
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "@\u{200b}");
     json!({"text": text, "mrkdwn": false, "unfurl_links": false})

@@ -18,10 +18,10 @@ use crate::{
     report::json,
 };
 
-/// Readers within this time share a read.
+/// How long the result of a read from Consul is reused for other requests.
 pub const FRESH: Duration = Duration::from_millis(250);
 const HISTORY: usize = 50;
-/// The length of an ID as it is printed.
+/// The shortest prefix by which a rollout can be found, which is the length of an ID as it is printed.
 const SHORTEST_PREFIX: usize = 8;
 
 pub struct ProgressCache {
@@ -63,7 +63,7 @@ impl ProgressCache {
         Ok(progresses.into_iter().flatten().collect())
     }
 
-    /// By its ID, or the first 8 characters or more of it.
+    /// Finds a rollout by its ID, or by at least the first 8 characters of the ID.
     pub async fn find(&self, id: &str) -> Result<Option<Progress>, StoreError> {
         let fits = |whole: &str| whole == id || id.len() >= SHORTEST_PREFIX && whole.starts_with(id);
         if let Some(progress) = self.latest().await?.iter().find(|progress| fits(&progress.rollout)) {
@@ -78,7 +78,7 @@ impl ProgressCache {
         }
     }
 
-    /// The progress of each rollout under way, and then again whenever it changes.
+    /// A stream that yields the progress of each rollout under way, and after that every progress that changes.
     pub fn changes(&self) -> BoxStream<'static, Result<Progress, StoreError>> {
         let (selection, mut known): (Selection, Option<BTreeMap<Key, Progress>>) =
             (self.selection.clone(), None);
@@ -102,7 +102,7 @@ impl ProgressCache {
         changes.boxed()
     }
 
-    /// The latest rollouts of the targets with this name. Namespaces can share one.
+    /// The latest rollout of each target with this name. There can be several, in different namespaces.
     pub async fn named(&self, target: &str) -> Result<Vec<Progress>, StoreError> {
         Ok(self.latest().await?.iter().filter(|progress| progress.target == target).cloned().collect())
     }
@@ -132,6 +132,7 @@ impl ProgressCache {
         Ok(held.chain(latest.iter().filter_map(gone_bad)).collect())
     }
 
+    /// Whether it is known that nobody holds the lock of this rollout's target.
     fn is_free(&self, progress: &Progress) -> bool {
         let name = self.store.keys(&progress.key).name;
         matches!(&*self.control_watch.borrow(), Some(Ok(marks)) if marks.get(&name).is_none_or(|mark| mark.session.is_none()))
@@ -163,6 +164,7 @@ impl ProgressCache {
     }
 }
 
+/// Treats a record whose format cannot be read as missing.
 async fn skip_unknown(
     read: impl Future<Output = Result<Option<Progress>, StoreError>>,
 ) -> Result<Option<Progress>, StoreError> {

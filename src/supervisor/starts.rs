@@ -7,12 +7,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 const AT_ONCE: usize = 8;
-/// One that waits for a slow server must not hold up those that do not need it.
+/// The longest that one start may take a turn. A gatekeeper that waits for a slow server must not hold up those that do
+/// not need that server.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 pub struct Starts(Arc<Semaphore>);
 
-/// Ends when it is dropped, or after `LONGEST_TURN`.
+/// Permission for one gatekeeper to start. The turn ends when it is dropped, or after `LONGEST_TURN`.
 pub struct Turn {
     _holder: JoinSet<()>,
 }

@@ -15,18 +15,23 @@ pub struct Targets {
     selection: Selection,
     /// Why each server cannot be seen, if it cannot.
     pub sights: BTreeMap<&'static str, Option<String>>,
+    /// The selected targets that their platform lists as having something to gate.
     active: BTreeMap<Key, Candidate>,
-    /// A gatekeeper may have left something undone. With the rollout to revert, if that was asked for.
+    /// Targets to look at even if the platform shows nothing new, since a gatekeeper may have left something undone.
+    /// The value is the ID of a rollout to revert, if that was asked for.
     loose: BTreeMap<Key, Option<String>>,
-    /// By someone else.
+    /// Targets whose lock someone else holds.
     locked: BTreeSet<Key>,
-    /// By us, as far as the shared watch has shown.
+    /// Targets whose lock this supervisor holds, as far as the shared watch on Consul has shown.
     held: BTreeSet<Key>,
+    /// Targets for which a task is running.
     busy: BTreeSet<Key>,
-    /// The tokens of active targets that need nothing more.
+    /// Active targets that need nothing more, each with its `Candidate::token`. A new token makes the target due again.
     settled: BTreeMap<Key, String>,
+    /// Targets that are waiting to be tried again.
     resting: BTreeMap<Key, Rest>,
-    /// Something has happened to these since they were last found not to be due.
+    /// Targets to which something has happened since they were last found not to be due. `take_due` considers only
+    /// these.
     changed: BTreeSet<Key>,
     pub wants: Wants,
 }
@@ -38,9 +43,10 @@ struct Rest {
     trouble: Option<String>,
 }
 
+/// One run of a gatekeeper for a target.
 pub struct Task {
     pub key: Key,
-    /// `None` if the platform shows nothing new under way.
+    /// The target's `Candidate::token`, or `None` if the platform shows nothing new under way.
     pub token: Option<String>,
     /// The ID of a rollout that is to be reverted, even if its failure has been dealt with.
     pub revert: Option<String>,
@@ -63,7 +69,7 @@ impl Targets {
         }
     }
 
-    /// Returns what was wrong before.
+    /// Records why a server cannot be reached, or `None` if it can. Returns the previous value.
     pub fn set_sight(&mut self, server: &'static str, trouble: Option<String>) -> Option<String> {
         self.sights.insert(server, trouble).flatten()
     }
@@ -85,7 +91,8 @@ impl Targets {
         self.active = active;
     }
 
-    /// Each lock comes with whether it is ours. One of ours that no task keeps must be given up.
+    /// Records the locks that are held, each with whether this supervisor holds it. A target gets another look if
+    /// someone else has given up its lock, or if this supervisor holds the lock without a task and so must give it up.
     pub fn set_locks(&mut self, mut locks: BTreeMap<Key, bool>) {
         let held: BTreeSet<Key> = locks.extract_if(.., |_, is_ours| *is_ours).map(|(key, _)| key).collect();
         let theirs: BTreeSet<Key> = locks.into_keys().collect();
@@ -98,6 +105,8 @@ impl Targets {
         }
     }
 
+    /// Queues a target for a gatekeeper, even if its platform shows nothing new. `revert` is the ID of a rollout to
+    /// revert.
     pub fn look_at(&mut self, key: Key, revert: Option<String>) {
         if self.selection.has(&key) {
             self.changed.insert(key.clone());
@@ -131,6 +140,7 @@ impl Targets {
         (tasks.collect(), next)
     }
 
+    /// Ends a task that has left nothing to do.
     pub fn settle(&mut self, Task { key, token, .. }: Task) {
         self.busy.remove(&key);
         self.resting.remove(&key);
@@ -140,7 +150,8 @@ impl Targets {
         }
     }
 
-    /// Has the task tried again after a while. Returns whether its trouble is news.
+    /// Ends a task, and schedules another try after a backoff. Returns whether `trouble` differs from that of the last
+    /// try.
     pub fn put_back(
         &mut self,
         Task { key, revert, .. }: Task,
@@ -155,7 +166,7 @@ impl Targets {
         is_news
     }
 
-    /// Those whose instances get no traffic until they are approved, and have some that wait.
+    /// The targets with instances that get no traffic because they still wait for a verdict.
     pub fn with_withheld_instances(&self) -> Vec<Key> {
         self.active.values().filter(|it| it.withholds_instances).map(|it| it.key.clone()).collect()
     }
@@ -172,7 +183,8 @@ impl Targets {
         self.active.get(key).map(|active| active.token.clone())
     }
 
-    /// Works while Consul is down.
+    /// Finds the target of an active rollout. It uses only what the platform has listed, so it works while Consul is
+    /// down.
     pub fn key_of_rollout(&self, id: &str) -> Option<Key> {
         self.active.values().find(|active| active.rollout == id).map(|active| active.key.clone())
     }

@@ -1,5 +1,5 @@
-//! Tells of every rollout on record, once across replicas: of our own from their events, and of those that
-//! commands gate from their progress.
+//! Announces what happens to every rollout on record, once across all replicas. News of a rollout that this supervisor
+//! gates comes from its events, and news of one that a command gates comes from its stored progress.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,20 +17,22 @@ use crate::{
     report::{Chapter, Count, News},
 };
 
-/// Word of an outage of Consul must not wait for Consul.
+/// How long to wait for Consul to say whether something was already announced. The wait is short, since the news may be
+/// that Consul is down.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How often to see whether a hold has lasted long enough.
+/// How often to check whether a hold has lasted long enough to be announced.
 const TICK: Duration = Duration::from_secs(1);
 
-/// Follows the events of one gatekeeper of ours.
+/// Turns the events of one of this supervisor's gatekeepers into announcements.
 pub struct OwnNews {
     supervisor: Arc<Supervisor>,
     key: Key,
     is_revert: bool,
     progress: Progress,
     view: Arc<View>,
+    /// The name of the last hold that was announced, so that it is not repeated.
     last_hold: Option<String>,
-    /// Made when it is first needed. It keeps them in order.
+    /// The queue that keeps the announcements in order. It and its task are created on first use.
     queue: Option<mpsc::UnboundedSender<News>>,
 }
 
@@ -73,7 +75,8 @@ impl OwnNews {
 
     fn tell(&mut self, news: Option<News>) {
         let Some(news) = news.filter(|news| !news.rollout.is_empty()) else { return };
-        // Only one gatekeeper sees a rollout end, so counting that takes no write.
+        // Without webhooks only the metrics matter. Only one gatekeeper sees a rollout end, so an end can be counted
+        // without a record in Consul. An override still needs one.
         if !self.supervisor.notifier.has_channels() && !matches!(news.count, Some(Count::Override(_))) {
             return self.supervisor.send(&self.key, &news);
         }
@@ -82,7 +85,7 @@ impl OwnNews {
             tokio::spawn(self.supervisor.clone().tell_own(self.key.clone(), queue));
             sender
         });
-        // It ends only once this sender has gone.
+        // The send cannot fail, since the receiving task ends only after this sender is dropped.
         let _ = queue.send(news);
     }
 }
@@ -94,7 +97,8 @@ impl Supervisor {
         }
     }
 
-    /// It is also told if Consul does not say.
+    /// Sends an announcement unless Consul records that it was already sent. If Consul does not answer, it is sent
+    /// anyway.
     pub(super) async fn tell_unless_told(self: Arc<Self>, key: Key, news: News) {
         let keys = self.keeper.store.keys(&key);
         let is_first = timeout(PATIENCE, keys.edit_told(|told| told.add(&news.rollout, &news.name))).await;
@@ -103,7 +107,8 @@ impl Supervisor {
         }
     }
 
-    /// Tells of the rollouts that a command gates for as long as its session has the lock, and then of their ends.
+    /// Announces the news of the rollouts that a command gates while `session` holds the lock, and afterwards their
+    /// ends.
     pub(super) async fn follow_command(self: Arc<Self>, key: Key, session: String) {
         let (keys, mut control_watch) = (self.keeper.store.keys(&key), self.control_watch.clone());
         let has_left =
@@ -132,7 +137,8 @@ impl Supervisor {
         }
     }
 
-    /// Of the rollouts that commands have seen to an end: those that ended in our time, or whose start was told.
+    /// Announces the ends of the target's rollouts that commands have gated, retrying while Consul is unavailable. It
+    /// covers those that ended after this supervisor started, and those whose start was announced.
     pub(super) async fn tell_ends(&self, key: &Key) {
         while self.try_to_tell_ends(key).await.is_err_and(|error| matches!(error, StoreError::Unavailable(_)))
         {
@@ -142,7 +148,8 @@ impl Supervisor {
 
     async fn try_to_tell_ends(&self, key: &Key) -> Result<(), StoreError> {
         let keys = self.keeper.store.keys(key);
-        // In this order, so that a failure is never seen without the revert that has followed it.
+        // The history is read before the open progress, so that a failure is never seen without the revert that
+        // followed it.
         let mut all: Vec<Progress> = keys.history().await?.into_iter().flatten().collect();
         all.extend(keys.progress().await?.filter(Progress::is_open));
         let news = |told: &Told| {

@@ -1,4 +1,5 @@
-//! What no real platform can be made to do, on a real Consul.
+//! Tests the supervisor against a real Consul and a fake platform, for faults that no real platform can be made to
+//! show.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use crate::{
     platform::{Candidate, Locator},
 };
 
-/// Tells of each target that is asked for.
+/// A platform that panics for one target, and sends the name of each target that is located to the test.
 struct Buggy(mpsc::UnboundedSender<String>);
 
 #[async_trait]

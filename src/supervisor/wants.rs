@@ -1,4 +1,4 @@
-//! The targets whose instances want a restart, and when to ask for each whether that is due.
+//! Tracks the targets whose instances want a restart, and when to check next whether each restart is due.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::metrics::{Trouble, TroubleKind};
 use crate::model::{Key, Sequel, Summary, Want};
 
-/// Instances ask one by one, and one look can take in several.
+/// The delay before a check. Instances ask for a restart one by one, and a short wait lets one check cover several.
 const SOON: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -17,9 +17,9 @@ pub struct Wants(BTreeMap<Key, Wanted>);
 struct Wanted {
     wants: Vec<Want>,
     noticed: Timestamp,
-    /// `None` until the wants change.
+    /// When to check the target next. `None` means that no check is planned until its wants change.
     next_look: Option<Instant>,
-    /// What was last logged of it.
+    /// The message of the last check, so that the same one is not logged twice in a row.
     said: String,
 }
 
@@ -53,7 +53,8 @@ impl Wants {
         self.0.get(key).map(|wanted| wanted.noticed)
     }
 
-    /// Takes in how a look at this target has ended. Returns whether its message says anew why the restart waits.
+    /// Records how a check of this target has ended, and plans the next. Returns whether the summary gives a new reason
+    /// why the restart waits.
     pub fn looked(&mut self, key: &Key, end: &Summary, now: Instant) -> bool {
         let Some(wanted) = self.0.get_mut(key) else { return false };
         let Some(Sequel::AskAgain(after)) = end.sequel.as_deref() else {

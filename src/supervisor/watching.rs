@@ -1,4 +1,5 @@
-//! Keeps a watcher on each version whose rollout has lately succeeded, and submits the rollback that one calls for.
+//! Runs a watcher for each version whose rollout has recently succeeded, and submits a rollback when a watcher calls
+//! for one.
 
 use std::{
     collections::BTreeMap,
@@ -18,9 +19,9 @@ use crate::{
 };
 
 pub struct Watchers {
-    /// Dropping a set ends its one task.
+    /// The watcher of each target. Each set holds one task, so that dropping the set ends the task.
     tasks: Mutex<BTreeMap<Key, JoinSet<()>>>,
-    /// Their own, so that a rollout never waits for them.
+    /// Watchers take turns separately from gatekeepers, so that a rollout never waits for a watcher to start.
     starts: Starts,
 }
 
@@ -37,7 +38,8 @@ impl Supervisor {
             && progress.needs_supervisors_watch(usual.unwrap_or(Watch::USUAL), Timestamp::now())
     }
 
-    /// In place of any earlier watcher of this target. It ends at once if there is nothing to watch.
+    /// Starts a watcher for this target, replacing any earlier one. The watcher ends at once if there is nothing to
+    /// watch.
     pub(super) fn start_watcher(self: &Arc<Self>, key: Key) {
         let (supervisor, mut task, own_key) = (self.clone(), JoinSet::new(), key.clone());
         task.spawn(async move {
@@ -75,7 +77,7 @@ impl Supervisor {
         }
     }
 
-    /// `None` if there is nothing to watch.
+    /// Watches the target's version and returns how the watch ended, or `None` if there is nothing to watch.
     async fn watch(self: &Arc<Self>, key: &Key, obstacle: Option<String>) -> Result<Option<Summary>> {
         let turn = self.watchers.starts.turn().await;
         let progress = self.keeper.store.keys(key).progress().await;

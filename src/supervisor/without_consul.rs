@@ -1,5 +1,5 @@
-//! Looks after the pods that wait while Consul cannot be seen. No lock can be had then. A gatekeeper that still
-//! sees Consul speaks through the pods instead.
+//! Handles the pods that wait for a verdict while Consul cannot be reached. No lock can be taken then, so a gatekeeper
+//! that still reaches Consul coordinates with this one through what it writes on the pods.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ impl Supervisor {
             let looks = Vec::from_iter(waiting.into_iter().map(|key| {
                 let (mut memory, supervisor, cause) = (known.remove(&key).unwrap_or_default(), &self, &cause);
                 async move {
-                    // After an error, what has run unseen starts its soak again.
+                    // After an error the pods were not observed for a while, so their soaks start again.
                     let result = supervisor.bridge(&key, &mut memory, cause, last_seen.elapsed()).await;
                     (key, if result.is_ok() { memory } else { WithoutConsul::default() })
                 }

@@ -1,4 +1,4 @@
-//! Runs the lifecycle of one target. Whatever goes wrong here, a panic included, stays here.
+//! Runs the lifecycle of one target. An error or a panic here affects no other target.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -23,7 +23,7 @@ struct Sinks {
     journal: Journal,
     meter: Meter,
     news: OwnNews,
-    /// Kept until the first reads are back.
+    /// The gatekeeper's turn to start, which it keeps until its first reads have returned.
     turn: Option<Turn>,
 }
 
@@ -42,7 +42,8 @@ impl Supervisor {
         }
         let name = task.key.join("/");
         match result {
-            // Someone else has it, or has changed it.
+            // Someone else holds or has changed the target, or a server is unavailable. Try again later, without a
+            // warning.
             Ok(Outcome::Superseded | Outcome::Unavailable) => {
                 self.targets().put_back(task, None, Instant::now());
             }
@@ -50,7 +51,8 @@ impl Supervisor {
                 let key = task.key.clone();
                 self.targets().settle(task);
                 self.start_watcher(key.clone());
-                // It may have closed a rollout that a command left open, without gating it.
+                // The gatekeeper may have closed a rollout that a command left open, without gating it. That end is
+                // still unannounced.
                 if self.notifier.has_channels() {
                     Box::pin(self.tell_ends(&key)).await;
                 }
@@ -94,7 +96,7 @@ impl Supervisor {
         if self.targets().wants.looked(&task.key, &summary, Instant::now()) {
             self.log.warn(summary.message.clone());
         }
-        // The next rollout of this target does not wait for this one's hooks.
+        // The hooks finish in their own task, so that the target's next rollout does not wait for them.
         if sinks.lock().unwrap_or_else(PoisonError::into_inner).finish(&summary) {
             tokio::spawn(async move { listener.finish(&summary).await });
         }
@@ -118,7 +120,8 @@ impl Sinks {
         self.journal.event(event);
     }
 
-    /// Returns whether it was a rollout that has ended. The end of instances outside one is only logged.
+    /// Reports the end of the gatekeeper's work, and returns whether that work was a rollout. If it only gated
+    /// instances outside a rollout, the end is logged but not announced.
     fn finish(&mut self, summary: &Summary) -> bool {
         let Some(chapter) = self.journal.chapters.first() else { return false };
         let is_rollout = !chapter.title.id.is_empty();

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::Refusal;
 use crate::http::{Token, is_loopback};
 
-/// Beyond the time that an upstream's leader election is ridden out.
+/// The time limit of a request. It is longer than the time for which sluicegate waits out a server's leader election.
 const LONGEST_REQUEST: Duration = Duration::from_secs(45);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -24,27 +24,28 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 pub struct Access {
     pub token: Option<Token>,
     pub is_loopback: bool,
-    /// Reads need the token too.
+    /// Whether reads need the token too, and not only changes.
     pub is_private: bool,
 }
 
 impl Access {
+    /// Whether the request carries the right bearer token.
     fn is_signed(&self, request: &Request) -> bool {
         let given = request
             .headers()
             .get(header::AUTHORIZATION)
             .and_then(|value| value.to_str().ok()?.split_once(' '));
         let (Some((scheme, given)), Some(token)) = (given, &self.token) else { return false };
-        // Digests have one length, so not even that of the token shows in the time this takes.
+        // Comparing digests, which all have one length, keeps the timing from revealing even the length of the token.
         let is_same =
             Sha256::digest(given.trim()).as_slice().ct_eq(&Sha256::digest(token.current().expose_secret()));
         scheme.eq_ignore_ascii_case("bearer") && is_same.into()
     }
 }
 
-/// For every route.
+/// The middleware for every route: checks the `Host` header, limits the request's time, and adds the security headers.
 pub async fn screen(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    // A web page elsewhere can point its own name at 127.0.0.1, and so read what loopback trusts.
+    // A foreign web page could point its own host name at 127.0.0.1 (DNS rebinding), and so read without a token.
     let mut response = if !access.is_private && !names_loopback(&request) && !access.is_signed(&request) {
         Refusal::new(
             StatusCode::FORBIDDEN,

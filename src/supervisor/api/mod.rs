@@ -29,7 +29,8 @@ const OPENAPI: &str = include_str!("../../../docs/openapi.json");
 
 type Route = (&'static str, MethodRouter<Arc<Supervisor>>);
 
-/// These hold no data, so probes and a browser that has yet to ask for the token may have them.
+/// The routes that need no token. They reveal no data, and are needed by health probes and by a browser that has not
+/// signed in yet.
 fn open_routes() -> Vec<Route> {
     let file = |kind: &'static str, content: &'static str| {
         get(move || async move { ([(CONTENT_TYPE, kind)], content) })

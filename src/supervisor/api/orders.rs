@@ -18,7 +18,7 @@ use crate::{
     model::{Error, Key, Summary, Verb, prose},
 };
 
-/// A misspelt `instances` must not approve the whole batch.
+/// The body of a request. Unknown keys are refused, so that a misspelt `instances` cannot approve the whole batch.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Body {
@@ -40,7 +40,7 @@ pub async fn steer(
         Some(key) => (key, id),
         None => supervisor.find_rollout(&id).await.map(|progress| (progress.key, progress.rollout))?,
     };
-    // In a task, so that a client that hangs up cannot leave it recorded and not done.
+    // The override runs in its own task, so that a client that hangs up cannot leave it recorded but not carried out.
     let ours = supervisor.clone();
     let steered = tokio::spawn(async move { ours.carry_out(key, id, order).await }).await;
     let summary = steered

@@ -32,25 +32,27 @@ use crate::{
     },
 };
 
-/// The other metrics matter most while Consul does not answer.
+/// How long a scrape waits for Consul. It then answers without the held and bad rollouts, since the other metrics
+/// matter most during an outage.
 const SCRAPE_PATIENCE: Duration = Duration::from_secs(2);
-/// Each stream is a watch on Consul.
+/// Limits the open event streams, since each keeps a watch on Consul.
 static STREAMS: Semaphore = Semaphore::const_new(16);
-/// Each may read the history's keys.
+/// Limits concurrent lookups of a single rollout, since each may list all the keys of the history.
 static LOOKUPS: Semaphore = Semaphore::const_new(2);
 static ROLLOUTS: Kept = Mutex::const_new(None);
 static HISTORY: Kept = Mutex::const_new(None);
 static FREEZES: Kept = Mutex::const_new(None);
 static AUDIT: Kept = Mutex::const_new(None);
 static LINT: Kept = Mutex::const_new(None);
-/// It takes a read of every job.
+/// How long a lint report is reused. Making one reads every job.
 const LINT_FRESH: Duration = Duration::from_secs(60);
 
 type Ours = State<Arc<Supervisor>>;
 type Answer = Result<Response, Refusal>;
+/// A route's cached response or error, with the time at which it was made.
 type Kept = Mutex<Option<(Instant, Result<Bytes, StoreError>)>>;
 
-/// Says which server is out of sight, and not why: this route needs no token.
+/// The readiness probe. It names a server that cannot be reached but not the cause, because this route needs no token.
 pub async fn readiness(State(supervisor): Ours) -> (StatusCode, String) {
     let targets = supervisor.targets();
     match targets.sights.iter().find(|(_, trouble)| trouble.is_some()) {
@@ -83,7 +85,7 @@ pub async fn history(State(supervisor): Ours) -> Answer {
     let past = async {
         let (mut all, latest) = (list(cache, &cache.history().await?), cache.latest().await?);
         let latest = BTreeSet::from_iter(latest.iter().map(|progress| progress.rollout.as_str()));
-        // A command would act on the target's latest rollout.
+        // Only a target's latest rollout keeps its suggested commands, since a command always acts on the latest.
         for rollout in all["rollouts"].as_array_mut().into_iter().flatten() {
             if !rollout["id"].as_str().is_some_and(|id| latest.contains(id)) {
                 rollout["commands"] = json!([]);
@@ -100,7 +102,7 @@ pub async fn rollout(State(supervisor): Ours, Path(id): Path<String>) -> Result<
 }
 
 impl Supervisor {
-    /// By its target's name, or by its ID.
+    /// Finds a rollout by its ID, or a target's latest rollout by the target's name.
     pub(super) async fn find_rollout(&self, name: &str) -> Result<Progress, Refusal> {
         let cache = &self.progress_cache;
         let mut named = cache.named(name).await.map_err(|error| self.refusal(error))?;
@@ -174,7 +176,8 @@ pub async fn events(State(supervisor): Ours) -> Result<impl IntoResponse, Refusa
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-/// However many clients ask, a document is read and written out once in a while, so gating is never crowded out.
+/// Answers from `kept`, and runs `read` only if that is older than `FRESH`. All clients share the result, so that no
+/// number of requests can crowd out the gating.
 async fn shared(
     supervisor: &Supervisor,
     kept: &Kept,

@@ -27,7 +27,8 @@ impl Refusal {
 }
 
 impl Supervisor {
-    /// The request itself was sound, so a usage error here is about the state of the rollout.
+    /// Turns an error into a 503 if a server is unavailable, and otherwise into a 409. The request was already found
+    /// valid, so even a usage error is about the state of the rollout.
     pub(super) fn refusal(&self, error: impl Into<Error>) -> Refusal {
         let (Error { kind, message, hint }, secrets) = (error.into(), &self.keeper.secrets);
         let status = if kind == ErrorKind::Unavailable {

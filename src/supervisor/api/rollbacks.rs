@@ -1,4 +1,4 @@
-//! The route that rolls a target back. It submits, and leaves the rollout for a supervisor to adopt.
+//! The route that rolls a target back. It submits the earlier version, and leaves the rollout for a supervisor to gate.
 
 use std::sync::Arc;
 
@@ -34,7 +34,8 @@ pub async fn roll_back(
 ) -> Result<Json<Value>, Refusal> {
     let Body { to, reason, actor } = read_body(body)?;
     let progress = supervisor.find_rollout(&id).await?;
-    // The records of another region can name a job that this one has too.
+    // Check that this supervisor can reach the target: a record from another region may name a job that also exists
+    // here.
     supervisor.locate(&progress.key).await.map_err(|error| supervisor.refusal(error))?;
     // A request that comes late must not undo a rollout that its sender has not seen.
     let latest = supervisor.keeper.store.keys(&progress.key).progress().await;

@@ -33,7 +33,8 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 256;
-/// For a handshake, for a request's headers, between requests, and for a reply that is not being read.
+/// How long a client may take over a TLS handshake or a request's headers, stay idle between requests, or leave a reply
+/// unread.
 const SLOWEST_CLIENT: Duration = Duration::from_secs(10);
 const LARGEST_HEAD: usize = 32 << 10;
 
@@ -102,7 +103,7 @@ impl Server {
                 Some(_) = connections.join_next() => continue,
             };
             let Ok((socket, _)) = accepted else {
-                // Out of file descriptors, most likely, which passes.
+                // The likeliest cause is a lack of file descriptors, which is temporary.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
@@ -122,7 +123,7 @@ impl Server {
 async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(SLOWEST_CLIENT).max_buf_size(LARGEST_HEAD);
-    // A client's failure is its own business.
+    // An error here concerns only this client's connection, so it is ignored.
     let _ = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router)).await;
 }
 

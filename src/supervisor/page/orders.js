@@ -1,4 +1,4 @@
-// The buttons that change something, and the dialog that each must pass.
+// The buttons that change something, and the dialog in which each change is confirmed.
 
 const byId = (id) => document.getElementById(id);
 const SETTLED = ["approved", "waived", "gone"];
@@ -14,7 +14,7 @@ const ORDERS = {
   freeze: "Refuse new versions and restarts until someone lifts the freeze?",
 };
 
-// Those that make sense in the rollout's state. Only a target's latest can be rolled back.
+// The orders that make sense in the rollout's state. Only a target's latest rollout can be rolled back.
 export function ordersFor(rollout, isLatest) {
   if (rollout.outcome) return isLatest ? ["rollback", "freeze"] : [];
   const awaitsVerdict = rollout.instances.some((instance) => !SETTLED.includes(instance.state));
@@ -40,7 +40,7 @@ function request(verb, rollout) {
   return ["v1/freeze", { ...body, ...place, target: rollout.arguments[0] }];
 }
 
-// `send` posts a body to a path, and throws the API's words if that is refused.
+// Opens the dialog for an order. `send` posts a body to a path, and throws the API's message if it is refused.
 export function confirmOrder(verb, rollout, send) {
   byId("order-title").textContent = `${verb} ${rollout.target}, version ${rollout.version}`;
   byId("order-question").textContent = ORDERS[verb];

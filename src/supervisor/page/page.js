@@ -1,15 +1,15 @@
-// Shows what the API tells. Text only ever becomes text nodes.
+// Renders the status page from the API. Text from the API only ever becomes text nodes, never HTML.
 
 import { confirmOrder, ordersFor } from "./orders.js";
 
 const STATES = ["starting", "unregistered", "failing", "soaking", "ready", "approved"];
 const POLL_MS = 1000;
 const POLLS_PER_HISTORY = 10;
-// An instance's last state gets at least this share of the bar, once it is final.
+// The share of a timeline's bar that is reserved for the instance's last state, so that it is always visible.
 const TAIL = 0.04;
 
 const byId = (id) => document.getElementById(id);
-// Kept in memory only, so a reload asks again.
+// The API token. It is kept in memory only, so the page asks for it again after a reload.
 let token = "";
 // The ID of each target's latest rollout.
 let latestIds = new Set();
@@ -86,7 +86,7 @@ function instances(rollout, now) {
   return table(head, rollout.instances.map(row));
 }
 
-// Both bars have the same scale, which the larger share fills.
+// A bar each for the failure rate of the new and the old instances. Both have one scale, set by the larger rate.
 function chart(metric) {
   const share = (requests) => requests.failed / Math.max(1, requests.total);
   const largest = Math.max(share(metric.new), share(metric.old), 0.01);
@@ -146,7 +146,7 @@ function facts(rollout, now) {
     return `${clock(done.at)}: ${verb}${ids} by ${done.by ?? "someone else"}${why}`;
   };
   const isLive = !rollout.outcome;
-  // An instance that is on its way holds nothing.
+  // An instance that is merely still starting or soaking is shown as waiting, not as a hold.
   const isHeld = isLive && (rollout.hold || rollout.commands.length > 0);
   const label = isLive && element("b", "", isHeld ? "Held: " : "Waiting: ");
   return [
@@ -170,7 +170,7 @@ function command(text) {
   button.type = "button";
   button.setAttribute("aria-label", `Copy ${text}`);
   button.addEventListener("click", async () => {
-    // Without HTTPS there is no clipboard, and the selection is ready for Ctrl-C.
+    // Without HTTPS there is no clipboard API, so the text is also selected, ready for Ctrl-C.
     getSelection().selectAllChildren(code);
     const copied = await navigator.clipboard?.writeText(text).then(
       () => true,
@@ -195,7 +195,7 @@ function heading(rollout) {
   return [element("b", "", rollout.target), " ", element("span", "quiet", about), " ", link];
 }
 
-// Buttons are kept while they say the same, or the keyboard would lose its place.
+// Shows a rollout's buttons. They are replaced only when they change, since that loses the keyboard focus.
 function showOrders(row, rollout) {
   const verbs = token ? ordersFor(rollout, latestIds.has(rollout.id)) : [];
   if (row.dataset.shown === verbs.join()) return;
@@ -224,7 +224,7 @@ function liveCard(rollout, now, known) {
 function pastCard(rollout, now, known) {
   const summary = () => element("summary", "", badge(rollout.outcome ?? "gone"), " ", ...heading(rollout));
   const card = known ?? element("details");
-  // Only this can change once it has ended.
+  // Only `gone_bad` can change after a rollout has ended, so the card is rebuilt only then.
   if (card.dataset.shown !== JSON.stringify(rollout.gone_bad)) {
     card.dataset.shown = JSON.stringify(rollout.gone_bad);
     card.replaceChildren(summary(), ...facts(rollout, now), element("div", "orders"));
@@ -286,7 +286,7 @@ function showAudit(audit, time) {
   byId("audit").replaceChildren(...parts.filter(Boolean));
 }
 
-// It takes a read of every job, so it is asked for only when someone opens it.
+// The lint report reads every job, so it is requested only when someone opens its section.
 async function showLint() {
   if (!byId("lint-details").open) return;
   const say = (text) => element("p", "quiet", text);
@@ -334,7 +334,7 @@ function showGoneBad(rollouts) {
   list.replaceChildren(...bad.map(card));
 }
 
-// With something to send, it is a POST.
+// Calls the API: a POST if `sent` gives a body, and otherwise a GET.
 async function call(path, sent) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const reply = await fetch(path, sent ? { headers, method: "POST", body: JSON.stringify(sent) } : { headers });
