@@ -1,4 +1,5 @@
-//! Catalog entries, whole. `?passing` would drop warnings and accept an entry whose checks are missing.
+//! Reads and watches catalog entries with all their checks. Consul's `?passing` filter is not used, because it would
+//! drop entries with warnings and accept an entry whose checks are missing.
 
 use std::sync::atomic::Ordering;
 
@@ -14,7 +15,7 @@ use crate::{
 };
 
 impl Consul {
-    /// An index-free, consistent read.
+    /// The entries that match the query, from a consistent read that does not block.
     pub async fn entries(&self, query: &Query) -> Result<Vec<Entry>, HttpError> {
         match self.read_entries(query).await {
             Err(error) if self.learns_edition(&query.scope, &error) => self.read_entries(query).await,
@@ -29,7 +30,8 @@ impl Consul {
         Ok(checks.iter().map(Check::check).filter(|check| check.on_node).collect())
     }
 
-    /// `interest` is given its means to say what it waits for, once it has begun.
+    /// Watches the entries that match the query. When the watch of a service has begun, `interest` is called with the
+    /// handle through which the caller says what it waits for.
     pub fn watch_entries(
         &self,
         query: &Query,
@@ -67,7 +69,8 @@ impl Consul {
     fn watch_service(&self, name: &str, scope: &Scope, give: impl FnOnce(Interest)) -> Watch<Vec<Entry>> {
         let (subscription, interest) = self.subscribe(name, scope);
         give(interest.clone());
-        // Sorting keeps the agent from answering out of its streamed copy, whose index can lag that of a consistent read.
+        // Asking for a sorted reply keeps the agent from answering out of its streamed copy, whose index can lag that
+        // of a consistent read.
         let request = self.service(name, scope).with("near", Some("_agent"));
         let entries = move |Update { value, index, follows_gap }| {
             let entries = marked(of_service(value), follows_gap);
@@ -97,6 +100,7 @@ impl Consul {
         (request("catalog"), request("health"))
     }
 
+    /// Whether the error shows that this Consul has no namespaces. If so, later requests leave the job's namespace out.
     fn learns_edition(&self, scope: &Scope, error: &HttpError) -> bool {
         let is_refused =
             scope.namespace.is_some() && error.status() == Some(400) && error.body().contains("Enterprise");

@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Consul {
-    /// Takes the entries from `earlier` if no registration has changed since.
+    /// Reads every entry and every agent. It reuses the entries of `earlier` if no registration has changed since.
     pub async fn census(&self, earlier: Option<&Census>) -> Result<Census> {
         self.prove_all_readable().await?;
         let request = |path: &[&str]| self.scoped(Request::get(path), &Scope::default());
@@ -20,7 +20,7 @@ impl Consul {
             self.client.read_indexed::<BTreeMap<String, IgnoredAny>>(request(&["catalog", "services"])),
             self.client.call::<Vec<wire::Member>>(request(&["agent", "members"])),
         )?;
-        // The servers are always there, so an empty list can only mean missing rights.
+        // The servers are always listed, so an empty list can only mean missing rights.
         let datacenter =
             nodes.first().filter(|_| !members.is_empty()).map(|node| node.datacenter.clone()).ok_or_else(
                 || {
@@ -31,7 +31,7 @@ impl Consul {
         let entries = match earlier.filter(|earlier| earlier.index == index && index > 0) {
             Some(earlier) => earlier.entries.clone(),
             None => {
-                // A node takes two requests, and a service one.
+                // Read by service or by node, whichever takes fewer requests. A node takes two, and a service one.
                 let subjects: Vec<Subject> = match services.len() <= 2 * nodes.len() {
                     true => services.into_keys().map(Subject::Service).collect(),
                     false => nodes.into_iter().map(|node| Subject::Node(node.node)).collect(),
@@ -52,7 +52,7 @@ impl Consul {
 }
 
 fn agent(member: wire::Member) -> (String, Agent) {
-    // One that is only leaving, or in a state that we do not know, is not called dead.
+    // A member that is still leaving, or whose status is unknown to us, counts as alive.
     let presence = match member.status {
         3 => Presence::Left,
         4 => Presence::Failed,

@@ -1,7 +1,8 @@
-//! Which services to read again, for a process that follows many.
+//! The feed that tells a process which follows many services which of them to read again.
 //!
-//! The lists of checks that do not pass are short, and name their services. An entry that arrives passing is in neither,
-//! and only moves the catalog's index, so those who wait for an entry all read then.
+//! It watches Consul's lists of critical checks and of warning checks, which are short and name their services. A new
+//! entry whose checks pass appears in neither list, and only moves the catalog's index. So when that index moves, every
+//! watch that waits for an entry reads again.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -23,11 +24,11 @@ use crate::{
     model::{Awaited, CheckStatus, Entry, Scope},
 };
 
-/// Up to here, a blocking query for each service costs less than three for all.
+/// Up to this many services, a blocking query for each costs less than the feed's three queries for all.
 const MOST_BLOCKING: u32 = 12;
-/// Each service that is read for a move of the catalog's index puts the next round off by this much.
+/// When the catalog's index moves, each service that is woken delays the next read of the index by this much.
 const READ_COST: Duration = Duration::from_millis(4);
-/// The same for each service that is compared with the lists.
+/// Each service that is compared with the lists of checks delays the next comparison by this much.
 const COMPARISON_COST: Duration = Duration::from_micros(50);
 const IDLE: Duration = Duration::from_millis(100);
 
@@ -46,12 +47,13 @@ struct Read {
     index: u64,
     /// The sum of the digests of its checks that do not pass, its nodes' included.
     trouble: u64,
+    /// The digests of the names of the nodes that the service has entries on.
     nodes: Box<[u64]>,
-    /// The index and the sum of the lists that came last, if that was since this read.
+    /// The index of the latest lists of checks, and their sum for this service, if they arrived after this read.
     listed: Option<(u64, u64)>,
 }
 
-/// The same sums for a whole list.
+/// One list of checks that do not pass, as sums of digests that can be compared with `Read::trouble`.
 #[derive(Default)]
 struct Trouble {
     index: u64,
@@ -72,7 +74,7 @@ struct ListedCheck {
 #[derive(Deserialize)]
 struct Checks(#[serde(deserialize_with = "or_default")] Vec<ListedCheck>);
 
-/// Tells the feed of one watch.
+/// A handle through which the feed learns what one watch waits for, and what it has last read.
 #[derive(Clone)]
 pub struct Interest(Arc<Subscriber<Followed>>);
 
@@ -88,14 +90,14 @@ impl Interest {
     pub(super) fn saw(&self, entries: &[Entry], index: u64) {
         let checks = entries.iter().flat_map(|entry| entry.checks.iter().map(move |check| (entry, check)));
         let troubled = checks.filter(|(_, check)| check.status != CheckStatus::Passing);
-        // Entries on one node share its checks.
+        // A set, so that a node's check counts once even if several entries are on that node.
         let digests = BTreeSet::from_iter(
             troubled.map(|(entry, check)| digest((&entry.node, &check.id, check.modify_index))),
         );
         let nodes = BTreeSet::from_iter(entries.iter().map(|entry| digest(&entry.node)));
         let read = Read { index, trouble: sum(digests), nodes: nodes.into_iter().collect(), listed: None };
         let mut known = self.0.state.read();
-        // The lists can overtake a read that is on its way.
+        // Newer lists may have arrived while this read was in flight.
         if known.listed.is_some_and(|listed| read.is_outdated_by(listed)) {
             self.0.wake.read_again();
         }
@@ -135,7 +137,7 @@ impl Consul {
         let mut feeds = self.feeds.lock().unwrap_or_else(PoisonError::into_inner);
         let feed = feeds.entry(scope.clone()).or_insert_with(|| Feed::new(MOST_BLOCKING));
         let subscription = feed.subscribe(service.into(), Followed::default(), |feed| {
-            // Made here, while connections that may block are still to be had.
+            // The feed's watches are made here, before other watches take the remaining slots for blocking queries.
             let list = |path: &[&str]| self.scoped(Request::get(path), scope).shrinking();
             let checks = |state: &str| {
                 let watch = self.client.watch_closely::<Checks>(list(&["health", "state", state]).pressing());
@@ -164,7 +166,7 @@ async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catal
     let entries = async {
         let awaits_entry = |followed: &Followed| followed.awaits_entry.load(Relaxed);
         loop {
-            // Consul goes through every entry to answer it.
+            // The catalog is read only while a watch awaits an entry, since Consul goes through every entry to answer.
             while !feed.has_any(awaits_entry) {
                 sleep(IDLE).await;
             }

@@ -1,7 +1,8 @@
 //! Consul KV: reads, watches and transactions.
 //!
 //! Consul 1.21.5 refuses most punctuation in the path of a request, and other releases refuse `..`. A transaction names
-//! its keys in its body, where they are taken. So all writes are transactions, and so are the reads of such keys.
+//! its keys in its body, where any character is accepted. So all writes are transactions, and so are the reads of keys
+//! that a path cannot hold.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::StreamExt;
@@ -20,7 +21,7 @@ pub struct Pair {
     pub key: String,
     #[serde(deserialize_with = "or_default")]
     value: String,
-    /// The session that has locked it.
+    /// The session that has locked the key.
     #[serde(default)]
     pub session: Option<String>,
     pub modify_index: u64,
@@ -42,7 +43,7 @@ struct Found {
 /// One step of a transaction.
 pub struct Operation(Value);
 
-/// Whether a transaction's conditions held. If not, Consul's words say which did not.
+/// Whether a transaction's conditions held. The error is Consul's text, which says which condition failed.
 pub type Committed = Result<(), String>;
 
 impl Pair {
@@ -76,14 +77,16 @@ impl Operation {
 }
 
 impl Consul {
-    /// Unlike the reads of a prefix, this one fails for lack of rights.
+    /// Reads one key. It fails if the token may not read the key, whereas the read of a prefix would just come back
+    /// empty.
     pub async fn pair(&self, key: &str) -> Result<Option<Pair>, HttpError> {
         if fits_a_path(key) {
             return Ok(self.client.read::<Option<Vec<Pair>>>(self.kv(key)).await?.unwrap_or_default().pop());
         }
         let found = self.pairs(key).await?.into_iter().find(|pair| pair.key == key);
         if found.is_none() {
-            // Whether this check holds does not matter. It is denied to a token that may not read the key.
+            // This only tests the token: Consul denies the check if the key may not be read. Its result does not
+            // matter.
             let _ = self.transact(&[Operation::new("check-index", key)]).await?;
         }
         Ok(found)
@@ -108,7 +111,8 @@ impl Consul {
         Ok(keys.into_iter().flatten().filter(|key| key.starts_with(prefix)).collect())
     }
 
-    /// A transaction cannot wait for a change, so this may have to watch the prefix's neighbours too.
+    /// Watches the keys under a prefix. A transaction cannot block, so if the prefix does not fit in a path, this
+    /// watches a shorter prefix and filters the result.
     pub fn watch_pairs(&self, prefix: &str) -> Watch<Vec<Pair>> {
         let request = self.kv(start_for_a_path(prefix)).with("recurse", Some("")).bulky().shrinking();
         let prefix = prefix.to_owned();
@@ -142,7 +146,7 @@ fn fits_a_path(key: &str) -> bool {
     start_for_a_path(key) == key
 }
 
-/// As much of the key as every Consul takes in a path.
+/// The longest start of the key that every Consul release accepts in a path.
 fn start_for_a_path(key: &str) -> &str {
     let odd = key.find(|c: char| !c.is_ascii_alphanumeric() && !"-_./".contains(c));
     &key[..odd.into_iter().chain(key.find("..")).min().unwrap_or(key.len())]

@@ -31,14 +31,15 @@ pub use self::{
 #[derive(Clone)]
 pub struct Consul {
     pub client: Client,
-    /// For reaching other agents in the same way.
+    /// The connection's settings, kept for connecting to other agents in the same way.
     connection: Arc<Connection>,
     refuses_partial: bool,
     namespace: Option<String>,
     partition: Option<String>,
-    /// What Nomad's configuration calls it.
+    /// The name of this Consul cluster in Nomad's configuration.
     cluster: Option<String>,
-    /// Consul's community edition refuses a namespace that Nomad's accepts in a job, and ignores.
+    /// Set once Consul has refused a namespace. Consul's community edition does that, although Nomad's accepts a Consul
+    /// namespace in a job and ignores it.
     lacks_namespaces: Arc<AtomicBool>,
     feeds: Arc<changes::Feeds>,
 }
@@ -65,7 +66,8 @@ impl Consul {
         Self { cluster, ..self }
     }
 
-    /// A rollout whose entries go elsewhere would be judged by a catalog that never shows them.
+    /// Fails if the job registers its services in another partition or cluster than this client reads. The rollout
+    /// would be judged by a catalog that never shows its entries.
     fn refuse_other_catalog(&self, scope: &Scope) -> Result<()> {
         for (what, theirs, ours) in
             [("partition", &scope.partition, &self.partition), ("cluster", &scope.cluster, &self.cluster)]
@@ -88,12 +90,12 @@ impl Consul {
         self.client.address()
     }
 
-    /// A client for which a reply that ACLs have filtered is an error. Consul says so from 1.11.
+    /// A client for which a reply that ACLs have filtered is an error. Consul marks such replies from version 1.11.
     pub fn strict(&self) -> Self {
         Self { refuses_partial: true, ..self.clone() }
     }
 
-    /// A transaction ignores the query's namespace and partition, and takes each object's own.
+    /// Adds the namespace and partition to an object of a transaction, since a transaction ignores those in the URL.
     fn placed(&self, mut object: Value) -> Value {
         for (field, value) in [("Namespace", &self.namespace), ("Partition", &self.partition)] {
             value.iter().for_each(|value| object[field] = value.as_str().into());

@@ -32,8 +32,9 @@ impl Consul {
         all.ok_or_else(|| Error::unavailable(format!("Consul's entries of \"{service}\" cannot be read")))
     }
 
-    /// The agent of this node: at `address` if given, else this one if it is that, else at `ip` with this one's port.
-    /// Any member can claim an `ip`, so credentials never go there.
+    /// A client for the agent of `node`. It uses `address` if given, the current agent if that is the node's, and
+    /// otherwise `ip` with the current agent's port. Any member can claim any `ip`, so credentials are never sent
+    /// there.
     pub async fn agent_of(&self, node: &str, ip: &str, address: Option<&String>) -> Result<Self> {
         if address.is_none() && self.node_name().await? == node {
             return Ok(self.clone());
@@ -50,7 +51,7 @@ impl Consul {
         });
         let host = if ip.contains(':') { format!("[{ip}]") } else { ip.into() };
         let address = address.cloned().unwrap_or_else(|| format!("{scheme}://{host}:{port}"));
-        // Basic authentication is for a proxy in front of the address that the user named.
+        // Basic authentication is dropped, since it is meant for a proxy in front of the main Consul address.
         let connection =
             Connection { address: Some(address), basic_auth: None, ..Connection::clone(&self.connection) };
         let agent = Self::new(&connection, self.namespace.clone(), self.partition.clone())?;
@@ -60,7 +61,7 @@ impl Consul {
         }
     }
 
-    /// Has this agent deregister the entry. False if it does not have it.
+    /// Has this agent deregister the entry. Returns false if the agent does not have the entry.
     pub async fn deregister(&self, entry: &Entry) -> Result<bool> {
         let services: Value = self.client.call(self.plain(Request::get(&["agent", "services"]))).await?;
         if services[&entry.id].is_null() {
@@ -81,7 +82,8 @@ impl Consul {
         .await
     }
 
-    /// The node's index, or `None` if the catalog does not have it. An error if it still has entries.
+    /// Checks that the node has no entries left, and fails if it has. Returns the node's modify index, or `None` if the
+    /// node is not in the catalog.
     pub async fn empty_node(&self, node: &str) -> Result<Option<u64>> {
         let found: Option<NodeServices> =
             self.client.read(self.plain(Request::get(&["catalog", "node", node]))).await?;
@@ -93,7 +95,8 @@ impl Consul {
         }
     }
 
-    /// A member that has only failed would be put back in the catalog, so it is made to leave too.
+    /// Removes the node from the catalog if it is still at `index`, and forces its agent to leave the cluster. Consul
+    /// would otherwise put a failed member back in the catalog.
     pub async fn delete_node(&self, node: &str, index: Option<u64>) -> Result<()> {
         if let Some(index) = index {
             let mut node = json!({"Node": node, "ModifyIndex": index});

@@ -60,15 +60,16 @@ impl Consul {
         if missing.is_empty() { Ok(()) } else { Err(may_not_record(prefix, &missing)) }
     }
 
-    /// Unlike the read of a prefix, that of one key fails for lack of rights, whether or not it exists.
+    /// Fails unless the token may read the freezes. It reads a single key, because Consul denies that even if the key
+    /// does not exist, whereas the read of a prefix would just come back empty.
     pub(super) async fn prove_may_read_freezes(&self, prefix: &str) -> Result<(), HttpError> {
         self.pair(&format!("{prefix}/freeze/-")).await.map(drop)
     }
 
-    /// The agent's version, which only a token that may read the agent is told.
+    /// Checks that the address is a Consul, and returns the agent's version if the token may read the agent.
     pub async fn release(&self) -> Result<Option<String>, HttpError> {
         self.client.call::<String>(Request::get(&["status", "leader"])).await?;
-        // Nomad answers that too.
+        // Nomad also answers `status/leader`, so this second request proves that the server is Consul.
         self.client.call::<Vec<String>>(Request::get(&["catalog", "datacenters"])).await?;
         let agent = self.client.call::<serde_json::Value>(Request::get(&["agent", "self"])).await.ok();
         Ok(agent.and_then(|agent| Some(agent["Config"]["Version"].as_str()?.into())))
@@ -99,8 +100,8 @@ impl Consul {
         Ok(missing)
     }
 
-    /// Asks as Consul's own UI does. The endpoint is internal, so a server without it gets the benefit
-    /// of the doubt: an entry that we cannot see holds the rollout anyway.
+    /// Whether the token has this access, asked in the way that Consul's own UI asks. The endpoint is internal, so if a
+    /// server lacks it the answer is yes. That is safe, since an entry that cannot be seen holds the rollout anyway.
     async fn may(&self, resource: &str, name: &str, access: &str, scope: &Scope) -> Result<bool, HttpError> {
         let mut question = json!({"Resource": resource, "Segment": name, "Access": access});
         if let Some(namespace) = scope.namespace.as_ref().or(self.namespace.as_ref()) {
@@ -115,7 +116,7 @@ impl Consul {
     }
 }
 
-/// For the keys under this prefix, and for the sessions that lock them.
+/// The two ACL rules that the store needs: for the keys under this prefix, and for the sessions that lock them.
 pub(super) fn rules_to_record(prefix: &str) -> [String; 2] {
     [rule("key_prefix", &format!("{prefix}/"), "write"), rule("session_prefix", "", "write")]
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const RENEWAL: Duration = Duration::from_secs(3);
-/// A process that is ending does not wait long, since the session expires anyway.
+/// How long `close` waits for Consul. It is short, since the session expires anyway.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -52,14 +52,16 @@ impl Session {
         Ok(known.insert(id).clone())
     }
 
-    /// The shortest that this Consul allows, as far as it has said. Other gatekeepers' sessions have the same.
+    /// The session's TTL: the usual one, or Consul's minimum if it has refused that. Other gatekeepers' sessions have
+    /// the same TTL.
     pub fn ttl(&self) -> Duration {
         *self.ttl.borrow()
     }
 
     async fn create(&self) -> Result<Created, HttpError> {
-        // No delay is needed, since every verdict is checked against the lock first. No node checks, or
-        // trouble on the agent's node would end it. Consul knows that list by two names.
+        // No lock delay is needed, since every verdict is checked against the lock first. The session has no node
+        // checks, or trouble on the agent's node would end it. Consul knows that list as both `Checks` and
+        // `NodeChecks`.
         let body = json!({
             "Name": "sluicegate", "TTL": format!("{}s", self.ttl().as_secs_f64()), "LockDelay": "0s",
             "Behavior": "delete", "Checks": [], "NodeChecks": [],
@@ -67,17 +69,17 @@ impl Session {
         self.consul.client.call(self.request(&["create"], body)).await
     }
 
-    /// The session, if there is one.
+    /// The ID of the current session, without creating one.
     pub async fn known(&self) -> Option<String> {
         self.id.lock().await.clone()
     }
 
-    /// Consul has said that this session is gone.
+    /// Forgets a session that Consul has said is gone, so that `id` creates a new one.
     pub async fn forget(&self, id: &str) {
         self.id.lock().await.take_if(|known| known == id);
     }
 
-    /// Gives up every lock at once.
+    /// Destroys the session, which gives up every lock at once.
     pub async fn close(&self) {
         let destroy = async {
             let id = self.id.lock().await.take()?;
@@ -104,7 +106,7 @@ impl Session {
     }
 }
 
-/// The servers' `session_ttl_min`, which only their refusal of a shorter one tells.
+/// Reads the servers' `session_ttl_min` from their refusal of a shorter TTL, which is the only place that shows it.
 fn least_ttl(refusal: &str) -> Option<Duration> {
     let (_, range) = refusal.split_once("Invalid Session TTL")?.1.split_once('[')?;
     humantime::parse_duration(range.split_once('=')?.0).ok()

@@ -48,7 +48,7 @@ struct Service {
     #[serde(default)]
     address: String,
     #[serde(default)]
-    /// Consul takes any integer.
+    /// Wider than a port number, because Consul accepts any integer here.
     port: i64,
     #[serde(default, deserialize_with = "or_default")]
     tags: Vec<String>,

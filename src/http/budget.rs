@@ -11,21 +11,24 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
+/// How many blocking queries may be open at once.
 const BLOCKING: usize = 24;
-/// Over HTTP/2 they share a connection, on which a proxy may allow as few as 100 requests, the other lanes' too.
+/// The limit on blocking queries over HTTP/2, where all requests share one connection. A proxy may allow as few as 100
+/// requests on that connection, and the other lanes need some of them.
 const BLOCKING_ON_ONE_CONNECTION: usize = 64;
 const POLLING: usize = 8;
 const CALLS: usize = 12;
 const URGENT_CALLS: usize = 12;
 pub const IDLE_CONNECTIONS: usize = POLLING + CALLS + URGENT_CALLS;
 const SHORTEST_POLL: Duration = Duration::from_millis(250);
-/// Each watch that must poll slows all of them by this much, which caps their rate.
+/// Each watch with a seat adds this much to the interval between polls, which caps the total rate of polls.
 const POLL_COST: Duration = Duration::from_millis(4);
 
 tokio::task_local! {
     static IS_URGENT: ();
 }
 
+/// The free slots of each lane, shared by all clones of a client.
 pub struct Budget {
     blocking: Arc<Semaphore>,
     polling: Semaphore,
@@ -35,17 +38,17 @@ pub struct Budget {
     has_one_connection: Once,
 }
 
-/// A request queues only behind others in its lane.
+/// A class of requests with its own slots. A request queues only behind others in its lane.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Urgent,
     Call,
     Poll,
-    /// The watch has a connection of its own.
+    /// A blocking query. It never queues, because the watch's `Seat` already holds a slot for it.
     Blocking,
 }
 
-/// A watch's place in the budget.
+/// A watch's place in the budget. It counts the watch, and holds a slot for blocking queries if one was free.
 pub struct Seat {
     budget: Arc<Budget>,
     permit: Option<OwnedSemaphorePermit>,
@@ -70,7 +73,7 @@ impl Budget {
             .call_once(|| self.blocking.add_permits(BLOCKING_ON_ONE_CONNECTION - BLOCKING));
     }
 
-    /// For each of the watches that have a seat and may not block.
+    /// How long a watch that has no slot for blocking queries waits between polls.
     pub fn poll_interval(&self) -> Duration {
         SHORTEST_POLL.max(POLL_COST * self.watches.load(Ordering::Relaxed))
     }
@@ -98,7 +101,8 @@ impl Seat {
         Self { budget: budget.clone(), permit: budget.blocking.clone().try_acquire_owned().ok() }
     }
 
-    /// A watch that has once been allowed to block keeps that right.
+    /// Whether the watch may make a blocking query. It takes a slot if one is free, and keeps it until the seat is
+    /// dropped.
     pub fn may_block(&mut self) -> bool {
         self.permit = self.permit.take().or_else(|| self.budget.blocking.clone().try_acquire_owned().ok());
         self.permit.is_some()
@@ -111,12 +115,13 @@ impl Drop for Seat {
     }
 }
 
-/// For verdicts and session renewals: the calls that `work` makes go ahead of all bookkeeping.
+/// Runs `work` with its calls in the urgent lane, so that verdicts and session renewals do not queue behind
+/// bookkeeping.
 pub fn urgently<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
     IS_URGENT.scope((), work)
 }
 
-/// For bulk reads, which would otherwise fill the queue ahead of locks and records.
+/// Runs many reads, only a few at once, so that they do not fill the queue ahead of calls for locks and records.
 pub async fn few_at_a_time<T, E>(reads: Vec<impl Future<Output = Result<T, E>>>) -> Result<Vec<T>, E> {
     stream::iter(reads).buffered(CALLS / 2).try_collect().await
 }

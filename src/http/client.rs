@@ -37,7 +37,7 @@ pub struct Request {
     method: Method,
     path: Vec<String>,
     query: Vec<(Cow<'static, str>, String)>,
-    /// As JSON text.
+    /// The body, as JSON text.
     body: Option<String>,
     headers: Option<Arc<HeaderMap>>,
     may_be_absent: bool,
@@ -55,7 +55,7 @@ pub struct Reply {
 }
 
 impl Request {
-    /// A read of these segments, each of which is escaped.
+    /// A GET of the path with these segments, each of which is escaped.
     pub fn get(path: &[&str]) -> Self {
         let path = path.iter().map(|segment| (*segment).to_owned()).collect();
         Self {
@@ -90,7 +90,7 @@ impl Request {
         Self { may_be_absent: true, ..self }
     }
 
-    /// For a question that not every server takes, so that a refusal is not counted as a failure.
+    /// Marks a request that not every server supports, so that a refusal is not counted as a failure.
     pub fn tentative(self) -> Self {
         Self { may_be_refused: true, ..self }
     }
@@ -100,23 +100,25 @@ impl Request {
         Self { must_be_whole: true, ..self }
     }
 
-    /// For a list that grows with the fleet, and changes with it too: the longer it is, the less often a watch reads it.
-    /// That makes a megabyte a second.
+    /// Limits a watch of this request to about a megabyte a second: the longer the reply, the less often it is read.
+    /// This suits a list that both grows and changes more often as the fleet grows.
     pub fn bulky(self) -> Self {
         Self { cost_per_byte: Duration::from_micros(1), ..self }
     }
 
-    /// The same for a list that soaks wait for, at ten megabytes a second.
+    /// Like `bulky`, but at ten megabytes a second, for a list that soaks wait for.
     pub fn pressing(self) -> Self {
         Self { cost_per_byte: Duration::from_nanos(100), ..self }
     }
 
-    /// For a list whose index is that of its newest item, and so falls when that is deleted.
+    /// Lets the reply's index fall without that being an error. Some lists have the index of their newest item, which
+    /// falls when that item is deleted.
     pub fn shrinking(self) -> Self {
         Self { index_may_fall: true, ..self }
     }
 
-    /// For a request with a job in it, whose refusal can quote any words from that job.
+    /// Marks a request that contains a job. A refusal can quote any words from the job, which must not be mistaken for
+    /// the server's own.
     pub fn with_a_job(self) -> Self {
         Self { has_a_job: true, ..self }
     }
@@ -145,12 +147,12 @@ impl Client {
         &self.transport.secrets
     }
 
-    /// The one that it sends now.
+    /// The token that the client currently sends.
     pub fn token(&self) -> Option<SecretString> {
         self.transport.token.as_ref().map(Token::current)
     }
 
-    /// Whether it sends a token or a password in the header `Authorization`.
+    /// Whether the client sends a token or a password in the header `Authorization`.
     pub fn sends_authorization(&self) -> bool {
         let Transport { token, basic_auth, .. } = &*self.transport;
         basic_auth.is_some() || token.is_some() && self.product.token_header == AUTHORIZATION
@@ -184,7 +186,8 @@ impl Client {
         let (method, path) =
             (request.method.clone(), [self.product.prefix.join("/"), request.path.join("/")].join("/"));
         let may_be_refused = request.may_be_refused;
-        // In a task, so that a caller who is busy elsewhere does not sit on a connection. It ends with the set.
+        // The request runs in its own task, so that a caller who is busy elsewhere does not keep a connection occupied.
+        // Dropping the `JoinSet` cancels the task.
         let (client, mut task) = (self.clone(), JoinSet::new());
         task.spawn(async move {
             let _permit = client.budget.enter(lane).await;
@@ -197,11 +200,12 @@ impl Client {
             .map_err(|problem| self.error(problem));
         match &reply {
             Ok(reply) => tracing::debug!("{} {method} /{path}: index {}", self.product.name, reply.index),
-            // The error's text can quote a job, with the values of its variables.
+            // The error's text is not logged, because it can quote a job with the values of its variables.
             Err(error) => {
                 let status = error.status().map(|status| format!(" with {status}")).unwrap_or_default();
                 tracing::debug!("{} {method} /{path}: failed{status}", self.product.name);
-                // These two are answers: it is not there, or someone else was first.
+                // 404 (not there) and 409 (someone else wrote first) are ordinary answers, and do not count as
+                // failures.
                 let is_answer = matches!(error.status(), Some(404 | 409));
                 if !is_answer && (!may_be_refused || error.is_transient()) {
                     count_failure(self.product.name);
@@ -283,7 +287,7 @@ impl Client {
         }
     }
 
-    /// The parser's own message is left out, because it can quote the reply.
+    /// Parses a reply as JSON. An error leaves out the parser's own message, because that can quote the reply.
     pub(super) fn decode<T: DeserializeOwned>(&self, reply: &Reply) -> Result<T, HttpError> {
         serde_json::from_slice(&reply.body).map_err(|error| {
             let what = if error.is_data() { "has an unexpected shape" } else { "is not JSON" };
@@ -316,8 +320,8 @@ fn refusal(status: StatusCode, body: &[u8], may_quote: bool) -> Problem {
     Problem::Refused { status: status.as_u16(), body: String::from_utf8_lossy(body).trim().into(), may_quote }
 }
 
-/// A URL would drop a tab, and a segment that is a dot or two. Such a segment is joined to the next by an
-/// escaped slash, which Nomad reads as a plain one.
+/// Joins the segments into a percent-encoded path. A URL parser would drop an unescaped tab, and a segment that is `.`
+/// or `..`. So such a segment is joined to the next by an escaped slash, which Nomad reads as a plain one.
 fn escaped(segments: &[String]) -> String {
     let (mut path, mut follows_dots) = (String::new(), false);
     for segment in segments {

@@ -35,7 +35,7 @@ pub struct Product {
     pub token_variable: &'static str,
     pub token_header: &'static str,
     pub index_header: &'static str,
-    /// What makes a read go through the leader, if that is not the default.
+    /// The query parameter that makes a read go through the leader, if that is not the default.
     pub consistent: Option<&'static str>,
 }
 
@@ -61,7 +61,7 @@ pub const CONSUL: Product = Product {
     consistent: Some("consistent"),
 };
 
-/// Without a version in the path, the engine speaks its own, and so drops no field. It has neither tokens nor indexes.
+/// The paths name no API version, so the engine uses its own and drops no field. Docker has neither tokens nor indexes.
 pub const DOCKER: Product = Product {
     name: "Docker",
     prefix: &[],
@@ -73,7 +73,7 @@ pub const DOCKER: Product = Product {
     consistent: None,
 };
 
-/// It has neither a default address nor indexes.
+/// Prometheus has neither a default address nor indexes.
 pub const PROMETHEUS: Product = Product {
     name: "Prometheus",
     prefix: &["api", "v1"],
@@ -102,7 +102,7 @@ pub struct Connection {
     pub client_key: Option<PathBuf>,
     pub server_name: Option<String>,
     pub skip_verify: bool,
-    /// The credentials are added to these.
+    /// The values to hide in messages. The connection's token and password are added to them.
     pub secrets: Secrets,
 }
 
@@ -123,7 +123,7 @@ impl Connection {
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
-            // Over HTTP/2 a request that times out does not close a dead connection.
+            // Over HTTP/2 a request that times out does not close a dead connection, so pings have to detect it.
             .http2_keep_alive_interval(CONNECT_TIMEOUT)
             .http2_keep_alive_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("sluicegate/", env!("CARGO_PKG_VERSION")));
@@ -178,7 +178,7 @@ impl Connection {
         Ok(token)
     }
 
-    /// The URL, and apart from it any credentials that were written into it.
+    /// Parses the address into a URL without credentials, and any `USER:PASSWORD` that the address contained.
     fn url(&self, address: &str, product: &Product) -> Result<(Url, Option<SecretString>)> {
         let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
         let scheme = if self.tls && scheme == "http" { "https" } else { scheme };
@@ -193,7 +193,7 @@ impl Connection {
         })?;
         let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let credentials = percent_encoding::percent_decode_str(&credentials).decode_utf8_lossy().into_owned();
-        // Both fail only for a URL without a host, which then has no credentials either.
+        // Both calls fail only for a URL without a host, which then has no credentials either.
         let _ = (url.set_username(""), url.set_password(None));
         Ok((url, (credentials != ":").then(|| credentials.into())))
     }
@@ -213,7 +213,7 @@ impl Connection {
             match input::read(file, "CA certificate", input::LARGE) {
                 Ok(pem) => roots.extend(Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default()),
                 Err(error) if self.ca_file.is_some() => return Err(error),
-                // A folder can have other files too.
+                // A CA folder can also contain files that are not certificates.
                 Err(_) => {}
             }
         }
@@ -252,7 +252,8 @@ pub fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-/// With a TLS server name in the URL, this looks up the address's own host in its place.
+/// A resolver that always looks up the host of the configured address. It is needed when a TLS server name has replaced
+/// that host in the URL.
 struct OwnHost(String);
 
 impl OwnHost {
@@ -263,7 +264,7 @@ impl OwnHost {
 
 impl Resolve for OwnHost {
     fn resolve(&self, _: Name) -> Resolving {
-        // Port 0 stands for the URL's.
+        // Port 0 makes reqwest use the port of the URL.
         let lookup = lookup_host((self.0.clone(), 0));
         Box::pin(async move { Ok(Box::new(lookup.await?) as Addrs) })
     }

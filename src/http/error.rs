@@ -5,7 +5,7 @@ use std::fmt;
 use super::Product;
 use crate::model::{Blind, Error, Secrets, excerpt};
 
-/// How a server begins to tell of trouble that is its own, and may pass.
+/// The opening words of errors that report trouble in the server itself, which may pass.
 const TROUBLE: [&str; 20] = [
     "No cluster leader",
     "node is not the leader",
@@ -28,7 +28,7 @@ const TROUBLE: [&str; 20] = [
     "session shutdown",
     "i/o deadline",
 ];
-/// These mean the same anywhere in a refusal that cannot quote a job.
+/// Words that report such trouble wherever they appear in a refusal. They count only if the refusal cannot quote a job.
 const TROUBLE_ANYWHERE: [&str; 8] = [
     "leader",
     "rpc error making call",
@@ -57,9 +57,10 @@ pub(super) enum Problem {
     Refused {
         status: u16,
         body: String,
-        /// The request had a job in it.
+        /// The request contained a job, so `body` may quote words from that job.
         may_quote: bool,
     },
+    /// The reply is too large, or is not the JSON that was expected.
     Garbled(String),
     IndexWentBack,
 }
@@ -77,7 +78,7 @@ impl HttpError {
         self.secrets.hide(self.body())
     }
 
-    /// The same as they came, which may quote a secret.
+    /// The body of a refusal exactly as it came, so it may quote a secret.
     pub fn body(&self) -> &str {
         match &self.problem {
             Problem::Refused { body, .. } => body,
@@ -85,7 +86,8 @@ impl HttpError {
         }
     }
 
-    /// Whether these are the server's words. Where it may quote a job, only the words that it begins with are.
+    /// Whether the server's refusal contains these words. A refusal that may quote a job has to begin with them, since
+    /// later words could be the job's.
     pub fn says(&self, words: &str) -> bool {
         match &self.problem {
             Problem::Refused { body, may_quote: true, .. } => {
@@ -108,7 +110,8 @@ impl HttpError {
         matches!(self.problem, Problem::Unreachable(_))
     }
 
-    /// Both servers answer 500 to a bad request and to a leader election alike, so the words decide.
+    /// Whether trying again could help. Nomad and Consul answer 500 both to a bad request and during a leader election,
+    /// so the text of the refusal decides.
     pub fn is_transient(&self) -> bool {
         match &self.problem {
             Problem::Refused { status: 500, may_quote, .. } => {

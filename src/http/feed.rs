@@ -1,6 +1,7 @@
 //! One source of wake-ups for many watches of a server, in place of a blocking query or a poll for each.
 //!
-//! A wake-up only says what to read. While the feed does not run, each watch looks after itself.
+//! A wake-up carries no data: it only tells a watch to read again. While the feed is not running, each watch makes its
+//! own blocking queries or polls.
 
 use std::{
     collections::HashMap,
@@ -17,12 +18,12 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// In case a wake-up is lost, one watch after another is read this often.
+/// In case a wake-up is lost, each watch also reads unprompted, after this time multiplied by the number of watches.
 const SWEEP: Duration = Duration::from_millis(1500);
 
-/// `S` is what the feed knows of each watch.
+/// Wakes the watches that have subscribed to it, by topic. `S` is what the feed knows of each watch.
 pub struct Feed<S> {
-    /// With more watches than this it runs, until half of them are left.
+    /// The feed starts when there are more watches than this, and stops when they have fallen to half this number.
     starts_above: u32,
     status: Arc<Status>,
     inner: Mutex<Inner<S>>,
@@ -36,6 +37,7 @@ struct Status {
 
 struct Inner<S> {
     by_topic: HashMap<String, Vec<Arc<Subscriber<S>>>>,
+    /// The task that produces the wake-ups. The set is empty while the feed is not running.
     source: JoinSet<()>,
 }
 
@@ -44,13 +46,14 @@ pub struct Subscriber<S> {
     pub state: S,
 }
 
-/// It ends when it is dropped.
+/// A watch's membership in a feed. Dropping it unsubscribes the watch.
 pub struct Subscription<S> {
     feed: Arc<Feed<S>>,
     topic: String,
     pub subscriber: Arc<Subscriber<S>>,
 }
 
+/// The signal by which a feed tells one watch to read again.
 pub struct Wake {
     status: Arc<Status>,
     notify: Notify,
@@ -64,7 +67,8 @@ impl<S> Feed<S> {
         Arc::new(Self { starts_above, status: Arc::default(), inner: Mutex::new(inner) })
     }
 
-    /// `source` is called if this is one watch too many, and must call `set_up`.
+    /// Adds a watch. If that takes the count above `starts_above`, `source` is started as the task that produces the
+    /// wake-ups. That task must call `set_up` to say whether it is working.
     pub fn subscribe<F>(
         self: &Arc<Self>,
         topic: String,
@@ -84,7 +88,8 @@ impl<S> Feed<S> {
         Subscription { feed: self.clone(), topic, subscriber }
     }
 
-    /// Either way, what happened in between is unknown, so every watch reads again.
+    /// Records whether the feed is up. When it goes up or down, changes may have been missed, so every watch reads
+    /// again.
     pub fn set_up(&self, is_up: bool) {
         if self.status.is_up.swap(is_up, Relaxed) != is_up {
             self.wake_where(|_, _| true);
@@ -95,7 +100,7 @@ impl<S> Feed<S> {
         self.inner().by_topic.get(topic).into_iter().flatten().for_each(|it| it.wake.read_again());
     }
 
-    /// Returns how many were woken.
+    /// Wakes the watches whose topic and state satisfy `is_due`, and returns their number.
     pub fn wake_where(&self, is_due: impl Fn(&str, &S) -> bool) -> u32 {
         let inner = self.inner();
         let all = inner.by_topic.iter().flat_map(|(topic, all)| all.iter().map(move |it| (topic, it)));
@@ -147,7 +152,7 @@ impl Wake {
         self.notify.notify_one();
     }
 
-    /// For a watch that must see changes of which the feed does not tell.
+    /// Sets whether the watch must see every change, including those that the feed does not report.
     pub fn want_every_change(&self, is_wanted: bool) {
         self.wants_every_change.store(is_wanted, Relaxed);
         self.notify.notify_one();
@@ -161,12 +166,13 @@ impl Wake {
         self.wants_every_change.load(Relaxed)
     }
 
-    /// Just before a read, which takes in all that has happened so far.
+    /// Forgets any pending wake-up. It is called just before a read, which will show all that has happened so far.
     pub(super) fn clear(&self) {
         self.is_due.store(false, Relaxed);
     }
 
-    /// Returns whether to read. If not, something else about the watch may have changed.
+    /// Waits for a wake-up or the next sweep, and returns whether to read. False means that something else may have
+    /// changed, such as `wants_every_change`.
     pub(super) async fn wait(&self, last_read: Instant) -> bool {
         let sweep = last_read + SWEEP * self.status.watches.load(Relaxed);
         self.is_due.load(Relaxed)

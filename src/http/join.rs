@@ -4,7 +4,8 @@ use std::future::ready;
 
 use futures::{Stream, StreamExt, future::Either, stream};
 
-/// Yields whenever either does, once both have. An error stands until its own watch recovers.
+/// Yields `join` of the latest values whenever either stream yields, once both have a value. After an error it yields
+/// errors until the stream that failed recovers.
 pub fn join_latest<A, B, E: Clone, T>(
     left: impl Stream<Item = Result<A, E>>,
     right: impl Stream<Item = Result<B, E>>,

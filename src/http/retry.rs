@@ -9,9 +9,10 @@ use super::HttpError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
-/// Long enough for a leader election.
+/// How long `patiently` keeps trying, which is long enough for a leader election.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// Nothing listening usually means a wrong address, which should be reported promptly.
+/// How long it keeps trying if it cannot connect. That usually means a wrong address, which should be reported
+/// promptly.
 const PATIENCE_UNREACHABLE: Duration = Duration::from_secs(2);
 
 /// Growing delays with jitter, without end.

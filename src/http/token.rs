@@ -22,7 +22,8 @@ pub struct Token {
 }
 
 impl Token {
-    /// The file beats the value. Each token is added to `secrets`, in case a server or proxy quotes it.
+    /// Takes the token from `file` if given, and otherwise from `value`. Each token is added to `secrets`, in case a
+    /// server or proxy quotes it.
     pub fn new(value: Option<&SecretString>, file: Option<&Path>, secrets: &Secrets) -> Result<Option<Self>> {
         let text = match (file, value) {
             (Some(file), _) => read(file)?,
@@ -39,7 +40,8 @@ impl Token {
         }))
     }
 
-    /// A file that is missing or empty is being replaced, so the last token stands.
+    /// The token, read again from its file at most once a second. A file that is missing or empty is assumed to be in
+    /// the middle of being replaced, so the last token is kept.
     pub fn current(&self) -> SecretString {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(file) = self.file.as_ref().filter(|_| latest.1.elapsed() >= REREAD) {

@@ -20,16 +20,17 @@ use super::{
     feed::Wake,
 };
 
-/// With the server's jitter this stays below the request timeout, which bounds how long a dead
-/// connection can pass for a quiet one.
+/// How long the server may hold a blocking query. Even with the server's jitter this stays below the request timeout,
+/// which bounds how long a dead connection can be mistaken for a quiet one.
 const WAIT: &str = "10s";
-/// The token bucket: each request takes this long to earn, and `BURST` of that time can be saved up.
+/// A token bucket limits each watch's rate: a request takes this long to earn, and `BURST` of that time can be saved
+/// up.
 const COST: Duration = Duration::from_millis(100);
 const BURST: Duration = Duration::from_secs(2);
-/// A reply without news costs more, which slows us down against a server that does not block.
+/// The cost of a reply whose index has not changed. It is higher, to slow a watch down if the server does not block.
 const COST_WITHOUT_NEWS: Duration = Duration::from_millis(500);
 
-/// Nomad runs a check at most once a second, so a failure outlasts a shorter gap.
+/// The longest time between reads in which no failure can be missed, since Nomad runs a check at most once a second.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 pub type Watch<T> = BoxStream<'static, Result<T, HttpError>>;
@@ -37,7 +38,7 @@ pub type Watch<T> = BoxStream<'static, Result<T, HttpError>>;
 pub struct Update<T> {
     pub value: T,
     pub index: u64,
-    /// Other values may have come and gone unseen before it.
+    /// The watch was not looking for a while, so other values may have come and gone before this one.
     pub follows_gap: bool,
 }
 
@@ -46,16 +47,16 @@ type Subscribed = Box<dyn AsRef<Wake> + Send + Sync>;
 struct Watcher {
     client: Client,
     request: Request,
-    /// `None` while its feed wakes it.
+    /// `None` while a feed wakes this watch, which then needs no place in the budget.
     seat: Option<Seat>,
     subscription: Option<Subscribed>,
-    /// `None` makes the next read a consistent one that does not block.
+    /// The index of the last reply. `None` makes the next read a consistent one that does not block.
     index: Option<u64>,
-    /// Of the last reply, so that a long one that has not changed is not worked through again.
+    /// A hash of the last reply, so that a long reply that has not changed is not decoded again.
     digest: Option<u64>,
     backoff: Backoff,
     not_before: Instant,
-    /// When the requests made so far will have been paid for.
+    /// When the token bucket will have earned the cost of all requests so far.
     paid_at: Instant,
     answered_at: Instant,
     follows_gap: bool,
@@ -67,11 +68,12 @@ impl Client {
         self.watch_closely(request).map(|reply| Ok(reply?.value)).boxed()
     }
 
+    /// Like `watch`, but each value comes with its index, and says whether earlier values may have been missed.
     pub fn watch_closely<T: DeserializeOwned + Send + 'static>(&self, request: Request) -> Watch<Update<T>> {
         self.start_watch(request, None)
     }
 
-    /// The same, but while the feed runs it reads only when that says so.
+    /// Like `watch_closely`, but while the subscription's feed runs, the watch reads when the feed wakes it.
     pub fn watch_with_feed<T: DeserializeOwned + Send + 'static>(
         &self,
         request: Request,
@@ -121,7 +123,7 @@ impl Watcher {
         self.paid_at = self.paid_at.max(now) + if self.index == previous { COST_WITHOUT_NEWS } else { COST };
         self.not_before = self.paid_at.checked_sub(BURST).unwrap_or(now);
         match &result {
-            // Only a blocking read proves that the whole cycle works.
+            // The backoff is reset only by a follow-up read, since a first read can succeed while blocking reads fail.
             Ok(_) if previous.is_some() => self.backoff.reset(),
             Ok(_) => {}
             Err(_) => self.not_before = self.not_before.max(now + self.backoff.next_delay()),
@@ -137,7 +139,7 @@ impl Watcher {
             None => self.afresh().await?,
             Some(index) => self.change_since(index).await?,
         };
-        // A restored snapshot or a stale server: what happened in between is unknown.
+        // A lower index means a restored snapshot or a stale server, so what happened in between is unknown.
         if previous.is_some_and(|previous| reply.index.max(1) < previous) {
             if !self.request.index_may_fall {
                 return Err(self.client.error(Problem::IndexWentBack));
@@ -163,7 +165,8 @@ impl Watcher {
         self.send(Lane::Poll, self.client.consistently(self.request.clone())).await
     }
 
-    /// Waits for its feed if that runs. Otherwise it blocks if a connection can be spared for that, and else polls.
+    /// Gets the next reply that may hold a change. It waits for a wake-up if the feed runs. Otherwise it makes a
+    /// blocking query if the budget has a slot for one, and polls if not.
     async fn change_since(&mut self, index: u64) -> Result<Reply, HttpError> {
         loop {
             if let Some(wake) =
@@ -190,7 +193,8 @@ impl Watcher {
         }
     }
 
-    /// Polls that are too far apart would show no more than the feed does.
+    /// Whether to wait for the feed. A watch that wants every change reads for itself instead, unless its polls would
+    /// be so far apart that they would show no more than the feed does.
     fn relies_on(&self, wake: &Wake) -> bool {
         let can_keep_up = self.seat.is_some() || self.client.budget.poll_interval() < LONGEST_GAP / 2;
         wake.is_fed() && !(wake.wants_every_change() && can_keep_up)
@@ -198,7 +202,7 @@ impl Watcher {
 
     async fn send(&self, lane: Lane, request: Request) -> Result<Reply, HttpError> {
         self.subscription.iter().for_each(|subscription| (**subscription).as_ref().clear());
-        // Boxed, since most watches only wait.
+        // Boxed, so that the many watches that are only waiting take little memory.
         Box::pin(self.client.send_in(lane, request)).await
     }
 }

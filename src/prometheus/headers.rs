@@ -1,5 +1,5 @@
-//! The user's own headers for Prometheus, such as Mimir's `X-Scope-OrgID`. Any value may be a secret, and so may a
-//! text that is no header at all, so no error quotes either.
+//! The user's own headers for Prometheus, such as Mimir's `X-Scope-OrgID`. Any value may be a secret, and so may a line
+//! that does not parse as a header, so errors quote neither.
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 

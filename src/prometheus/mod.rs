@@ -21,11 +21,11 @@ const REMARK: &str = "PromQL info:";
 #[derive(Clone)]
 pub struct Prometheus {
     http: Client,
-    /// What an error may call it.
+    /// The address, host and TLS server name of Prometheus, which are removed from error messages.
     names: Vec<String>,
     headers: Arc<HeaderMap>,
-    /// Their values, which only Prometheus' own words can bring back. They are not among the command's secrets, since a
-    /// tenant such as `production` would then be hidden in every message.
+    /// The values of `headers`, to be hidden if Prometheus quotes them in an error. They are kept apart from the
+    /// command's secrets, since a tenant such as `production` would otherwise be hidden in every message.
     header_values: Secrets,
 }
 
@@ -34,7 +34,7 @@ struct Reply {
     data: Data,
     #[serde(default)]
     warnings: Vec<String>,
-    /// VictoriaMetrics says so in place of a warning.
+    /// VictoriaMetrics reports an incomplete result with this flag, and not with a warning.
     #[serde(default, rename = "isPartial")]
     is_partial: bool,
 }
@@ -58,7 +58,7 @@ struct WireSeries {
     histograms: Option<IgnoredAny>,
 }
 
-/// Seconds, and a number as text, since it may be NaN.
+/// A time in seconds, and a value. The value is text, since it may be NaN.
 #[derive(Deserialize)]
 struct Sample(f64, String);
 
@@ -68,7 +68,7 @@ struct Refusal {
 }
 
 impl Prometheus {
-    /// `headers` are as `--prometheus-header` has them.
+    /// `headers` are the values of `--prometheus-header`, not yet parsed.
     pub fn new(connection: &Connection, headers: &[String]) -> Result<Self> {
         let (http, header_values) = (Client::new(&PROMETHEUS, connection)?, Secrets::default());
         let headers = Arc::new(headers::parse(headers, &header_values)?);
@@ -83,7 +83,7 @@ impl Prometheus {
         Ok(Self { names: names.into_iter().flatten().collect(), http, headers, header_values })
     }
 
-    /// One after another, in their order.
+    /// Runs the queries one after another, and returns their results in the same order.
     pub async fn read(&self, queries: &[MetricQuery]) -> Result<Readings> {
         let mut readings = Readings::new();
         for (index, query) in queries.iter().enumerate() {

@@ -13,23 +13,25 @@ use crate::{
     model::{Holder, Key, StoreError},
 };
 
-/// By the name that each target has in its keys.
+/// The mark of every target, by the name that the target has in its keys.
 pub type Marks = Arc<BTreeMap<String, Mark>>;
-/// `None` until the first read is back.
+/// The latest result of the shared watch, or `None` until its first read is back.
 pub type ControlWatch = watch::Receiver<Option<Result<Marks, StoreError>>>;
 
+/// A summary of one target's control keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     /// The session that holds the lock.
     pub session: Option<String>,
-    /// That is not a supervisor's.
+    /// The lock's holder is not a supervisor.
     pub is_command: bool,
-    /// Of each key, so that any change shows.
+    /// The modify index of each key, so that any change to a key changes the mark.
     indexes: Vec<u64>,
 }
 
 impl Store {
-    /// From here on, leases share one watch. It lasts as long as the runtime.
+    /// Starts one watch of all control keys, which later calls of `watch_control` share. It lasts as long as the
+    /// runtime.
     pub fn share_control_watch(&mut self) -> ControlWatch {
         let (sender, control_watch) = watch::channel(None);
         let folder = format!("{}/control/", self.prefix);
@@ -43,7 +45,7 @@ impl Store {
     }
 }
 
-/// The target that this part of a key stands for.
+/// Turns the name that a target has in its Consul keys back into its `Key`.
 pub fn key_of(name: &str) -> Option<Key> {
     let parts = name.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
     parts.collect::<Vec<String>>().try_into().ok()

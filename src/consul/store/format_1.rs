@@ -1,12 +1,13 @@
 //! Turns a value that was stored in format 1 into format 2.
 //!
-//! Format 1 stored no plan. A record gets the steps that it tells of, and a gatekeeper adds those that its version
-//! needs. Format 1 also kept four things in disguise, so that an even older release could read them.
+//! Format 1 stored no plan. So an upgraded record gets the steps that its fields imply, and a gatekeeper adds those
+//! that its version needs. Format 1 also stored four things inside other fields, so that an even older release could
+//! read them.
 
 use serde_json::{Value, json};
 
 pub fn upgrade(value: &mut Value) {
-    // Only a record has these.
+    // Only a record has `settings` or `next`.
     if value.get("settings").or(value.get("next")).is_some() {
         upgrade_record(value);
     }
@@ -40,7 +41,8 @@ fn upgrade_record(record: &mut Value) {
         .for_each(upgrade_record);
 }
 
-/// A revert was announced like any other version. It is now the `undo` of the change that has failed.
+/// Upgrades `next`, the version that a record said was about to be submitted. Format 1 announced a revert like any
+/// other version. In format 2 a revert is the `undo` of the change that has failed.
 fn upgrade_announcement(record: &mut Value, mut next: Value) {
     upgrade_settings(&mut next);
     let mut step = json!({"step": "submit", "role": "adopted", "version": next["version"]});
@@ -60,7 +62,8 @@ fn upgrade_announcement(record: &mut Value, mut next: Value) {
     record["next"] = next;
 }
 
-/// A restart or drain had a copy among the settings, and a hold by a freeze was a setting.
+/// Moves two things out of the settings, where format 1 kept them: a copy of the restart or drain (`maintenance`), and
+/// the mark that a freeze holds the rollout (`started_frozen`).
 fn upgrade_settings(record: &mut Value) {
     let mut take_setting = |name: &str| take(record.get_mut("settings")?, name);
     let (copy, started_frozen) = (take_setting("maintenance"), take_setting("started_frozen"));
@@ -77,7 +80,7 @@ fn upgrade_settings(record: &mut Value) {
     }
 }
 
-/// Skipping a hook and ignoring a freeze were take-overs with a flag.
+/// Format 1 stored skipping a hook and ignoring a freeze as take-overs with a flag. Each now has its own verb.
 fn upgrade_override(done: &mut Value) {
     for (flag, verb) in [("skips_hook", "skip_hook"), ("ignores_freeze", "ignore_freeze")] {
         if take(done, flag) == Some(json!(true)) {
@@ -86,7 +89,7 @@ fn upgrade_override(done: &mut Value) {
     }
 }
 
-/// An instance that could not be seen was `starting` with a flag.
+/// Format 1 stored an instance that could not be seen as `starting` with a flag. It is now `unknown`.
 fn upgrade_instance(instance: &mut Value) {
     if take(instance, "unseen") == Some(json!(true)) {
         instance["state"] = json!("unknown");

@@ -7,10 +7,11 @@ use crate::{
 };
 
 impl TargetKeys {
-    /// Every freeze, whatever it covers and whether or not it has ended. A token that would see none gets an error.
+    /// Every freeze, whatever it covers and whether or not it has ended. It fails if the token may not read the
+    /// freezes.
     pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
         let folder = format!("{}/freeze/", self.store.prefix);
-        // One that a later release wrote is obeyed as far as its key tells.
+        // A freeze that cannot be decoded may be a later release's. It is obeyed for the targets that its key names.
         let read = |pair: &Pair| {
             decode(pair).ok().or_else(|| {
                 let pattern = key_of(pair.key.strip_prefix(&folder)?)?;

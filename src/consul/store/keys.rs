@@ -19,29 +19,30 @@ use crate::{
 
 /// How many ended rollouts of a target are kept.
 const HISTORY: usize = 20;
-/// In Base64 this stays below Consul's limit of 512 KB for a transaction.
+/// The most bytes that a stored progress may have. In Base64 this stays below Consul's limit of 512 KB for a
+/// transaction.
 const LARGEST: usize = 360_000;
-/// A slash in a job's ID must not make its keys another job's.
+/// The characters to escape in each part of a key. A slash in a job's ID must not make its keys another job's.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
 pub struct TargetKeys {
     pub(super) store: Store,
     pub name: String,
-    /// It tries again, for a while, what fails in a way that may pass.
+    /// Whether requests are retried for a while after an error that may pass.
     is_patient: bool,
 }
 
 impl Store {
     pub fn keys(&self, key: &[String]) -> TargetKeys {
-        // Consul would read a part that is a dot or two as it is read in a path.
+        // A part that is `.` or `..` is escaped too, or Consul would resolve it as in a file path.
         let escaped = |part: &String| if part == "." || part == ".." { NON_ALPHANUMERIC } else { ESCAPED };
         let segments: Vec<String> =
             key.iter().map(|part| utf8_percent_encode(part, escaped(part)).to_string()).collect();
         TargetKeys { store: self.clone(), name: segments.join("/"), is_patient: false }
     }
 
-    /// Every progress of one kind, of every target, with an error for each that cannot be read.
+    /// Every progress under the folder `kind`, with an error in place of each that cannot be read.
     pub async fn progresses(&self, kind: &str) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
         Ok(self.consul.pairs(&format!("{}/{kind}/", self.prefix)).await?.iter().map(decode).collect())
     }
@@ -120,7 +121,7 @@ impl TargetKeys {
         watch.map(move |reply| reply?.iter().find(|pair| pair.key == key).map(decode).transpose()).boxed()
     }
 
-    /// Of every target whose key begins with this one, by their names.
+    /// The readable records of all targets whose keys begin with this key, by the targets' names.
     pub async fn records(&self) -> Result<BTreeMap<String, Record>, StoreError> {
         let folder = format!("{}/record/", self.store.prefix);
         let pairs = self.pairs(&format!("{folder}{}/", self.name)).await?;
@@ -131,7 +132,7 @@ impl TargetKeys {
     }
 
     pub async fn history(&self) -> Result<Vec<Result<Progress, StoreError>>, StoreError> {
-        // The read of a prefix would come back empty for lack of rights.
+        // This read fails if the token lacks rights, whereas the read of the prefix would just come back empty.
         self.pair(&self.key("history")).await?;
         self.store.progresses(&format!("history/{}", self.name)).await
     }
@@ -163,7 +164,7 @@ impl TargetKeys {
         }
         let others = stored.iter().rev().filter(|pair| pair.key != key);
         let others = others.filter_map(|pair| Some((pair, decode::<Progress>(pair).ok()?.rollout)));
-        // A gatekeeper that died as it closed this rollout may have known another time for its start.
+        // The history may have this rollout under another start time, from a gatekeeper that died while closing it.
         let (same, others): (Vec<_>, Vec<_>) = others.partition(|(_, rollout)| *rollout == progress.rollout);
         let drops = same.iter().chain(others.iter().skip(HISTORY - 1)).take(HISTORY);
         let drops = drops.map(|(pair, _)| Operation::new("delete", &pair.key));
@@ -172,7 +173,7 @@ impl TargetKeys {
     }
 
     pub async fn save_report(&self, report: &impl Serialize, session: &str) -> Result<(), StoreError> {
-        // A report in an unknown format is a later release's, and stays.
+        // Fails if the stored report is in an unknown format, so that a later release's report is not overwritten.
         self.report::<IgnoredAny>().await?;
         self.write(vec![Operation::new("set", &self.key("report")).value(&encode(report))], Some(session))
             .await
@@ -182,12 +183,12 @@ impl TargetKeys {
         self.store.read(&self.key("report")).await
     }
 
-    /// That of a drain, or of a job's part in a stack.
+    /// Reads a record that has its own type: that of a drain, or of a job's part in a stack.
     pub async fn own_record<T: Default + DeserializeOwned>(&self) -> Result<T, StoreError> {
         Ok(self.pair(&self.key("record")).await?.as_ref().map(decode).transpose()?.unwrap_or_default())
     }
 
-    /// An empty one is deleted.
+    /// The operation that stores what `own_record` reads. An empty record is deleted instead.
     pub fn set_own_record<T: Default + PartialEq + Serialize>(&self, record: &T) -> Operation {
         match *record == T::default() {
             true => Operation::new("delete", &self.key("record")),
@@ -199,7 +200,7 @@ impl TargetKeys {
         self.write_under_lock(self.set_own_record(record)).await
     }
 
-    /// It goes through only while this process holds the lock.
+    /// Carries out the operation only if this process holds the lock.
     pub async fn write_under_lock(&self, step: Operation) -> Result<(), StoreError> {
         let session = self.store.session.known().await.ok_or(StoreError::LockLost)?;
         self.write(vec![step], Some(&session)).await
@@ -209,7 +210,7 @@ impl TargetKeys {
         self.write(Vec::new(), Some(session)).await
     }
 
-    /// It goes through only while `session`, if given, holds the lock.
+    /// Carries out the operations in one transaction. If `session` is given, they apply only if it holds the lock.
     pub async fn write(&self, mut steps: Vec<Operation>, session: Option<&str>) -> Result<(), StoreError> {
         let fence =
             |session: &str| Operation::new("check-session", &self.control_key("lock")).session(session);
@@ -219,7 +220,8 @@ impl TargetKeys {
 }
 
 impl Progress {
-    /// A very large rollout keeps as many instances as fit, those in trouble first.
+    /// The progress as it is stored. If it is too large, it keeps as many instances as fit, and drops approved ones
+    /// first.
     pub(super) fn stored(&self) -> Value {
         let (mut fitted, mut value) = (None, encode(self));
         while value.to_string().len() > LARGEST {

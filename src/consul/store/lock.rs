@@ -1,4 +1,5 @@
-//! A target's lock, its knock and its overrides, as keys.
+//! A target's control keys: its lock, its overrides, and its knock, which asks the lock's holder to show that it is
+//! alive.
 
 use futures::{
     StreamExt,
@@ -20,14 +21,14 @@ impl TargetKeys {
         Ok(self.control_from(&self.pairs(&self.control_key("")).await?))
     }
 
-    /// Its first item is from a fresh read.
+    /// Watches the target's lock, knock and overrides. The first item comes from a fresh read.
     pub fn watch_control(&self) -> BoxStream<'static, Result<Control, StoreError>> {
         let keys = self.clone();
         let Some(shared) = &self.store.control_watch else {
             let watch = self.store.consul.watch_pairs(&self.control_key(""));
             return watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed();
         };
-        // The shared watch can be older than our own last write, so it only tells us when to look.
+        // The shared watch can be older than this process's last write, so it only signals when to read the keys again.
         let state = (keys, changes(shared, self.name.clone()), None::<Box<Backoff>>);
         let looks = stream::unfold(state, |(keys, mut changes, mut failing)| async move {
             if let Some(backoff) = &mut failing {
@@ -59,7 +60,8 @@ impl TargetKeys {
         Control { lock, knock: find("knock").map(|pair| pair.modify_index), overrides }
     }
 
-    /// Takes the lock if it is free, ours or still at the index `displacing`. Returns the session.
+    /// Takes the lock if it is free, is held by this session, or is still at the index `displacing`. Returns the
+    /// session's ID.
     pub async fn take_lock(&self, holder: &Holder, displacing: Option<u64>) -> Result<String, StoreError> {
         let key = self.control_key("lock");
         if let Some(stray) = self.pair(&key).await?.filter(|pair| pair.session.is_none()) {
@@ -89,7 +91,8 @@ impl TargetKeys {
         self.write(vec![Operation::new("set", &self.control_key("knock")).value(&knock)], None).await
     }
 
-    /// For a process whose session goes on. Does nothing unless that session holds the lock.
+    /// Gives up this lock and keeps the session, for a process that goes on. Does nothing unless the session holds the
+    /// lock.
     pub async fn unlock(&self) -> Result<(), StoreError> {
         let Some(session) = self.store.session.known().await else { return Ok(()) };
         match self.write(vec![Operation::new("delete", &self.control_key("lock"))], Some(&session)).await {

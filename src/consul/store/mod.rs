@@ -29,10 +29,11 @@ pub use self::{
     keys::TargetKeys,
 };
 
-/// Raise it whenever a release that does not know a new field could let something through.
+/// The format of stored values. Raise it whenever an older release, by ignoring a new field, could let something
+/// through.
 const FORMAT: u64 = 2;
 
-/// Clones share one session.
+/// Access to sluicegate's keys under one prefix. Clones share one session.
 #[derive(Clone)]
 pub struct Store {
     pub consul: Consul,
@@ -51,7 +52,8 @@ impl Store {
         }
     }
 
-    /// Consul does not say which rule a token lacks, so a denial names both that the store takes.
+    /// Converts an error. Consul does not say which rule a token lacks, so a denial names both rules that the store
+    /// needs.
     fn failure(&self, error: HttpError) -> StoreError {
         match error.says("Permission denied") {
             true => StoreError::Denied(may_not_record(&self.prefix, &rules_to_record(&self.prefix))),

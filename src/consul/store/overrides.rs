@@ -9,11 +9,12 @@ use crate::{
     model::{Override, Overrides, StoreError, shorten},
 };
 
-/// The oldest of a rollout's overrides make way beyond this many.
+/// How many overrides of a rollout are kept. Beyond this, the oldest are dropped.
 const MOST: usize = 100;
 const LONGEST_VERB: usize = 40;
 
-/// Each stays as it was written, since a later release may have written it.
+/// A rollout's overrides as they are stored. Each stays raw JSON, so that one which a later release wrote survives an
+/// edit.
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredOverrides {
     rollout: String,
@@ -36,7 +37,7 @@ impl From<StoredOverrides> for Overrides {
 }
 
 impl TargetKeys {
-    /// Adding the same one twice adds it once, since a reply can be lost.
+    /// Adds an override unless it is already there, so that the call can be repeated after a lost reply.
     pub async fn add_override(&self, rollout: &str, new: &Override) -> Result<(), StoreError> {
         self.edit_overrides(rollout, |list| {
             if !list.iter().any(|old| is(old, new)) {
@@ -48,7 +49,7 @@ impl TargetKeys {
         .await
     }
 
-    /// For one that the platform refused.
+    /// Removes an override that the platform has refused to carry out.
     pub async fn withdraw_override(&self, rollout: &str, refused: &Override) -> Result<(), StoreError> {
         self.edit_overrides(rollout, |list| list.retain(|old| !is(old, refused))).await
     }

@@ -9,7 +9,8 @@ use crate::{
 const FOLDER: &str = "supervisor";
 
 impl Store {
-    /// The key lasts as long as the session. Returns its name among the marks of the control watch.
+    /// Stores which targets this supervisor covers, in a key that lasts as long as the session. Returns the name under
+    /// which the key appears in the control watch's `Marks`.
     pub async fn announce_supervisor(&self, selection: &Selection) -> Result<String, StoreError> {
         let session = self.session.id().await?;
         let keys = self.keys(&[FOLDER.into(), session.clone()]);
@@ -17,10 +18,10 @@ impl Store {
         keys.write(vec![step.session(&session)], None).await.map(|()| keys.name)
     }
 
-    /// Those of a later release that cannot be read are left out.
+    /// The selection of each running supervisor. One that cannot be decoded, such as a later release's, is left out.
     pub async fn supervisors(&self) -> Result<Vec<Selection>, StoreError> {
         let folder = self.keys(&[FOLDER.into()]).control_key("");
-        // The read of a prefix would come back empty for lack of rights.
+        // The single read fails if the token lacks rights, whereas the read of the prefix would just come back empty.
         let (_, pairs) = tokio::try_join!(self.consul.pair(&folder), self.consul.pairs(&folder))?;
         Ok(pairs.iter().filter(|pair| pair.session.is_some()).flat_map(decode).collect())
     }

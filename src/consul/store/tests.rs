@@ -1,4 +1,4 @@
-//! What a released sluicegate has stored must open whole.
+//! Checks that values stored by earlier releases are read without loss.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ fn read_under_way<T: DeserializeOwned>(kind: &str, name: &str) -> T {
     decode(&pair(&key, &under_way()[&key])).unwrap()
 }
 
-/// Removes what format 2 stores in another way. Each of those has a test of its own.
+/// Removes the fields that format 2 stores in another way. Each of them has a test of its own.
 fn without_disguises(value: &mut Value) {
     if let Some(settings) = value.get_mut("settings").and_then(Value::as_object_mut) {
         settings.retain(|name, _| name != "maintenance" && name != "started_frozen");
@@ -68,7 +68,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole_in_format_2() {
     for (key, mut stored) in all {
         let (pair, parts) = (pair(&key, &stored), Vec::from_iter(key.split('/')));
         let written = match (parts[1], parts[parts.len() - 1]) {
-            // Only its index is ever read.
+            // Only the index of a knock is ever read, never its value.
             ("control", "knock") => continue,
             ("control", "lock") => encode(&decode::<Holder>(&pair).unwrap()),
             ("control", _) => encode(&decode::<overrides::StoredOverrides>(&pair).unwrap()),
@@ -90,7 +90,7 @@ fn a_restart_and_a_freeze_of_format_1_leave_the_settings() {
     assert!(surge.maintenance.is_some() && !surge.started_frozen && frozen.started_frozen);
     assert!(surge.settings.resolve().is_ok() && frozen.settings.resolve().is_ok());
 
-    // The copy counts where it is the only one, and only for the version that it names.
+    // The copy among the settings is used if the record has no `maintenance`, but only for the version that it names.
     let mut stored = under_way()["sluicegate/record/nomad/global/default/surge"].clone();
     stored.as_object_mut().unwrap().remove("maintenance").unwrap();
     assert_eq!(decode::<Change>(&pair("", &stored)).unwrap(), surge);

@@ -1,4 +1,4 @@
-//! The key that settles which supervisor tells of what.
+//! The key in which supervisors record what has been reported, so that only one of them reports each thing.
 
 use super::{TargetKeys, decode, encode};
 use crate::{
@@ -7,7 +7,8 @@ use crate::{
 };
 
 impl TargetKeys {
-    /// Returns what `edit` does once its change is stored. If another supervisor was quicker, it runs again.
+    /// Applies `edit` to the stored value, and returns its result once the change is stored. If another supervisor has
+    /// written the key meanwhile, `edit` runs again on the new value.
     pub async fn edit_told<T>(&self, edit: impl Fn(&mut Told) -> T) -> Result<T, StoreError> {
         let key = self.key("told");
         loop {

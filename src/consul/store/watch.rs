@@ -1,4 +1,4 @@
-//! Changes the watch of a progress that has ended, without the lock.
+//! Updates the watch that follows a version after its rollout. It is stored in the ended progress, and needs no lock.
 
 use super::{TargetKeys, decode};
 use crate::{
@@ -7,7 +7,8 @@ use crate::{
 };
 
 impl TargetKeys {
-    /// See `Call::SwapWatch`. Returns whether it did.
+    /// Replaces the watch in the stored progress, if that still matches `known`, and returns whether it did. See
+    /// `Call::SwapWatch`.
     pub async fn swap_watch(&self, known: &Progress, watch: Box<Watch>) -> Result<bool, StoreError> {
         let (key, past) = (self.key("progress"), self.history_key(known));
         let pair = self.pair(&key).await?;
@@ -20,8 +21,8 @@ impl TargetKeys {
         }
         let is_its_own = watch.gone_bad.as_ref().is_some_and(|gone_bad| gone_bad.rollout == known.rollout);
         let value = Progress { watch: Some(watch), ..stored }.stored();
-        // Together they could be too large for one transaction. The history comes first, since the progress says
-        // that nothing is left to do.
+        // The history and the progress could be too large for one transaction. The history is written first, since the
+        // new progress says that nothing is left to do.
         let history = (is_its_own && pair.is_some()).then(|| {
             vec![Operation::new("check-index", &key).index(index), Operation::new("set", &past).value(&value)]
         });
