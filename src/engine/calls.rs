@@ -20,7 +20,7 @@ use crate::{
     platform::Target,
 };
 
-/// With the target, if the call has read it anew.
+/// The reply to a call, and the target if the call has read it anew.
 pub type Answer = (Reply, Option<Arc<dyn Target>>);
 
 impl Executor {
@@ -132,7 +132,7 @@ pub async fn write_lock(keys: TargetKeys, write: LockWrite) -> Result<String, St
     }
 }
 
-/// A progress is encoded at once, so that no copy of it waits for a connection.
+/// Makes a lifecycle's write. A progress is encoded at once, so that no copy of it is kept while the request queues.
 pub fn write(keys: TargetKeys, write: Write, session: String) -> BoxFuture<'static, Result<(), StoreError>> {
     let steps = match write {
         Write::Nothing => Vec::new(),

@@ -24,10 +24,10 @@ use crate::{
 
 /// What a drain leaves to its caller.
 pub trait DrainWork: Sync {
-    /// See `Command::MoveJob`.
+    /// Moves one job off the nodes. See `Command::MoveJob`.
     fn move_job(&self, key: Key, ask: Maintain, is_quiet: bool) -> BoxFuture<'_, Summary>;
 
-    /// See `Command::AwaitJob`.
+    /// Waits until every instance of the job is good. See `Command::AwaitJob`.
     fn await_job(&self, key: Key) -> BoxFuture<'_, Summary>;
 
     fn run_hook(&self, node: &Node) -> BoxFuture<'_, Result<(), String>>;
@@ -39,14 +39,15 @@ pub struct Drainer<'a> {
     pub keeper: &'a Gatekeeper,
     pub nodes: Arc<dyn Nodes>,
     pub work: &'a dyn DrainWork,
-    /// Of the drain as a whole. With a node's ID as its last part, it is that node's.
+    /// The key of the drain as a whole. Replacing its last part with a node's ID gives the key of that node's lock.
     pub key: Key,
 }
 
 impl Drainer<'_> {
-    /// Dropping it is safe at any point, as dying is.
+    /// Runs the drain to its end. The future can be dropped at any point, just as the process can die at any point.
     pub async fn run(&self, request: Request) -> Summary {
-        // The check of a job takes no lock. Its move does, when the node is ineligible already.
+        // A job is first checked in a dry run, which takes no lock. Its move does take one, but by then the node is
+        // already ineligible. So the right to lock is proved during the check.
         let (store, will_move) = (&self.keeper.store, !request.dry_run);
         let may_lock = store.consul.prove_recordable(&store.prefix).boxed().shared();
         let start = |command: Command| {

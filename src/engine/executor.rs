@@ -30,15 +30,15 @@ pub struct Executor {
     pub(super) locator: Arc<dyn Locator>,
     /// What `Call::Submit` submits.
     pub(super) change: Option<Arc<dyn Submitter>>,
-    /// As it was last looked at.
+    /// The target as the latest `Call::Look` found it.
     pub(super) target: Option<Arc<dyn Target>>,
     pub(super) attachment: Option<Arc<Attachment>>,
-    /// The keys whose lock it has tried to take.
+    /// The keys whose lock this executor has tried to take.
     pub locked: Option<TargetKeys>,
     key: Key,
     call: Option<BoxFuture<'static, Answer>>,
     writes: FuturesUnordered<BoxFuture<'static, Input>>,
-    /// They end with the watches.
+    /// Hooks, measurements and other background work. They are cancelled when the watches stop.
     hooks: FuturesUnordered<BoxFuture<'static, Input>>,
     control: Option<BoxStream<'static, Result<Control, StoreError>>>,
     watches: Watches,
@@ -66,19 +66,21 @@ impl Executor {
         Self { change: Some(change), ..self }
     }
 
-    /// Dropping it is safe at any point, as dying is.
+    /// Runs a lifecycle to its end. The future can be dropped at any point, just as the process can die at any point.
     pub async fn run(&mut self, goal: Goal, conduct: Conduct) -> Result<Summary> {
         drive(Lifecycle::new(self.keeper.request(goal, conduct)), self).await
     }
 
-    /// For a process that goes on. If this fails, the lock goes with the session.
+    /// Gives up the lock, for a process that goes on. If that fails, the lock is freed when the session ends.
     pub async fn unlock(self) {
         if let Some(keys) = self.locked {
             let _ = keys.patient().unlock().await;
         }
     }
 
-    /// It never ends. The rollout's own lifecycle tells of any trouble that they share.
+    /// Gates the target's instances that are not part of the rollout, in a second lifecycle. The future never ends. It
+    /// reports only the instances that it lets through, since the rollout's own lifecycle reports any trouble that both
+    /// have.
     fn gate_outside_rollout(&self, settings: Settings) -> BoxFuture<'static, Input> {
         let (loud, locator) = (self.keeper.clone(), self.locator.clone());
         let events = Arc::new(move |event: Event| {

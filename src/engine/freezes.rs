@@ -9,14 +9,14 @@ use crate::{
 };
 
 impl Gatekeeper {
-    /// Those in force.
+    /// The freezes that are in force now.
     pub async fn freezes(&self) -> Result<Vec<Freeze>, StoreError> {
         let (mut all, now) = (self.store.freezes().await?, Timestamp::now());
         all.retain(|freeze| freeze.is_in_force(now));
         Ok(all)
     }
 
-    /// It replaces any freeze of the same targets.
+    /// Stores a freeze, which replaces any earlier freeze of the same targets.
     pub async fn freeze(&self, freeze: Freeze) -> Result<Summary> {
         let clean = |text: &str| prose(text, &self.secrets);
         let freeze = Freeze { by: clean(&freeze.by), reason: clean(&freeze.reason), ..freeze };

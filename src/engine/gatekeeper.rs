@@ -1,4 +1,4 @@
-//! Who gates, and with what.
+//! A gatekeeper's identity, settings and connections, from which each lifecycle's request is made.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,37 +18,40 @@ type RunHooks = dyn Fn(HookBatch, Option<String>) -> BoxFuture<'static, Result<(
 
 #[derive(Clone)]
 pub struct BeforeReleaseHooks {
-    /// There is one that runs for every rollout.
+    /// Whether there is an unnamed hook, which runs for every rollout.
     pub has_own: bool,
+    /// The names of the hooks that a rollout can pick.
     pub names: Arc<BTreeSet<String>>,
-    /// Runs that one, and then any that is named. Says whether this batch may be released, or why not.
+    /// Runs the unnamed hook, and then the named one if a name is given. An error says why the batch may not be
+    /// released.
     pub run: Arc<RunHooks>,
 }
 
 #[derive(Clone)]
 pub struct Gatekeeper {
     pub store: Store,
-    /// What others are told of us.
+    /// How this process describes itself in the locks that it holds.
     pub identity: Holder,
     pub occasion: Arc<Occasion>,
-    /// From flags and variables.
+    /// The settings from flags and environment variables.
     pub settings: Settings,
     pub before_release: Option<BeforeReleaseHooks>,
-    /// Why a rollout is to go on without the hook that it had.
+    /// If set, a rollout goes on without the before-release hook that it had. The text is the reason.
     pub skips_hook: Option<String>,
-    /// See `Request::analyses`.
+    /// The analyses that a job can pick by name. See `Request::analyses`.
     pub analyses: Arc<BTreeMap<String, String>>,
     pub prometheus: Option<Prometheus>,
     pub take_over: bool,
-    /// With the reason.
+    /// If set, freezes are ignored. The text is the reason.
     pub ignores_freeze: Option<String>,
     pub events: Events,
     pub secrets: Secrets,
+    /// What would be left unfinished if the command were stopped now.
     pub left_behind: Arc<Mutex<LeftBehind>>,
 }
 
 impl Gatekeeper {
-    /// One that has no name, settings, hooks or listener yet.
+    /// A gatekeeper that has no identity, settings, hooks or listener yet.
     pub fn new(store: Store, secrets: Secrets) -> Self {
         Self {
             store,

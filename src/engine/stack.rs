@@ -15,7 +15,7 @@ use crate::{
 
 /// What a stack leaves to its caller. A job is given by its place in the request.
 pub trait StackWork {
-    /// In the Consul that the job is gated by.
+    /// The store in the Consul that gates this job.
     fn store(&self, job: usize) -> &Store;
 
     fn start(&self, job: usize, work: Work) -> BoxFuture<'_, Summary>;
@@ -24,7 +24,7 @@ pub trait StackWork {
 }
 
 impl Gatekeeper {
-    /// Dropping it is safe at any point, as dying is.
+    /// Runs a stack to its end. The future can be dropped at any point, just as the process can die at any point.
     pub async fn apply(&self, request: Request, work: &dyn StackWork) -> Summary {
         let keys = |job: usize| {
             let mut key = request.jobs[job].key.clone();
@@ -68,7 +68,7 @@ impl Gatekeeper {
 }
 
 async fn lock(keys: TargetKeys, holder: &Holder) -> Result<Result<StackRecord, Holder>, StoreError> {
-    // The first attempt can find that our session has ended, or the lock can be freed just after it.
+    // An attempt can fail with nobody holding the lock: the session may have ended, or the lock been freed just after.
     for _ in 0..3 {
         match keys.take_lock(holder, None).await {
             Ok(_) => return keys.own_record().await.map(Ok),

@@ -29,7 +29,8 @@ impl Gatekeeper {
         }
     }
 
-    /// `None` too if the platform cannot be seen, which the rest of a status says.
+    /// The instances that await a verdict outside a rollout. It is also `None` if the platform cannot be read, which
+    /// the rest of the status reports.
     pub async fn waiting(&self, (state, target): &Looked) -> Option<Waiting> {
         let keys = self.store.keys(&state.outside_rollout.as_ref()?.key);
         let outside =
@@ -73,7 +74,8 @@ impl Gatekeeper {
         }
     }
 
-    /// Records that may not be read, or cannot, are left out.
+    /// The target's earlier versions and ended rollouts. Records that the token may not read, or that cannot be
+    /// decoded, are left out.
     pub async fn past(&self, (state, target): &Looked) -> Result<Past> {
         let (mut state, keys) = (state.clone(), self.store.keys(&state.name.key).patient());
         let (record, history, earlier) =

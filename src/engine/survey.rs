@@ -12,7 +12,8 @@ use crate::{
 };
 
 impl Gatekeeper {
-    /// Without a target that runs, it only tries the queries.
+    /// Surveys how the analysis would judge the target as it runs now. If no target is running, it only tries the
+    /// queries.
     pub async fn survey(
         &self,
         analysis: &Analysis,
@@ -23,7 +24,7 @@ impl Gatekeeper {
             Some((state, target)) => {
                 let running = Attachment::new(target, Instances::Running);
                 let seen = read_once(&running, &self.store.consul, Some(policy)).await;
-                // Another check of `doctor` tells of a record that cannot be read.
+                // A record that cannot be read is ignored here, because another check of `doctor` reports it.
                 let record = self.store.keys(&state.name.key).record().await.ok().flatten();
                 (state, record.unwrap_or_default(), seen)
             }

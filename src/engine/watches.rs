@@ -21,13 +21,15 @@ use crate::{
     platform::{Rollout, Target},
 };
 
-/// Some of a target's instances. Finding them can take reads, which are made once.
+/// A chosen set of a target's instances, ready to be read or watched. Finding them can take reads, which are made only
+/// once.
 pub struct Attachment {
     target: Arc<dyn Target>,
     instances: Instances,
     rollout: OnceCell<Arc<dyn Rollout>>,
 }
 
+/// The watch of a target's instances, and a watch for each catalog query that they need.
 #[derive(Default)]
 pub struct Watches {
     platform: Option<BoxStream<'static, Observed<Snapshot>>>,
@@ -49,7 +51,7 @@ impl Attachment {
         found.cloned().map_err(|error| Blind(error.message))
     }
 
-    /// Each failure to find the instances is an item. The watch that follows never ends.
+    /// Watches the instances. It first tries to find them until that succeeds, and yields each failure as an item.
     fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
         let attempts = stream::unfold((self, None::<Box<Backoff>>), |(attachment, mut backoff)| async move {
             if let Some(backoff) = &mut backoff {
@@ -70,7 +72,7 @@ impl Watches {
         Self { platform: attachment.map(Attachment::watch), ..Self::default() }
     }
 
-    /// They still wait for the same.
+    /// Replaces all watches with new ones, and keeps what was set by `set_awaited`.
     pub fn start_again(&mut self, attachment: Option<Arc<Attachment>>) {
         let awaited = lock(&self.awaited).0;
         *self = Self::start(attachment);
@@ -83,7 +85,7 @@ impl Watches {
         interests.values().for_each(|interest| interest.set(awaited));
     }
 
-    /// Safe to cancel.
+    /// The next observation from any of the watches. Cancelling this loses nothing.
     pub async fn next(&mut self) -> Input {
         let Some(platform) = &mut self.platform else { return std::future::pending().await };
         tokio::select! {
@@ -126,7 +128,7 @@ pub async fn read_once(attachment: &Attachment, consul: &Consul, policy: Option<
     }
 }
 
-/// From the leader, side by side.
+/// Reads the entries of all the queries concurrently, from Consul's leader.
 pub async fn read_queries(consul: &Consul, queries: Vec<Query>) -> BTreeMap<Query, Observed<Entries>> {
     let entries = join_all(queries.iter().map(|query| consul.entries(query))).await;
     queries.into_iter().zip(entries.into_iter().map(observed)).collect()

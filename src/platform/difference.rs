@@ -6,7 +6,7 @@ use serde_json::Value;
 
 const MOST: usize = 20;
 
-/// The end of a sentence, or nothing if they are alike.
+/// The changes as a clause to append to a sentence, or an empty string if the templates are alike.
 pub fn difference(old: &Value, new: &Value) -> String {
     let mut changes = Vec::new();
     compare(old, new, "", &mut changes);

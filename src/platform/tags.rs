@@ -5,7 +5,7 @@ use crate::model::{ExpectedService, Mark, Query, Scope, Settings, Source, Subjec
 pub const SERVICES: &str = "sluicegate/services";
 pub const SYNC_INTERVAL: &str = "sluicegate/sync-interval";
 
-/// A later one beats an earlier one.
+/// The settings among these annotations or labels. If a key occurs twice, the later value wins.
 pub fn settings<'a>(tags: impl IntoIterator<Item = (&'a String, &'a String)>) -> Settings {
     let settings = tags.into_iter().filter(|(key, _)| *key != SERVICES && *key != SYNC_INTERVAL);
     settings.fold(Settings::default(), |all, (key, value)| all.with_tag(key, value))
@@ -23,7 +23,8 @@ pub fn query(service: &str) -> Query {
     Query { subject: Subject::Service(service.into()), scope: Scope::default() }
 }
 
-/// Its checks cannot be known in advance, so those that its entry has are the ones that count.
+/// A service that an instance should register, in an entry that `marks` identify. The checks cannot be known in
+/// advance, so whichever checks the entry has are the ones that count.
 pub fn expected(service: &str, marks: &[Mark]) -> ExpectedService {
     ExpectedService {
         task: None,

@@ -1,4 +1,5 @@
-//! Takes looks, and acts on them: once for a command, or round after round for a supervisor.
+//! Runs an audit: once for a command, or round after round for a supervisor. A "look" is one comparison of the catalog
+//! with what the platforms run, and repeated looks confirm a mismatch before anything is removed.
 
 mod remove;
 mod tags;
@@ -20,9 +21,11 @@ use crate::{
     platform::Platform,
 };
 
-/// Where no view says how old a mismatch is, a command watches it for at most this long.
+/// If neither Consul nor the platform says how old a mismatch is, a command watches it for at most this long.
 const LONGEST_WATCH: Duration = Duration::from_secs(120);
+/// How many looks in a row may fail before a command gives up.
 const FAILED_LOOKS: usize = 3;
+/// How many removals of earlier rounds the report keeps.
 const REMEMBERED: usize = 50;
 
 /// Where an auditor says what it is doing.
@@ -38,14 +41,16 @@ pub struct Auditor {
     consul: Consul,
     platforms: Vec<Arc<dyn Platform>>,
     rules: Rules,
-    /// Must be held for each removal.
+    /// If set, the keys whose lock this process must hold for each removal.
     pub lock: Option<TargetKeys>,
     census: Option<Census>,
     origin: Instant,
     ledger: Ledger,
     cases: Vec<Case>,
+    /// How many catalog entries provably belong to the audited platforms.
     ours: usize,
     removals: Vec<Removal>,
+    /// Why the rules refused the latest round's removals, if they did.
     refusal: Option<String>,
 }
 
@@ -75,7 +80,7 @@ impl Auditor {
         }
     }
 
-    /// Looks as often as it takes to settle what the first look shows.
+    /// Runs a whole audit for a command. It looks as often as it takes to confirm or dismiss what the first look shows.
     pub async fn once(&mut self) -> Result<Report> {
         self.look().await?;
         self.refuse_unknown_strangers()?;
@@ -177,7 +182,7 @@ impl Auditor {
         self.look().await
     }
 
-    /// Returns whether anything was removed.
+    /// Carries out the removals that are due, and returns whether anything was removed.
     async fn act(&mut self) -> bool {
         let mut done: Vec<Removal> = Vec::new();
         let plan = self.rules.plan(&self.cases, self.ours);

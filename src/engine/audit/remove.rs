@@ -10,7 +10,8 @@ use crate::{
 };
 
 impl Auditor {
-    /// `done` has the removals of this round so far, which the catalog may not show yet.
+    /// Removes the entry or host of one case. `done` has this round's earlier removals, which the catalog may not show
+    /// yet.
     pub(super) async fn remove(&self, case: &Case, done: &[Removal]) -> Removal {
         let (item, mut body) = (Item::new(case, &self.secrets), None);
         let result = match (&case.mismatch.remedy, &case.mismatch.entry) {
@@ -115,7 +116,8 @@ impl Auditor {
         })
     }
 
-    /// Of several supervisors, only the one that holds the lock may remove anything.
+    /// Fails unless this process holds the audit's lock, if there is one. Of several supervisors, only its holder may
+    /// remove anything.
     async fn prove_turn(&self) -> Result<()> {
         let Some(keys) = &self.lock else { return Ok(()) };
         Ok(keys.prove_locked(&self.store.session.known().await.unwrap_or_default()).await?)

@@ -1,4 +1,4 @@
-//! Removes our version tags from jobs that have long been stopped.
+//! Removes sluicegate's version tags from jobs that have long been stopped, so that Nomad can collect those jobs.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ impl Untagger {
         Self { platforms, log: Box::new(log), dry_run, ledger: TagLedger::default() }
     }
 
-    /// One list for each platform, and then one job at a time. What fails is left for the next round.
+    /// Lists each platform's stopped jobs, and untags those that are due, one at a time. What fails is left for the
+    /// next round.
     pub async fn round(&mut self, selects: impl Fn(&Key) -> bool) -> Vec<Untagged> {
         let mut untagged = Vec::new();
         let action = if self.dry_run { Action::WouldRemove } else { Action::Removed };
@@ -58,10 +59,10 @@ impl Untagger {
         untagged
     }
 
-    /// Returns the releases that had a tag.
+    /// Removes one job's stale tags, and returns the version numbers that had one.
     async fn untag(&self, platform: &dyn Platform, key: &Key) -> Result<Vec<u64>> {
         let (state, target) = match platform.locate(key).await?.look(None, false).await {
-            // It has been purged or collected since.
+            // The job has been purged or collected since it was listed.
             Err(error) if error.kind == ErrorKind::Usage => return Ok(Vec::new()),
             looked => looked?,
         };
