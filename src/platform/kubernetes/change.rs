@@ -24,11 +24,11 @@ const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 struct Restart(Stored);
 
-/// To this revision.
+/// A rollback of the workload to the revision with this number.
 struct Rollback(Stored, u64);
 
 impl Kubernetes {
-    /// From `NAMESPACE/KIND/NAME`.
+    /// Prepares a restart of the workload `NAMESPACE/KIND/NAME`.
     pub async fn prepare_restart(&self, target: &str) -> Result<(Proposal, Arc<dyn Submitter>)> {
         let stored = self.stored(&Name::parse(target)?).await?;
         let (state, version) = (stored.state(false), stored.current_version());
@@ -36,7 +36,8 @@ impl Kubernetes {
             .earlier
             .last()
             .is_some_and(|earlier| timeless(&earlier.template) == timeless(&stored.current.template));
-        // A restart is also the way to try a template again that has failed.
+        // Only a rollout in progress prevents a restart. After a failure, a restart is the way to try the template
+        // again.
         let unfinished = version.is_rolling_out().then(|| Error::unfinished(&state.name));
         let proposal = Proposal {
             same_as: is_restart.then_some(version.content),
@@ -86,11 +87,13 @@ impl Stored {
         }
     }
 
+    /// Why `what`, a restart or a rollback, could not be gated: the workload is paused, or its strategy ignores
+    /// readiness.
     fn unheld(&self, what: &str) -> Option<Error> {
         if self.workload.is_paused() {
             return Some(self.paused_with_kubectl(&format!("so {what} would not begin")));
         }
-        // The pods that served are gone already.
+        // After a failed Recreate rollout, the pods that served are gone already, so there is nothing left to protect.
         if self.workload.is_recreated() && self.workload.failure().0 == self.id() {
             return None;
         }
@@ -129,7 +132,7 @@ impl Submitter for Restart {
     }
 }
 
-/// See `Version::release`.
+/// A digest of the template that a restart does not change. See `Version::release`.
 pub fn release_digest(template: &Value) -> String {
     hex::encode(Sha256::digest(json!(timeless(template)).to_string()))
 }

@@ -47,7 +47,7 @@ impl Kubernetes {
             .host()
             .map(|host| format!("{host}:{}", config.cluster_url.port_u16().unwrap_or(443)))
             .unwrap_or_default();
-        // Our own loops try again, and must know that time has passed unseen.
+        // The callers retry for themselves, because they must know when they could not see the cluster.
         config.default_retry = false;
         let client = Client::try_from(config).map_err(|error| {
             Error::usage(format!("cannot set up the connection to Kubernetes: {}", root_cause(&error)))
@@ -80,7 +80,7 @@ impl Kubernetes {
 
     pub(super) fn explain(&self, error: &kube::Error) -> Error {
         let kube::Error::Api(status) = error else {
-            // A parser's message can quote the reply.
+            // A parser's message is left out, because it can quote the reply.
             let cause = if matches!(error, kube::Error::SerdeError(_)) {
                 "its reply cannot be read".into()
             } else {
@@ -111,7 +111,7 @@ impl Kubernetes {
 
 fn unusable(error: KubeconfigError) -> Error {
     let cause = match error {
-        // The parser's message can quote a credential.
+        // The parser's message is left out, because it can quote a credential.
         KubeconfigError::Parse(_) => "it is not valid".into(),
         error => error.to_string(),
     };
@@ -119,7 +119,7 @@ fn unusable(error: KubeconfigError) -> Error {
         .hint("check KUBECONFIG, --kubeconfig and --context, as for kubectl")
 }
 
-/// `kube` reads a kubeconfig whole, whatever it is.
+/// Fails if a kubeconfig is too large. `kube` would read the whole file, whatever its size.
 fn refuse_oversize(file: Option<&Path>) -> Result<()> {
     let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
     let paths: Vec<PathBuf> = match (file, listed) {
@@ -127,7 +127,7 @@ fn refuse_oversize(file: Option<&Path>) -> Result<()> {
         (None, Some(listed)) => env::split_paths(&listed).collect(),
         (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
-    // A pipe can be read only once, and a file that cannot be read is for `kube` to explain or pass over.
+    // Pipes are skipped, since they can be read only once. Unreadable files are left for `kube` to report or ignore.
     let is_readable = |path: &&PathBuf| {
         path.metadata().is_ok_and(|file| !file.file_type().is_fifo() && !file.is_dir())
             && File::open(path).is_ok()

@@ -42,7 +42,7 @@ impl Workload {
         })
     }
 
-    /// `old` are the pods that are yet to be replaced.
+    /// The timing by which traffic passes from old pods to new ones. `old` are the pods that are yet to be replaced.
     pub fn handover<'a>(&self, old: impl Iterator<Item = &'a Pod>) -> Handover {
         let sync_interval = self.sync_interval().unwrap_or(USUAL_SYNC_INTERVAL);
         let seconds = Handover::time_needed(sync_interval).as_secs_f64().ceil();
@@ -82,7 +82,8 @@ pub fn shutdown_delay(pod: &Value) -> Option<Duration> {
     delays.min().map(|delay| delay.min(grace))
 }
 
-/// `None` for a hook that does not begin with a sleep, and may take any time.
+/// How long the container's preStop hook sleeps. `None` for a hook that does not begin with a sleep, and may take any
+/// time.
 fn pre_stop_delay(container: &Value) -> Option<Duration> {
     let hook = &container["lifecycle"]["preStop"];
     if hook.is_null() {

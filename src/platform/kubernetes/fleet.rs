@@ -27,7 +27,8 @@ use crate::{
     platform::{Candidate, Locator, Platform, tags},
 };
 
-/// A workload's namespace and name, and what changes when it needs another look.
+/// A workload that has the readiness gate: its namespace, its name, and a token that changes when it needs another
+/// look.
 type Opted = (String, String, String);
 
 enum News {

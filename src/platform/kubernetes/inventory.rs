@@ -14,7 +14,8 @@ use crate::model::{Entry, Host, Inventory, Life, Member, Result, Run, Verdict};
 const PAGE: u32 = 500;
 
 impl Kubernetes {
-    /// A list of all namespaces is refused outright, never filtered, so it leaves no doubt.
+    /// Lists every pod and node. Kubernetes refuses a list of all namespaces outright and never filters it, so the
+    /// result is known to be complete.
     pub(super) async fn take_inventory(&self) -> Result<Inventory> {
         let nodes = self.call(Api::<Node>::all(self.client.clone()).list(&ListParams::default())).await?;
         let hosts: BTreeMap<String, Host> = nodes.iter().map(|node| (node.name_any(), host(node))).collect();
@@ -38,7 +39,8 @@ impl Kubernetes {
 
 fn member(pod: &Pod, host: Option<&Host>) -> Member {
     let synced = pod.address.as_ref().map(|address| format!("{}/{}/{address}", pod.namespace, pod.name));
-    // Nothing says that other pods should be in Consul, and a held one is its rollout's business.
+    // A gated pod should be in Consul once it is approved; until then its rollout judges it. Any other pod should be
+    // there only if an annotation names its services.
     let should_register = if pod.has_gate { pod.verdict == Some(Verdict::Healthy) } else { pod.is_declared };
     Member {
         aliases: [pod.id().0.to_string(), pod.uid.clone()].into_iter().chain(synced).collect(),
@@ -61,13 +63,13 @@ fn member(pod: &Pod, host: Option<&Host>) -> Member {
 
 fn host(node: &Node) -> Host {
     let conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
-    // `False` comes from a kubelet that is alive to say so.
+    // Only `Unknown` means that the node is down. `False` comes from a kubelet that is alive to say so.
     let silent =
         conditions.into_iter().find(|condition| condition.type_ == "Ready" && condition.status == "Unknown");
     let name = node.name_any();
     Host {
         id: node.uid().unwrap_or_default(),
-        // Without client agents, consul-k8s makes up a node for each of the cluster's.
+        // Without client agents, consul-k8s makes up a Consul node `NAME-virtual` for each Kubernetes node.
         consul_nodes: vec![name.clone(), format!("{name}-virtual")],
         is_down: silent.is_some(),
         since: silent
@@ -81,6 +83,7 @@ fn host(node: &Node) -> Host {
     }
 }
 
+/// The pod that an entry says it belongs to, in the form of one of the aliases that `member` gives a pod.
 fn claim(entry: &Entry) -> Option<String> {
     let meta = |key: &str| entry.meta.get(key).filter(|value| !value.is_empty());
     meta(UID_KEY)

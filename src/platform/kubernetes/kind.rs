@@ -29,7 +29,7 @@ pub struct Name {
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet];
 
-    /// Takes what kubectl takes.
+    /// Parses a kind in any spelling that kubectl accepts.
     pub fn parse(text: &str) -> Option<Self> {
         let word = workload_kind(text)?;
         Self::ALL.into_iter().find(|kind| kind.word() == word)
@@ -51,7 +51,7 @@ impl Kind {
         }
     }
 
-    /// What keeps its earlier templates.
+    /// The resource in which this kind of workload keeps its earlier templates.
     pub fn revisions(self) -> ApiResource {
         match self {
             Self::Deployment => ApiResource::erase::<ReplicaSet>(&()),
@@ -66,7 +66,7 @@ impl Kind {
 }
 
 impl Name {
-    /// From `NAMESPACE/KIND/NAME`. The names go into URLs, so they must be such as Kubernetes allows.
+    /// Parses `NAMESPACE/KIND/NAME`. The names go into URLs, so only characters that Kubernetes allows are accepted.
     pub fn parse(text: &str) -> Result<Self> {
         let is_name = |name: &str| {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -84,7 +84,7 @@ impl Name {
         })
     }
 
-    /// With whether it is the key of the pods outside a rollout.
+    /// The workload that a key names, and whether the key is that of its pods outside a rollout.
     pub fn of_key([_, kind, namespace, name]: &Key) -> Result<(Self, bool)> {
         Ok((
             Self::parse(&format!("{namespace}/{}/{name}", kind.trim_end_matches(OUTSIDE_ROLLOUT)))?,

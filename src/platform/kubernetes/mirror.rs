@@ -19,10 +19,10 @@ use crate::{
     model::{Blind, Observed},
 };
 
-/// Bounds how long a dead connection can pass for a quiet one.
+/// How long one watch request lasts. This bounds how long a dead connection can be mistaken for a quiet one.
 const WATCH_SECONDS: u32 = 20;
 
-/// By UID.
+/// What is kept of each object in the list, by the object's UID.
 pub type Mirrored<T> = Arc<BTreeMap<String, T>>;
 
 struct Mirror<K, T> {
@@ -37,7 +37,8 @@ struct Mirror<K, T> {
 }
 
 impl Kubernetes {
-    /// `keep` chooses what to remember of each object. A change to nothing that is kept yields nothing.
+    /// Watches a list, and yields its whole state after each change. `keep` chooses what to remember of each object,
+    /// and a change to anything else yields nothing.
     pub(super) fn mirror<K, T>(
         &self,
         api: Api<K>,
@@ -92,7 +93,7 @@ where
                 Some(Ok(Event::Delete(object))) => {
                     Arc::make_mut(&mut self.items).remove(&object.uid().unwrap_or_default()).is_some()
                 }
-                // The watcher would go on by itself, but without saying when it can see again.
+                // The watcher is replaced. It would recover by itself, but without saying when it is up to date again.
                 failure => {
                     (self.events, self.has_failed) = (None, true);
                     return Err(Blind(match failure.and_then(Result::err) {

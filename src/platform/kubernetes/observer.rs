@@ -23,7 +23,8 @@ use crate::{
     platform::Rollout,
 };
 
-/// The checks that consul-k8s derives from a pod's `Ready`, which waits for us.
+/// The checks that consul-k8s derives from a pod's `Ready` condition. They cannot pass before the readiness gate is
+/// open.
 const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
 const UNREGISTERED: &str = "the annotation sluicegate/services must name it as it is registered (catalog sync adds -NAMESPACE), \
     and its entry must have the pod's UID as the meta value pod-uid, come from catalog sync, or have the pod's address and an HTTP, TCP or gRPC check; \
@@ -40,14 +41,15 @@ pub struct Observer {
     seen: Mutex<Seen>,
 }
 
+/// What an observer remembers from one snapshot to the next.
 #[derive(Default)]
 struct Seen {
-    /// The first pod that had each address, and the first of each name there.
+    /// The UID of the first pod that had each address. `named_addresses` has the same for each pod name and address.
     addresses: BTreeMap<String, String>,
     named_addresses: BTreeMap<(String, String), String>,
-    /// Pods keep the number that they were first shown with.
+    /// The number of each pod, by UID, so that a pod keeps the number that it was first shown with.
     numbers: BTreeMap<String, u32>,
-    /// A pod stays among those outside the rollout once its gate is open.
+    /// The UIDs of the pods that were found waiting outside the rollout. A pod stays here after its gate has opened.
     adopted: BTreeSet<String>,
 }
 
@@ -91,7 +93,7 @@ impl Rollout for Observer {
     }
 
     async fn read(&self) -> Observed<Snapshot> {
-        // In this order, so that a pod of a later revision never comes without the workload that explains it.
+        // The pods are read first, so that a pod of a later revision never comes without the workload that explains it.
         let pods = self.stored.list_pods().await.map_err(|error| Blind(error.message))?;
         let workload =
             self.stored.cluster.workload(&self.stored.name).await.map_err(|error| Blind(error.message))?;
@@ -216,7 +218,8 @@ impl Observer {
             id: pod.id(),
             group: self.stored.name.name.clone(),
             number,
-            // Any pod stands in for any other: the controller itself removes none while too few are ready.
+            // Pods have no slots, since any pod can replace any other: the controller removes none while too few are
+            // ready.
             slot: String::new(),
             node: pod.node.clone(),
             run: if is_standing && is_withheld && pod.run == Run::Running {

@@ -1,5 +1,6 @@
 //! Who owns a workload's fields. A server-side apply, as Helm 4 and Flux make it, fails on a field that someone else
-//! has written, and removes a field only if it owns that. So what a revert writes must become the applier's again.
+//! has written, and removes a field only if it owns that field. So the fields that a revert writes must be given back
+//! to the tool that applies the workload.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::{
@@ -11,9 +12,9 @@ use serde_json::{Value, json};
 use super::{stored::Stored, workload::Workload};
 use crate::{model::Result, platform::conflict::despite_conflicts};
 
-/// Owns our notes and the time of a restart, which an apply must leave alone.
+/// The field manager for sluicegate's status annotations and the time of a restart, which an apply must leave alone.
 pub const MANAGER: &str = "sluicegate";
-/// Owns what a revert has written, until that is given back.
+/// The field manager for what a revert writes, until `give_fields_back` has run.
 pub const REVERTER: &str = "sluicegate-revert";
 
 pub fn written_by(manager: &str) -> PatchParams {
@@ -21,7 +22,8 @@ pub fn written_by(manager: &str) -> PatchParams {
 }
 
 impl Stored {
-    /// It takes a write of its own, since the server gives the writer every field that a write changes.
+    /// Gives the fields that a revert has written back to the tool that applies the workload. This needs a separate
+    /// write, since the server gives the writer every field that a write changes.
     pub async fn give_fields_back(&self) -> Result<()> {
         let Stored { cluster, name, .. } = self;
         let api = cluster.api(&name.namespace, &name.kind.resource());
@@ -42,7 +44,8 @@ impl Workload {
     }
 }
 
-/// `None` if we own nothing from a revert, or nobody applies the containers.
+/// The owners, with the revert's fields moved to the manager that last applied the containers. `None` if no field is
+/// owned by a revert, or if no manager applies the containers.
 fn given_back(owners: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
     let mut owners = owners.to_vec();
     let ours = owners.remove(owners.iter().position(|owner| owner.manager.as_deref() == Some(REVERTER))?);
@@ -56,7 +59,8 @@ fn given_back(owners: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> 
     Some(owners)
 }
 
-/// A set of fields is a tree of objects. An empty one is a member, and "." makes one a member that has children.
+/// Adds the fields of `more` to `set`. Kubernetes writes a set of fields as a tree of objects. An empty object marks a
+/// field in the set, and the key "." marks a field that is in the set and also has children.
 fn unite(set: &mut Value, more: Value) {
     let (Value::Object(set), Value::Object(more)) = (set, more) else { return };
     if set.is_empty() != more.is_empty() {

@@ -29,7 +29,7 @@ pub const SYNC_NAME_KEY: &str = "external-k8s-ref-name";
 pub const SYNC_NAMESPACE_KEY: &str = "external-k8s-ns";
 pub const REJECTED: &str = "Rejected";
 pub const HELD: &str = "Held";
-/// It is held because its gatekeeper cannot see the catalog.
+/// The reason on the gate's condition when a pod is held because its gatekeeper cannot see the catalog.
 pub const HELD_UNSEEN: &str = "CatalogUnseen";
 
 /// As much of a pod as we need, so that a mirror of many stays small.
@@ -39,7 +39,7 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub owner: Option<Name>,
-    /// Of its revision.
+    /// The hash that identifies the pod's revision.
     pub hash: String,
     pub node: String,
     pub address: Option<String>,
@@ -50,24 +50,27 @@ pub struct Pod {
     /// Its phase, if that is final.
     pub end: Option<String>,
     pub unschedulable: Option<String>,
+    /// A value that changes whenever one of the pod's containers restarts.
     pub incarnation: u64,
     pub last_restart: Option<String>,
     pub has_gate: bool,
     pub verdict: Option<Verdict>,
-    /// Why a gatekeeper holds it, as that last said.
+    /// Why a gatekeeper holds the pod, as last written in the gate's condition.
     pub held_because: Option<String>,
+    /// The pod is held because of something that a gatekeeper saw, and not because the catalog could not be seen.
     pub is_held_for_cause: bool,
     pub services: Vec<String>,
     /// Its services are named by an annotation, and not guessed.
     pub is_declared: bool,
     pub uses_host_network: bool,
-    /// For how long it is sure to go on once it is told to stop.
+    /// For how long the pod is sure to keep running once it is told to stop.
     pub shutdown_delay: Duration,
 }
 
 /// Whether a pod is the first that has been seen at its address.
 #[derive(Clone, Copy)]
 pub struct FirstAtAddress {
+    /// It is the first among the pods that have its name.
     pub of_its_name: bool,
     pub of_all: bool,
 }
@@ -149,7 +152,7 @@ impl Pod {
         self.has_gate && self.verdict.is_none() && self.is_live()
     }
 
-    /// In a StatefulSet.
+    /// The number at the end of the pod's name, if the pod belongs to a StatefulSet.
     pub fn ordinal(&self) -> Option<u32> {
         self.owner
             .as_ref()
@@ -157,7 +160,8 @@ impl Pod {
             .and(self.name.rsplit('-').next()?.parse().ok())
     }
 
-    /// An entry without the pod's UID counts only where it cannot be an earlier pod's.
+    /// The services that the pod should register, and how to recognize their entries. An entry without the pod's UID
+    /// counts only where it cannot be an earlier pod's.
     pub fn expected(&self, first: FirstAtAddress) -> Vec<ExpectedService> {
         let mark = |meta: Vec<(&'static str, String)>| Mark { meta, ..Mark::id(Pattern::unknown()) };
         let at_address = |meta| Mark { address: self.address.clone(), ..mark(meta) };
@@ -167,7 +171,8 @@ impl Pod {
                 vec![(SYNC_NAME_KEY, self.name.clone()), (SYNC_NAMESPACE_KEY, self.namespace.clone())];
             marks.push(Mark { unless: &[UID_KEY], is_synced: true, ..at_address(names) });
         }
-        // For an application that registers itself. On the host's network the address is every other pod's too.
+        // An application that registers itself is recognized by its address, unless it shares the host's with other
+        // pods.
         if self.address.is_some() && first.of_all && !self.uses_host_network {
             marks.push(Mark {
                 unless: &[UID_KEY, SYNC_NAME_KEY],
@@ -196,7 +201,8 @@ pub fn services(annotations: &BTreeMap<String, String>, workload: &str) -> Vec<S
     names
 }
 
-/// A Deployment's ReplicaSet is named after it and the hash, which spares a read.
+/// The workload that the pod belongs to. A ReplicaSet is named `DEPLOYMENT-HASH`, so finding its Deployment takes no
+/// read.
 fn owner(raw: &Raw) -> Option<Name> {
     let controller = raw
         .owner_references()
@@ -222,7 +228,8 @@ fn verdict(condition: &PodCondition) -> Option<Verdict> {
     }
 }
 
-/// Goes by the containers' own statuses, since the pod's `Ready` waits for us.
+/// Why the pod's containers are not ready, if they are not. It goes by the containers' own statuses, since the pod's
+/// `Ready` condition waits for the readiness gate.
 fn unready(spec: &PodSpec, statuses: &[&ContainerStatus]) -> Option<String> {
     let is_sidecar = |container: &Container| container.restart_policy.as_deref() == Some("Always");
     let init = spec.init_containers.iter().flatten().map(|container| (container, is_sidecar(container)));

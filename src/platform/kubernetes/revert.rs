@@ -34,8 +34,9 @@ impl Stored {
         self.give_fields_back().await
     }
 
-    /// A StatefulSet waits for good on a pod that is not ready, even once it has another template.
-    /// Until the controller has seen that template, it would make a deleted pod again as it was.
+    /// Deletes the pods of an abandoned template that do not serve. A StatefulSet waits forever on a pod that is not
+    /// ready, even once it has another template. The controller must have seen the new template first, or it would
+    /// recreate each deleted pod as it was.
     pub async fn delete_held_pods(&self, goes_back: bool) -> Result<()> {
         let pods = self.list_pods().await?;
         // A pod of the last good template may be a replacement that is about to be let through.

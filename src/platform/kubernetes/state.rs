@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Stored {
-    /// `is_waiting` says that pods await a verdict outside a rollout.
+    /// Describes the workload to the lifecycle. `is_waiting` says that pods await a verdict outside a rollout.
     pub fn state(&self, is_waiting: bool) -> TargetState {
         let (target, key) = (self.name.target(), self.name.key(false));
         let arguments = [target.clone()].into_iter().chain(self.cluster.arguments.clone()).collect();
@@ -50,7 +50,7 @@ impl Stored {
         self.workload.note(FINISHED) == self.id()
     }
 
-    /// The last revision that we saw rolled out, or failing that the one before this.
+    /// The last revision that sluicegate saw rolled out, or failing that the one before the current revision.
     pub fn stable(&self) -> Option<&Revision> {
         let mut all = self.earlier.iter().chain([&self.current]);
         all.find(|revision| revision.hash == self.workload.note(STABLE)).or(self.earlier.last())
@@ -64,7 +64,8 @@ impl Stored {
         })
     }
 
-    /// A Deployment that is paused makes no revision of a new template, so its pods are still those of the last one.
+    /// An error if the rollout of a new template has not begun. A paused Deployment makes no revision of a new
+    /// template, so its pods are still those of the last one.
     pub fn not_begun(&self) -> Option<Error> {
         let is_waiting = self.workload.is_paused() && self.current.template != *self.workload.template();
         is_waiting.then(|| self.paused_with_kubectl("so the rollout of its new template has not begun"))
@@ -83,7 +84,7 @@ impl Stored {
         Version {
             is_held: is_gated,
             not_gateable: self.lacks_gate().filter(|_| !self.is_finished()).or(self.not_begun()),
-            // Handing it back is noting that it has finished.
+            // A revision counts as borrowed until its hand-back, which here only annotates the rollout as finished.
             is_borrowed: is_open,
             is_stable: !is_open,
             rollout: is_open.then(|| RolloutState { id: self.id(), phase, reverted_to: None }),

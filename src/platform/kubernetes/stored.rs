@@ -80,7 +80,8 @@ impl Kubernetes {
             if workload.0.data["status"]["observedGeneration"].as_i64() >= workload.0.metadata.generation {
                 let mut earlier = self.revisions(name, &workload).await?;
                 if let Some(current) = earlier.pop().filter(|last| is_current(last, name.kind, &workload)) {
-                    // A revision that was made since would be the last, and not this template's.
+                    // The workload is read again, since a change made meanwhile would make the last revision another
+                    // template's.
                     if self.workload(name).await?.is_some_and(|now| workload.is_same_rollout(&now)) {
                         return Ok(Stored {
                             cluster: self.clone(),
@@ -158,10 +159,11 @@ fn revision(kind: Kind, object: DynamicObject) -> Option<Revision> {
 }
 
 impl Workload {
-    /// Its own annotations beat its template's, and can be changed without a rollout.
+    /// The settings in the annotations. The workload's own override its pod template's, and can be changed without a
+    /// rollout.
     pub fn settings(&self) -> Settings {
         let given = tags::settings(self.pod_annotations().iter().chain(self.0.annotations()));
-        // A held pod gets no traffic, so it does not wait for its neighbours.
+        // A held pod gets no traffic, so by default each pod is approved without waiting for the rest of its batch.
         given.over(Settings::one("advance", "instance"))
     }
 }

@@ -25,12 +25,12 @@ use crate::{
 pub struct Named {
     pub cluster: Kubernetes,
     pub name: Name,
-    /// Its pods outside a rollout are asked for, even while one is under way.
+    /// Whether to look for the workload's pods outside a rollout, even while a rollout is under way.
     pub is_outside_rollout: bool,
 }
 
 impl Kubernetes {
-    /// From `NAMESPACE/KIND/NAME`.
+    /// The locator of the workload `NAMESPACE/KIND/NAME`.
     pub fn workload_named(&self, target: &str) -> Result<Arc<dyn Locator>> {
         Ok(Arc::new(Named { cluster: self.clone(), name: Name::parse(target)?, is_outside_rollout: false }))
     }
@@ -61,7 +61,8 @@ impl Target for Stored {
             PlatformCommand::Approve(batch) => {
                 try_join_all(batch.iter().map(|id| self.open_gate(id))).await.map(drop)
             }
-            // Not `spec.paused`: changing that races with the controller, and only a Deployment has it.
+            // A pause is an annotation, because changing `spec.paused` races with the controller, and only a Deployment
+            // has it.
             PlatformCommand::Pause => self.annotate(json!({PAUSED: self.id()})).await,
             PlatformCommand::Resume => self.resume().await,
             PlatformCommand::Explain(reasons) => {

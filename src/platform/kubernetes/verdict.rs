@@ -28,7 +28,7 @@ impl Stored {
         self.set_condition(id, "False", if *is_blind { HELD_UNSEEN } else { HELD }, why).await
     }
 
-    /// It ends a pause of kubectl's too.
+    /// Ends a pause, including one made by `kubectl rollout pause`.
     pub async fn resume(&self) -> Result<()> {
         let mut patch = json!({"metadata": {"annotations": {PAUSED: null}}});
         if self.workload.is_paused() {
@@ -37,7 +37,8 @@ impl Stored {
         self.patch(patch).await
     }
 
-    /// A failure without a cause is a person's. Only that keeps a pod out for good.
+    /// Records the failure on the workload and on the failed pods. A failure without a cause is a person's rejection,
+    /// and only that keeps a pod out for good.
     pub async fn fail(&self, failure: &Failure) -> Result<()> {
         let cause = &failure.cause;
         self.annotate(json!({FAILED: format!("{} {} {cause}", self.id(), self.current.hash)})).await?;
@@ -52,20 +53,21 @@ impl Stored {
         Ok(())
     }
 
-    /// `null` removes an annotation.
+    /// Sets these annotations on the workload. A value of `null` removes an annotation.
     pub async fn annotate(&self, annotations: Value) -> Result<()> {
         self.patch(json!({"metadata": {"annotations": annotations}})).await
     }
 
     async fn patch(&self, mut patch: Value) -> Result<()> {
         let Stored { cluster, name, workload, .. } = self;
-        // With the UID, it cannot reach a workload that was made anew under the same name.
+        // With the UID, the patch cannot reach a workload that was made anew under the same name.
         patch["metadata"]["uid"] = json!(workload.0.metadata.uid);
         let api = cluster.api(&name.namespace, &name.kind.resource());
         cluster.call(api.patch(&name.name, &written_by(MANAGER), &Patch::Merge(patch))).await.map(drop)
     }
 
-    /// Guarded by the pod's version, so that it neither reaches a later pod of that name nor closes an open gate.
+    /// Sets the readiness gate's condition on a pod. The write is guarded by the pod's version, so that it neither
+    /// reaches a later pod of that name nor closes an open gate.
     async fn set_condition(&self, id: &InstanceId, status: &str, reason: &str, message: &str) -> Result<()> {
         let (cluster, pods) = (&self.cluster, self.pods());
         despite_conflicts(|| async {
@@ -86,7 +88,8 @@ impl Stored {
         }).await
     }
 
-    /// `kubectl describe` shows a condition without its reason, and an event with it. It is a nicety, so errors are dropped.
+    /// Posts an event about the pod, because `kubectl describe` shows an event's reason but not a condition's. The
+    /// event is only a convenience, so errors are ignored.
     pub async fn post_event(&self, pod: &Pod, kind: &str, reason: &str, message: &str) {
         let now = format!("{:.0}", jiff::Timestamp::now());
         let event = json!({

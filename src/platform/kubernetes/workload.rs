@@ -9,8 +9,9 @@ use serde_json::Value;
 use super::{GATE, kind::Kind};
 use crate::model::Timing;
 
-/// Kubernetes keeps no verdict on a rollout, so these annotations of the workload do. The first three hold a
-/// rollout's ID. `FAILED` adds its revision's hash and the cause, and `STABLE` holds a hash.
+/// Kubernetes keeps no verdict on a rollout, so these annotations of the workload do. `PAUSED`, `FINISHED` and `FAILED`
+/// hold a rollout's ID, and `FAILED` adds the revision's hash and the cause. `STABLE` holds the hash of the last
+/// revision that was rolled out.
 pub const PAUSED: &str = "status.sluicegate/paused";
 pub const FINISHED: &str = "status.sluicegate/finished";
 pub const FAILED: &str = "status.sluicegate/failed";
@@ -29,6 +30,7 @@ impl Workload {
         &self.spec()["template"]
     }
 
+    /// The value of one of the workload's annotations, or an empty string.
     pub fn note(&self, key: &str) -> &str {
         self.0.annotations().get(key).map_or("", String::as_str)
     }
@@ -61,12 +63,12 @@ impl Workload {
         self.strategy()["type"].as_str().filter(|kind| *kind != "RollingUpdate")
     }
 
-    /// As by `kubectl rollout pause`.
+    /// Whether the workload is paused in its spec, as by `kubectl rollout pause`.
     pub fn is_paused(&self) -> bool {
         self.spec()["paused"] == true
     }
 
-    /// Only a person replaces its pods.
+    /// Whether the strategy is `OnDelete`, under which a pod is replaced only when someone deletes it.
     pub fn is_on_delete(&self) -> bool {
         self.unheld_strategy() == Some("OnDelete")
     }
@@ -98,7 +100,7 @@ impl Workload {
     /// The controller removes no ready pod until more than this many are ready.
     pub fn least_ready(&self, kind: Kind) -> usize {
         let unavailable = self.allowance("maxUnavailable", kind == Kind::DaemonSet);
-        // Without a surge, it must be able to take one down.
+        // Without a surge, the controller must be able to take at least one pod down.
         self.all().saturating_sub(if self.allowance("maxSurge", true) == 0 {
             unavailable.max(1)
         } else {
@@ -106,6 +108,7 @@ impl Workload {
         })
     }
 
+    /// How many pods the workload should have in all.
     pub fn all(&self) -> usize {
         self.spec()["replicas"]
             .as_u64()
@@ -113,6 +116,7 @@ impl Workload {
             .unwrap_or(0) as usize
     }
 
+    /// The value of `maxSurge` or `maxUnavailable` as a number of pods.
     fn allowance(&self, field: &str, rounds_up: bool) -> usize {
         let value = &self.strategy()["rollingUpdate"][field];
         let share = value
