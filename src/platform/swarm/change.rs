@@ -1,4 +1,4 @@
-//! A new image or spec for a service, and what became of the same one before.
+//! Prepares and submits a new image or spec for a service, and recognizes one that was submitted before.
 
 use std::path::{Path, PathBuf};
 
@@ -21,43 +21,46 @@ use crate::{
     platform::{Submitter, difference::difference, tags},
 };
 
+/// What a service is to be updated to.
 pub enum Wanted {
     Image(String),
-    /// A file, or `-` for stdin.
+    /// The spec in this file, or on stdin for `-`.
     Spec(PathBuf),
     /// What the docker CLI has made of a compose file.
     Composed(Spec),
-    /// The spec that it has.
+    /// The service's current spec, with new tasks.
     Restart,
     /// The template of the release with this digest.
     Earlier(String),
 }
 
-/// What a hold keeps in place of the digest of an image or a spec.
+/// The `source` that a hold stores for a restart, in place of the digest of an image or a spec.
 const RESTART: &str = "restart";
 
+/// An update of a service that is ready to be submitted.
 pub struct Prepared {
     swarm: Swarm,
     standing: Standing,
     new: Spec,
+    /// Identifies what was asked for. See `Saved::source`.
     source: String,
     /// For a rollback: what it changes, in words.
     difference: String,
     /// Whether tasks have to be replaced.
     replaces: bool,
-    /// It is what the service has, or is being updated to.
+    /// The service already has the new spec, or is being updated to it.
     is_current: bool,
-    /// It is neither a restart nor a rollback.
+    /// The update is neither a restart nor a rollback.
     is_new_version: bool,
     second_copy: SecondCopy,
     pub shape: Shape,
     pub zero_downtime: ZeroDowntime,
-    /// Leave the update to Swarm.
+    /// Write the spec without a hold, so that Swarm carries out the update ungated.
     pub is_forced: bool,
 }
 
 impl Swarm {
-    /// `again` replaces the tasks even if nothing has changed.
+    /// Works out the service's new spec. `again` replaces the tasks even if nothing has changed.
     pub async fn prepare(&self, name: &str, wanted: &Wanted, again: bool) -> Result<Prepared> {
         let standing = self.standing_of(name).await?;
         let Standing { stored: service, own, hold, .. } = &standing;
@@ -90,7 +93,8 @@ impl Swarm {
             }
         };
         new.refuse_unreplicated()?;
-        // `docker service inspect` prints defaults that the stored spec lacks.
+        // `docker service inspect` prints defaults that the stored spec lacks, so the new spec is compared with both
+        // forms.
         let inspected = self.inspected(service).await?;
         let forms = [&own.0, &inspected.0];
         let is_same = |part: &str| forms.iter().any(|form| is_alike(&new.0[part], &form[part]));
@@ -106,7 +110,7 @@ impl Swarm {
             Wanted::Earlier(_) => difference(&essence(own.template()), &essence(new.template())),
             _ => String::new(),
         };
-        // The counter tells the new tasks from the old ones for certain, whatever else has changed.
+        // Raising `ForceUpdate` tells the new tasks from the old ones for certain, whatever else has changed.
         match replaces {
             true => {
                 new.0["TaskTemplate"]["ForceUpdate"] =
@@ -140,7 +144,7 @@ impl Prepared {
         self.new.template()["ContainerSpec"]["Image"].as_str()
     }
 
-    /// It is submitted through this connection from now on.
+    /// Makes the submission use this connection, which may carry a registry login.
     pub fn use_connection(&mut self, swarm: &Swarm) {
         self.swarm = swarm.clone();
     }
@@ -184,7 +188,7 @@ impl Prepared {
             return Err(Error::usage("--canary, --keep-gate and --require-checks do not apply to Swarm")
                 .hint("leave them out; nothing was changed"));
         }
-        // With `start-first` too, an old task stops once its replacement runs, whatever the catalog says.
+        // Even with `start-first`, an old task stops once its replacement runs, whatever the catalog says.
         let is_at_once = self.replaces && self.batch_size() >= self.new.replicas();
         let is_whole = is_at_once && !self.has_trial();
         let needs_own_tasks = self.new.replicas() > 1 || self.new.0["EndpointSpec"]["Ports"][0].is_object();
@@ -207,7 +211,7 @@ impl Prepared {
         Ok(warnings.into_iter().flatten().map(String::from).collect())
     }
 
-    /// A restart would go on with that update.
+    /// Refuses a restart while another update is unfinished, because the restart would continue that update.
     fn refuse_unfinished(&self) -> Option<Error> {
         let Standing { stored, hold, .. } = &self.standing;
         let is_unfinished = match hold {
@@ -218,7 +222,8 @@ impl Prepared {
         (self.source == RESTART && is_unfinished).then(|| Error::unfinished(&stored.rollout_name()))
     }
 
-    /// Swarm may start the new task beside the old one. The service's own `start-first`, or a plain `--surge`, allows that.
+    /// Refuses a surge that is only implied if the service writes to a volume, since the new task may start beside the
+    /// old one. The service's own `start-first`, or an explicit `--surge`, allows it.
     fn refuse_second_writer(&self) -> Option<Error> {
         let is_implied = self.zero_downtime.is_on()
             && self.zero_downtime.surge.is_none()
@@ -265,7 +270,7 @@ impl Prepared {
         self.replaces && !self.is_forced && self.new.replicas() > 0
     }
 
-    /// If it would have a trial but for what a second copy could do.
+    /// Why the update gets no trial, if the only obstacle is the harm that a second copy of the service could do.
     fn why_untried(&self) -> Option<String> {
         let would_have = self.zero_downtime.wants_trial(self.is_new_version, &SecondCopy::Harmless);
         match &self.second_copy {
@@ -284,14 +289,16 @@ impl Prepared {
 #[async_trait]
 impl Submitter for Prepared {
     async fn submit(&self, _: &Temporary, _: bool) -> Result<bool> {
-        // Swarm's own notes on an update move the version too. Only a change to the spec is a conflict.
+        // Swarm changes the service's version when it records an update's status, so only a changed spec or hold is a
+        // conflict.
         let Self { swarm, standing, new, .. } = self;
         let now = swarm.standing(&standing.stored.id).await?;
         let hold_of = |it: &Standing| it.hold.as_ref().map(|hold| hold.name().to_owned());
         if now.stored.spec != standing.stored.spec || hold_of(&now) != hold_of(standing) {
             return Err(Error::changed_meanwhile(&standing.rollout_name().target));
         }
-        // Going back from a trial replaces no task either, but it is a rollout, so that the records tell of it.
+        // Going back from a trial also replaces no task. It has a hold, though, and so becomes a rollout that is
+        // recorded.
         if self.is_forced || !self.replaces && standing.hold.is_none() {
             swarm.write(&now.stored, new).await?;
             swarm.end_trial(&now).await;
@@ -306,7 +313,7 @@ impl Submitter for Prepared {
     }
 }
 
-/// A service's spec, or what `docker service inspect` prints.
+/// Reads a file that holds a service's spec, or the output of `docker service inspect`.
 async fn read(path: &Path, own: &Spec) -> Result<Spec> {
     let path = path.to_owned();
     let (name, text) = input::off_thread(move || input::read_or_stdin(&path, "spec", input::SMALL)).await?;

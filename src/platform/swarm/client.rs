@@ -15,11 +15,11 @@ use crate::{
 #[derive(Clone)]
 pub struct Swarm {
     pub(super) http: Client,
-    /// For the registry, sent with each service that is written.
+    /// The header with the registry login, which is sent with each write of a service.
     pub(super) credentials: Option<Arc<HeaderMap>>,
 }
 
-/// The docker CLI's variables.
+/// The values of the docker CLI's variables `DOCKER_HOST`, `DOCKER_TLS_VERIFY` and `DOCKER_CERT_PATH`.
 pub struct Engine {
     pub host: Option<String>,
     pub tls_verify: bool,
@@ -65,7 +65,7 @@ impl Swarm {
         self.http.call(request).await.map_err(explain)
     }
 
-    /// Returns the body.
+    /// Sends the request, and returns the reply's body unparsed.
     pub(super) async fn send(&self, request: Request) -> Result<Vec<u8>> {
         Ok(self.http.send(request).await.map_err(explain)?.body)
     }
@@ -103,7 +103,8 @@ fn folder() -> Option<PathBuf> {
     env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".docker")))
 }
 
-/// Going by the default socket instead could update a service of the same name in the wrong swarm.
+/// The docker CLI's current context, unless it is the default. Ignoring a context and using the default socket could
+/// update a service of the same name in the wrong swarm.
 fn context() -> Option<String> {
     let stored = || {
         let config: Value =

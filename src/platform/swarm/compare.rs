@@ -6,7 +6,7 @@ use super::{Swarm, service::Spec};
 use crate::{http::Request, model::Result};
 
 impl Swarm {
-    /// With each network's ID in place of its name, and with its count, as Swarm will store it.
+    /// The spec as Swarm will store it: with each network's ID in place of its name, and with a count of replicas.
     pub(super) async fn filled_in(&self, mut spec: Spec) -> Result<Spec> {
         if let Some(mode) = spec.0.pointer_mut("/Mode/Replicated").and_then(Value::as_object_mut) {
             mode.entry("Replicas").or_insert(json!(1));
@@ -21,7 +21,7 @@ impl Swarm {
         Ok(spec)
     }
 
-    /// The one that the whole swarm knows it by. A node's own network of that name has another.
+    /// The ID of the swarm-wide network with this name. A node's local network of the same name has another ID.
     pub(super) async fn network_id(&self, name: &str) -> Result<Option<String>> {
         let found: Value =
             self.call(Request::get(&["networks", name]).with("scope", Some("swarm")).or_null()).await?;
@@ -29,12 +29,14 @@ impl Swarm {
     }
 }
 
-/// A difference that remains only costs an update.
+/// Whether two specs, or parts of specs, are equal apart from defaults. A default that is missed here only costs a
+/// needless update.
 pub fn is_alike(a: &Value, b: &Value) -> bool {
     essence(&without_defaults(a)) == essence(&without_defaults(b))
 }
 
-/// These are kept apart from `essence`, whose digests are on record.
+/// The value without the fields that have their default. This is separate from `essence`, which must not change because
+/// digests of its result are stored.
 fn without_defaults(value: &Value) -> Value {
     let is_default = |key: &str, value: &Value| match key {
         "Mode" | "FailureAction" | "Order" | "Protocol" | "PublishMode" | "Condition" if *value == "" => true,
@@ -61,7 +63,7 @@ fn without_defaults(value: &Value) -> Value {
     }
 }
 
-/// Without what the engine fills in or leaves out by itself.
+/// The value without the fields that the engine fills in or leaves out by itself.
 pub fn essence(value: &Value) -> Value {
     let is_filled_in = |key: &str, value: &Value| {
         matches!(

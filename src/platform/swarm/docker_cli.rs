@@ -1,5 +1,6 @@
-//! Has the docker CLI say what it would write. It is given a socket of ours, which passes its reads on to the engine
-//! and keeps each service that it sends. No command of the CLI prints the specs that it makes of a compose file.
+//! Finds out which service specs the docker CLI would write, since no command of the CLI prints the specs that it makes
+//! of a compose file. The CLI is pointed at a relay socket, which passes its reads on to the engine, and keeps each
+//! service that the CLI sends instead of writing it.
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +26,7 @@ use crate::{
 };
 
 const CREDENTIALS: &str = "x-registry-auth";
-/// More than Swarm takes for a config or a secret.
+/// The largest request that the relay accepts, which is more than Swarm takes for a config or a secret.
 const LARGEST_BODY: usize = 4 << 20;
 
 /// A service that the CLI would have created or updated.
@@ -39,7 +40,7 @@ pub struct Composed {
 struct Relay {
     swarm: Swarm,
     api_version: String,
-    /// Not even networks, secrets and configs are written.
+    /// In a dry run the relay also holds back the writes of networks, secrets and configs.
     is_dry_run: bool,
     heard: Mutex<Heard>,
 }
@@ -47,7 +48,8 @@ struct Relay {
 #[derive(Default)]
 struct Heard {
     services: Vec<Composed>,
-    /// In a dry run: what the CLI believes it has created, each with its kind. It looks them up afterwards.
+    /// In a dry run: the objects that the CLI believes it has created, each with its kind. The CLI looks them up
+    /// afterwards.
     pretended: Vec<(String, Value)>,
 }
 
@@ -61,6 +63,7 @@ impl Swarm {
         Ok(self.overhear(&arguments, true).await?.pop().map_or_else(|| self.clone(), |sent| sent.swarm))
     }
 
+    /// Runs the docker CLI with these arguments against the relay, and returns the services that it tried to write.
     pub(super) async fn overhear(&self, arguments: &[&str], is_dry_run: bool) -> Result<Vec<Composed>> {
         let version: Value = self.call(Request::get(&["version"])).await?;
         let api_version = version["ApiVersion"].as_str().unwrap_or_default().into();
@@ -69,7 +72,7 @@ impl Swarm {
             Error::unavailable(format!("cannot make a socket for the docker CLI: {error}"))
                 .hint("check TMPDIR")
         };
-        // Whoever reaches the socket reaches the engine.
+        // The socket's folder is private, because whoever reaches the socket reaches the engine.
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().permissions(private).tempdir().map_err(no_socket)?;
         let socket = folder.path().join("docker.sock");

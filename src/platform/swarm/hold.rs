@@ -1,6 +1,8 @@
-//! The Swarm config in which a held update keeps what it has saved, and its notes.
+//! A "hold" is the Swarm config that goes with a gated update. Its data is what the update must remember (`Saved`), and
+//! its labels are "notes" that say whether the rollout is paused or has failed.
 //!
-//! Not on the service, since a write there releases a batch. Not in Consul, since a spec can hold secrets.
+//! This state is not kept on the service, since any write there releases a batch. Nor is it kept in Consul, since a
+//! spec can hold secrets.
 
 use std::collections::BTreeMap;
 
@@ -20,11 +22,12 @@ use crate::{
     model::{ErrorKind, Result},
 };
 
-/// The config's labels. Each but the first holds a rollout's ID, and `FAILED` the cause after it.
+/// The config's labels. `SERVICE` holds the service's ID. The others hold a rollout's ID, which in `FAILED` is followed
+/// by the cause.
 pub const SERVICE: &str = "status.sluicegate/service";
 pub const PAUSED: &str = "status.sluicegate/paused";
 pub const FAILED: &str = "status.sluicegate/failed";
-/// Its trial has passed, and the real service has been given the new spec.
+/// The rollout's trial has passed, and the real service has been given the new spec.
 pub const TRIED: &str = "status.sluicegate/tried";
 
 #[derive(Clone, Debug)]
@@ -61,7 +64,7 @@ impl Config {
         self.spec.labels.get(SERVICE).map_or("", String::as_str)
     }
 
-    /// `None` if it is in an unknown format.
+    /// The hold that this config stores, or `None` if its data is in an unknown format.
     pub fn hold(&self) -> Option<Hold> {
         let saved = Saved::read(&BASE64_STANDARD.decode(&self.spec.data).ok()?)?;
         Some(Hold { saved, config: self.clone() })
@@ -73,17 +76,19 @@ impl Hold {
         self.config.name()
     }
 
-    /// By the managers' clock, as the tasks' times are.
+    /// When the hold was created, by the managers' clock, which also gives the tasks their times.
     pub fn since(&self) -> Timestamp {
         self.config.created_at
     }
 
-    /// If someone changes the template and keeps our hold, that is another rollout under it.
+    /// The ID of the rollout of this spec. It covers the template, so a change of template under the same hold is
+    /// another rollout.
     pub fn rollout(&self, spec: &Spec) -> String {
         digest(&json!([self.name(), spec.template()]))
     }
 
-    /// What follows the ID in this label, if it is about that rollout.
+    /// The text after the rollout's ID in the label `key`, or `None` if the label is missing or is about another
+    /// rollout.
     pub fn note(&self, key: &str, rollout: &str) -> Option<&str> {
         self.config.spec.labels.get(key)?.strip_prefix(rollout).map(str::trim)
     }
@@ -109,7 +114,7 @@ impl Swarm {
         Ok(configs)
     }
 
-    /// Returns the hold's name.
+    /// Creates a hold for the service, and returns its name.
     pub(super) async fn save(&self, service: &Service, saved: &Saved) -> Result<String> {
         let name = format!("sluicegate-{}", digest(&json!([service.id, saved.version, Timestamp::now()])));
         let labels = BTreeMap::from([(SERVICE.into(), service.id.clone())]);
@@ -118,7 +123,8 @@ impl Swarm {
         self.send(Request::post(&["configs", "create"], json!(config))).await.map(|_| name)
     }
 
-    /// Saves first, and then writes the held spec, so that dying in between loses nothing.
+    /// Starts a gated update. It creates the hold before it writes the held spec, so that dying in between loses
+    /// nothing.
     pub(super) async fn begin_hold(
         &self,
         over: &Standing,
@@ -130,7 +136,7 @@ impl Swarm {
         let written = self.write(&over.stored, &new.held(&name, batch_size, saved.surges)).await;
         match &written {
             Ok(()) => self.end_trial(over).await,
-            // Its reply may only have been lost.
+            // The write may have succeeded with only its reply lost, so the hold stays.
             Err(error) if error.kind == ErrorKind::Unavailable => {}
             Err(_) => drop(self.discard(&name).await),
         }

@@ -96,6 +96,7 @@ fn host(node: &Node) -> Host {
     }
 }
 
+/// The ID of the task that an entry says it belongs to, from the entry's own ID or from its meta values.
 fn claim(entry: &Entry) -> Option<String> {
     let is_id = |text: &&str| {
         text.len() == ID_LENGTH && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())

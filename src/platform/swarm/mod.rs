@@ -1,6 +1,6 @@
-//! Docker Swarm. It has no verdicts, so an update is given a delay of years: it replaces one batch and sleeps,
-//! until a write to the service wakes it for the next. Anyone's write does that, so a new version is first tried in a
-//! service of its own, while the real one stays as it is.
+//! Docker Swarm. Swarm has no verdicts, so an update is "held" by giving it a delay of years: it replaces one batch and
+//! sleeps, until a write to the service wakes it for the next. Anyone's write does that, so a new version first gets a
+//! "trial" in a service of its own, while the real service stays as it is.
 
 mod change;
 mod client;

@@ -25,22 +25,25 @@ use crate::{
     platform::Rollout,
 };
 
-/// Docker has no events for tasks. A task that restarts gets a new ID, so nothing can hide between two reads.
+/// How often the tasks are read, since Docker has no events for them. A task that restarts gets a new ID, so no restart
+/// can hide between two reads.
 const POLL: Duration = Duration::from_millis(400);
 
 pub struct Observer {
     pub swarm: Swarm,
-    /// As they were when the rollout was found. Without a hold, it stands for the service as it runs.
+    /// The service and its hold as they were when the rollout was found. Without a hold, the observer shows the service
+    /// as it runs.
     pub service: Service,
     pub hold: Option<Hold>,
+    /// The names of the nodes, by their IDs.
     nodes: Mutex<BTreeMap<String, String>>,
     found_at: Timestamp,
 }
 
-/// One read of everything.
+/// The service, its hold and its tasks, from one round of reads.
 pub struct Now {
     pub standing: Standing,
-    /// That of the rollout, while the service still has it.
+    /// The hold of the observed rollout, while the service still has it.
     pub hold: Option<Hold>,
     pub snapshot: Snapshot,
 }
@@ -88,9 +91,9 @@ impl Rollout for Observer {
 }
 
 impl Observer {
-    /// A conflict means that the service is gone.
+    /// Reads the service, its hold and its tasks. A conflict error means that the service is gone.
     pub async fn now(&self) -> Result<Now> {
-        // In this order, so that a task never comes without the spec that explains it.
+        // The tasks are read first, so that a task never comes without the spec that explains it.
         let tasks = self.swarm.list::<Task>("tasks", "service", &self.service.id).await;
         let standing = self.swarm.standing(&self.service.id).await?;
         let is_ours = |hold: &Hold| self.hold.as_ref().is_some_and(|ours| ours.name() == hold.name());
@@ -157,7 +160,8 @@ impl Observer {
         let is_full = live.clone().filter(|instance| !instance.is_extra).count() >= spec.replicas()
             && !snapshot.old.iter().any(Instance::is_live);
         let is_complete = is_full && (self.hold.is_none() || live.all(|instance| instance.verdict.is_some()));
-        // A failed trial leaves good tasks of the old version, which are not what anyone waits for.
+        // A failed trial counts as a failure even for an observer without a hold. The tasks that it leaves are good,
+        // but they have the old version, which is not what anyone waits for.
         let failure =
             standing.failure().filter(|_| hold.is_some() || self.hold.is_none() && standing.is_on_trial);
         let is_trial_over = standing.is_on_trial && failure.is_some();

@@ -17,7 +17,7 @@ use crate::{
     platform::difference::images,
 };
 
-/// The same for two templates if a restart is all that tells them apart.
+/// A digest that is the same for two templates if only a restart or the placement tells them apart.
 pub fn release_digest(template: &Value) -> String {
     let mut template = essence(template);
     template.as_object_mut().map(|fields| fields.remove("Placement"));
@@ -35,8 +35,8 @@ pub fn version_of(template: &Value) -> Version {
 }
 
 impl Swarm {
-    /// With its template, each version that its tasks or its hold tell of, the latest first. One that has tasks is
-    /// numbered by the second in which the first of them was made.
+    /// The earlier versions that the service's tasks or its hold still show, each with its template, the latest first.
+    /// A version that has tasks is numbered by the second in which the first of them was created.
     pub(super) async fn earlier(
         &self,
         service: &Service,
@@ -61,7 +61,7 @@ impl Swarm {
 }
 
 impl Hold {
-    /// What a revert goes back to.
+    /// The version that a revert goes back to.
     pub(super) fn stable_version(&self) -> Version {
         Version {
             number: self.saved.stable_version,
@@ -71,7 +71,8 @@ impl Hold {
     }
 }
 
-/// A task lacks the runtime, and keeps a placement that the service has since changed.
+/// Turns an earlier task's spec into a template for the service. The runtime and placement come from `current`, since a
+/// task lacks the runtime and may have a placement that the service has since changed.
 pub fn restored(earlier: &Value, current: &Value) -> Value {
     let mut template = earlier.clone();
     for key in ["Runtime", "Placement"] {

@@ -11,19 +11,19 @@ use super::{
 
 const FORMAT: u64 = 2;
 
-/// It is stored, so fields are only ever added. Format 1 has none of those that have a default, but for `surges`.
+/// The data of a hold. It is stored, so fields are only ever added. Format 1 lacks `submitted` and `trial`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Saved {
     format: u64,
     pub version: u64,
-    /// The digest of what was asked for, to know a second run of the same.
+    /// The digest of the image or spec that was asked for, by which a repeated run is recognized.
     pub source: String,
     /// The new spec's own `UpdateConfig`.
     pub update: Value,
-    /// The new spec, without anything of ours.
+    /// The new spec as it was submitted, without sluicegate's labels and update settings.
     #[serde(default)]
     pub submitted: Option<Spec>,
-    /// What a revert goes back to.
+    /// The spec that a revert goes back to.
     pub stable: Spec,
     pub stable_version: u64,
     /// New tasks start before the old ones stop, in a revert too.
@@ -33,22 +33,23 @@ pub struct Saved {
     pub trial: Option<Trial>,
 }
 
-/// The new version runs in a service of its own first.
+/// A trial, in which the new version runs in a service of its own before the real service is updated.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
-    /// The ID of that service.
+    /// The ID of the trial's service.
     pub service: String,
     /// The real service's own spec when the trial began, and the hold that it had then.
     pub over: Spec,
     pub over_hold: Option<String>,
-    /// For the update that follows.
+    /// The batch size of the real service's update, which follows the trial.
     pub batch_size: usize,
 }
 
 impl Saved {
     pub fn new(over: &Standing, new: &Spec, source: String, surges: bool) -> Self {
         let version = over.number();
-        // A version that never finished is nothing to go back to.
+        // If an earlier update is still held, its version never finished, so a revert goes to that update's stable
+        // spec.
         let (stable, stable_version) = match &over.hold {
             Some(hold) => (hold.saved.reverted(&over.service.spec), hold.saved.stable_version),
             None => (over.own.clone(), version),
@@ -70,7 +71,7 @@ impl Saved {
         serde_json::from_slice(json).ok().filter(|saved: &Self| (1..=FORMAT).contains(&saved.format))
     }
 
-    /// A held spec with its own update settings in place of ours, and without our labels.
+    /// The held spec with its own update settings restored, and without sluicegate's labels.
     pub fn released(&self, held: &Spec) -> Spec {
         let mut spec = held.without_our_labels();
         spec.0["UpdateConfig"] = self.update.clone();
@@ -85,7 +86,8 @@ impl Saved {
         let now = self.released(held);
         let mut submitted = self.submitted.clone().unwrap_or_else(|| now.clone());
         if self.submitted.is_none() {
-            // Nothing tells who has changed these, and a count that is kept is the safer guess.
+            // Format 1 does not show who changed the mode or labels. The current ones are kept, since keeping a count
+            // is safer.
             ["Mode", "Labels"].into_iter().for_each(|part| submitted.0[part] = self.stable.0[part].clone());
         }
         self.stable.with_changes(&submitted, &now)

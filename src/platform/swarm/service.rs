@@ -64,7 +64,7 @@ impl Spec {
         self.0["Mode"]["Replicated"]["Replicas"].as_u64().unwrap_or(1) as usize
     }
 
-    /// Swarm takes 0 for all at once.
+    /// How many tasks are updated at once. To Swarm, a parallelism of 0 means all of them.
     pub fn batch_size(&self) -> usize {
         let size = if self.0["UpdateConfig"].is_null() {
             1
@@ -104,8 +104,9 @@ impl Spec {
         Self(spec)
     }
 
-    /// Swarm's rollback goes to the spec before the last write, which after a release has the new template too. So it is
-    /// held as well, and Swarm must not start one by itself.
+    /// The spec with the settings that make Swarm stop after each batch, and with the label that names its hold.
+    /// Swarm's own rollback goes to the spec before the last write, which after a release has the new template too. So
+    /// a rollback is held as well, and Swarm must not start one by itself.
     pub fn held(&self, hold: &str, batch_size: usize, surges: bool) -> Self {
         let mut spec = self.0.clone();
         if surges {
@@ -120,7 +121,8 @@ impl Spec {
         Self(spec)
     }
 
-    /// With each label and each other part that has changed from `before` to `after`, but for the template.
+    /// This spec, with each label and each other part that has changed from `before` to `after`. The template is left
+    /// as it is.
     pub fn with_changes(&self, before: &Self, after: &Self) -> Self {
         let mut spec = self.0.clone();
         carry_over(&mut spec, &before.0, &after.0, &["TaskTemplate", "Labels"]);
@@ -141,7 +143,8 @@ fn carry_over(onto: &mut Value, before: &Value, after: &Value, but: &[&str]) {
     }
 }
 
-/// Whether a task's spec is this template. Only a service's has a runtime, and Swarm keeps a task whose node fits a new placement.
+/// Whether a task's spec matches a service's template. The runtime is ignored, since only a service has one. So is the
+/// placement, since Swarm keeps a task whose node fits a new placement.
 pub fn is_same_template(a: &Value, b: &Value) -> bool {
     compared(a) == compared(b)
 }
@@ -173,7 +176,7 @@ impl Swarm {
         Ok(self.call::<Service>(request).await?.spec)
     }
 
-    /// By its whole name or ID. Docker itself would take the start of an ID too.
+    /// Finds a replicated service by its whole name or ID. Docker itself would accept the start of an ID too.
     pub(super) async fn named(&self, name: &str) -> Result<Service> {
         let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric());
         let found = if is_name { self.service(name).await? } else { None };
@@ -183,14 +186,14 @@ impl Swarm {
         service.spec.refuse_unreplicated().map(|()| service)
     }
 
-    /// Returns its ID.
+    /// Creates a service, and returns its ID.
     pub(super) async fn create(&self, spec: &Spec) -> Result<String> {
         let create = Request::post(&["services", "create"], spec.0.clone());
         let created: Value = self.call(self.with_credentials(create)).await?;
         Ok(created["ID"].as_str().unwrap_or_default().into())
     }
 
-    /// Guarded by the version of `over`.
+    /// Replaces the service's spec, unless the service has changed since `over` was read.
     pub(super) async fn write(&self, over: &Service, spec: &Spec) -> Result<()> {
         let update = Request::post(&["services", &over.id, "update"], spec.0.clone());
         self.send(self.with_credentials(update.with("version", Some(over.version.index)))).await.map(drop)

@@ -6,7 +6,8 @@ use crate::model::Result;
 const IMAGE_LABEL: &str = "com.docker.stack.image";
 
 impl Swarm {
-    /// By name. Unless it is a dry run, the stack's networks, secrets and configs are made meanwhile.
+    /// The services of the compose files, sorted by name. No service is written, but unless this is a dry run, the
+    /// stack's networks, secrets and configs are created.
     pub async fn compose(
         &self,
         stack: &str,
@@ -37,7 +38,8 @@ impl Composed {
         self.spec.refuse_unreplicated().is_ok()
     }
 
-    /// For one that cannot be gated, which matters only if it changes.
+    /// Whether Swarm already has this spec. It is asked of a service that cannot be gated, which is a problem only if
+    /// it changes.
     pub async fn is_unchanged(&self) -> Result<bool> {
         let (mut new, stored) =
             (self.swarm.filled_in(self.spec.clone()).await?, self.swarm.service(self.name()).await?);

@@ -15,21 +15,22 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Standing {
-    /// As Swarm has it.
+    /// The service as Swarm has it.
     pub stored: Service,
-    /// The spec of that, without anything of ours.
+    /// The spec of `stored`, without sluicegate's labels and update settings.
     pub own: Spec,
-    /// The same as `stored`, or during a trial what it is to become.
+    /// The same as `stored`, except during a trial, when it is what the service is to become.
     pub service: Service,
     pub hold: Option<Hold>,
-    /// The hold is a trial that has not passed, so Swarm knows nothing of it yet.
+    /// The hold belongs to a trial that has not passed, so the real service does not have the new spec yet.
     pub is_on_trial: bool,
-    /// Every one of ours for this service, those that are left over included.
+    /// All of sluicegate's configs for this service, including those left over from earlier updates.
     pub configs: Vec<Config>,
 }
 
 impl Standing {
-    /// The number of a version that begins now. A trial does not move the service's own index.
+    /// The number for a version that begins now. It takes the configs' indexes into account, since a trial does not
+    /// move the service's own index.
     pub fn number(&self) -> u64 {
         self.configs.iter().map(|config| config.version.index).fold(self.stored.version.index, u64::max)
     }
@@ -57,9 +58,9 @@ impl Swarm {
         self.standing(&self.named(name).await?.id).await
     }
 
-    /// A conflict means that the service is gone.
+    /// Reads the service with this ID, and its hold. A conflict error means that the service is gone.
     pub(super) async fn standing(&self, id: &str) -> Result<Standing> {
-        // In this order, since a trial is marked as passed after the write to the service.
+        // The configs are read first, since a trial is marked as passed only after the write to the service.
         let configs = self.configs_of(id).await?;
         let stored = self.service(id).await?.ok_or_else(|| Error::conflict("the service was removed"))?;
         let hold = self.hold_named_by(&stored, &configs).await?;
@@ -86,7 +87,8 @@ impl Swarm {
         config.ok_or_else(|| lost("is gone"))?.hold().map(Some).ok_or_else(|| lost("is in an unknown format"))
     }
 
-    /// The latest hold if it is a trial that still counts, with the held spec that follows it.
+    /// If the latest hold is a trial that has neither passed nor been superseded: the held spec that the real service
+    /// gets after the trial, and that hold.
     async fn on_trial(
         &self,
         stored: &Service,

@@ -59,7 +59,8 @@ impl Task {
         matches!(self.run(), Run::Running | Run::Starting(_))
     }
 
-    /// Swarm keeps a task `starting` until its container's health check passes, and fails it once that is unhealthy.
+    /// The task's state, in the model's terms. Swarm keeps a task `starting` until its container's health check passes,
+    /// and fails the task once the container is unhealthy.
     pub fn run(&self) -> Run {
         let Status { state, err, .. } = &self.status;
         let why = if err.is_empty() { String::new() } else { format!(": {err}") };
@@ -84,7 +85,8 @@ impl Task {
             .then(|| self.status.err.clone())
     }
 
-    /// registrator's IDs are `HOST:SERVICE.SLOT.TASK:PORT`.
+    /// The services that the task should register. An entry is the task's if it has the task's ID as a meta value, or
+    /// in its own ID, which registrator writes as `HOST:SERVICE.SLOT.TASK:PORT`.
     pub fn expected(&self, service: &Spec) -> Vec<ExpectedService> {
         let in_id =
             Mark::id(Pattern::unknown().then(format!(".{}:", self.id).as_str()).then(Pattern::unknown()));

@@ -13,9 +13,9 @@ use crate::{
 };
 
 impl Swarm {
-    /// For the service with this ID, and for any that has been removed.
+    /// Removes what is left over from the service with this ID, and from any service that no longer exists.
     pub(super) async fn tidy(&self, id: &str) -> Result<()> {
-        // They are listed first, so that one that is made meanwhile is left alone.
+        // The trials are listed first, so that one that is created meanwhile is left alone.
         let trials = self.list::<Service>("services", "label", TRIAL_OF).await?;
         let standing = match self.standing(id).await {
             Err(error) if error.kind == ErrorKind::Conflict => None,
@@ -36,7 +36,7 @@ impl Swarm {
         for config in &standing.configs {
             let is_in_use = standing.stored.spec.label(HOLD) == Some(config.name())
                 || standing.hold.as_ref().is_some_and(|hold| hold.name() == config.name());
-            // The write that it is for may be on its way.
+            // A config that is newer than the service is kept, since the write that will refer to it may be on its way.
             let is_fresh = config.version.index > standing.stored.version.index;
             if !is_in_use && !is_fresh {
                 self.discard(config.name()).await?;
@@ -54,8 +54,9 @@ impl Swarm {
         Ok(())
     }
 
-    /// Or else `docker service rollback` would bring our hold back. But a write would hurry an update of Swarm's
-    /// own, or wake one that has failed.
+    /// Writes the spec again unchanged if the previous spec is a held one, which `docker service rollback` would bring
+    /// back. It does not while Swarm's own update is running or has failed, since a write would hurry or wake that
+    /// update.
     async fn replace_previous_spec(&self, id: &str) -> Result<()> {
         let had_hold = |now: &Service| {
             matches!(now.update_status["State"].as_str(), None | Some("completed" | "rollback_completed"))
@@ -70,7 +71,8 @@ impl Swarm {
 }
 
 impl Standing {
-    /// One that has passed stays for as long as the service is held, since its task may be the only one that serves.
+    /// Whether this trial's service must be kept. A trial that has passed stays for as long as the real service is
+    /// held, since its task may be the only one that serves.
     fn needs_trial(&self, service: &str) -> bool {
         match self.is_on_trial && self.trial_service() == Some(service) {
             true => self.failure().is_none(),

@@ -18,9 +18,9 @@ use crate::{
     platform::{mounts::is_stateless, tags},
 };
 
-/// The label of such a service. It holds the real one's ID.
+/// The label that marks a trial's service. It holds the real service's ID.
 pub const TRIAL_OF: &str = "status.sluicegate/trial-of";
-/// Swarm allows 63 characters, and the suffix takes 13.
+/// How much of the real service's name goes into the trial's. Swarm allows 63 characters, and the suffix takes 13.
 const LONGEST_STEM: usize = 50;
 
 impl Spec {
@@ -71,7 +71,7 @@ impl Swarm {
         if !networks.any(|network| network["Target"] == "host" || network["Target"] == host) {
             return Ok(SecondCopy::Harmless);
         }
-        // Tasks that share a node show that they need no port of their own.
+        // If two tasks already share a node, a second copy cannot be stopped by a port that is taken.
         let tasks = self.list::<Task>("tasks", "service", &standing.stored.id).await?;
         let (mut nodes, mut running) = (BTreeSet::new(), tasks.iter().filter(|task| task.is_running()));
         Ok(match running.any(|task| !nodes.insert(&task.node_id)) {
@@ -93,7 +93,7 @@ impl Swarm {
         let save = async {
             let made =
                 self.service(id).await?.ok_or_else(|| Error::conflict("the trial's service was removed"))?;
-            // Swarm fills a template in, and the rollout is known by the form that it then has.
+            // Swarm adds defaults to a template, and the rollout's ID is made from the template as Swarm has stored it.
             let mut submitted = new.clone();
             submitted.0["TaskTemplate"] = made.spec.template().clone();
             let over_hold = over.stored.spec.label(HOLD).map(String::from);
@@ -105,14 +105,15 @@ impl Swarm {
         let result = save.await;
         match &result {
             Ok(()) => self.end_trial(over).await,
-            // Its reply may only have been lost.
+            // The hold may have been saved with only the reply lost, so the trial's service stays.
             Err(error) if error.kind == ErrorKind::Unavailable => {}
             Err(_) => drop(self.remove_service(id).await),
         }
         result
     }
 
-    /// For a trial that something else has taken the place of. Whatever stays behind is tidied up later.
+    /// Removes the service and hold of a trial that a later change has replaced. Whatever stays behind is tidied up
+    /// later.
     pub(super) async fn end_trial(&self, earlier: &Standing) {
         if let Some((service, hold)) =
             earlier.trial_service().zip(earlier.hold.as_ref()).filter(|_| earlier.is_on_trial)
@@ -121,7 +122,7 @@ impl Swarm {
         }
     }
 
-    /// Swarm refuses to list those of a service that is gone.
+    /// The tasks of a service, or none if the service is gone, in which case Swarm refuses to list them.
     pub(super) async fn tasks_if_any(&self, service: &str) -> Result<Vec<Task>> {
         match self.list("tasks", "service", service).await {
             Err(_) if self.service(service).await?.is_none() => Ok(Vec::new()),

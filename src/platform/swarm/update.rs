@@ -22,7 +22,8 @@ const FRAME_HEADER: usize = 8;
 pub struct Update(pub Arc<Observer>);
 
 impl Update {
-    /// Reads afresh for each attempt, and goes on only while this is still the rollout under way.
+    /// Makes a write, and retries it after a conflict. It reads afresh for each attempt, and goes on only while this is
+    /// still the rollout under way.
     async fn change<F: Future<Output = Result<()>>>(&self, attempt: impl Fn(Now, Hold) -> F) -> Result<()> {
         despite_conflicts(|| async {
             let now = self.0.now().await?;
@@ -40,7 +41,7 @@ impl Update {
         self.change(|_, hold| async move { self.0.swarm.note(&hold, key, value.clone()).await }).await
     }
 
-    /// Recording the verdict is the very write that starts the next batch.
+    /// Approves a batch by adding its tasks to the label `APPROVED`. That same write makes Swarm start the next batch.
     async fn release(
         &self,
         batch: &[InstanceId],
@@ -72,7 +73,8 @@ impl Update {
             json!(earlier.chain(batch.iter().map(|id| &*id.0)).collect::<Vec<&str>>().join(","));
         self.0.swarm.write(service, &spec).await?;
         if standing.is_on_trial {
-            // It only matters if someone puts the old spec back, which would make the trial count again.
+            // A failure is ignored. The note only matters if someone puts the old spec back, which would make the trial
+            // count again.
             let _ = self.0.swarm.note(&hold, TRIED, Some(self.0.id())).await;
         }
         Ok(())
@@ -83,7 +85,7 @@ impl Update {
             self.0.swarm.write(&standing.stored, &hold.saved.released(&standing.service.spec)).await
         };
         self.change(hand_back).await?;
-        // The command tries again as it ends, and says so if it cannot.
+        // A failure is ignored, because the command tidies again as it ends, and reports it if that fails too.
         let _ = self.0.swarm.tidy(&self.0.service.id).await;
         Ok(())
     }
@@ -141,14 +143,14 @@ impl Target for Update {
         Ok(swarm.earlier(service, None).await?.into_iter().map(|(version, _)| version).collect())
     }
 
-    /// Whoever may read from an engine may write to it, and a trial write would release a batch.
+    /// Checks nothing: whoever may read from an engine may write to it, and a test write would release a batch.
     async fn prove_writable(&self) -> Result<()> {
         Ok(())
     }
 
     async fn stderr_tail(&self, instance: &InstanceId, lines: usize) -> Option<Output> {
         let spec = &self.0.service.spec;
-        // A terminal makes one stream of both, without frames.
+        // With a terminal, Docker merges stdout and stderr into one stream that has no frames.
         let has_terminal = spec.template()["ContainerSpec"]["TTY"] == true;
         let request = Request::get(&["tasks", &instance.0, "logs"])
             .with("stderr", Some(true))
@@ -160,7 +162,7 @@ impl Target for Update {
     }
 }
 
-/// Each frame has a header that ends with its length.
+/// Joins the frames of a Docker log stream. Each frame has a header that ends with the frame's length.
 fn unframed(mut rest: &[u8]) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     while let Some((&[.., a, b, c, d], after)) = rest.split_first_chunk::<FRAME_HEADER>() {
