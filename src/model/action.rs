@@ -1,4 +1,4 @@
-//! What the gate asks for.
+//! The actions that the gate decides on, and the ways in which gating can end.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -38,17 +38,19 @@ pub enum Ending {
     Blind(String),
 }
 
-/// It is stored, so fields are only ever added.
+/// Why a rollout, or some of its instances, failed. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Failure {
     pub cause: String,
     /// The instances at fault, if any is.
     pub instances: Vec<InstanceId>,
+    /// The failure is that an instance could not be placed.
     pub unplaced: bool,
     /// The last stable version should be restored.
     pub revert: bool,
-    /// What to pass if the platform alone would have gone on, and that is wanted.
+    /// Advice for the user: the flag that lets the rollout go on, in a case where the platform alone would have gone
+    /// on.
     pub way_out: Option<String>,
 }
 
@@ -57,7 +59,7 @@ pub struct Failure {
 pub enum Notice {
     /// A confirming read took this long, so the soaks start again.
     Stalled(Duration),
-    /// The platform started these without a verdict.
+    /// The platform started these instances without a verdict.
     Slip(Vec<InstanceId>),
     /// Someone else approved this instance.
     ApprovedElsewhere(InstanceId),

@@ -1,30 +1,30 @@
-//! The commands that a rollout needs from a person. One that goes on by itself has none.
+//! Suggests the commands that a person can run next. A rollout that goes on by itself gets no suggestions.
 
 use serde::{Deserialize, Serialize};
 
 use super::{InstanceId, Outcome, Progress, command, plain};
 
-/// More IDs would not fit on a line. The next look names the rest.
+/// The most instance IDs in one suggested command. More would not fit on a line, and later advice names the rest.
 const MOST_NAMED: usize = 8;
 const REVERT: &str = " --revert";
 
 pub struct Advice {
-    /// As in "to go on".
+    /// What the command achieves, such as "to go on".
     pub purpose: &'static str,
     pub command: String,
 }
 
-/// What would undo a rollout once it has failed. Until then a revert does.
+/// The command that undoes a rollout after it has failed. While the rollout is under way, `abort --revert` undoes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WayBack {
     Rollback,
-    /// It made no new release, so a rollback would go one too far.
+    /// The rollout made no new release, so a rollback would go back one release too far.
     Revert,
 }
 
 impl Progress {
-    /// `is_orphan`: the platform waits for a gatekeeper, and it has none.
+    /// The commands to suggest. `is_orphan` says that the platform waits for a gatekeeper, and the rollout has none.
     pub fn advice(&self, is_orphan: bool) -> Vec<Advice> {
         let mut all = Vec::new();
         let mut add = |purpose: &'static str, verb: &str, arguments: &[String], flags: &str| {

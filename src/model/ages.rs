@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Series, promql::Selector};
 
-/// The label that tells the parts of the reply apart. Its values have a space, so no instance has such a name.
+/// The label that tells the parts of the reply apart. Its values contain a space, so that none of them is mistaken for
+/// the name of an instance.
 const ROLE: &str = "sluicegate_role";
 const CLOCK: &str = "the clock";
 const SCRAPE: &str = "a scrape";
@@ -22,8 +23,8 @@ pub enum Role {
     Scrape,
 }
 
-/// The selectors that are about the present. One that is shifted further back than another, or fixed in time, is there
-/// to compare with the past.
+/// Keeps the selectors that read the present. A selector with a larger offset than the others, or with a fixed time, is
+/// only there to compare with the past.
 pub fn of_the_present(mut selectors: Vec<Selector>) -> Vec<Selector> {
     selectors.retain(|selector| !selector.is_pinned);
     let nearest = selectors.iter().map(|selector| selector.offset).min();

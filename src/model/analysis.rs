@@ -12,7 +12,8 @@ use super::{
 const MOST_METRICS: usize = 20;
 const LONGEST_NAME: usize = 64;
 const LONGEST_QUERY: usize = 2000;
-/// A part is asked for later than its total. If it lacked the total's first scrape, it would seem to start from zero.
+/// How much further back the query for a rate's part reaches than the query for its total. The part is asked for later,
+/// and if it lacked the total's first scrape, it would seem to start from zero.
 const PART_REACHES_BACK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Deserialize)]
@@ -26,7 +27,7 @@ pub struct Analysis {
 #[serde(try_from = "Written")]
 pub struct Metric {
     pub name: String,
-    /// `None` for every group.
+    /// The group that the metric applies to, or `None` for every group.
     pub group: Option<String>,
     pub rule: Rule,
 }
@@ -41,13 +42,15 @@ pub enum Rule {
 #[derive(Clone, Debug)]
 pub struct Rate {
     pub total: String,
-    /// The requests that failed, or those that did not.
+    /// The query for the requests that failed or, if `counts_successes` is set, for those that succeeded.
     pub part: String,
     pub counts_successes: bool,
     /// Whether `part` and `total` name the same metric.
     pub is_one_metric: bool,
-    /// If they do: what `part` selects by beyond `total`, except for the absence of a label.
+    /// The matchers that `part` has and `total` lacks, which tell failures from successes. A matcher that asks for the
+    /// absence of a label is left out. The list is empty unless `is_one_metric` is set.
     pub telling_matchers: Vec<Matcher>,
+    /// How many times the old version's failure rate still counts as no worse.
     pub tolerance: f64,
     pub min_requests: u32,
 }
@@ -55,13 +58,13 @@ pub struct Rate {
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub query: String,
-    /// Those of its selectors whose samples must be newer than a batch.
+    /// The selectors of the query whose samples must be newer than a batch.
     pub selectors: Vec<Selector>,
     pub min: Option<f64>,
     pub max: Option<f64>,
 }
 
-/// A metric as its file has it.
+/// A metric as it is written in the analysis file, before it is validated.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
@@ -79,12 +82,13 @@ struct Written {
 
 #[derive(Clone, Debug)]
 pub struct MetricQuery {
-    /// Its metric and key, for messages.
+    /// Names the metric and the key that the query comes from, for messages.
     pub about: String,
     pub text: String,
     /// How far back the samples of a counter are wanted.
     pub window: Option<Duration>,
-    /// We made it from the query that follows it, whose own refusal would mean more to its author.
+    /// sluicegate built this query from the user's query that follows it. If Prometheus refuses both, the error for the
+    /// user's own query is the more useful one.
     pub is_derived: bool,
 }
 
@@ -93,11 +97,11 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default)]
 pub struct Series {
     pub labels: Labels,
-    /// In order, each with its time in milliseconds on Prometheus' clock.
+    /// The samples in order of time, each with its time in milliseconds on Prometheus' clock.
     pub samples: Vec<(i64, f64)>,
 }
 
-/// The series of each of `Analysis::queries`.
+/// Prometheus' replies: one list of series for each query of `Analysis::queries`, in the same order.
 pub type Readings = Vec<Vec<Series>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +121,7 @@ pub struct MetricView {
     pub group: String,
     pub state: MetricState,
     pub message: String,
-    /// `None` for a limit.
+    /// The requests that the new version has served. `None` for a limit.
     pub new: Option<Requests>,
     pub old: Option<Requests>,
 }
@@ -134,7 +138,7 @@ pub enum MetricState {
 }
 
 impl Analysis {
-    /// An error names the key.
+    /// Parses and validates an analysis. An error names the key that is at fault.
     pub fn read<'de>(from: impl Deserializer<'de>) -> Result<Self, String> {
         let analysis: Self = serde_path_to_error::deserialize(from).map_err(|error| {
             let words = error.inner().to_string();
@@ -151,8 +155,8 @@ impl Analysis {
         }
     }
 
-    /// A total comes before its part, so that the part is never the older of the two. For the same reason the ages of
-    /// a limit's samples come before its value.
+    /// The queries to send, two for each metric. A rate's total comes before its part, so that the part is never the
+    /// older of the two. For the same reason, the ages of a limit's samples come before its value.
     pub fn queries(&self, window: Duration) -> Vec<MetricQuery> {
         let of = |metric: &Metric| {
             let query = |key: &str, text: &String, window: Option<Duration>| MetricQuery {
@@ -201,7 +205,8 @@ impl Rate {
         if self.counts_successes { "successes" } else { "failures" }
     }
 
-    /// The same for two rates that count the same requests, whatever their names.
+    /// A text that identifies what the rate counts. It is equal for two rates with the same queries, whatever their
+    /// names.
     pub fn definition(&self) -> String {
         format!("{} {} of {}", self.key(), self.part.trim(), self.total.trim())
     }
@@ -214,7 +219,7 @@ impl Limit {
     }
 }
 
-/// `None` unless both name the same metric. See `Rate::telling_matchers`.
+/// Computes `Rate::telling_matchers`. Returns `None` unless both queries name the same metric.
 fn telling_matchers(part: &str, total: &str) -> Option<Vec<Matcher>> {
     let (mut part, total) = (selectors(part).pop()?, selectors(total).pop()?);
     let asks_for_absence = |matcher: &Matcher| matcher.operator == "=" && matcher.value.is_empty();
@@ -274,7 +279,7 @@ impl TryFrom<Written> for Metric {
 }
 
 impl Requests {
-    /// As in "(22%)". Nothing if there are none.
+    /// The share of requests that failed, as in " (22%)". It is empty if there were no requests.
     pub fn share(self) -> String {
         if self.total == 0 {
             String::new()
@@ -284,7 +289,7 @@ impl Requests {
     }
 }
 
-/// With two digits that matter below 1%.
+/// Formats a share as a percentage. Below 1% it shows two significant digits.
 pub fn percent(share: f64) -> String {
     let percent = 100.0 * share;
     let decimals = if percent > 0.0 { (-percent.log10()).ceil().clamp(0.0, 6.0) } else { 0.0 };
@@ -292,7 +297,7 @@ pub fn percent(share: f64) -> String {
 }
 
 impl MetricView {
-    /// Whether it says no more than a few more requests would.
+    /// Whether two views say the same, apart from a small growth in the number of requests.
     pub fn is_like(&self, other: &Self) -> bool {
         let size = |view: &Self| view.new.map(|new| ((1 + new.total) as f64).log(1.25) as u64);
         (&self.metric, &self.group, self.state, size(self))

@@ -21,16 +21,16 @@ pub struct Batching {
     pub last: Option<String>,
 }
 
-/// At least one. The last repeats.
+/// The steps of `--steps`. There is at least one, and the last one repeats.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Steps(Arc<[BatchStep]>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchStep {
     pub size: Quantity,
-    /// The least soak of its instances.
+    /// The shortest time for which the instances of this step must soak.
     pub soak: Duration,
-    /// Nothing follows it until a person promotes it.
+    /// The next step does not start until a person promotes this one.
     pub awaits_promotion: bool,
 }
 
@@ -48,15 +48,16 @@ pub struct StepPosition {
 pub struct PlannedBatch {
     pub size: usize,
     pub zone: Option<String>,
-    /// It is an instance with the tag of `--last`.
+    /// The batch is an instance that has the tag given with `--last`.
     pub is_last: bool,
     pub fewest_serving: usize,
-    /// Its soak and the shutdown delay before it. The time that instances take to start is not known.
+    /// The length of the batch's soak plus the shutdown delay before it. The time that instances take to start is not
+    /// known, and is left out.
     pub seconds: f64,
     pub awaits_promotion: bool,
 }
 
-/// The node that an instance is on.
+/// Looks up the attributes of the node that an instance is on.
 pub trait NodeAttributes: fmt::Debug + Send + Sync {
     fn get(&self, attribute: &str) -> Option<&str>;
 }
@@ -72,7 +73,7 @@ impl Batching {
         asked.map_or(0, |floor| floor.at_least(count)).max(if extra > 0 { count } else { 0 })
     }
 
-    /// As a job file writes it, with or without `${…}`.
+    /// Parses the name of a node attribute as a job file writes it, with or without `${…}`.
     pub fn parse_attribute(text: &str) -> Result<String, String> {
         let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
         let has_key =
@@ -96,7 +97,7 @@ impl Steps {
         &self.0
     }
 
-    /// The same steps, with none that waits for a person.
+    /// A copy of these steps in which no step waits for promotion.
     pub fn unattended(&self) -> Self {
         Self(self.0.iter().map(|step| BatchStep { awaits_promotion: false, ..*step }).collect())
     }
@@ -109,7 +110,8 @@ impl Steps {
         self.0.iter().map(|step| step.size_in(count)).max().unwrap_or(1)
     }
 
-    /// How many extra instances a group gets. Those beyond the first step start together, so they must fit in the second.
+    /// How many extra instances a group gets. The extra instances beyond the first step start together, so they must
+    /// fit in the second step.
     pub fn surge_size(&self, count: usize) -> usize {
         let second = self.0.get(1).map_or(0, |step| step.size_in(count));
         self.largest_size(count).min(self.first_size(count) + second)
@@ -132,12 +134,12 @@ impl Steps {
         }
     }
 
-    /// The step of the latest of `done` instances.
+    /// The step that the last of the `done` started instances belongs to.
     pub fn latest(&self, done: usize, count: usize) -> StepPosition {
         self.position(done.saturating_sub(1), count)
     }
 
-    /// Whether these instances complete a step that waits for a person.
+    /// Whether `done` started instances exactly complete a step that waits for promotion.
     pub fn awaits_promotion_after(&self, done: usize, count: usize) -> bool {
         let latest = self.latest(done, count);
         done > 0 && latest.step.awaits_promotion && latest.left == 1
@@ -207,7 +209,7 @@ impl PlannedBatch {
         format!("{size} instance{plural}{which}, at least {fewest_serving} serving, {time}{then}")
     }
 
-    /// A line for each batch, and one for their time.
+    /// Describes the plan with a line for each batch, and a last line for the total time.
     pub fn lines(all: &[Self]) -> Vec<String> {
         let each = all.iter().zip(1..).map(|(batch, number)| format!("batch {number}: {}", batch.in_words()));
         let time = format!("{} in all, plus the time that instances take to start", span(Self::time_of(all)));

@@ -16,12 +16,13 @@ pub enum Subject {
     Node(String),
 }
 
-/// `None` leaves the choice to the connection.
+/// Where in Consul a query looks. A field that is `None` takes the value of the connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {
     pub datacenter: Option<String>,
     pub namespace: Option<String>,
-    /// These two must be the connection's. A cluster has the name that Nomad's configuration gives it.
+    /// The partition and the cluster must be those of the connection. A cluster has the name that Nomad's configuration
+    /// gives it.
     pub partition: Option<String>,
     pub cluster: Option<String>,
 }
@@ -38,9 +39,9 @@ pub struct Entry {
     pub meta: BTreeMap<String, String>,
     /// Its own checks and its node's.
     pub checks: Vec<Check>,
-    /// Moves when it is removed and registered again.
+    /// Changes when the entry is removed and registered again.
     pub create_index: u64,
-    /// Moves whenever the registration changes, and not with its checks.
+    /// Changes whenever the registration changes, but not when one of its checks does.
     pub modify_index: u64,
 }
 
@@ -60,7 +61,7 @@ pub struct Check {
     pub output: String,
     pub on_node: bool,
     pub maintenance: bool,
-    /// An agent makes a connection for it, so it soon fails once nothing answers.
+    /// The agent runs this check by connecting to the service, so the check soon fails once nothing answers.
     pub is_probe: bool,
     pub create_index: u64,
     pub modify_index: u64,

@@ -7,9 +7,9 @@ use super::Entry;
 #[derive(Clone, Default)]
 pub struct Census {
     pub datacenter: String,
-    /// The checks in these may be older than the census.
+    /// Every entry in the catalog. Their checks may be older than the census.
     pub entries: Arc<Vec<Entry>>,
-    /// Of the services in the catalog, so that it moves with any registration.
+    /// Consul's index for the list of services, which changes with any registration.
     pub index: u64,
     pub agents: BTreeMap<String, Agent>,
 }

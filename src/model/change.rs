@@ -14,45 +14,48 @@ use super::{
 #[serde(default)]
 pub struct Change {
     pub steps: Vec<Step>,
-    /// The index of the first step that comes after the versions which have been made.
+    /// The position in `steps`: the index of the first step after the versions that have already been made.
     pub at: usize,
-    /// The steps that revert it, once it has failed. They replace `steps` when their first version is made.
+    /// The steps that revert the change after a failure. They replace `steps` when their first version is made.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<Step>,
 
     pub settings: Settings,
-    /// It was begun with settings that are lost, or cannot be read.
+    /// The change was begun with settings that are lost, or cannot be read.
     pub settings_unknown: bool,
     /// A before-release hook is in force. The hook itself is never stored.
     pub had_hook: bool,
-    /// The failure that `steps` undo.
+    /// Set if the change is a revert. It holds the failure that `steps` undo.
     pub revert: Option<Revert>,
-    /// It is a rollback to this version.
+    /// Set if the change is a rollback. It holds the version to go back to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolls_back_to: Option<u64>,
-    /// It is a restart, or a job's part in a drain.
+    /// Set if the change is a restart, or a job's part in a drain or a rebalance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<Box<Maintenance>>,
-    /// We start its batches, because its version is not held or the user has chosen them.
+    /// Set if sluicegate starts the batches itself, because the platform does not wait for verdicts on this version, or
+    /// because the user has chosen the batches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pacing: Option<Box<Pacing>>,
 
-    /// The version that it gates. The fields below are about that version's rollout, and start afresh with the next.
+    /// The version that is being gated. The fields below are about that version's rollout, and are reset for the next
+    /// version.
     pub version: u64,
-    /// Empty if the version needed none.
+    /// The ID of the version's rollout. It is empty if the version needed no rollout.
     pub rollout: String,
     /// When the version was first put on record. A record with another time was made without knowledge of this one.
     pub made_at: Option<Timestamp>,
+    /// The job's own `update` values, which the hand-back restores.
     pub borrowed: Option<Borrowed>,
     /// Set once the rollout has ended and been dealt with.
     pub outcome: Option<Outcome>,
-    /// Set before the platform is told of it.
+    /// Why the rollout failed. This is stored before the platform is told of the failure.
     pub failure: Option<Failure>,
-    /// The platform has refused to revert it, so only a person tries that again.
+    /// The platform has refused the revert, so it is tried again only if a person asks.
     pub revert_refused: bool,
     /// An instance was let through that the platform's own health tracking might fail.
     pub overridden: bool,
-    /// It was started past sluicegate during a freeze, and is held until that ends.
+    /// The rollout was started without sluicegate during a freeze, and is held until the freeze ends.
     pub started_frozen: bool,
     pub memory: Memory,
     /// The number of the last override that `memory` has taken in.
@@ -70,24 +73,28 @@ pub enum Step {
     ApproveInPlace,
 }
 
+/// One version that a change is to submit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
     pub role: Role,
     #[serde(skip_serializing_if = "Temporary::is_empty")]
     pub temporary: Temporary,
-    /// The number that it gets. It is stored before the version is sent, so a successor knows the version for ours.
+    /// The number that the version will get. It is stored before the version is sent, so that a gatekeeper that takes
+    /// over recognises the version as part of this change.
     pub version: Option<u64>,
-    /// The same for a job as it is sent and as it is stored, so that no other job of that number is taken for it.
+    /// Identifies the job, and is equal for the job as it is sent and as the platform stores it. It keeps someone
+    /// else's version with the same number from being mistaken for this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
     /// In place of a fingerprint, for a copy of a stored version: the digest of that version's content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy_of: Option<String>,
-    /// For such a copy: its `Content::counts`, where a scaling could otherwise be taken for it.
+    /// For a copy of a stored version: its `Content::counts`, if a scaling could otherwise be mistaken for the copy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copied_counts: Vec<usize>,
-    /// The owner's `update` values, which this version borrows, or gives back if it is a hand-back.
+    /// The job's own `update` values. This version replaces them for the rollout, or restores them if it is a
+    /// hand-back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<Borrowed>,
     /// For a revert: the groups that keep the count which they were scaled to.
@@ -105,15 +112,15 @@ pub enum Role {
     Job,
     /// The running job with temporary values, for a restart or a drain.
     Surge,
-    /// The version before it without its marker.
+    /// The previous version without its marker. See `TemporaryValues::marker`.
     SecondPass,
-    /// The version before it without anything that we had borrowed or added.
+    /// The previous version with the job's own `update` values restored, and without temporary values.
     HandBack,
     /// The version with this number again.
     Revert(u64),
-    /// Someone else has given the version before it another count.
+    /// The previous version with another count, which someone else has set.
     Scaling,
-    /// No plan of ours has made it, or that plan is lost.
+    /// sluicegate did not plan this version, or the plan is lost.
     #[default]
     Adopted,
 }
@@ -124,14 +131,15 @@ pub struct Revert {
     /// The version that failed.
     pub from: u64,
     pub failure: Failure,
-    /// `None` if its record did not say.
+    /// The version that the revert goes back to. `None` if the record did not say.
     pub to: Option<u64>,
     /// The digest of that version's content.
     pub digest: String,
 }
 
 impl Change {
-    /// A platform can forget a version's rollout, or make another.
+    /// Whether this change gates the given version. The rollout's ID is compared only if the version has one, because a
+    /// platform can forget a version's rollout, or start another for it.
     pub fn is_about(&self, version: &Version) -> bool {
         let is_used = !self.rollout.is_empty() || self.made_at.is_some();
         is_used
@@ -139,39 +147,39 @@ impl Change {
             && (version.rollout.is_none() || version.rollout_id() == self.rollout)
     }
 
-    /// The version whose failure it undoes.
+    /// If the change is a revert, the version that failed.
     pub fn reverts(&self) -> Option<u64> {
         self.revert.as_ref().map(|revert| revert.from)
     }
 
-    /// Whether it had made this version before someone scaled the job.
+    /// Whether the change made this version, and someone has scaled the job since.
     pub fn was_scaled_since(&self, version: u64) -> bool {
         let made = self.steps.iter().take(self.at).filter_map(Step::submission);
         made.skip_while(|it| it.version != Some(version)).skip(1).any(|it| it.role == Role::Scaling)
     }
 
-    /// `None` if the platform's rollout keeps our verdicts.
+    /// The verdicts that the change stores itself. `None` if the platform keeps them in its own rollout.
     pub fn own_verdicts_mut(&mut self) -> Option<&mut Verdicts> {
         let of_pacing = self.pacing.as_mut().map(|pacing| &mut pacing.verdicts);
         of_pacing.or(self.maintenance.as_mut().and_then(|maintenance| maintenance.verdicts.as_mut()))
     }
 
-    /// Whether its version goes on only as far as a gatekeeper lets it, because it is held or paced.
+    /// Whether the version advances only as far as a gatekeeper lets it, because it is held or paced.
     pub fn controls(&self, version: &Version) -> bool {
         version.is_held || self.pacing.is_some()
     }
 
-    /// It is paced because its version is not held.
+    /// Whether the change is paced because the platform does not wait for verdicts on its version.
     pub fn is_adopted(&self) -> bool {
         self.pacing.as_ref().is_some_and(|pacing| !pacing.is_held)
     }
 
-    /// It is a revert or a rollback.
+    /// Whether the change is a revert or a rollback.
     pub fn goes_back(&self) -> bool {
         self.revert.is_some() || self.rolls_back_to.is_some()
     }
 
-    /// It has passed the gate, and its hand-back has been sent or is about to be.
+    /// Whether the change has passed the gate, and its hand-back has been sent or is about to be.
     pub fn hands_back(&self) -> bool {
         self.submission(Role::HandBack).is_some_and(|hand_back| hand_back.version.is_some())
     }
@@ -180,7 +188,7 @@ impl Change {
         self.steps.iter().filter_map(Step::submission).find(|submission| submission.role == role)
     }
 
-    /// The next version that it is to make.
+    /// The next version that the change is to submit.
     pub fn due(&self) -> Option<&Submission> {
         self.steps.iter().skip(self.at).find_map(Step::submission)
     }
@@ -189,7 +197,7 @@ impl Change {
         self.steps.iter_mut().skip(self.at).find_map(Step::submission_mut)
     }
 
-    /// What holds for its next version too.
+    /// A new change with only the fields that carry over to the next version.
     pub fn continued(&self) -> Self {
         Self {
             settings: self.settings.clone(),
@@ -203,7 +211,7 @@ impl Change {
         }
     }
 
-    /// What holds for its revert.
+    /// A new change with only the fields that carry over to the revert of this one.
     pub fn reverted(&self, revert: Revert) -> Self {
         Self { revert: Some(revert), rolls_back_to: None, ..self.continued() }
     }
@@ -248,7 +256,7 @@ impl From<Submission> for Step {
 }
 
 impl Submission {
-    /// Whether this version is the one that it was to make.
+    /// Whether the given version is the one that this submission was to make.
     pub fn has_made(&self, version: &Version) -> bool {
         let has_number = self.version.is_some_and(|number| match self.role {
             // Not every platform counts in ones.
@@ -262,7 +270,8 @@ impl Submission {
                     && (self.role != Role::SecondPass || !version.temporary.has_marker())
             }
             (None, Some(_)) => version.fingerprint == self.fingerprint,
-            // Its submitter has heard that the version is its own, or the platform gave no fingerprint.
+            // There is nothing to compare: the submitter has been told that the version is its own, or the platform
+            // gave no fingerprint.
             (None, None) => true,
         };
         has_number && has_content

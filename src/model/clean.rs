@@ -2,7 +2,7 @@
 
 use super::Secrets;
 
-/// One line, without control sequences or anything that reorders text.
+/// Turns text into one line, without control sequences or characters that reorder text.
 pub fn plain(text: &str) -> String {
     let stripped = anstream::adapter::strip_str(text).to_string();
     let reorders =
@@ -11,22 +11,24 @@ pub fn plain(text: &str) -> String {
     spaced.filter(|c| !c.is_control() && !reorders(*c)).collect()
 }
 
-/// For a message that may quote a secret. It is hidden twice, since a control sequence can split one.
+/// Cleans one of sluicegate's own messages, which may quote a secret. Secrets are hidden both before and after the
+/// cleaning, since a control sequence can split one.
 pub fn prose(text: &str, secrets: &Secrets) -> String {
     secrets.hide_in_message(&plain(&secrets.hide_in_message(text)))
 }
 
-/// The same for a line that has no words of ours, as from a task's log.
+/// Like `prose`, for text that sluicegate did not write, such as a line from a task's log.
 pub fn quotation(text: &str, secrets: &Secrets) -> String {
     secrets.hide(&plain(&secrets.hide(text)))
 }
 
-/// At most this many characters. The ellipsis lets `Secrets` know a secret that was cut.
+/// Cuts text after `longest` characters, and adds an ellipsis. `Secrets` relies on the ellipsis to recognise a secret
+/// that was cut.
 pub fn shorten(text: &str, longest: usize) -> String {
     text.char_indices().nth(longest).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// The same, with every run of white space as one space.
+/// Like `shorten`, but first replaces every run of white space with one space.
 pub fn excerpt(text: &str, longest: usize) -> String {
     shorten(&text.split_whitespace().collect::<Vec<&str>>().join(" "), longest)
 }

@@ -1,4 +1,4 @@
-//! The next moment at which a rollout that does not advance has something happen to it.
+//! The next deadline of a rollout: when it expires if the rollout does not advance, and what happens then.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Moment, span};
 
-/// As the gate counts it.
+/// A deadline as the gate counts it, on the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Countdown {
     pub ends: Moment,
@@ -16,18 +16,19 @@ pub struct Countdown {
     pub then: &'static str,
 }
 
-/// It is stored, so fields are only ever added.
+/// A deadline on the wall clock. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Deadline {
     pub at: Timestamp,
     /// `healthy`, `progress`, or `platform` for one that also runs without a gatekeeper.
     pub name: String,
+    /// What happens when the deadline expires, in words.
     pub then: String,
 }
 
 impl Deadline {
-    /// The earliest of ours, and of those that the platform has for the groups.
+    /// The earliest of the gate's own deadline and the deadlines that the platform has for the groups.
     pub fn next<'a>(
         ours: Option<Countdown>,
         expiries: impl Iterator<Item = &'a String>,
@@ -40,7 +41,8 @@ impl Deadline {
         Some(Self { at, name: name.into(), then: then.into() })
     }
 
-    /// Two clocks never agree to the nanosecond.
+    /// Whether both are the same deadline. Their times may differ by less than a second, since two clocks never agree
+    /// exactly.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.name, &self.then) == (&other.name, &other.then)
             && self.at.duration_since(other.at).unsigned_abs() < Duration::from_secs(1)

@@ -1,4 +1,5 @@
-//! The entries of one query, with an index, so that finding an instance's own does not go through all of them.
+//! The catalog entries that one query found. They are indexed, so that finding an instance's entries needs no full
+//! scan.
 
 use std::ops::Deref;
 
@@ -6,16 +7,17 @@ use super::{Entry, Mark, Secrets};
 
 #[derive(Clone, Debug, Default)]
 pub struct Entries {
-    /// By ID.
+    /// The entries, sorted by ID.
     all: Vec<Entry>,
-    /// The place of each meta value: its entry's, and its own among that entry's. By value.
+    /// One pair for each meta value: the entry's index in `all`, and the value's index in that entry's meta. The pairs
+    /// are sorted by the value.
     by_meta: Vec<(u32, u32)>,
-    /// The place of each entry, by its address.
+    /// The index in `all` of each entry, sorted by the entry's address.
     by_address: Vec<u32>,
 }
 
 impl Entries {
-    /// All that bear this mark, and perhaps others.
+    /// Every entry that fits this mark, and perhaps some that do not.
     pub fn candidates<'a>(&'a self, mark: &'a Mark) -> impl Iterator<Item = &'a Entry> {
         let value = mark.meta.first().map(|(_, value)| value);
         let address = mark.address.as_ref().filter(|_| value.is_none());

@@ -7,7 +7,7 @@ use super::RolloutName;
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
-    /// The next step.
+    /// What the user can do next.
     pub hint: Option<String>,
 }
 
@@ -45,7 +45,7 @@ impl Error {
             .hint("look at their change with `nomad job history -p`, then run again")
     }
 
-    /// The refusal of a restart.
+    /// The error that refuses a restart, because the target has a rollout that has not finished.
     pub fn unfinished(name: &RolloutName) -> Self {
         Self::conflict(format!("{} has a rollout that is under way, or has failed", name.target))
             .hint(format!("nothing was changed; see `{}`", name.command("status")))

@@ -15,16 +15,17 @@ pub enum Event {
         is_revert: bool,
     },
     Progress(Arc<View>),
-    /// With the time from when the batch was due until the platform accepted the verdict.
+    /// These instances were approved. The duration runs from when the batch was due until the platform accepted the
+    /// verdict.
     Released(Vec<InstanceId>, Duration),
-    /// The platform started these without a verdict.
+    /// The platform started these instances without a verdict.
     Slip(Vec<InstanceId>),
     Output(InstanceId, Output),
     Override(Override),
-    /// Each is about a version that has passed the gate earlier.
+    /// A version that passed the gate earlier has gone bad. `Recovered` follows if it becomes good again.
     GoneBad(RolloutName, GoneBad),
     Recovered(RolloutName, GoneBad),
-    /// One of a stack's has moved on.
+    /// The state of one job of a stack has changed.
     Job(Box<JobStatus>),
     Note(String),
     /// What could be done better.
@@ -32,6 +33,7 @@ pub enum Event {
     Warning(String),
 }
 
+/// How a command ended.
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub outcome: Outcome,
@@ -44,9 +46,9 @@ pub struct Summary {
     pub is_unrecorded: bool,
     /// Another gatekeeper has taken over, so the rollout itself has not ended.
     pub is_displaced: bool,
-    /// Of a dry run.
+    /// For a dry run: the steps that a real run would take.
     pub steps: Option<Box<Outline>>,
-    /// Of a submission's dry run.
+    /// For the dry run of a submission: what it found out about the job.
     pub standing: Option<Box<Standing>>,
     pub sequel: Option<Box<Sequel>>,
 }
@@ -74,14 +76,15 @@ impl LeftBehind {
 #[derive(Clone, Debug)]
 pub enum Sequel {
     Watch(RolloutName),
-    /// Only while the target is still this release.
+    /// Roll the target back, provided that it still runs this release.
     RollBack {
         name: RolloutName,
         release: String,
     },
-    /// A restart that instances want may be due after this time. With `None`, it is due only if they ask anew.
+    /// Check again after this time whether a restart that templates have asked for is due. With `None`, a restart is
+    /// due only if they ask again.
     AskAgain(Option<Duration>),
-    /// More may have to move. With how uneven the job was before this batch, if that is known.
+    /// More instances may have to move. The number says how uneven the job was before this batch, if that is known.
     Rebalance(Option<usize>),
 }
 
@@ -124,7 +127,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// The last lines of `text`, unless there are none.
+    /// The last `lines` lines of `text`, or `None` if it is empty.
     pub fn tail(source: &str, text: &str, lines: usize) -> Option<Self> {
         let mut last: Vec<String> = text.trim_end().lines().rev().take(lines).map(String::from).collect();
         last.reverse();

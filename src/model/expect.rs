@@ -7,24 +7,25 @@ use super::{CheckStatus, Entry, Observed, Pattern, Query};
 #[derive(Clone, Debug)]
 pub struct ExpectedService {
     pub source: Source,
-    /// An entry is this instance's if it bears one of these. No other instance's entry may.
+    /// An entry belongs to this instance if it fits one of these marks. No entry of another instance may fit any of
+    /// them.
     pub marks: Vec<Mark>,
     pub name: Pattern,
-    /// The task that it comes and goes with, if it is not the whole instance's.
+    /// The task that the service starts and stops with. `None` if the service belongs to the whole instance.
     pub task: Option<String>,
     /// Set when the same ID may still be registered in an earlier form.
     pub form: Option<Form>,
     pub checks: Vec<ExpectedCheck>,
 }
 
-/// Every part must fit.
+/// A way to recognise an instance's entry in the catalog. An entry fits the mark only if it meets every condition.
 #[derive(Clone, Debug)]
 pub struct Mark {
     pub id: Pattern,
-    /// An empty key stands for any.
+    /// Keys and values that the entry's meta must have. An empty key matches any key.
     pub meta: Vec<(&'static str, String)>,
     pub address: Option<String>,
-    /// Meta keys that, if the entry has one, say better whose it is.
+    /// An entry with any of these meta keys does not fit, because that key is better evidence of its owner.
     pub unless: &'static [&'static str],
     /// The entry must have a check of its own that is a probe. Without one it could outlast its instance unnoticed.
     pub needs_probe: bool,
@@ -54,15 +55,15 @@ pub struct ExpectedCheck {
     /// The IDs it may have, where known. They tell checks of one name apart.
     pub ids: Vec<String>,
     pub tolerance: Tolerance,
-    /// The status it has before its first run.
+    /// The status that the check has before its first run.
     pub initial: CheckStatus,
-    /// Zero if unknown.
+    /// The time between two runs of the check, or zero if that is unknown.
     pub interval: Duration,
     pub timeout: Duration,
     pub failures_needed: u32,
 }
 
-/// The worst status that does not block, from strict to lax.
+/// The worst status of a check that does not hold a rollout. The variants are ordered from strict to lax.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tolerance {
     #[default]
@@ -128,7 +129,7 @@ impl ExpectedCheck {
         }
     }
 
-    /// The same, for one that is passing.
+    /// How long a check that is passing may take to report a dead service.
     pub fn time_to_report(&self) -> Duration {
         if self.tolerance == Tolerance::Anything || self.interval.is_zero() {
             return Duration::ZERO;

@@ -1,4 +1,4 @@
-//! A person's word that some targets are not to be changed for now.
+//! A freeze: a person's order that some targets are not to be changed for now.
 
 use std::fmt;
 
@@ -17,13 +17,13 @@ const LONGEST_TEXT: usize = 500;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FreezeScope {
-    /// A glob for each part of their keys.
+    /// A glob for each part of a target's key.
     pub pattern: Key,
-    /// What names it in a command.
+    /// The arguments that select this scope in a command.
     pub arguments: Vec<String>,
 }
 
-/// It is stored, so fields are only ever added.
+/// A freeze, with who set it and why. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Freeze {
@@ -40,7 +40,8 @@ impl FreezeScope {
         Self { pattern: ["*"; 4].map(String::from), arguments: vec!["--all".into()] }
     }
 
-    /// `namespace` and `region` are Nomad's. Without a region, it is about all that share this Consul.
+    /// The scope for a target or a glob as the user wrote it. `namespace` and `region` apply to Nomad only. Without a
+    /// region, the scope covers every region that shares this Consul.
     pub fn of(target: &str, namespace: Option<&str>, region: Option<&str>) -> Result<Self> {
         let mut arguments = vec![target.to_owned()];
         let pattern = match (target.strip_prefix(KUBERNETES), target.strip_prefix(SWARM)) {
@@ -76,7 +77,7 @@ impl FreezeScope {
     }
 }
 
-/// With the kind as a workload's key has it.
+/// Parses what follows `k8s:` into a pattern for keys. The kind is spelled as in a workload's key.
 fn workloads(text: &str) -> Result<[&str; 4]> {
     let kind = |word: &str| if word == "*" { Some("*") } else { workload_kind(word) };
     let pattern = match text.split('/').collect::<Vec<&str>>()[..] {

@@ -2,19 +2,21 @@
 
 use std::time::Duration;
 
-/// For the registrar's own work, and for clients to read the catalog again.
+/// The time allowed for the registrar's own work, and for clients to read the catalog again.
 const MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
 pub struct Handover {
-    /// Between two writes of a registrar that writes only now and then. Zero if it need not be allowed for.
+    /// The time between two writes of a registrar that writes only now and then. Zero if no such delay needs to be
+    /// allowed for.
     pub sync_interval: Duration,
-    /// From the approval until the old instance is told to stop.
+    /// The time from the approval until the old instance is told to stop.
     pub stop_after: Duration,
-    /// For how long an instance goes on once it is told to stop: the quickest of the old ones, and a new one.
+    /// For how long an old instance keeps serving once it is told to stop, taking the quickest of them. `new_lingers`
+    /// is the same for a new instance.
     pub old_lingers: Duration,
     pub new_lingers: Duration,
-    /// What to change if that is too short, in the platform's words.
+    /// What the user should change if these times are too short, in the platform's terms.
     pub cure: String,
 }
 
@@ -24,8 +26,11 @@ impl Handover {
         if sync_interval.is_zero() { sync_interval } else { sync_interval.saturating_add(MARGIN) }
     }
 
-    /// Only an old instance that lingers loses no request, since its entry is as late as the new one's. Those that run
-    /// cannot be changed any more, so a later stop will do for them, as long as their replacements linger.
+    /// Whether old instances serve for long enough that the catalog can catch up.
+    ///
+    /// Only an instance that lingers loses no request, since its entry is removed as late as the new one is added. The
+    /// instances that already run cannot be changed, so a later stop is accepted for them, as long as their
+    /// replacements linger.
     pub fn outlasts_sync(&self) -> bool {
         let needed = Self::time_needed(self.sync_interval);
         self.old_lingers >= needed

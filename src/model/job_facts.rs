@@ -10,7 +10,8 @@ pub struct JobFacts {
     pub settings: Settings,
     /// Its deployments wait for a gatekeeper's verdicts.
     pub is_manual: bool,
-    /// Those that run an instance, and have a service. Nothing is known of the clients of any other.
+    /// The groups that run an instance and have a service. Other groups are left out, since nothing is known of their
+    /// clients.
     pub groups: Vec<GroupFacts>,
 }
 
@@ -19,7 +20,7 @@ pub struct GroupFacts {
     pub name: String,
     /// `None` in a system job, which has an instance on every node.
     pub count: Option<usize>,
-    /// Zero stands for all at once.
+    /// How many instances are replaced together. Zero means all at once.
     pub batch_size: usize,
     pub canaries: usize,
     /// The platform calls an instance healthy once its tasks run.
@@ -29,7 +30,7 @@ pub struct GroupFacts {
     pub has_static_port: bool,
     pub has_traefik_tags: bool,
     pub services: Vec<ServiceFacts>,
-    /// Those that restart their task whenever a value in a server changes.
+    /// The templates that restart their task whenever a value that they read from a server changes.
     pub restarting_templates: Vec<TemplateFacts>,
 }
 
@@ -38,9 +39,9 @@ pub struct ServiceFacts {
     pub name: String,
     /// `None` for a service of the group.
     pub task: Option<String>,
-    /// For how long it goes on answering once it has left the catalog.
+    /// For how long the service goes on answering once it has left the catalog.
     pub shutdown_delay: Duration,
-    /// It leaves the catalog only after other tasks have stopped.
+    /// The service leaves the catalog only after other tasks have stopped.
     pub leaves_late: bool,
     pub has_check: bool,
     /// The names of its checks that pass before they have run.

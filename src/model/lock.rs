@@ -1,4 +1,4 @@
-//! Who gates a target, and why the store may not say.
+//! The lock that says who gates a target, and the errors of the store that keeps it.
 
 use std::{fmt, time::Duration};
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Overrides};
 
+/// The process that holds a lock.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holder {
@@ -14,11 +15,12 @@ pub struct Holder {
     pub command: String,
     pub pid: u32,
     pub since: Timestamp,
-    /// The job's modify index that it set out to submit over.
+    /// The modify index of the job that the holder is about to replace with its submission.
     pub submits_over: Option<u64>,
-    /// The index of the last knock that it answered. Consul ignores a write that changes nothing.
+    /// The index of the last knock that the holder answered. Storing it makes each answer differ from the last, since
+    /// Consul ignores a write that changes nothing.
     pub answered: u64,
-    /// It cannot release anything, so any command may displace it.
+    /// The holder cannot release anything, so any command may take the lock from it.
     pub yields: bool,
 }
 
@@ -26,9 +28,9 @@ pub struct Holder {
 #[derive(Clone, Debug)]
 pub struct Control {
     pub lock: Option<Lock>,
-    /// The index of a knock that awaits its answer.
+    /// The index of a knock that awaits its answer. A knock is another process asking whether the holder is alive.
     pub knock: Option<u64>,
-    /// With their modify index.
+    /// The stored overrides, with the modify index of their key.
     pub overrides: Option<(u64, Result<Overrides, StoreError>)>,
 }
 
@@ -37,9 +39,10 @@ pub struct Lock {
     pub holder: Holder,
     pub session: String,
     pub index: u64,
-    /// A lock in a format that we do not know is respected, and never overwritten.
+    /// Whether this release of sluicegate knows the lock's format. A lock in an unknown format is respected, and never
+    /// overwritten.
     pub is_known: bool,
-    /// Of its session.
+    /// The TTL of the lock's Consul session.
     pub ttl: Duration,
 }
 
@@ -56,7 +59,7 @@ pub enum StoreError {
 }
 
 impl Lock {
-    /// Consul's shortest, unless its servers raise `session_ttl_min`.
+    /// The shortest session TTL that Consul allows, unless its servers raise `session_ttl_min`.
     pub const USUAL_TTL: Duration = Duration::from_secs(10);
 
     /// For how long Consul may keep the lock of a holder that has died.
@@ -81,7 +84,7 @@ impl StoreError {
         Self::Unavailable(Error::unavailable("Consul does not answer").hint("check that Consul has a leader"))
     }
 
-    /// Whether it will stay so, however long we wait.
+    /// Whether the error is one that waiting and retrying cannot cure.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::Denied(_) | Self::Format(_))
     }

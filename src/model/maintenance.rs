@@ -1,4 +1,4 @@
-//! A restart, or one job's part in a drain: a rollout whose batches we start ourselves.
+//! A restart, or one job's part in a drain or a rebalance: a rollout whose batches sluicegate starts itself.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,11 +13,11 @@ use super::{InstanceId, Override, Round, Verb, Want};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Purpose {
-    /// An empty list selects all.
+    /// Restart these groups and tasks. An empty list selects all of them.
     Restart {
         groups: BTreeSet<String>,
         tasks: BTreeSet<String>,
-        /// Of the instances whose templates ask for it, and no others.
+        /// Restart only the instances whose templates have asked for it.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         wanted: bool,
     },
@@ -29,18 +29,18 @@ pub enum Purpose {
     Rebalance,
 }
 
-/// It is stored, so fields are only ever added.
+/// The plan of a restart, or of a move of instances to other nodes. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Maintenance {
     pub purpose: Purpose,
-    /// Those that are to be restarted or replaced. Empty if the platform starts the batches.
+    /// The instances to restart or replace. Empty if the platform starts the batches.
     pub instances: BTreeSet<InstanceId>,
     pub groups: BTreeMap<String, Batches>,
-    /// They are restarted where they are. Otherwise they are stopped, and the platform replaces them.
+    /// The instances are restarted where they are. Otherwise they are stopped, and the platform replaces them.
     pub in_place: bool,
-    /// `None` if it has a version of its own, whose rollout keeps all this.
+    /// `None` if the change submits a version, since the platform's rollout of that version then keeps the verdicts.
     pub verdicts: Option<Verdicts>,
-    /// For a restart that templates have asked for.
+    /// Set for a restart that templates have asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<Round>,
 }
@@ -52,14 +52,14 @@ pub struct Batches {
     pub count: usize,
 }
 
-/// What a platform keeps of a rollout, for one that it knows nothing of.
+/// The approvals and the pause of a rollout, which sluicegate stores itself when the platform does not keep them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Verdicts {
-    /// `Placement::created` of the newest instance when it began.
+    /// `Placement::created` of the newest instance at the time when the rollout began.
     pub newest: u64,
     pub approved: BTreeSet<InstanceId>,
-    /// A failure has paused it, and this was the number of the last override.
+    /// Set if a failure has paused the rollout. It holds the number of the last override at that time.
     pub paused_after: Option<u64>,
     /// For a restart in place.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,13 +72,14 @@ pub struct Verdicts {
 pub struct Outset {
     /// The latest `create_index` among all their entries.
     pub registered_at: u64,
-    /// Only those that had been restarted before are listed.
+    /// The restart count of each task, by instance. Only instances that had restarted before are listed.
     pub restarts: BTreeMap<InstanceId, BTreeMap<String, u64>>,
-    /// The record was lost and written again from an earlier copy, so only this tells who has had a turn since.
+    /// The record was lost, and was written again from an earlier copy. Only a comparison with these values then tells
+    /// which instances have been restarted since.
     pub is_needed: bool,
 }
 
-/// An instance just before we restarted or stopped it. It is stored.
+/// The state of an instance just before sluicegate restarted or stopped it. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Begun {
@@ -90,7 +91,7 @@ pub struct Begun {
 /// What only a restart or a drain needs to know of an instance.
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
-    /// Grows from one instance to the next.
+    /// The order of creation: an instance that was created later has a higher number.
     pub created: u64,
     pub node_id: String,
     /// How often each task that keeps running has restarted.
@@ -101,16 +102,16 @@ pub struct Placement {
     pub keeps_state: bool,
 }
 
-/// A restart in place, after which an entry can still say what it said before.
+/// Says that an instance was restarted in place, so its catalog entry may still show the state from before.
 #[derive(Clone, Debug)]
 pub struct Restarted {
     pub registered_at: u64,
-    /// Empty if it was the whole instance.
+    /// The tasks that were restarted. Empty if the whole instance was.
     pub tasks: BTreeSet<String>,
 }
 
 impl Purpose {
-    /// Of every instance, or of those that want it.
+    /// A restart of every instance or, with `wanted`, of those whose templates have asked for it.
     pub fn restart(wanted: bool) -> Self {
         Self::Restart { groups: BTreeSet::new(), tasks: BTreeSet::new(), wanted }
     }
@@ -119,7 +120,7 @@ impl Purpose {
         matches!(self, Self::Restart { wanted: true, .. })
     }
 
-    /// It puts instances on other nodes, and changes nothing in them.
+    /// Whether instances are moved to other nodes, without any change to them.
     pub fn is_move(&self) -> bool {
         !matches!(self, Self::Restart { .. })
     }
@@ -135,7 +136,7 @@ impl Verdicts {
             || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
     }
 
-    /// By a person, or by a failure that no person has answered yet.
+    /// Whether the rollout is paused, by a person or by a failure that no person has resumed from yet.
     pub fn is_paused(&self, overrides: &[Override]) -> bool {
         let last_word = Override::last_pause_or_resume(overrides);
         last_word.is_some_and(|done| done.verb == Verb::Pause)
@@ -156,14 +157,14 @@ impl Maintenance {
         self.verdicts.as_mut()?.outset.as_mut()
     }
 
-    /// How this instance was before any turn that the record may have lost.
+    /// The state of this instance when the restart began. It is given only if the record may have lost a restart since.
     pub fn before_lost_turn(&self, id: &InstanceId) -> Option<Begun> {
         let outset = self.verdicts.as_ref()?.outset.as_ref().filter(|outset| outset.is_needed)?;
         let restarts = outset.restarts.get(id).cloned().unwrap_or_default();
         Some(Begun { registered_at: outset.registered_at, restarts })
     }
 
-    /// For a platform that has its own way to roll a restart out.
+    /// A restart whose batches the platform starts, because it has its own way to roll a restart out.
     pub fn by_platform(purpose: Purpose) -> Self {
         Self {
             purpose,

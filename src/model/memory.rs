@@ -6,41 +6,43 @@ use serde::{Deserialize, Serialize};
 
 use super::{Action, Baselines, Begun, InstanceId};
 
-/// It is stored, so fields are only ever added.
+/// The gate's memory of one rollout. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
-    /// A gatekeeper set out to approve these. Any other approval is a person's.
+    /// The instances that a gatekeeper set out to approve. Any other approval came from a person.
     pub released: BTreeSet<InstanceId>,
-    /// They failed, and count against the failures that are allowed.
+    /// The instances that failed and were let through. They count against `--max-failures`.
     pub waived: BTreeSet<InstanceId>,
-    /// They failed, and a person was asked.
+    /// The instances whose failure paused the rollout for a person, so that the same failure is not acted on again.
     pub excused: BTreeSet<InstanceId>,
+    /// How often the gate has restarted each instance in place after a failure.
     pub restarts: BTreeMap<InstanceId, usize>,
-    /// A gatekeeper set out to restart or stop these, as a batch.
+    /// The instances that a gatekeeper set out to restart or stop, to start a batch.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub begun: BTreeMap<InstanceId, Begun>,
-    /// For an analysis, once no old instance remains.
+    /// What the old version has served. An analysis compares with this once no old instance remains.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub baselines: Baselines,
     /// The baselines of the rollouts since the last success, each under its `Rate::definition` instead of its name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub earlier_baselines: Baselines,
-    /// No analysis compares with these: they are of a rollout that did not succeed, or have been proven worse.
+    /// The instances that no analysis uses as a baseline, because they belong to a rollout that did not succeed, or
+    /// have been proven worse.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unproven: BTreeSet<InstanceId>,
     /// The new instances that this rollout's analysis has seen.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub analysed: BTreeSet<InstanceId>,
-    /// A pause is our own, for the canaries' second soak.
+    /// The gate itself has paused the rollout, so that the canaries soak again after their promotion.
     pub promoting: bool,
     /// The record began after the rollout did, so `released` lacks what happened before.
     pub is_partial: bool,
 }
 
 impl Memory {
-    /// What must be on record before the action is sent. The rest follows it, or a successor would take for
-    /// done what never was.
+    /// The memory to store before this action is sent. The action's other effects are stored afterwards, or a
+    /// gatekeeper that takes over could believe that something was done which never was.
     pub fn before(&self, action: &Action) -> Self {
         let mut next = self.clone();
         match action {
@@ -72,7 +74,7 @@ impl Memory {
         }
     }
 
-    /// Whether this instance's end has been answered already.
+    /// Whether this instance's failure has been dealt with already, by letting it through or by pausing for a person.
     pub fn has_answered(&self, id: &InstanceId) -> bool {
         self.waived.contains(id) || self.excused.contains(id)
     }

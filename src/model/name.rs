@@ -6,7 +6,7 @@ use super::{Occasion, Purpose, plain};
 
 pub const KUBERNETES: &str = "k8s:";
 pub const SWARM: &str = "swarm:";
-/// Only for a job whose ID would be taken for a flag or another platform's target.
+/// The prefix for a job whose ID would otherwise be taken for a flag, or for another platform's target.
 const NOMAD: &str = "nomad:";
 
 static COMMON_ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
@@ -16,22 +16,22 @@ pub type Key = [String; 4];
 
 #[derive(Clone, Debug, Default)]
 pub struct RolloutName {
-    /// As the user names it on the command line.
+    /// The target, as the user names it on the command line.
     pub target: String,
     pub key: Key,
-    /// The rollout's. Empty for a target as it runs.
+    /// The ID of the rollout. It is empty if the name stands for the running target, and not for a rollout.
     pub id: String,
     pub version: u64,
     /// The arguments that select this target in a later command.
     pub arguments: Vec<String>,
-    /// `None` for the rollout of a change.
+    /// Set for a restart, a drain or a rebalance, and `None` for the rollout of a new version.
     pub purpose: Option<Arc<Purpose>>,
-    /// Known once its gating has begun.
+    /// Who started the rollout, and why. This is known once gating has begun.
     pub occasion: Arc<Occasion>,
 }
 
 impl RolloutName {
-    /// For a target that has not been read.
+    /// The name of a target that has not been read from its platform yet.
     pub fn of_key(key: &Key) -> Self {
         Self {
             target: key[3].clone(),
@@ -50,7 +50,7 @@ impl RolloutName {
         }
     }
 
-    /// The sentence for its success.
+    /// The sentence that reports the rollout's success.
     pub fn done(&self) -> String {
         match self.purpose.as_deref() {
             None => format!("{} is rolled out", self.name()),
@@ -77,7 +77,8 @@ pub fn command(verb: &str, arguments: &[String]) -> String {
     format!("sluicegate {verb} {}", words.join(" "))
 }
 
-/// What cannot be shown is written as an escape, or the command would name another target.
+/// Quotes a word for the shell. Characters that cannot be shown are escaped, since dropping them would make the command
+/// name another target.
 fn quote(word: &str) -> String {
     if plain(word) == word {
         return shell_words::quote(word).into();
@@ -111,7 +112,8 @@ fn is_ambiguous(id: &str) -> bool {
     ["-", KUBERNETES, SWARM].iter().any(|start| id.trim_start_matches(NOMAD).starts_with(start))
 }
 
-/// What every command that this process suggests must end with, to mean the same locks and records.
+/// Sets the arguments that every command suggested by this process ends with, so that the command uses the same locks
+/// and records.
 pub fn suggest_commands_with(arguments: Vec<String>) {
     COMMON_ARGUMENTS.get_or_init(|| arguments);
 }

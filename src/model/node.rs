@@ -12,12 +12,12 @@ pub struct Node {
     pub name: String,
     pub class: String,
     pub pool: String,
-    /// The platform's word for it, unless it is ready.
+    /// The platform's word for the node's state, or `None` if the node is ready.
     pub trouble: Option<String>,
     pub is_eligible: bool,
     /// The platform's own drain is under way.
     pub is_draining: bool,
-    /// A list has neither of these.
+    /// `agent` and `instances` are filled in only when one node is read, and not in a list of nodes.
     pub agent: Option<NodeAgent>,
     pub instances: Vec<NodeInstance>,
 }
@@ -39,22 +39,22 @@ pub struct Resources {
 pub struct NodeInstance {
     pub id: InstanceId,
     pub job: Key,
-    /// The gate moves it. Any other is left to the platform's own drain.
+    /// The gate moves this instance. Any other is left to the platform's own drain.
     pub is_service: bool,
-    /// It belongs on every node, so it comes back once its node does.
+    /// The instance's job runs on every node, so the instance comes back once its node does.
     pub is_system: bool,
     /// Other instances need it to detach their volumes.
     pub is_storage_plugin: bool,
     /// Its node is cut off, and it may well be running.
     pub is_disconnected: bool,
-    /// At least this much, of the tasks that keep running.
+    /// A lower bound of what the instance needs, counting only the tasks that keep running.
     pub size: Resources,
     /// It runs, and nobody has asked for it to stop.
     pub is_live: bool,
     pub has_ended: bool,
 }
 
-/// Doing one twice must be harmless.
+/// One write to a node. Sending it twice must be harmless.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodeCommand {
     SetEligible(bool),
@@ -67,14 +67,14 @@ pub enum NodeCommand {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DrainRecord {
-    /// Its hook has been begun, and it is not done. It may be down for now.
+    /// The node whose hook has been started, and which is not done yet. It may be down for now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_hand: Option<String>,
-    /// Their hook has succeeded.
+    /// The nodes whose hook has succeeded.
     pub hooked: BTreeSet<String>,
-    /// They are eligible again.
+    /// The nodes that are finished, and eligible again.
     pub done: BTreeSet<String>,
-    /// The jobs that have gone down with the node in hand, each with whether it is a system job.
+    /// The jobs that have gone down with the node `in_hand`, each with whether it is a system job.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub taken_down: BTreeSet<(Key, bool)>,
 }

@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{plain, shorten};
 
-/// It is stored, so fields are only ever added. Its texts are clean of secrets.
+/// The origin of one rollout. It is stored, so fields are only ever added. Its texts contain no secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Occasion {
-    /// `None` if it was started past sluicegate.
+    /// `None` if the rollout was started without sluicegate.
     pub started_by: Option<String>,
     pub started_for: Option<String>,
     pub labels: BTreeMap<String, String>,
 }
 
 impl Occasion {
-    /// Of an actor, a reason or a label's value.
+    /// The most characters that are kept of an actor, a reason or a label's value.
     pub const LONGEST_TEXT: usize = 500;
 
     pub fn new(actor: &str, reason: Option<&str>) -> Self {

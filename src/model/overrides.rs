@@ -9,13 +9,13 @@ use super::InstanceId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Override {
-    /// Counts up within a rollout. 0 for one that a gatekeeper only noticed.
+    /// Counts up within a rollout. It is 0 for an override that was not recorded, and that a gatekeeper only noticed.
     pub number: u64,
     pub verb: Verb,
     pub instances: Vec<InstanceId>,
-    /// For `abort`.
+    /// For `abort`: the rollout is also to be reverted.
     pub revert: bool,
-    /// `None` if it was done past sluicegate, or while Consul was down.
+    /// Who did it. `None` if it was done without sluicegate, or while Consul was down.
     pub by: Option<String>,
     pub at: Timestamp,
     pub reason: Option<String>,
@@ -36,12 +36,12 @@ pub enum Verb {
     IgnoreFreeze,
 }
 
-/// The latest rollout's.
+/// The overrides of a target's latest rollout.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub rollout: String,
     pub known: Vec<Override>,
-    /// The number and verb of each that only a later release can read.
+    /// The number and verb of each override that only a later release of sluicegate can read.
     pub unknown: Vec<(u64, String)>,
 }
 
@@ -63,7 +63,7 @@ impl Override {
         Self { number: 0, verb, instances: Vec::new(), revert: false, by, at, reason: None }
     }
 
-    /// The abort or rejection that stands.
+    /// The latest abort or rejection.
     pub fn last_stop(all: &[Self]) -> Option<&Self> {
         all.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))
     }
@@ -98,7 +98,7 @@ impl fmt::Display for Override {
             Verb::IgnoreFreeze => "the freeze ignored",
             Verb::TakeOver => "taken over",
         };
-        // Those of a promotion only say which step it is for.
+        // A promotion lists instances only to say which step it is for, so they are not shown.
         let named = self.instances.iter().filter(|_| self.verb != Verb::Promote);
         let ids: Vec<&str> = named.map(InstanceId::short).collect();
         write!(f, "{}", format!("{} {done} {}", ids.join(", "), self.signature()).trim_start())

@@ -29,7 +29,7 @@ impl Pattern {
         }
     }
 
-    /// What all text that it matches begins with.
+    /// The known text before the first unknown part. Every text that matches begins with it.
     pub fn prefix(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }

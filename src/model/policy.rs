@@ -14,11 +14,11 @@ pub struct Policy {
     pub advance: Advance,
     pub batching: Batching,
     pub bake: Duration,
-    /// `None` follows the job.
+    /// What happens once the canaries are approved. `None` follows the job.
     pub promote: Option<Promote>,
-    /// Someone else gives the verdicts, and we only report.
+    /// Someone else gives the verdicts, and this process only reports.
     pub watch_only: bool,
-    /// They also decide what has failed.
+    /// With `watch_only`: whoever gives the verdicts also decides what has failed.
     pub is_following: bool,
     /// The catalog has no say: an instance is good once it runs.
     pub ungated: bool,
@@ -29,11 +29,11 @@ pub struct Policy {
     pub ignored_checks: Names,
     pub ignored_services: Names,
     pub ignored_tasks: Names,
-    /// `None` follows the job.
+    /// What happens when an instance fails. `None` follows the job.
     pub on_failure: Option<OnFailure>,
     pub max_failures: Option<Quantity>,
     pub retries: usize,
-    /// A failure has no version to go back to.
+    /// There is no version to go back to after a failure.
     pub cannot_revert: bool,
     pub before_release: BeforeRelease,
     /// The hook that the rollout has picked by its name.
@@ -44,11 +44,13 @@ pub struct Policy {
     pub cannot_analyse: Option<String>,
     /// See `Capabilities::withholds_requests`.
     pub analyses_after_release: bool,
-    /// Never give up for being blind, and never end for a promotion.
+    /// Keep gating, as a supervisor does: never give up because nothing can be seen, and never exit to await a
+    /// promotion.
     pub stays: bool,
-    /// What cannot be used, recalled or understood. Nothing is released, and nothing fails.
+    /// Names something that this gatekeeper cannot use, recall or understand, such as a setting. While this is set,
+    /// nothing is released and nothing fails.
     pub unfit: Option<String>,
-    /// These instances are no rollout: each is judged on its own, and nothing fails.
+    /// The instances belong to no rollout, so each is judged on its own, and nothing fails.
     pub is_outside_rollout: bool,
 }
 
@@ -116,14 +118,14 @@ pub enum Quantity {
 }
 
 impl Policy {
-    /// `None` without steps.
+    /// The size of the first batch that `--steps` gives a group of this count. `None` without steps.
     pub fn first_batch(&self, count: usize) -> Option<usize> {
         let first = self.batching.steps.as_ref()?.first_size(count);
         let spare = count.saturating_sub(self.batching.floor(self.min_available, count, 0));
         Some(if self.zero_downtime.surges() { first } else { first.min(spare).max(1) })
     }
 
-    /// What every check is allowed, whatever the job says.
+    /// The tolerance that every check gets at least, whatever the job says.
     pub fn tolerance(&self) -> Tolerance {
         if self.allow_warning { Tolerance::Warning } else { Tolerance::Passing }
     }
@@ -153,7 +155,8 @@ impl Policy {
         service.checks.iter().filter(|check| !self.ignored_checks.covers(&check.name))
     }
 
-    /// A name that is known only at run time is ignored by what it turned out to be.
+    /// Whether the user has asked to ignore this check or its service. The names in the catalog are compared, since
+    /// some names are known only at run time.
     pub fn ignores(&self, entry: &Entry, check: &Check) -> bool {
         self.ignored_services.contains(&entry.name)
             || [&check.name, &check.id].iter().any(|name| self.ignored_checks.contains(name))
@@ -166,7 +169,7 @@ impl Policy {
         checks.map(|check| check.time_to_fail(self.tolerance())).fold(least, Duration::max)
     }
 
-    /// The deadline that this soak does not fit in, with its name.
+    /// The name and length of the first deadline that is too short for this soak, if any is.
     pub fn outrun_deadline(&self, timing: Timing, soak: Duration) -> Option<(&'static str, Duration)> {
         let Timing { healthy_deadline, progress_deadline, .. } = self.timing(timing);
         let deadlines = [("healthy", healthy_deadline), ("progress", progress_deadline)];
@@ -175,7 +178,7 @@ impl Policy {
             .find(|(which, deadline)| soak >= *deadline && (*which == "healthy" || !deadline.is_zero()))
     }
 
-    /// Replaces each deadline that this soak does not fit in, with the soak and Nomad's default deadline on top.
+    /// Replaces each deadline that is too short for this soak with the soak plus Nomad's default for that deadline.
     pub fn make_time_for(&mut self, timing: Timing, soak: Duration) {
         if soak >= self.timing(timing).healthy_deadline {
             self.healthy_deadline = Some(soak + Duration::from_mins(5));
@@ -186,8 +189,8 @@ impl Policy {
         }
     }
 
-    /// The floor, if stopping `stopped` of the `old_serving` instances could go below it. Stopping
-    /// instances that serve nobody never does, so a fix can always roll out.
+    /// Returns the `--min-available` floor if stopping `stopped` old instances could leave fewer serving than that.
+    /// Stopping instances that serve nobody never breaks the floor, so a fix can always roll out.
     pub fn min_available_broken(
         &self,
         desired: usize,
@@ -243,7 +246,7 @@ pub struct Shape {
     pub max_parallel: Option<Quantity>,
     pub canary: Option<usize>,
     pub keep_gate: bool,
-    /// A copy of the policy, if its steps take the place of the first two.
+    /// A copy of the policy if it has steps, which then replace `max_parallel` and `canary`.
     pub stepped: Option<Arc<Policy>>,
 }
 
@@ -254,7 +257,8 @@ impl Shape {
         stepped.or(self.max_parallel.map(|size| size.at_most(count).max(1)))
     }
 
-    /// Extra instances start together, so a first step that is smaller than they are is made of canaries.
+    /// How many canaries a group of this count gets. Extra instances all start together, so a first step that is
+    /// smaller than the surge is made of canaries.
     pub fn canaries(&self, count: usize) -> Option<usize> {
         let Some(policy) = &self.stepped else { return self.canary };
         let steps = policy.batching.steps.as_ref().filter(|_| policy.zero_downtime.surges());

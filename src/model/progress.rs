@@ -10,7 +10,7 @@ use super::{
     Purpose, Reason, RolloutName, Round, Secrets, Summary, Verb, Version, View, Watch, WayBack, prose,
 };
 
-/// An instance that keeps flapping loses the middle of its timeline.
+/// The most periods in an instance's timeline. An instance that keeps flapping loses the middle of its timeline.
 const LONGEST_TIMELINE: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,9 +22,9 @@ pub struct Progress {
     pub arguments: Vec<String>,
     pub rollout: String,
     pub version: u64,
-    /// `None` for the rollout of a change.
+    /// Set for a restart, a drain or a rebalance, and `None` for the rollout of a new version.
     pub purpose: Option<Purpose>,
-    /// The version whose failure it undoes.
+    /// For a revert: the version that failed.
     pub reverts: Option<u64>,
     /// For a rollback: the release that it goes back to.
     pub rolls_back_to: Option<u64>,
@@ -35,23 +35,23 @@ pub struct Progress {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub outcome: Option<Outcome>,
-    /// How it ended, or what holds all of it.
+    /// How the rollout ended, or what holds the whole of it.
     pub reason: Option<String>,
-    /// What holds it in one word, and since when anything has.
+    /// What holds the rollout, in one word. `held_since` says since when it has been held, for whatever reason.
     pub hold: Option<String>,
     pub held_since: Option<Timestamp>,
     pub deadline: Option<Deadline>,
-    /// These two as in `View`.
+    /// See `View::stuck` and `View::stale_entries`.
     pub stuck: Option<Vec<InstanceId>>,
     pub stale_entries: Vec<String>,
     pub way_back: Option<WayBack>,
-    /// A command that gates it needs the definition.
+    /// The rollout picks a hook by name, so a command that gates it needs `--config` for the hook's definition.
     pub has_named_hook: bool,
     pub paused: bool,
     pub gatekeeper: Option<String>,
-    /// A supervisor gated it to its end, and so has told of that.
+    /// A supervisor gated the rollout to its end, and so has already reported that end.
     pub ended_by_supervisor: bool,
-    /// It has succeeded as the first of two passes, so its change has not ended with it.
+    /// The rollout has succeeded as the first of two passes, so its change has not ended yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub first_pass: bool,
     pub groups: Vec<GroupProgress>,
@@ -62,7 +62,7 @@ pub struct Progress {
     pub overrides: Vec<Override>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Box<Watch>>,
-    /// The latest one, which may be this rollout.
+    /// The latest restart that templates have asked for, which may be this rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub round: Option<Box<Round>>,
 }
@@ -73,7 +73,7 @@ pub struct GroupProgress {
     pub group: String,
     pub batch: usize,
     pub batches: usize,
-    /// Those of `--steps`, and the number of the one that is under way.
+    /// The steps of `--steps`. `step` is the number of the one that is under way, counted from 1.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,10 +98,10 @@ pub struct InstanceProgress {
     pub canary: bool,
     #[serde(default)]
     pub extra: bool,
-    /// It may not start until the instance before it has stopped.
+    /// The instance may not start until the one before it has stopped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queued: bool,
-    /// When that wait ended.
+    /// When the instance stopped being queued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queued_until: Option<Timestamp>,
     pub by_hand: bool,
@@ -158,13 +158,13 @@ impl Progress {
         self.instances.iter().find(|instance| instance.id == *id)
     }
 
-    /// How it ended, or the widest thing that holds it.
+    /// How the rollout ended, or else what holds it: first as a whole, then in a group, then in one instance.
     pub fn why(&self) -> Option<String> {
         let held = || self.groups.iter().find_map(|group| group.held.clone());
         self.reason.clone().or_else(held).or_else(|| self.instance_in_trouble())
     }
 
-    /// The first, with what is wrong with it.
+    /// Names the first instance that has a problem, and says what the problem is.
     pub fn instance_in_trouble(&self) -> Option<String> {
         let mut waiting = self
             .instances
@@ -173,12 +173,12 @@ impl Progress {
         waiting.find_map(|instance| Some(format!("{}: {}", instance.id, instance.reason.as_ref()?)))
     }
 
-    /// The only one that runs while nobody gates it.
+    /// The platform's own deadline, which is the only one that runs while nobody gates the rollout.
     pub fn platform_deadline(&self) -> Option<Deadline> {
         Deadline::next(None, self.groups.iter().flat_map(|group| &group.expires), self.started_at)
     }
 
-    /// Takes in a view. The mere passing of time changes nothing.
+    /// Updates the progress from a view. If only time has passed, nothing changes.
     pub fn absorb(&mut self, view: &View, now: Timestamp, secrets: &Secrets) {
         let words = |text: &dyn ToString| prose(&text.to_string(), secrets);
         let groups = view.groups.iter().map(|group| GroupProgress {
@@ -252,7 +252,7 @@ impl Progress {
             .for_each(|group| (group.held, group.remedy, group.expires) = (None, None, None));
     }
 
-    /// How it seems to have ended, for when the platform has forgotten it.
+    /// Infers how the rollout ended, for when the platform has forgotten it.
     pub fn apparent_end(&self) -> Summary {
         let through = self
             .instances
@@ -279,7 +279,7 @@ impl InstanceProgress {
     fn new(view: &InstanceView, old: Option<&Self>, now: Timestamp, secrets: &Secrets) -> Self {
         let words = |reason: &Reason| prose(&reason.to_string(), secrets);
         let mut timeline = old.map(|old| old.timeline.clone()).unwrap_or_default();
-        // Not seeing an instance says nothing of it.
+        // A failure to see an instance is no change in its state, so the timeline gets no new period.
         let is_unseen = matches!(view.reason, Some(Reason::Unseen(_))) && !view.is_approved;
         if timeline.last().is_none_or(|last| last.state != view.state && !is_unseen) {
             let state =

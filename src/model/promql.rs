@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-/// For a range or an offset that is computed. It is as far as Prometheus looks back for a sample.
+/// The length assumed for a range or an offset that is computed. It is as far as Prometheus looks back for a sample.
 const UNKNOWN_DURATION: Duration = Duration::from_secs(300);
-/// Each can be followed by a list of labels.
+/// The keywords that can be followed by a list of labels.
 const GROUPINGS: [&str; 6] = ["by", "without", "on", "ignoring", "group_left", "group_right"];
-/// The last five are VictoriaMetrics'.
+/// Other words that are not the name of a metric. The last five exist only in VictoriaMetrics.
 const KEYWORDS: [&str; 12] = [
     "and",
     "or",
@@ -27,11 +27,11 @@ const KEYWORDS: [&str; 12] = [
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector {
-    /// As it was written, without a range or an offset.
+    /// The selector as it was written, without a range or an offset.
     pub text: String,
     pub metric: Option<String>,
     pub matchers: Vec<Matcher>,
-    /// These two include those of the subqueries around it.
+    /// `range` and `offset` include those of any subqueries around the selector.
     pub range: Duration,
     pub offset: Duration,
     /// It is evaluated at a fixed time, with `@`.
@@ -124,7 +124,7 @@ fn selector(query: &str, tokens: &[Token<'_>]) -> Selector {
     selector
 }
 
-/// Names, numbers, strings and single signs, without white space and comments.
+/// Splits a query into names, numbers, strings and single signs, and drops white space and comments.
 fn tokens(query: &str) -> Vec<Token<'_>> {
     let is_in_a_word = |letter: char| letter.is_alphanumeric() || "_:.".contains(letter);
     let (mut tokens, mut start) = (Vec::new(), 0);

@@ -9,16 +9,17 @@ pub struct Proposal {
     pub name: RolloutName,
     /// The version that submitting would make.
     pub version: u64,
-    /// The modify index that it would be submitted over, or 0.
+    /// The modify index of the job that the submission would replace, or 0 if there is none.
     pub over: u64,
     /// See `Submission::fingerprint`.
     pub fingerprint: Option<String>,
-    /// The stored version that is this same job.
+    /// The content of the stored version that is this same job, if there is one.
     pub same_as: Option<Content>,
     pub borrowed: Option<Borrowed>,
-    /// Its `update` values, which a version with temporary values borrows even if it is held by itself.
+    /// The job's own `update` values. A version with temporary values needs them for its hand-back, even if the job's
+    /// file already makes the platform wait for verdicts.
     pub own_values: Option<Borrowed>,
-    /// The settings that it carries itself.
+    /// The settings that the job itself carries.
     pub settings: Settings,
     pub groups: Vec<GroupNeeds>,
     pub queries: Vec<Query>,
@@ -28,20 +29,20 @@ pub struct Proposal {
     pub refusal: Option<Error>,
     /// What the gate cannot protect.
     pub warnings: Vec<String>,
-    /// The same, where it holds only for a version without temporary values.
+    /// Further warnings, which apply only if the version gets no temporary values.
     pub warnings_as_it_is: Vec<String>,
     /// What a dry run says, if it has no plan to show.
     pub outline: Option<String>,
-    /// It gets no rollout that could be held, and is to be submitted all the same.
+    /// Set if the job gets no rollout that could be held, and is to be submitted all the same.
     pub ungated: Option<Ungated>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Ungated {
-    /// Why not.
+    /// Why the job cannot be gated.
     pub refusal: Error,
     pub afterwards: Afterwards,
-    /// It is a batch job of a stack, which needs no warning.
+    /// The job is a batch job of a stack, so no warning is needed.
     pub is_expected: bool,
 }
 
@@ -50,7 +51,7 @@ pub struct Ungated {
 pub enum Afterwards {
     Serves,
     Finishes,
-    /// Nothing that could be waited for.
+    /// The job does nothing that could be waited for.
     Nothing,
 }
 
@@ -62,16 +63,17 @@ pub struct Forecast {
     pub fingerprint: Option<String>,
 }
 
-/// What a version would do to one group before any verdict. A group that is to be removed has one too, and wants no instance.
+/// What a version would do to one group before any verdict. A group that the version removes gets a forecast too, in
+/// which `wanted` is 0.
 #[derive(Clone, Debug, Default)]
 pub struct GroupForecast {
     pub group: String,
-    /// Its own count.
+    /// The group's count in the new version, without extra instances.
     pub wanted: usize,
     /// The count that it has now.
     pub present: usize,
     pub batch_size: usize,
-    /// How many come first if anything is replaced.
+    /// How many canaries come first, if any instance is replaced.
     pub canaries: usize,
     /// Some instance is replaced, in this batch or a later one, or stops while another has yet to start.
     pub replaces: bool,
@@ -80,25 +82,25 @@ pub struct GroupForecast {
     pub interrupted: usize,
     /// Instances that have failed, and have not been replaced.
     pub dead: usize,
-    /// Those of them that this submission would not replace.
+    /// How many of the `dead` instances this submission would not replace.
     pub left_dead: usize,
-    /// Why an instance would have no place.
+    /// Why an instance could not be placed.
     pub unplaced: Option<String>,
-    /// One of its instances is being stopped, and will leave a place.
+    /// One of the group's instances is being stopped, and will free its place.
     pub is_stopping: bool,
     /// A node takes no instance for the moment, since one that is stopping shares a port with its replacement.
     pub meets_port_conflict: bool,
-    /// For how long an instance goes on once it has left the catalog: one that runs now, and a new one.
-    /// `None` without services.
+    /// For how long an instance keeps running once it has left the catalog: first for one that runs now, then for a new
+    /// one. `None` without services.
     pub shutdown_delays: (Option<Duration>, Option<Duration>),
     pub has_traefik_tags: bool,
     /// A service that stays in the catalog while the task behind it may have stopped.
     pub leaves_late: Option<String>,
-    /// Where it keeps state, which a second copy would share or lack.
+    /// Where the group keeps state, which a second copy of an instance would share or lack.
     pub state: Option<String>,
     /// The variable through which an instance reads its own number.
     pub reads_its_number: Option<String>,
-    /// For a group that is to be removed: another in which one of its services lives on.
+    /// For a group that is to be removed: another group that takes over one of its services.
     pub heir: Option<String>,
 }
 

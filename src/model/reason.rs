@@ -10,7 +10,7 @@ const LONGEST_OUTPUT: usize = 240;
 pub enum Reason {
     /// The platform's own words for an instance that is not running.
     NotRunning(String),
-    /// Nothing can be said, for this cause if one is known.
+    /// The instance cannot be seen. This holds the cause, if it is known.
     Unseen(Option<String>),
     NotRegistered {
         service: String,
@@ -47,24 +47,24 @@ pub enum Reason {
         service: String,
     },
     Restarted(String),
-    /// Its entry is older than its restart.
+    /// The instance's entry is older than its restart.
     FromBefore {
         service: String,
     },
-    /// It was restarted, and this check may not have run since.
+    /// The instance was restarted, and this check may not have run since.
     NotChecked {
         check: String,
     },
     Rejected,
     Vetoed(String),
-    /// What its analysis has failed it for, in whole words.
+    /// The analysis has failed the instance. This holds the whole message.
     Analysis(String),
 }
 
 /// What keeps a group from advancing, beyond the state of its own batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hold {
-    /// With its cause, if we know it.
+    /// The rollout is paused. This holds the cause, if it is known.
     Paused(Option<String>),
     /// The batch is ready, and awaits its hook.
     BeforeRelease {
@@ -78,33 +78,33 @@ pub enum Hold {
         why: String,
         /// The instances whose deadlines run meanwhile.
         late: Vec<InstanceId>,
-        /// It may be Prometheus' fault, so nothing fails for it.
+        /// Prometheus may be at fault, so nothing fails because of this hold.
         is_blind: bool,
     },
     /// An instance approved earlier is not good, or has not been for long enough.
     Earlier(InstanceId),
     /// An instance approved earlier has ended, and nothing has replaced it.
     Vacancy(InstanceId),
-    /// The group lacks an instance, so we take no other down.
+    /// The group lacks an instance, so no other is taken down.
     Short,
     MinAvailable {
         floor: usize,
         serving: usize,
     },
-    /// An old instance would be gone before the catalog shows its replacement. With the whole sentence.
+    /// An old instance would be gone before the catalog shows its replacement. This holds the whole message.
     SlowRegistrar(String),
     Bake(Duration),
     /// The step asks for a soak of this length.
     StepSoak(Duration),
-    /// The step with this number is complete, and asks for a person.
+    /// The step with this number is complete, and waits for a person to promote it.
     StepAwaitsPromotion(usize),
     AwaitingPromotion,
-    /// The canaries are approved, and nobody need promote them.
+    /// The canaries are approved, and will be promoted without a person.
     PromotionDue,
     /// The canaries are soaking in their promoted form.
     Promoted,
     Unplaced(String),
-    /// Something cannot be used, recalled or understood.
+    /// See `Policy::unfit`.
     Unfit(String),
 }
 
@@ -135,7 +135,7 @@ impl Reason {
 }
 
 impl Hold {
-    /// For a metric's label. `None` for a wait that was asked for.
+    /// The hold in one word, for a metric's label. `None` for a wait that the user asked for.
     pub fn word(&self) -> Option<&'static str> {
         Some(match self {
             Self::Paused(_) => "paused",
@@ -150,7 +150,7 @@ impl Hold {
         })
     }
 
-    /// The command that ends it, if it waits for a person.
+    /// The command that ends the hold, if it waits for a person.
     pub fn remedy(&self) -> Option<&'static str> {
         match self {
             Self::Paused(_) => Some("resume"),

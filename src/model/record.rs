@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Change, Revert, Role, Step, Submission, Version};
 
-/// It is stored, so fields are only ever added.
+/// The stored changes of one target. Fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
@@ -16,7 +16,8 @@ pub struct Record {
     pub change: Change,
     /// A change whose version has been sent or is about to be, and has not been seen yet.
     pub next: Option<Box<Change>>,
-    /// The latest restart or drain that made no version. It leaves the rest as it was, for a second `run`.
+    /// The latest restart or drain that made no version. It is kept apart, so that a repeated `run` still finds the
+    /// other fields as they were.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub without_version: Option<Box<Change>>,
 }
@@ -28,7 +29,7 @@ pub enum Outcome {
     Unchanged,
     /// A dry run has found something to do. Never stored.
     Planned,
-    /// The same, under `--detailed-exitcode`.
+    /// Like `Planned`, under `--detailed-exitcode`.
     Drifted,
     Detached,
     AwaitingPromotion,
@@ -50,7 +51,8 @@ impl Record {
         self.next.as_ref()?.due()
     }
 
-    /// Only one version can come next, so any other that was announced is not coming.
+    /// Stores `next` as the change whose version is about to be sent. Only one version can come next, so any other
+    /// announcement is withdrawn.
     pub fn announce(&mut self, next: Change) {
         self.change.undo.clear();
         if let Some(second_pass) = self.change.due_mut().filter(|due| due.role == Role::SecondPass) {

@@ -14,15 +14,16 @@ use std::{
 use serde_json::Value;
 
 pub const HIDDEN: &str = "[hidden]";
-/// Hiding every `1` or `web` would make messages useless, and protect nothing.
+/// Values shorter than this are not hidden. Hiding every `1` or `web` would make messages useless, and protect nothing.
 const SHORTEST: usize = 4;
-/// From these lengths on, a value is not part of a word by chance: one of letters, and any other.
+/// The lengths from which a value is too long to be part of a word by chance. The first is for a value of letters only,
+/// and the second for any other.
 const NO_WORD: (usize, usize) = (20, 8);
 
-/// Longest first, since one secret can hold another.
+/// The secrets, longest first, since one secret can contain another.
 type List = BTreeSet<(Reverse<usize>, String)>;
 
-/// Clones share one list.
+/// The values to hide. Clones share one list.
 #[derive(Clone, Default)]
 pub struct Secrets(Arc<Mutex<List>>);
 
@@ -37,17 +38,18 @@ impl Secrets {
         self.list().extend(forms.map(|form| (Reverse(form.len()), form.into())));
     }
 
-    /// Stops hiding what is part of a public name, such as the job's.
+    /// Stops hiding any value that is part of one of these public names, such as the job's name.
     pub fn disclose(&self, names: &[String]) {
         self.list().retain(|(_, secret)| !names.iter().any(|name| name.contains(secret)));
     }
 
-    /// For text that is someone else's.
+    /// Hides secrets in text that sluicegate did not write.
     pub fn hide(&self, text: &str) -> String {
         self.hide_each(text, hide_one)
     }
 
-    /// For a message of ours. A value such as `failed` could be our own word, so it is hidden only in quotation marks.
+    /// Hides secrets in one of sluicegate's own messages. A secret such as `failed` could also be a word of the
+    /// message, so a secret of plain words is hidden only inside quotation marks.
     pub fn hide_in_message(&self, text: &str) -> String {
         self.hide_each(text, |text, secret| {
             if !is_plain_words(secret) {
@@ -61,7 +63,8 @@ impl Secrets {
         })
     }
 
-    /// In every string of a document. One without a space is a name from a job, and no message of ours.
+    /// Hides secrets in every string of a JSON document. A string without a space is taken for a name from a job, and
+    /// any other for a message.
     pub fn hide_in(&self, value: &mut Value) {
         match value {
             Value::String(text) if text.contains(' ') => *text = self.hide_in_message(text),
@@ -125,7 +128,7 @@ fn is_part_of_a_word(text: &str, found: Range<usize>) -> bool {
     secret.len() < longest && (joins(before, secret) && !follows_escape || joins(secret, after))
 }
 
-/// Long text is cut short with an ellipsis, perhaps in the middle of a secret.
+/// Hides the start of a secret just before an ellipsis, since long text may have been cut in the middle of a secret.
 fn hide_cut(piece: &str, secret: &str) -> String {
     let before = piece.strip_suffix('…').unwrap_or_default();
     let ends =

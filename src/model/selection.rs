@@ -1,24 +1,24 @@
-//! The targets that a supervisor answers for.
+//! The targets that a supervisor is responsible for.
 
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::Key;
 
-/// Its lists hold globs. It is stored, so fields are only ever added.
+/// A choice of targets by lists of globs. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Selection {
     platforms: Vec<String>,
-    /// Each of these two selects everything if it is empty.
+    /// An empty list of `namespaces` or of `names` selects everything.
     namespaces: Vec<String>,
     names: Vec<String>,
-    /// The names of those whose every deployment it gates. This list selects nothing if it is empty.
+    /// The names of the targets for which the supervisor gates every deployment. An empty list selects nothing.
     adopted: Vec<String>,
 }
 
 impl Selection {
-    /// Each glob may be several, with commas between them.
+    /// Each string may hold several globs, with commas between them.
     pub fn new(platforms: Vec<&str>, namespaces: &[String], names: &[String], adopted: &[String]) -> Self {
         let globs = |lists: &[String]| {
             let globs = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
@@ -40,7 +40,7 @@ impl Selection {
         self.has(key) && any_fits(&self.adopted, &key[3])
     }
 
-    /// No supervisor gates Swarm, so any may tell of it.
+    /// Whether this supervisor reports on the target. No supervisor gates Swarm, so any may report on a Swarm service.
     pub fn tells_of(&self, key: &Key) -> bool {
         self.has(key) || key[0] == "swarm" && self.has_name(key)
     }

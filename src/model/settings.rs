@@ -9,7 +9,7 @@ use super::{
     Shape,
 };
 
-/// The commands that a setting matters to. Each also takes the settings of those before it.
+/// The commands that a setting applies to. A command of one scope also takes the settings of the scopes before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SettingScope {
     Watching,
@@ -33,9 +33,9 @@ pub struct Setting {
 
 const LIST: &str = "NAME,...";
 pub const BEFORE_RELEASE: &str = "before_release";
-/// In place of a hook's name, on record once it is skipped.
+/// Stored in place of a hook's name once the hook has been skipped.
 pub const NO_HOOK: &str = "-";
-/// What a label or an annotation has where a job's meta has `sluicegate_`.
+/// The prefix of a setting in a label or an annotation. In a job's meta, the prefix is `sluicegate_`.
 const TAG_PREFIX: &str = "sluicegate/";
 pub const LINT_IGNORE: &str = "lint_ignore";
 pub const WATCH: &str = "watch";
@@ -298,12 +298,13 @@ pub const SETTINGS: &[Setting] = &[
         scope: SettingScope::Job,
         value_name: Some(LIST),
         help: "The findings that `lint` is to leave out",
-        // A slip in a name is for `lint` to report, and no reason to hold a rollout.
+        // A misspelt name is for `lint` to report, and is no reason to hold a rollout.
         apply: |_, _| Ok(()),
     },
 ];
 
-/// Values by name, as they were written. So is the name of a label or an annotation.
+/// Settings by name, with their values as they were written. A setting from a label or an annotation keeps its whole
+/// key, including the prefix.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings(pub BTreeMap<String, String>);
 
@@ -315,7 +316,7 @@ pub struct Resolved {
     pub log_lines: usize,
     pub keep_releases: usize,
     pub watch: Option<Duration>,
-    /// It becomes a part of the policy only for a rollout that it applies to.
+    /// The analysis is copied into the policy only for a rollout that it applies to.
     pub analysis: Option<Arc<Analysis>>,
     pub analysis_name: Option<String>,
     pub hook_name: Option<String>,
@@ -352,23 +353,23 @@ impl Settings {
         Self([(name.into(), value.into())].into())
     }
 
-    /// These settings, and those of `weaker` that these leave open.
+    /// Merges two sets of settings. Where both have a value, `self` wins over `weaker`.
     pub fn over(&self, weaker: Self) -> Self {
         let is_open = |key: &String| self.0.keys().all(|ours| Self::name_of(ours) != Self::name_of(key));
         Self(weaker.0.into_iter().filter(|(key, _)| is_open(key)).chain(self.0.clone()).collect())
     }
 
-    /// Takes in a label or an annotation, if it is a setting. It beats one that was there.
+    /// Adds a label or an annotation, if it is a setting. It replaces any earlier value of that setting.
     pub fn with_tag(self, key: &str, value: &str) -> Self {
         if key.starts_with(TAG_PREFIX) { Self::one(key, value).over(self) } else { self }
     }
 
-    /// In a label or an annotation, dashes and underscores are the same.
+    /// The name of the setting that a key stands for. In a label or an annotation, dashes and underscores are the same.
     pub fn name_of(key: &str) -> String {
         key.strip_prefix(TAG_PREFIX).map_or_else(|| key.into(), |name| name.replace('-', "_"))
     }
 
-    /// A key as its target has it.
+    /// The key as the user wrote it on the target, with its prefix.
     pub fn as_written(key: &str) -> String {
         if key.starts_with(TAG_PREFIX) { key.into() } else { format!("sluicegate_{key}") }
     }
@@ -392,7 +393,7 @@ impl Settings {
             .ok_or_else(|| "expected the name of a hook, in letters, digits, - and _".into())
     }
 
-    /// Flags are checked as they are parsed, so an error here is the job's.
+    /// Parses every setting. Flags have been checked already, so an error here comes from the job's own settings.
     pub fn resolve(&self) -> Result<Resolved> {
         let mut resolved = Resolved::default();
         for (key, text) in &self.0 {
@@ -426,12 +427,13 @@ impl Settings {
         Ok(resolved)
     }
 
-    /// A value that cannot be read is no opting out: the job is held, with the reason.
+    /// Whether the target asks not to be supervised. A value that cannot be read does not count: the job is then held,
+    /// and the reason is shown.
     pub fn opts_out(&self) -> bool {
         self.0.iter().any(|(key, text)| Self::name_of(key) == "supervise" && switch(text.trim()) == Ok(false))
     }
 
-    /// For a job whose rollouts are not held.
+    /// Whether the target asks to be supervised, which matters for a job whose rollouts are not held.
     pub fn opts_in(&self) -> bool {
         self.0.iter().any(|(key, text)| Self::name_of(key) == "supervise" && switch(text.trim()) == Ok(true))
     }
@@ -447,7 +449,7 @@ fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     choice.map(|(_, value)| *value).ok_or_else(|| format!("expected one of {}", names.join(", ")))
 }
 
-/// So that a flag can turn off what a job sets.
+/// Parses a value, or takes `none` for no value, so that a flag can turn off what a job sets.
 fn unless_none<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
     (text != "none").then(|| parse(text)).transpose()
 }

@@ -23,7 +23,7 @@ pub type Observed<T> = Result<T, Blind>;
 pub struct Observation {
     pub platform: Option<Observed<Snapshot>>,
     pub catalog: BTreeMap<Query, Observed<Entries>>,
-    /// Why we have no right to act for now. No soak counts meanwhile.
+    /// Why this gatekeeper may not act for now. No soak counts meanwhile.
     pub standby: Option<Blind>,
 }
 
@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
     /// The instances of earlier versions that still run, or that this rollout stopped.
     pub old: Vec<Instance>,
-    /// Those that ended earlier still, each with what the IDs of its entries begin with.
+    /// The instances that ended before this rollout, each with the prefix of its entries' IDs.
     pub ended: Vec<(InstanceId, String)>,
     /// The target's own settings, where they can change without a new version.
     pub settings: Option<Settings>,
@@ -57,21 +57,21 @@ pub enum Phase {
 pub struct Group {
     pub name: String,
     pub desired: usize,
-    /// How many of those are beyond its own count, for the time of the rollout.
+    /// How many of the `desired` instances are beyond the group's own count, for the time of the rollout.
     pub extra: usize,
     pub batch_size: usize,
-    /// The same, when its instances leave a node.
+    /// The size of a batch when the group's instances leave a node.
     pub drain_batch_size: usize,
-    /// The least soak and healthy deadline for that.
+    /// The shortest soak and healthy deadline when the group's instances leave a node.
     pub drain_timing: Option<(Duration, Duration)>,
     /// Given for `Instances::OfJob`.
     pub spread: Option<Box<Spread>>,
     /// How many canaries come first, or 0.
     pub canaries: usize,
     pub promoted: bool,
-    /// The job wants promotion as soon as it is safe, and the platform leaves that to us.
+    /// The job wants promotion as soon as it is safe, and the platform leaves that to sluicegate.
     pub auto_promote: bool,
-    /// The same, and the platform does it.
+    /// The job wants promotion as soon as it is safe, and the platform does that itself.
     pub promotes_itself: bool,
     /// The job wants a revert when this group fails.
     pub auto_revert: bool,
@@ -87,7 +87,7 @@ pub struct Group {
 pub struct Timing {
     pub min_healthy: Duration,
     pub healthy_deadline: Duration,
-    /// Zero means none.
+    /// Zero means that there is no progress deadline.
     pub progress_deadline: Duration,
 }
 
@@ -116,31 +116,33 @@ pub struct Instance {
     pub is_in_place: bool,
     /// It may not start until another has stopped, so its deadline has not begun.
     pub is_queued: bool,
-    /// It has been stopped, and goes on for as long as its shutdown delay says.
+    /// The instance has been told to stop, and keeps running for its shutdown delay.
     pub is_delayed: bool,
     /// The platform would start another if it crashed.
     pub is_replaceable: bool,
-    /// Tasks that should finish and still run, if it is `Starting` only for their sake.
+    /// The tasks that should finish and still run, if they are the only reason why the instance is `Starting`.
     pub lingering_tasks: Box<[String]>,
     /// A working old instance was stopped to make room for it.
     pub displaces_old: bool,
     pub services: Arc<[ExpectedService]>,
-    /// Its approval removes no old instance, so neither a pause nor a relapse of another holds it.
+    /// Approving this instance removes no old one, so neither a pause nor another instance's relapse holds it.
     pub is_free: bool,
-    /// An earlier rollout has shown its very version to be good.
+    /// An earlier rollout has shown this instance's version to be good.
     pub has_proven_version: bool,
     /// It gets no traffic until it is approved.
     pub is_withheld: bool,
-    /// The last gatekeeper to say why it is held could see the catalog.
+    /// The last gatekeeper that explained this instance's hold could see the catalog, so the hold was not for lack of
+    /// sight.
     pub is_held_for_cause: bool,
-    /// The names of checks that only follow our own verdict. They count once it is given, and never for the soak.
+    /// The names of checks that only mirror sluicegate's own verdict. They count once the verdict is given, and never
+    /// for the soak.
     pub echoes: &'static [&'static str],
     /// What to look at if it does not register, where the usual advice does not apply.
     pub advice: Option<&'static str>,
     /// Given for `Instances::OfJob`.
     pub placement: Option<Box<Placement>>,
     pub templates: Option<Box<MarkedTemplates>>,
-    /// It is old, and waits for us to restart or stop it.
+    /// The instance is old, and waits for sluicegate to restart or stop it.
     pub is_due: bool,
     pub restarted: Option<Box<Restarted>>,
 }
@@ -160,7 +162,7 @@ pub enum Run {
 }
 
 impl Default for Timing {
-    /// Nomad's, which serve wherever a platform has none.
+    /// Nomad's defaults, which are also used on a platform that has none.
     fn default() -> Self {
         Self {
             min_healthy: Duration::from_secs(10),
@@ -171,7 +173,8 @@ impl Default for Timing {
 }
 
 impl Timing {
-    /// A progress deadline is raised too, if it would cut the healthy deadline short.
+    /// Raises the soak and the healthy deadline to at least these values. The progress deadline is raised too, if it
+    /// would cut the healthy deadline short.
     pub fn at_least(self, min_healthy: Duration, healthy_deadline: Duration) -> Self {
         let healthy_deadline = self.healthy_deadline.max(healthy_deadline);
         let is_outrun = !self.progress_deadline.is_zero() && self.progress_deadline <= healthy_deadline;
@@ -208,12 +211,12 @@ impl Observation {
 }
 
 impl Snapshot {
-    /// New and old ones alike.
+    /// The live instances, new and old alike.
     pub fn live(&self) -> impl Iterator<Item = &Instance> + Clone {
         self.instances.iter().chain(&self.old).filter(|instance| instance.is_live())
     }
 
-    /// The catalog reads that judging it takes. Repeats are possible.
+    /// The catalog queries that are needed to judge this snapshot. A query may appear more than once.
     pub fn queries<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Query> {
         let instances = self.instances.iter().chain(&self.old);
         instances.flat_map(|instance| policy.awaited(&instance.services)).filter_map(ExpectedService::query)
@@ -221,7 +224,8 @@ impl Snapshot {
 }
 
 impl Phase {
-    /// For a platform that keeps our own words. A person's abort has none.
+    /// A failed phase, for a platform that stores the cause which sluicegate gave it. An empty cause means that a
+    /// person aborted the rollout.
     pub fn failed(cause: &str) -> Self {
         Self::Failed(if cause.is_empty() { "it was aborted" } else { cause }.into())
     }
@@ -238,7 +242,7 @@ impl Group {
 }
 
 impl Instance {
-    /// It only waits for tasks that this policy ignores.
+    /// Whether the instance counts as running, because it waits only for tasks that this policy ignores.
     pub fn runs_under(&self, policy: &Policy) -> bool {
         matches!(self.run, Run::Starting(_))
             && !self.lingering_tasks.is_empty()

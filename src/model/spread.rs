@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Spread {
-    /// Nodes that have the same value of it are one zone.
+    /// A node attribute. Nodes that have the same value for it form one zone.
     pub attribute: String,
-    /// In percent, by zone. Zones that are not listed share the rest. With none listed, all get the same.
+    /// Each zone's share in percent. Zones that are not listed share the rest. With none listed, all get the same.
     pub targets: BTreeMap<String, usize>,
 }

@@ -12,7 +12,7 @@ use super::{Content, Key, Summary};
 #[derive(Clone, Debug, Default)]
 pub struct Standing {
     pub earlier_run: EarlierRun,
-    /// Its last release. `None` if there is nothing that it could be taken back to through the gate.
+    /// The job's last release. `None` if there is none that the job could be taken back to through the gate.
     pub release: Option<Before>,
     pub exists: bool,
     /// The version that last changed more than its counts.
@@ -20,11 +20,11 @@ pub struct Standing {
     /// See `Submission::fingerprint`.
     pub fingerprint: Option<String>,
     pub is_batch: bool,
-    /// How a real run would end for a freeze.
+    /// How a real run would end, if a freeze would stop it.
     pub frozen: Option<Summary>,
 }
 
-/// What has become of this same job, if it was the last to be submitted.
+/// What became of an earlier submission of this same job, if that was the job's latest submission.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EarlierRun {
     #[default]
@@ -41,13 +41,13 @@ pub enum EarlierRun {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StackRecord {
-    /// The release has submitted it, or is about to.
+    /// The stack's release has submitted this job, or is about to.
     pub is_begun: bool,
-    /// What it was until then.
+    /// What the job was before the stack's release submitted it.
     pub before: Option<Before>,
     /// The release is being taken back, for this failure.
     pub reverts_for: Option<String>,
-    /// These two outlive the release, since Nomad forgets a batch job that has ended, and a deployment.
+    /// `batch` and `failed` are kept after the release, since Nomad forgets batch jobs and deployments that have ended.
     pub batch: Option<BatchRun>,
     pub failed: Option<FailedRelease>,
 }
@@ -64,7 +64,7 @@ pub struct Before {
 #[serde(default)]
 pub struct FailedRelease {
     pub fingerprint: String,
-    /// The digest of the release that it was to replace.
+    /// The digest of the release that the failed one was to replace.
     pub over: String,
 }
 
@@ -72,7 +72,7 @@ pub struct FailedRelease {
 #[serde(default)]
 pub struct BatchRun {
     pub fingerprint: String,
-    /// Set until its end has been seen.
+    /// When the batch job was started. This is cleared once its end has been seen.
     pub started_at: Option<Timestamp>,
     pub has_failed: bool,
 }
@@ -97,7 +97,7 @@ pub enum JobState {
     Unchanged,
     AwaitingPromotion,
     Failed,
-    /// It is neither done nor has failed, as when a server is out of reach.
+    /// The job is neither done nor failed, as when a server is out of reach.
     Stopped,
     NotStarted,
     TakingBack,
@@ -105,7 +105,7 @@ pub enum JobState {
 }
 
 impl StackRecord {
-    /// From here on no failure takes the job back.
+    /// Takes the job out of the stack's release, so that no later failure reverts it.
     pub fn leave_release(&mut self) {
         (self.is_begun, self.before) = (false, None);
     }
@@ -116,7 +116,7 @@ impl JobState {
         matches!(self, Self::UnderWay | Self::TakingBack)
     }
 
-    /// The jobs that come after it may start.
+    /// Whether the jobs that come after this one may start.
     pub fn is_done(self) -> bool {
         matches!(self, Self::Succeeded | Self::Unchanged)
     }

@@ -21,23 +21,24 @@ pub struct TargetState {
     pub versions: Vec<Version>,
     /// The catalog reads that gating it will take, as far as they are known in advance.
     pub queries: Vec<Query>,
-    /// Why it has nothing to wait for.
+    /// Set if the target does not run, and so has nothing to wait for. It says why.
     pub not_running: Option<Error>,
     /// A person has stopped it.
     pub is_stopped: bool,
     pub outside_rollout: Option<OutsideRollout>,
 }
 
-/// For a platform that also holds instances that no rollout started, as after scaling.
+/// The instances that no rollout started, as after scaling, on a platform that holds those too.
 #[derive(Clone, Debug)]
 pub struct OutsideRollout {
-    /// They have a lock of their own.
+    /// The key of their lock, which is separate from the lock of the target's rollouts.
     pub key: Key,
-    /// Some await a verdict now.
+    /// Some of these instances await a verdict now.
     pub is_waiting: bool,
 }
 
-/// What a platform cannot do for a target, each with its refusal, and what it needs that others do not.
+/// What a platform can and cannot do for a target. Each `no_` field is set if the platform cannot do that thing, and
+/// holds the reason to give to the user.
 #[derive(Clone, Debug, Default)]
 pub struct Capabilities {
     /// Why no rollout of it can be held.
@@ -47,35 +48,36 @@ pub struct Capabilities {
     pub no_pause: Option<Error>,
     pub no_advance_by_instance: Option<Error>,
     pub no_revert: Option<String>,
-    /// Why we cannot choose the sizes and the order of a rollout's batches.
+    /// Why sluicegate cannot choose the sizes and the order of a rollout's batches.
     pub no_chosen_batches: Option<String>,
-    /// Why `wait --version` cannot tell.
+    /// Why `wait --version` cannot work for this target.
     pub no_versions: Option<Error>,
-    /// Why it cannot have extra instances, though it takes temporary values.
+    /// Why the target cannot have extra instances, though it takes temporary values.
     pub no_surge: Option<String>,
     /// A version can be planned and submitted with `Temporary` values.
     pub takes_temporary_values: bool,
-    /// It keeps a version that has a tag. See `PlatformCommand::Tag`.
+    /// The platform keeps any version that has a tag. See `PlatformCommand::Tag`.
     pub takes_tags: bool,
     /// Why a rollback may find no earlier release.
     pub keeps_few_releases: Option<String>,
-    /// Only the history tells how the rollouts of its earlier versions ended.
+    /// The platform forgets how the rollouts of earlier versions ended, so only sluicegate's history tells.
     pub forgets_outcomes: bool,
-    /// A failed rollout must be paused instead, so the records alone tell of the failure.
+    /// The platform cannot fail a rollout, so it is paused instead, and only sluicegate's records show the failure.
     pub fails_by_pausing: bool,
-    /// An instance gets no requests until it is approved, so its metrics hold the release after its own.
+    /// An instance gets no requests until it is approved, so its metrics can hold only the next batch's release.
     pub withholds_requests: bool,
-    /// It must be told of a failure that came after the last release.
+    /// The platform must be told of a failure that came after the last release.
     pub keeps_late_failures: bool,
-    /// It does not keep what was borrowed, so only the record says what to hand back.
+    /// The platform does not keep the values that sluicegate replaced, so only the record says what to hand back.
     pub forgets_own_values: bool,
     /// A rollout waits for good on instances of an earlier version that do not serve, unless they are removed.
     pub waits_for_earlier_instances: bool,
     /// A version that has failed is tried again by a restart, since `run` does not submit it.
     pub retries_by_restart: bool,
-    /// A hold keeps things beside the target, which a kill or someone else's write can leave behind.
+    /// Holding a rollout needs objects beside the target, which a killed process or someone else's write can leave
+    /// behind.
     pub needs_tidying: bool,
-    /// What a failure that is not reverted leaves behind, beyond what was borrowed.
+    /// Tells the user what a failure that is not reverted leaves behind, besides the values that sluicegate replaced.
     pub left_by_failure: Option<String>,
 }
 
@@ -85,53 +87,54 @@ pub struct Version {
     pub content: Content,
     /// Each group's own count, on a platform whose reverts can keep one.
     pub counts: BTreeMap<String, usize>,
-    /// For a platform on which a restart changes the content: a digest that it leaves as it is.
+    /// On a platform where a restart changes the content: a digest that a restart does not change.
     pub release: Option<String>,
-    /// For a platform that has no numbers for earlier versions: some of its instances. Its number is then the second
-    /// in which the first of them was made.
+    /// On a platform that has no numbers for earlier versions: some of this version's instances. `number` is then the
+    /// time in seconds at which the first of them was created.
     pub instances: Vec<InstanceId>,
-    /// Those of its containers, for people to know it by.
+    /// The images of the version's containers, which help people to recognise it.
     pub images: Vec<String>,
     pub tag: Option<Tag>,
     /// Given if it was asked for. See `Submission::fingerprint`.
     pub fingerprint: Option<String>,
-    /// The platform waits for our verdicts.
+    /// The version is *held*: the platform waits for sluicegate's verdicts.
     pub is_held: bool,
     /// Why its rollout cannot be gated.
     pub not_gateable: Option<Error>,
-    /// Its rollout is under way and not held, but a pause would let us start its batches.
+    /// The rollout is under way and not held, but sluicegate could pause it and start its batches itself.
     pub can_be_paced: bool,
-    /// It is in the form that we hold a rollout in, so a hand-back must follow its success.
+    /// sluicegate has replaced the job's `update` values to hold the rollout, so a hand-back must follow its success.
     pub is_borrowed: bool,
-    /// Its `update` values, unless they are borrowed ones.
+    /// The job's own `update` values. `None` if this version has sluicegate's values in their place.
     pub own_values: Option<Borrowed>,
     pub temporary: Temporary,
-    /// It is the version before it with a shutdown delay, and only prepares for the next.
+    /// The version is the previous one with a shutdown delay added, and only prepares for the next.
     pub is_delay_step: bool,
     /// A revert may go back to it.
     pub is_stable: bool,
-    /// It wants no instance.
+    /// The version asks for no instances.
     pub is_empty: bool,
     pub rollout: Option<RolloutState>,
     /// The settings that it carries itself.
     pub settings: Settings,
     pub groups: Vec<GroupNeeds>,
-    /// What the gate cannot protect here, where nothing could say so before submitting.
+    /// Warnings about what the gate cannot protect, for cases in which no warning was possible before the submission.
     pub cautions: Vec<String>,
     pub disruption: Option<Box<Disruption>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
-    /// With the number of the release that it keeps.
+    /// A tag that sluicegate made, with the number of the release that it keeps.
     Ours(u64),
     Other,
 }
 
-/// Equal for versions that differ at most in what we change for a rollout and the server adds.
+/// What identifies a job's content. It is equal for versions that differ only in what sluicegate changes for a rollout,
+/// and in what the server adds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Content {
-    /// Of everything but the counts.
+    /// A digest of everything but the counts.
     pub digest: String,
     pub counts: Vec<usize>,
 }
@@ -139,7 +142,7 @@ pub struct Content {
 #[derive(Clone, Debug)]
 pub struct RolloutState {
     pub id: String,
-    /// `Running` if it would take a look at the instances to say more.
+    /// The phase as far as it is known without reading the instances. It is `Running` if only they could say more.
     pub phase: Phase,
     /// The platform has itself gone back to this version.
     pub reverted_to: Option<u64>,
@@ -153,7 +156,7 @@ pub struct GroupNeeds {
     pub services: Vec<ExpectedService>,
 }
 
-/// Each group's own values for the settings that we change.
+/// Each group's own `update` values, which sluicegate replaces for a rollout and restores in the hand-back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Borrowed(pub BTreeMap<String, OwnValues>);
 
@@ -174,14 +177,15 @@ pub enum Instances {
     OfRollout,
     /// Those that run, whatever started them.
     Running,
-    /// The same with their placements, and those that have ended. The phase only tells whether the version is current.
+    /// Those that run, with their placements, and those that have ended. The phase only tells whether the version is
+    /// current.
     OfJob,
-    /// The same for a long watch, which asks less often for whatever the platform does not tell by itself.
+    /// Like `OfJob`, for a long watch. It polls less often for whatever the platform does not announce by itself.
     Watched,
     /// The latest attempts of a job that is meant to end. One that has finished is healthy, and the phase is
     /// `Succeeded` once no more will come.
     OfBatchJob,
-    /// Those that await a verdict outside a rollout. With `lasts`, it does not end when there are none.
+    /// Those that await a verdict outside a rollout. With `lasts`, the observation goes on even when there are none.
     OutsideRollout { lasts: bool },
 }
 
@@ -190,21 +194,21 @@ pub enum Instances {
 pub enum PlatformCommand {
     Approve(Vec<InstanceId>),
     Pause,
-    /// The same, unless we have no right to stop this instance, and so could not go on.
+    /// Pauses the rollout, unless the token may not stop this instance, since pacing could then not go on.
     PauseToPace(InstanceId),
-    /// Changes nothing, and fails if we have no right to stop this instance.
+    /// Changes nothing, and fails if the token may not stop this instance.
     ProveMayStop(InstanceId),
     Resume,
     Promote,
-    /// In place.
+    /// Restarts these instances in place.
     Restart(Vec<InstanceId>),
-    /// The same as a batch of a restart: these tasks of each, or with none named all that run.
+    /// Restarts these tasks of each instance in place, as one batch of a restart. An empty set means all that run.
     RestartTasks(BTreeMap<InstanceId, BTreeSet<String>>),
     /// Has the instances that have crashed replaced now, however long the platform would wait.
     ReplaceCrashed,
-    /// The platform replaces them.
+    /// Stops these instances, which the platform then replaces.
     Stop(Vec<InstanceId>),
-    /// `undecided` are the other instances that have no verdict, and can get none afterwards.
+    /// Fails the rollout. `undecided` are the other instances that have no verdict, and can get none afterwards.
     Fail {
         failure: Failure,
         undecided: Vec<InstanceId>,
@@ -215,25 +219,26 @@ pub enum PlatformCommand {
     Surge(Temporary),
     /// Submits the current version again, without its marker.
     RemoveMarker,
-    /// Gives back any temporary values, and these `update` values.
+    /// Removes any temporary values, and restores these `update` values.
     HandBack(Option<Borrowed>),
-    /// Submits this version again, held. `own` replaces any values that are still borrowed in it, and `counts`
-    /// those of its groups.
+    /// Submits version `to` again, held. `own` gives the job's own `update` values if that version still has
+    /// sluicegate's, and `counts` replaces the counts of its groups.
     Revert {
         to: u64,
         counts: BTreeMap<String, usize>,
         own: Option<Borrowed>,
         temporary: Temporary,
     },
-    /// See `Capabilities::waits_for_earlier_instances`. Those of the last good version go only if it is being left.
+    /// Removes earlier instances that block the rollout: see `Capabilities::waits_for_earlier_instances`. Instances of
+    /// the last good version are removed only if the rollout moves away from that version.
     RemoveFailed {
         goes_back: bool,
     },
     /// Says on each of these instances why it is held. It changes no verdict.
     Explain(Vec<Explanation>),
-    /// See `Capabilities::needs_tidying`. It removes only what no hold needs any more.
+    /// Removes the objects that no hold needs any more. See `Capabilities::needs_tidying`.
     Tidy,
-    /// Tags each release, by its number, on a version; and removes our tags of these releases.
+    /// `add` tags releases on versions, each given by its number. `remove` removes sluicegate's tags of these releases.
     Tag {
         add: Vec<(u64, u64)>,
         remove: Vec<u64>,
@@ -245,7 +250,7 @@ pub enum PlatformCommand {
 pub struct Explanation {
     pub id: InstanceId,
     pub why: String,
-    /// Only because the catalog cannot be seen.
+    /// The instance is held only because the catalog cannot be seen.
     pub is_blind: bool,
 }
 
@@ -273,7 +278,7 @@ impl Version {
         self.release.as_ref().unwrap_or(&self.content.digest)
     }
 
-    /// Empty if it has none.
+    /// The ID of the version's rollout, or an empty string if it has none.
     pub fn rollout_id(&self) -> &str {
         self.rollout.as_ref().map_or("", |rollout| &rollout.id)
     }
@@ -288,12 +293,13 @@ impl Version {
 }
 
 impl Borrowed {
-    /// With these values too, the platform waits for verdicts.
+    /// Whether the job's own values also make the platform wait for verdicts.
     pub fn is_held(&self) -> bool {
         self.0.values().all(|own| own.health_check == "manual")
     }
 
-    /// Has the gate carry out what the platform was told not to.
+    /// Puts the job's own values back into a snapshot, so that the gate does the promotion, the revert and the progress
+    /// deadline that the platform was told to leave out.
     pub fn restore(&self, snapshot: &mut Snapshot) {
         for group in &mut snapshot.groups {
             if let Some(own) = self.0.get(&group.name) {

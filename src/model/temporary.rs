@@ -12,11 +12,11 @@ pub fn usual_delay(has_traefik_tags: bool) -> Duration {
     Duration::from_secs(if has_traefik_tags { 20 } else { 5 })
 }
 
-/// The user's three settings.
+/// The settings `--zero-downtime`, `--surge` and `--shutdown-delay`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ZeroDowntime {
     pub protection: Protection,
-    /// Each of these two beats what `protection` implies.
+    /// `surge` and `shutdown_delay` each override what `protection` implies.
     pub surge: Option<bool>,
     pub shutdown_delay: Option<Duration>,
 }
@@ -25,13 +25,13 @@ pub struct ZeroDowntime {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protection {
     Off,
-    /// It is not given. A group gets what protects its clients and cannot harm it.
+    /// The flag is not given. A group gets whatever protects its clients and cannot harm it.
     #[default]
     Default,
     Full,
 }
 
-/// By group. A version keeps these beside its own values, so that giving them back takes no record.
+/// The temporary values of each group. A version stores them beside its own values, so the hand-back needs no record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Temporary(pub BTreeMap<String, TemporaryValues>);
 
@@ -40,13 +40,14 @@ pub struct Temporary(pub BTreeMap<String, TemporaryValues>);
 pub struct TemporaryValues {
     /// Instances beyond the group's own count.
     pub extra: usize,
-    /// Instances of a group that the version itself lacks, or has none of. They are old, and are not judged.
+    /// Old instances that are kept running in a group which the version removes or scales to zero. They are not judged.
     pub kept: usize,
-    /// In place of a larger one, which would stop instances beside the first extra ones.
+    /// Replaces a larger batch size, which would stop old instances while the first extra ones start.
     pub batch_size: Option<usize>,
-    /// Zero if the group's own stays.
+    /// The shutdown delay for the rollout. Zero if the group keeps its own.
     pub shutdown_delay: Duration,
-    /// It has every instance replaced that lacks it, where a change would otherwise be made in place.
+    /// A value in the group's meta that makes the platform replace every instance, where it would otherwise update them
+    /// in place.
     pub marker: Option<u64>,
 }
 
@@ -59,29 +60,29 @@ pub struct Outline {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct GroupSteps {
-    /// How many instances each release approves. `None` if that is as it would be anyway.
+    /// How many instances each release approves. `None` if the batches are the same as the job would have anyway.
     #[serde(skip)]
     pub batches: Option<Vec<usize>>,
     pub most_instances: usize,
     pub fewest_instances: usize,
-    /// If the user has chosen its batches.
+    /// The planned batches, if the user has chosen them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub course: Vec<PlannedBatch>,
 }
 
-/// How a version loses requests that sluicegate does not submit, and so cannot change.
+/// How a version can lose requests, where sluicegate does not submit the version and so cannot change it.
 #[derive(Clone, Debug, Default)]
 pub struct Disruption {
     /// Why instances stop before their replacements serve, and what to change.
     pub stops_first: Option<String>,
-    /// For how long an instance goes on once it is told to stop, if that is known.
+    /// For how long an instance keeps running once it is told to stop, if that is known.
     pub shutdown_delay: Option<Duration>,
-    /// What to change for a longer one.
+    /// Advice on what to change for a longer shutdown delay.
     pub to_delay: String,
     pub has_traefik_tags: bool,
 }
 
-/// What would become of one more instance beside those that run, with the reason unless it does no harm.
+/// What would happen if one more instance ran beside the present ones. The harmful cases hold the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecondCopy {
     Harmless,
@@ -115,7 +116,8 @@ impl ZeroDowntime {
 
     /// Whether a version is first tried beside the running one, where the platform's own hold can slip.
     pub fn wants_trial(self, is_new_version: bool, copy: &SecondCopy) -> bool {
-        // It would write beside the old version for the whole rollout, which is more than `--surge` allows.
+        // A copy that shares state would write beside the old version for the whole rollout, which is more than
+        // `--surge` allows.
         !matches!(copy, SecondCopy::SharesState(_))
             && self.surge.unwrap_or(match self.protection {
                 Protection::Off => false,
@@ -129,7 +131,7 @@ impl ZeroDowntime {
         self.protection != Protection::Off || self.is_asked_for()
     }
 
-    /// Whether the settings themselves ask for one.
+    /// Whether the settings explicitly ask for a temporary value.
     pub fn is_asked_for(self) -> bool {
         self.is_on() || self.surges() || self.shutdown_delay.is_some_and(|delay| !delay.is_zero())
     }

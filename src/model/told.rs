@@ -1,17 +1,17 @@
-//! What supervisors have told of a target's rollouts, so that each thing is told once.
+//! What supervisors have reported about a target's rollouts, so that each event is reported once.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// More than the history keeps, so that nothing in it can be told again.
+/// How many rollouts are remembered. This is more than the history keeps, so nothing in the history is reported twice.
 const ROLLOUTS: usize = 24;
 
-/// It is stored, so fields are only ever added.
+/// The events that have been reported. It is stored, so fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Told {
-    /// The latest last.
+    /// Each rollout's ID with the names of its reported events, oldest rollout first.
     rollouts: Vec<(String, BTreeSet<String>)>,
 }
 
@@ -20,7 +20,7 @@ impl Told {
         self.rollouts.iter().any(|(id, _)| id == rollout)
     }
 
-    /// Returns whether it had not been told.
+    /// Records an event of a rollout, and returns whether it is new.
     pub fn add(&mut self, rollout: &str, name: &str) -> bool {
         if !self.knows(rollout) {
             self.rollouts.drain(..(self.rollouts.len() + 1).saturating_sub(ROLLOUTS));

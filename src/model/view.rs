@@ -16,8 +16,8 @@ pub struct View {
     /// A first read has not come back yet, so the counts mean nothing.
     pub is_reading: bool,
     pub countdown: Option<Countdown>,
-    /// Given once an approval by hand would push it on, and waiting may not: the approved instances that have
-    /// relapsed, or with none the batch.
+    /// Set once waiting may not move the rollout on, but an approval by hand would. It lists the approved instances
+    /// that have relapsed. If none has, the approval is for the batch.
     pub stuck: Option<Vec<InstanceId>>,
     /// A sentence for each entry that still passes though its instance has ended.
     pub stale_entries: Vec<String>,
@@ -28,13 +28,13 @@ pub struct GroupView {
     pub name: String,
     pub batch: usize,
     pub batches: usize,
-    /// With the index of the one that is under way.
+    /// The steps of `--steps`, with the index of the one that is under way.
     pub steps: Option<(Steps, usize)>,
     /// Good instances, old and new together.
     pub serving: usize,
-    /// Some that run cannot be seen, so more may serve, or fewer.
+    /// Some running instances cannot be seen, so `serving` may be too high or too low.
     pub serving_unknown: bool,
-    /// Its own count, and the instances that it has beyond that.
+    /// The group's own count. `extra` is the number of instances that it has beyond that.
     pub desired: usize,
     pub extra: usize,
     pub hold: Option<Hold>,
@@ -45,7 +45,7 @@ pub struct GroupView {
 #[derive(Clone, Debug, Default)]
 pub struct HookBatch {
     pub ready: Vec<InstanceView>,
-    /// The old instances that go once those are released. Empty if the platform chooses them.
+    /// The old instances that are stopped once the `ready` ones are released. Empty if the platform chooses them.
     pub next: Vec<InstanceView>,
 }
 
@@ -60,9 +60,9 @@ pub struct InstanceView {
     pub is_extra: bool,
     /// See `Instance::is_queued`.
     pub is_queued: bool,
-    /// Anyone has approved it, whatever has become of it since.
+    /// The instance was approved, by anyone, whatever has become of it since.
     pub is_approved: bool,
-    /// Approved because it met the whole rule.
+    /// The instance was approved because it passed the whole gate.
     pub is_proven: bool,
     /// Approved by someone other than a gatekeeper.
     pub by_hand: bool,
@@ -77,7 +77,7 @@ pub struct InstanceView {
     pub error: Option<Reason>,
     /// What a person could look at.
     pub advice: Option<String>,
-    /// The same, once the instance is overdue.
+    /// The advice, given only once the instance is overdue.
     pub hint: Option<String>,
 }
 
@@ -102,9 +102,10 @@ pub enum InstanceState {
 /// A change in a check that does not pass is always seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Awaited {
-    /// An entry that comes or goes.
+    /// The rollout waits for an entry to appear or to disappear.
     pub entry: bool,
-    /// Nothing less tells a flap from new output, or shows a check that arrives passing.
+    /// Every change must be seen. Nothing less tells a flap from new output, or shows a check that is passing when it
+    /// first appears.
     pub every_change: bool,
 }
 
@@ -132,7 +133,8 @@ impl View {
         }
     }
 
-    /// The widest thing that keeps it from advancing, in one word. Starting and soaking are no holds.
+    /// What holds the rollout, in one word. A hold of the whole rollout comes before a group's, and a group's before an
+    /// instance's. Starting and soaking do not count as holds.
     pub fn hold(&self) -> Option<&'static str> {
         let group = || self.groups.iter().find_map(|group| group.hold.as_ref()?.word());
         let instance = |instance: &InstanceView| match instance.state {

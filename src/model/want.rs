@@ -22,28 +22,28 @@ pub struct MarkedTemplates {
     pub want: Option<Want>,
 }
 
-/// The times are by the clock of the instance's node. It is stored.
+/// An instance's request for a restart. The times are by the clock of the instance's node. It is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Want {
-    /// Those that have asked since they last started.
+    /// The tasks that have asked since they last started.
     pub tasks: BTreeSet<String>,
     pub since: Timestamp,
     pub latest: Timestamp,
 }
 
-/// One restart that templates have asked for. Each progress takes it over from the one before. It is stored, so
+/// One restart that templates have asked for. Each new `Progress` copies it from the previous one. It is stored, so
 /// fields are only ever added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Round {
-    /// Counted for each job, so that two gatekeepers cannot both begin the next one.
+    /// Counts up for each job, so that two gatekeepers cannot both begin the next round.
     pub number: u64,
     /// How many rounds have followed closely on each other, including this one.
     pub in_a_row: u32,
     /// The instances that it restarts.
     pub wants: BTreeMap<InstanceId, Want>,
-    /// The round before it has failed, and may have left instances broken.
+    /// The previous round has failed, and may have left broken instances for this one to repair.
     pub mends: bool,
     pub ended_at: Option<Timestamp>,
     pub failure: Option<String>,
@@ -56,7 +56,7 @@ impl Instance {
 }
 
 impl Round {
-    /// Whether this round has failed over the very value that an instance now asks for.
+    /// Whether this round has failed, and already covered the request that the instance makes now.
     pub fn has_failed_over(&self, id: &InstanceId, want: &Want) -> bool {
         self.failure.is_some() && self.wants.get(id).is_some_and(|known| known.latest >= want.latest)
     }
