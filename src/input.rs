@@ -8,9 +8,9 @@ use std::{
 
 use crate::model::{Error, Result};
 
-/// The limit of a job or its variables, in bytes.
+/// The size limit for a job file or a file of variables, in bytes.
 pub const LARGE: usize = 16 << 20;
-/// The limit of any other file.
+/// The size limit for any other file, in bytes.
 pub const SMALL: usize = 1 << 20;
 
 /// The text of a file, without its byte order mark.
@@ -18,7 +18,7 @@ pub fn read(path: &Path, what: &str, limit: usize) -> Result<String> {
     read_from(File::open(path), &path.display().to_string(), what, limit)
 }
 
-/// The same with `-` for stdin, and the file's name for messages.
+/// Like `read`, but `-` means stdin. Returns the file's name for messages, and then its text.
 pub fn read_or_stdin(path: &Path, what: &str, limit: usize) -> Result<(String, String)> {
     match path == Path::new("-") {
         true => Ok(("<stdin>".into(), read_from(Ok(io::stdin()), "<stdin>", what, limit)?)),
@@ -49,7 +49,8 @@ pub fn line_at(text: &str, at: usize) -> usize {
     1 + text.bytes().take(at).filter(|byte| *byte == b'\n').count()
 }
 
-/// For work on files, any of which can be a silent pipe. Signals and `--timeout` work meanwhile.
+/// Runs work on files in a blocking thread. Any file can be a pipe that never delivers, and signals and `--timeout`
+/// must still work meanwhile.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let result = tokio::task::spawn_blocking(work).await;
     result.map_err(|_| Error::usage("a file could not be read").hint("check that it is the right file"))?

@@ -14,46 +14,50 @@ use super::{
 };
 use crate::model::{InstanceId, MetricState, Moment, Rate, Requests, Series};
 
-/// An instance's series have gone stale once they have missed this many scrapes, and this much time.
+/// An instance's series are stale once they have missed this many scrapes, and have been silent for this long.
 const STALE_AFTER: (f64, Duration) = (3.0, Duration::from_secs(10));
 
 pub struct Comparison {
     rate: Rate,
     evidence: Evidence,
-    /// The record is to come from the first readings.
+    /// No baseline was stored for the old version, so it is to be taken from the first readings.
     lacks_record: bool,
+    /// Some instance has had a series for the rate's part.
     has_part: bool,
     /// See `labels::optional`.
     optional_labels: BTreeSet<String>,
     /// The new instances whose series lack a label that the part selects by, with that label.
     missing_labels: BTreeMap<InstanceId, String>,
     sources: BTreeMap<InstanceId, Source>,
-    /// Prometheus' time, up to which everything is in the evidence.
+    /// The time on Prometheus' clock up to which all requests have been added to the evidence.
     until: Option<i64>,
+    /// When new instances were last seen to serve a request.
     served_at: Moment,
 }
 
-/// A live instance that has had series.
+/// The request counters of one live instance for which Prometheus has had series.
 #[derive(Default)]
 pub struct Source {
     total: Counter,
     part: Counter,
     is_new: bool,
     heard_at: Moment,
-    /// For a new one: its requests in the evidence, and the periods that came before it.
+    /// For a new instance: how many of its requests are in the evidence. `earlier_periods` is the number of periods
+    /// that had ended before the instance was first seen.
     served: f64,
     earlier_periods: u32,
 }
 
 impl Source {
-    /// From its first series. It has counted their past since the last reset, and returns the seconds that this spans.
+    /// Makes a source from an instance's first series, and counts their samples since the last counter reset. Also
+    /// returns how many seconds those samples span.
     pub fn first(totals: &[&Series], parts: &[&Series]) -> (Self, f64) {
         let mut source = Self::default();
         let first = totals.iter().filter_map(|series| Some(series.samples.first()?.0)).min();
-        // An earlier process on its port may have been another version.
+        // Counting starts at the last reset, because an earlier process on the same port may have been another version.
         let start = source.total.take(totals, i64::MAX).or(first).unwrap_or_default();
         let end = source.total.until.unwrap_or(start);
-        // Another scraper may bring the part, and its first sample is then no start from zero.
+        // The part may come from another scraper than the total. Its first sample is then not an increase from zero.
         source.part.take(parts, start + (source.interval() * 1000.0 - 1.0).max(0.0) as i64);
         source.part.until = source.part.until.max(Some(start));
         source.take_part(parts, end);
@@ -68,7 +72,7 @@ impl Source {
         self.take_part(parts, i64::MAX);
     }
 
-    /// Beside a total, a part that has no series is zero.
+    /// Counts the part. If the instance has a total and no series for the part, the part counts as zero.
     fn take_part(&mut self, parts: &[&Series], latest: i64) {
         self.part.take(parts, latest);
         if parts.is_empty() {
@@ -115,7 +119,7 @@ impl Comparison {
         }
     }
 
-    /// `members` are the live ones of its group.
+    /// Takes in one reading. `members` are the live instances of the group.
     pub fn take(&mut self, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>, now: Moment) {
         let (mut known, counts_successes) = (std::mem::take(&mut self.sources), self.rate.counts_successes);
         self.check_labels(members, totals, parts);
@@ -149,7 +153,8 @@ impl Comparison {
         self.add_stretch(now);
     }
 
-    /// A supervisor has tried no query in advance, and a new version may have renamed a label.
+    /// Finds the new instances whose series lack a label that the part selects by. This is checked at each reading,
+    /// because a supervisor tries no query in advance, and a new version may have renamed a label.
     fn check_labels(&mut self, members: &[&Member], totals: &Owned<'_>, parts: &Owned<'_>) {
         for series in members.iter().filter_map(|member| totals.get(&member.id)) {
             self.optional_labels.extend(labels::optional(&self.rate, series).cloned());
@@ -158,7 +163,8 @@ impl Comparison {
             let series =
                 [totals.get(&member.id)?.as_slice(), parts.get(&member.id).map_or(&[], Vec::as_slice)]
                     .concat();
-            // `error!=""` says itself that a request that went well has no such label.
+            // A matcher such as `error!=""` implies that a successful request has no such label, so the label may be
+            // absent.
             let matcher = labels::unmatched(&self.rate, &series).find(|matcher| {
                 !matcher.value.is_empty() && !self.optional_labels.contains(&matcher.label)
             })?;
@@ -167,7 +173,8 @@ impl Comparison {
         self.missing_labels = members.iter().filter(|member| member.is_new).filter_map(missing).collect();
     }
 
-    /// Up to the time that every instance has been scraped until.
+    /// Adds to the evidence what was served up to the time until which every instance with fresh series has been
+    /// scraped.
     fn add_stretch(&mut self, now: Moment) {
         let heard = self.sources.values().filter(|source| source.is_heard(now));
         let Some(until) = heard.filter_map(|source| source.total.until).min().max(self.until) else { return };
@@ -192,10 +199,11 @@ impl Comparison {
         whole(self.evidence.record)
     }
 
-    /// Without a batch, only a failure is new.
+    /// How the rate stands for this batch. With an empty batch there is nothing to wait for, so only a failure matters.
     pub fn finding(&self, batch: &[&InstanceId], now: Moment) -> Finding {
         let Evidence { new, beside, record, periods, .. } = self.evidence;
-        // Those that ran beside it are the better witnesses, unless they were few.
+        // Show what old instances served at the same time as the new ones, which compares best. If that was little,
+        // show the old version's whole record.
         let (new, old) =
             (whole(new), whole(if beside.total * 4.0 >= new.total.max(1.0) { beside } else { record }));
         let figures = format!(

@@ -1,4 +1,5 @@
-//! One instance's count for one query, from raw samples: through resets, late series and a second scraper.
+//! Turns raw samples into one instance's count for one query. It copes with counter resets, with series that appear
+//! late, and with a second scraper.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +11,9 @@ type Scrape<'a> = Vec<(&'a Labels, f64)>;
 
 #[derive(Default)]
 pub struct Counter {
-    /// Of each series, as it was last scraped.
+    /// The value of each series at its last scrape.
     values: BTreeMap<Labels, f64>,
-    /// The time up to which it has counted, in milliseconds.
+    /// The time up to which samples have been counted, in milliseconds.
     pub until: Option<i64>,
     /// The seconds between the last two scrapes.
     pub interval: f64,
@@ -39,7 +40,8 @@ impl Counter {
                 value - self.values.insert((*labels).clone(), *value).unwrap_or(0.0)
             };
             let amount: f64 = scrape.iter().map(gain).sum();
-            // Series that are all unknown may come from another scraper, which has counted them for long.
+            // If every series is unknown, they may come from another scraper that has counted for a long time. Their
+            // first values are then not counted as an increase.
             if let Some(before) = self.until.replace(time).filter(|_| counts) {
                 self.interval = seconds(time - before);
                 self.increases.push(seconds(before), seconds(time), amount);
@@ -49,7 +51,8 @@ impl Counter {
         reset_at
     }
 
-    /// An instance that is scraped twice has each series twice, at other times. Only one scraper's are followed.
+    /// Groups the samples by the time of their scrape. An instance that two scrapers read has each series twice, at
+    /// different times, so only the series of one scraper are used.
     fn scrapes<'a>(&self, series: &[&'a Series]) -> BTreeMap<i64, Scrape<'a>> {
         let is_known = |one: &Series| self.values.contains_key(&one.labels);
         let lead = series.iter().rev().max_by_key(|one| (is_known(one), one.samples.len()));

@@ -1,28 +1,30 @@
-//! Whether new instances fail more of their requests than old ones, by a test that may be looked at without limit.
+//! Tests whether new instances fail more of their requests than old ones. The test stays valid however often its result
+//! is looked at.
 //!
-//! Time is cut into periods. Each gives a likelihood ratio of "worse" against "no worse than the tolerance", whose
-//! mean is at most 1 for a version that is no worse. So is the mean of their product, an e-value, and by Ville's
-//! inequality that ever reaches N with a probability of at most 1/N.
+//! Time is cut into periods. Each period gives a likelihood ratio of "worse" against "no worse than the tolerance". For
+//! a version that is no worse, the mean of that ratio is at most 1, and so is the mean of the product of the ratios.
+//! That product is an e-value: by Ville's inequality, the probability that it ever reaches N is at most 1/N.
 //!
 //! The benchmark includes this file, so it uses nothing else of the crate.
 
 use std::ops::AddAssign;
 
-/// The share of equal versions that may be failed.
+/// The largest probability with which the test may fail a version that is no worse.
 const ERROR_RATE: f64 = 0.01;
 /// What "worse" means, as multiples of the tolerance. The e-value is the mean over these.
 const ALTERNATIVES: [f64; 3] = [1.5, 3.0, 10.0];
-/// In seconds. A period also lasts at least one scrape.
+/// The shortest length of a period, in seconds. A period also lasts at least one scrape interval.
 const SHORTEST_PERIOD: f64 = 5.0;
-/// Failures come in bursts, so no period counts for more than this, however many it has.
+/// The largest factor by which one period can raise the e-value. It is capped because failures come in bursts.
 const MOST_PER_PERIOD: f64 = 2.5;
 /// The part of the e-value that no period puts at stake, so that a burst among old instances does not wipe it out.
 const KEPT_PER_PERIOD: f64 = 0.2;
-/// Suspicion is the logarithm of the recent likelihood ratio. From here on a batch waits for more requests.
+/// Suspicion is the logarithm of the recent likelihood ratio. At this level or above, a batch waits for more requests.
 const SUSPICIOUS: f64 = 1.5;
 const MOST_SUSPICION: f64 = 8.0;
 const MOST_RELIEF_PER_PERIOD: f64 = 2.5;
-/// It waits for at most this many times its `min_requests`, or this many periods if that is later.
+/// A batch under suspicion waits for at most this many times its `min_requests`, or for this many periods if that takes
+/// longer.
 const LONGEST_DOUBT: (f64, u32) = (4.0, 16);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,7 +36,7 @@ pub struct Counts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conclusion {
     TooFew,
-    /// It looks worse, which is not proven.
+    /// The new version looks worse, but that is not proven.
     Doubtful,
     NoWorse,
     Worse,
@@ -53,7 +55,7 @@ pub struct Stretch {
 #[derive(Clone, Debug)]
 pub struct Evidence {
     tolerance: f64,
-    /// The e-value that proves it worse.
+    /// The e-value at which the new version is proven worse.
     enough: f64,
     /// All that the old version has served.
     pub record: Counts,
@@ -61,6 +63,7 @@ pub struct Evidence {
     /// What old instances have served beside `new`.
     pub beside: Counts,
     pub periods: u32,
+    /// What has been served in the period that has not ended yet.
     open: Stretch,
     products: [f64; 3],
     suspicion: f64,
@@ -68,7 +71,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// The error rate is shared among `comparisons` of these.
+    /// `comparisons` is the number of tests that run in one rollout. They share `ERROR_RATE` between them.
     pub fn new(tolerance: f64, comparisons: usize, record: Counts) -> Self {
         Self {
             tolerance,
@@ -84,7 +87,7 @@ impl Evidence {
         }
     }
 
-    /// With nothing held against the new version.
+    /// A copy that keeps the old version's record, and forgets all evidence about the new version.
     pub fn afresh(&self) -> Self {
         Self { enough: self.enough, ..Self::new(self.tolerance, 1, self.record) }
     }
@@ -105,7 +108,7 @@ impl Evidence {
         }
     }
 
-    /// For a batch that has served `requests` in `periods`.
+    /// The conclusion for a batch that has served `requests` requests over `periods` periods.
     pub fn conclusion(&self, requests: f64, periods: u32, min_requests: f64) -> Conclusion {
         let has_waited = requests >= LONGEST_DOUBT.0 * min_requests && periods >= LONGEST_DOUBT.1;
         match self.suspicion.max(self.next_suspicion()) >= SUSPICIOUS {
@@ -130,7 +133,8 @@ impl Evidence {
         (self.suspicion, self.open) = (self.next_suspicion(), Stretch::default());
     }
 
-    /// A burst among old instances can hide a worse version for a while, so their record counts here too.
+    /// The suspicion with the open period included. A burst of failures among old instances can hide a worse version
+    /// for a while, so the new instances are compared with the old version's whole record too.
     fn next_suspicion(&self) -> f64 {
         let (beside, before) = (self.log_ratio(ALTERNATIVES[1]), self.log_ratio_to_record(ALTERNATIVES[1]));
         // Where nobody fails, the comparison beside old instances says nothing either way.
@@ -139,8 +143,9 @@ impl Evidence {
         (self.suspicion + change.max(-MOST_RELIEF_PER_PERIOD)).clamp(0.0, MOST_SUSPICION)
     }
 
-    /// Of the open period, for a version that is `times` beyond the tolerance. Each failure fell on a new instance
-    /// or on an old one, and trouble that they share does not change the odds of that.
+    /// The log likelihood ratio of the open period, for a version that is `times` beyond the tolerance. It rests on
+    /// whether each failure fell on a new instance or an old one, and trouble that both share does not change those
+    /// odds.
     fn log_ratio(&self, times: f64) -> f64 {
         let Stretch { new, old, .. } = self.open;
         if new.total <= 0.0 || old.total <= 0.0 {
@@ -162,7 +167,8 @@ impl Evidence {
 }
 
 impl Counts {
-    /// A record is one sample that every period is compared with, so it is given the benefit of its own doubt.
+    /// An upper estimate of the share of failures. Every period is compared with the same record, so a record that is
+    /// low by chance would count against the new version again and again.
     fn highest_likely_share(self) -> f64 {
         (self.failed + 2.0 * self.failed.sqrt() + 3.0) / self.total.max(1.0)
     }

@@ -24,7 +24,7 @@ pub struct Freshness {
     oldest_own: BTreeMap<InstanceId, i64>,
 }
 
-/// Why a value says nothing of an instance yet.
+/// Why a limit's value does not yet say anything about an instance.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lack {
     NotServing,

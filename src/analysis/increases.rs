@@ -1,4 +1,5 @@
-//! What a counter has gained between scrapes, to be taken up to any time. Times are Prometheus', in seconds.
+//! The increases of a counter between scrapes, which can be consumed up to any time. Times are in seconds on
+//! Prometheus' clock.
 //!
 //! The benchmark includes this file, so it uses nothing else of the crate.
 
@@ -19,7 +20,8 @@ impl Increases {
         self.0.push_back(Increase { from, to, amount });
     }
 
-    /// Instances are not scraped at the same time, so what lies between two scrapes is spread evenly.
+    /// Removes and returns the increase up to `time`. Instances are not scraped at the same moments, so an increase is
+    /// taken to be spread evenly between its two scrapes.
     pub fn take_until(&mut self, time: f64) -> f64 {
         let mut taken = 0.0;
         while let Some(whole) = self.0.pop_front_if(|increase| increase.to <= time) {

@@ -1,4 +1,5 @@
-//! A plain limit for one group. Its value counts for or against an instance only if it rests on newer samples.
+//! Checks a limit for one group. The query's value counts for or against an instance only if it rests on samples that
+//! were taken while the instance served.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::model::{InstanceId, Limit, MetricState, Moment, Series, span};
 
-/// A value that is out of its limit holds at once, and fails once it has been for this long.
+/// A value beyond its limit holds the batch at once, and fails it after staying there for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct LimitCheck {
@@ -18,13 +19,14 @@ pub struct LimitCheck {
     freshness: Freshness,
     /// The new instances that served at the last reading.
     serving: Vec<InstanceId>,
-    /// When the last of them began to.
+    /// When the most recent of those instances began to serve.
     joined_at: Moment,
-    /// It has been within its limit at some reading of this rollout.
+    /// The value has been within its limit at some reading of this rollout.
     was_within: bool,
-    /// Once its series have named instances: those that have one now.
+    /// The serving instances that have a series now. `None` until the query has returned a series that belongs to an
+    /// instance.
     with_series: Option<BTreeSet<InstanceId>>,
-    /// Since when it has been out of its limit, and for how long at the last reading.
+    /// Since when the value has been beyond its limit, and for how long at the last reading.
     breach: Option<(Moment, Duration)>,
 }
 
@@ -33,7 +35,7 @@ pub enum Standing {
     NoSeries,
     NotANumber,
     Within(f64),
-    /// With the words for the limit.
+    /// The value, and a phrase such as "above its limit of 5".
     Beyond(f64, String),
 }
 
@@ -77,7 +79,7 @@ impl LimitCheck {
         }
     }
 
-    /// If its series tell instances apart, only those count whose instance is new and serves.
+    /// Takes in one reading. If the query gives a series for each instance, only those of new, serving instances count.
     pub fn take(
         &mut self,
         members: &[&Member],
@@ -99,7 +101,8 @@ impl LimitCheck {
             true => Standing::of(&self.limit, ids.iter().filter_map(|id| owned.get(id)).flatten().copied()),
             false => Standing::of(&self.limit, values),
         };
-        // A long range must not let a bad version serve on. If the value was good before, new samples made it bad.
+        // A query with a long range must not let a bad version go on serving. If the value was within its limit before,
+        // then new samples made it bad, so the breach counts before the range has passed.
         let is_answerable = |id: &&InstanceId| match self.freshness.lack(id) {
             Some(Lack::OldRange(_)) => self.was_within,
             lack => lack.is_none(),
@@ -145,7 +148,8 @@ impl LimitCheck {
         Finding { wait: Some(wait), ..Finding::new(MetricState::Waiting, words) }
     }
 
-    /// Between two batches, it is enough that the value tells of any new instance.
+    /// Why the value does not yet speak for the whole batch. Between two batches, it is enough that it speaks for any
+    /// new instance.
     fn lack(&self, batch: &[&InstanceId]) -> Option<Lack> {
         if !batch.is_empty() {
             return batch.iter().find_map(|id| self.freshness.lack(id));

@@ -34,10 +34,12 @@ use crate::model::{
 /// How far back the old version's record goes when it is first read.
 pub const HISTORY: Duration = Duration::from_secs(300);
 
+/// Collects the readings of one rollout, and judges each metric for each group.
 pub struct Analyst {
     analysis: Arc<Analysis>,
     /// By group and by the metric's place in the analysis.
     judges: BTreeMap<(String, usize), Judge>,
+    /// The groups that have been seen with an old instance.
     had_old: BTreeSet<String>,
     has_read: bool,
 }
@@ -50,7 +52,7 @@ enum Judge {
 /// What is known of the old version from before the first readings.
 #[derive(Clone, Copy)]
 pub struct Records<'a> {
-    /// This rollout's.
+    /// The baselines that are stored for this rollout.
     pub own: &'a Baselines,
     /// See `Memory::earlier_baselines`.
     pub earlier: &'a Baselines,
@@ -60,18 +62,18 @@ pub struct Records<'a> {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub view: MetricView,
-    /// Given while it is waiting, in words that do not change with each request.
+    /// Why the batch waits, if it does. Unlike the view's message, these words do not change with each request.
     pub wait: Option<(String, Wait)>,
 }
 
-/// Whose fault a wait is.
+/// Why a batch waits for a metric, which decides whether its deadline runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
-    /// Nobody's, and it ends by itself.
+    /// Nothing is at fault, and the wait ends by itself.
     Brief,
-    /// The version's, so its deadline runs.
+    /// The new version is at fault, so its deadline runs.
     Counted,
-    /// Perhaps Prometheus', so nothing fails.
+    /// Prometheus may be at fault, so nothing fails.
     Blind,
 }
 
@@ -84,7 +86,8 @@ impl Analyst {
         self.has_read
     }
 
-    /// `records` matter for the first readings of a group. Without its own record, those should span `HISTORY`.
+    /// Takes in one set of readings. `records` matter only for the first readings of a group. If this rollout has no
+    /// stored baseline, those readings should span `HISTORY`.
     pub fn take(
         &mut self,
         groups: &[&str],
@@ -129,7 +132,8 @@ impl Analyst {
         }
     }
 
-    /// What it cannot see is held against nobody.
+    /// Called when Prometheus cannot be read. It forgets each breach of a limit, so that time without readings does not
+    /// count against the new version.
     pub fn lose_sight(&mut self) {
         for judge in self.judges.values_mut() {
             if let Judge::Limit(check) = judge {
@@ -138,7 +142,7 @@ impl Analyst {
         }
     }
 
-    /// Forgets what it has held against the new version.
+    /// Forgets all evidence against the new version.
     pub fn afresh(&mut self) {
         for judge in self.judges.values_mut() {
             match judge {
@@ -148,7 +152,7 @@ impl Analyst {
         }
     }
 
-    /// One for each metric of this group. It must have taken readings.
+    /// One finding for each metric of this group. `take` must have been called first.
     pub fn findings(&self, group: &str, batch: &[&InstanceId], now: Moment) -> Vec<Finding> {
         let metrics = self.analysis.metrics.iter().enumerate().filter(|(_, metric)| metric.covers(group));
         let findings = metrics.map(|(number, metric)| {
@@ -163,7 +167,7 @@ impl Analyst {
         findings.collect()
     }
 
-    /// Adds what the old version has served by now.
+    /// Writes into `baselines` what the old version has served so far.
     pub fn update(&self, baselines: &mut Baselines) {
         for ((group, number), judge) in &self.judges {
             if let Judge::Rate(comparison) = judge {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::model::{Endpoint, InstanceId, Series};
 
+/// An instance, as an analysis sees it.
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub id: InstanceId,
     pub group: String,
     pub endpoints: Vec<Endpoint>,
     pub is_new: bool,
-    /// It is old, but no baseline. See `Memory::unproven`.
+    /// The instance is old, but is not used as a baseline. See `Memory::unproven`.
     pub is_unproven: bool,
     pub is_live: bool,
     pub is_serving: bool,
@@ -24,7 +25,7 @@ pub struct Owners<'a> {
 pub type Owned<'a> = BTreeMap<&'a InstanceId, Vec<&'a Series>>;
 
 impl Member {
-    /// As the label `instance` has them.
+    /// The instance's addresses, in the form that Prometheus' `instance` label has.
     pub(super) fn addresses(&self) -> impl Iterator<Item = String> {
         self.endpoints.iter().map(|Endpoint { address, port, .. }| match address.contains(':') {
             true => format!("[{address}]:{port}"),
@@ -34,7 +35,8 @@ impl Member {
 }
 
 impl<'a> Owners<'a> {
-    /// Ports and the names of pods are reused, so they go to whoever has them now.
+    /// Indexes the members by name and by address. Ports and pod names are reused, so each is assigned to the instance
+    /// that has it now.
     pub fn new(members: &'a [Member]) -> Self {
         let mut members: Vec<&Member> = members.iter().collect();
         members.sort_by_key(|member| (member.is_live, member.is_new));
@@ -51,7 +53,7 @@ impl<'a> Owners<'a> {
         named.or_else(|| self.by_address.get(series.labels.get("instance")?)).copied()
     }
 
-    /// Leaves out those that belong to nobody.
+    /// Groups series by the instance that they belong to, and leaves out those that belong to none.
     pub fn sort(&self, all: &'a [Series]) -> Owned<'a> {
         let mut owned = Owned::new();
         for series in all {

@@ -1,4 +1,5 @@
-//! Before anything is changed: whether an analysis can work, what the old version has served, and what to expect.
+//! Tries an analysis before anything is changed: whether it can work, what the old version has served, and how long
+//! each batch will take.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -27,7 +28,7 @@ pub struct GroupPlan {
     pub healthy_deadline: Duration,
 }
 
-/// What stands in for the old version where only instances of a failed one run.
+/// What stands in for the old version if the only running instances are those of a failed rollout.
 #[derive(Default)]
 pub struct Earlier {
     /// See `Memory::earlier_baselines`.
@@ -39,14 +40,15 @@ pub struct Earlier {
 #[derive(Debug, Default)]
 pub struct Survey {
     pub baselines: Baselines,
-    /// The instances that were left out of them.
+    /// The instances that were left out of the baselines.
     pub unproven: BTreeSet<InstanceId>,
     /// A sentence for each metric and group.
     pub forecasts: Vec<String>,
     pub warnings: Vec<String>,
 }
 
-/// `members` are the instances that run now. The readings span `HISTORY`.
+/// Tries the analysis on the running version. `members` are the instances that run now, and the readings span
+/// `HISTORY`.
 pub fn survey(
     analysis: &Analysis,
     groups: &[GroupPlan],
@@ -104,7 +106,7 @@ pub fn survey(
             } else if is_down && failed.iter().any(|member| member.is_serving) {
                 survey.add_without_baseline(&about, earlier)?;
             } else if is_down {
-                // A fix for a version that is down must not wait for its record.
+                // The fix for a version that is down must not wait for a baseline from that version.
                 survey
                     .warnings
                     .push(format!("{about}: nothing serves now, so there is no old version to compare with"));
@@ -183,7 +185,7 @@ impl Survey {
         }
     }
 
-    /// Only instances of a failed version serve, and nothing is on record of a better one.
+    /// Warns or refuses when only instances of a failed version serve, and no baseline of a good version is stored.
     fn add_without_baseline(&mut self, about: &str, earlier: &Earlier) -> Result<()> {
         let Some(rollback) = &earlier.rollback else {
             self.warnings
@@ -238,7 +240,7 @@ impl Survey {
     }
 }
 
-/// `series` are those of the running instances.
+/// Refuses a rate that selects by a label which none of the running instances' `series` has.
 fn check_labels(rate: &Rate, about: &str, series: &[&Series]) -> Result<()> {
     let Some(matcher) = labels::unmatched(rate, series).next().filter(|_| !series.is_empty()) else {
         return Ok(());

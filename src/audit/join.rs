@@ -1,5 +1,7 @@
-//! The three-way join. The catalog must have been read before the platforms: only then does an instance
-//! that is missing from them no longer exist.
+//! Compares three views: the catalog, Consul's list of agents, and what the platforms run.
+//!
+//! The catalog must have been read before the platforms. Only then is it certain that an entry's instance has ceased to
+//! exist if no platform lists it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -11,13 +13,13 @@ struct Side<'a> {
     inventory: &'a Inventory,
     census: &'a Census,
     members: HashMap<&'a str, &'a Member>,
-    /// By Consul node. A machine that joined again under a new ID is there once, as it is now.
+    /// The hosts, by Consul node. A machine that has joined again under a new ID appears once, in its current state.
     hosts: BTreeMap<&'a str, &'a Host>,
 }
 
 pub struct Joined {
     pub mismatches: Vec<Mismatch>,
-    /// How many entries are provably ours.
+    /// How many entries provably belong to the audited platforms.
     pub ours: usize,
 }
 
@@ -54,7 +56,8 @@ pub fn join(census: &Census, inventories: &[Inventory]) -> Joined {
 impl<'a> Side<'a> {
     fn new(inventory: &'a Inventory, census: &'a Census) -> Self {
         let aliases = |member: &'a Member| member.aliases.iter().map(move |alias| (alias.as_str(), member));
-        // Where names collide, the later wins, and that is the one that may be alive.
+        // If two members have the same alias, the later one wins. They are sorted so that this is the one that may be
+        // alive.
         let mut members: Vec<&Member> = inventory.members.iter().collect();
         members.sort_by_key(|member| (!matches!(member.life, Life::Ended(_)), member.life == Life::Live));
         let mut hosts: Vec<&Host> = inventory.hosts.iter().filter(|host| is_here(host, census)).collect();
@@ -91,10 +94,11 @@ impl<'a> Side<'a> {
                     "{} and Consul both call its node dead, and {name} is {how}",
                     self.inventory.platform
                 );
-                // Consul does not say since when, so the platform's time is no measure.
+                // Consul does not say since when the agent is dead, and the platform's time alone must not shorten the
+                // grace period.
                 Some(about(Class::NodeDown, evidence))
             }
-            // The node's own mismatch tells of it.
+            // `of_hosts` reports this as a mismatch of the node.
             (_, Some(Presence::Alive)) => None,
             _ => Some(Mismatch {
                 since: host.since,
@@ -187,7 +191,7 @@ impl<'a> Side<'a> {
                     format!("it is up in {platform}, and its Consul agent is not a member"),
                     "start its Consul agent, and check that agent's retry_join and gossip key".into(),
                 ),
-                // Consul does not say since when.
+                // Consul does not say since when the agent is dead.
                 (false, Some(Presence::Failed | Presence::Left)) => Mismatch {
                     since: None,
                     ..found(Class::NodeDown, format!("it is up in {platform}, and its Consul agent is dead"), "start its Consul agent again".into())

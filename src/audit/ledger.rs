@@ -1,4 +1,5 @@
-//! For how long each mismatch has lasted, and how many looks have agreed on it.
+//! Tracks for how long each mismatch has lasted, and how many looks have agreed on it. A look is one reading of the
+//! catalog and the platforms.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,7 +11,8 @@ use super::{
 };
 use crate::model::Moment;
 
-/// Allows for a registration or a deregistration that is in flight.
+/// How long a mismatch must be seen before it counts. This allows for a registration or a deregistration that is in
+/// flight.
 pub const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -19,14 +21,15 @@ pub struct Ledger(BTreeMap<Identity, Count>);
 #[derive(Clone, Copy)]
 struct Count {
     first_seen: Moment,
-    /// Its age then. Later time comes from the monotonic clock, so a jump of the wall clock ends no grace period.
+    /// The mismatch's age when it was first seen. Later time comes from the monotonic clock, so that a jump of the wall
+    /// clock ends no grace period.
     head_start: Duration,
     /// The last look that counted, once the grace period is over.
     counted_at: Option<Moment>,
     confirmations: u32,
 }
 
-/// A mismatch of the latest look, with what the earlier ones add.
+/// A mismatch from the latest look, with what earlier looks have shown about it.
 #[derive(Clone, Debug)]
 pub struct Case {
     pub mismatch: Mismatch,
@@ -38,7 +41,8 @@ pub struct Case {
 }
 
 impl Ledger {
-    /// Whatever is not in this look starts from nothing if it comes back.
+    /// Records the mismatches of one look. A mismatch that is missing from it is forgotten, and starts afresh if it
+    /// comes back.
     pub fn record(
         &mut self,
         mismatches: Vec<Mismatch>,
@@ -83,7 +87,7 @@ impl Ledger {
         cases.collect()
     }
 
-    /// After a look that failed. It proves nothing, so the agreeing looks start again.
+    /// Called after a look that failed. Such a look proves nothing, so the count of agreeing looks starts again.
     pub fn interrupt(&mut self) {
         self.0.values_mut().for_each(|count| (count.counted_at, count.confirmations) = (None, 0));
     }

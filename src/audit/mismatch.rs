@@ -1,4 +1,4 @@
-//! One way in which the three views disagree.
+//! One way in which the catalog, Consul's list of agents and a platform disagree.
 
 use std::fmt;
 
@@ -10,9 +10,12 @@ use crate::model::{Entry, Host};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
+    /// An entry whose instance has ended, or no longer exists.
     Orphan,
+    /// A running instance that is not in the catalog, or a host whose Consul agent is not a member.
     JoinFailure,
     NodeDown,
+    /// An entry that cannot be proven to belong to an audited platform.
     Stranger,
 }
 
@@ -25,21 +28,21 @@ pub struct Mismatch {
     pub entry: Option<Entry>,
     pub evidence: String,
     pub next_step: String,
-    /// Since when it has been so, if a view says.
+    /// Since when the mismatch has existed, if the platform says.
     pub since: Option<Timestamp>,
     pub remedy: Remedy,
 }
 
-/// What the evidence would allow.
+/// The removal that the evidence for a mismatch would justify.
 #[derive(Clone, Debug)]
 pub enum Remedy {
     None,
     RemoveEntry,
-    /// With the name of its platform. It is a finding only if its removal is asked for.
+    /// Remove this host from the named platform. Such a mismatch is a finding only if the user asks for the removal.
     RemoveHost(&'static str, Host),
 }
 
-/// If any of this changes between two looks, they do not agree.
+/// What identifies a mismatch from one look to the next. If any part of it changes, the two looks do not agree.
 pub type Identity = (Class, String, Option<String>, Option<String>, Option<(String, u64)>, u8);
 
 impl Mismatch {

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::model::{CheckStatus, Entry};
 
+/// Without `--max-removals`, the limit on removals is a tenth of the platforms' entries, but at least this.
 const LEAST_LIMIT: usize = 10;
 
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ pub struct Rules {
     pub max_removals: Option<usize>,
     pub remove_nodes: bool,
     pub remove_last: bool,
-    /// Each as `ID` or `NODE/ID`.
+    /// The strangers that the user wants removed, each as `ID` or `NODE/ID`.
     pub strangers: Vec<String>,
     /// The addresses of agents, by node.
     pub agents: BTreeMap<String, String>,
@@ -38,7 +39,7 @@ impl Rules {
         }
     }
 
-    /// Whether it is to be removed, once it is confirmed.
+    /// Whether the rules ask for this case's entry or host to be removed, once the case is confirmed.
     pub fn wants(&self, Case { mismatch, .. }: &Case) -> bool {
         self.fix
             && match (&mismatch.remedy, &mismatch.entry) {
@@ -50,8 +51,8 @@ impl Rules {
             }
     }
 
-    /// The removals that are due, entries before nodes, or why there are none. Those that are not due yet count
-    /// against the limit too, or a flood could pass in slices.
+    /// The removals that are due, entries before nodes, or why all are refused. Removals that are not due yet count
+    /// against the limit too, or a mass removal could get past it a few at a time.
     pub fn plan<'a>(&self, cases: &'a [Case], ours: usize) -> Result<Vec<&'a Case>, String> {
         let mut wanted: Vec<&Case> = cases.iter().filter(|case| self.wants(case)).collect();
         let limit = self.max_removals.unwrap_or(LEAST_LIMIT.max(ours / 10));
@@ -69,7 +70,7 @@ impl Rules {
         Ok(wanted)
     }
 
-    /// Whether `entry` must stay, because none of its service's `others` passes.
+    /// Whether `entry` must stay because clients find it, and none of the service's `others` is as healthy.
     pub fn protects<'a>(&self, entry: &Entry, mut others: impl Iterator<Item = &'a Entry>) -> bool {
         // Clients that look up a service get the entries that warn, too.
         let is_found = |entry: &Entry| entry.checks.iter().all(|check| check.status != CheckStatus::Critical);
@@ -80,6 +81,7 @@ impl Rules {
     }
 }
 
+/// Whether `name`, written as `ID` or `NODE/ID`, means this entry.
 pub fn names(name: &str, entry: &Entry) -> bool {
     name == entry.id
         || name.strip_prefix(&entry.node).and_then(|rest| rest.strip_prefix('/')) == Some(&entry.id)

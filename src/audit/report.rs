@@ -1,4 +1,4 @@
-//! What an audit tells. It is printed and stored, so keys are only ever added: see docs/audit.schema.json.
+//! The result of an audit. It is printed and stored, so keys are only ever added: see docs/audit.schema.json.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ use crate::model::{Key, Secrets, prose};
 #[serde(default)]
 pub struct Report {
     pub time: Timestamp,
-    /// How many entries are provably ours.
+    /// How many entries provably belong to the audited platforms.
     pub entries: usize,
     pub findings: Vec<Item>,
     /// Mismatches whose grace period is not over.
@@ -23,17 +23,17 @@ pub struct Report {
     pub removals: Vec<Removal>,
     /// Why nothing was removed.
     pub refusal: Option<String>,
-    /// Only `audit --fix` and its dry run look for these.
+    /// The stopped jobs that lose their version tags. Only `audit --fix` and its dry run look for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub untagged: Vec<Untagged>,
 }
 
-/// A stopped job that loses our version tags.
+/// A stopped job from which sluicegate's version tags are removed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Untagged {
     pub key: Key,
     pub stopped_at: Timestamp,
-    /// Those that the tags kept.
+    /// The releases that the tags kept.
     pub releases: Vec<u64>,
     pub action: Action,
 }
@@ -43,7 +43,7 @@ pub struct Item {
     pub class: Class,
     pub node: String,
     pub service: Option<String>,
-    /// The entry's.
+    /// The ID of the catalog entry, if the item is about one.
     pub id: Option<String>,
     pub instance: Option<String>,
     pub evidence: String,
@@ -58,7 +58,8 @@ pub struct Removal {
     pub item: Item,
     pub action: Action,
     pub detail: String,
-    /// A body for `PUT /v1/catalog/register`. It is left out of what is stored, since meta can hold anything.
+    /// The removed entry, as a body for `PUT /v1/catalog/register`. It is left out of what is stored, since meta can
+    /// hold anything.
     pub entry: Option<Value>,
 }
 
@@ -72,7 +73,8 @@ pub enum Action {
 }
 
 impl Report {
-    /// A stranger is no finding, but failing to remove one that was named is.
+    /// Whether the audit leaves nothing to act on. A stranger alone does not count, but a failure to remove one that
+    /// the user named does.
     pub fn is_clean(&self) -> bool {
         self.findings.is_empty()
             && self.refusal.is_none()

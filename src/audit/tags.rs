@@ -1,4 +1,4 @@
-//! Which stopped targets lose our version tags. Nomad never collects a job that has one.
+//! Decides which stopped targets lose sluicegate's version tags. Nomad never garbage-collects a job that has a tag.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,17 +6,17 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{Key, Tag, TargetState};
 
-/// Until then, a job that is started again still has its releases.
+/// For how long a stopped job keeps its tags. If it is started again within this time, it still has its releases.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// What is remembered from one round to the next, so that nothing is read or told twice.
 #[derive(Default)]
 pub struct TagLedger {
-    /// Those that have no tag of ours left, each with when it was stopped.
+    /// The targets that have none of sluicegate's tags left, each with when it was stopped.
     done: BTreeMap<Key, Timestamp>,
-    /// Of this round, by namespace: the last trouble, and whether it came twice in a row.
+    /// For each namespace: the last error of this round, and whether it came twice in a row.
     troubles: BTreeMap<String, (String, bool)>,
-    /// The troubles of the round before, and of this one.
+    /// The errors that were seen in the previous round, and those seen in this one.
     told: [BTreeSet<String>; 2],
 }
 
@@ -39,7 +39,8 @@ impl TagLedger {
         stopped.into_iter().collect()
     }
 
-    /// The same trouble with two targets is one with their namespace, such as a right that the token lacks.
+    /// Whether to try this target in this round. The same error for two targets in a row points to a problem with their
+    /// whole namespace, such as a right that the token lacks.
     pub fn is_worth_trying(&self, key: &Key) -> bool {
         self.troubles.get(&key[2]).is_none_or(|(_, is_repeated)| !is_repeated)
     }
@@ -48,7 +49,8 @@ impl TagLedger {
         self.done.insert(key, since);
     }
 
-    /// Returns whether that is news. Without a key, the targets could not be listed.
+    /// Records an error, and returns whether it is new and should be reported. `key` is `None` if the targets could not
+    /// be listed.
     pub fn fail(&mut self, key: Option<&Key>, why: &str) -> bool {
         if let Some(key) = key {
             let is_repeated = self.troubles.get(&key[2]).is_some_and(|(last, _)| last == why);
@@ -58,7 +60,8 @@ impl TagLedger {
     }
 }
 
-/// The releases whose tags are to go. None if it has been started again since it was listed.
+/// The releases whose tags are to be removed. The list is empty if the target has been started again since it was
+/// listed.
 pub fn stale_tags(target: &TargetState) -> Vec<u64> {
     let tags = target.versions.iter().filter(|_| target.is_stopped).filter_map(|version| version.tag);
     tags.filter_map(|tag| if let Tag::Ours(release) = tag { Some(release) } else { None }).collect()

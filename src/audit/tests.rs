@@ -12,9 +12,9 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 enum Change {
-    /// On a node; 2 is another cluster's. A hidden one is in a namespace that a narrow token cannot read.
+    /// An instance starts on this node (node 2 is another cluster's). With `true`, a narrow token cannot see it.
     Start(usize, bool),
-    /// It stops, and its entry stays behind.
+    /// An instance stops, and its entry stays behind.
     Stop(usize),
     Collect,
     /// The platform loses a node whose instances go on serving, or finds it again.

@@ -14,7 +14,7 @@ pub fn findings(group: &GroupFacts) -> Option<Finding> {
     (group.batch_size == 0 || takes_all).then(|| whole_group_down(group))
 }
 
-/// No file can keep it serving.
+/// Whether no change to the job file could keep the group serving: it has one instance, and a second copy may do harm.
 pub fn must_go_down(group: &GroupFacts) -> bool {
     group.count == Some(1) && group.harm_of_second_copy.is_some() && findings(group).is_some()
 }

@@ -3,7 +3,7 @@
 use super::finding::{Finding, Rule};
 use crate::model::{JobFacts, Selection};
 
-/// Where no supervisor runs at all, that is a finding only for a job that relies on one.
+/// Reports a job that no supervisor covers. If no supervisor runs at all, only a job that relies on one is reported.
 pub fn finding(job: &JobFacts, supervisors: &[Selection]) -> Option<Finding> {
     let (key, asks) = (&job.name.key, job.is_manual || job.settings.opts_in());
     let is_selected = supervisors.iter().any(|supervisor| supervisor.has(key));

@@ -16,7 +16,7 @@ pub fn findings(group: &GroupFacts, needed: Option<Duration>) -> Vec<Finding> {
     }
     let least = needed.unwrap_or(usual_delay(group.has_traefik_tags));
     let who = if needed.is_none() && group.has_traefik_tags { "Traefik" } else { "a proxy" };
-    // One line mends all the services of a task, or of the group.
+    // One `shutdown_delay` line fixes all the services of a task, or of the group, so each of those gets one finding.
     let mut owners = BTreeSet::new();
     let short = group
         .services

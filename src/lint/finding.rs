@@ -38,11 +38,11 @@ pub struct Finding {
     pub severity: Severity,
     /// `None` if it is about the job as a whole.
     pub group: Option<String>,
-    /// One sentence.
+    /// What can go wrong, in one sentence.
     pub harm: String,
     /// What to do, which ends in a colon if `lines` follow.
     pub advice: String,
-    /// In HCL.
+    /// The lines of HCL to add to the job file.
     pub lines: Vec<String>,
 }
 

@@ -21,7 +21,7 @@ pub struct Report {
 pub struct JobReport {
     pub job: String,
     pub key: Key,
-    /// That of its worst finding.
+    /// The severity of the job's worst finding.
     pub risk: Option<Severity>,
     /// The worst first.
     pub findings: Vec<Finding>,
@@ -30,8 +30,8 @@ pub struct JobReport {
 }
 
 impl Report {
-    /// `shutdown_delay` is the one that clients need, if a flag says so. `supervisors` are those that run, if that is
-    /// known.
+    /// Lints the jobs. `shutdown_delay` is the delay that clients need, if a flag gives one. `supervisors` are the
+    /// selections of the running supervisors, if they are known.
     pub fn of(
         jobs: &[JobFacts],
         shutdown_delay: Option<Duration>,
@@ -85,7 +85,7 @@ impl JobReport {
     }
 }
 
-/// With a finding for each name that is no rule's.
+/// The rules that the job silences, and a finding for each name in its list that is not a rule.
 fn ignored_rules(job: &JobFacts) -> (Vec<Rule>, Vec<Finding>) {
     let list = job.settings.0.get(LINT_IGNORE).map_or("", String::as_str);
     let (mut rules, mut slips) = (Vec::new(), Vec::new());

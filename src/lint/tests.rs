@@ -7,7 +7,7 @@ fn seconds(number: u64) -> Duration {
     Duration::from_secs(number)
 }
 
-/// Nothing is wrong with it.
+/// A group that has no findings.
 fn sound() -> GroupFacts {
     let service = ServiceFacts {
         name: "web".into(),
@@ -62,7 +62,7 @@ fn a_group_is_sound_if_some_instance_serves_through_each_batch() {
     }
 }
 
-/// The group with the lines of each finding in it.
+/// The group as it would be after adding the lines that each finding advises.
 fn advised(mut group: GroupFacts) -> GroupFacts {
     let lines = report(group.clone(), Settings::default(), None).findings.into_iter().flat_map(|it| it.lines);
     for line in lines {

@@ -9,9 +9,9 @@ const OLD_SAMPLES: &str = "waiting for samples that are newer than the batch";
 struct Bench {
     analyst: Analyst,
     members: Vec<Member>,
-    /// Each with the instance that it names, if any.
+    /// The values that the query returns, each with the instance that it names, if any.
     values: Vec<(&'static str, f64)>,
-    /// The same for the series behind them, with the second of the last sample, or `None` if that is always new.
+    /// The series behind those values, each with its instance and the second of its last sample (`None` if always new).
     sources: Vec<(Role, &'static str, Option<u64>)>,
     /// By how many seconds queries are evaluated in the past.
     lag: u64,

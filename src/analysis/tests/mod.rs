@@ -17,7 +17,7 @@ struct Bench {
     earlier: Baselines,
     /// The name of the label that tells failures, on old and on new instances.
     labels: [&'static str; 2],
-    /// By whether they are of failures, and by their labels.
+    /// The samples that Prometheus holds, by whether they count failures and by their labels.
     stored: BTreeMap<(bool, Labels), Vec<(i64, f64)>>,
     counts: BTreeMap<String, [f64; 2]>,
     /// Each scraper's job, and the seconds between its scrapes.
@@ -294,7 +294,7 @@ fn an_instance_whose_series_lack_the_label_that_tells_failures_is_held() {
     assert_eq!(wait("errors{kind='bad'}", ["code", "code"]), None);
 }
 
-/// Of one metric, with one running instance that has served 1000 requests.
+/// Surveys one metric, with one running instance that has served 1000 requests.
 fn surveyed(metric: serde_json::Value, running: Member, earlier: &Earlier) -> Result<Survey> {
     let analysis = Analysis::read(json!({"metric": [metric]})).unwrap();
     let series = Series {
