@@ -12,9 +12,9 @@ use super::{
 use crate::{
     gate::Gate,
     model::{
-        Change, Control, Error, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
-        Observation, Outcome, Override, Phase, Policy, Progress, Record, RolloutName, Secrets, Settings,
-        Step, StoreError, TargetState, Verb, Version, View, WayBack,
+        Change, Control, Error, Failure, Freeze, InstanceProgress, InstanceState, InstanceView, Instances,
+        Moment, Observation, Outcome, Override, Phase, Policy, Progress, Record, Revert, RolloutName,
+        RolloutState, Secrets, Settings, Step, StoreError, TargetState, Verb, Version, View, WayBack, prose,
     },
 };
 
@@ -41,6 +41,9 @@ pub struct Status {
     pub waiting: Option<Waiting>,
     /// Why a new version that the platform has been given has no rollout.
     pub not_begun: Option<String>,
+    /// If the version that is shown is a revert, or a rollback from a version that went bad: what went wrong, and
+    /// how far the way back has come.
+    pub undone: Option<String>,
 }
 
 impl Status {
@@ -48,7 +51,9 @@ impl Status {
         let lock = control.as_ref().ok().and_then(|control| control.lock.as_ref());
         let gatekeeper = lock.map(|lock| lock.holder.to_string());
         let deadline = progress.deadline.clone().filter(|_| gatekeeper.is_some());
+        let revert = progress.reverts.map(|from| Revert { from, ..Revert::default() });
         Self {
+            undone: revert.map(|revert| describe_revert(&revert, &progress, false)),
             progress: Progress { gatekeeper, deadline, ..progress },
             is_idle: false,
             is_held: true,
@@ -113,6 +118,8 @@ pub struct StatusSources {
     release: String,
     /// What the current version would leave behind if it ended as it is.
     borrowed: Option<String>,
+    /// The revert that has made the job what it is now.
+    revert: Option<Revert>,
 }
 
 /// The rollout's if that is under way or went wrong, else those that run.
@@ -151,6 +158,7 @@ impl StatusSources {
         let given = version.temporary.in_words();
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };
         Self {
+            revert: current_revert(target, record, stored.progress.as_ref().ok().and_then(Option::as_ref)),
             is_stopped: target.is_stopped,
             way_back: target.way_back(version, &change).filter(|_| !target.is_stopped),
             has_named_hook: chosen.values().named_hook().is_some(),
@@ -280,6 +288,7 @@ impl StatusSources {
             && !self.policy.watch_only
             && self.change.at < self.change.steps.len();
         Status {
+            undone: self.describe_undoing(&progress, is_idle).map(|sentence| prose(&sentence, secrets)),
             is_stopped: self.is_stopped,
             left_borrowed: self.borrowed.clone().filter(|_| has_ended),
             is_from_record: false,
@@ -300,6 +309,65 @@ impl StatusSources {
                 .collect(),
         }
     }
+
+    /// See `Status::undone`. A restart or a move that has come since is the later news.
+    fn describe_undoing(&self, shown: &Progress, is_idle: bool) -> Option<String> {
+        if shown.purpose.is_some() && shown.reverts.is_none() {
+            return None;
+        }
+        if let Some(revert) = &self.revert {
+            return Some(describe_revert(revert, shown, is_idle));
+        }
+        let stored = self.progress.as_ref().ok()?.as_ref()?;
+        let rollback =
+            Some(stored).filter(|it| it.rollout == shown.rollout || has_released(it, &self.release))?;
+        let to = rollback.rolls_back_to?;
+        let (_, bad) = rollback.left_behind().filter(|(release, _)| *release != self.release)?;
+        let end = match shown.outcome {
+            None if !is_idle => format!("it is being rolled back to version {to}"),
+            None | Some(Outcome::Succeeded) => format!("it was rolled back to version {to}"),
+            Some(_) => format!("the rollback to version {to} did not finish"),
+        };
+        Some(format!("{} version {} went bad: {}; {end}", shown.target, bad.version, bad.evidence))
+    }
+}
+
+/// Whether this rollout has succeeded, and has left the target at this release.
+fn has_released(progress: &Progress, release: &str) -> bool {
+    progress.outcome == Some(Outcome::Succeeded)
+        && progress.watch.as_ref().is_some_and(|it| it.release == release)
+}
+
+/// The revert that has made the job what it is now, whether sluicegate or the platform submitted it.
+fn current_revert(target: &TargetState, record: &Record, progress: Option<&Progress>) -> Option<Revert> {
+    let latest = target.latest(record)?;
+    // A scaling gives the job a later number than the record has, and so does the end of any rollout on Swarm.
+    let still_runs = progress
+        .is_some_and(|it| it.rollout == record.change.rollout && has_released(it, latest.release_digest()));
+    let on_record =
+        if still_runs { record.change.revert.clone() } else { adopt(target, record, latest).0.change.revert };
+    on_record.or_else(|| {
+        let failed = target.version(latest.number.checked_sub(1)?)?;
+        let Some(RolloutState { reverted_to: to @ Some(_), phase: Phase::Failed(cause), .. }) =
+            &failed.rollout
+        else {
+            return None;
+        };
+        let failure = Failure { cause: cause.clone(), ..Failure::default() };
+        Some(Revert { from: failed.number, failure, to: *to, ..Revert::default() })
+    })
+}
+
+/// As in "web version 4 failed: its check is critical; it was reverted to version 2". `shown` is the revert's rollout.
+fn describe_revert(Revert { from, failure, to, .. }: &Revert, shown: &Progress, is_idle: bool) -> String {
+    let cause = if failure.cause.is_empty() { String::new() } else { format!(": {}", failure.cause) };
+    let to = to.map(|to| format!(" to version {to}")).unwrap_or_default();
+    let end = match shown.outcome {
+        None if !is_idle => format!("it is being reverted{to}"),
+        None | Some(Outcome::Succeeded) => format!("it was reverted{to}"),
+        Some(_) => format!("the revert{to} did not finish either"),
+    };
+    format!("{} version {from} failed{cause}; {end}", shown.target)
 }
 
 /// One look shows whether an instance is good. For how long, and what became of it, only the progress knows.

@@ -150,6 +150,7 @@ fn waiting(status: &Status) -> Vec<String> {
 pub fn current(status: &Status) -> Vec<String> {
     let (progress, mut lines) = (&status.progress, Vec::new());
     let (is_under_way, widths) = (status.is_under_way(), widths(progress));
+    lines.extend(status.undone.iter().map(|undone| style(plain(undone)).red().to_string()));
     if progress.groups.is_empty() {
         lines.push(format!("{}  version {}", style(plain(&progress.target)).bold(), progress.version));
     }
@@ -246,8 +247,13 @@ fn gatekeeper(status: &Status) -> String {
 
 fn ending(Status { progress, is_idle, is_stopped, .. }: &Status) -> String {
     let now = if *is_stopped { "the job is stopped" } else { "no rollout is under way" };
+    let kind = match (progress.reverts, progress.rolls_back_to) {
+        (Some(_), _) => "revert",
+        (_, Some(_)) => "rollback",
+        _ => "rollout",
+    };
     let last =
-        if *is_idle || *is_stopped { format!("{now}; the last rollout") } else { "this rollout".into() };
+        if *is_idle || *is_stopped { format!("{now}; the last {kind}") } else { format!("this {kind}") };
     let reason = progress.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
     let when = progress.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
     progress.outcome.map_or_else(|| now.into(), |outcome| format!("{last} ended as {outcome}{when}{reason}"))

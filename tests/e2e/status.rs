@@ -67,6 +67,10 @@ fn history_has_each_instances_state_error_and_times() {
     assert_eq!(crashed["state"], "failed");
     assert!(crashed["error"].as_str().unwrap().contains("Exit Code: 3"), "{crashed}");
     assert!(each(&approved["timeline"], "state").contains(&json!("soaking")), "{approved}");
+    let status = case.command("status").exits(0).said("the last revert ended as succeeded").stdout;
+    let first = status.lines().next().unwrap();
+    assert!(first.starts_with(&format!("{} version 2 failed: ", case.name)), "{status}");
+    assert!(first.contains("Exit Code: 3") && first.contains("; it was reverted to version "), "{status}");
     case.command("status")
         .args(&["--history"])
         .exits(0)

@@ -96,6 +96,8 @@ fn a_command_stays_and_exits_1_once_it_has_rolled_back() {
     assert_eq!(json!([end["outcome"], end["version"], end["revert"]["version"]]), json!(["reverted", 2, 4]));
     assert_follows("events", &ended.events("gone_bad")[0]);
     assert_eq!(case.running_version(), "1");
+    let status = case.command("status").exits(0).said("; it was rolled back to version 0\n").stdout;
+    assert!(status.starts_with(&format!("{} version 2 went bad: ", case.name)), "{status}");
 }
 
 #[test]

@@ -68,3 +68,16 @@ fn a_rollout_that_ends_between_two_reads_shows_as_a_success() {
     let shown = compose(Running, snapshot(Succeeded, Some(Verdict::Healthy)), None, false);
     assert_eq!(shown.outcome, Some(Outcome::Succeeded));
 }
+
+fn status_of(versions: &[Version], progress: Option<Progress>) -> crate::lifecycle::Status {
+    let sources = StatusSources::new(&target(versions), stored(None, progress));
+    sources.compose(&seen(snapshot(Succeeded, Some(Verdict::Healthy))), at(0).time, &Secrets::default())
+}
+
+#[test]
+fn a_revert_by_the_platform_is_told_without_any_record() {
+    let mut broken = unheld(1, "b", failed());
+    broken.rollout.as_mut().unwrap().reverted_to = Some(0);
+    let status = status_of(&[unheld(0, "a", Succeeded), broken, unheld(2, "a", Succeeded)], None);
+    assert_eq!(status.undone.unwrap(), "web version 1 failed: it broke; it was reverted to version 0");
+}

@@ -16,6 +16,7 @@ impl Script {
         let Progress { version, outcome, reason, gatekeeper, groups, instances, overrides, .. } =
             &status.progress;
         let mut parts = vec![format!("status of version {version}")];
+        parts.extend(status.undone.clone());
         parts.extend(
             [(status.is_idle, "idle"), (status.is_held, "held"), (gatekeeper.is_some(), "gated")]
                 .iter()
@@ -101,4 +102,12 @@ fn it_says_what_it_cannot_see() {
     script.consul.has_later_overrides = true;
     script.status().consul.has_later_record = true;
     script.status().ends(&[]);
+}
+
+#[test]
+fn it_tells_of_the_failure_that_a_revert_undoes_until_another_job_is_submitted() {
+    let scenario = Scenario { flags: flags(&[("on_failure", "revert")]), ..bad_job() };
+    let mut script = Script::running(scenario, "reverting to");
+    script.wait(500).status().settle().status().scale(3).wait(30_000).status();
+    script.register(4, 3, Form::Own).wait(30_000).status().ends(&[Reverted]);
 }
