@@ -120,6 +120,8 @@ pub struct StatusSources {
     borrowed: Option<String>,
     /// The revert that has made the job what it is now.
     revert: Option<Revert>,
+    /// See `versions_that_run`.
+    running: Vec<RolloutName>,
 }
 
 /// The rollout's if that is under way or went wrong, else those that run.
@@ -159,6 +161,7 @@ impl StatusSources {
         let given = if given.is_empty() { given } else { format!("; it still has {given}") };
         Self {
             revert: current_revert(target, record, stored.progress.as_ref().ok().and_then(Option::as_ref)),
+            running: versions_that_run(target, record),
             is_stopped: target.is_stopped,
             way_back: target.way_back(version, &change).filter(|_| !target.is_stopped),
             has_named_hook: chosen.values().named_hook().is_some(),
@@ -203,10 +206,8 @@ impl StatusSources {
             self.change.borrowed.iter().for_each(|borrowed| borrowed.restore(snapshot));
         }
         let is_idle = title.id.is_empty();
-        // Handing a job back makes one more version.
         let is_this = |stored: &&Progress| {
-            stored.rollout == title.id
-                || is_idle && stored.outcome.is_some() && stored.version + 1 >= title.version
+            if is_idle { self.has_made_what_runs(stored) } else { stored.rollout == title.id }
         };
         let stored = self.progress.as_ref().ok().and_then(Option::as_ref).filter(is_this);
         let mut progress = stored.cloned().unwrap_or_else(|| Progress::new(title));
@@ -310,6 +311,16 @@ impl StatusSources {
         }
     }
 
+    /// Whether this rollout is over and still tells of the target, which someone may have changed past sluicegate.
+    fn has_made_what_runs(&self, stored: &Progress) -> bool {
+        // A job that was purged and submitted again reuses its numbers. A restart may have an ID of its own.
+        let is_its = |version: &RolloutName| {
+            version.version == stored.version
+                && (version.id.is_empty() || version.id == stored.rollout || stored.purpose.is_some())
+        };
+        !stored.is_open() && self.running.iter().any(is_its)
+    }
+
     /// See `Status::undone`. A restart or a move that has come since is the later news.
     fn describe_undoing(&self, shown: &Progress, is_idle: bool) -> Option<String> {
         if shown.purpose.is_some() && shown.reverts.is_none() {
@@ -330,6 +341,13 @@ impl StatusSources {
         };
         Some(format!("{} version {} went bad: {}; {end}", shown.target, bad.version, bad.evidence))
     }
+}
+
+/// The current version, and the one before it if the current one only hands that back or stops it.
+fn versions_that_run(target: &TargetState, record: &Record) -> Vec<RolloutName> {
+    let stopped = target.versions.get(1).filter(|_| target.is_stopped);
+    let versions = [target.current(), target.latest(record), stopped];
+    versions.into_iter().flatten().map(|version| target.name_of(version)).collect()
 }
 
 /// Whether this rollout has succeeded, and has left the target at this release.

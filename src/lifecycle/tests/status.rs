@@ -81,3 +81,19 @@ fn a_revert_by_the_platform_is_told_without_any_record() {
     let status = status_of(&[unheld(0, "a", Succeeded), broken, unheld(2, "a", Succeeded)], None);
     assert_eq!(status.undone.unwrap(), "web version 1 failed: it broke; it was reverted to version 0");
 }
+
+#[test]
+fn the_last_rollout_on_record_is_not_shown_for_a_version_that_was_submitted_past_sluicegate() {
+    let shown = |versions: &[Version], rollout: &str| {
+        let last = Progress { rollout: rollout.into(), outcome: Some(Outcome::Succeeded), ..progress_of(1) };
+        let progress = status_of(versions, Some(last)).progress;
+        (progress.version, progress.outcome.is_some())
+    };
+    let gated = || borrowed(1, "a", Succeeded);
+    assert_eq!(shown(&[gated()], "d1"), (1, true));
+    assert_eq!(shown(&[gated(), unheld(2, "a", Succeeded)], "d1"), (1, true), "its hand-back");
+    assert_eq!(shown(&[gated(), unheld(2, "b", Succeeded)], "d1"), (2, false));
+    assert_eq!(shown(&[gated(), unheld(5, "b", Succeeded)], ""), (5, false), "it needed no rollout");
+    assert_eq!(shown(&[unheld(0, "b", Succeeded)], "d1"), (0, false), "after a purge");
+    assert_eq!(shown(&[unheld(1, "b", Succeeded)], "of a purged job"), (1, false));
+}
