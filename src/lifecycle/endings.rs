@@ -136,7 +136,10 @@ pub fn way_to_retry(case: &Case) -> Option<String> {
 pub fn way_back(case: &Case) -> Option<String> {
     let (target, record) = (&case.target, &case.records.record);
     let (failed, releases) = (target.latest(record)?, target.releases(&[]));
-    let last = releases.iter().find(|release| !std::ptr::eq(release.version, failed))?;
+    // A rollback passes over a release that went bad.
+    let known = std::slice::from_ref(&case.records.progress);
+    let last =
+        releases.iter().find(|it| !std::ptr::eq(it.version, failed) && it.gone_bad(known).is_none())?;
     // Without the history, such a platform cannot say which version that is.
     let to = match target.capabilities.forgets_outcomes {
         true => "the last release".into(),

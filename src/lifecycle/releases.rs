@@ -1,7 +1,7 @@
 //! Releases: the different jobs that a target has been, without our own bookkeeping, and which of them the platform
 //! is told to keep.
 
-use crate::model::{Outcome, PlatformCommand, Progress, Record, Tag, TargetState, Version};
+use crate::model::{GoneBad, Outcome, PlatformCommand, Progress, Record, Tag, TargetState, Version};
 
 /// A job that was rolled out with success.
 pub struct Release<'a> {
@@ -9,6 +9,22 @@ pub struct Release<'a> {
     pub number: u64,
     /// The one that is nearest to its file.
     pub version: &'a Version,
+}
+
+impl Release<'_> {
+    /// How it went bad, unless it has recovered or has passed the gate again since. `history` is newest first.
+    pub(super) fn gone_bad<'a>(&self, history: &'a [Progress]) -> Option<&'a GoneBad> {
+        let digest = self.version.release_digest();
+        for watch in history.iter().filter_map(|past| past.watch.as_deref()) {
+            if watch.release == digest {
+                return watch.lasting_trouble();
+            }
+            if let Some((_, gone_bad)) = watch.left_behind.as_ref().filter(|(release, _)| release == digest) {
+                return Some(gone_bad);
+            }
+        }
+        None
+    }
 }
 
 impl Version {

@@ -63,7 +63,9 @@ impl Overview {
         blocks.extend(self.past.iter().map(releases));
         let reachable = self.past.as_ref().map(Past::reachable).unwrap_or_default();
         if let Some(history) = &self.history {
-            blocks.extend(history.is_empty().then(|| vec!["no rollout is on record".into()]));
+            let heading =
+                if history.is_empty() { "no rollout is on record" } else { "past rollouts, newest first:" };
+            blocks.push(vec![heading.into()]);
             blocks.extend(history.iter().map(|progress| {
                 past(
                     progress,
@@ -85,14 +87,14 @@ fn releases(past: &Past) -> Vec<String> {
     let line = match numbers.is_empty() {
         true => "no earlier release can be gone back to".into(),
         false => format!(
-            "releases to go back to: {}; run: {} --to VERSION",
+            "releases to go back to, most recently run first: {}; run: {} --to VERSION",
             numbers.join(", "),
             past.target.name.command("rollback")
         ),
     };
     let contents = past.contents().into_iter().filter_map(|release| {
         let labels = release.labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let parts = Vec::from_iter(release.images.iter().cloned().chain(labels));
+        let parts = Vec::from_iter(release.images.iter().cloned().chain(labels).chain(release.caveat));
         let now = if release.current { " (current)" } else { "" };
         (!parts.is_empty()).then(|| format!("  version {}{now}  {}", release.version, parts.join("  ")))
     });

@@ -61,7 +61,10 @@ fn tags_keep_releases_beyond_nomads_six_versions_and_leave_those_of_others() {
     (3..=7).for_each(|version| drop(deploy(version)));
     assert_eq!(case.tags(), ["sluicegate-10", "sluicegate-8", "sluicegate-6", "sluicegate-4", "golden"]);
     case.assert_is_its_file(&case.job(7).count(1));
-    case.command("status").args(&["--history"]).exits(0).said("releases to go back to: 10, 8, 6, 4, 3");
+    case.command("status")
+        .args(&["--history"])
+        .exits(0)
+        .said("releases to go back to, most recently run first: 10, 8, 6, 4, 3");
     case.command("rollback").args(&["--to", "4", "--keep-releases", "0"]).exits(0);
     assert_eq!((case.running_version(), case.tags()), (json!("3"), vec!["golden".into()]));
 }

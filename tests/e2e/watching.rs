@@ -98,6 +98,12 @@ fn a_command_stays_and_exits_1_once_it_has_rolled_back() {
     assert_eq!(case.running_version(), "1");
     let status = case.command("status").exits(0).said("; it was rolled back to version 0\n").stdout;
     assert!(status.starts_with(&format!("{} version 2 went bad: ", case.name)), "{status}");
+    case.command("status")
+        .args(&["--history"])
+        .exits(0)
+        .said("no earlier release can be gone back to")
+        .said("version 2  went bad after its rollout")
+        .never_said("  can be gone back to");
 }
 
 #[test]

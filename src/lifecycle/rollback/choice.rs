@@ -98,7 +98,10 @@ impl Past {
                         way_on = Some(self.way_on());
                         Release { number, version: target.current().unwrap_or(latest) }
                     }
-                    None => self.refuse_unexplained_return(&previous, latest).map(|()| previous)?,
+                    None => {
+                        self.refuse_unexplained_return(&previous, latest)?;
+                        self.pass_over_bad(previous, &mut events)?
+                    }
                 }
             }
             (Back::ToPrevious | Back::FromBad(_), None) => {
@@ -115,6 +118,9 @@ impl Past {
                 "going back from version {} to version {}{images}",
                 latest.number, release.number
             )));
+            events.extend(
+                self.caveat(&release).map(|it| Event::Warning(format!("version {} {it}", release.number))),
+            );
         }
         let on_record = of_latest.borrowed.clone().filter(|_| release.version.is_same_release(latest));
         let mut own =
@@ -134,6 +140,23 @@ impl Past {
             own,
             events,
             way_on,
+        })
+    }
+
+    /// Returns `previous`, or if that went bad, the last release that did not.
+    fn pass_over_bad<'a>(&'a self, previous: Release<'a>, events: &mut Vec<Event>) -> Result<Release<'a>> {
+        let Some(gone_bad) = previous.gone_bad(&self.history) else { return Ok(previous) };
+        let (name, number, evidence) = (&self.target.name, previous.number, &gone_bad.evidence);
+        events.push(Event::Note(format!("passing over version {number}, which went bad: {evidence}")));
+        self.offered().next().ok_or_else(|| {
+            Error::usage(format!(
+                "{} has no earlier release that stayed good; version {number} went bad: {evidence}",
+                name.target
+            ))
+            .hint(format!(
+                "nothing was changed; to go back to it all the same, run: {} --to {number} --redeploy",
+                name.command("rollback")
+            ))
         })
     }
 

@@ -17,6 +17,8 @@ pub struct Contents {
     pub images: Vec<String>,
     /// Those of the rollout that released it.
     pub labels: BTreeMap<String, String>,
+    /// See `Past::caveat`.
+    pub caveat: Option<String>,
 }
 
 impl Past {
@@ -28,11 +30,19 @@ impl Past {
             Contents {
                 version: release.number,
                 current,
+                caveat: self.caveat(&release),
                 images: release.version.images.clone(),
                 labels: rollout.map(|past| past.occasion.labels.clone()).unwrap_or_default(),
             }
         };
         self.target.releases(&self.history).into_iter().map(contents).collect()
+    }
+
+    /// What a person should know before going back to this release, in words that follow "version 2".
+    pub(super) fn caveat(&self, release: &Release) -> Option<String> {
+        release
+            .gone_bad(&self.history)
+            .map(|gone_bad| format!("went bad after its rollout: {}", gone_bad.evidence))
     }
 
     /// `None` once the platform has dropped its version.

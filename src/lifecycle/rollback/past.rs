@@ -20,16 +20,17 @@ impl Past {
         self.target.current().map(|current| current.number).filter(|number| *number == next.version)
     }
 
-    /// The numbers of the releases that can be gone back to, the latest first.
+    /// The numbers of the releases that are offered for a rollback, beginning with the one that ran last.
     pub fn reachable(&self) -> Vec<u64> {
-        let is_other =
-            |release: &Release| self.target.current().is_some_and(|it| !it.is_same_release(release.version));
-        self.target
-            .releases(&self.history)
-            .into_iter()
-            .filter(is_other)
-            .map(|release| release.number)
-            .collect()
+        self.offered().map(|release| release.number).collect()
+    }
+
+    /// Every release but the current one, and those that went bad.
+    pub(super) fn offered(&self) -> impl Iterator<Item = Release<'_>> {
+        self.target.releases(&self.history).into_iter().filter(|release| {
+            self.target.current().is_some_and(|it| !it.is_same_release(release.version))
+                && release.gone_bad(&self.history).is_none()
+        })
     }
 
     pub(super) fn numbered(&self, number: u64) -> Result<Release<'_>> {

@@ -60,9 +60,9 @@ impl Past {
     pub(super) fn way_on(&self) -> String {
         let (name, numbers) =
             (&self.target.name, Vec::from_iter(self.reachable().iter().map(u64::to_string)));
+        let numbers = if numbers.is_empty() { String::new() } else { format!(" ({})", numbers.join(", ")) };
         format!(
-            "to go to another release ({}), see `{} --history` and run: {} --to VERSION",
-            numbers.join(", "),
+            "to go to another release{numbers}, see `{} --history` and run: {} --to VERSION",
             name.command("status"),
             name.command("rollback")
         )

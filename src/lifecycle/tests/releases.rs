@@ -145,12 +145,48 @@ fn each_release_has_its_images_and_the_labels_of_its_rollout() {
     assert_eq!(
         serde_json::json!(past.contents()),
         serde_json::json!([
-            {"version": 2, "current": true, "images": ["web:b"], "labels": {}},
-            {"version": 0, "current": false, "images": ["web:a"], "labels": {"commit": "3f2a"}},
+            {"version": 2, "current": true, "images": ["web:b"], "labels": {}, "caveat": null},
+            {"version": 0, "current": false, "images": ["web:a"], "labels": {"commit": "3f2a"}, "caveat": null},
         ])
     );
     assert_eq!([0, 2].map(|number| past.images_of(&progress_of(number)).unwrap()), [["web:a"], ["web:b"]]);
     assert_eq!(past.images_of(&Progress { rollout: "of a purged job".into(), ..progress_of(2) }), None);
+}
+
+/// A rollout of this job, with what its watch has found.
+fn watched(version: u64, job: &str, gone_bad: Option<GoneBad>) -> Progress {
+    let watch = Watch { version, release: job.into(), gone_bad, ..Watch::default() };
+    Progress { watch: Some(watch.into()), ..on_record(version, None) }
+}
+
+fn bad() -> GoneBad {
+    GoneBad { evidence: "0 of 2 are good".into(), ..GoneBad::default() }
+}
+
+#[test]
+fn a_release_that_went_bad_is_neither_offered_nor_chosen_unless_it_is_named() {
+    let with = |jobs: &[&str], history| Past { history, ..past(&released(jobs), Record::default()) };
+    let replaced = with(&["a", "b", "c"], vec![watched(4, "c", None), watched(2, "b", Some(bad()))]);
+    assert_eq!((replaced.reachable(), chosen(&replaced, Back::ToPrevious)), (vec![0], (0, 1)));
+    assert_eq!(chosen(&replaced, Back::FromBad("c".into())), (0, 1));
+    let events = replaced.choose(&Back::To(2)).unwrap().events;
+    let warning = "version 2 went bad after its rollout: 0 of 2 are good";
+    assert!(events.iter().any(|event| matches!(event, Event::Warning(text) if text == warning)));
+
+    let alone = with(&["b", "c"], vec![watched(0, "b", Some(bad()))]);
+    assert!(alone.choose(&Back::ToPrevious).err().unwrap().with_hint().ends_with("--to 0 --redeploy"));
+
+    let recovered = watched(2, "b", Some(GoneBad { until: Some(at(1).time), ..bad() }));
+    assert_eq!(with(&["a", "b", "c"], vec![recovered]).reachable(), [2, 0]);
+    let passed_again = vec![watched(6, "b", None), watched(4, "c", None), watched(2, "b", Some(bad()))];
+    assert_eq!(with(&["a", "b", "c", "b", "d"], passed_again).reachable(), [2, 4, 0]);
+}
+
+#[test]
+fn a_second_rollback_from_a_release_that_went_bad_still_changes_nothing() {
+    let history = vec![on_record(4, Some(0)), watched(2, "b", Some(bad()))];
+    let past = Past { history, ..past(&released(&["a", "b", "a"]), Record::default()) };
+    assert!(repeated(&past).unwrap().contains("already been rolled back to version 0"));
 }
 
 fn settings(text: &str) -> Settings {
