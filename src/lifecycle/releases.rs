@@ -27,6 +27,13 @@ impl Release<'_> {
     }
 }
 
+impl Progress {
+    /// Whether this rollout has succeeded, and has left the target at the release with this digest.
+    pub(super) fn has_released(&self, digest: &str) -> bool {
+        self.outcome == Some(Outcome::Succeeded) && self.watch.as_ref().is_some_and(|it| it.release == digest)
+    }
+}
+
 impl Version {
     pub(super) fn is_same_release(&self, other: &Self) -> bool {
         self.release_digest() == other.release_digest()

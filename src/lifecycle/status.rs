@@ -331,7 +331,7 @@ impl StatusSources {
         }
         let stored = self.progress.as_ref().ok()?.as_ref()?;
         let rollback =
-            Some(stored).filter(|it| it.rollout == shown.rollout || has_released(it, &self.release))?;
+            Some(stored).filter(|it| it.rollout == shown.rollout || it.has_released(&self.release))?;
         let to = rollback.rolls_back_to?;
         let (_, bad) = rollback.left_behind().filter(|(release, _)| *release != self.release)?;
         let end = match shown.outcome {
@@ -350,18 +350,12 @@ fn versions_that_run(target: &TargetState, record: &Record) -> Vec<RolloutName> 
     versions.into_iter().flatten().map(|version| target.name_of(version)).collect()
 }
 
-/// Whether this rollout has succeeded, and has left the target at this release.
-fn has_released(progress: &Progress, release: &str) -> bool {
-    progress.outcome == Some(Outcome::Succeeded)
-        && progress.watch.as_ref().is_some_and(|it| it.release == release)
-}
-
 /// The revert that has made the job what it is now, whether sluicegate or the platform submitted it.
 fn current_revert(target: &TargetState, record: &Record, progress: Option<&Progress>) -> Option<Revert> {
     let latest = target.latest(record)?;
     // A scaling gives the job a later number than the record has, and so does the end of any rollout on Swarm.
     let still_runs = progress
-        .is_some_and(|it| it.rollout == record.change.rollout && has_released(it, latest.release_digest()));
+        .is_some_and(|it| it.rollout == record.change.rollout && it.has_released(latest.release_digest()));
     let on_record =
         if still_runs { record.change.revert.clone() } else { adopt(target, record, latest).0.change.revert };
     on_record.or_else(|| {

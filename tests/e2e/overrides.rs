@@ -21,7 +21,9 @@ fn approve_pushes_a_held_rollout_on_and_is_no_relapse() {
     let case = Case::shared();
     let mut run = held(&case);
     let first = case.nth(1);
-    case.command("approve").by("ops").args(&[&first.id[..5], "--reason", "the probe is wrong"]).exits(0);
+    let approval =
+        case.command("approve").by("ops").args(&[&first.id[..5], "--reason", "the probe is wrong"]);
+    approval.exits(0).said(&format!("warning: clients still cannot find {}: check \"alive\"", first.short()));
     run.says(&format!("{} approved by ops: the probe is wrong", first.short()));
     case.nth(2).answer(200);
     run.exits(0).said("not handed back").never_said("someone else");
@@ -31,6 +33,10 @@ fn approve_pushes_a_held_rollout_on_and_is_no_relapse() {
     assert_eq!([&done["verb"], &done["by"], &done["reason"]], ["approve", "ops", "the probe is wrong"]);
     assert!(done["at"].as_str() > past["started_at"].as_str());
     assert_eq!(each(&past["instances"], "by_hand").iter().filter(|by_hand| **by_hand == true).count(), 1);
+    case.command("status")
+        .args(&["--history"])
+        .exits(0)
+        .said("succeeded with an instance that was approved by hand");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::steer_plan::{plan, shows};
 use crate::{
+    gate::judge,
     lifecycle::{
         adopt::adopt,
         case::{BRIEFLY, Case, Claim, Flow, LockEvent},
@@ -15,8 +16,8 @@ use crate::{
         unfinished::take_up_maintenance,
     },
     model::{
-        Change, Error, Failure, Instances, OurPause, Outcome, Override, Phase, PlatformCommand, Result,
-        Snapshot, StoreError, Summary, Verb,
+        Change, Error, Failure, InstanceId, Instances, Names, OurPause, Outcome, Override, Phase,
+        PlatformCommand, Policy, Reason, Result, Snapshot, StoreError, Summary, Verb,
     },
 };
 
@@ -55,6 +56,17 @@ pub async fn steer(case: &mut Case, asked: OverrideRequest, onward: Onward) -> F
     if let Err(error) = &recorded {
         needs_a_record(case, done.verb, command.is_some(), error).map_or(Ok(()), Err)?;
         summary = unrecorded(case, summary, done.verb, onward, error);
+    }
+    // An approval that could not be recorded must not wait for Consul once more.
+    if done.verb == Verb::Approve
+        && recorded.is_ok()
+        && let Some(warning) = out_of_reach(case, &done.instances).await?
+    {
+        match onward {
+            // A caller of the API sees only the message.
+            Onward::Nothing => summary.message += &format!("; {warning}"),
+            _ => case.warn(warning),
+        }
     }
     case.records.assume_override(&case.name.id, done, recorded.is_ok());
     let task = Task {
@@ -181,6 +193,40 @@ async fn record_and_apply(
         Ok(()) => Ok(Ok(())),
         Err(_) => case.ask(record(BRIEFLY), reply_of!(Reply::OverrideStored)).await,
     }
+}
+
+/// The warning for an approval, if clients cannot find one of the instances that it has let through.
+async fn out_of_reach(case: &mut Case, approved: &[InstanceId]) -> Flow<Option<String>> {
+    let resolved = case.target.current().and_then(|current| case.settings_for(current).resolve().ok());
+    // Clients go by every check, ignored or not, and most of them still use an instance that only warns.
+    let policy = Policy {
+        ignored_checks: Names::default(),
+        allow_warning: true,
+        ..resolved.unwrap_or_default().policy
+    };
+    let seen = case.read(case.watched(), Some(policy.clone())).await?;
+    let instances = seen.snapshot().into_iter().flat_map(|snapshot| &snapshot.instances);
+    let mut hidden = instances.filter(|instance| approved.contains(&instance.id)).filter_map(|instance| {
+        let reason = judge(instance, &seen, &policy).err().filter(hides_from_clients)?;
+        Some((&instance.id, reason))
+    });
+    Ok(hidden.next().map(|(id, reason)| match hidden.count() {
+        0 => format!("clients still cannot find {id}: {reason}"),
+        others => format!("clients still cannot find {id} and {others} more; for {id}: {reason}"),
+    }))
+}
+
+/// The gate also holds an instance that clients do find, for example while one of its checks is not registered.
+fn hides_from_clients(reason: &Reason) -> bool {
+    matches!(
+        reason,
+        Reason::NotRunning(_)
+            | Reason::NotRegistered { .. }
+            | Reason::CheckFailing { .. }
+            | Reason::NodeCheckFailing { .. }
+            | Reason::ServiceMaintenance { .. }
+            | Reason::NodeMaintenance { .. }
+    )
 }
 
 /// The refusal for an override that has no effect unless it is on record.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::past::Past;
 use crate::{
     lifecycle::releases::{Release, came_after, told_of},
-    model::{Outcome, Progress, Version},
+    model::{InstanceState, Outcome, Progress, Verb, Version},
 };
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -40,9 +40,24 @@ impl Past {
 
     /// What a person should know before going back to this release, in words that follow "version 2".
     pub(super) fn caveat(&self, release: &Release) -> Option<String> {
-        release
-            .gone_bad(&self.history)
-            .map(|gone_bad| format!("went bad after its rollout: {}", gone_bad.evidence))
+        if let Some(gone_bad) = release.gone_bad(&self.history) {
+            return Some(format!("went bad after its rollout: {}", gone_bad.evidence));
+        }
+        // A rollback or a revert may have taken it through the whole gate since its first rollout.
+        let has_released_it =
+            |past: &&Progress| past.purpose.is_none() && past.has_released(release.version.release_digest());
+        let rollout =
+            self.history.iter().find(has_released_it).or_else(|| self.rollout_of(release, false))?;
+        let words = if rollout.overrides.iter().any(|done| done.verb == Verb::Force) {
+            "was forced past the gate"
+        } else if rollout.overrides.iter().any(|done| done.verb == Verb::Approve) {
+            "succeeded with an instance that was approved by hand"
+        } else if rollout.instances.iter().any(|instance| instance.state == InstanceState::Waived) {
+            "succeeded with an instance that failed and was waived"
+        } else {
+            return None;
+        };
+        Some(words.into())
     }
 
     /// `None` once the platform has dropped its version.

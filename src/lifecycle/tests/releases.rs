@@ -189,6 +189,18 @@ fn a_second_rollback_from_a_release_that_went_bad_still_changes_nothing() {
     assert!(repeated(&past).unwrap().contains("already been rolled back to version 0"));
 }
 
+#[test]
+fn a_release_that_was_let_through_is_offered_with_a_caveat_until_it_has_passed_the_whole_gate() {
+    let overrides = vec![Override::new(Verb::Approve, None, at(0).time)];
+    let history = vec![Progress { overrides, ..watched(0, "a", None) }];
+    let mut past = Past { history, ..past(&released(&["a", "b"]), Record::default()) };
+    let events = past.choose(&Back::ToPrevious).unwrap().events;
+    assert!(events.iter().any(|event| matches!(event, Event::Warning(text) if text.ends_with("by hand"))));
+    assert!(past.contents()[1].caveat.as_ref().unwrap().ends_with("approved by hand"));
+    past.history.insert(0, watched(1, "a", None));
+    assert_eq!(past.contents()[1].caveat, None);
+}
+
 fn settings(text: &str) -> Settings {
     let pairs = text.split_whitespace().filter_map(|pair| pair.split_once('='));
     Settings(pairs.map(|(name, value)| (name.into(), value.into())).collect())
