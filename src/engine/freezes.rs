@@ -26,7 +26,8 @@ impl Gatekeeper {
         let replaced =
             earlier.map(|earlier| format!(" (until now: {})", earlier.state())).unwrap_or_default();
         Ok(Summary::new(Outcome::Succeeded, format!("{freeze}{replaced}")).hint(format!(
-            "rollouts that are under way go on, unless they are paused; to lift it, run: {}",
+            "rollouts that are under way go on, unless they are paused; {}; to lift it, run: {}",
+            not_stopped_by(&freeze.scope),
             freeze.scope.unfreeze()
         )))
     }
@@ -52,5 +53,21 @@ impl Gatekeeper {
             .first()
             .map(|other| format!("still, {other}; to lift that, run: {}", other.scope.unfreeze()));
         Ok(Summary { hint, ..summary })
+    }
+}
+
+/// A freeze binds only sluicegate, so this names the platform's own commands that get past it.
+fn not_stopped_by(scope: &FreezeScope) -> &'static str {
+    match scope.pattern[0].as_str() {
+        "nomad" => {
+            "the freeze does not stop a plain `nomad job run`, which replaces every instance unless a supervisor adopts the job or the job says health_check = \"manual\""
+        }
+        "k8s" => {
+            "the freeze does not stop `kubectl apply`, and holds its rollout only if sluicegate gates the workload"
+        }
+        "swarm" => "the freeze does not stop `docker service update`",
+        _ => {
+            "the freeze does not stop a plain `nomad job run`, `kubectl apply` or `docker service update` of a target that no supervisor adopts or gates"
+        }
     }
 }

@@ -15,7 +15,7 @@ fn it_refuses_changes_by_name_lets_a_rollback_through_and_is_ignored_only_on_rec
     let (job, glob) = (|version| case.job(version).count(1), format!("{}*", &case.name[..10]));
     (1..=2).for_each(|version| drop(case.deploy(&job(version))));
     freeze(&case, &glob).args(&["--until", "monday"]).exits(64).said("such as 2h");
-    freeze(&case, &glob).exits(0).never_said("warning");
+    freeze(&case, &glob).exits(0).never_said("warning").said("does not stop a plain `nomad job run`");
     let refused =
         case.run(&job(3)).args(&["--output=json"]).exits(5).said("is frozen by ana: incident <b>42</b>");
     assert_follows("events", &refused.events("finished")[0]);
