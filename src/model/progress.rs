@@ -1,13 +1,18 @@
 //! The progress of one rollout, for whoever asks later or from elsewhere. Its texts are clean of secrets.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Deadline, Hold, InstanceId, InstanceState, InstanceView, Key, MetricView, Occasion, Outcome, Override,
-    Purpose, Reason, RolloutName, Round, Secrets, Summary, Verb, Version, View, Watch, WayBack, prose,
+    Policy, Purpose, Reason, RolloutName, Round, Secrets, Summary, Verb, Version, View, Watch, WayBack,
+    prose,
 };
 
 /// The most periods in an instance's timeline. An instance that keeps flapping loses the middle of its timeline.
@@ -60,6 +65,9 @@ pub struct Progress {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<MetricView>,
     pub overrides: Vec<Override>,
+    /// What any of its gatekeepers was told to leave out of the gate, by `--ignore-check` and the like.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ignored: BTreeSet<Ignored>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Box<Watch>>,
     /// The latest restart that templates have asked for, which may be this rollout.
@@ -117,6 +125,14 @@ pub struct InstanceProgress {
 pub struct Period {
     pub state: InstanceState,
     pub since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ignored {
+    /// `check`, `service` or `task`.
+    pub kind: String,
+    /// As the setting has them, with commas between them.
+    pub names: String,
 }
 
 impl Progress {
@@ -235,6 +251,18 @@ impl Progress {
             self.overrides.push(Override { instances, ..Override::new(Verb::Approve, None, now) });
         }
         self.overrides.sort_by_key(|done| done.at);
+    }
+
+    /// Adds what this policy ignores. What an earlier gatekeeper ignored stays, since batches may have passed by it.
+    pub fn list_ignored(&mut self, policy: &Policy, secrets: &Secrets) {
+        let all = [
+            ("check", &policy.ignored_checks),
+            ("service", &policy.ignored_services),
+            ("task", &policy.ignored_tasks),
+        ];
+        for (kind, names) in all.into_iter().filter(|(_, names)| names.pieces().next().is_some()) {
+            self.ignored.insert(Ignored { kind: kind.into(), names: prose(&names.0, secrets) });
+        }
     }
 
     pub fn end(&mut self, outcome: Outcome, reason: String, now: Timestamp) {

@@ -340,8 +340,13 @@ fn occasion(Progress { occasion, .. }: &Progress) -> Option<String> {
     occasion.is_known().then(|| format!("  {}", plain(&occasion.to_string())))
 }
 
+/// What people have told the gate to ignore, and then what they have done to the rollout.
 fn overrides(progress: &Progress) -> impl Iterator<Item = String> {
-    progress.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string())))
+    let ignored =
+        progress.ignored.iter().map(|it| plain(&format!("  gated with --ignore-{} {}", it.kind, it.names)));
+    ignored.chain(
+        progress.overrides.iter().map(|done| format!("  {:.0}  {}", done.at, plain(&done.to_string()))),
+    )
 }
 
 fn labelled(label: &str, text: &str) -> String {

@@ -53,6 +53,8 @@ fn an_ignored_check_neither_holds_nor_hides_the_others() {
     case.nth(1).answer(200);
     run.exits(0).never_said("check \"metrics\"").said("not handed back");
     assert_eq!(case.stored_update("HealthCheck"), "manual", "Nomad's own tracker would fail it");
+    case.command("status").args(&["--history"]).exits(0).said("  gated with --ignore-check metrics,typo\n");
+    assert_eq!(case.history("ignored")[0], json!([{"kind": "check", "names": "metrics,typo"}]));
 }
 
 #[test]

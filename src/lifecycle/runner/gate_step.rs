@@ -79,6 +79,8 @@ async fn prepare(runner: &mut Runner<'_>, version: &Version) -> Flow<Box<Resolve
         change.pacing.get_or_insert_with(|| Pacing { is_held: true, ..Pacing::default() }.into());
     }
     open(runner);
+    let case = &mut *runner.case;
+    case.records.edit_progress(|progress| progress.list_ignored(&resolved.policy, &case.request.secrets));
     if is_first {
         warn_of_limits(runner, version, &resolved.policy);
     }

@@ -159,6 +159,7 @@ function facts(rollout, now) {
     instances(rollout, now),
     ...rollout.metrics.map((metric) => metricCard(metric, rollout.groups.length > 1)),
     ...[...hints].filter(() => isLive).map((hint) => element("p", "", element("b", "", "Hint: "), hint)),
+    ...(rollout.ignored ?? []).map(({ kind, names }) => element("p", "quiet", `Gated with --ignore-${kind} ${names}`)),
     ...rollout.overrides.map((done) => element("p", "quiet", override(done))),
     rollout.gatekeeper && element("p", "quiet", `Gated by ${rollout.gatekeeper}`),
   ].filter(Boolean);
