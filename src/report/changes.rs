@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::lines::{Widths, stale_entry};
 use crate::model::{
-    Deadline, GroupView, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason,
+    Deadline, GroupView, Hold, InstanceId, InstanceState, InstanceView, MetricState, MetricView, Reason,
     RolloutName, View,
 };
 
@@ -71,8 +71,11 @@ impl Chapter {
         for instance in view.instances.iter().filter(|i| !matches!(i.reason, Some(Reason::Unseen(_)))) {
             // When sight returns, a soak starts over though the state stays `Soaking`, so that is reported too.
             let is_news = self.told.get(&instance.id).is_none_or(|(state, reason, error)| {
-                (*state, reason.as_deref(), error.as_deref())
-                    != (instance.state, instance.reason.as_ref(), instance.error.as_ref())
+                // The error for which an instance was failed becomes its reason once the platform has the verdict.
+                let has_same_reason = reason.as_deref() == instance.reason.as_ref()
+                    || *state == InstanceState::Failed && error.as_deref() == instance.reason.as_ref();
+                !has_same_reason
+                    || (*state, error.as_deref()) != (instance.state, instance.error.as_ref())
                     || instance.state == InstanceState::Soaking
                         && self.view.blind.is_some()
                         && view.blind.is_none()
@@ -104,7 +107,7 @@ impl Chapter {
             changes.extend(
                 view.groups
                     .iter()
-                    .filter(|group| !self.view.groups.contains(group))
+                    .filter(|group| !self.view.groups.contains(group) && !has_failed_analysis(group, &view))
                     .cloned()
                     .map(Change::Group),
             );
@@ -116,7 +119,8 @@ impl Chapter {
         }
         let is_held = view.stuck.is_some()
             || view.groups.iter().any(|it| it.hold.as_ref().is_some_and(|hold| hold.word().is_some()));
-        let next = is_held.then(|| view.deadline(Timestamp::now())).flatten();
+        let awaits_deadline = is_held && !view.groups.iter().any(|group| has_failed_analysis(group, &view));
+        let next = awaits_deadline.then(|| view.deadline(Timestamp::now())).flatten();
         if let Some(next) = next.filter(|next| !self.deadline.as_ref().is_some_and(|told| told.is_like(next)))
         {
             changes.push(Change::Deadline(self.deadline.insert(next).clone()));
@@ -125,4 +129,10 @@ impl Chapter {
         self.view = view;
         changes
     }
+}
+
+/// Such a group is held only until the gate has acted on the failure, which the metric's own line tells of.
+fn has_failed_analysis(group: &GroupView, view: &View) -> bool {
+    matches!(group.hold, Some(Hold::Analysis { is_blind: false, .. }))
+        && view.metrics.iter().any(|metric| metric.group == group.name && metric.state == MetricState::Failed)
 }

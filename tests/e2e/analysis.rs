@@ -176,7 +176,10 @@ fn a_successor_holds_without_prometheus_and_judges_a_lone_instance_by_the_old_re
         0,
         1,
     );
-    case.command("gate").asking(&prometheus).exits(1).said("failed its analysis").said("old ones 0 of ");
+    let ended = case.command("gate").asking(&prometheus).exits(1).said("old ones 0 of ");
+    let (_, after) = ended.stdout.split_once("✗ metric").unwrap();
+    assert!(!after.contains("deadline is in") && !after.contains("held:"), "{after}");
+    assert_eq!(after.matches("failed its analysis").count(), 1, "{after}");
     // The failed version is all that runs now, and it is as good as itself.
     let again =
         || case.run(&case.job(2).count(1).failing_every(4)).analysed(&prometheus).args(&["--redeploy"]);
