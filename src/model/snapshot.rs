@@ -137,6 +137,8 @@ pub struct Instance {
     /// The names of checks that only mirror sluicegate's own verdict. They count once the verdict is given, and never
     /// for the soak.
     pub echoes: &'static [&'static str],
+    /// The names of checks that are copied from the platform's own view of the instance. No Consul agent runs them.
+    pub copied_checks: &'static [&'static str],
     /// What to look at if it does not register, where the usual advice does not apply.
     pub advice: Option<&'static str>,
     /// Given for `Instances::OfJob`.

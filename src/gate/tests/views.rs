@@ -94,6 +94,17 @@ fn advice_is_a_hint_once_the_instance_is_overdue_and_the_platforms_own_comes_fir
 }
 
 #[test]
+fn a_check_that_no_agent_runs_gets_no_advice_about_an_agent() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.entries[0].checks.push(Check { name: "ready".into(), ..Check::default() });
+    bench.run(seconds(1));
+    assert!(bench.shown(0).advice.unwrap().contains("Consul agent"));
+    bench.snapshot.instances[0].copied_checks = &["ready"];
+    bench.run(seconds(1));
+    assert!(bench.shown(0).advice.unwrap().contains("the pod's readiness"));
+}
+
+#[test]
 fn an_instance_that_paused_the_rollout_shows_as_failed_until_it_recovers_or_is_resumed() {
     for recovers in [true, false] {
         let mut bench = Bench::new(Policy { on_failure: Some(OnFailure::Pause), ..Policy::default() }, 1, 1);

@@ -235,6 +235,7 @@ impl Observer {
             is_withheld,
             is_held_for_cause: pod.is_held_for_cause,
             echoes: if is_standing { &[] } else { ECHOES },
+            copied_checks: ECHOES,
             advice: Some(match first {
                 FirstAtAddress { of_its_name: false, .. } => REUSED,
                 FirstAtAddress { of_all: true, .. } if !pod.uses_host_network => UNREGISTERED,
