@@ -97,10 +97,15 @@ pub fn course(
 ) -> Vec<PlannedBatch> {
     let mut batches = Vec::new();
     while !due.is_empty() {
+        let size = next_size(policy, tally, due.iter());
+        let floor = |extra| policy.batching.floor(policy.min_available, tally.count, extra);
+        // Extra instances set a floor of their own, which a lower `--min-available` would not lift.
+        let is_limited = floor(0) == floor(tally.extra)
+            && size < next_size(policy, Tally { serving: usize::MAX, ..tally }, due.iter());
         let batch;
-        (batch, due) = due.split_at(next_size(policy, tally, due.iter()));
+        (batch, due) = due.split_at(size);
         let serving = batch.iter().filter(|rank| rank.serves).count();
-        batches.push(planned(policy, tally, batch.len(), batch, (soak, delay)));
+        batches.push(PlannedBatch { is_limited, ..planned(policy, tally, size, batch, (soak, delay)) });
         (tally.done, tally.serving) = (tally.done + batch.len(), tally.serving + batch.len() - serving);
     }
     batches
@@ -122,6 +127,7 @@ pub fn planned(
         zone: zone.filter(|zone| stopped.iter().all(|rank| rank.zone.as_ref() == Some(zone))),
         is_last: matches!(stopped, [only] if only.is_last),
         fewest_serving: tally.serving.saturating_sub(stopped.iter().filter(|rank| rank.serves).count()),
+        is_limited: false,
         seconds: (soak + if stopped.is_empty() { Duration::ZERO } else { delay }).as_secs_f64(),
         awaits_promotion: done < tally.count + tally.extra
             && steps.is_some_and(|steps| steps.awaits_promotion_after(done, tally.count)),

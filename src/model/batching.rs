@@ -51,6 +51,9 @@ pub struct PlannedBatch {
     /// The batch is an instance that has the tag given with `--last`.
     pub is_last: bool,
     pub fewest_serving: usize,
+    /// The batch would be larger if `--min-available` were lower.
+    #[serde(skip)]
+    pub is_limited: bool,
     /// The length of the batch's soak plus the shutdown delay before it. The time that instances take to start is not
     /// known, and is left out.
     pub seconds: f64,
@@ -209,11 +212,17 @@ impl PlannedBatch {
         format!("{size} instance{plural}{which}, at least {fewest_serving} serving, {time}{then}")
     }
 
-    /// Describes the plan with a line for each batch, and a last line for the total time.
+    /// Describes the plan with a line for each batch, one for the total time, and one more if `--min-available`
+    /// has made a batch smaller.
     pub fn lines(all: &[Self]) -> Vec<String> {
         let each = all.iter().zip(1..).map(|(batch, number)| format!("batch {number}: {}", batch.in_words()));
         let time = format!("{} in all, plus the time that instances take to start", span(Self::time_of(all)));
-        each.chain((!all.is_empty()).then_some(time)).collect()
+        let limit = all.iter().any(|batch| batch.is_limited).then(|| {
+            format!(
+                "--min-available limits the size of these batches; with --steps, its default is {USUAL_FLOOR}"
+            )
+        });
+        each.chain((!all.is_empty()).then_some(time)).chain(limit).collect()
     }
 
     pub fn time_of(all: &[Self]) -> Duration {

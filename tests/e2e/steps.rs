@@ -138,6 +138,9 @@ fn what_cannot_be_had_is_refused_and_a_long_plain_rollout_gets_a_hint() {
     let dry_run = |soak: &str| case.run(&job(2)).args(&["--dry-run", "--min-healthy-time", soak]).exits(0);
     dry_run("1m").said("takes at least 8m in batches of 1; with --steps 1,25% that would be 5m");
     dry_run("30s").never_said("--steps");
+    let stepped = |steps: &str| case.run(&job(2)).args(&["--dry-run", "--steps", steps]).exits(0);
+    stepped("1,100%").said("--min-available limits the size of these batches");
+    stepped("1,25%").never_said("--min-available");
 
     let system = case.named(&format!("{}-system", case.name));
     let everywhere = |version| system.job(version).count(1).set("Type", "system");
