@@ -32,7 +32,7 @@ pub struct PrometheusFlags {
     /// Bearer token; prefer the variable, since other users can read a command line
     #[arg(long, env = "SLUICEGATE_PROMETHEUS_TOKEN", value_name = "TOKEN", help_heading = "Analysis")]
     prometheus_token: Option<String>,
-    /// File that holds the bearer token, and overrides it
+    /// File that holds the bearer token; overrides a token that is given directly
     #[arg(long, env = "SLUICEGATE_PROMETHEUS_TOKEN_FILE", value_name = "FILE", help_heading = "Analysis")]
     prometheus_token_file: Option<String>,
     /// Basic authentication

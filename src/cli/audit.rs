@@ -18,17 +18,17 @@ use crate::{
 
 #[derive(Args)]
 pub struct Audit {
-    /// Remove orphans and the entries of dead nodes, once they are proven stale, and the version tags of jobs
-    /// that have been stopped for a day
+    /// Remove the catalog entries of ended instances and of dead nodes, once they are proven stale, and the version
+    /// tags of jobs that have been stopped for a day
     #[arg(long)]
     fix: bool,
     /// Show what --fix would remove, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also list the entries that are not provably this platform's
+    /// Also list the strangers: catalog entries that cannot be proven to belong to this platform
     #[arg(long)]
     strangers: bool,
-    /// Let --fix remove this stranger
+    /// Let --fix remove this entry, which --strangers lists
     #[arg(long, value_name = "[NODE/]ID")]
     remove_stranger: Vec<String>,
     #[command(flatten)]
@@ -47,19 +47,20 @@ pub struct AuditFlags {
     /// How long an instance or a node may take to reach Consul
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = Settings::parse_duration, help_heading = "Audit")]
     join_timeout: Duration,
-    /// How long a node may be down
+    /// How long a node may be down before that is a finding
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = Settings::parse_duration, help_heading = "Audit")]
     node_down_after: Duration,
-    /// How many further looks must agree before a removal
+    /// How many further reads must agree before a removal
     #[arg(long, value_name = "N", default_value = "2", value_parser = clap::value_parser!(u32).range(1..=1000), help_heading = "Audit")]
     confirmations: u32,
-    /// The time between looks
+    /// The time between those reads
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval, help_heading = "Audit")]
     interval: Duration,
-    /// Remove nothing if there is more than this to remove [default: the larger of 10 and 10% of our entries]
+    /// Remove nothing if there is more than this to remove [default: the larger of 10 and 10% of the platform's
+    /// entries]
     #[arg(long, value_name = "N", help_heading = "Audit")]
     max_removals: Option<usize>,
-    /// Also remove a node that both views call dead, from Consul and from the platform
+    /// Also remove a node from Consul and from the platform, if both call it dead
     #[arg(long, help_heading = "Audit")]
     remove_nodes: bool,
     /// Remove a stale entry even if it is its service's last passing one

@@ -68,7 +68,7 @@ struct NomadFlags {
     /// ACL token; prefer the variable, since other users can read a command line
     #[arg(long, alias = "token", env = "NOMAD_TOKEN", value_name = "TOKEN")]
     nomad_token: Option<String>,
-    /// File that holds the ACL token, and overrides it
+    /// File that holds the ACL token; overrides a token that is given directly
     #[arg(long, env = "NOMAD_TOKEN_FILE", value_name = "FILE")]
     nomad_token_file: Option<String>,
     /// Basic authentication
@@ -107,7 +107,7 @@ struct ConsulFlags {
     /// ACL token; prefer the variable, since other users can read a command line
     #[arg(long, env = "CONSUL_HTTP_TOKEN", value_name = "TOKEN")]
     consul_token: Option<String>,
-    /// File that holds the ACL token, and overrides it
+    /// File that holds the ACL token; overrides a token that is given directly
     #[arg(long, env = "CONSUL_HTTP_TOKEN_FILE", value_name = "FILE")]
     consul_token_file: Option<String>,
     /// Basic authentication

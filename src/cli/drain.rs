@@ -36,7 +36,7 @@ const REBALANCE_ALL: &str = "sluicegate rebalance --all --namespace '*'";
 #[command(group(ArgGroup::new("selection").args(["nodes", "node_class", "node_pool"]).required(true).multiple(true)))]
 #[command(mut_args(hide_analysis))]
 pub struct Drain {
-    /// Names of Nomad nodes, or IDs or their beginnings; they are drained one after another
+    /// Names of Nomad nodes, or their IDs or ID prefixes; they are drained one after another
     #[arg(value_name = "NODE", value_parser = NonEmptyStringValueParser::new(), conflicts_with_all = ["node_class", "node_pool"])]
     nodes: Vec<String>,
     /// Every ready node of this class
@@ -54,13 +54,14 @@ pub struct Drain {
     /// List each job, whether it can move and whether it would lose requests, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Forget which nodes an earlier, unfinished run with --on-drained has done
+    /// Drain every node again, even those that an earlier, unfinished run with --on-drained has done
     #[arg(long)]
     start_over: bool,
     /// End by spreading every job that has a spread block, as `rebalance --all` does
     #[arg(long)]
     rebalance: bool,
-    /// Run for each node once it is empty, for up to 1h; the node is then awaited and made eligible again
+    /// Run for each node once it is empty, for up to 1h; sluicegate then waits for the node to be healthy, and makes it
+    /// eligible again
     #[arg(long, env = "SLUICEGATE_ON_DRAINED", value_name = "COMMAND|URL", help_heading = "Hooks")]
     on_drained: Option<String>,
     #[command(flatten)]

@@ -42,7 +42,7 @@ pub struct Common {
     /// Who is on record for locks and overrides [default: the CI's user, or USER@HOST]
     #[arg(long, env = "SLUICEGATE_ACTOR", value_name = "NAME", help_heading = "Records")]
     actor: Option<String>,
-    /// The folder in Consul KV; give each Nomad cluster that shares a Consul its own
+    /// The folder in Consul KV; Nomad clusters that share a Consul each need their own folder
     #[arg(long, env = "SLUICEGATE_KV_PREFIX", value_name = "FOLDER", default_value = DEFAULT_PREFIX,
           value_parser = folder, help_heading = "Records")]
     pub kv_prefix: String,
@@ -103,7 +103,7 @@ impl SmokeTest {
 /// What every command that may give verdicts takes. `SCOPE` is that of its settings.
 #[derive(Args)]
 pub struct Gating<const SCOPE: u8> {
-    /// Displace whoever is gating this rollout
+    /// Take the rollout over from whoever is gating it
     #[arg(long)]
     take_over: bool,
     #[command(flatten)]
@@ -135,7 +135,7 @@ pub struct Why {
 /// For a command that a freeze stops.
 #[derive(Args)]
 pub struct IgnoreFreeze {
-    /// Go on though the target is frozen; needs --reason
+    /// Go on although the target is frozen; needs --reason
     #[arg(long, requires = "reason")]
     ignore_freeze: bool,
 }

@@ -24,10 +24,10 @@ pub struct Freeze {
     /// Every target, on every platform
     #[arg(long)]
     all: bool,
-    /// Why, for whoever it stops
+    /// The reason, which is shown to whoever the freeze stops
     #[arg(long, value_name = "TEXT", value_parser = not_blank)]
     reason: String,
-    /// When it ends by itself: a duration such as 2h, or a time such as 2027-01-04T09:00:00+01:00
+    /// When the freeze ends by itself: a duration such as 2h, or a time such as 2027-01-04T09:00:00+01:00
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     #[command(flatten)]

@@ -12,7 +12,7 @@ const LONGEST_TEXT: usize = Occasion::LONGEST_TEXT;
 
 #[derive(Args, Clone, Default)]
 pub struct Labels {
-    /// For the history, the JSON output, messages and the status page; can be repeated
+    /// A label for the rollout, shown in the history, the JSON output, messages and the status page; can be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = label, help_heading = "Records")]
     label: Vec<(String, String)>,
     #[arg(skip)]

@@ -68,9 +68,9 @@ Exit codes:
 enum Command {
     /// Submit a Nomad job or update a Swarm service, and gate the rollout
     Run(run::Run),
-    /// Release a stack of Nomad jobs in their order, each through the gate
+    /// Roll out a stack of Nomad jobs in their order, each through the gate
     Apply(apply::Apply),
-    /// Go back to the last different version that succeeded, and gate that
+    /// Go back to the last different version that succeeded, through the gate
     Rollback(rollback::Rollback),
     /// Restart the instances of a job, workload or service, one gated batch at a time
     Restart(restart::Restart),
@@ -88,13 +88,13 @@ enum Command {
     Approve(steer::Verdict),
     /// Fail instances, and with them the rollout
     Reject(steer::Verdict),
-    /// Pause a rollout; its deadlines stand still
+    /// Pause a rollout, and its deadlines with it
     Pause(steer::Pause),
     /// End a pause, and gate the rollout if nobody else does
     Resume(steer::GoOn),
     /// Promote the canaries once they are approved, and gate the rollout if nobody else does
     Promote(steer::GoOn),
-    /// Fail a rollout, and perhaps go back to the last stable version
+    /// Fail a rollout; with --revert, go back to the last stable version
     Abort(steer::Abort),
     /// Refuse new versions and restarts of some targets, or of all
     Freeze(freeze::Freeze),
@@ -104,7 +104,7 @@ enum Command {
     Supervise(supervise::Supervise),
     /// Compare the platform, the catalog and node membership; --fix removes what is proven stale
     Audit(audit::Audit),
-    /// Say how a job can lose requests whoever deploys it, and print the lines to add
+    /// Say how a job can lose requests, no matter who deploys it, and print the lines to add
     Lint(lint::Lint),
     /// Check addresses, TLS, tokens and versions, and print any policy rule that is missing
     Doctor(doctor::Doctor),

@@ -40,7 +40,7 @@ pub enum Name {
 
 #[derive(Args, Clone)]
 pub struct KubernetesFlags {
-    /// In place of KUBECONFIG, ~/.kube/config or the pod's own service account
+    /// The kubeconfig to use, in place of KUBECONFIG, ~/.kube/config or the pod's own service account
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use

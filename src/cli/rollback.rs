@@ -30,11 +30,11 @@ use crate::{
 pub struct Rollback {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
-    /// One of those that `status --history` lists [default: the last different version that succeeded, unless it has
-    /// just been rolled back]
+    /// The version to go back to, from those that `status --history` lists [default: the last different version that
+    /// succeeded, unless it has just been rolled back]
     #[arg(long, value_name = "VERSION")]
     to: Option<u64>,
-    /// Give the groups of a Nomad job the counts that they had then, not those that they have now
+    /// Give the groups of a Nomad job the counts that they had in that version, not those that they have now
     #[arg(long)]
     restore_counts: bool,
     /// Show the values of these variables, or of these keys of a Nomad job's env, meta or config
@@ -43,7 +43,7 @@ pub struct Rollback {
     /// Show the difference, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Go back even if that has been tried, and has failed
+    /// Go back to the version even if it has gone bad, or an earlier rollback to it has failed
     #[arg(long)]
     redeploy: bool,
     #[command(flatten)]

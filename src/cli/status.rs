@@ -20,7 +20,7 @@ use crate::{
 pub struct Status {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE [default: all that is under way, or needs a person]
     target: Option<String>,
-    /// Keep showing it until the rollout has ended
+    /// Keep showing the status until the rollout has ended
     #[arg(long, requires = "target", conflicts_with = "history")]
     watch: bool,
     /// Also show past rollouts, newest first

@@ -16,7 +16,7 @@ use crate::{
 pub struct Verdict {
     /// A Nomad job's ID, k8s:NAMESPACE/KIND/NAME or swarm:SERVICE
     target: String,
-    /// IDs, or their beginnings [default: the current batch]
+    /// Instance IDs, or prefixes of them [default: the current batch]
     #[arg(value_name = "INSTANCE")]
     instances: Vec<String>,
     /// Why, for the record
@@ -39,7 +39,7 @@ pub struct Pause {
 
 #[derive(Args)]
 pub struct GoOn {
-    /// Beside another gatekeeper, follow the rollout and exit with its code; --timeout does that too
+    /// If another gatekeeper has the rollout, wait for its end and exit with its code; --timeout implies this
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
@@ -50,7 +50,7 @@ pub struct GoOn {
 
 #[derive(Args)]
 pub struct Abort {
-    /// Go back to the last stable version, and gate that if nobody else does
+    /// Go back to the last stable version, and gate that revert if nobody else does
     #[arg(long)]
     revert: bool,
     #[command(flatten)]

@@ -33,16 +33,16 @@ use crate::{
     .help_heading(None::<&str>)
     .help("Gate only in these namespaces [default: all]")))]
 pub struct Supervise {
-    /// A TOML file whose keys are these flags' names; flags and variables beat it
+    /// A TOML file whose keys are these flags' names; flags and variables override it
     #[arg(long, env = "SLUICEGATE_CONFIG", value_name = "FILE")]
     config: Option<String>,
     /// Gate only the jobs or workloads with these names [default: all]
     #[arg(long, value_name = "GLOB")]
     job: Vec<String>,
-    /// Also gate the deployments of the Nomad jobs with these names that Nomad would judge by itself
+    /// Also gate the Nomad jobs with these names when they are deployed without sluicegate
     #[arg(long, value_name = "GLOB")]
     adopt: Vec<String>,
-    /// Change nothing, and log each batch that adoption would have held; without --adopt, of every job
+    /// Change nothing, and log each batch that adoption would have held; without --adopt, do so for every job
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -58,10 +58,10 @@ pub struct Supervise {
     smoke_test: SmokeTest,
     #[command(flatten)]
     hooks: FollowUps,
-    /// Post starts, holds, overrides and ends to this webhook, as JSON
+    /// Post to this webhook, as JSON, when a rollout starts, is held, is overridden or ends
     #[arg(long, env = "SLUICEGATE_NOTIFY", value_name = "URL", help_heading = "Hooks")]
     notify: Vec<String>,
-    /// The same, in the form that Slack takes
+    /// Post the notifications of --notify to this Slack webhook, in Slack's format
     #[arg(long, env = "SLUICEGATE_NOTIFY_SLACK", value_name = "URL", help_heading = "Hooks")]
     notify_slack: Vec<String>,
     /// How long a rollout must be in trouble before that is posted
@@ -95,10 +95,10 @@ struct HttpFlags {
     /// The bearer token; prefer the variable or the file, since other users can read a command line
     #[arg(long, env = "SLUICEGATE_API_TOKEN", value_name = "TOKEN", help_heading = "HTTP")]
     api_token: Option<String>,
-    /// File that holds the bearer token, and overrides it
+    /// File that holds the bearer token; overrides a token that is given directly
     #[arg(long, env = "SLUICEGATE_API_TOKEN_FILE", value_name = "FILE", help_heading = "HTTP")]
     api_token_file: Option<String>,
-    /// Make reads need the token on loopback too, as behind a proxy
+    /// Require the token for reads on loopback too, as you should behind a proxy
     #[arg(long, help_heading = "HTTP")]
     api_private: bool,
     /// Serve HTTPS with this certificate

@@ -47,21 +47,21 @@ pub const SETTINGS: &[Setting] = &[
         name: "min_healthy_time",
         scope: SettingScope::Watching,
         value_name: Some("DURATION"),
-        help: "How long an instance must be good, in place of the job's value",
+        help: "How long an instance must be good, in place of the target's own value",
         apply: |to, text| duration(text).map(|time| to.policy.min_healthy = Some(time)),
     },
     Setting {
         name: "healthy_deadline",
         scope: SettingScope::Watching,
         value_name: Some("DURATION"),
-        help: "How long an instance may take to be ready, in place of the job's value",
+        help: "How long an instance may take to be ready, in place of the target's own value",
         apply: |to, text| duration(text).map(|time| to.policy.healthy_deadline = Some(time)),
     },
     Setting {
         name: "progress_deadline",
         scope: SettingScope::Watching,
         value_name: Some("DURATION"),
-        help: "How long a group may go without a release, in place of the job's value; 0s for no limit",
+        help: "How long a group may go without releasing a batch, in place of the target's own value; 0s for no limit",
         apply: |to, text| duration(text).map(|time| to.policy.progress_deadline = Some(time)),
     },
     Setting {
@@ -103,7 +103,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "min_available",
         scope: SettingScope::Gating,
         value_name: Some("N|N%"),
-        help: "Hold a release that could leave fewer instances of a group passing, old and new together",
+        help: "Hold a batch if releasing it could leave fewer than this many instances of a group serving, old and new together",
         apply: |to, text| text.parse().map(|floor| to.policy.min_available = Some(floor)),
     },
     Setting {
@@ -120,15 +120,14 @@ pub const SETTINGS: &[Setting] = &[
         name: "steps",
         scope: SettingScope::Gating,
         value_name: Some("STEPS"),
-        help: "The sizes of successive batches, as in 1,10%,50%, in place of max_parallel and canary. The last \
-               repeats. 1:10m soaks a step longer, 10%:promote waits for a person, and none turns steps off",
+        help: "The sizes of successive batches, as in 1,10%,50%, in place of max_parallel and canary. The last size repeats. 1:10m soaks a step longer, 10%:promote waits for a person, and none turns steps off. --min-available, which is then 75% by default, can split a step into smaller batches",
         apply: |to, text| unless_none(text, str::parse).map(|steps| to.policy.batching.steps = steps),
     },
     Setting {
         name: "order_by",
         scope: SettingScope::Gating,
         value_name: Some("ATTRIBUTE"),
-        help: "Finish the nodes with one value of this attribute, such as node.datacenter or meta.zone, before the next",
+        help: "Roll out zone by zone, where this node attribute names the zone, as in node.datacenter or meta.zone",
         apply: |to, text| {
             unless_none(text, Batching::parse_attribute).map(|by| to.policy.batching.order_by = by)
         },
@@ -137,14 +136,14 @@ pub const SETTINGS: &[Setting] = &[
         name: "last",
         scope: SettingScope::Gating,
         value_name: Some("TAG"),
-        help: "Take the instances that have this tag in the catalog last, and one at a time",
+        help: "Replace the instances that have this tag in the catalog last, and one at a time",
         apply: |to, text| unless_none(text, names).map(|tag| to.policy.batching.last = tag.map(|tag| tag.0)),
     },
     Setting {
         name: "bake",
         scope: SettingScope::Gating,
         value_name: Some("DURATION"),
-        help: "Delay the last release until the whole new version has stayed good for this long",
+        help: "Hold the last batch until the whole new version has stayed good for this long",
         apply: |to, text| duration(text).map(|time| to.policy.bake = time),
     },
     Setting {
@@ -170,7 +169,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "on_failure",
         scope: SettingScope::Gating,
         value_name: Some("fail|revert|pause|continue"),
-        help: "What follows when an instance fails \
+        help: "What to do when an instance fails \
                [default: revert if the job says auto_revert or surges, else fail]",
         apply: |to, text| {
             let choices = [
@@ -193,7 +192,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "retries",
         scope: SettingScope::Gating,
         value_name: Some("N"),
-        help: "How often to restart an instance in place when it misses its deadline [default: 0]",
+        help: "How many times to restart an instance in place when it misses its deadline [default: 0]",
         apply: |to, text| count(text).map(|times| to.policy.retries = times),
     },
     Setting {
@@ -212,14 +211,14 @@ pub const SETTINGS: &[Setting] = &[
         name: "surge",
         scope: SettingScope::Gating,
         value_name: None,
-        help: "Start one batch more than the count, so that nothing stops before a verdict, even in a group that keeps state",
+        help: "Start one batch of extra instances first, so that nothing stops before a verdict, even in a group that keeps state",
         apply: |to, text| switch(text).map(|on| to.policy.zero_downtime.surge = Some(on)),
     },
     Setting {
         name: "shutdown_delay",
         scope: SettingScope::Gating,
         value_name: Some("DURATION"),
-        help: "Keep each instance that is stopped running this long after it has left the catalog \
+        help: "Keep each old instance running for this long after it has left the catalog \
                [default: the job's, or else 5s, or 20s with Traefik's tags]",
         apply: |to, text| duration(text).map(|time| to.policy.zero_downtime.shutdown_delay = Some(time)),
     },
@@ -227,21 +226,21 @@ pub const SETTINGS: &[Setting] = &[
         name: "max_parallel",
         scope: SettingScope::Starting,
         value_name: Some("N|N%"),
-        help: "The size of a batch, in place of the job's value",
+        help: "The size of a batch, in place of the target's own value",
         apply: |to, text| batch_size(text).map(|size| to.shape.max_parallel = Some(size)),
     },
     Setting {
         name: "canary",
         scope: SettingScope::Submitting,
         value_name: Some("N"),
-        help: "How many canaries each group gets, in place of the job's value",
+        help: "How many canaries each group gets, in place of the target's own value",
         apply: |to, text| count(text).map(|canaries| to.shape.canary = Some(canaries)),
     },
     Setting {
         name: "keep_gate",
         scope: SettingScope::Submitting,
         value_name: None,
-        help: "Leave the job with health_check = \"manual\" for good, as a supervisor needs it",
+        help: "Leave the job with health_check = \"manual\" permanently, so that a supervisor gates its later deployments",
         apply: |to, text| switch(text).map(|on| to.shape.keep_gate = on),
     },
     Setting {
@@ -255,14 +254,14 @@ pub const SETTINGS: &[Setting] = &[
         name: "keep_releases",
         scope: SettingScope::Gating,
         value_name: Some("N"),
-        help: "How many earlier releases of a Nomad job to keep for `rollback`, with version tags [default: 5]",
+        help: "How many earlier good versions of a Nomad job to keep for `rollback`, with version tags [default: 5]",
         apply: |to, text| count(text).map(|releases| to.keep_releases = releases),
     },
     Setting {
         name: ANALYSIS_METRICS,
         scope: SettingScope::Record,
         value_name: Some("JSON"),
-        help: "The whole of its analysis",
+        help: "The target's analysis, written out in full",
         apply: |to, text| {
             Analysis::read(&mut serde_json::Deserializer::from_str(text))
                 .map(|it| to.analysis = Some(it.into()))
@@ -272,14 +271,14 @@ pub const SETTINGS: &[Setting] = &[
         name: ANALYSIS,
         scope: SettingScope::Job,
         value_name: Some("NAME"),
-        help: "Which of a supervisor's analyses it is judged by",
+        help: "The name of the supervisor's analysis that judges the target",
         apply: |to, text| names(text).map(|name| to.analysis_name = Some(name.0)),
     },
     Setting {
         name: BEFORE_RELEASE,
         scope: SettingScope::Job,
         value_name: Some("NAME"),
-        help: "Which of a supervisor's hooks must succeed before each release",
+        help: "The name of the supervisor's hook that must succeed before each batch is released",
         apply: |to, text| {
             let name = Settings::hook_name(text)?;
             to.hook_name = (name != NO_HOOK).then(|| name.into());
@@ -290,7 +289,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "supervise",
         scope: SettingScope::Job,
         value_name: None,
-        help: "Whether supervisors gate it",
+        help: "Whether supervisors gate the target",
         apply: |_, text| switch(text).map(drop),
     },
     Setting {

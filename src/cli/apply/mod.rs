@@ -31,16 +31,16 @@ use crate::{
 pub struct Apply {
     /// A stack: Nomad jobs and their order, in TOML
     file: PathBuf,
-    /// Only these jobs of it, in their order
+    /// Apply only these jobs of the stack, in the stack's order
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     /// Show each job's plan and the order, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run: exit 6 if a run would not say "no change"
+    /// With --dry-run: exit 6 if there is something to do, and 0 if there is not
     #[arg(long, requires = "dry_run")]
     detailed_exitcode: bool,
-    /// Try the jobs again that have failed as they are
+    /// Try a job again although it has failed and has not changed since
     #[arg(long)]
     redeploy: bool,
     /// Keep the counts that the jobs' groups have now

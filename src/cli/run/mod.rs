@@ -42,7 +42,7 @@ pub struct Run {
     /// Show the plan, the batches and what would be awaited, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run: exit 6 if a run would not say "no change"
+    /// With --dry-run: exit 6 if there is something to do, and 0 if there is not
     #[arg(long, requires = "dry_run")]
     detailed_exitcode: bool,
     /// Submit and exit, leaving the rollout held for `sluicegate gate`

@@ -35,7 +35,7 @@ pub struct Submitting {
 /// How a job file is read, and the values that it takes from outside.
 #[derive(Args)]
 pub struct Values {
-    /// Set an HCL variable; beats --var-file, which beats NOMAD_VAR_*
+    /// Set an HCL variable; overrides --var-file, which overrides NOMAD_VAR_*
     #[arg(long, value_name = "NAME=VALUE")]
     var: Vec<String>,
     /// Read HCL variables from a file
@@ -51,7 +51,7 @@ pub struct Values {
     #[arg(long, value_name = "BOOL", value_parser = switch::<true>,
           action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     hcl2_strict: Option<bool>,
-    /// Take a job that cannot be gated, such as a batch job, as it is
+    /// Accept a job that cannot be gated, such as a batch job, and submit it without the gate
     #[arg(long, env = "SLUICEGATE_ALLOW_UNGATED", value_parser = switch::<false>)]
     pub allow_ungated: bool,
 }
