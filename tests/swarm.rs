@@ -220,7 +220,7 @@ fn what_cannot_be_gated_is_refused_and_changes_nothing() {
         .args(&["--spec", &web.write("spec", "{\"Name\": \"x\"}")])
         .exits(64)
         .said("is not a service's spec");
-    web.command("run").args(&["--image", "Not An Image"]).exits(64).said("Docker refuses it");
+    web.command("run").args(&["--image", "Not An Image"]).exits(64).said("Docker refuses the request");
     web.sluicegate(&["run", "swarm:absent", "--image", "x"]).exits(64).said("no service");
     web.sluicegate(&["supervise", "--platform", "swarm"]).exits(64).said("cannot gate Swarm");
     assert_eq!((web.spec(), web.configs()), (before, String::new()));

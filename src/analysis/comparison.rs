@@ -266,7 +266,7 @@ impl Comparison {
                 )
             }
             Conclusion::Doubtful => (
-                "it looks worse, and more requests must tell whether that lasts".into(),
+                "the new version looks worse; waiting for more requests to tell whether that lasts".into(),
                 if is_idle { Wait::Counted } else { Wait::Brief },
             ),
             Conclusion::NoWorse | Conclusion::Worse => return None,

@@ -67,7 +67,7 @@ pub fn survey(
             .filter(|name| !groups.is_empty() && groups.iter().all(|it| it.name != **name))
         {
             let names: Vec<&str> = groups.iter().map(|group| group.name.as_str()).collect();
-            return Err(Error::usage(format!("{about} is for group \"{name}\", and there is none"))
+            return Err(Error::usage(format!("{about} is for group \"{name}\", which does not exist"))
                 .hint(format!("the groups are: {}", names.join(", "))));
         }
         let rate = match &metric.rule {
@@ -98,7 +98,7 @@ pub fn survey(
             if is_down && let Some(record) = earlier_record(&earlier.baselines, &group.name, rate) {
                 survey.baselines.entry(group.name.clone()).or_default().insert(metric.name.clone(), record);
                 survey.forecasts.push(format!(
-                    "{about}: no version that succeeded serves now, so it is compared with the last one's record, in which {} of {} requests failed{}",
+                    "{about}: no good version serves now, so the new version is compared with the record of the last good one, in which {} of {} requests failed{}",
                     record.failed,
                     record.total,
                     record.share()
@@ -195,7 +195,7 @@ impl Survey {
         Err(Error::usage(format!(
             "{about}: only instances of a rollout that did not succeed are serving, and the last good version has no record for these queries"
         ))
-        .hint(format!("go back to it first with `{rollback}`, or roll this version out without the metric")))
+        .hint(format!("go back to that version first with `{rollback}`, or roll this version out without the metric")))
     }
 
     fn add_rate(
@@ -274,7 +274,7 @@ fn unowned(about: &str, key: &str, found: &[Series], members: &[&Member], has_gr
             member.addresses().next().map(|at| format!("instance=\"{at}\", or ")).unwrap_or_default();
         format!("{address}any label with the value \"{}\"", member.id.0.split('/').next().unwrap_or_default())
     });
-    let other = if has_groups { "; a metric that is for one group takes `group = \"NAME\"`" } else { "" };
+    let other = if has_groups { "; to limit a metric to one group, set `group = \"NAME\"`" } else { "" };
     Error::usage(message)
         .hint(format!("an instance's series need a label such as {}{other}", example.unwrap_or_default()))
 }

@@ -38,7 +38,9 @@ pub fn join(census: &Census, inventories: &[Inventory]) -> Joined {
                 side.of_known(entry, member)
             }
             Some((None, side, alias)) => Some(side.of_unknown(entry, alias)),
-            None => Some(stranger(entry, "it does not have the platform's form of ID")),
+            None => {
+                Some(stranger(entry, "its service ID does not look like one that the platform registers"))
+            }
         });
     }
     let strangers = mismatches.iter().filter(|mismatch| mismatch.class == Class::Stranger).count();
@@ -139,7 +141,7 @@ impl<'a> Side<'a> {
             None => of_entry(
                 Class::Orphan,
                 entry,
-                format!("it is on one of our nodes, and {platform} no longer has its instance"),
+                format!("it is on a {platform} node, and {platform} no longer has its instance"),
             ),
         };
         Mismatch { instance: Some(alias), ..mismatch }
@@ -172,7 +174,7 @@ impl<'a> Side<'a> {
                     Class::JoinFailure,
                     host,
                     format!("{} is running, and is not in the catalog", describe(member)),
-                    format!("check that what registers services on {} can reach Consul's servers, and may register this one", host.name),
+                    format!("check that the agent or registrar on {} can reach Consul's servers, and is allowed to register this service", host.name),
                 )
             }));
         }

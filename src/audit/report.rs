@@ -87,7 +87,7 @@ impl fmt::Display for Untagged {
         let Self { key: [_, _, namespace, job], stopped_at, releases, action } = self;
         write!(
             f,
-            "{} the tags of job \"{job}\" in namespace \"{namespace}\" (releases {}), so that Nomad can collect it: it was stopped at {stopped_at:.0}",
+            "{} the tags of job \"{job}\" in namespace \"{namespace}\" (versions {}), so that Nomad can collect it: it was stopped at {stopped_at:.0}",
             if *action == Action::Removed { "removed" } else { "would remove" },
             Vec::from_iter(releases.iter().map(u64::to_string)).join(", "),
         )

@@ -220,7 +220,7 @@ impl Connections {
         let secret = |key: &str, name: &str| {
             given::<String>(&env::var(name).ok()).ok_or_else(|| {
                 Error::usage(format!("the variable that {key} names is not set"))
-                    .hint("give a variable's name, and set that to the secret")
+                    .hint("give the name of an environment variable, and set that variable to the secret")
             })
         };
         for (key, value) in values {

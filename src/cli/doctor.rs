@@ -111,7 +111,7 @@ async fn point_to_lint(nomad: &Nomad, job: &Job, path: &Path) -> Option<Finding>
     let names = BTreeSet::from_iter(report.findings().map(|finding| finding.name));
     let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
     let hint = format!("for the lines to add, run: {}", command("lint", &[path.display().to_string()]));
-    let message = format!("the job can lose requests: {listed}");
+    let message = format!("clients can lose requests: {listed}");
     (!names.is_empty()).then(|| Finding { hint: Some(hint), ..remark("lint", message, false) })
 }
 
@@ -143,7 +143,7 @@ async fn check_target(name: &str, context: &Context) -> Result<Vec<Finding>> {
             findings.push(finding(
                 "kubernetes_patch",
                 proof,
-                "the credentials may patch it and its pods' status".into(),
+                "the credentials may patch the workload and its pods' status".into(),
             ));
         }
         findings.extend(version.cautions.iter().map(|caution| remark("caution", caution.clone(), false)));
@@ -209,7 +209,7 @@ async fn check_nomad(nomad: &Nomad, job: Option<&Job>) -> Vec<Finding> {
         let stream = finding(
             "nomad_events",
             nomad.prove_may_stream().await,
-            "the Nomad token may have the event stream".into(),
+            "the Nomad token may read the event stream".into(),
         );
         findings.push(Finding { required: false, ..stream });
         if let Some(proof) = nomad.prove_may_pace(|_| true).await {
@@ -263,9 +263,9 @@ async fn check_analysis(
     let Some(analysis) = &resolved.analysis else { return Ok(Vec::new()) };
     let looked = look.await;
     let seen = match looked {
-        Some(_) => "Prometheus takes every query of the analysis",
+        Some(_) => "Prometheus accepts every query of the analysis",
         None => {
-            "Prometheus takes every query of the analysis; only the file of a job that runs shows whether the series are its own"
+            "Prometheus accepts every query of the analysis; to check that the series belong to a job's instances, pass the file of a job that is running"
         }
     };
     let findings: Vec<Finding> = match context.gatekeeper.survey(analysis, &resolved.policy, looked).await {

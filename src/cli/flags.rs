@@ -222,7 +222,7 @@ impl Choices {
             let name = Settings::hook_name(name).ok().filter(|name| *name != NO_HOOK);
             let (name, hook) = name.zip(parse(&Some(text.into()), "--hook")?).ok_or_else(|| {
                 Error::usage("--hook takes NAME=COMMAND or NAME=URL")
-                    .hint("a name has letters, digits, - and _")
+                    .hint("NAME may have only letters, digits, dots, hyphens and underscores")
             })?;
             Ok((name.to_owned(), hook))
         };
@@ -260,7 +260,7 @@ fn folder(text: &str) -> Result<String, &'static str> {
         .split('/')
         .all(is_plain)
         .then(|| folder.into())
-        .ok_or("expected a path of letters, digits, - and _, such as sluicegate/eu")
+        .ok_or("expected a path of letters, digits, dots, hyphens and underscores, such as sluicegate/eu")
 }
 
 pub fn not_blank(text: &str) -> Result<String, &'static str> {

@@ -48,8 +48,8 @@ pub struct Unfreeze {
 
 fn scope(target: Option<&String>, common: &Common, Context { nomad, .. }: &Context) -> Result<FreezeScope> {
     if target.is_none() && common.connections.names_a_place() {
-        return Err(Error::usage("--all takes in every namespace and region")
-            .hint("for only one, give the target '*' in place of --all"));
+        return Err(Error::usage("--all covers every namespace and region")
+            .hint("to cover only one, give the target '*' in place of --all"));
     }
     let of = |target: &String| FreezeScope::of(target, Some(nomad.namespace()), nomad.region());
     target.map_or_else(|| Ok(FreezeScope::all()), of)

@@ -64,7 +64,7 @@ fn label(text: &str) -> Result<(String, String), String> {
         .map(|(key, value)| (key.into(), value.into()))
         .ok_or_else(|| {
             format!(
-                "expected a key of letters, digits, - and _, then =, then up to {LONGEST_TEXT} characters"
+                "expected KEY=VALUE, where KEY has only letters, digits, dots, slashes, hyphens and underscores, and VALUE has at most {LONGEST_TEXT} characters"
             )
         })
 }

@@ -13,7 +13,7 @@ const LACKING: [(&str, &str); 4] = [
     ("hcl1", "convert the job with a Nomad before 1.9: nomad job run -hcl1 -output FILE | sluicegate run -"),
     (
         "policy-override",
-        "a hand-back or a revert by another gatekeeper would need it too; use `nomad job run`",
+        "sluicegate submits the job again to hand it back or revert it, and another gatekeeper could not repeat the override; use `nomad job run`",
     ),
     ("ui", "leave it out; a supervisor has a status page"),
     ("force-color", "set CLICOLOR_FORCE=1"),

@@ -224,13 +224,13 @@ impl Context {
             |(name, text): (&String, &String)| format!("{} = \"{text}\"", Settings::as_written(name));
         if !kept.0.is_empty() {
             let all: Vec<String> = kept.0.iter().map(written).collect();
-            self.gatekeeper.note(format!("keeping what the running job asks for: {}", all.join(", ")));
+            self.gatekeeper.note(format!("keeping what the running version asks for: {}", all.join(", ")));
         }
         kept
     }
 }
 
 fn refuse_unsupervised(submit: &Submit, settings: &Settings) -> Result<()> {
-    let refusal = Error::conflict("that release has opted out of supervisors, so nobody would gate it");
+    let refusal = Error::conflict("that version has opted out of supervisors, so nobody would gate it");
     if submit.detach && settings.opts_out() { Err(refusal.hint("run `sluicegate rollback`")) } else { Ok(()) }
 }

@@ -67,7 +67,7 @@ impl Execute for Status {
                 (jobs, unseen) = match rolling {
                     Err(_) if has_others && !platforms.contains("nomad") => {
                         gatekeeper
-                            .note("Nomad is left out: it cannot be read, and none of its jobs is on record");
+                            .note("Nomad's jobs are not shown, because Nomad cannot be read and none of its jobs is on record");
                         (Vec::new(), Vec::new())
                     }
                     Err(error) if has_others => (Vec::new(), vec![error.message]),

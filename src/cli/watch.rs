@@ -61,7 +61,7 @@ impl Context {
     pub(super) fn warn_that_it_does_not_stay(&self) {
         if self.gatekeeper.settings.0.contains_key(WATCH) {
             self.gatekeeper
-                .warn("this command does not stay for --watch, which only goes on record for a supervisor");
+                .warn("this command does not watch the new version itself; it records --watch, so that a supervisor can do so");
         }
     }
 }

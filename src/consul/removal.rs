@@ -42,7 +42,7 @@ impl Consul {
         let Connection { token, token_file, client_key, .. } = &*self.connection;
         if address.is_none() && (token.is_some() || token_file.is_some() || client_key.is_some()) {
             return Err(Error::unavailable(
-                "Consul's token and client key go only to an address that was given",
+                "sluicegate sends Consul's token and client key only to an agent whose address you have given",
             ));
         }
         let ours = Url::parse(self.address()).ok().filter(|url| url.scheme() != "unix");
@@ -57,7 +57,10 @@ impl Consul {
         let agent = Self::new(&connection, self.namespace.clone(), self.partition.clone())?;
         match agent.node_name().await? {
             name if name == node => Ok(agent),
-            name => Err(Error::unavailable(format!("the agent at {} is {name}'s", agent.address()))),
+            name => Err(Error::unavailable(format!(
+                "the agent at {} belongs to another node, {name}",
+                agent.address()
+            ))),
         }
     }
 
@@ -90,7 +93,7 @@ impl Consul {
         match found.as_ref().map_or(0, |found| found.entries(&[]).len()) {
             0 => Ok(found.map(|found| found.node.modify_index)),
             count => Err(Error::conflict(format!(
-                "removing it would take {count} entries with it that are not proven stale"
+                "removing it would also remove {count} entries that are not proven stale"
             ))),
         }
     }

@@ -23,7 +23,7 @@ impl Consul {
             return Ok(());
         }
         Err(Error::unavailable(
-            "the Consul token may not read this job's catalog entries, so it would see none",
+            "the Consul token may not read the catalog entries of these services, so sluicegate would see no instance",
         )
         .hint(format!("add to its policy: {}", missing.join(" "))))
     }

@@ -24,7 +24,7 @@ impl Gatekeeper {
             self.freezes().await?.into_iter().find(|other| other.scope.pattern == freeze.scope.pattern);
         self.store.save_freeze(&freeze).await?;
         let replaced =
-            earlier.map(|earlier| format!(" (until now: {})", earlier.state())).unwrap_or_default();
+            earlier.map(|earlier| format!(" (this replaces: {})", earlier.state())).unwrap_or_default();
         Ok(Summary::new(Outcome::Succeeded, format!("{freeze}{replaced}")).hint(format!(
             "rollouts that are under way go on, unless they are paused; {}; to lift it, run: {}",
             not_stopped_by(&freeze.scope),
@@ -49,9 +49,12 @@ impl Gatekeeper {
                 Summary::new(Outcome::Succeeded, format!("lifted the freeze of {}", told.join("; and of ")))
             }
         };
-        let hint = left
-            .first()
-            .map(|other| format!("still, {other}; to lift that, run: {}", other.scope.unfreeze()));
+        let hint = left.first().map(|other| {
+            format!(
+                "another freeze still applies: {other}; to lift that one, run: {}",
+                other.scope.unfreeze()
+            )
+        });
         Ok(Summary { hint, ..summary })
     }
 }

@@ -177,7 +177,7 @@ fn trouble(track: &Track) -> String {
     let mut text = match (track.complaint(), &track.error) {
         (Some(reason), _) => reason.to_string(),
         (None, Some(veto @ Reason::Vetoed(_))) => veto.to_string(),
-        (None, Some(error)) => format!("its soak had not ended; before it, {error}"),
+        (None, Some(error)) => format!("its soak had not ended; before that, {error}"),
         (None, None) => "its soak had not ended".into(),
     };
     if let Some(restart) = track.instance.last_restart.as_ref().filter(|restart| !text.contains(*restart)) {

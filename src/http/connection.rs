@@ -170,7 +170,7 @@ impl Connection {
         if token.as_ref().is_some_and(|token| HeaderValue::from_str(token.current().expose_secret()).is_err())
         {
             return Err(Error::usage(format!(
-                "the {} token holds characters that no token has",
+                "the {} token contains characters that are not valid in a token",
                 product.name
             ))
             .hint(format!("set {} to the token's secret ID alone", product.token_variable)));
@@ -219,7 +219,7 @@ impl Connection {
         }
         if let Some(source) = self.ca_file.as_ref().or(self.ca_folder.as_ref()) {
             if roots.is_empty() {
-                let message = format!("{} holds no certificate", source.display());
+                let message = format!("{} contains no certificate", source.display());
                 return Err(Error::usage(message).hint("give the CA's certificate in PEM form"));
             }
             builder = builder.tls_certs_only(roots);
@@ -238,9 +238,8 @@ impl Connection {
             }
             (None, None) => {}
             _ => {
-                return Err(
-                    Error::usage("a client certificate and its key go together").hint("give both or neither")
-                );
+                return Err(Error::usage("only one of a client certificate and its key is given")
+                    .hint("give both or neither"));
             }
         }
         Ok(builder.tls_danger_accept_invalid_certs(self.skip_verify))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Product;
+use super::{CONSUL, NOMAD, Product};
 use crate::model::{Blind, Error, Secrets, excerpt};
 
 /// The opening words of errors that report trouble in the server itself, which may pass.
@@ -127,8 +127,11 @@ impl HttpError {
     fn hint(&self) -> String {
         let Product { name, address_variable, token_variable, .. } = self.product;
         match &self.problem {
+            _ if self.is_denied() && ![NOMAD.name, CONSUL.name].contains(name) => {
+                format!("check {token_variable}, and that {name} allows these credentials")
+            }
             _ if self.is_denied() => {
-                format!("check {token_variable}; `sluicegate doctor` prints the policy it needs")
+                format!("check {token_variable}; `sluicegate doctor` prints the policy that the token needs")
             }
             Problem::Unreachable(cause) | Problem::Broken(cause) if is_tls(cause) => {
                 format!("check that {name} speaks TLS there, and the CA, client certificate and server name")

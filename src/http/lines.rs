@@ -43,7 +43,7 @@ impl Lines {
                     self.buffer.extend_from_slice(&chunk);
                     continue;
                 }
-                Ok(Ok(Some(_))) => Problem::Garbled("a line of the stream has no end".into()),
+                Ok(Ok(Some(_))) => Problem::Garbled("a line of the stream is too long".into()),
                 Ok(Ok(None)) => Problem::Broken("the stream has ended".into()),
                 Ok(Err(error)) => transport_problem(&error),
                 Err(_) => Problem::Broken("the stream has stalled".into()),

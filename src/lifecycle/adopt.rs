@@ -204,7 +204,7 @@ fn lasting_failure(target: &TargetState, failed: &Version, change: &Change) -> O
         instances: Vec::new(),
         revert: failure.revert && change.outcome.is_none(),
         way_out: Some(
-            "this version only scales one that had failed; to try it again, use `sluicegate run --redeploy`"
+            "this version only changes the count of a version that had failed; to try it again, use `sluicegate run --redeploy`"
                 .into(),
         ),
         ..failure

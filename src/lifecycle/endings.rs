@@ -12,7 +12,8 @@ pub fn succeeded(case: &Case, name: &RolloutName) -> Summary {
     let held = target.version(name.version);
     let own = held.and_then(|held| target.hand_back_of(held, record));
     if let Some(step) = held.filter(|held| held.is_delay_step) {
-        let (given, end) = (step.temporary.in_words(), if own.is_some() { "; it is given back" } else { "" });
+        let (given, end) =
+            (step.temporary.in_words(), if own.is_some() { "; that has been removed again" } else { "" });
         let message = format!("{} only added {given} for a job that was never submitted{end}", name.name());
         return Summary::new(Outcome::Unchanged, message);
     }
@@ -30,7 +31,7 @@ pub fn succeeded(case: &Case, name: &RolloutName) -> Summary {
         _ if name.id.is_empty() => nothing_to_roll_out(case),
         (Some(own), _) if own.is_borrowed => {
             let given = held.map(|held| held.temporary.in_words()).unwrap_or_default();
-            let message = format!("{}, and version {} gives back {given}", done, own.number);
+            let message = format!("{}, and version {} removes {given}", done, own.number);
             Summary::new(Outcome::Succeeded, message)
         }
         (Some(own), _) => Summary::new(
@@ -119,7 +120,7 @@ pub fn not_reverted(case: &Case, failure: &Failure, why: NoRevert) -> Summary {
             Summary { message: format!("{}; it cannot be reverted: {why}", summary.message), ..summary }
         }
         NoRevert::Refused(error) => {
-            let why = error.map_or_else(|| "nothing came of it".into(), |error| error.message);
+            let why = error.map_or_else(|| "the attempt had no effect".into(), |error| error.message);
             let again = format!("to try the revert again, run: {} --revert", case.name.command("abort"));
             Summary { message: format!("{}; it could not be reverted: {why}", summary.message), ..summary }
                 .hint(case.target.left_over().unwrap_or(again))
@@ -128,7 +129,7 @@ pub fn not_reverted(case: &Case, failure: &Failure, why: NoRevert) -> Summary {
 }
 
 pub fn way_to_retry(case: &Case) -> Option<String> {
-    let hint = || format!("once the cause is mended, to try it again, run: {}", case.name.command("restart"));
+    let hint = || format!("to try again once the cause is fixed, run: {}", case.name.command("restart"));
     case.target.capabilities.retries_by_restart.then(hint)
 }
 
@@ -142,7 +143,7 @@ pub fn way_back(case: &Case) -> Option<String> {
         releases.iter().find(|it| !std::ptr::eq(it.version, failed) && it.gone_bad(known).is_none())?;
     // Without the history, such a platform cannot say which version that is.
     let to = match target.capabilities.forgets_outcomes {
-        true => "the last release".into(),
+        true => "the last good version".into(),
         false => format!("version {}", last.number),
     };
     let is_change =

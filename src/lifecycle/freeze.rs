@@ -47,7 +47,7 @@ pub fn is_ignored(case: &Case) -> bool {
 fn ignore(case: &mut Case) -> bool {
     let (Some(reason), Some(freeze)) = (&case.request.ignores_freeze, in_force(case)) else { return false };
     if !is_ignored(case) {
-        case.warn(format!("going on, though {} is {}", case.name.target, freeze.state()));
+        case.warn(format!("going on, although {} is {}", case.name.target, freeze.state()));
         case.records.unfiled.push(case.own_override(Verb::IgnoreFreeze, Some(reason)));
     }
     true

@@ -61,9 +61,9 @@ impl Chosen {
             .find(|(name, (text, given))| *given == Given::Record && !is_understood(name, text))
         {
             Some((name, (text, _))) => Err(Error::usage(format!(
-                "this rollout has {name} = \"{text}\" on record, which this release does not understand"
+                "this rollout has {name} = \"{text}\" on record, which this sluicegate does not understand"
             ))
-            .hint("gate it with the release of sluicegate that began it")),
+            .hint("a newer sluicegate began this rollout; gate it with that one")),
             None => {
                 let written = |(name, (text, _)): (&String, &(String, Given))| {
                     (self.key_in_job(name).unwrap_or(name).clone(), text.clone())
@@ -97,7 +97,7 @@ impl Chosen {
         }
         if let Some(why) = can.no_chosen_batches.as_ref().filter(|_| policy.batching.is_chosen()) {
             return Err(Error::usage(format!("--steps, --order-by and --last do not apply, because {why}"))
-                .hint("leave them out, or pass none for one that the target sets"));
+                .hint("leave them out, or give the value `none` to turn off one that the target sets"));
         }
         for group in groups.iter().filter(|_| !policy.ungated) {
             let soak = policy.soak(group.timing, &group.services);
@@ -111,7 +111,7 @@ impl Chosen {
                     self.source_of(&format!("{which}_deadline")),
                 ))
                 .hint(format!(
-                    "raise {which}_deadline or shorten the soak; a check that starts as passing adds its time to fail"
+                    "raise {which}_deadline or shorten the soak; a check that starts as passing lengthens the soak by the time that it needs to fail"
                 )));
             }
         }

@@ -153,7 +153,7 @@ impl TargetState {
         match stable().find(|version| !version.temporary.has_marker()).or(stable().next()) {
             None => Err("no earlier version was ever stable".into()),
             Some(stable) if stable.content == failed.content && failed.temporary.is_empty() => {
-                Err("the last stable version is the same job".into())
+                Err("the last stable version has the same spec".into())
             }
             Some(stable) => Ok(stable),
         }
@@ -186,10 +186,10 @@ impl TargetState {
         let current = self.current().filter(|current| !current.temporary.is_empty())?;
         let way_back = match self.revert_target(current) {
             Ok(_) => format!("and so does: {} --revert", self.name.command("abort")),
-            Err(_) => "if need be of the same file, with --redeploy".into(),
+            Err(_) => "even one of the same file with --redeploy".into(),
         };
         Some(format!(
-            "the job still has {}; the next rollout that succeeds gives that back, {way_back}",
+            "the job still has {}; the next rollout that succeeds removes that, {way_back}",
             current.temporary.in_words()
         ))
     }

@@ -29,7 +29,7 @@ impl fmt::Display for Waiting {
             1 => ("1 pod is".into(), "it"),
             count => (format!("{count} pods are"), "them"),
         };
-        write!(f, "{pods} not ready for want of a verdict, and ")?;
+        write!(f, "{pods} waiting for a verdict to become ready, and ")?;
         match &self.gatekeeper {
             Ok(Some(holder)) => write!(f, "{holder} is gating {them}"),
             Ok(None) => write!(f, "nobody is gating {them}"),

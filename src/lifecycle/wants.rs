@@ -131,7 +131,7 @@ impl Delay {
         match self {
             Self::Settling { .. } => None,
             Self::BackingOff { until, in_a_row } => Some(format!(
-                "a template does not settle: after {in_a_row} restarts in a row, the next waits until {until:.0}"
+                "a template keeps changing: after {in_a_row} restarts in a row, the next waits until {until:.0}"
             )),
             Self::Failed => Some("the last restart failed, so the next waits for the value to change".into()),
         }

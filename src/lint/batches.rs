@@ -28,7 +28,7 @@ fn whole_group_down(group: &GroupFacts) -> Finding {
             SILENCED,
         ),
         (None, Some(1)) if group.has_static_port => (
-            "Start the new instance first, which takes a second node since it has a static port. Set in the group:".into(),
+            "Start the new instance first, which needs a second node since it has a static port. Set in the group:".into(),
             A_CANARY,
         ),
         (None, Some(1)) => ("Start the new instance first. Set in the group:".into(), A_CANARY),

@@ -27,7 +27,7 @@ fn no_check(ServiceFacts { name, .. }: &ServiceFacts) -> Finding {
     Finding::new(
         Rule::NoCheck,
         format!(
-            "Service \"{name}\" has no check, so it gets requests before it can answer, and a version that never does counts as good."
+            "Service \"{name}\" has no check, so it gets requests before it can answer, and a version that never answers still counts as good."
         ),
         "Add a check to the service, such as:".into(),
         &A_CHECK,

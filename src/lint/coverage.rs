@@ -18,7 +18,7 @@ pub fn finding(job: &JobFacts, supervisors: &[Selection]) -> Option<Finding> {
             "No supervisor covers it, so a deployment that sluicegate does not submit gets no verdict, and waits until it fails."
         }
         false => {
-            "No supervisor covers it, so a deployment that sluicegate does not submit goes round the gate and any freeze."
+            "No supervisor covers it, so a deployment that sluicegate does not submit bypasses the gate and any freeze."
         }
     };
     let (advice, lines) = match (is_selected, asks) {

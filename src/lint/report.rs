@@ -98,7 +98,7 @@ fn ignored_rules(job: &JobFacts) -> (Vec<Rule>, Vec<Finding>) {
             None => slips.push(Finding::new(
                 Rule::BadSetting,
                 format!(
-                    "sluicegate_{LINT_IGNORE} names \"{name}\", which is no finding, so it silences nothing."
+                    "sluicegate_{LINT_IGNORE} names \"{name}\", which is not the name of a finding, so it silences nothing."
                 ),
                 format!("The findings are {}.", Rule::ALL.map(|rule| rule.to_string()).join(", ")),
                 &[],

@@ -48,7 +48,7 @@ impl Progress {
             if let Some(ids) = stuck {
                 let named = ids.iter().take(MOST_NAMED).map(InstanceId::short).map(String::from);
                 let arguments = Vec::from_iter(target.iter().cloned().chain(named));
-                add("to push it on", "approve", &arguments, " --reason TEXT");
+                add("to let it through anyway", "approve", &arguments, " --reason TEXT");
             }
             if next.is_some()
                 || stuck.is_some()

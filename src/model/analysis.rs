@@ -147,7 +147,10 @@ impl Analysis {
         })?;
         let all = &analysis.metrics;
         if !(1..=MOST_METRICS).contains(&all.len()) {
-            return Err(format!("it has {} metrics, and an analysis has 1 to {MOST_METRICS}", all.len()));
+            return Err(format!(
+                "it has {} metrics, but an analysis must have 1 to {MOST_METRICS}",
+                all.len()
+            ));
         }
         match all.iter().find(|one| all.iter().filter(|other| other.name == one.name).count() > 1) {
             Some(twin) => Err(format!("two metrics are named \"{}\"", twin.name)),
@@ -237,17 +240,20 @@ impl TryFrom<Written> for Metric {
             || it.tolerance.is_some()
             || it.min_requests.is_some();
         let refusal = match (it.min, it.max) {
-            _ if is_bad(&it.name, LONGEST_NAME) => Some(format!("a name has 1 to {LONGEST_NAME} characters")),
+            _ if is_bad(&it.name, LONGEST_NAME) => {
+                Some(format!("a metric's name must be 1 to {LONGEST_NAME} bytes long"))
+            }
             _ if queries.into_iter().flatten().any(|text| is_bad(text, LONGEST_QUERY)) => {
-                Some(format!("a query has 1 to {LONGEST_QUERY} characters"))
+                Some(format!("a query must be 1 to {LONGEST_QUERY} bytes long"))
             }
             _ if [it.tolerance, it.min, it.max].into_iter().flatten().any(|number| !number.is_finite()) => {
                 Some("a number must be finite".into())
             }
             _ if it.tolerance.is_some_and(|times| times < 1.0) => Some(
-                "`tolerance` is how many times worse still counts as the same, so it is at least 1".into(),
+                "`tolerance` is how many times worse still counts as the same, so it must be at least 1"
+                    .into(),
             ),
-            _ if it.min_requests == Some(0) => Some("`min_requests` is at least 1".into()),
+            _ if it.min_requests == Some(0) => Some("`min_requests` must be at least 1".into()),
             (Some(min), Some(max)) if min > max => Some("`min` is above `max`".into()),
             _ => None,
         };
@@ -271,7 +277,7 @@ impl TryFrom<Written> for Metric {
                 })
             }
             _ => {
-                return Err("a metric has `total` with either `failures` or `successes`, or else `query` with `min` or `max`".into());
+                return Err("a metric must have `total` with either `failures` or `successes`, or else `query` with `min` or `max`".into());
             }
         };
         Ok(Self { name: it.name, group: it.group, rule })

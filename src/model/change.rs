@@ -234,16 +234,16 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Submit(submission) = self else {
-            return f.write_str(if *self == Self::Gate { "gate" } else { "approve in place" });
+            return f.write_str(if *self == Self::Gate { "gate" } else { "approve the in-place update" });
         };
         match submission.role {
             Role::DelayStep => f.write_str("add a shutdown delay"),
-            Role::Job => f.write_str("submit the job"),
+            Role::Job => f.write_str("submit the new version"),
             Role::Surge => f.write_str("add temporary values"),
-            Role::SecondPass => f.write_str("remove the marker"),
+            Role::SecondPass => f.write_str("remove the temporary meta key"),
             Role::HandBack => f.write_str("hand back"),
             Role::Revert(to) => write!(f, "revert to version {to}"),
-            Role::Scaling => f.write_str("take over a new count"),
+            Role::Scaling => f.write_str("keep the new count"),
             Role::Adopted => f.write_str("adopt the version"),
         }
     }

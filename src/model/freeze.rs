@@ -57,9 +57,9 @@ impl FreezeScope {
         };
         if pattern.iter().any(|part| part.trim().is_empty() || part.len() > LONGEST_TARGET) {
             return Err(Error::usage(format!(
-                "a target has 1 to {LONGEST_TARGET} bytes in each of its names"
+                "each part of a target's name must be 1 to {LONGEST_TARGET} bytes long"
             ))
-            .hint("name one, or several by a glob such as 'web-*'"));
+            .hint("name one target, or several with a glob such as 'web-*'"));
         }
         Ok(Self { pattern: pattern.map(String::from), arguments })
     }
@@ -111,7 +111,8 @@ impl Freeze {
                     Err(Error::usage(format!("a freeze cannot end at {end:.0}, which has passed")).hint(hint))
                 }
                 None => {
-                    Err(Error::usage(format!("\"{}\" is no end for a freeze", shorten(text, 40))).hint(hint))
+                    Err(Error::usage(format!("\"{}\" is not a valid value for --until", shorten(text, 40)))
+                        .hint(hint))
                 }
             }
         };

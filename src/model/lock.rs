@@ -94,9 +94,8 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Denied(error) | StoreError::Unavailable(error) => error,
-            StoreError::Format(_) => {
-                Self::unavailable(error.to_string()).hint("use the release of sluicegate that wrote it")
-            }
+            StoreError::Format(_) => Self::unavailable(error.to_string())
+                .hint("a newer sluicegate may have written it; use that one"),
             StoreError::LockLost => Self::conflict(error.to_string()).hint("run the command again"),
         }
     }
@@ -105,7 +104,7 @@ impl From<StoreError> for Error {
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.who.as_str() {
-            "" => f.write_str("another release of sluicegate"),
+            "" => f.write_str("a newer sluicegate"),
             who => write!(
                 f,
                 "{who} (sluicegate {}, process {}, since {:.0})",

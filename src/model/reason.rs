@@ -118,7 +118,7 @@ impl Reason {
                 )
             }
             Self::FromBefore { .. } => format!(
-                "check that the Consul agent on {node} can reach its servers; if it could not during the restart, restart it again"
+                "check that the Consul agent on {node} can reach its servers; if it could not during the restart, restart the instance again"
             ),
             Self::CheckFailing { status: CheckStatus::Warning, .. } => {
                 "if this check warns on purpose, pass --allow-warning".into()
@@ -168,7 +168,7 @@ impl fmt::Display for Reason {
             Self::Unseen(None) => f.write_str("waiting for a fresh read"),
             Self::NotRegistered { service } => write!(f, "\"{service}\" is not in the catalog"),
             Self::OldForm { service } => {
-                write!(f, "\"{service}\" is still in the catalog in its previous form")
+                write!(f, "\"{service}\" is in the catalog only as it was before this change")
             }
             Self::CheckMissing { service, check } => {
                 write!(f, "check \"{check}\" of \"{service}\" is not in the catalog")
@@ -212,7 +212,7 @@ impl fmt::Display for Hold {
             Self::MinAvailable { floor, serving } => {
                 write!(
                     f,
-                    "{serving} serving, and the next step could leave fewer than {floor} (--min-available)"
+                    "{serving} serving, and the next batch could leave fewer than {floor} (--min-available)"
                 )
             }
             Self::Bake(time) => write!(f, "watching the whole new version for {} (--bake)", span(*time)),
@@ -220,7 +220,7 @@ impl fmt::Display for Hold {
             Self::StepAwaitsPromotion(number) => write!(f, "step {number} is complete and awaits promotion"),
             Self::AwaitingPromotion => f.write_str("the canaries are approved and await promotion"),
             Self::PromotionDue => f.write_str("the canaries are approved, and their promotion follows"),
-            Self::Promoted => f.write_str("the promoted canaries must soak in their new form"),
+            Self::Promoted => f.write_str("the promoted canaries must soak again, as ordinary instances"),
             Self::Unfit(why) | Self::SlowRegistrar(why) | Self::Analysis { why, .. } => f.write_str(why),
             Self::Unplaced(why) => write!(f, "cannot place: {why}"),
         }

@@ -387,9 +387,9 @@ impl Settings {
         let name = text.trim().strip_prefix('@').unwrap_or(text.trim());
         let is_name =
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        is_name
-            .then_some(name)
-            .ok_or_else(|| "expected the name of a hook, in letters, digits, - and _".into())
+        is_name.then_some(name).ok_or_else(|| {
+            "expected the name of a hook, made of letters, digits, dots, hyphens and underscores".into()
+        })
     }
 
     /// Parses every setting. Flags have been checked already, so an error here comes from the job's own settings.

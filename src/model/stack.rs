@@ -124,6 +124,10 @@ impl JobState {
 
 impl fmt::Display for JobState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&json!(self).as_str().unwrap_or_default().replace('_', " "))
+        match self {
+            Self::TakingBack => f.pad("reverting"),
+            Self::TakenBack => f.pad("reverted"),
+            _ => f.pad(&json!(self).as_str().unwrap_or_default().replace('_', " ")),
+        }
     }
 }

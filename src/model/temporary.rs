@@ -182,7 +182,7 @@ impl Temporary {
             (extra > 0).then(|| format!("{extra} extra instance{}", plural(extra))),
             (kept > 0).then(|| format!("{kept} instance{} of an old group", plural(kept))),
             (!delay.is_zero()).then(|| format!("a shutdown delay of {}", span(delay))),
-            self.has_marker().then(|| "a marker in its meta".into()),
+            self.has_marker().then(|| "the temporary meta key sluicegate_replace".into()),
         ];
         match &Vec::from_iter(parts.into_iter().flatten())[..] {
             [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),

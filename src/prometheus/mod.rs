@@ -126,7 +126,9 @@ fn series(Reply { data, warnings, is_partial }: Reply, query: &MetricQuery) -> R
     let warning = warnings.iter().map(String::as_str).find(|warning| !warning.starts_with(REMARK));
     if let Some(warning) = warning.or(is_partial.then_some("the result is partial")) {
         return Err(Error::unavailable(format!("Prometheus warns of {}: {}", query.about, quote(warning)))
-            .hint("a result that may lack series judges nothing; try again, or correct the query"));
+            .hint(
+                "sluicegate does not judge by a result that may lack series; try again, or correct the query",
+            ));
     }
     let found = match (data, query.window) {
         (Data::Matrix(found), Some(_)) | (Data::Vector(found), None) => found,
@@ -158,7 +160,7 @@ fn refused(query: &MetricQuery, why: &str) -> Error {
             .hint("write it so that each selector names one metric");
     }
     Error::usage(format!("{} cannot be used: {why}", query.about)).hint(match query.window {
-        Some(_) => "give a counter's name and labels, without rate(), sum() or a range",
+        Some(_) => "give only a counter's name and labels, without rate(), sum() or a range",
         None => "give PromQL whose result is a number, or series with one number each",
     })
 }

@@ -46,7 +46,7 @@ pub fn lines(report: &Report) -> Vec<String> {
         some => format!("; {}", count(some, "stranger", "strangers")),
     };
     lines.push(format!(
-        "{} among {} of ours{strangers}",
+        "{} among the platform's {}{strangers}",
         count(report.findings.len(), "finding", "findings"),
         count(report.entries, "entry", "entries")
     ));

@@ -66,7 +66,7 @@ impl Heading<'_> {
         let purpose = labelled_purpose(self.purpose);
         let count = match self.extra {
             0 => desired.to_string(),
-            extra => format!("{} (its {desired} and {extra} extra)", desired + extra),
+            extra => format!("{} ({desired} wanted + {extra} extra)", desired + extra),
         };
         format!("{}  version {version}{purpose}{batch}  serving {serving} of {count}", style(name).bold())
     }
@@ -96,7 +96,7 @@ impl Row<'_> {
             if self.canary {
                 "canary: "
             } else if self.is_extra {
-                "extra: "
+                "extra instance: "
             } else {
                 ""
             },

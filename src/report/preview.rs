@@ -49,6 +49,6 @@ pub fn course(preview: &Preview) -> Vec<String> {
             lines.extend(service.checks.iter().map(|check| format!("    and its check \"{check}\"")));
         }
     }
-    lines.extend(preview.steps.iter().zip(1..).map(|(step, number)| format!("step {number}: {step}")));
+    lines.extend(preview.steps.iter().zip(1..).map(|(step, number)| format!("stage {number}: {step}")));
     lines
 }

@@ -85,9 +85,9 @@ impl Overview {
 fn releases(past: &Past) -> Vec<String> {
     let numbers: Vec<String> = past.reachable().iter().map(u64::to_string).collect();
     let line = match numbers.is_empty() {
-        true => "no earlier release can be gone back to".into(),
+        true => "there is no earlier good version to go back to".into(),
         false => format!(
-            "releases to go back to, most recently run first: {}; run: {} --to VERSION",
+            "good versions to go back to, most recently run first: {}; run: {} --to VERSION",
             numbers.join(", "),
             past.target.name.command("rollback")
         ),
@@ -126,7 +126,8 @@ fn wants(status: &Status) -> Vec<String> {
         let tasks = Vec::from_iter(want.tasks.iter().map(|task| format!("\"{task}\""))).join(", ");
         plain(&format!("  {id}  task {tasks}  since {:.0}", want.since))
     };
-    let mut lines = vec![style("a template has a new value, so these want a restart:").yellow().to_string()];
+    let mut lines =
+        vec![style("a template has a new value, so these instances want a restart:").yellow().to_string()];
     lines.extend(wanting.wants.iter().map(instance));
     if !status.is_under_way() {
         lines.extend(wanting.explanation(Timestamp::now()));
@@ -213,7 +214,7 @@ pub fn current(status: &Status) -> Vec<String> {
     lines.extend(
         status
             .is_from_record
-            .then(|| format!("this is as it was last recorded; to look afresh, run: {}", afresh())),
+            .then(|| format!("this is as it was last recorded; to see the current state, run: {}", afresh())),
     );
     let advice = progress.advice(status.is_orphan());
     lines.extend(advice.iter().map(|advice| format!("{}, run: {}", advice.purpose, advice.command)));
@@ -271,7 +272,7 @@ fn past(progress: &Progress, is_reachable: bool, images: &[String]) -> Vec<Strin
     let back =
         progress.rolls_back_to.map(|version| format!("  goes back to version {version}")).unwrap_or_default();
     let kept = if is_reachable && progress.outcome == Some(Outcome::Succeeded) {
-        "  can be gone back to"
+        "  available for rollback"
     } else {
         ""
     };

@@ -89,7 +89,7 @@ pub fn recovered(name: &RolloutName) -> String {
 }
 
 pub fn slip(instances: &[InstanceId]) -> String {
-    format!("slip: the platform started {} without a verdict; gating what is there", list(instances))
+    format!("slip: the platform started {} without a verdict; gating continues from there", list(instances))
 }
 
 fn list(instances: &[InstanceId]) -> String {

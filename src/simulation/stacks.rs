@@ -400,9 +400,8 @@ fn a_revert_says_what_it_has_taken_back_and_what_it_has_left() {
     let mut release = Release::new(Request { jobs, reverts: true, ..Request::default() }, scenarios, 0, true);
     let message = release.run(&[usize::MAX]).remove(0).message;
     assert!(
-        message.ends_with(
-            "; taken back: api; left as they are, because they are new or are batch jobs: migrate"
-        ),
+        message
+            .ends_with("; reverted: api; left as they are, because they are new or are batch jobs: migrate"),
         "{message}"
     );
 }

@@ -96,7 +96,7 @@ async fn deliver(hook: Hook, mut queue: mpsc::Receiver<Value>, log: Log) {
                 break;
             }
             if start.elapsed() >= PATIENCE {
-                log.warn(format!("a notification was given up: {why}"));
+                log.warn(format!("a notification could not be delivered, and is not sent again: {why}"));
                 break;
             }
             if !std::mem::replace(&mut has_warned, true) {

@@ -135,7 +135,7 @@ fn an_analysis_that_cannot_work_is_refused_before_anything_is_submitted() {
             "`query` of metric \"m\" cannot be used",
         ),
         (format!("{ERRORS}tolerence = 2"), "errors.toml: metric[0].tolerence: unknown field `tolerence`"),
-        (format!("{ERRORS}max = 2"), "errors.toml: metric[0]: a metric has `total` with"),
+        (format!("{ERRORS}max = 2"), "errors.toml: metric[0]: a metric must have `total` with"),
         (format!("{ERRORS}group = 'web'"), "the groups are: g"),
     ] {
         case.write("errors.toml", text);
@@ -185,7 +185,7 @@ fn a_successor_holds_without_prometheus_and_judges_a_lone_instance_by_the_old_re
         || case.run(&case.job(2).count(1).failing_every(4)).analysed(&prometheus).args(&["--redeploy"]);
     again()
         .exits(1)
-        .said("the last one's record")
+        .said("the record of the last good one")
         .said("it failed its analysis")
         .never_said("marked unhealthy")
         .said("old ones 0 of ");

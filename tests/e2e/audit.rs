@@ -104,7 +104,9 @@ fn the_last_passing_entry_the_limit_and_strangers_each_take_a_flag() {
         .exits(0)
         .said("knows neither its instance nor its node")
         .never_said("\u{1b}");
-    case.audit(&["--fix", "--remove-stranger", "db-3"]).exits(64).said("names no stranger");
+    case.audit(&["--fix", "--remove-stranger", "db-3"])
+        .exits(64)
+        .said("matches no entry that --strangers lists");
     assert_eq!(case.audit(&["--fix", "--remove-stranger", "elsewhere/db-2"]).reports(0)["stranger_count"], 2);
     assert!(!case.has_entry("db", "db-2"));
 }

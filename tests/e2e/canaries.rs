@@ -19,7 +19,7 @@ fn promoted_canaries_soak_in_their_new_form_before_the_next_batch() {
 
     case.lab.valve.cut();
     let mut gate = case.command("gate").args(&["--promote", "auto"]).start();
-    case.stays_held(gate.says("promoted the canaries").says("in its previous form"), 1, 1);
+    case.stays_held(gate.says("promoted the canaries").says("only as it was before this change"), 1, 1);
     assert_eq!(case.deployment()["Status"], "paused");
     case.lab.valve.heal();
     gate.exits(0).said("resumed");

@@ -40,7 +40,7 @@ fn its_report_has_the_plan_as_text_and_no_value_of_a_variable() {
         "| `g.web.Env[NOTE]` |  | `` a ¦ <b>`c` `` |",
         "`g.web.Env[KEY]`",
         "- `group g: batches of 1; soak 1s`",
-        "goes down whole",
+        "goes down completely",
     ] {
         assert!(report.contains(part), "{part} in\n{report}");
     }

@@ -30,7 +30,7 @@ fn it_refuses_changes_by_name_lets_a_rollback_through_and_is_ignored_only_on_rec
         .args(&["--ignore-freeze", "--reason", "the fix"])
         .by("bo")
         .exits(0)
-        .said("going on, though");
+        .said("going on, although");
     case.command("status").args(&["--history"]).exits(0).said("the freeze ignored by bo: the fix");
     case.command("unfreeze").exits(64).said("has no freeze of its own");
     case.sluicegate(&["unfreeze", "--all", "--namespace", "shop"]).exits(64).said("every namespace");
@@ -52,7 +52,7 @@ fn a_supervisor_holds_what_was_started_past_it_until_it_expires() {
     case.nth(1);
     case.stays_held(&mut supervisor, 0, 1);
     case.command("gate").exits(5).said("its rollout is held");
-    freeze(&case, &case.name).args(&["--until", "3s"]).exits(0).said("until now: frozen by ana");
+    freeze(&case, &case.name).args(&["--until", "3s"]).exits(0).said("this replaces: frozen by ana");
     case.becomes("successful");
     assert_eq!(case.status(&[])["freezes"], json!([]));
     case.deploy(&job(3));

@@ -64,7 +64,7 @@ fn a_file_that_bears_our_borrowed_values_gets_its_own_back_or_a_warning() {
     let update = held.0["TaskGroups"][0]["Update"].clone();
     assert_eq!(update["HealthCheck"], "manual");
 
-    case.deploy(&held.env("VERSION", "2")).said("the job's own are taken from version 1");
+    case.deploy(&held.env("VERSION", "2")).said("the job's own values are taken from version 1");
     assert_eq!(
         [case.running_version(), case.stored_update("HealthCheck"), case.stored_update("AutoRevert")],
         [json!("2"), json!("checks"), json!(true)]
@@ -83,7 +83,7 @@ fn an_instance_in_place_that_nomad_calls_healthy_must_pass_before_the_rollout_su
     run.says("is critical");
     // In place of a client's late verdict, which cannot be timed.
     case.steer("allocation-health", json!({"HealthyAllocationIDs": [instance.id]}));
-    case.stays_held(run.says("still judging the version before"), 1, 1);
+    case.stays_held(run.says("still judging the previous version"), 1, 1);
     instance.answer(200);
     run.exits(0).never_said("not handed back");
     assert_eq!(case.stored_update("HealthCheck"), "checks");

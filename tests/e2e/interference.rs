@@ -113,7 +113,7 @@ fn a_restart_in_place_goes_on_after_a_scaling() {
     let mut restart = case.command("restart").args(&["--before-release", "test -e go"]).start();
     restart.says("the before-release hook failed");
     scale(&case, 3);
-    restart.says("someone has scaled the job");
+    restart.says("someone has changed the count");
     case.write("go", "");
     restart.exits(0);
     let mut restarts = case.restarts("web");
@@ -150,7 +150,9 @@ fn the_same_command_follows_a_supervisor_that_has_taken_its_rollout_on() {
     case.run(&job).args(&["--detach"]).exits(0);
     let mut supervisor = case.sluicegate(&["supervise", "--job", &case.name]).start();
     supervisor.says("503");
-    case.command("status").exits(0).said("submit the job, gate (now), hand back, approve in place");
+    case.command("status")
+        .exits(0)
+        .said("submit the new version, gate (now), hand back, approve the in-place update");
     let mut again = case.run(&job).start();
     again.says("following until it is free");
     case.nth(1).answer(200);

@@ -52,7 +52,7 @@ fn a_file_passes_once_it_has_the_lines_that_are_printed() {
     insta::assert_snapshot!(run_lint(&case, &[&file]).exits(1).printed());
     case.sluicegate(&["doctor", &file])
         .exits(0)
-        .said("the job can lose requests: whole-group-down")
+        .said("clients can lose requests: whole-group-down")
         .said("sluicegate lint /");
 
     let document = run_lint(&case, &[&file, "--output=json"]).exits(1).document();

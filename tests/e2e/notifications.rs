@@ -144,7 +144,7 @@ fn who_started_a_rollout_and_why_is_in_its_events_messages_and_history() {
     assert_eq!((&finished["labels"], &finished["url"]), (&labels, &json!(link)));
     case.command("status").args(&["--history"]).exits(0).said(words);
 
-    case.command("restart").args(&["--label", "no value"]).exits(64).said("expected a key");
+    case.command("restart").args(&["--label", "no value"]).exits(64).said("expected KEY=VALUE");
     case.command("restart")
         .env("CI_COMMIT_SHA", "beef")
         .env("CI_PIPELINE_URL", "https://ci.example/1")

@@ -97,7 +97,7 @@ fn an_update_in_place_is_held_until_the_catalog_has_its_new_tags_and_checks() {
     case.lab.valve.cut();
     let changed = job.service("Tags", json!(["new"])).set("TaskGroups/1/Services/0/Checks/0/Path", "/other");
     let mut run = case.run(&changed).start();
-    run.says("change in place").says_times("in its previous form", 2);
+    run.says("change in place").says_times("only as it was before this change", 2);
     case.stays_held(&mut run, 0, 2);
     case.lab.valve.heal();
     run.exits(0);

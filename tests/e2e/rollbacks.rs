@@ -29,7 +29,7 @@ fn it_goes_back_over_three_releases_and_restores_each_file_but_its_count() {
     case.deploy(&release(2));
     case.deploy(&release(3).count(2));
     assert_eq!(case.status(&["--history"])["releases"], json!([2, 0]));
-    case.command("rollback").args(&["--to", "9"]).exits(64).said("can be gone back to: 2, 0");
+    case.command("rollback").args(&["--to", "9"]).exits(64).said("can go back to these versions: 2, 0");
     case.command("rollback").args(&["--dry-run"]).exits(0).said("Env[VERSION]: 3 => 2").never_said("Count");
     assert_eq!(case.version(), 5);
 
@@ -64,7 +64,7 @@ fn tags_keep_releases_beyond_nomads_six_versions_and_leave_those_of_others() {
     case.command("status")
         .args(&["--history"])
         .exits(0)
-        .said("releases to go back to, most recently run first: 10, 8, 6, 4, 3");
+        .said("good versions to go back to, most recently run first: 10, 8, 6, 4, 3");
     case.command("rollback").args(&["--to", "4", "--keep-releases", "0"]).exits(0);
     assert_eq!((case.running_version(), case.tags()), (json!("3"), vec!["golden".into()]));
 }
@@ -88,7 +88,7 @@ fn a_failure_names_it_and_a_second_run_after_a_kill_does_not_turn_round() {
     case.write("go", "");
     rollback().exits(0).said("resuming");
     assert_eq!((case.running_version(), case.version()), (json!("2"), 3));
-    case.command("rollback").args(&["--to", "2"]).exits(64).said("is no release that succeeded");
+    case.command("rollback").args(&["--to", "2"]).exits(64).said("is not a version that succeeded");
     case.command("rollback").exits(0).said("already been rolled back to version 1");
     assert_eq!(case.version(), 3);
     case.command("rollback").args(&["--to", "0"]).exits(0);
@@ -153,14 +153,14 @@ fn it_keeps_a_count_beyond_the_earlier_scaling_block_which_a_file_would_not() {
         case.job(version).count(count).group("Scaling", json!({"Min": 1, "Max": count}))
     };
     (1..=2).for_each(|version| drop(case.deploy(&job(version, version))));
-    case.command("rollback").exits(0).said("the max of its scaling block is 2 in place of that version's 1");
+    case.command("rollback").exits(0).said("the max of its scaling block is changed from 1 to 2");
     assert_eq!((case.running_version(), case.stored_count()), (json!("1"), json!(2)));
     let version = case.version();
     case.command("rollback").exits(0).said("already been rolled back");
     case.command("rollback").args(&["--to", "0"]).exits(0).said("no change");
     assert_eq!(case.version(), version);
 
-    case.run(&job(1, 1)).args(&["--preserve-counts"]).exits(0).said("a count of 1 in place of the 2");
+    case.run(&job(1, 1)).args(&["--preserve-counts"]).exits(0).said("a count of 1 instead of its current 2");
     assert_eq!(case.stored_count(), 1);
 }
 

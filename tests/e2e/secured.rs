@@ -193,7 +193,7 @@ fn a_consul_token_that_cannot_read_freezes_or_take_the_lock_changes_nothing_with
     with(case.run(&job(4)), &no_keys)
         .args(&["--force", "--detach"])
         .exits(0)
-        .said("a freeze would not be seen");
+        .said("cannot tell whether a freeze applies");
     assert_eq!(case.running_version(), "4");
 }
 
@@ -218,7 +218,7 @@ fn a_malformed_token_is_named_even_where_nomad_has_no_acls() {
     case.run(&case.job(1))
         .env("NOMAD_TOKEN", "unused")
         .exits(69)
-        .said("form of a secret ID")
+        .said("look like a secret ID")
         .said("unset it");
 }
 
@@ -302,8 +302,12 @@ fn tls_is_verified_and_every_way_to_set_it_up_works() {
 
     let names = ["NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY"];
     both_fail(names.iter().fold(secured.doctor(), |doctor, name| doctor.env(name, "")), "https://localhost");
-    secured.doctor().env("NOMAD_CLIENT_KEY", "").exits(64).said("go together");
-    secured.doctor().env("CONSUL_CACERT", &security.key).exits(64).said("holds no certificate");
+    secured
+        .doctor()
+        .env("NOMAD_CLIENT_KEY", "")
+        .exits(64)
+        .said("only one of a client certificate and its key");
+    secured.doctor().env("CONSUL_CACERT", &security.key).exits(64).said("contains no certificate");
     secured.doctor().env("NOMAD_ADDR", address(0).replace("https", "http")).exits(69).said("https://");
 }
 
@@ -443,7 +447,7 @@ fn an_unknown_instance_is_an_orphan_only_to_a_token_that_reads_every_namespace()
         ["audit", "--fix", "--dry-run", "--remove-last", "--orphan-after", "0s", "--interval", "100ms"];
     let unaddressed =
         case.sluicegate(&flags).env("NOMAD_TOKEN", reads_all).env("CONSUL_HTTP_TOKEN", fixing).start().ends();
-    unaddressed.said("go only to an address that was given").said("--agent-addr node-a=");
+    unaddressed.said("only to an agent whose address you have given").said("--agent-addr node-a=");
 }
 
 #[test]

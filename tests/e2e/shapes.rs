@@ -27,7 +27,7 @@ fn each_group_goes_by_its_own_update_block_and_an_empty_one_is_skipped() {
     };
     case.deploy(&job(1));
     let plan = case.run(&job(2)).with_defaults().args(&["--dry-run"]).exits(0);
-    plan.said("group \"wide\" goes down whole").never_said("group \"g\" goes down");
+    plan.said("group \"wide\" goes down completely").never_said("group \"g\" goes down");
     let ended = case
         .deploy(&job(2))
         .said("/g  version 2  batch 2 of 2")

@@ -81,7 +81,9 @@ fn zones_go_one_after_another_and_the_leader_last_and_the_hook_is_told() {
     case.deploy(&job(1));
     let run = |flags: &[&str]| case.run(&job(2)).args(flags);
     run(&["--order-by", "meta.zone"]).exits(64).said("has the attribute meta.zone");
-    run(&["--last", "member-0", "--dry-run"]).exits(0).said("Nomad chooses the first batch and takes it");
+    run(&["--last", "member-0", "--dry-run"])
+        .exits(0)
+        .said("Nomad chooses the first batch and replaces it first");
     run(&order).args(&["--dry-run"]).exits(0).said("instances in \"node-");
     assert_eq!(case.version(), 1);
 

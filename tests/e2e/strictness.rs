@@ -12,7 +12,7 @@ fn poststart(arguments: &[&str]) -> Value {
 fn the_time_that_the_old_allocation_takes_to_stop_is_not_the_new_ones() {
     let case = Case::shared();
     case.deploy(&case.job(1).count(1).group("ShutdownDelay", 25 * SECOND));
-    case.deploy(&case.job(2).count(1).deadline(20)).said("for the allocation before it to stop");
+    case.deploy(&case.job(2).count(1).deadline(20)).said("for the allocation that it replaces to stop");
 }
 
 #[test]

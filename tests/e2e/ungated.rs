@@ -140,7 +140,7 @@ fn a_job_without_batches_is_submitted_as_it_is_and_then_waited_for() {
     let run = |job: &Job| run(&case, job).args(&["--min-healthy-time", "1s"]);
     run(&job(1)).without_consul().exits(69);
     assert!(!case.exists());
-    run(&job(1)).exits(0).said("replaced without a look at the catalog").said("every instance of");
+    run(&job(1)).exits(0).said("replaced without checking the catalog").said("every instance of");
     run(&job(2).sick()).args(&["--healthy-deadline", "5s"]).exits(1).said("is not healthy");
     assert_eq!((case.version(), case.stored_update("MaxParallel")), (1, json!(0)));
     run(&job(3)).args(&["--max-parallel", "1"]).exits(0).said("released").never_said("as it is");

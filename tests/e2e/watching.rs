@@ -101,9 +101,9 @@ fn a_command_stays_and_exits_1_once_it_has_rolled_back() {
     case.command("status")
         .args(&["--history"])
         .exits(0)
-        .said("no earlier release can be gone back to")
+        .said("there is no earlier good version to go back to")
         .said("version 2  went bad after its rollout")
-        .never_said("  can be gone back to");
+        .never_said("  available for rollback");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn each_service_that_changes_is_gated_and_a_failure_stops_the_rest() {
 
     let global = fs::read_to_string(stack.write(1, 2)).unwrap().replace("\"1000\"", "\"999\"");
     stack.run(&stack.0.write("global.yaml", global)).exits(64).said("it is global");
-    stack.run(&stack.0.write("bad.yaml", "services: [")).exits(64).said("docker refuses it: yaml");
+    stack.run(&stack.0.write("bad.yaml", "services: [")).exits(64).said("the docker CLI failed: yaml");
     assert_eq!((stack.images("api"), stack.ours()), (vec![IMAGES[1].to_owned(); 2], String::new()));
 }
 

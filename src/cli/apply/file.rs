@@ -94,16 +94,16 @@ impl StackFile {
         stack.jobs.values_mut().for_each(|entry| entry.settings = entry.settings.over(shared.clone()));
         if !(1..=MOST_JOBS).contains(&stack.jobs.len()) {
             return Err(Error::usage(format!(
-                "it has {} jobs, and a stack has 1 to {MOST_JOBS}",
+                "it has {} jobs, but a stack must have 1 to {MOST_JOBS}",
                 stack.jobs.len()
             ))
-            .hint("give each a table such as [jobs.api], with its file"));
+            .hint("give each job a table such as [jobs.api], with its file"));
         }
         for (name, entry) in &stack.jobs {
             if let Some(missing) = entry.connection.as_ref().filter(|it| !stack.connections.contains_key(*it))
             {
                 return Err(Error::usage(format!(
-                    "jobs.{name}.connection names \"{missing}\", which is no connection"
+                    "jobs.{name}.connection names \"{missing}\", which is not a connection in this file"
                 ))
                 .hint(format!("add a table [connections.{missing}]")));
             }
@@ -177,8 +177,8 @@ impl<'a> Field<'a> {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         match fields.iter().find(|(name, _)| !is_name(name)) {
-            Some((_, field)) => Err(Error::usage(format!("{} is no name", field.0))
-                .hint(format!("use up to {LONGEST_NAME} letters, digits, - and _"))),
+            Some((_, field)) => Err(Error::usage(format!("{} is not a valid name", field.0))
+                .hint(format!("use up to {LONGEST_NAME} letters, digits, dots, hyphens and underscores"))),
             None => Ok(fields),
         }
     }

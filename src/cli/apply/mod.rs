@@ -143,7 +143,7 @@ impl Apply {
             let keys = self.common.connections.left_behind(values).join(", ");
             (!keys.is_empty()).then(|| {
                 format!(
-                    "connections.{name} has another address, which does not get this command's credentials: it may need {keys}"
+                    "connections.{name} has an address of its own, so it does not get this command's credentials; it may need {keys}"
                 )
             })
         });

@@ -10,7 +10,7 @@ impl Run {
     pub(super) async fn update_service(&self, name: &str, context: &Context) -> Result<Summary> {
         if !self.values.is_empty() || self.submitting != Submitting::default() {
             return Err(Error::usage(
-                "variables, --check-index, --preserve-counts and their kin are for Nomad jobs",
+                "variables and flags such as --check-index and --preserve-counts are only for Nomad jobs",
             )
             .hint("leave them out"));
         }
@@ -19,7 +19,7 @@ impl Run {
         }
         let wanted = self.image.clone().map(Wanted::Image).or(self.spec.clone().map(Wanted::Spec));
         let wanted = wanted.ok_or_else(|| {
-            Error::usage("a Swarm service needs something to be updated to")
+            Error::usage("a Swarm service needs a new image or spec")
                 .hint("pass --image REF or --spec FILE, or for a stack --compose-file FILE")
         })?;
         let mut swarm = context.docker.connect()?;

@@ -17,7 +17,7 @@ impl TargetKeys {
                 let pattern = key_of(pair.key.strip_prefix(&folder)?)?;
                 Some(Freeze {
                     scope: FreezeScope { pattern, ..FreezeScope::all() },
-                    by: "another release of sluicegate".into(),
+                    by: "a newer sluicegate".into(),
                     reason: format!("{} cannot be read", pair.key),
                     ..Freeze::default()
                 })

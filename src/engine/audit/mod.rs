@@ -109,7 +109,7 @@ impl Auditor {
         let due: Vec<Item> = self.cases.iter().filter(is_due).map(|case| self.item(case)).collect();
         if !due.is_empty() && rules.plan(&self.cases, self.ours).is_ok() {
             self.log.note(format!(
-                "confirming with {} further looks, {} apart",
+                "confirming with {} further reads, {} apart",
                 rules.confirmations,
                 span(rules.interval)
             ));
@@ -174,7 +174,7 @@ impl Auditor {
         for _ in 1..FAILED_LOOKS {
             sleep(pause).await;
             match self.look().await {
-                Err(error) => self.log.warn(format!("a look failed, so it confirms nothing: {error}")),
+                Err(error) => self.log.warn(format!("a read failed, so it confirms nothing: {error}")),
                 done => return done,
             }
         }
@@ -211,11 +211,11 @@ impl Auditor {
         };
         for name in &self.rules.strangers {
             let what = match strangers().filter(|entry| names(name, entry)).count() {
-                0 => "no stranger",
+                0 => "no entry that --strangers lists",
                 1 => continue,
-                _ => "strangers on more than one node",
+                _ => "entries on more than one node",
             };
-            return Err(Error::usage(format!("\"{name}\" names {what}"))
+            return Err(Error::usage(format!("--remove-stranger \"{name}\" matches {what}"))
                 .hint("nothing was removed; `sluicegate audit --strangers` gives each as NODE/ID"));
         }
         Ok(())

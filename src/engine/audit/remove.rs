@@ -42,7 +42,7 @@ impl Auditor {
             .into_iter()
             .partition(|(other, _)| (&other.node, &other.id) == (&entry.node, &entry.id));
         if now.is_empty() {
-            return Ok("it had gone by itself".into());
+            return Ok("it was already gone".into());
         }
         let (now, body) = now
             .into_iter()
@@ -98,7 +98,7 @@ impl Auditor {
             let mut entries = self.census.iter().flat_map(|census| census.entries.iter());
             let is_empty = !entries.any(|entry| entry.node == *node && !is_gone(entry, done));
             return is_empty.then_some(how).ok_or_else(|| {
-                Error::conflict("removing it would take entries with it that are not proven stale")
+                Error::conflict("removing it would also remove entries that are not proven stale")
             });
         }
         let index = self.consul.empty_node(node).await?;

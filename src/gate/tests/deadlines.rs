@@ -180,7 +180,7 @@ fn a_failure_names_what_was_last_wrong_and_the_last_restart() {
     bench.entries = good;
     let cause = cause(bench.run(seconds(9)));
     assert!(
-        cause.contains("its soak had not ended; before it, ") && cause.ends_with("; it ran out of memory"),
+        cause.contains("its soak had not ended; before that, ") && cause.ends_with("; it ran out of memory"),
         "{cause}"
     );
 }

@@ -63,15 +63,15 @@ impl Case {
 
     pub fn gated_by(&self, holder: &Holder) -> Error {
         let hint = match self.request.takes_over() {
-            true => "to displace them takes a Consul token that may write the lock, and a release that can read it".into(),
-            false => format!("follow it with `{} --watch`, or displace them with --take-over", self.name.command("status")),
+            true => "to take over, you need a Consul token that may write the lock, and a sluicegate that is new enough to read it".into(),
+            false => format!("follow it with `{} --watch`, or replace that gatekeeper with --take-over", self.name.command("status")),
         };
         Error::conflict(format!("{} is being gated by {holder}", self.name.target)).hint(hint)
     }
 
     pub fn stopped_gating(&self, why: &str) -> Summary {
         Summary::new(Outcome::Superseded, format!("stopped gating {}: {why}", self.name.name()))
-            .hint(format!("see who gates the job now with: {}", self.name.command("status")))
+            .hint(format!("see who gates it now with: {}", self.name.command("status")))
     }
 
     pub fn displaced_by(&self, holder: &Holder) -> Summary {
@@ -82,7 +82,7 @@ impl Case {
     pub fn without_store(&self, error: StoreError) -> Error {
         let (is_lasting, mut error) = (error.is_lasting(), Error::from(error));
         if is_lasting && self.request.submit().is_some() {
-            let way_out = "in an emergency, `sluicegate run --force` submits a job without the gate";
+            let way_out = "in an emergency, `sluicegate run --force` rolls out without the gate";
             error.hint = Some(error.hint.map_or(way_out.into(), |hint| format!("{hint}; {way_out}")));
         }
         error

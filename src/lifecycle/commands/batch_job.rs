@@ -93,7 +93,7 @@ fn forgotten_run(case: &Case, submit: &Submit) -> Option<(EarlierRun, Summary)> 
     if !is_on_record(case, submit) || !case.target.versions.is_empty() || submit.redeploy || submit.force {
         return None;
     }
-    let started = format!("{name} was started as it is at {:.0}", change.made_at?);
+    let started = format!("{name} was started with this same spec at {:.0}", change.made_at?);
     let (earlier_run, outcome, end) = match change.outcome {
         Some(Outcome::Succeeded) => (EarlierRun::Submitted, Outcome::Succeeded, "has run to its end"),
         Some(_) => (EarlierRun::Failed, Outcome::Failed, "did not succeed"),
@@ -159,7 +159,7 @@ async fn record_result(case: &mut Case, submit: &Submit, result: &Summary) -> Fl
     case.records.progress.end(result.outcome, prose(&result.message, &case.request.secrets), now);
     case.records.save_history();
     if let Err(error) = case.store(BRIEFLY).await? {
-        case.warn(format!("its result is not on record, which the same command can make up for: {error}"));
+        case.warn(format!("its result is not on record; run the same command again to record it: {error}"));
     }
     Ok(())
 }

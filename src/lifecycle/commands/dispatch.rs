@@ -54,7 +54,7 @@ async fn tidy(case: &mut Case) {
     {
         let gate = case.name.command("gate");
         case.warn(format!(
-            "what the hold has left behind is not removed, which `{gate}` tries again: {error}"
+            "what sluicegate stored to hold the rollout could not be removed; `{gate}` tries again: {error}"
         ));
     }
 }

@@ -55,7 +55,7 @@ async fn find_task(case: &mut Case, is_asked: bool) -> Flow<Option<Task>> {
         Err(error) if rollout_to_gate(case, is_asked).is_some() => {
             return Err(case.without_store(error).into());
         }
-        Err(error) => case.warn(format!("a restart or drain would not be seen: {error}")),
+        Err(error) => case.warn(format!("cannot tell whether a restart or drain is under way: {error}")),
     }
     take_up_maintenance(case);
     let target = case.target.clone();

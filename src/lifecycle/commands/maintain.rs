@@ -77,8 +77,11 @@ fn failed_meanwhile(case: &Case, ask: &Maintain, began_at: Timestamp) -> Option<
     let is_recent = progress.ended_at? > began_at.checked_sub(BRIEFLY).ok()?;
     let has_failed = progress.ended_by_supervisor && progress.outcome == Some(Outcome::Failed);
     let failure = Summary::new(Outcome::Failed, progress.reason.clone()?);
-    (is_same && has_failed && is_recent)
-        .then(|| failure.hint("a supervisor had taken it on; the same command starts another restart"))
+    (is_same && has_failed && is_recent).then(|| {
+        failure.hint(
+            "a supervisor had taken this restart over; running the same command again starts another restart",
+        )
+    })
 }
 
 fn has_emptied_its_node(change: &Change) -> bool {
@@ -94,7 +97,7 @@ async fn finish_earlier_move(case: &mut Case, subject: RolloutName) -> Flow<Summ
     let end = runner::run(case, Task::resume(subject), Claim::OutwaitDead, IfTaken::Refuse).await?;
     Ok(match end.outcome {
         Outcome::Succeeded => {
-            Summary::new(Outcome::Superseded, format!("an earlier move came first: {}", end.message))
+            Summary::new(Outcome::Superseded, format!("an earlier move was finished first: {}", end.message))
         }
         _ => end,
     })
@@ -157,6 +160,10 @@ pub async fn plan_maintenance(case: &mut Case, ask: &Maintain, noticed: Timestam
     match ask.dry_run {
         true => Err(dry_run::summary(Outcome::Planned, &words).into()),
         false => {
+            let count: usize = maintenance.groups.values().map(|batches| batches.count).sum();
+            if purpose.is_move() && count > maintenance.instances.len() {
+                case.note("the instances that stay where they are must pass the gate too, so a release names them as well");
+            }
             Ok(Change { version: current.number, maintenance: Some(maintenance.into()), borrowed, ..change })
         }
     }

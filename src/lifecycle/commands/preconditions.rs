@@ -36,7 +36,7 @@ pub async fn obey_freezes(case: &mut Case) -> Flow<()> {
     }
     match stored.freezes {
         Ok(freezes) => case.records.freezes = freezes,
-        Err(error) if is_forced => case.warn(format!("a freeze would not be seen: {error}")),
+        Err(error) if is_forced => case.warn(format!("cannot tell whether a freeze applies: {error}")),
         Err(error) if case.request.is_dry_run() => warn_of_denial(case, error),
         Err(error) => return Err(case.without_store(error).into()),
     }

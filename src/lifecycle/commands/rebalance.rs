@@ -22,7 +22,7 @@ use crate::{
 
 pub async fn rebalance(case: &mut Case, ask: Rebalance, began_at: Timestamp) -> Flow<Summary> {
     if case.target.not_running.is_some() || case.target.capabilities.no_surge.is_some() {
-        return Err(left_alone(case, &ask, "is no running service job").into());
+        return Err(left_alone(case, &ask, "is not a running service job").into());
     }
     case.peek(PATIENTLY).await?.map_err(|error| case.without_store(error))?;
     let progress = &case.records.progress;
@@ -86,7 +86,7 @@ async fn choose(case: &mut Case, ask: &Rebalance) -> Flow<(BTreeSet<InstanceId>,
             Outcome::Unchanged,
             format!("{target} is left as it is, because the last move did not improve its balance: {now}"),
         )
-        .hint("Nomad chooses the nodes; a constraint, an affinity or a lack of room can keep it from a zone"),
+        .hint("Nomad chooses the nodes; a constraint, an affinity or a lack of room can keep an instance out of a zone"),
         _ if keeps_state && !ask.is_named => {
             let message = format!("{target} keeps state, so it is moved only if it is named: {now}");
             Summary::new(Outcome::Unchanged, message)

@@ -120,11 +120,11 @@ pub async fn restart_wanted(case: &mut Case, ask: RestartWanted) -> Flow<Summary
         return Ok(if may_come { asking_again(end, Some(Duration::ZERO)) } else { end });
     }
     if ask.repeats > 0 {
-        case.note("a value has changed meanwhile, so those that have the older one are restarted again");
+        case.note("a template's value has changed meanwhile, so the instances that have the older value are restarted again");
         return Ok(asking_again(end, Some(Duration::ZERO)));
     }
     let message =
-        format!("{}, but a template does not settle, and instances want a restart again", end.message);
+        format!("{}, but a template keeps changing, and instances want a restart again", end.message);
     Ok(Summary::new(Outcome::Superseded, message).hint(format!("see: {}", case.name.command("status"))))
 }
 

@@ -59,7 +59,7 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
         .for_each(|warning| case.warn(warning));
     let wanted = policy.zero_downtime;
     if submit.force && wanted.is_asked_for() {
-        case.warn("with --force, nothing is done against lost requests");
+        case.warn("with --force, nothing protects clients from losing requests");
     }
 
     let can_have_values = case.target.capabilities.takes_temporary_values && !submit.force;
@@ -121,7 +121,7 @@ async fn run_again(
         Rerun::Failed { version, cause } => {
             let failed = failed_before(case, version, &cause, latest, is_unfinished);
             if submit.dry_run && submit.proposal.outline.is_none() {
-                let words = "this job has failed before, and would be refused without --redeploy";
+                let words = "this spec has failed before, and would be refused without --redeploy";
                 return Ok(dry_run::of_job(case, submit, Outcome::Planned, words));
             }
             let subject = subject_of(case, latest);
@@ -132,11 +132,11 @@ async fn run_again(
         }
         Rerun::Resume | Rerun::Submit => {
             if submit.dry_run {
-                let words = "this job is already submitted, and its rollout would be resumed";
+                let words = "this spec is already submitted, and its rollout would be resumed";
                 return Ok(dry_run::of_job(case, submit, Outcome::Planned, words));
             }
             if !latest.is_delay_step {
-                case.note("this job is already submitted and held; resuming");
+                case.note("this spec is already submitted and held; resuming");
             }
             (case.target.name_of(latest), claim, IfTaken::Refuse)
         }
@@ -152,11 +152,11 @@ fn failed_before(case: &Case, version: u64, cause: &str, latest: &Version, is_un
         let way_back = endings::way_back(case).filter(|_| latest.number == version);
         let left: String =
             case.target.left_over().into_iter().chain(way_back).map(|it| format!("; {it}")).collect();
-        format!("fix the job, or pass --redeploy to roll it out again as it is{left}")
+        format!("fix the cause, or pass --redeploy to roll it out again as it is{left}")
     };
     let name = &case.name.target;
     let message =
-        format!("this job was already rolled out as {name} version {version}, which failed: {cause}");
+        format!("this spec was already rolled out as {name} version {version}, which failed: {cause}");
     Summary::new(Outcome::Failed, message).hint(hint)
 }
 

@@ -111,7 +111,7 @@ async fn look_for_maintenance(case: &mut Case, asked: &OverrideRequest) -> Flow<
 
     if needs_record && case.target.capabilities.takes_temporary_values {
         if let Some(error) = case.peek(BRIEFLY).await?.err().filter(|error| !error.is_lasting()) {
-            case.warn(format!("a restart or drain would not be seen: {error}"));
+            case.warn(format!("cannot tell whether a restart or drain is under way: {error}"));
         }
         take_up_maintenance(case);
     }
@@ -235,12 +235,12 @@ fn needs_a_record(case: &Case, verb: Verb, has_acted: bool, error: &StoreError) 
         matches!(verb, Verb::Abort | Verb::Reject) || verb == Verb::Approve && !case.change().is_adopted();
     match verb {
         _ if case.lacks_version() || case.is_steered_by_record() && !is_in_platform => Some(
-            Error::unavailable(format!("{} is steered only by its record: {error}", case.name.name()))
+            Error::unavailable(format!("{} can be steered only through its record in Consul, which is not available: {error}", case.name.name()))
                 .hint("try again, or stop the command that gates it"),
         ),
         Verb::Approve if !has_acted => Some(
             Error::unavailable(format!(
-                "that is approved already, and only a record could exempt it: {error}"
+                "that instance is approved already, and exempting it from the gate needs a record in Consul: {error}"
             ))
             .hint("approve the current batch instead, which needs no record"),
         ),
@@ -250,7 +250,7 @@ fn needs_a_record(case: &Case, verb: Verb, has_acted: bool, error: &StoreError) 
         }
         Verb::Promote => Some(
             Error::unavailable(format!(
-                "nothing is promoted without a record, and so not while Consul cannot be reached: {error}"
+                "nothing is promoted without a record, and Consul cannot be reached: {error}"
             ))
             .hint("try again once it is back, or bypass the gate with `nomad deployment promote`"),
         ),

@@ -120,8 +120,11 @@ fn choose<'a>(
             _ => "more than one instance",
         };
         let ids: Vec<&str> = snapshot.instances.iter().map(|instance| instance.id.short()).take(20).collect();
-        return Err(Error::usage(format!("\"{prefix}\" begins the ID of {what} of {}", title.name()))
-            .hint(format!("nothing was changed; its instances are {}", ids.join(", "))));
+        return Err(Error::usage(format!(
+            "{what} of {} has an ID that begins with \"{prefix}\"",
+            title.name()
+        ))
+        .hint(format!("nothing was changed; its instances are {}", ids.join(", "))));
     }
     Ok(chosen)
 }

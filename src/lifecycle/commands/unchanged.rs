@@ -55,7 +55,7 @@ async fn await_return(case: &mut Case) -> Flow<Summary> {
     Ok(match wait.outcome {
         Outcome::Succeeded => Summary { outcome: Outcome::Unchanged, ..wait },
         Outcome::Failed if wait.hint.is_none() => {
-            wait.hint(format!("if a restart would mend it, run: {}", case.name.command("restart")))
+            wait.hint(format!("if a restart would fix it, run: {}", case.name.command("restart")))
         }
         _ => wait,
     })

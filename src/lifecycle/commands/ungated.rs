@@ -53,7 +53,7 @@ pub async fn submit_ungated(case: &mut Case, submit: &Submit, ungated: &Ungated)
 fn unprotected(afterwards: Afterwards) -> &'static str {
     match afterwards {
         Afterwards::Serves => {
-            "its instances are replaced without a look at the catalog, a failure is not reverted by sluicegate, and \
+            "its instances are replaced without checking the catalog, a failure is not reverted by sluicegate, and \
              --min-available, --before-release, --analysis and --zero-downtime do not apply"
         }
         Afterwards::Finishes => "nothing holds it, and nothing undoes a failure",

@@ -98,8 +98,9 @@ fn was_reverted(case: &Case, version: u64) -> Summary {
     let revert = case.change().revert.as_ref().filter(|revert| revert.from == version);
     let cause = revert.map(|revert| format!(": {}", revert.failure.cause)).unwrap_or_default();
     let current = target.current().filter(|_| target.capabilities.no_versions.is_none());
-    let ask = current
-        .map(|it| format!("; to wait for those, run: {} --version {}", name.command("wait"), it.number));
+    let ask = current.map(|it| {
+        format!("; to wait for that version, run: {} --version {}", name.command("wait"), it.number)
+    });
     Summary::new(Outcome::Reverted, format!("{} failed and was reverted{cause}", name.name())).hint(format!(
         "the instances that run are good, but are those of an earlier version{}",
         ask.unwrap_or_default()
@@ -123,7 +124,7 @@ fn refuse_other_version(case: &Case, version: Option<u64>) -> Flow<()> {
         matches!(wanted.phase(), Some(Phase::Failed(_))) || case.change().reverts() == Some(number);
     let (outcome, fate) =
         if has_failed { (Outcome::Failed, "failed") } else { (Outcome::Superseded, "was replaced") };
-    let message = format!("{} {fate}, and the job is now at version {}", name.name(), current.number);
+    let message = format!("{} {fate}, and the current version is {}", name.name(), current.number);
     // A scaling or a restart that was reverted has the content of the job that runs.
 
     match wanted.content.digest != current.content.digest || undone_version(case) == Some(number) {

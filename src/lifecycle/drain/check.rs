@@ -31,8 +31,10 @@ pub async fn check(drain: &Draining, nodes: &mut [Node]) -> Flow<()> {
         }
         for refusal in of_jobs {
             match refusal.outcome == Outcome::Unplaced && lacks_a_node {
-                true => drain
-                    .note(None, format!("for now, {}; that is planned again in its turn", refusal.message)),
+                true => drain.note(
+                    None,
+                    format!("for now, {}; this is checked again when the node's turn comes", refusal.message),
+                ),
                 false => refusals.push(refusal),
             }
         }

@@ -29,7 +29,7 @@ pub async fn run_hook(
     let node = drain.read(node).await?;
     if node.is_eligible || node.instances.iter().any(|it| it.is_service && it.is_live) {
         drain.left_behind.take_if(|_| node.is_eligible);
-        let error = Error::conflict(format!("{} was put back by someone else", node.name));
+        let error = Error::conflict(format!("{} was made eligible by someone else", node.name));
         return Err(error.hint("to drain it after all, run the same command again").into());
     }
     record.in_hand = Some(node.id.clone());
@@ -121,7 +121,7 @@ async fn await_return(drain: &mut Draining, node: &Node, job: &Key, is_system: b
             Outcome::Succeeded | Outcome::Reverted if is_placed => return Ok(()),
             Outcome::Succeeded | Outcome::Reverted if is_overdue => {
                 let message = format!("Nomad has not placed {} on {} again", job_name(job), node.name);
-                let hint = "if its constraints no longer fit that node, name the remaining nodes in a new drain; otherwise mend the job, and run the same command again";
+                let hint = "if its constraints no longer fit that node, name the remaining nodes in a new drain; otherwise fix the job, and run the same command again";
                 return Err(Summary::new(Outcome::Unplaced, message).hint(hint).into());
             }
             Outcome::Succeeded | Outcome::Reverted | Outcome::Superseded => {
@@ -135,7 +135,7 @@ async fn await_return(drain: &mut Draining, node: &Node, job: &Key, is_system: b
                     node.name,
                     end.message
                 );
-                let hint = "mend or stop that job, and run the same command again";
+                let hint = "fix or stop that job, and run the same command again";
                 return Err(Summary::new(end.outcome, message).hint(hint).into());
             }
         }

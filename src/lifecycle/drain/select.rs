@@ -46,7 +46,7 @@ pub fn select(
             }
             None => {
                 return Err(Error::usage(format!(
-                    "no node is named \"{name}\", or has an ID that begins so"
+                    "no node is named \"{name}\", or has an ID that begins with that"
                 ))
                 .hint(format!("nothing was changed; the nodes are {}", listing(&every))));
             }

@@ -80,14 +80,17 @@ impl Draining {
                 {
                     self.hold(
                         None,
-                        format!("another drain has locked {}; waiting in case it has died", node.name),
+                        format!(
+                            "another drain has locked {}; waiting to see whether that drain is still alive",
+                            node.name
+                        ),
                     );
                     self.sleep(INTERVAL).await;
                 }
                 (Err(StoreError::LockLost), _) => {
                     let changed = if self.left_behind.is_none() { "nothing was changed; " } else { "" };
                     let error = Error::conflict(format!("{} is locked by another drain", node.name));
-                    return Err(error.hint(format!("{changed}wait for that to end")));
+                    return Err(error.hint(format!("{changed}wait for that drain to end")));
                 }
                 (result, _) => return Ok(result?),
             }

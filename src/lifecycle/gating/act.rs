@@ -32,7 +32,7 @@ pub async fn confirm_and_act(gating: &mut Gating<'_>, intent: Action) -> Result<
             if (gating.case.change().borrowed.is_some() && !gating.gate.was_overridden() || has_extra)
                 && let Some(Blind(why)) = fresh.blindness() =>
         {
-            gating.try_again("the job cannot be handed back", why)
+            gating.try_again("the hand-back cannot be made", why)
         }
         Confirmation::Act(Action::End(ending)) => Err(Stop::Ended(Box::new((ending, fresh)))),
         Confirmation::Act(action) => act(gating, action).await,

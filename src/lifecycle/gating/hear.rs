@@ -46,10 +46,10 @@ fn not_understood(case: &Case) -> Option<String> {
     match case.records.overrides()? {
             Ok(overrides) => overrides.not_understood(&case.name.id).map(|verb| {
                 format!(
-                    "the override \"{verb}\" is on record, which this release does not know; take it over with a later release, or go on with `{}`",
+                    "the override \"{verb}\" is on record, which this sluicegate does not know; take the rollout over with a newer sluicegate, or go on with `{}`",
                     case.name.command("resume")
                 )
             }),
-            Err(error) => Some(format!("its overrides cannot be read, because {error}; take it over with the release that wrote that key, or delete the key")),
+            Err(error) => Some(format!("its overrides cannot be read, because {error}; take the rollout over with the newer sluicegate that wrote that key, or delete the key")),
         }
 }

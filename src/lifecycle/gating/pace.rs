@@ -52,7 +52,7 @@ fn let_go(Gating { case, .. }: &mut Gating<'_>) -> Result<(), Stop> {
     case.records.progress.overrides.push(resumed.clone());
     case.records.save_override(&case.name.id, resumed);
     let Some(pacing) = case.change_mut().pacing.as_mut().filter(|pacing| pacing.is_held) else {
-        let why = "someone has resumed its deployment in Nomad, so that goes on without the gate";
+        let why = "someone has resumed its deployment in Nomad, so the deployment goes on without the gate";
         return Err(Ending::Superseded(why.into()).into());
     };
     pacing.pause = OurPause::Resumed;

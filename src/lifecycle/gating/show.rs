@@ -70,7 +70,7 @@ impl Display {
                 Notice::ApprovedElsewhere(_) if case.is_displaced() => {}
                 Notice::ApprovedElsewhere(id) if heard.iter().any(|done| done.instances.contains(&id)) => {}
                 Notice::ApprovedElsewhere(id) => case.warn(format!(
-                    "{id} was approved by someone else: a person, a gatekeeper that does not share this one's lock and --kv-prefix, or a platform that was still judging the version before"
+                    "{id} was approved by someone else: a person, a gatekeeper that does not share this one's lock and --kv-prefix, or a platform that was still judging the previous version"
                 )),
             }
         }

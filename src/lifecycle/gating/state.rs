@@ -125,7 +125,7 @@ impl<'a> Gating<'a> {
             self.sight.saw_platform_at = case.now().moment;
         } else if case.now().moment - self.sight.saw_platform_at >= case.request.conduct.hands_over_after {
             let why =
-                "giving up the lock, because another supervisor may see the platform, and this one does not";
+                "giving up the lock, because this supervisor cannot see the platform, and another one might";
             return Err(Halt::from(Error::unavailable(why)).into());
         }
         // Settings that could not be used may have been corrected in place.

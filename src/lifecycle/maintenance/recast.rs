@@ -43,7 +43,7 @@ impl TargetState {
         let mut target = Self { versions: vec![version], ..self.clone() };
         target.name.purpose = change.maintenance.as_ref().map(|it| Arc::new(it.purpose.clone()));
         target.capabilities = Capabilities {
-            no_revert: Some("it made no version".into()),
+            no_revert: Some("it did not create a version".into()),
             left_by_failure: self.left_over(),
             ..Capabilities::default()
         };
@@ -100,7 +100,7 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
     let is_due = snapshot.old.iter().any(|old| old.is_due);
     snapshot.phase = match (&maintenance.verdicts, &snapshot.phase) {
         (None, Phase::Succeeded) if is_due => {
-            Phase::Failed("its instances were approved past sluicegate, before they were replaced".into())
+            Phase::Failed("its instances were approved outside sluicegate, before they were replaced".into())
         }
         (None, phase) | (_, phase @ Phase::Superseded(_)) => phase.clone(),
         (Some(verdicts), _) => verdicts.phase(change, overrides, !is_due && is_whole(snapshot)),

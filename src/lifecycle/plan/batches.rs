@@ -129,7 +129,7 @@ fn course_of_deploy(
     let ranking = Ranking::new(seen, policy, [].into_iter());
     for instance in first.iter().filter(|it| !rest.is_empty() && ranking.of(it).is_last) {
         case.warn(format!(
-            "{} has the tag of --last, but Nomad chooses the first batch and takes it; to have it go last, pass --zero-downtime",
+            "{} has the tag of --last, but Nomad chooses the first batch and replaces it first; to have it go last, pass --zero-downtime",
             instance.id
         ));
     }

@@ -89,7 +89,7 @@ async fn choose_values(
             Err(error) if error.kind == ErrorKind::Usage => Some(error.message),
             forecast => {
                 let replaces = forecast?.first_batches.iter().any(|step| step.replaces || step.stopped > 0);
-                replaces.then(|| "the platform would replace some of them for it".into())
+                replaces.then(|| "the platform would replace some of them to add it".into())
             }
         }
     } else {
@@ -121,7 +121,7 @@ fn give_up_keeping(
         );
         if wanted.is_on() {
             return Err(Error::usage(outage)
-                .hint("leave out --zero-downtime, at a time at which it may be down; nothing was changed"));
+                .hint("choose a time at which the group may be down, and leave out --zero-downtime; nothing was changed"));
         }
         case.warn(outage);
         (step.heir, has_given_up) = (None, true);
@@ -133,7 +133,7 @@ fn unplaced(case: &Case, why: String, values: &Temporary) -> Summary {
     let has_extra = case.target.current().is_some_and(|current| current.temporary.extra() > 0);
     let abort = case.name.command("abort");
     let left = has_extra
-        .then(|| format!("give back the extra instances of the last rollout with `{abort} --revert`, "));
+        .then(|| format!("remove the extra instances of the last rollout with `{abort} --revert`, "));
     let hint = format!("{}{}; nothing was changed", left.unwrap_or_default(), ways_to_room(values));
     Summary::new(Outcome::Unplaced, why).hint(hint)
 }

@@ -27,7 +27,7 @@ pub async fn values_for_maintenance(
     let mut room = Room::default();
     let nowhere_to_go = |forecast: &Forecast| {
         let why = maintenance.nowhere_to_go(forecast).filter(|_| maintenance.purpose.is_drain())?;
-        Some((why, "give it another place".into()))
+        Some((why, "add a node that it can run on".into()))
     };
     let as_it_is = forecast_with_room(case, &mut room, avoids, &Temporary::default(), nowhere_to_go).await?;
     let groups = maintenance.as_steps(as_it_is.first_batches);

@@ -42,7 +42,7 @@ async fn survey_first(case: &mut Case, resolved: Resolved, groups: &[GroupNeeds]
         (Some(analysis), _) if case.request.has_prometheus => analysis,
         (Some(_), _) => return Err(Error::lacks_prometheus().into()),
         (None, Some(name)) if !detaches => {
-            let refusal = Error::usage(format!("the job asks for the analysis \"{name}\""));
+            let refusal = Error::usage(format!("the target asks for the analysis \"{name}\""));
             return Err(refusal
                 .hint("pass its file with --analysis, or leave the rollout to a supervisor with --detach")
                 .into());

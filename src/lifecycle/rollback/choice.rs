@@ -147,10 +147,10 @@ impl Past {
     fn pass_over_bad<'a>(&'a self, previous: Release<'a>, events: &mut Vec<Event>) -> Result<Release<'a>> {
         let Some(gone_bad) = previous.gone_bad(&self.history) else { return Ok(previous) };
         let (name, number, evidence) = (&self.target.name, previous.number, &gone_bad.evidence);
-        events.push(Event::Note(format!("passing over version {number}, which went bad: {evidence}")));
+        events.push(Event::Note(format!("skipping version {number}, which went bad: {evidence}")));
         self.offered().next().ok_or_else(|| {
             Error::usage(format!(
-                "{} has no earlier release that stayed good; version {number} went bad: {evidence}",
+                "{} has no earlier version that stayed good; version {number} went bad: {evidence}",
                 name.target
             ))
             .hint(format!(

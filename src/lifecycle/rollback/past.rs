@@ -40,7 +40,9 @@ impl Past {
             |it: &&Version| target.number_of(it, history) == number && target.has_succeeded(it, history);
         match target.versions.iter().find(is_it).or(target.version(number)) {
             Some(version) if target.has_succeeded(version, history) => Ok(Release { number, version }),
-            Some(_) => Err(Error::usage(format!("version {number} of {name} is no release that succeeded"))),
+            Some(_) => {
+                Err(Error::usage(format!("version {number} of {name} is not a version that succeeded")))
+            }
             None => Err(Error::usage(format!("{name} has no version {number} among those that are kept"))),
         }
         .map_err(|error| error.hint(self.what_is_kept()))
@@ -49,8 +51,8 @@ impl Past {
     pub(super) fn what_is_kept(&self) -> String {
         let numbers: Vec<String> = self.reachable().iter().map(u64::to_string).collect();
         let way = match numbers.is_empty() {
-            true => "roll out the old job or image as any other change".into(),
-            false => format!("these can be gone back to: {}", numbers.join(", ")),
+            true => "roll out the old job file or image like any other change".into(),
+            false => format!("you can go back to these versions: {}", numbers.join(", ")),
         };
         let limit = self.target.capabilities.keeps_few_releases.as_ref().map(|why| format!("{why}; "));
         format!("nothing was changed; {}{way}", limit.unwrap_or_default())

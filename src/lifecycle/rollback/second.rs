@@ -52,7 +52,7 @@ impl Past {
         }
         let (name, number) = (&target.name.target, previous.number);
         Err(Error::usage(format!(
-            "someone has already taken {name} back from version {number}, which may be the bad one"
+            "someone has already rolled {name} back from version {number}, which may be the bad one"
         ))
         .hint(format!("nothing was changed; {}", self.way_on())))
     }
@@ -62,7 +62,7 @@ impl Past {
             (&self.target.name, Vec::from_iter(self.reachable().iter().map(u64::to_string)));
         let numbers = if numbers.is_empty() { String::new() } else { format!(" ({})", numbers.join(", ")) };
         format!(
-            "to go to another release{numbers}, see `{} --history` and run: {} --to VERSION",
+            "to go to another version{numbers}, see `{} --history` and run: {} --to VERSION",
             name.command("status"),
             name.command("rollback")
         )

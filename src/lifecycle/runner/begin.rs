@@ -79,7 +79,7 @@ async fn take_delay_step(runner: &mut Runner<'_>, planned: Change, step: &Submis
     case.note(format!("giving the running instances {given} first, in place, as version {number}"));
     case.leave_behind(
         format!("the job is not submitted, and the running instances may have been given {given}"),
-        format!("to go on, run the same command again; to give that back, run: {gate}"),
+        format!("to go on, run the same command again; to remove that, run: {gate}"),
     );
     write(runner, command).await
 }
@@ -174,8 +174,7 @@ async fn refused(runner: &mut Runner<'_>, mut error: Error) -> Halt {
     if let Some(step) = case.target.current().filter(|current| current.is_delay_step) {
         let (given, gate) = (step.temporary.in_words(), case.name.command("gate"));
         let hint = error.hint.take().map(|hint| format!("{hint}; ")).unwrap_or_default();
-        error =
-            error.hint(format!("{hint}the running instances were given {given}, which `{gate}` gives back"));
+        error = error.hint(format!("{hint}the running instances were given {given}, which `{gate}` removes"));
     }
     leave(runner, Err(error)).await
 }

@@ -126,7 +126,7 @@ async fn store_end(case: &mut Case, summary: Option<&Summary>, limit: Duration) 
         && let Err(error) = case.apply(retag).await?
     {
         case.warn(format!(
-            "the earlier releases could not be tagged, so a rollback may find them gone: {error}"
+            "the earlier good versions could not be tagged, so Nomad may drop them before a rollback needs them: {error}"
         ));
     }
     Ok(())
@@ -134,7 +134,7 @@ async fn store_end(case: &mut Case, summary: Option<&Summary>, limit: Duration) 
 
 fn warn_of_unrecorded(case: &Case, error: &Error) {
     case.warn(format!(
-        "this is not recorded in full, which `{}` can make up for: {error}",
+        "the result is not recorded in full; run `{}` to record it: {error}",
         case.name.command("gate")
     ));
 }
@@ -160,12 +160,12 @@ fn still_borrowed(Runner { case, attempt, .. }: &Runner<'_>, summary: &Summary) 
     if let Some(current) = with_values.filter(|_| attempt.needs_extra) {
         let (given, gate) = (current.temporary.in_words(), case.name.command("gate"));
         return Some(format!(
-            "it still has {given}, because an instance that was let through does not serve; once it does, `{gate}` gives that back"
+            "it still has {given}, because an instance that was let through does not serve; once it does, `{gate}` removes that"
         ));
     }
     if let Some((error, current)) = refusal.zip(with_values) {
         let (given, gate) = (current.temporary.in_words(), case.name.command("gate"));
-        return Some(format!("it still has {given}, which `{gate}` tries again to give back: {error}"));
+        return Some(format!("it still has {given}, which `{gate}` tries again to remove: {error}"));
     }
     let stays_held = change.overridden && change.borrowed.as_ref().is_some_and(|own| !own.is_held());
     if stays_held && case.target.capabilities.forgets_own_values {

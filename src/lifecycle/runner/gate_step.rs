@@ -153,7 +153,7 @@ async fn take_ending(
         Ending::Superseded(_) if case.change().failure.is_some() => Reread::RecordsAndTarget,
         Ending::Superseded(why) => {
             if is_only_scaled(runner).await? {
-                runner.case.note("someone has scaled the job; going on with the new count");
+                runner.case.note("someone has changed the count; going on with the new count");
                 return Ok(Reread::Target);
             }
             let summary = runner.case.stopped_gating(&why);

@@ -143,7 +143,7 @@ pub fn open(runner: &mut Runner<'_>) {
     case.name.occasion = occasion(case).into();
     if is_first {
         if is_second_pass(case) {
-            case.note("second pass: replacing each instance once more, to remove the marker");
+            case.note("second pass: replacing each instance once more, to remove the temporary meta key sluicegate_replace");
         } else if let Some(reverting) = endings::reverting(case) {
             case.warn(reverting);
         }

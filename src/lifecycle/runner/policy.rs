@@ -63,10 +63,10 @@ fn unknown_settings(case: &Case) -> Option<String> {
     let gate = case.name.command("gate");
     let why = match &case.records.unreadable {
             _ if !case.change().settings_unknown || case.instances != Instances::OfRollout => return None,
-            Some(error) => format!("its settings cannot be read, because {error}; gate it with the release that wrote that"),
+            Some(error) => format!("its settings cannot be read, because {error}; gate it with the newer sluicegate that wrote them"),
             None => "it was submitted by `sluicegate run`, and that command's settings are not on record; check --kv-prefix, run the same command again".into(),
         };
-    Some(format!("{why}, or gate it by the job's own settings with `{gate} --take-over`"))
+    Some(format!("{why}, or gate it by the target's own settings with `{gate} --take-over`"))
 }
 
 pub fn warn_of_limits(Runner { case, origin, .. }: &Runner<'_>, version: &Version, policy: &Policy) {
@@ -125,7 +125,7 @@ pub fn add_analysis(case: &mut Case, resolved: &Resolved, version: &Version, pol
     let unknown = groups.find(|name| version.groups.iter().all(|group| group.name != **name));
     match (&resolved.analysis, &resolved.analysis_name) {
         (Some(_), _) if unknown.is_some() => {
-            policy.cannot_analyse = unknown.map(|name| format!("its analysis is for group \"{name}\", and there is none; run `{gate}` with a corrected --analysis FILE"));
+            policy.cannot_analyse = unknown.map(|name| format!("the analysis is for group \"{name}\", which does not exist; run `{gate}` with a corrected --analysis FILE"));
         }
         (Some(analysis), _) if case.request.has_prometheus => policy.analysis = Some(analysis.clone()),
         (Some(_), _) => {
@@ -135,7 +135,7 @@ pub fn add_analysis(case: &mut Case, resolved: &Resolved, version: &Version, pol
         }
         (None, Some(name)) => {
             policy.cannot_analyse = Some(format!(
-                "the job asks for the analysis \"{name}\", which its gatekeeper lacks; give a supervisor --analysis {name}=FILE, or run `{gate}` with --analysis FILE"
+                "the target asks for the analysis \"{name}\", which its gatekeeper lacks; give a supervisor --analysis {name}=FILE, or run `{gate}` with --analysis FILE"
             ));
         }
         (None, None) => {}

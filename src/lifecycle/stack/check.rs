@@ -96,16 +96,16 @@ impl Applying {
             if earlier_run == EarlierRun::None || is_later && earlier_run == EarlierRun::Submitted {
                 member.record.leave_release();
             }
-            let when = if after.is_empty() { "at once".into() } else { format!("after {after}") };
+            let when = if after.is_empty() { "first".into() } else { format!("after {after}") };
             let (state, message) = match earlier_run {
                 _ if member.state.is_done() => (member.state, "it has run to its end before".into()),
                 EarlierRun::Failed if member.has_forgotten_failure => {
                     (JobState::Failed, "it has failed before".into())
                 }
-                _ if !self.request.dry_run => (JobState::Waiting, when),
+                _ if !self.request.dry_run => (JobState::Waiting, format!("starts {when}")),
                 EarlierRun::None => (JobState::Waiting, format!("would be submitted {when}")),
                 EarlierRun::UnderWay => (JobState::Waiting, format!("would be resumed {when}")),
-                EarlierRun::Submitted => (JobState::Unchanged, when),
+                EarlierRun::Submitted => (JobState::Unchanged, format!("comes {when}")),
                 EarlierRun::Failed | EarlierRun::Unknown => {
                     (JobState::Failed, "it has failed, and needs a fix or --redeploy".into())
                 }

@@ -23,7 +23,7 @@ impl Applying {
         };
         if released.is_some_and(|released| standing.last_change > released) {
             let message = format!(
-                "someone else changed it to version {} while the rest of the stack was released",
+                "someone else changed it to version {} while the rest of the stack was rolled out",
                 standing.last_change
             );
             let hint = "find out why with `sluicegate status JOB --history`; the same command would undo that change";

@@ -14,14 +14,14 @@ pub fn order(
     for (name, others) in after {
         if let Some(other) = others.iter().find(|other| !after.contains_key(*other)) {
             return Err(Error::usage(format!(
-                "jobs.{name}.after names \"{other}\", which is no job of the stack"
+                "jobs.{name}.after names \"{other}\", which is not a job of the stack"
             ))
             .hint(known()));
         }
     }
     if let Some(name) = only.iter().find(|name| !after.contains_key(*name)) {
         return Err(
-            Error::usage(format!("--only names \"{name}\", which is no job of the stack")).hint(known())
+            Error::usage(format!("--only names \"{name}\", which is not a job of the stack")).hint(known())
         );
     }
     let (mut before, mut list): (BTreeMap<&String, BTreeSet<String>>, Vec<&String>) = Default::default();

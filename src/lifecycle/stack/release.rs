@@ -51,7 +51,7 @@ impl Applying {
             member.remember(None, self.request.time);
             member.due = Some(Work::Release { redeploy: member.redeploys });
             self.set_state(job, JobState::UnderWay, "");
-            self.leave_behind("the release is not finished, and its rollouts are still held");
+            self.leave_behind("the stack is not finished, and its rollouts are still held");
         }
         if due.is_empty() && !self.is_busy() {
             self.end_release();
@@ -150,7 +150,7 @@ impl Applying {
                 }
                 Summary::new(
                     Outcome::AwaitingPromotion,
-                    format!("the release waits for the promotion of: {awaiting}"),
+                    format!("the stack waits for the promotion of: {awaiting}"),
                 )
                 .hint("promote that, and then run the same command again")
             }

@@ -19,15 +19,12 @@ impl Applying {
     pub(super) fn resume_revert(&mut self, cause: String) {
         if self.request.dry_run {
             let message = format!(
-                "dry run: an earlier release is being taken back, which would be finished first; {cause}"
+                "dry run: an earlier apply is being reverted, which would be finished first; {cause}"
             );
             self.stage = Stage::Closing(Summary::new(Outcome::Planned, message));
             return;
         }
-        self.tell(
-            None,
-            Event::Note("an earlier release has failed, and is being taken back; resuming".into()),
-        );
+        self.tell(None, Event::Note("an earlier apply has failed, and is being reverted; resuming".into()));
         for job in 0..self.members.len() {
             let state =
                 if self.members[job].record.is_begun { JobState::Stopped } else { JobState::NotStarted };
@@ -43,7 +40,7 @@ impl Applying {
         for &job in &due {
             self.members[job].due = self.members[job].record.before.clone().map(Work::TakeBack);
             self.set_state(job, JobState::TakingBack, "");
-            self.leave_behind("the release has failed, and is not taken back in full");
+            self.leave_behind("the stack has failed, and is not reverted in full");
         }
         if due.is_empty() && !self.is_busy() {
             self.end_revert();
@@ -68,7 +65,7 @@ impl Applying {
                 record.leave_release();
                 record.reverts_for = None;
                 let message = if summary.outcome == Outcome::Unchanged {
-                    "it is as it was".into()
+                    "it is already at its earlier version".into()
                 } else {
                     summary.message
                 };
@@ -84,7 +81,7 @@ impl Applying {
                 self.set_state(
                     job,
                     JobState::Failed,
-                    format!("it could not be taken back: {}", summary.message),
+                    format!("it could not be reverted: {}", summary.message),
                 );
                 let summary = self.about(job, summary);
                 if let Some(failure) = &mut self.failure {
@@ -97,7 +94,7 @@ impl Applying {
 
     fn end_revert(&mut self) {
         let mut summary =
-            self.failure.take().unwrap_or_else(|| Summary::new(Outcome::Failed, "the release has failed"));
+            self.failure.take().unwrap_or_else(|| Summary::new(Outcome::Failed, "the stack has failed"));
         let (mut left, mut kept) = (Vec::new(), Vec::new());
         for (job, member) in self.request.jobs.iter().zip(&mut self.members) {
             member.record.reverts_for = None;
@@ -115,8 +112,8 @@ impl Applying {
             summary.hint = Some("fix that job, or pass --redeploy to try it again as it is".into());
         }
         let parts = [
-            ("taken back", taken),
-            ("not taken back", left.join(", ")),
+            ("reverted", taken),
+            ("not reverted", left.join(", ")),
             ("left as they are, because they are new or are batch jobs", kept.join(", ")),
         ];
         summary.message.extend(

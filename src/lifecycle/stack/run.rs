@@ -84,7 +84,7 @@ impl Applying {
             }
             None => obstacle.clone(),
         };
-        let what = if matches!(self.stage, Stage::Reverting) { "revert" } else { "release" };
+        let what = if matches!(self.stage, Stage::Reverting) { "revert" } else { "apply" };
         let cause = obstacle.hint.map(|hint| format!("{hint}; ")).unwrap_or_default();
         self.finish(
             summary.hint(format!("{cause}the {what} is not finished, and the same command goes on with it")),

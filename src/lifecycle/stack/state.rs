@@ -124,7 +124,7 @@ impl Applying {
                 (JobState::Waiting, _) | (JobState::UnderWay, Some(_)) => {
                     self.set_state(job, JobState::NotStarted, "")
                 }
-                (_, Some(_)) => self.set_state(job, JobState::Stopped, "it is not taken back yet"),
+                (_, Some(_)) => self.set_state(job, JobState::Stopped, "it is not reverted yet"),
                 _ => {}
             }
         }

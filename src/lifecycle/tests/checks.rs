@@ -44,7 +44,7 @@ fn freezes_that_may_not_be_read_stop_all_but_a_dry_run_and_force() {
         (adopt(), None),
         (submit(|submit| submit.dry_run = true), Some("would be refused")),
         (drain(true), Some("would be refused")),
-        (forced(), Some("a freeze would not be seen")),
+        (forced(), Some("cannot tell whether a freeze applies")),
     ] {
         let bench = bench(goal, &running()).with(|it| it.freezes = Err(denied())).start();
         assert_eq!(bench.outcome() == Some(Outcome::Unavailable), warning.is_none());

@@ -136,6 +136,6 @@ fn status_has_words_for_each_step() {
     let steps = steps::deploy(&target(&[unheld(7, "a", Succeeded)]), &proposal, &choice);
     assert_eq!(
         Vec::from_iter(steps.iter().map(Step::to_string)).join(", "),
-        "add a shutdown delay, submit the job, gate, remove the marker, gate, hand back, approve in place"
+        "add a shutdown delay, submit the new version, gate, remove the temporary meta key, gate, hand back, approve the in-place update"
     );
 }

@@ -29,7 +29,13 @@ fn our_own_versions_restarts_and_failures_are_no_releases() {
     assert_eq!(chosen(&past, Back::ToPrevious), (2, 3));
     assert_eq!([0, 1].map(|number| chosen(&past, Back::To(number)).1), [1, 1]);
     for number in [20, 60, 99] {
-        assert!(past.choose(&Back::To(number)).err().unwrap().with_hint().ends_with("gone back to: 2, 0"));
+        assert!(
+            past.choose(&Back::To(number))
+                .err()
+                .unwrap()
+                .with_hint()
+                .ends_with("go back to these versions: 2, 0")
+        );
     }
 }
 

@@ -24,7 +24,7 @@ fn a_paused_rollout_is_resumed_unless_the_record_says_that_it_has_failed() {
 #[test]
 fn a_revert_is_under_way_until_its_record_is_closed() {
     let versions = [version(0, "a", Succeeded), version(1, "b", failed()), version(2, "a", Succeeded)];
-    for (outcome, hint) in [(None, "its revert is under way"), (Some(Outcome::Succeeded), "fix the job")] {
+    for (outcome, hint) in [(None, "its revert is under way"), (Some(Outcome::Succeeded), "fix the cause")] {
         let goal = Goal::Submit(Submit { detach: true, ..same_as("b") }.into());
         let bench = bench(goal, &versions).with_record(Change { outcome, ..reverting(1, 2) }).start();
         assert!(bench.end().unwrap().hint.unwrap().starts_with(hint));

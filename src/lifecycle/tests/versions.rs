@@ -57,7 +57,7 @@ fn a_job_is_not_reverted_to_itself() {
     let target = target(&[version(0, "a", Succeeded), version(1, "a", failed())]);
     assert_eq!(
         target.revert_target(&target.versions[0]).unwrap_err(),
-        "the last stable version is the same job"
+        "the last stable version has the same spec"
     );
 }
 

@@ -16,9 +16,11 @@ pub fn outages(
         let what = match replaces {
             _ if !is_running || wanted.protection == Protection::Off => return None,
             true if step.outlasts_a_batch(surges(wanted, can)) => return None,
-            true => "goes down whole: one batch stops all that runs of it before a new instance has passed",
+            true => {
+                "goes down completely: one batch stops all its instances before a new instance has passed"
+            }
             false if step.interrupted == 0 => return None,
-            false => "can go down whole: a service or check changes in all of its instances at once",
+            false => "can go down completely: a service or check changes in all of its instances at once",
         };
         Some(format!("group \"{}\" {what}; {}", step.group, cure(wanted, can, step)))
     };
@@ -60,7 +62,11 @@ pub fn disruptions(wanted: ZeroDowntime, found: &Disruption) -> Vec<String> {
     let least = least_delay(wanted, found.has_traefik_tags);
     let is_short = found.shutdown_delay.is_some_and(|delay| delay < least);
     let delay = is_short.then(|| {
-        format!("an instance should go on for {} once it is told to stop; {}", span(least), found.to_delay)
+        format!(
+            "an instance should keep running for {} once it is told to stop; {}",
+            span(least),
+            found.to_delay
+        )
     });
     let causes = found.stops_first.clone().filter(|_| wanted.surges()).into_iter().chain(delay);
     causes.map(|cause| format!("clients can lose requests: {cause}")).collect()

@@ -23,7 +23,7 @@ pub fn obstacle_in(forecast: &Forecast, new: &Temporary, old: &GroupForecast) ->
     let of = |group: &String| forecast.first_batches.iter().find(|step| step.group == *group);
     let heir = old.heir.as_ref().filter(|_| new.of(&old.group).kept > 0)?;
     match of(&old.group)?.stopped {
-        0 => Some(format!("the two have no room side by side: {}", of(heir)?.unplaced.as_ref()?)),
+        0 => Some(format!("there is no room for both groups: {}", of(heir)?.unplaced.as_ref()?)),
         _ => Some("this version would replace its instances".into()),
     }
 }

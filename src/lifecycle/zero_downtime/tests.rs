@@ -118,9 +118,17 @@ fn by_default_a_group_gets_the_delay_if_its_clients_have_somewhere_else_to_go() 
 fn a_change_of_service_becomes_a_replacement_wherever_batches_protect_it() {
     let canary = GroupForecast { canaries: 1, ..new_check() };
     for (wanted, step, expected) in [
-        (ON, new_check(), "1 extra instance, a shutdown delay of 5s and a marker in its meta"),
-        (DEFAULT, new_check(), "a shutdown delay of 5s and a marker in its meta"),
-        (DEFAULT, with_state(new_check()), "a shutdown delay of 5s and a marker in its meta"),
+        (
+            ON,
+            new_check(),
+            "1 extra instance, a shutdown delay of 5s and the temporary meta key sluicegate_replace",
+        ),
+        (DEFAULT, new_check(), "a shutdown delay of 5s and the temporary meta key sluicegate_replace"),
+        (
+            DEFAULT,
+            with_state(new_check()),
+            "a shutdown delay of 5s and the temporary meta key sluicegate_replace",
+        ),
         (DEFAULT, single(new_check()), ""),
         (DEFAULT, with_state(canary), ""),
         (ZeroDowntime::OFF, new_check(), ""),

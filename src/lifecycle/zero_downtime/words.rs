@@ -67,11 +67,11 @@ pub fn outline(plan: &[Step], groups: &[GroupForecast], new: &Temporary) -> Outl
         let given = step.submission()?.temporary.in_words();
         Some(match step.role()? {
             Role::DelayStep => format!("give the running instances {given}, in place"),
-            Role::SecondPass => "submit it without the marker, and gate it again".into(),
+            Role::SecondPass => "submit the job without that meta key, and gate it again".into(),
             Role::HandBack if new.has_spares() => {
-                format!("hand it back as its file has it, which stops {}", only_spares(new).in_words())
+                format!("hand the job back as its file has it, which stops {}", only_spares(new).in_words())
             }
-            Role::HandBack => "hand it back as its file has it".into(),
+            Role::HandBack => "hand the job back as its file has it".into(),
             _ if given.is_empty() => "submit the job, and gate it".into(),
             _ => format!("submit the job with {given}, and gate it"),
         })

@@ -54,7 +54,8 @@ impl Kubernetes {
         let is_current = timeless(template) == timeless(&stored.current.template);
         let refusal = match is_current {
             true => Some(
-                Error::usage("it has that revision already").hint("`sluicegate restart` replaces its pods"),
+                Error::usage("the workload already runs that revision")
+                    .hint("`sluicegate restart` replaces its pods"),
             ),
             false => (!has_gate(template)).then(|| {
                 Error::usage(format!("revision {to} has no readiness gate, so it cannot be held"))

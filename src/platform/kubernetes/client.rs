@@ -64,7 +64,8 @@ impl Kubernetes {
 
     pub(super) async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         self.find(request).await?.ok_or_else(|| {
-            Error::conflict("what was being changed has been deleted").hint("run the command again")
+            Error::conflict("a Kubernetes object was deleted while sluicegate was changing it")
+                .hint("run the command again")
         })
     }
 

@@ -37,7 +37,7 @@ impl Workload {
             return Ok(USUAL_SYNC_INTERVAL);
         };
         humantime::parse_duration(text.trim()).map_err(|_| {
-            Error::usage(format!("the annotation {SYNC_INTERVAL} is \"{text}\", which is no duration"))
+            Error::usage(format!("the annotation {SYNC_INTERVAL} is \"{text}\", which is not a duration"))
                 .hint("write one such as 30s")
         })
     }

@@ -26,13 +26,13 @@ use crate::{
 /// The checks that consul-k8s derives from a pod's `Ready` condition. They cannot pass before the readiness gate is
 /// open.
 const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
-const UNREGISTERED: &str = "the annotation sluicegate/services must name it as it is registered (catalog sync adds -NAMESPACE), \
+const UNREGISTERED: &str = "the annotation sluicegate/services must name the service as it is registered (catalog sync adds -NAMESPACE), \
     and its entry must have the pod's UID as the meta value pod-uid, come from catalog sync, or have the pod's address and an HTTP, TCP or gRPC check; \
-    a registrar that lists only ready pods waits for the gate";
+    a registrar that registers only ready pods will never register a pod that the gate holds";
 const REUSED: &str =
     "an earlier pod had the same name and address, so only an entry whose pod-uid meta is this pod's counts";
 const SHARED_ADDRESS: &str = "its address is the host's or was an earlier pod's, so an entry counts only if it has the pod's UID as the meta \
-    value pod-uid, or comes from catalog sync; the annotation sluicegate/services must name it as it is registered";
+    value pod-uid, or comes from catalog sync; the annotation sluicegate/services must name the service as it is registered";
 
 pub struct Observer {
     pub stored: Stored,

@@ -95,7 +95,7 @@ impl Nomad {
         for (what, wanted, found) in [("region", region, &key[1]), ("namespace", namespace, &key[2])] {
             if wanted.is_some_and(|wanted| wanted != found) {
                 return Err(Error::usage(format!(
-                    "its file puts it into {what} \"{found}\", and the stack into another"
+                    "the job's file sets {what} \"{found}\", but the stack sets another {what}"
                 ))
                 .hint(format!("take the {what} out of the job's file")));
             }

@@ -82,7 +82,7 @@ impl Nomad {
     pub async fn prove_may_stream(&self) -> Result<()> {
         self.events(&TOPICS.map(|(topic, _)| topic)).await.map(drop).map_err(|error| {
             let what = Error::unavailable(format!(
-                "without Nomad's event stream, more than six rollouts at once are polled: {error}"
+                "cannot read Nomad's event stream, so sluicegate has to poll when it follows more than six rollouts at once: {error}"
             ));
             match error.is_denied() {
                 true => {

@@ -94,7 +94,7 @@ impl Observer {
         for allocation in relevant {
             let mut instance = self.instance(allocation, &known, registries.get(&allocation.id))?;
             if instance.is_queued && instance.is_live() && stopping.contains(&instance.slot) {
-                instance.run = Run::Starting("it waits for the allocation before it to stop".into());
+                instance.run = Run::Starting("waiting for the allocation that it replaces to stop".into());
             }
             if is_ours(allocation) {
                 instance.displaces_old = allocation.create_index >= since

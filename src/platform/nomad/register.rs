@@ -102,7 +102,7 @@ impl Nomad {
                 "the Nomad token is a workload identity, with which Nomad before 2.0.4 cannot plan a job, and sluicegate submits nothing without a plan",
             )
             .hint("set NOMAD_TOKEN to an ACL token with the same policy, or upgrade Nomad's servers"),
-            false => Error::unavailable("the Nomad token does not have the form of a secret ID")
+            false => Error::unavailable("the Nomad token does not look like a secret ID")
                 .hint("set NOMAD_TOKEN to an ACL token's secret ID, or unset it if Nomad has no ACLs"),
         }
     }

@@ -130,7 +130,9 @@ impl Nomad {
             _ if job.id.contains('/') => "Nomad cannot tag a job that has a slash in its ID",
             _ => return None,
         };
-        Some(format!("{why}, so it keeps six versions by default, and each release takes two to four"))
+        Some(format!(
+            "{why}, so a rollback can reach only the versions that Nomad still has: six by default, of which each deploy uses two to four"
+        ))
     }
 
     /// See `PlatformCommand::Tag`.

@@ -113,7 +113,7 @@ impl Prepared {
             let (name, timing) = (&group.name, group.update.timing());
             if group.update.auto_promote {
                 warnings.push(format!(
-                    "Nomad promotes group \"{name}\" by itself (auto_promote), and starts the next batch before the canaries have soaked in their new form"
+                    "Nomad promotes group \"{name}\" by itself (auto_promote), and starts the next batch before the canaries have soaked as ordinary instances"
                 ));
             }
             if group.update.auto_revert && policy.on_failure == Some(OnFailure::Fail) {
@@ -124,7 +124,7 @@ impl Prepared {
             let ours = policy.timing(timing).progress_deadline;
             if !timing.progress_deadline.is_zero() && (ours.is_zero() || ours > timing.progress_deadline) {
                 let theirs = span(timing.progress_deadline);
-                warnings.push(format!("Nomad still enforces the progress_deadline of group \"{name}\", {theirs}, since the job says manual"));
+                warnings.push(format!("Nomad still enforces the progress_deadline of group \"{name}\", {theirs}, because the job itself says health_check = \"manual\""));
             }
         }
         warnings
@@ -141,7 +141,7 @@ impl Prepared {
         let is_lax = self.own.spec.group(&group.name)?.update.health_check == "task_states";
         (is_lax && !names.is_empty()).then(|| {
             format!(
-                "group \"{}\" says health_check = \"task_states\", but its checks must pass too, since clients go by them; to leave any out: --ignore-check {}",
+                "group \"{}\" says health_check = \"task_states\", but its checks must pass too, since clients depend on them; to leave a check out, pass --ignore-check {}",
                 group.name,
                 shell_words::quote(&names.join(","))
             )

@@ -43,7 +43,7 @@ pub fn set_count(
             GivesWay::Count => {
                 count = bound;
                 format!(
-                    "group \"{name}\" gets a count of {bound} in place of the {wanted} that it has, since that is the {word} of its scaling block"
+                    "group \"{name}\" gets a count of {bound} instead of its current {wanted}, because the {word} of its scaling block is {bound}"
                 )
             }
             GivesWay::Bounds => {
@@ -51,7 +51,7 @@ pub fn set_count(
                 group.scaling =
                     Some(Scaling { min: below.map(|_| wanted).or(min), max: above.map(|_| wanted).or(max) });
                 format!(
-                    "group \"{name}\" gets a count of {wanted}, so the {word} of its scaling block is {wanted} in place of that version's {bound}"
+                    "group \"{name}\" gets a count of {wanted}, so the {word} of its scaling block is changed from {bound} to {wanted}"
                 )
             }
         });

@@ -12,7 +12,7 @@ impl Nomad {
             Err(error) if error.is_transient() => Err(error.into()),
             Err(error) if error.body().contains("ACL support disabled") => Ok(None),
             Ok(true) => Ok(None),
-            _ => Ok(Some("the Nomad token is not proven to read every namespace".into())),
+            _ => Ok(Some("cannot confirm that the Nomad token may read every namespace".into())),
         }
     }
 

@@ -204,13 +204,14 @@ fn without_our_values(job: Job, history: &History) -> (Job, Option<String>) {
         history.versions.iter().filter(|twin| !twin.spec.looks_borrowed() && Some(twin.content()) == content);
     match twins.min_by_key(|twin| twin.spec.version.abs_diff(job.spec.version)) {
         Some(twin) => {
-            let told = format!("{ours}, so the job's own are taken from version {}", twin.spec.version);
+            let told =
+                format!("{ours}, so the job's own values are taken from version {}", twin.spec.version);
             (job.restored(Some(&twin.spec.own_values())), Some(told))
         }
         None => (
             job,
             Some(format!(
-                "{ours}, and they will stay; if it came from `nomad job inspect`, put the job's own back"
+                "{ours}, and they will stay; if it came from `nomad job inspect`, put the job's own values back"
             )),
         ),
     }

@@ -199,7 +199,7 @@ impl Prepared {
         let warnings = [
             untried.as_deref(),
             (is_at_once && self.has_trial() && needs_own_tasks && !starts_first).then_some(
-                "after the trial every task stops at once, and the trial's task serves only those who use the catalog; pass --zero-downtime",
+                "after the trial every task stops at once, and the trial's task serves only clients that use the catalog; pass --zero-downtime",
             ),
             is_whole.then_some(match self.new.replicas() {
                 ..=1 => "its only task is replaced at once, before the gate can hold anything",
@@ -339,7 +339,7 @@ async fn read(path: &Path, own: &Spec) -> Result<Spec> {
     spec["Name"] = json!(own.name());
     if !spec["Labels"][HOLD].is_null() {
         return Err(invalid(
-            "was taken while the service was held, so it has our update settings in place of its own".into(),
+            "was saved while the service was held, so it has sluicegate's temporary update settings instead of the service's own".into(),
         ));
     }
     Ok(Spec(spec))

@@ -93,8 +93,10 @@ fn explain(error: HttpError) -> Error {
             Error::unavailable("this Docker engine is not a swarm manager")
                 .hint("set DOCKER_HOST to one that is")
         }
-        (Some(400 | 404 | 501), Some(words)) => Error::usage(format!("Docker refuses it: {}", quote(&words)))
-            .hint("correct it; the service was not changed"),
+        (Some(400 | 404 | 501), Some(words)) => {
+            Error::usage(format!("Docker refuses the request: {}", quote(&words)))
+                .hint("correct what Docker names; the service was not changed")
+        }
         _ => error.into(),
     }
 }

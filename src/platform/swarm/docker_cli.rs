@@ -98,8 +98,8 @@ impl Swarm {
             let words = String::from_utf8_lossy(&output.stderr);
             let last =
                 Vec::from_iter(words.lines().skip_while(|line| line.contains("--detach")).take(8)).join(" ");
-            return Err(Error::usage(format!("docker refuses it: {}", quote(&last)))
-                .hint("correct it; no service was changed"));
+            return Err(Error::usage(format!("the docker CLI failed: {}", quote(&last)))
+                .hint("correct what it names; no service was changed"));
         }
         Ok(std::mem::take(&mut relay.heard().services))
     }

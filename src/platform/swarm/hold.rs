@@ -100,8 +100,7 @@ impl Hold {
     /// Why the rollout of this service has failed, if it has.
     pub fn failure(&self, service: &Service) -> Option<&str> {
         let state = service.update_status["State"].as_str().unwrap_or_default();
-        let rolled_back =
-            "someone ran `docker service rollback`, which does not lead back from a held update";
+        let rolled_back = "someone ran `docker service rollback`, which cannot restore the earlier version of a service that sluicegate holds";
         self.note(FAILED, &self.rollout(&service.spec))
             .or(state.starts_with("rollback").then_some(rolled_back))
     }

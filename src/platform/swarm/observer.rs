@@ -150,7 +150,7 @@ impl Observer {
                     && tasks.iter().any(|other| other.slot == task.slot && !is_new(other)),
                 services: task.expected(spec).into(),
                 advice: Some(
-                    "the label sluicegate/services must name it as it is registered, and its entry must have the task's ID in its own, as registrator's do, or as a meta value",
+                    "the label sluicegate/services must name the service as it is registered, and the entry must have the task's ID in its service ID, as registrator's entries do, or as a meta value",
                 ),
                 ..Instance::default()
             };

@@ -88,9 +88,9 @@ impl Spec {
             return Ok(());
         };
         let why = if mode.0 == "Global" {
-            "it is global, and Swarm updates a node's task again whenever that node changes, past any hold"
+            "it is global, and Swarm updates a node's task again whenever that node changes, even during a hold"
         } else {
-            "it is a job, which has no rolling update"
+            "it runs in one of Swarm's job modes, which have no rolling update"
         };
         Err(Error::usage(format!("service \"{}\" cannot be gated: {why}", self.name()))
             .hint("use `docker service update`; nothing was changed"))

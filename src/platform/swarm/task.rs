@@ -68,7 +68,9 @@ impl Task {
             "failed" | "rejected" => Run::Crashed(format!("the task is {state}{why}")),
             "complete" => Run::Crashed("it ended by itself".into()),
             "shutdown" | "remove" => Run::Stopped("it was shut down".into()),
-            "orphaned" => Run::Stopping("its node has been down for long".into()),
+            "orphaned" => {
+                Run::Stopping("its node has been down for so long that Swarm has orphaned it".into())
+            }
             _ if !matches!(self.desired_state.as_str(), "ready" | "running") => {
                 Run::Stopping("its stop is not confirmed yet".into())
             }

@@ -90,7 +90,7 @@ fn a_worse_version_fails_however_often_and_by_whomever_it_is_submitted_again() {
 fn a_fix_passes_against_the_last_good_record_and_is_the_baseline_from_then_on() {
     let mut script = Script::new(Scenario { count: 1, ..analysed(30, &[]) });
     script.run().settle().change(|scenario| scenario.failures_of_new = Some(1));
-    script.run_with(|submit| submit.redeploy = true).until("the last one's record").settle();
+    script.run_with(|submit| submit.redeploy = true).until("the record of the last good one").settle();
     script.run_with(|submit| submit.redeploy = true).until("at today's 100 requests a second").settle();
     let outcomes = script.consul.history.values().map(|past| past.outcome.unwrap());
     assert_eq!(Vec::from_iter(outcomes), [Failed, Succeeded, Succeeded], "{}", script.story());
@@ -100,7 +100,8 @@ fn a_fix_passes_against_the_last_good_record_and_is_the_baseline_from_then_on() 
 
 #[test]
 fn an_aborted_version_is_no_baseline_and_without_a_record_nothing_is_submitted_over_it() {
-    let mut script = Script::running(Scenario { count: 1, ..analysed(30, &[]) }, "it looks worse");
+    let mut script =
+        Script::running(Scenario { count: 1, ..analysed(30, &[]) }, "the new version looks worse");
     script.order(Verb::Abort).settle();
     script.run_with(|submit| submit.redeploy = true).until("failed its analysis").settle();
     let versions = script.nomad.versions.len();

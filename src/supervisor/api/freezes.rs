@@ -39,7 +39,7 @@ impl Body {
                 FreezeScope::of(target, self.namespace.as_deref(), self.region.as_deref())
             }
             (None, true) if self.namespace.is_none() && self.region.is_none() => Ok(FreezeScope::all()),
-            _ => Err(Error::usage("give either a target, or only all")),
+            _ => Err(Error::usage("give either \"target\", or \"all\" alone")),
         }
     }
 

@@ -6,11 +6,11 @@ const SETTLED = ["approved", "waived", "gone"];
 const ORDERS = {
   approve: "Let the current batch through, whatever the catalog says?",
   reject: "Fail the current batch, and with it the rollout?",
-  pause: "Pause it? Its deadlines stand still meanwhile.",
+  pause: "Pause the rollout? Its deadlines are paused with it.",
   resume: "End the pause?",
   promote: "Promote the canaries, and replace the old instances?",
   abort: "Fail the rollout?",
-  rollback: "Go back to the last different version that succeeded? That is gated too.",
+  rollback: "Go back to the last different version that succeeded? The rollback is gated too.",
   freeze: "Refuse new versions and restarts until someone lifts the freeze?",
 };
 

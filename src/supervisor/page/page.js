@@ -132,7 +132,7 @@ function wentBad({ version, since, evidence, obstacle, until, was_replaced }) {
 function facts(rollout, now) {
   const groups = rollout.groups.map((group) => {
     const serving = group.serving_unknown ? "an unknown number" : group.serving;
-    const surged = `${group.desired + group.extra} (its ${group.desired} and ${group.extra} extra)`;
+    const surged = `${group.desired + group.extra} (${group.desired} wanted + ${group.extra} extra)`;
     const count = group.extra ? surged : group.desired;
     const figures = `batch ${group.batch} of ${group.batches} · serving ${serving} of ${count}`;
     const steps = group.step ? `step ${group.step} of ${group.steps.join(", ")} · ` : "";

@@ -109,7 +109,11 @@ fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
 
     let mut gate = web.gate(&web.manifest("unready")).start();
     gate.says("is not ready");
-    web.command("doctor").exits(0).said("may patch it").said("may read the catalog").said("ready to gate");
+    web.command("doctor")
+        .exits(0)
+        .said("may patch the workload")
+        .said("may read the catalog")
+        .said("ready to gate");
     web.command("doctor").without_consul().exits(69).said("Kubernetes answers");
     // It keeps its records where a Nomad is, since without a target `status` asks that.
     gate.signal(rustix::process::Signal::TERM).exits(143);
@@ -121,13 +125,13 @@ fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
         .start();
     let status = || beside.sluicegate(&["status", "--kv-prefix", &web.name]).exits(0);
     eventually("the workload", || status().stdout.contains("is not ready"));
-    status().said(&format!("to look afresh, run: sluicegate status {}", web.target()));
+    status().said(&format!("to see the current state, run: sluicegate status {}", web.target()));
     let without_nomad = web.sluicegate(&["status", "--kv-prefix", &web.name]);
     without_nomad
         .env("CONSUL_HTTP_ADDR", &beside.lab.catalog.address)
         .exits(0)
         .said("is not ready")
-        .said("Nomad is left out");
+        .said("Nomad's jobs are not shown");
 }
 
 #[test]
@@ -152,7 +156,7 @@ fn a_failure_whose_cause_is_mended_is_tried_again_by_the_command_that_it_names()
     let Some(web) = Workload::new("StatefulSet") else { return };
     web.gate(&web.manifest("v1")).exits(0);
     web.stand_ins.script().registrar = Registrar::Lagging;
-    let retry = format!("to try it again, run: sluicegate restart {}", web.target());
+    let retry = format!("to try again once the cause is fixed, run: sluicegate restart {}", web.target());
     web.gate(&web.manifest("v2")).args(&["--healthy-deadline", "3s"]).exits(1).said(&retry);
     web.stand_ins.script().registrar = Registrar::Inject;
     web.command("gate").exits(1).said(&retry);

@@ -38,7 +38,9 @@ fn a_stale_synced_entry_of_the_same_name_approves_no_new_pod() {
 fn registering_only_ready_pods_is_diagnosed() {
     let Some(web) = Workload::new("Deployment") else { return };
     web.stand_ins.script().registrar = Registrar::SyncWhenReady;
-    web.gate(&web.manifest("v1")).start().says("a registrar that lists only ready pods waits for the gate");
+    web.gate(&web.manifest("v1"))
+        .start()
+        .says("a registrar that registers only ready pods will never register a pod that the gate holds");
     assert_eq!(web.count("v1"), (0, 3));
 }
 

@@ -191,7 +191,7 @@ fn zero_downtime_only_says_what_to_change() {
     let ended = web.gate(&lossy).args(&["--zero-downtime"]).exits(0);
     ended
         .said("set maxUnavailable to 0")
-        .said("go on for 5s once it is told to stop; give each container a preStop hook");
+        .said("keep running for 5s once it is told to stop; give each container a preStop hook");
 
     let sleeping =
         |image, hook| web.manifest(image).set("spec/template/spec/containers/0/lifecycle/preStop", hook);

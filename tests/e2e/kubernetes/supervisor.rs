@@ -78,7 +78,7 @@ fn status_and_doctor_tell_of_pods_that_nobody_gates_and_a_held_pod_gets_an_event
     web.stand_ins.script().registrar = Registrar::Lagging;
     web.kubectl(&["delete", "pod", &web.name_of("v1", true)]);
     web.stays("v1", (2, 3));
-    let unattended = "1 pod is not ready for want of a verdict, and nobody is gating it";
+    let unattended = "1 pod is waiting for a verdict to become ready, and nobody is gating it";
     web.command("status").exits(0).said(unattended).said(&format!("run: sluicegate gate {}", web.target()));
     let status = web.command("status").args(&["--output", "json"]).exits(0).document();
     assert_follows("status", &status);

@@ -109,7 +109,10 @@ fn a_job_that_cannot_move_is_named_before_anything_stops() {
 
     let listed =
         case.drain(&[B, "--dry-run"]).with_defaults().exits(2).said("would be moved to another node");
-    listed.said("goes down whole").said("left to Nomad's own drain").said("team/pinned cannot leave node-b");
+    listed
+        .said("goes down completely")
+        .said("left to Nomad's own drain")
+        .said("team/pinned cannot leave node-b");
     case.drain(&[B]).exits(2).said("team/pinned cannot leave").said("excludes").said("--force-job");
     case.drain(&["node-x"]).exits(64).said("no node is named").said(C);
     case.drain(&["--node-class", "gpu"]).exits(64).said("no ready node is in class \"gpu\"");

@@ -108,7 +108,11 @@ fn replicas_restart_once_after_a_freeze_keep_a_bad_value_out_and_mend_it_when_it
     store("VERSION=c", "A=1");
     supervisors[0].says("wants a restart, but it is frozen");
     eventually("both to ask", || case.wanting() == 2);
-    case.command("status").exits(0).said("these want a restart").said("task \"web\"  since").said("--wanted");
+    case.command("status")
+        .exits(0)
+        .said("these instances want a restart")
+        .said("task \"web\"  since")
+        .said("--wanted");
     assert_follows("status", &case.status(&[]));
     let series = format!("restart_wanted_seconds{{target=\"{}\",namespace=\"default\"}}", case.name);
     eventually("the metric", || supervisors[1].metric(&series) > 0.0);

@@ -96,7 +96,7 @@ fn a_client_key_does_not_follow_either_and_the_refusal_names_the_keys_to_add() {
     };
     apply("")
         .exits(69)
-        .said("connections.eu has another address")
+        .said("connections.eu has an address of its own")
         .said("consul_token_env, consul_client_key");
     let token = "consul_token_env = 'CONSUL_HTTP_TOKEN'";
     apply(token).exits(69).said("it may need consul_client_key");

@@ -23,7 +23,7 @@ fn a_bad_stack_is_refused_by_file_key_and_cause_before_anything_is_submitted() {
         ("[jobs.x]\nfile = 'broken.hcl'\nafter = ['web']", "stack.toml: jobs.x: ./broken.hcl:"),
         ("[jobs.x]\nfile = 'refused.json'\nafter = ['web']", "stack.toml: jobs.x: Nomad refuses the job"),
         ("[jobs.x]\nfile = 'web.json'", "jobs.x and jobs.web are the same job"),
-        ("[jobs.x]\nfile = 'elsewhere.json'\nnamespace = 'two'", "its file puts it into namespace \"one\""),
+        ("[jobs.x]\nfile = 'elsewhere.json'\nnamespace = 'two'", "the job's file sets namespace \"one\""),
         ("[jobs.x]\nfile = 'web.json'\nconnection = 'eu'", "jobs.x.connection names \"eu\""),
         ("[connections.eu]\nconsul_token = 'a-secret'", "connections.eu.consul_token is not a known key"),
         ("[jobs.x]\nfile = 'web.json'\nvar.tags = [1.10]", "stack.toml: a number or date on line 14"),
@@ -45,7 +45,7 @@ fn the_manuals_stack_follows_its_schema_is_planned_and_is_released() {
     assert_follows("stack", &json!(table));
     let apply = || case.sluicegate(&["apply", FIXTURE, "--shutdown-delay", "1s"]);
     let plan = apply().args(&["--dry-run"]).exits(0).said("[api]  shop-api is a new job");
-    plan.said("[migrate]  waiting: would be submitted at once")
+    plan.said("[migrate]  waiting: would be submitted first")
         .said("[web]  waiting: would be submitted after api");
     assert_eq!(case.lab.nomad.list("/v1/jobs").unwrap().len(), 0);
     apply()

@@ -33,9 +33,9 @@ fn one_file_goes_to_a_second_region_only_after_its_bake_and_is_taken_back_from_b
 
     abroad.node_maintenance(true);
     let mut second = apply(2);
-    second.says("[abroad]  taking back");
+    second.says("[abroad]  reverting");
     abroad.node_maintenance(false);
-    second.exits(1).said("taken back: home, abroad");
+    second.exits(1).said("reverted: home, abroad");
     assert_eq!([&home, &abroad].map(Case::running_version), ["1", "1"]);
     assert_eq!(abroad.lab.catalog.list("/v1/session/list").unwrap().len(), 0);
 

@@ -54,7 +54,7 @@ fn a_late_job_that_fails_takes_the_earlier_ones_back_in_reverse_order() {
     shop.write("api", shop.api.job(2).count(2));
     shop.write("web", shop.web.job(2).count(1).crashing());
     let failed =
-        shop.apply().args(&["--output=json", "--report", "report.md"]).exits(1).said("taken back: api, web");
+        shop.apply().args(&["--output=json", "--report", "report.md"]).exits(1).said("reverted: api, web");
     assert_eq!(
         story(&failed)[5..],
         ["web failed", "web taking_back", "web taken_back", "api taking_back", "api taken_back"]
@@ -65,7 +65,7 @@ fn a_late_job_that_fails_takes_the_earlier_ones_back_in_reverse_order() {
     );
     shop.api.assert_is_its_file(&shop.api.job(1).count(1));
     let report = fs::read_to_string(shop.case.path("report.md")).unwrap();
-    assert!(report.contains("| `api` | taken back |") && report.contains("### Rollout of `web`"), "{report}");
+    assert!(report.contains("| `api` | reverted |") && report.contains("### Rollout of `web`"), "{report}");
 
     let version = shop.api.version();
     shop.apply().exits(1).said("--redeploy");
@@ -96,17 +96,17 @@ fn killed_in_each_phase_the_same_command_finishes_the_release_or_its_revert() {
 
     // It fails while nothing of ours runs.
     shop.web.command("abort").exits(0);
-    shop.kill(apply().says("[web]  taking back").says(HOOK));
+    shop.kill(apply().says("[web]  reverting").says(HOOK));
     assert_eq!(shop.versions(), ["2", "2", "1"]);
     allow(&shop.web);
     shop.case
         .sluicegate(&["freeze", &format!("{}*", shop.case.name), "--reason", "a revert goes on"])
         .exits(0);
     let mut fifth = apply();
-    fifth.says("is being taken back; resuming").says("[api]  taking back").says(HOOK);
+    fifth.says("is being reverted; resuming").says("[api]  reverting").says(HOOK);
     shop.kill(&mut fifth);
     allow(&shop.api);
-    apply().exits(1).said("taken back: api");
+    apply().exits(1).said("reverted: api");
     assert_eq!((shop.versions(), shop.migrate.version()), (["2", "1", "1"].map(Value::from), 1));
     shop.api.assert_is_its_file(&shop.api.job(1).count(1));
 }

@@ -39,7 +39,7 @@ fn one_line_names_the_cure_for_a_group_that_goes_down_whole_and_no_surge_for_one
         let [line] = &Vec::from_iter(ended.stderr.lines().map(String::from))[..] else {
             panic!("{}", ended.stderr)
         };
-        assert!(line.contains("down whole"), "{line}");
+        assert!(line.contains("down completely"), "{line}");
         ["--zero-downtime", "parallel"].map(|cure| line.contains(cure))
     };
     let job = |version| case.job(version).count(1);

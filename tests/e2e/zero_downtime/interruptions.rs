@@ -61,7 +61,7 @@ fn a_supervisor_sees_a_detached_rollout_through_its_second_pass() {
     let (witness, new) = (case.witness(), job(&case, 1).check("Path", "/other"));
     let mut supervisor = case.supervise().serving();
     case.run(&new).args(QUICKLY).args(&["--detach"]).exits(0);
-    supervisor.says("to remove the marker").says("handed back as version 5");
+    supervisor.says("to remove the temporary meta key").says("handed back as version 5");
     assert_eq!(witness.fewest(), 1);
     case.assert_is_its_file(&new);
 }
@@ -75,7 +75,7 @@ fn a_kill_after_the_delay_step_is_undone_by_gate_or_finished_by_the_same_command
         case.expire_lock();
     };
     kill();
-    case.command("gate").exits(0).said("for a job that was never submitted; it is given back");
+    case.command("gate").exits(0).said("for a job that was never submitted; that has been removed again");
     case.assert_is_its_file(&job(&case, 1));
     case.deploy(&job(&case, 1)).said("no change");
 

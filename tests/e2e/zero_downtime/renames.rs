@@ -62,7 +62,7 @@ fn a_group_that_cannot_be_kept_is_warned_of_and_refused_under_zero_downtime() {
     for (job, why) in [
         (sticky(renamed()), "it keeps state"),
         (renamed().set("Meta/another", "key"), "would replace its instances"),
-        (renamed().on_node("nowhere"), "no room side by side"),
+        (renamed().on_node("nowhere"), "no room for both groups"),
     ] {
         case.run(&job).with_defaults().args(&["--dry-run"]).exits(0).said("cannot be kept").said(why);
         case.run(&job).args(&["--zero-downtime"]).exits(64).said(why);

@@ -19,9 +19,9 @@ fn a_rollout_of_three_instances() {
         let ended = ended.said("surges to 4 instances; it has a shutdown delay of 5s (the default)");
         assert_eq!(
             ended
-                .said("serving 4 of 4 (its 3 and 1 extra)")
+                .said("serving 4 of 4 (3 wanted + 1 extra)")
                 .never_said("serving 5")
-                .said("extra: ")
+                .said("extra instance: ")
                 .releases(),
             [1; 4]
         );

@@ -64,7 +64,7 @@ fn a_revert_surges_too() {
     let mut run = case.run(&job(2)).args(QUICKLY).args(&["--min-healthy-time", "3s"]).start();
     run.says_times("released", 2);
     case.command("abort").args(&["--revert"]).exits(0);
-    run.exits(1).said("it was reverted").said("of 4 (its 2 and 2 extra)");
+    run.exits(1).said("it was reverted").said("of 4 (2 wanted + 2 extra)");
     assert_eq!(witness.fewest(), 2);
     case.assert_is_its_file(&job(1));
 }

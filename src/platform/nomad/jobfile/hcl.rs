@@ -84,7 +84,10 @@ impl JobFile {
         let output = self.run_nomad().await.map_err(|error| {
             let name = &self.name;
             let file = if name == "<stdin>" { "FILE".into() } else { shell_words::quote(name) };
-            Error::usage(format!("{name}: {why}, so it takes a `nomad` on PATH: {error}")).hint(format!(
+            Error::usage(format!(
+                "{name}: {why}, so sluicegate needs the `nomad` program on PATH to parse it: {error}"
+            ))
+            .hint(format!(
                 "install it, or on a machine that has it: nomad job run -output {file} | sluicegate run -"
             ))
         })?;
