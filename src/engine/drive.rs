@@ -8,6 +8,7 @@ use futures::{
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
+use super::pulse::FrozenTime;
 use crate::{
     lifecycle::{Now, Routine, Turn},
     model::Summary,
@@ -27,16 +28,20 @@ pub trait Host<I, C> {
 /// The default input says that only time has passed. Dropping this is safe at any point, as dying is.
 pub async fn drive<I: Default, C, H: Host<I, C>>(mut routine: Routine<I, C>, host: &mut H) -> H::Output {
     let (origin, mut input) = (Instant::now(), I::default());
+    let mut frozen = FrozenTime::from_now_on();
     loop {
-        let Turn { commands, wake } =
-            routine.step(input, Now { moment: origin.elapsed(), time: Timestamp::now() });
+        let now = Instant::now();
+        let now = Now { moment: now - origin, time: Timestamp::now(), frozen: frozen.take(now) };
+        let Turn { commands, wake } = routine.step(input, now);
         if let Some(result) = commands.into_iter().find_map(|command| host.start(command)) {
             return result;
         }
+        let wake = wake.and_then(|wake| origin.checked_add(wake));
         input = tokio::select! {
             biased;
             input = host.next() => input,
-            Some(()) = OptionFuture::from(wake.map(|wake| sleep_until(origin + wake))) => I::default(),
+            Some(()) = OptionFuture::from(wake.map(sleep_until)) => I::default(),
+            Some(()) = frozen.thawed() => I::default(),
         };
     }
 }

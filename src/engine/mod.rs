@@ -7,6 +7,7 @@ mod drive;
 mod executor;
 mod freezes;
 mod gatekeeper;
+mod pulse;
 mod stack;
 mod status;
 mod survey;

@@ -2,25 +2,27 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Gate, track::Standing};
+use super::{Gate, pulse::LONGEST_SILENCE, track::Standing};
 use crate::model::{Hold, InstanceId, Moment, Notice};
 
-/// A longer silence means that the process was frozen or a server stalled, and nothing was seen.
-const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
-
 impl Gate {
-    pub(super) fn advance_clocks(&mut self, now: Moment) {
-        let (before, passed) = (self.now, now.saturating_sub(self.now));
-        self.now = now;
-        if passed > LONGEST_SILENCE {
-            self.observed_until = Moment::ZERO;
-            self.tracks.values_mut().for_each(|track| track.lose_sight(None, before));
+    /// Call this first with every input. `time` is how long the process has been frozen since the last one. Nothing was
+    /// seen in that time, so no deadline counts it, and every soak starts again.
+    pub fn skip_frozen(&mut self, time: Duration, now: Moment) {
+        if time.is_zero() {
             return;
         }
+        let since = now.saturating_sub(time).max(self.now);
+        self.advance_clocks(since);
+        (self.now, self.observed_until) = (now, Moment::ZERO);
+        self.tracks.values_mut().for_each(|track| track.lose_sight(None, since));
+    }
+
+    pub(super) fn advance_clocks(&mut self, now: Moment) {
+        let passed = now.saturating_sub(std::mem::replace(&mut self.now, now));
         let counted = |running: bool| if running { passed } else { Duration::ZERO };
         self.blind_for = if self.blind.is_some() { self.blind_for + passed } else { Duration::ZERO };
-        let is_unread = self.holds.values().any(|hold| matches!(hold, Hold::Analysis { is_blind: true, .. }));
-        self.unread_for = if is_unread { self.unread_for + passed } else { Duration::ZERO };
+        self.unread_for = if self.lacks_readings() { self.unread_for + passed } else { Duration::ZERO };
         for track in self.tracks.values_mut() {
             track.waited += counted(track.ticking);
             track.waited_for_metrics += counted(track.awaits_metrics && !track.ticking);
@@ -29,6 +31,11 @@ impl Gate {
             progress.stalled += counted(progress.stalling);
             progress.unplaced += counted(progress.placing);
         }
+    }
+
+    /// Whether a group is held because its metrics cannot be seen.
+    pub(super) fn lacks_readings(&self) -> bool {
+        self.holds.values().any(|hold| matches!(hold, Hold::Analysis { is_blind: true, .. }))
     }
 
     /// Starts the soaks again if a confirming read has stalled. Consul holds a read while it has no leader, and

@@ -14,6 +14,7 @@ mod metrics;
 mod observe;
 pub mod order;
 mod outlook;
+mod pulse;
 mod restart;
 mod rule;
 mod start;
@@ -21,8 +22,10 @@ mod start;
 pub mod tests;
 mod track;
 mod view;
+mod wake;
 
 pub use judge::{is_serving, judge, own_entries};
 pub use metrics::member;
 pub use outlook::HINT_AFTER;
+pub use pulse::Pulse;
 pub use rule::{Confirmation, Gate, WATCH_LAG};

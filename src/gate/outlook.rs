@@ -72,14 +72,12 @@ impl Gate {
             .then_some(relapsed)
     }
 
-    /// Each of its checks has had its turn.
+    /// Whether an instance is still not good, although each of its checks has had the time to run.
     fn is_overdue(&self, track: &Track) -> bool {
-        let turn = || {
-            let checks = track.instance.services.iter().flat_map(|service| &service.checks);
-            checks.map(|check| check.interval).max().unwrap_or_default().saturating_add(HINT_AFTER)
-        };
         matches!(track.state(self.now), InstanceState::Unregistered | InstanceState::Failing)
-            && track.running_since.is_some_and(|since| self.now.saturating_sub(since) >= turn())
+            && track
+                .running_since
+                .is_some_and(|since| self.now.saturating_sub(since) >= track.time_until_overdue())
     }
 
     /// It is ready, and waits for something that is not on its way.

@@ -15,8 +15,6 @@ use crate::model::{
     Promote, Reason, Timing, Verdict,
 };
 
-/// The gate asks to be woken at least this often, to prove that its process is running.
-const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How long a watch may take to show what we have done.
 pub const WATCH_LAG: Duration = Duration::from_secs(2);
 
@@ -74,6 +72,7 @@ pub(super) enum Promotion {
 pub struct Step {
     /// What the gate would do. Except for giving up blind, it takes a `confirm` first.
     pub intent: Option<Action>,
+    /// When to call again if nothing else has come. `Moment::MAX` if time alone changes nothing.
     pub wake: Moment,
     /// Only its clocks have moved.
     pub is_quiet: bool,
@@ -126,14 +125,8 @@ impl Gate {
     /// Takes in what the watches show. Call it on every change, and again by the time it names.
     pub fn step(&mut self, watched: &Observation, now: Moment) -> Step {
         let intent = self.consider(watched, Read::Watched, now, now);
-        let soaks = self.tracks.values().filter_map(Track::ready_at);
-        let ends = soaks.flat_map(|ready| [ready, ready.saturating_add(self.policy.bake)]);
-        let next_end = ends.filter(|end| *end > now).min().unwrap_or(Moment::MAX);
-        // Whether a restarted instance's checks have run depends on the time.
-        let is_timed =
-            self.tracks.values().any(|track| matches!(track.reason, Some(Reason::NotChecked { .. })));
-        self.observed_until = if is_timed { now } else { next_end };
-        Step { intent, wake: next_end.min(now + HEARTBEAT), is_quiet: false }
+        self.observed_until = self.next_wake();
+        Step { intent, wake: self.observed_until, is_quiet: false }
     }
 
     /// The same when nothing has come in since the last step, so that no instance need be judged again.
@@ -146,7 +139,8 @@ impl Gate {
         let is_quiet = intent.is_none() && holds == self.holds;
         self.holds = holds;
         self.set_clocks();
-        Step { intent, wake: self.observed_until.min(now + HEARTBEAT), is_quiet }
+        self.observed_until = self.next_wake();
+        Step { intent, wake: self.observed_until, is_quiet }
     }
 
     /// Compares the watches with a `fresh` read that began at `asked`, for the sake of `intent`. Only soaks

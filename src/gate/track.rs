@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::HINT_AFTER;
 use crate::model::{Check, Endpoint, Entry, Instance, InstanceState, Moment, Reason, Run, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,6 +218,12 @@ impl Track {
 
     pub fn soaked(&self, now: Moment) -> Duration {
         self.good_since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+    }
+
+    /// How long after its start each of its checks has had its turn, with some time to spare.
+    pub fn time_until_overdue(&self) -> Duration {
+        let checks = self.instance.services.iter().flat_map(|service| &service.checks);
+        checks.map(|check| check.interval).max().unwrap_or_default().saturating_add(HINT_AFTER)
     }
 
     pub fn ready_at(&self) -> Option<Moment> {

@@ -170,7 +170,7 @@ pub struct Conduct {
     pub hands_over_after: Duration,
     /// For how long it tries to store a rollout's end.
     pub closes_within: Duration,
-    /// How often it tells of a rollout in which only time has passed.
+    /// How often it tells of a rollout in which only time has passed. `Duration::MAX` is never.
     pub shows_time_every: Duration,
 }
 
@@ -182,7 +182,7 @@ impl Conduct {
         gates_outside_rollout: true,
         hands_over_after: Duration::MAX,
         closes_within: Duration::from_secs(3),
-        shows_time_every: Duration::ZERO,
+        shows_time_every: Duration::from_millis(500),
     };
 
     pub const SUPERVISOR: Self = Self {
@@ -193,7 +193,7 @@ impl Conduct {
         // Longer than a leader election.
         hands_over_after: Duration::from_secs(15),
         closes_within: Duration::from_secs(60),
-        shows_time_every: Duration::from_secs(2),
+        shows_time_every: Duration::MAX,
     };
 }
 

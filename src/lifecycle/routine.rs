@@ -8,6 +8,7 @@ use std::{
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -28,6 +29,8 @@ pub struct Now {
     pub moment: Moment,
     /// For the record.
     pub time: Timestamp,
+    /// For how long the process has been frozen since the input before this one. See `Pulse`.
+    pub frozen: Duration,
 }
 
 /// What has come of one input.
@@ -82,11 +85,11 @@ impl<I, C> Port<I, C> {
         self.exchange().commands.push(command);
     }
 
-    /// If it has not, an input comes when it does.
+    /// Whether `time` has come. If it has not, an input comes when it does. `Moment::MAX` never comes.
     pub(super) fn has_come(&self, time: Moment) -> bool {
         let mut exchange = self.exchange();
         let has_come = time <= exchange.now.moment;
-        if !has_come {
+        if !has_come && time != Moment::MAX {
             exchange.wake = Some(exchange.wake.map_or(time, |wake| wake.min(time)));
         }
         has_come

@@ -87,7 +87,10 @@ impl<I: Default> Jobs<I> {
 
     /// Returns the parent's commands.
     pub fn deliver<C>(&mut self, parent: usize, routine: &mut Routine<I, C>, input: I) -> Vec<C> {
-        let turn = routine.step(input, Now { moment: Duration::from_millis(self.now), time: self.time() });
+        let turn = routine.step(
+            input,
+            Now { moment: Duration::from_millis(self.now), time: self.time(), ..Now::default() },
+        );
         self.wakes.remove(&parent);
         self.wakes.extend(turn.wake.map(|wake| (parent, wake.as_millis() as Millis)));
         turn.commands

@@ -12,6 +12,7 @@ use super::{
     world::{Happening, World},
 };
 use crate::{
+    gate::Pulse,
     lifecycle::{Call, Command, Goal, Input, Lifecycle, LockWrite, Now, Request, Write},
     model::*,
 };
@@ -64,6 +65,10 @@ pub struct Process {
     pub watched: (usize, Instances),
     pub confirmed_at: Millis,
     pub frozen_until: Millis,
+    pulse: Pulse,
+    next_beat: Moment,
+    /// The frozen time that its lifecycle has been told of.
+    told_frozen: Duration,
     /// What it had yet to do when it was frozen.
     pub pending: Vec<(Command, Millis)>,
     pub view: Arc<View>,
@@ -97,6 +102,9 @@ impl World {
             watched: (0, Instances::OfRollout),
             confirmed_at: 0,
             frozen_until: 0,
+            pulse: Pulse::since(Duration::from_millis(self.now)),
+            next_beat: Duration::from_millis(self.now),
+            told_frozen: Duration::ZERO,
             pending: Vec::new(),
             view: Arc::default(),
             left_behind: LeftBehind::default(),
@@ -113,6 +121,7 @@ impl World {
         let now = Now {
             moment: Duration::from_millis(self.now),
             time: Timestamp::from_millisecond(self.now as i64).unwrap(),
+            frozen: self.processes[id].take_frozen_time(Duration::from_millis(self.now)),
         };
         let Some(lifecycle) = &mut self.processes[id].lifecycle else { return };
         let step = lifecycle.step(input, now);
@@ -218,7 +227,10 @@ impl World {
 
     fn freeze(&mut self, id: usize, time: Millis) {
         let (until, expiry) = (self.now + time, self.now + self.rng.u64(10_000..20_000));
-        self.processes[id].frozen_until = until;
+        let process = &mut self.processes[id];
+        process.beat_until(Duration::from_millis(self.now));
+        process.frozen_until = until;
+        process.next_beat = process.next_beat.max(Duration::from_millis(until));
         self.at(until, Happening::Thaw(id));
         if let Some(session) = self.processes[id].session.clone().filter(|_| expiry < until) {
             self.at(expiry, Happening::SessionEnds(session));
@@ -293,6 +305,20 @@ impl World {
 }
 
 impl Process {
+    /// Plays the beats of its pulse that were due before `now`.
+    fn beat_until(&mut self, now: Moment) {
+        while self.next_beat < now {
+            self.pulse.beat(self.next_beat);
+            self.next_beat += Pulse::INTERVAL;
+        }
+    }
+
+    fn take_frozen_time(&mut self, now: Moment) -> Duration {
+        self.beat_until(now);
+        let total = self.pulse.frozen_until(now);
+        total - std::mem::replace(&mut self.told_frozen, total)
+    }
+
     pub fn watch(&mut self, lane: Lane) -> &mut Watch {
         &mut self.watches[lane as usize - Lane::Control as usize]
     }

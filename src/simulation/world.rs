@@ -232,6 +232,8 @@ impl World {
             Happening::Thaw(id) => {
                 let pending = std::mem::take(&mut self.processes[id].pending);
                 self.carry_out(id, pending);
+                let generation = self.processes[id].generations[Lane::Timer as usize];
+                self.at(self.now, Happening::Input(id, Lane::Timer, generation, Input::Time.into()));
             }
             Happening::SessionEnds(session) => self.consul.end_session(&session),
             Happening::Nothing => {}

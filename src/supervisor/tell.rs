@@ -21,7 +21,7 @@ use crate::{
 /// that Consul is down.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How often to check whether a hold has lasted long enough to be announced.
-const TICK: Duration = Duration::from_secs(1);
+pub const HOLD_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Turns the events of one of this supervisor's gatekeepers into announcements.
 pub struct OwnNews {
@@ -124,7 +124,7 @@ impl Supervisor {
     async fn tell_while_open(&self, key: &Key, keys: &TargetKeys) {
         let (mut watch, mut progress, mut told) = (keys.watch_progress(), None, Told::default());
         loop {
-            if let Ok(Some(Ok(now))) = timeout(TICK, watch.next()).await {
+            if let Ok(Some(Ok(now))) = timeout(HOLD_CHECK_INTERVAL, watch.next()).await {
                 progress = now.filter(Progress::is_open);
             }
             let Some(progress) = &progress else { continue };

@@ -8,7 +8,13 @@ use std::{
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{RETRY, Supervisor, metrics::Meter, starts::Turn, targets::Task, tell::OwnNews};
+use super::{
+    RETRY, Supervisor,
+    metrics::Meter,
+    starts::Turn,
+    targets::Task,
+    tell::{HOLD_CHECK_INTERVAL, OwnNews},
+};
 use crate::{
     consul::store::TargetKeys,
     engine::{Executor, Gatekeeper},
@@ -89,7 +95,10 @@ impl Supervisor {
         let mut executor = Executor::new(keeper, locator);
         let wanted_since = self.targets().wants.noticed(&task.key);
         let goal = Goal::Adopt { key: task.key.clone(), revert: task.revert.clone(), wanted_since };
-        let conduct = Conduct { adopts_unheld: self.selection.adopts(&task.key), ..Conduct::SUPERVISOR };
+        let mut conduct = Conduct { adopts_unheld: self.selection.adopts(&task.key), ..Conduct::SUPERVISOR };
+        if self.notifier.has_channels() {
+            conduct.shows_time_every = HOLD_CHECK_INTERVAL;
+        }
         let result = executor.run(goal, conduct).await;
         *locked = executor.locked.or(locked.take());
         let (summary, outcome) = result.map(|summary| (summary.clone(), summary.outcome))?;

@@ -116,8 +116,17 @@ impl Bench {
                 return None;
             }
             assert!(step.wake > self.now, "the gate would spin");
-            self.now = step.wake.min(end);
+            self.sleep_until(step.wake.min(end), &seen);
         }
+    }
+
+    /// Also checks that the gate has slept through nothing: a look just before it wakes finds all as it was.
+    fn sleep_until(&mut self, wake: Moment, seen: &Observation) {
+        let (view, just_before) = (self.gate.view(), wake - Duration::from_nanos(1));
+        assert_eq!(self.gate.step(seen, just_before).intent, None, "it would have acted late");
+        let later = self.gate.view();
+        assert!(later.only_advances(&view), "it would have shown this late: {later:#?}\nafter: {view:#?}");
+        self.now = wake;
     }
 }
 

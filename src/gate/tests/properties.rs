@@ -108,6 +108,7 @@ impl World {
             Happening::SeesCatalog(sees) => self.bench.sees_catalog = sees,
             Happening::Frozen(time) => {
                 self.bench.now += Duration::from_millis(time);
+                self.bench.gate.skip_frozen(Duration::from_millis(time), self.bench.now);
                 (0..started).for_each(|n| self.oracle.interrupt(n));
             }
             Happening::Recovers => {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::bench::*;
-use crate::{gate::Confirmation, model::*};
+use crate::{
+    gate::{Confirmation, HINT_AFTER, Pulse, rule::Step},
+    model::*,
+};
 
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 const TOO_LONG: Duration = Duration::from_millis(1501);
@@ -22,8 +25,41 @@ fn a_silence_of_more_than_a_second_and_a_half_starts_the_soak_again() {
         let mut bench = Bench::new(Policy::default(), 1, 1);
         bench.run(seconds(0));
         bench.now = silence;
+        bench.gate.skip_frozen(Pulse::since(Moment::ZERO).frozen_until(silence), silence);
         assert_eq!((bench.run(seconds(30)), bench.now), (released(&[0]), released_at));
     }
+}
+
+#[test]
+fn a_gate_sleeps_until_something_is_due() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.entries.clear();
+    let (seen, mut wakes) = (bench.seen(), vec![Moment::ZERO]);
+    while let Step { intent: None, wake, .. } = bench.gate.step(&seen, wakes[wakes.len() - 1]) {
+        wakes.push(wake);
+    }
+    assert_eq!(wakes, [Moment::ZERO, HINT_AFTER, seconds(60)]);
+}
+
+#[test]
+fn a_freeze_uses_up_no_deadline_but_the_sleep_before_it_does() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.entries.clear();
+    bench.run(seconds(10));
+    bench.now = seconds(1040);
+    bench.gate.skip_frozen(seconds(1000), bench.now);
+    assert!(cause(bench.run(seconds(60))).contains("missed its healthy deadline"));
+    assert_eq!(bench.now, seconds(1060));
+}
+
+#[test]
+fn a_pulse_counts_a_freeze_once_whether_a_rollout_or_the_beat_comes_first() {
+    let mut pulse = Pulse::since(Moment::ZERO);
+    assert!(!pulse.beat(Pulse::INTERVAL));
+    let thaw = Pulse::INTERVAL + seconds(9);
+    assert_eq!(pulse.frozen_until(thaw), seconds(9));
+    assert!(pulse.beat(thaw) && !pulse.beat(thaw + Pulse::INTERVAL));
+    assert_eq!(pulse.frozen_until(thaw + seconds(1)), seconds(9));
 }
 
 #[test]

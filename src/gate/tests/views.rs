@@ -143,8 +143,8 @@ fn what_has_stopped_but_can_still_be_reached_is_named() {
 fn a_rollout_that_succeeds_just_after_a_lost_read_shows_its_instances_as_approved() {
     let mut bench = Bench::new(Policy::default(), 1, 1);
     bench.advance(&[0], &[]);
-    // A silence this long starts the soak again.
     bench.now += seconds(5);
+    bench.gate.skip_frozen(seconds(5), bench.now);
     bench.run(seconds(0));
     assert_eq!(bench.shown(0).state, InstanceState::Soaking);
     bench.snapshot.phase = Phase::Succeeded;

@@ -51,7 +51,11 @@ pub async fn rehearse(case: &mut Case) -> Flow<Summary> {
             Some(Action::End(ending)) => break ending,
             _ => {}
         }
-        match case.next_input(Writes::Held).await? {
+        let input = case.next_input(Writes::Held).await?;
+        gate.skip_frozen(port.now().frozen, port.now().moment);
+        // A view shows how long an instance has soaked by now.
+        gate.pass_time(&sight.seen, port.now().moment);
+        match input {
             Some(Input::Platform(mut seen)) => {
                 // The gate has not seen this yet, so it shows how things stood when the platform went on.
                 if let Some(advance) = seen.as_mut().ok().and_then(|snapshot| course.take(snapshot))

@@ -30,6 +30,11 @@ impl Explanations {
         }
         due
     }
+
+    /// When a reason that has changed too soon after the last one may next be given.
+    pub fn next_due(&self, now: Moment) -> Option<Moment> {
+        self.0.values().map(|(_, at)| *at + LEAST_INTERVAL).filter(|due| *due > now).min()
+    }
 }
 
 /// The platform itself tells of one that does not run, and a soak that has just begun needs no word.

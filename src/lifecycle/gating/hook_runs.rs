@@ -24,8 +24,9 @@ impl HookRuns {
     pub fn start(&mut self, case: &Case, gate: &Gate, policy: &Policy) {
         let now = case.now().moment;
         for (group, batch) in gate.awaiting_hook() {
-            if self.0.get(group).is_none_or(|run| matches!(run, HookRun::Resting { until } if *until <= now))
-            {
+            let has_rested =
+                |run: &HookRun| matches!(run, HookRun::Resting { until } if case.port.has_come(*until));
+            if self.0.get(group).is_none_or(has_rested) {
                 self.0.insert(group.clone(), HookRun::Running { batch: batch.clone(), since: now });
                 let views = gate.view().instances.into_iter().filter(|view| batch.contains(&view.id));
                 let told = HookBatch { ready: views.collect(), next: gate.next_to_go(group) };

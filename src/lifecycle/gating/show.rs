@@ -32,8 +32,8 @@ impl Display {
     pub fn show(&mut self, case: &mut Case, gate: &mut Gate, heard: &[Override]) {
         let view = gate.view();
         let size = u32::try_from(view.instances.len()).unwrap_or(u32::MAX);
-        self.due_at =
-            case.now().moment + case.request.conduct.shows_time_every.max(COST_OF_AN_INSTANCE * size);
+        let pause = case.request.conduct.shows_time_every.max(COST_OF_AN_INSTANCE * size);
+        self.due_at = case.now().moment.saturating_add(pause);
         // A first read shows nothing, and must not end a close watch.
         if !view.is_reading && self.awaited != view.awaited() {
             self.awaited = view.awaited();
@@ -41,6 +41,9 @@ impl Display {
         }
         let mut reasons =
             self.explanations.as_mut().map(|it| it.take_due(&view, case.now().moment)).unwrap_or_default();
+        if let Some(due) = self.explanations.as_ref().and_then(|it| it.next_due(case.now().moment)) {
+            self.due_at = self.due_at.min(due);
+        }
         if !reasons.is_empty() {
             reasons.iter_mut().for_each(|reason| reason.why = fit_cause(case, &reason.why));
             case.port.send(Command::Explain(reasons));

@@ -123,7 +123,10 @@ impl<'a> Gating<'a> {
         let (case, snapshot) = (&*self.case, self.sight.seen.snapshot());
         if snapshot.is_some() {
             self.sight.saw_platform_at = case.now().moment;
-        } else if case.now().moment - self.sight.saw_platform_at >= case.request.conduct.hands_over_after {
+        } else if case
+            .port
+            .has_come(self.sight.saw_platform_at.saturating_add(case.request.conduct.hands_over_after))
+        {
             let why =
                 "giving up the lock, because this supervisor cannot see the platform, and another one might";
             return Err(Halt::from(Error::unavailable(why)).into());
@@ -182,10 +185,12 @@ impl<'a> Gating<'a> {
         if self.now() >= self.display.due_at {
             self.show();
         }
+        self.case.port.has_come(self.display.due_at);
         if writes != Writes::Fenced {
             self.remember();
         }
         let (input, now) = (self.case.next_input(writes).await?, self.now());
+        self.gate.skip_frozen(self.case.now().frozen, now);
         self.is_only_time = matches!(input, Some(Input::Time));
         match input {
             Some(Input::Platform(seen)) => self.sight.saw_platform(self.case, &self.policy, seen),

@@ -7,7 +7,11 @@ use jiff::Timestamp;
 use crate::{lifecycle::*, model::*};
 
 pub fn at(millis: u64) -> Now {
-    Now { moment: Duration::from_millis(millis), time: Timestamp::from_millisecond(millis as i64).unwrap() }
+    Now {
+        moment: Duration::from_millis(millis),
+        time: Timestamp::from_millisecond(millis as i64).unwrap(),
+        ..Now::default()
+    }
 }
 
 pub fn id(name: &str) -> InstanceId {
