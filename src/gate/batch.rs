@@ -12,22 +12,26 @@ use crate::model::{Group, InstanceId, Moment};
 /// The gate's memory of one group.
 #[derive(Clone, Debug, Default)]
 pub struct GroupState {
+    /// How many batches have been released.
     pub releases: usize,
     /// Time counted towards the progress deadline.
     pub stalled: Duration,
+    /// Whether the clock of `stalled` is running.
     pub stalling: bool,
     /// Time for which an instance has had no place.
     pub unplaced: Duration,
+    /// Whether the clock of `unplaced` is running.
     pub placing: bool,
-    /// Fewer instances are live than it wants, old and new together.
+    /// Fewer instances are live than the group wants, old and new together.
     pub is_short: bool,
     pub serving: usize,
     pub old_serving: usize,
-    /// The entries of some that run cannot be seen.
+    /// The catalog entries of some running instances cannot be seen.
     pub has_unseen: bool,
     pub due: Vec<Due>,
 }
 
+/// The live new instances of one group, divided into those that await a verdict and those that have been approved.
 pub struct Batch<'a> {
     pub group: &'a Group,
     pub progress: &'a GroupState,
@@ -79,7 +83,8 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// The current batch's number, and how many there will be. `to_come` is given unless all have the group's size.
+    /// The current batch's number, and how many there will be. `to_come` is the number of batches yet to start. Without
+    /// it, each is taken to have the group's batch size.
     pub fn position(&self, to_come: Option<usize>) -> (usize, usize) {
         let started = self.progress.releases + usize::from(!self.pending.is_empty());
         let total = started + to_come.unwrap_or(self.unstarted().div_ceil(self.group.batch_size.max(1)));
@@ -91,7 +96,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Whether a live instance, approved or not as `accept` chooses, has taken this one's place.
+/// Whether a live instance has taken the slot of `ended`. Only an instance whose standing passes `accept` counts.
 pub fn is_replaced<'a>(
     ended: &Track,
     mut tracks: impl Iterator<Item = &'a Track>,

@@ -6,8 +6,8 @@ use super::{Gate, pulse::LONGEST_SILENCE, track::Standing};
 use crate::model::{Hold, InstanceId, Moment, Notice};
 
 impl Gate {
-    /// Call this first with every input. `time` is how long the process has been frozen since the last one. Nothing was
-    /// seen in that time, so no deadline counts it, and every soak starts again.
+    /// Leaves out the `time` for which the process has been frozen since the last input. Call it first with every
+    /// input. Nothing was seen in that time, so no deadline counts it, and every soak starts again.
     pub fn skip_frozen(&mut self, time: Duration, now: Moment) {
         if time.is_zero() {
             return;
@@ -38,9 +38,9 @@ impl Gate {
         self.holds.values().any(|hold| matches!(hold, Hold::Analysis { is_blind: true, .. }))
     }
 
-    /// Starts the soaks again if a confirming read has stalled. Consul holds a read while it has no leader, and
-    /// then answers from a catalog that took no writes meanwhile. A second slow read in a row counts, or else a
-    /// cluster that is always slow would never see a release.
+    /// Starts the soaks again if a confirming read has stalled, and returns whether it has. Consul holds a read while
+    /// it has no leader, and then answers from a catalog that took no writes meanwhile. A second slow read in a row is
+    /// accepted, or else a cluster that is always slow would never see a release.
     pub(super) fn stalled(&mut self, asked: Moment, now: Moment) -> bool {
         let took = now.saturating_sub(asked);
         let has_stalled = took > LONGEST_SILENCE && !self.read_slowly;

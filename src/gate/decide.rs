@@ -18,7 +18,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 pub type Holds = BTreeMap<String, Hold>;
 
 impl Gate {
-    /// Soaks count as far as they had come at `as_of`.
+    /// Returns the next action, if any, and what holds each group. Soaks count as far as they had come at `as_of`.
     pub(super) fn decide(&self, as_of: Moment) -> (Option<Action>, Holds) {
         let mut holds = Holds::new();
         let action = self.sees_platform.then(|| self.next_action(as_of, &mut holds)).flatten();
@@ -75,7 +75,7 @@ impl Gate {
                 Ending::Failed(self.instance_failure().or_else(|| self.group_failure(holds))?)
             }
             Phase::Running | Phase::Paused if self.policy.watch_only || self.stands_by => return None,
-            // A failure that was sent may have arrived, so nothing else may follow it.
+            // A request to fail the rollout may have arrived although its reply was lost, so it is only repeated.
             Phase::Running | Phase::Paused if self.failure.is_some() => {
                 return self.failure.clone().map(Action::Fail);
             }
@@ -84,7 +84,8 @@ impl Gate {
         Some(Action::End(ending))
     }
 
-    /// The platform can call a rollout done before a late replacement, a promoted canary or an instance in place has soaked.
+    /// How a rollout ends that the platform calls successful, or `None` if it is too early to say. The platform can
+    /// call it done before a late replacement, a promoted canary or an instance that was updated in place has soaked.
     fn settle(&self, as_of: Moment, holds: &mut Holds) -> Option<Ending> {
         for batch in self.batches() {
             let name = &batch.group.name;
@@ -100,7 +101,7 @@ impl Gate {
             .filter(|track| track.instance.is_live() && !track.instance.echoes.is_empty());
         let is_confirmed = self.policy.is_outside_rollout
             || live.all(|track| track.standing != Standing::Approved || track.complaint().is_none());
-        // Without canaries of its own, one that is seen is a later version's, and may never be promoted.
+        // If this version has no canaries, any canary belongs to a later version, and may never be promoted.
         let has_canaries = self.groups.iter().any(|(group, _)| group.canaries > 0);
         if is_confirmed
             && holds.is_empty()
@@ -112,7 +113,8 @@ impl Gate {
         self.instance_failure().map(Ending::Failed)
     }
 
-    /// The extra instances stop once it has succeeded, which may be long after the last release.
+    /// Whether the approved instances are still good in each group that has extra instances. The extra ones stop once
+    /// the rollout has succeeded, which may be long after the last release.
     fn can_do_without_extras(&self, as_of: Moment) -> bool {
         self.groups.iter().all(|(group, state)| {
             let members = || self.tracks.values().filter(|track| track.instance.group == group.name);
@@ -189,7 +191,7 @@ impl Gate {
         (!released.is_empty()).then_some(Action::Release(released))
     }
 
-    /// For a rollout that is held: the ready instances whose approval takes nothing away.
+    /// Releases one ready instance whose approval stops no old instance, which is safe even while the rollout is held.
     fn release_free(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
         let free = |track: &&Track| {
             track.instance.is_free
@@ -234,6 +236,7 @@ impl Gate {
         }
     }
 
+    /// Ends the pause for a promotion, once the promoted canaries have soaked again.
     fn resume(&self, as_of: Moment, holds: &mut Holds) -> Option<Action> {
         let approved =
             self.tracks.values().filter(|t| t.instance.is_live() && t.standing == Standing::Approved);
@@ -263,8 +266,8 @@ impl Gate {
         self.policy.promote.unwrap_or(if is_asked { Promote::Auto } else { Promote::Wait })
     }
 
-    /// Instances approved earlier must still be good, or have a ready replacement. One that is being
-    /// released is ready by definition.
+    /// Holds the rollout unless every instance that was approved earlier is still good, or has a ready replacement. A
+    /// replacement among `releasing` counts as ready.
     pub(super) fn earlier_hold(&self, as_of: Moment, releasing: &[InstanceId]) -> Option<Hold> {
         let mut approved = self.tracks.values().filter(|track| track.standing == Standing::Approved);
         approved.find_map(|track| {
@@ -285,7 +288,8 @@ impl Gate {
         Some(Hold::MinAvailable { floor, serving })
     }
 
-    /// An approval ends an old instance, while the new one's entry may not pass until the registrar's next write.
+    /// Holds a batch whose entries a registrar writes only now and then. An approval ends an old instance, while the
+    /// new one's entry may not pass until the registrar's next write.
     fn slow_registrar_hold(&self, batch: &Batch, ready: &[InstanceId]) -> Option<Hold> {
         let handover = batch.group.handover.as_ref().filter(|handover| !handover.outlasts_sync())?;
         let mut tracks = ready.iter().filter_map(|id| self.tracks.get(id));

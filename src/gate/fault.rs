@@ -14,7 +14,8 @@ const AFTER_A_CRASH: &str =
 const WITHOUT_ROOM: &str = "if capacity is on its way, raise --healthy-deadline to wait for it";
 
 impl Gate {
-    /// The answer to instances that have failed. A restart comes before the policy.
+    /// What to do about instances that have failed. They are restarted while they have retries left, and only then does
+    /// `--on-failure` apply.
     pub(super) fn answer_instances(&self) -> Option<Action> {
         let can_restart = |track: &Track| self.can_restart(track);
         let Some(mut failure) = self.failure_among(|track| !can_restart(track)) else {
@@ -36,7 +37,7 @@ impl Gate {
         used < self.policy.retries
             && track.instance.is_live()
             && track.instance.verdict != Some(Verdict::Unhealthy)
-            // That could be a whole group at once.
+            // The analysis can fail all approved instances of a group, which must not restart at once.
             && (track.awaits_verdict() || self.analysis_fault(track).is_none())
     }
 
@@ -160,7 +161,8 @@ impl Gate {
         })
     }
 
-    /// The platform or a person failed the rollout. A crash that we saw says more than their words.
+    /// The failure to report when the platform or a person has failed the rollout. A failed instance that the gate has
+    /// seen says more than their `cause`, so it is preferred.
     pub(super) fn failed_outside(&self, cause: &str) -> Failure {
         self.instance_failure().unwrap_or_else(|| Failure {
             cause: cause.into(),
@@ -172,7 +174,7 @@ impl Gate {
     }
 }
 
-/// The most telling thing that is or was wrong, with the last restart if that adds to it.
+/// Describes the most telling thing that is or was wrong with an instance, and its last restart if that adds anything.
 fn trouble(track: &Track) -> String {
     let mut text = match (track.complaint(), &track.error) {
         (Some(reason), _) => reason.to_string(),

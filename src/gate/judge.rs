@@ -6,7 +6,7 @@ use crate::model::{
     Reason, Run, Source, Tolerance,
 };
 
-/// For a good instance, the checks that its being good rests on.
+/// Returns the checks that show an instance to be good, or the reason why it is not good.
 pub fn judge<'a>(
     instance: &'a Instance,
     seen: &'a Observation,
@@ -116,7 +116,8 @@ fn has_form(entry: &Entry, form: &Form) -> bool {
         && entry.checks.iter().all(|check| !form.outdated_checks.contains(&check.id))
 }
 
-/// Checks that nobody expected count too: they keep the entry from clients all the same.
+/// Returns the checks that show an entry to be healthy, or why it is not. Checks that nobody expected count too, since
+/// they keep the entry from clients all the same.
 fn healthy<'a>(
     expected: &ExpectedService,
     entry: &'a Entry,
@@ -148,7 +149,7 @@ fn healthy<'a>(
     Ok(evidence)
 }
 
-/// When several expected checks could be this one, the strictest decides.
+/// Which statuses are accepted for this check. If it matches several expected checks, the strictest decides.
 fn tolerance(service: &ExpectedService, check: &Check) -> Tolerance {
     let by_id = service.checks.iter().find(|expected| expected.ids.contains(&check.id));
     let by_name =

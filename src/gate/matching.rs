@@ -9,7 +9,8 @@ pub fn pair(wanted: usize, found: usize, fits: impl Fn(usize, usize) -> bool) ->
     (0..wanted).map(|want| owners.iter().position(|owner| *owner == Some(want))).collect()
 }
 
-/// Takes a free find, or one whose owner can move to another.
+/// Finds a match for `want`, and returns whether there was one. It takes a find that is free, or one whose owner can
+/// move to another find.
 fn claim(
     want: usize,
     fits: &impl Fn(usize, usize) -> bool,

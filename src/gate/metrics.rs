@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Older readings release nothing.
+/// Readings that are older than this cannot release a batch.
 const FRESH: Duration = Duration::from_secs(15);
 
 pub struct Metrics {
@@ -35,7 +35,7 @@ impl Metrics {
         Some(Box::new(Self { analyst, read: None, failures: BTreeMap::new() }))
     }
 
-    /// If it has failed the version.
+    /// Starts the analysis again if it has failed the version, and otherwise does nothing.
     pub fn afresh(&mut self) {
         if !std::mem::take(&mut self.failures).is_empty() {
             self.analyst.afresh();
@@ -57,7 +57,8 @@ pub fn member(instance: &Instance, is_new: bool, seen: &Observation, policy: &Po
 }
 
 impl Gate {
-    /// Returns whether they were taken in, which needs sight of the instances and their entries.
+    /// Gives the readings to the analysis, and returns whether it took them. It only does so while the instances and
+    /// their entries can be seen.
     pub fn measured(&mut self, readings: Result<Readings, String>, seen: &Observation, now: Moment) -> bool {
         let can_see = seen.is_whole(&self.policy) && seen.blindness().is_none();
         let Some(metrics) = &mut self.metrics else { return false };
@@ -98,7 +99,8 @@ impl Gate {
         true
     }
 
-    /// Its requests have yet to pass. An instance that gets none until it is approved is judged after that.
+    /// Whether this instance's metrics have yet to pass the analysis. An instance that gets no requests until it is
+    /// approved is judged after its approval.
     fn awaits_analysis(&self, track: &Track) -> bool {
         let is_open = match track.standing {
             Standing::Pending | Standing::Posted => !track.instance.is_withheld,
@@ -149,7 +151,8 @@ impl Gate {
         Some(Hold::Analysis { why, late, is_blind: wait == Wait::Blind })
     }
 
-    /// A release that was not held says that whatever awaited the analysis in its group has passed it.
+    /// Notes that the groups of the released instances have passed the analysis. A group that is held is left out,
+    /// since its release did not wait for the analysis.
     pub(super) fn analysis_passed(&mut self, released: &[InstanceId]) {
         let Some(metrics) = &self.metrics else { return };
         metrics.analyst.update(&mut self.memory.baselines);
@@ -159,7 +162,7 @@ impl Gate {
         self.excuse_from_analysis(&judged);
     }
 
-    /// For the approved instances in the groups of these.
+    /// Marks every approved instance in the groups of `ids` as needing no further analysis.
     pub(super) fn excuse_from_analysis(&mut self, ids: &[InstanceId]) {
         let groups: BTreeSet<String> =
             ids.iter().filter_map(|id| Some(self.tracks.get(id)?.instance.group.clone())).collect();
@@ -168,7 +171,8 @@ impl Gate {
         }
     }
 
-    /// What the analysis holds against this instance. A worse version is its current batch's fault, if it has one.
+    /// Why the analysis fails this instance, if it does. A worse version is blamed on the instances that await the
+    /// analysis, or on the approved ones if none does.
     pub(super) fn analysis_fault(&self, track: &Track) -> Option<String> {
         let (metrics, group) = (self.metrics.as_ref()?, &track.instance.group);
         let is_awaited = self.awaits_analysis(track);
@@ -209,7 +213,8 @@ impl Gate {
         }
     }
 
-    /// A failure of the analysis that has been answered is not held against the next batch.
+    /// Starts the analysis again once its failure has led to a restart or a waiver, so that the failure is not held
+    /// against the next batch.
     pub(super) fn forgive_metrics(&mut self, failure: &Failure) {
         let mut groups = failure.instances.iter().filter_map(|id| Some(&self.tracks.get(id)?.instance.group));
         if let Some(metrics) =

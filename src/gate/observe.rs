@@ -52,6 +52,7 @@ impl Gate {
         }
     }
 
+    /// Begins to track an instance, and works out from the record who has approved it, if anyone has.
     fn meet(&mut self, instance: &Instance) {
         let waived = self.memory.waived.contains(&instance.id);
         let is_vouched = self.vouched.contains(&instance.id);
@@ -64,7 +65,7 @@ impl Gate {
             Some(Verdict::Healthy) if is_ours => Standing::Approved,
             // A rollout that goes back finds the instances that an earlier one has approved.
             Some(Verdict::Healthy) if instance.has_proven_version && !is_vouched => Standing::Approved,
-            // Our predecessor's verdict may still be on its way.
+            // An earlier gatekeeper's verdict may still be on its way.
             _ if self.memory.released.contains(&instance.id) => Standing::Posted,
             _ => Standing::Pending,
         };
@@ -73,7 +74,7 @@ impl Gate {
         self.tracks.insert(instance.id.clone(), track);
     }
 
-    /// Returns whether this is the first sight of its approval.
+    /// Updates the track of one instance. Returns whether this is the first sight of its approval.
     fn observe_instance(&mut self, instance: &Instance, seen: &Observation, read: Read) -> bool {
         let running =
             instance.runs_under(&self.policy).then(|| Instance { run: Run::Running, ..instance.clone() });
@@ -108,14 +109,15 @@ impl Gate {
         let is_news = awaited && !track.awaits_verdict();
         if is_news && track.standing == Standing::Exempt && !track.waived && !self.policy.watch_only {
             self.notices.push(Notice::ApprovedElsewhere(instance.id.clone()));
-            // Without a record, it may be a predecessor's verdict that was still on its way. In place, it may be the
-            // platform's late verdict on the version before.
+            // The approval need not be a person's. Without a record, it may be an earlier gatekeeper's verdict that was
+            // still on its way. After an update in place, it may be the platform's late verdict on the version before.
             let may_be_no_persons = !self.has_record || instance.is_in_place;
             if may_be_no_persons && !self.policy.is_outside_rollout && !self.vouched.contains(&instance.id) {
                 (track.standing, track.is_unproven) = (Standing::Approved, instance.is_in_place);
             }
         }
-        // A person's approval is on record before the platform has it, so ours may have got there first.
+        // A person's approval is on record before the platform has it, so the gate's own may have arrived first. The
+        // person answers for the instance all the same.
         if track.standing == Standing::Approved && self.vouched.contains(&instance.id) {
             track.standing = Standing::Exempt;
         }
@@ -147,7 +149,7 @@ impl Gate {
         }
     }
 
-    /// More old instances were displaced than a batch may displace.
+    /// Reports a slip: the platform has displaced more old instances than one batch may displace.
     fn notice_slips(&mut self, newcomers: &BTreeSet<InstanceId>) {
         let mut slips = Vec::new();
         for batch in self.batches() {
@@ -166,7 +168,7 @@ impl Gate {
         self.notices.extend(slips);
     }
 
-    /// Whoever gated before us left only approvals to count.
+    /// Estimates how many batches were released before this gate began, from the number of approved instances.
     fn estimate_releases(&mut self) {
         let approved: Vec<usize> = self.batches().map(|batch| batch.approved).collect();
         for ((group, progress), approved) in self.groups.iter_mut().zip(approved) {

@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use super::judge::{is_serving, own_entries};
 use crate::model::{Instance, Observation, PlannedBatch, Policy};
 
-/// What decides when an old instance goes. The least goes first.
+/// What decides when an old instance is replaced. The lowest rank goes first, and fields compare in their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// The instance has the tag that the user has chosen to go last.
     pub is_last: bool,
-    /// Those that serve nobody come first, so that they are not all that is left.
+    /// Instances that serve nobody go first, so that they are not all that is left.
     pub serves: bool,
     /// No instance of its zone has gone yet.
     is_zone_whole: bool,
@@ -20,16 +21,17 @@ pub struct Rank {
 /// The numbers of one group, between two batches.
 #[derive(Clone, Copy, Debug)]
 pub struct Tally {
-    /// Its own.
+    /// The group's own count, without extra instances.
     pub count: usize,
     pub extra: usize,
     /// How many new instances it has.
     pub done: usize,
     pub serving: usize,
-    /// For a rollout without steps.
+    /// The size of a batch if the rollout has no steps.
     pub batch_size: usize,
 }
 
+/// Gives each old instance of one group its `Rank`.
 pub struct Ranking<'a> {
     seen: &'a Observation,
     policy: &'a Policy,
@@ -61,7 +63,7 @@ impl<'a> Ranking<'a> {
 }
 
 impl Rank {
-    /// For an instance of which nothing is known.
+    /// The rank of an instance of which nothing is known. It is taken to be serving.
     pub fn plain() -> Self {
         Self { serves: true, ..Self::default() }
     }
@@ -71,14 +73,14 @@ fn zone_of(instance: &Instance, policy: &Policy) -> Option<String> {
     instance.node_attributes.as_ref()?.get(policy.batching.order_by.as_ref()?).map(String::from)
 }
 
-/// How many of these, which are in their order, make the next batch. It takes at least one.
+/// How many instances from the front of `due`, which is sorted, make the next batch. A batch takes at least one.
 pub fn next_size<'a>(policy: &Policy, tally: Tally, due: impl Iterator<Item = &'a Rank>) -> usize {
     let (batching, Tally { count, extra, done, serving, batch_size }) = (&policy.batching, tally);
     let most = batching.steps.as_ref().map_or(batch_size.max(1), |steps| steps.position(done, count).left);
     let mut spare = serving.saturating_sub(batching.floor(policy.min_available, count, extra));
     let (mut size, mut zone) = (0, None);
     for rank in due.take(most) {
-        // One that serves nobody costs nothing, whatever its zone.
+        // Stopping an instance that serves nobody costs nothing, whatever its zone.
         let fits = !rank.serves || *zone.get_or_insert(&rank.zone) == &rank.zone && spare > 0;
         if size > 0 && (rank.is_last || !fits) {
             break;
@@ -88,7 +90,7 @@ pub fn next_size<'a>(policy: &Policy, tally: Tally, due: impl Iterator<Item = &'
     size
 }
 
-/// The batches in which these would go if every new instance were good. Each takes `soak` after `delay`.
+/// The batches in which `due` would be replaced if every new instance were good. Each takes `soak` after `delay`.
 pub fn course(
     policy: &Policy,
     mut tally: Tally,
@@ -111,7 +113,7 @@ pub fn course(
     batches
 }
 
-/// A batch of `size` new instances, for which `stopped` go.
+/// Describes a batch of `size` new instances, which replace the old instances in `stopped`.
 pub fn planned(
     policy: &Policy,
     tally: Tally,

@@ -8,11 +8,11 @@ use super::{
 };
 use crate::model::{Countdown, Hold, InstanceId, InstanceState, OnFailure, Verdict};
 
-/// A registration or a first check run takes a moment, and needs no advice until it is overdue.
+/// How long an instance is given before advice about it is shown. A registration or a first check run takes a moment.
 pub const HINT_AFTER: Duration = Duration::from_secs(5);
 
 impl Gate {
-    /// Only a deadline whose clock runs counts.
+    /// The deadline that runs out next, among those whose clocks are running.
     pub(super) fn countdown(&self) -> Option<Countdown> {
         let instances = self.tracks.values().filter(|it| (it.ticking || it.awaits_metrics) && !it.waived);
         let instances = instances.map(|track| {
@@ -80,7 +80,7 @@ impl Gate {
                 .is_some_and(|since| self.now.saturating_sub(since) >= track.time_until_overdue())
     }
 
-    /// It is ready, and waits for something that is not on its way.
+    /// Whether this instance's group is held by something that is unlikely to clear by itself.
     fn is_held_up(&self, track: &Track) -> bool {
         let group = &track.instance.group;
         match self.holds.get(group) {

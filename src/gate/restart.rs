@@ -1,11 +1,12 @@
-//! Whether the entries of an instance that was restarted in place say anything of it yet.
+//! Whether the entries of an instance that was restarted in place describe it as it is since the restart.
 
 use std::time::Duration;
 
 use super::judge::own_entries;
 use crate::model::{ExpectedService, Instance, Observation, Policy, Reason};
 
-/// Why a good instance's soak cannot start. `running_for` counts from when it was first seen to be back.
+/// Why the soak of a restarted instance cannot start yet, although its entries pass. `running_for` counts from when it
+/// was first seen to run again.
 pub fn unproven(
     instance: &Instance,
     seen: &Observation,
@@ -23,7 +24,7 @@ pub fn unproven(
         if is_registered_anew && service.query().is_some() && entry.create_index <= restart.registered_at {
             return Some(Reason::FromBefore { service: entry.name.clone() });
         }
-        // A task's own service is registered once it runs. Any other may have been checked while the old one ran.
+        // A task's own service is registered once the task runs. Any other may have been checked before the restart.
         let mut checks = policy.required(service).filter(|_| !is_of_restarted_task(service));
         let check = checks.find(|check| running_for < check.time_to_report())?;
         Some(Reason::NotChecked { check: check.name.to_string() })

@@ -15,9 +15,10 @@ use crate::model::{
     Promote, Reason, Timing, Verdict,
 };
 
-/// How long a watch may take to show what we have done.
+/// How long a watch may take to show the effect of an action.
 pub const WATCH_LAG: Duration = Duration::from_secs(2);
 
+/// Decides, for one rollout, when instances are approved and when the rollout has failed.
 pub struct Gate {
     pub(super) policy: Policy,
     pub(super) phase: Phase,
@@ -34,6 +35,7 @@ pub struct Gate {
     pub(super) metrics: Option<Box<Metrics>>,
     /// For how long a group has been held because its metrics cannot be seen.
     pub(super) unread_for: Duration,
+    /// Some watches have yet to deliver their first result.
     pub(super) is_reading: bool,
     pub(super) stale_entries: Vec<String>,
     /// Observing the same again would change nothing before this time.
@@ -43,38 +45,40 @@ pub struct Gate {
     pub(super) now: Moment,
     pub(super) notices: Vec<Notice>,
     pub(super) memory: Memory,
-    /// `memory` knows of every release so far.
+    /// Whether `memory` knows of every release so far.
     pub(super) has_record: bool,
-    /// A person has approved these.
+    /// The instances that a person has approved.
     pub(super) vouched: BTreeSet<InstanceId>,
-    /// A person has promoted the steps that started these.
+    /// The new instances that existed when a person promoted. They tell which steps have been promoted.
     pub(super) promoted: BTreeSet<InstanceId>,
+    /// This gatekeeper may not act for now, as when it cannot prove that it holds the lock.
     pub(super) stands_by: bool,
     pub(super) pause_cause: Option<String>,
-    /// Until then, a pause that the watch shows is the one that we have just ended.
+    /// Until this moment, a pause that the watch shows is taken for the one that the gate has just ended.
     pub(super) resuming_until: Moment,
-    /// Until then, a group that lacks an instance only waits for the batch that we have just started.
+    /// Until this moment, a group that lacks an instance is taken to wait for the batch that has just been started.
     pub(super) starting_until: Moment,
     /// While it is set, a pause stands for a failure with this cause.
     pub(super) recorded_failure: Option<String>,
 }
 
+/// How far the promotion of canaries has come. The gate pauses the rollout to promote, and resumes it afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Promotion {
-    /// Any pause is someone else's.
+    /// No promotion is under way, so any pause is someone else's.
     Idle,
-    /// Asked for, so a pause is ours.
+    /// The promotion has been requested, so a pause is the gate's own.
     Sent,
-    /// The canaries are soaking again.
+    /// The promotion was accepted, and the canaries are soaking again.
     Done,
 }
 
 pub struct Step {
-    /// What the gate would do. Except for giving up blind, it takes a `confirm` first.
+    /// What the gate would do. Call `confirm` before acting on it, unless the gate gives up because it cannot see.
     pub intent: Option<Action>,
     /// When to call again if nothing else has come. `Moment::MAX` if time alone changes nothing.
     pub wake: Moment,
-    /// Only its clocks have moved.
+    /// Nothing has changed but the gate's clocks.
     pub is_quiet: bool,
 }
 
@@ -88,7 +92,7 @@ pub enum Confirmation {
 }
 
 impl Gate {
-    /// `recalled` is `None` if nothing can be known of earlier gatekeepers.
+    /// `recalled` is what earlier gatekeepers have recorded, or `None` if nothing can be known of them.
     pub fn new(policy: Policy, recalled: Option<Memory>, now: Moment) -> Self {
         let (has_record, memory) = (recalled.is_some(), recalled.unwrap_or_default());
         Self {
@@ -129,7 +133,7 @@ impl Gate {
         Step { intent, wake: self.observed_until, is_quiet: false }
     }
 
-    /// The same when nothing has come in since the last step, so that no instance need be judged again.
+    /// Like `step`, for when nothing has come in since the last step. Instances are judged again only if that is due.
     pub fn pass_time(&mut self, watched: &Observation, now: Moment) -> Step {
         self.advance_clocks(now);
         if now >= self.observed_until || self.stands_by || watched.standby.is_some() {
@@ -183,7 +187,8 @@ impl Gate {
                 self.each(&failure.instances, |track| track.failed = true);
                 self.failure = Some(failure.clone());
             }
-            // It is tried once, or a restart that the platform refuses would hold the rollout for good.
+            // A restart counts as used once it is sent, or one that the platform refuses would hold the rollout for
+            // good.
             Action::Restart(failure) => {
                 self.start_afresh(failure);
                 self.forgive_metrics(failure);
@@ -192,7 +197,7 @@ impl Gate {
                 }
             }
             Action::Start(_) => self.starting_until = self.now + WATCH_LAG,
-            // Until a pause is certain, its failure must stand.
+            // These are noted in `applied`. Until a pause is certain, for example, the failure behind it must stand.
             Action::Pause(_) | Action::Waive(_) | Action::Resume | Action::End(_) => {}
         }
         self.memory = self.memory.before(action);
@@ -203,13 +208,13 @@ impl Gate {
         self.observed_until = Moment::ZERO;
         match action {
             Action::Release(ids) => {
-                // A watch that was quicker than the reply has counted it.
+                // If the watch was quicker than the reply, the release has been counted already.
                 let is_unseen = |id: &&InstanceId| self.tracks.get(id).is_some_and(Track::awaits_verdict);
                 let unseen: Vec<InstanceId> = ids.iter().filter(is_unseen).cloned().collect();
                 self.each(&unseen, |track| track.standing = track.standing_once_released());
                 self.count_release(&unseen);
             }
-            // Unless a person has paused it meanwhile.
+            // A person has paused the rollout since the promotion was sent, and that pause is theirs to end.
             Action::Promote if self.promotion == Promotion::Idle => {}
             Action::Promote => self.promotion = Promotion::Done,
             Action::Resume => {
@@ -246,18 +251,18 @@ impl Gate {
         }
     }
 
-    /// The pause is for a person to end, even if we had paused for a promotion.
+    /// Notes a pause that only a person may end, even if the gate had already paused for a promotion.
     pub fn paused_by(&mut self, cause: String) {
         (self.promotion, self.memory.promoting) = (Promotion::Idle, false);
         self.pause_cause = Some(cause);
     }
 
-    /// For a platform on which a failure only shows as a pause.
+    /// Sets or clears the cause of a recorded failure, for a platform on which a failure only shows as a pause.
     pub fn failed_on_record(&mut self, cause: Option<String>) {
         self.recorded_failure = cause;
     }
 
-    /// An earlier gatekeeper has found this failure, and may not have lived to tell the platform.
+    /// Takes over a failure that an earlier gatekeeper has found, and may not have lived to tell the platform.
     pub fn failed_earlier(&mut self, failure: Failure) {
         self.failure = Some(failure);
     }
@@ -267,7 +272,7 @@ impl Gate {
         self.policy.unfit = why;
     }
 
-    /// A person answers for these from now on, even if we had approved them.
+    /// Notes that a person has approved these instances. The gate no longer judges them, even if it had approved them.
     pub fn vouched_for(&mut self, ids: &[InstanceId]) {
         self.vouched.extend(ids.iter().cloned());
         self.excuse_from_analysis(ids);
@@ -279,12 +284,12 @@ impl Gate {
         });
     }
 
-    /// An approval that the platform refuses is taken off the record again.
+    /// Forgets each approval by a person that is no longer on record, as happens when the platform refuses it.
     pub fn keep_vouched(&mut self, is_on_record: impl Fn(&InstanceId) -> bool) {
         self.vouched.retain(is_on_record);
     }
 
-    /// Another gatekeeper has paused it to promote.
+    /// Notes that another gatekeeper has paused the rollout to promote its canaries.
     pub fn promotion_has_begun(&mut self) {
         self.promotion = Promotion::Sent;
     }
@@ -303,7 +308,7 @@ impl Gate {
         })
     }
 
-    /// The result of a hook that began at `asked`. It says nothing of an instance that has relapsed since.
+    /// Takes in the result of a hook that began at `asked`. It does not count for an instance that has relapsed since.
     pub fn hook_ended(&mut self, batch: &[InstanceId], asked: Moment, answer: &Result<(), String>) {
         self.each(batch, |track| {
             if track.is_ready(asked) {
@@ -313,7 +318,7 @@ impl Gate {
         });
     }
 
-    /// When the last of these became ready.
+    /// When the last of these instances became ready.
     pub fn ready_at(&self, ids: &[InstanceId]) -> Option<Moment> {
         ids.iter().filter_map(|id| self.tracks.get(id)?.ready_at()).max()
     }
@@ -368,7 +373,8 @@ impl Gate {
         self.groups.iter().map(|(group, _)| group).find(|group| group.name == name)
     }
 
-    /// An instance of a group that the platform has not shown yet can neither pass nor fail.
+    /// A group's soak and deadlines. If the platform has not shown the group yet, its instances can neither pass nor
+    /// fail.
     pub(super) fn timing(&self, group: &str) -> Timing {
         let never = Timing {
             min_healthy: Duration::MAX,

@@ -1,4 +1,4 @@
-//! For a rollout whose batches we start: which old instances we take down next.
+//! Chooses the old instances to stop or restart next, where sluicegate starts the batches and the platform does not.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,15 +17,15 @@ use crate::model::{
 /// An old instance that waits for its turn.
 #[derive(Clone, Debug)]
 pub struct Due {
-    /// Only what says which it is, and where.
+    /// Only the fields that say which instance this is, and where it runs, are filled in.
     view: Box<InstanceView>,
     rank: Rank,
-    /// An error says why its entries cannot be seen, if that is known.
+    /// What to record if its turn begins now. An error says why its entries cannot be seen, if that is known.
     pub now: Result<Begun, Option<String>>,
 }
 
 impl Gate {
-    /// In the order in which they go. Those whose turn is on record come first.
+    /// The old instances of a group that await their turn, in order. Those whose turn is already on record come first.
     pub(super) fn due_among(&self, old: &[Instance], group: &str, seen: &Observation) -> Vec<Due> {
         let (due, gone): (Vec<&Instance>, Vec<&Instance>) =
             old.iter().filter(|old| old.group == group).partition(|old| old.is_due);
@@ -121,7 +121,7 @@ impl Gate {
         self.policy.batching.is_chosen().then(chosen)
     }
 
-    /// For a batch that is ready, but has not soaked for as long as its step asks.
+    /// Holds a batch that is ready, but has not soaked for as long as its step asks.
     pub(super) fn step_soak_hold(&self, batch: &Batch, as_of: Moment) -> Option<Hold> {
         let tally = batch.tally();
         let soak = self.policy.batching.steps.as_ref()?.latest(tally.done, tally.count).step.soak;
@@ -129,7 +129,8 @@ impl Gate {
         is_short.then_some(Hold::StepSoak(soak))
     }
 
-    /// A promotion names the new instances that there were, so one that is repeated does not pass a later step too.
+    /// Holds a group whose step waits for a promotion. A promotion names the new instances that existed at the time, so
+    /// one that is repeated does not pass a later step too.
     fn promotion_hold(&self, batch: &Batch) -> Option<Hold> {
         let (steps, tally) = (self.policy.batching.steps.as_ref()?, batch.tally());
         let is_member =

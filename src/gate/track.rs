@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use super::HINT_AFTER;
 use crate::model::{Check, Endpoint, Entry, Instance, InstanceState, Moment, Reason, Run, Verdict};
 
+/// Whether an instance has been approved, and by whom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Pending,
-    /// Our approval was sent, and may or may not have arrived.
+    /// The gate's approval was sent, and may or may not have arrived.
     Posted,
     /// Approved by a gatekeeper, so it must stay good.
     Approved,
@@ -16,12 +17,12 @@ pub enum Standing {
     Exempt,
 }
 
-/// How much of a check's history a read vouches for.
+/// Where an observation comes from, which decides how a change in a check is understood.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Read {
-    /// It follows the previous one without a gap.
+    /// From a watch, which follows the previous observation without a gap.
     Watched,
-    /// It is a second opinion, so anything new in it was missed by the watch.
+    /// From the read that confirms an action. Anything new in it was missed by the watch.
     Fresh,
 }
 
@@ -36,9 +37,10 @@ struct CheckMark {
 
 #[derive(Clone, Debug)]
 pub struct Track {
-    /// As last seen.
+    /// The instance as it was last seen.
     pub instance: Instance,
     pub standing: Standing,
+    /// For how long the instance must be good without a break.
     pub soak: Duration,
     pub good_since: Option<Moment>,
     /// Why it is not good now.
@@ -50,21 +52,24 @@ pub struct Track {
     pub running_since: Option<Moment>,
     /// Time counted towards its healthy deadline.
     pub waited: Duration,
-    /// Its deadline is running.
+    /// Whether the clock of `waited` is running.
     pub ticking: bool,
-    /// The time that its analysis adds to `waited`, and whether that is running.
+    /// The time spent waiting for the analysis, which counts towards the healthy deadline on top of `waited`.
     pub waited_for_metrics: Duration,
+    /// Whether the instance is waiting for the analysis in a way that counts towards its deadline.
     pub awaits_metrics: bool,
     /// Its requests have passed the analysis since it was approved.
     pub is_analysed: bool,
+    /// The gate has failed or paused the rollout because of this instance.
     pub failed: bool,
-    /// It failed, and goes through with its batch all the same.
+    /// The instance has failed, but is released with its batch all the same.
     pub waived: bool,
-    /// What the before-release hook said, which lasts as long as the soak.
+    /// The result of the before-release hook. It is forgotten when the soak starts again.
     pub hook_result: Option<Result<(), String>>,
-    /// It was there before the record was, so a predecessor's verdict may be on its way.
+    /// The instance is older than the record, so an earlier gatekeeper's verdict on it may be on its way.
     pub predates_record: bool,
-    /// Its approval proves nothing: it was given in place by no one that we know of, or before a promotion.
+    /// Its approval does not show that it has soaked: someone unknown gave it after an update in place, or it was given
+    /// before a promotion.
     pub is_unproven: bool,
     pub endpoints: Arc<[Endpoint]>,
     /// One of its entries is written only now and then. See `Mark::is_synced`.
@@ -133,7 +138,7 @@ impl Track {
         }
     }
 
-    /// Takes in the entries that are its own. One that is newer than the soak has been away.
+    /// Takes in the instance's own entries. An entry that was registered anew during the soak starts the soak again.
     pub fn observe_entries(&mut self, instance: &Instance, entries: &[&Entry]) {
         let is_same = |(known, entry): (&Endpoint, &&Entry)| {
             (&known.service, &known.address, known.port) == (&entry.name, &entry.address, entry.port)
@@ -151,7 +156,8 @@ impl Track {
         }
     }
 
-    /// The soak is lost through no fault of the instance, so its deadline gets that time back.
+    /// Starts the soak again because the instance cannot be seen. That is not its fault, so its deadline gets back the
+    /// time that it had soaked.
     pub fn lose_sight(&mut self, cause: Option<String>, since: Moment) {
         self.waited = self.waited.saturating_sub(self.soaked(since).min(self.soak));
         self.ticking = false;
@@ -161,7 +167,8 @@ impl Track {
         }
     }
 
-    /// Why it has been marked unhealthy. If its analysis has failed it, the mark is ours and says nothing new.
+    /// Why the instance has been marked unhealthy. If the analysis has failed it, the gate set that mark itself, so the
+    /// analysis stays the reason.
     fn rejection(&self) -> Reason {
         let by_analysis =
             self.error.clone().filter(|error| self.failed && matches!(error, Reason::Analysis(_)));
@@ -196,8 +203,8 @@ impl Track {
         }
     }
 
-    /// A check's index moves with its status and with its output. If new output does not explain the
-    /// move, its status changed and changed back.
+    /// Whether a passing check has failed and recovered unseen. Its index moves with its status and with its output. If
+    /// new output does not explain the move, its status changed and changed back.
     fn has_flapped(&self, check: &Check, read: Read) -> bool {
         self.mark(check).is_some_and(|mark| {
             let unexplained = check.output == mark.output || check.create_index != mark.created;
@@ -234,7 +241,7 @@ impl Track {
         self.ready_at().is_some_and(|ready| ready <= now)
     }
 
-    /// Ready, and if it has been approved, confirmed.
+    /// Whether the instance is ready and, if it has been approved, the catalog shows that approval.
     pub fn is_sound(&self, now: Moment) -> bool {
         self.is_ready(now) && (self.unconfirmed.is_none() || self.standing != Standing::Approved)
     }
@@ -252,7 +259,7 @@ impl Track {
         if self.waived { Standing::Exempt } else { Standing::Approved }
     }
 
-    /// What to do if it is held by tasks that are meant to keep running.
+    /// Advice for an instance that counts as starting because of tasks that may be meant to keep running.
     pub fn lingering(&self) -> Option<String> {
         let tasks = self.instance.lingering_tasks.join(",");
         (!tasks.is_empty() && matches!(self.instance.run, Run::Starting(_))).then(|| {
@@ -263,7 +270,7 @@ impl Track {
         })
     }
 
-    /// Why the hook failed for it.
+    /// Why the before-release hook failed for this instance.
     pub fn veto(&self) -> Option<&String> {
         self.hook_result.as_ref()?.as_ref().err()
     }

@@ -12,7 +12,7 @@ use crate::model::{
     Reason, Run, Steps, View,
 };
 
-/// The audit names the rest.
+/// The most stale entries that a view lists. The audit names the rest.
 const MOST_STALE: usize = 10;
 
 impl Gate {
@@ -40,7 +40,7 @@ impl Gate {
         let stuck = self.stuck();
         View {
             countdown: self.countdown(),
-            // An entry follows its instance within a moment.
+            // An entry normally goes just after its instance, so stale ones are only shown for a stuck rollout.
             stale_entries: if stuck.is_some() { self.stale_entries.clone() } else { Vec::new() },
             stuck,
             groups: groups.collect(),
@@ -51,7 +51,8 @@ impl Gate {
         }
     }
 
-    /// A lost read starts every soak again. Once the last batch is approved, nothing waits for most of those.
+    /// Whether an approved instance is shown as approved although it is soaking again. A lost read starts every soak
+    /// again, but once the rollout has succeeded, nothing waits for most of those soaks.
     fn needs_no_further_soak(&self, track: &Track) -> bool {
         self.phase == Phase::Succeeded
             && track.standing == Standing::Approved
@@ -104,7 +105,7 @@ impl Observation {
     /// Whether an instance is good only because this policy is more lenient than its job.
     pub fn relies_on(&self, policy: &Policy) -> bool {
         let mut instances = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.instances);
-        // The platform does not wait for such tasks either.
+        // Ignored tasks stay ignored, since the platform does not wait for them either.
         let strict = Policy { ignored_tasks: policy.ignored_tasks.clone(), ..Policy::default() };
         instances.any(|i| is_serving(i, self, policy) && !is_serving(i, self, &strict))
     }

@@ -1,6 +1,6 @@
 //! When the gate must look again although no input has come.
 //!
-//! Every comparison with the time in this module's siblings needs its moment here. Otherwise the gate would sleep through it.
+//! Every comparison with the time elsewhere in `gate` needs its moment here. Otherwise the gate would sleep through it.
 
 use std::time::Duration;
 
@@ -31,13 +31,14 @@ impl Gate {
         all.filter(|moment| *moment > self.now).min().unwrap_or(Moment::MAX)
     }
 
+    /// The moments at which time alone changes something about this instance. Some may have passed.
     fn moments_of<'a>(&'a self, track: &'a Track) -> impl Iterator<Item = Moment> + 'a {
         let steps = self.policy.batching.steps.iter().flat_map(|steps| steps.all());
         let soaks = [track.soak, track.soak.saturating_add(self.policy.bake)].into_iter();
         let soaks = soaks.chain(steps.map(|step| step.soak));
         let soak_ends = soaks.filter_map(|soak| Some(track.good_since?.saturating_add(soak)));
 
-        // A restarted instance's checks have run, or an instance that is held is due its advice.
+        // The moments at which a restarted instance's checks have had time to run, and at which advice becomes due.
         let checks = track.instance.services.iter().flat_map(|service| &service.checks);
         let reports =
             checks.filter(|_| track.instance.restarted.is_some()).map(|check| check.time_to_report());
