@@ -18,14 +18,15 @@ use crate::{
 pub trait Host<I, C> {
     type Output;
 
-    /// Returns the result, if this is the last command.
+    /// Starts a command. Returns the routine's result if the command is the one that ends the routine.
     fn start(&mut self, command: C) -> Option<Self::Output>;
 
-    /// Dropping it must lose no input.
+    /// Waits for the next input. The future may be dropped before it is ready, and must then lose no input.
     async fn next(&mut self) -> I;
 }
 
-/// The default input says that only time has passed. Dropping this is safe at any point, as dying is.
+/// Runs a routine to its end. The routine is given `I::default()` when only time has passed. This future may be dropped
+/// at any point, since a routine must survive the death of its process anyway.
 pub async fn drive<I: Default, C, H: Host<I, C>>(mut routine: Routine<I, C>, host: &mut H) -> H::Output {
     let (origin, mut input) = (Instant::now(), I::default());
     let mut frozen = FrozenTime::from_now_on();
