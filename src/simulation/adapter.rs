@@ -1,4 +1,4 @@
-//! The model of Nomad in the lifecycle's words, as src/platform/nomad puts the real one.
+//! Translates the model of Nomad into the lifecycle's types, as src/platform/nomad does for the real one.
 
 use std::time::Duration;
 
@@ -40,7 +40,8 @@ fn query() -> Query {
     Query { subject: Subject::Service("web".into()), scope: Scope::default() }
 }
 
-/// The model has the same values in every group, so it takes the largest.
+/// One set of temporary values for the whole job, since the model's groups are all alike. It takes those of the group
+/// with the most extra instances.
 pub fn values_of(temporary: &Temporary) -> TemporaryValues {
     temporary.0.values().copied().max_by_key(|values| values.extra).unwrap_or_default()
 }
@@ -119,7 +120,7 @@ impl Adapter<'_> {
         Ok(target.without_copied_delay_steps())
     }
 
-    /// `job` is in the form in which it would be submitted.
+    /// What submitting `job` would do. `job` is in the form in which it would be submitted.
     pub fn proposal(&self, job: Job) -> Proposal {
         let (versions, scenario) = (&self.nomad.versions, self.scenario);
         let current = versions.last().map(|version| version.job);
@@ -193,7 +194,7 @@ impl Adapter<'_> {
         }
     }
 
-    /// Whatever started them, as for `Instances::OfJob`.
+    /// A snapshot of all the job's instances, whichever version started them, as for `Instances::OfJob`.
     pub fn instances_of_job(&self, number: usize) -> Snapshot {
         let placed = |(id, allocation): (usize, &Allocation)| {
             let restarts = [("web".into(), allocation.restarts)].into();
@@ -224,7 +225,7 @@ impl Adapter<'_> {
         }
     }
 
-    /// Of this version's deployment, or with `is_running` of the job as it runs.
+    /// A snapshot of this version's deployment, or with `is_running` of the job as it runs.
     pub fn snapshot(&self, number: usize, is_running: bool) -> Snapshot {
         let (nomad, version) = (self.nomad, &self.nomad.versions[number]);
         let mut snapshot = Snapshot { phase: phase(version), ..Snapshot::default() };
@@ -243,7 +244,7 @@ impl Adapter<'_> {
                 }
                 false if allocation.version == number => snapshot.instances.push(instance()),
                 _ if allocation.version < number && allocation.is_live() => snapshot.old.push(instance()),
-                // Those that it has stopped say which zone has been begun.
+                // Old instances that have stopped are included, since they say which zone has been begun.
                 false if allocation.version + 1 == number && self.scenario.flag("order_by").is_some() => {
                     snapshot.old.push(instance())
                 }

@@ -1,4 +1,4 @@
-//! Deployments that someone submits past sluicegate, and that supervisors adopt: their scenarios and their rules.
+//! Scenarios and rules for deployments that someone submits without sluicegate, and that supervisors adopt.
 
 use fastrand::Rng;
 
@@ -37,7 +37,7 @@ fn draw(rng: &mut Rng) -> Scenario {
 }
 
 impl World {
-    /// `None` for a command that does to a paced deployment what it does to any other.
+    /// Judges and applies a command to an adopted deployment. `None` if the command needs no special treatment there.
     pub fn pace(
         &mut self,
         process: usize,
@@ -46,7 +46,7 @@ impl World {
         decision: Decision,
     ) -> Option<Result<()>> {
         let numbers = |ids: &[_]| Vec::from_iter(ids.iter().map(allocation_of));
-        // Nothing fences a request to Nomad, so one that was frozen on its way is late, whatever has happened since.
+        // Nomad does not check the lock, so a request from a process that froze while sending it arrives late.
         let is_late = self.processes[process].frozen_until > decision.sent_at;
         match command {
             PlatformCommand::Stop(ids) => {

@@ -31,7 +31,7 @@ impl Nomad {
         self.set(id, task, Check::Unregistered, now);
     }
 
-    /// Nomad does this some hours after the job has ended.
+    /// Garbage-collects the batch job, as Nomad does some hours after it has ended.
     pub fn forget_batch_job(&mut self) {
         if !self.allocations.iter().any(Allocation::is_live) {
             (self.versions, self.allocations, self.index) = (Vec::new(), Vec::new(), self.index + 1);

@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Consul {
-    /// It moves with every change to the lock, the knock or the overrides.
+    /// Grows with every change to the lock, the knock or the overrides.
     pub index: u64,
     pub lock: Option<Lock>,
     knock: Option<u64>,
@@ -20,9 +20,9 @@ pub struct Consul {
     pub freezes: Vec<Freeze>,
     pub progress: Option<Progress>,
     pub history: BTreeMap<(Timestamp, String), Progress>,
-    /// Those that are alive.
+    /// The sessions that are alive.
     pub sessions: BTreeSet<String>,
-    /// Each is in a later release's format.
+    /// Whether the record is in a later release's format. The next field says the same of the overrides.
     pub has_later_record: bool,
     pub has_later_overrides: bool,
 }
@@ -121,7 +121,7 @@ impl Consul {
         });
     }
 
-    /// `edit` is given the next number.
+    /// Changes the overrides of a rollout. `edit` is also given the number for the next override.
     pub fn edit_overrides(&mut self, rollout: &str, edit: impl FnOnce(&mut Overrides, u64)) {
         let stored = self.overrides.take().map(|(_, all)| all).filter(|all| all.rollout == rollout);
         let mut all = stored.unwrap_or_else(|| Overrides { rollout: rollout.into(), ..Overrides::default() });

@@ -26,23 +26,23 @@ use crate::{
 
 const SOAK: Millis = 2000;
 const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
-/// Each has a world. The last is only in some fleets.
+/// The services, each of which has a world of its own. The last is only in some fleets.
 const SERVICES: [&str; 3] = ["web", "api", "pinned"];
-/// Nomad's own drain stops these.
+/// Jobs that are not moved, but stopped by Nomad's own drain.
 const OTHER_JOBS: [&str; 2] = ["logs", "backup"];
 
-/// Of every instance of a service.
+/// The resources of every instance of a service.
 const SIZE: Resources = Resources { megahertz: 100, megabytes: 100 };
 
 struct Fleet {
-    /// Without the instances of the services.
+    /// The nodes, without the instances of the services. `Fleet::node` adds those.
     nodes: Vec<Node>,
     jobs: Jobs<Input>,
     /// Each node is away from the first time until the second.
     reboots: BTreeMap<usize, (Millis, Millis)>,
     record: DrainRecord,
     hooks: Vec<usize>,
-    /// Instances that Nomad's drain has stopped end at this time.
+    /// When each instance ends that Nomad's drain has stopped.
     ends: BTreeMap<InstanceId, Millis>,
     /// The nodes whose system job has gone down, and has not been seen to be good again.
     without_logs: BTreeSet<usize>,
@@ -58,7 +58,7 @@ fn key_of(job: &str) -> Key {
     ["nomad", "global", "default", job].map(String::from)
 }
 
-/// One that nobody has to steer.
+/// Draws a service whose move needs no person to steer it.
 fn draw_service(rng: &mut Rng) -> Scenario {
     let mut scenario = Scenario {
         has_parent: true,
@@ -109,7 +109,7 @@ impl Fleet {
         Self { nodes, jobs, reboots, record, hooks, ends, without_logs, room, changes: 0, odds: 0, rng }
     }
 
-    /// As it is now, with all its instances.
+    /// A node as it is now, with all its instances.
     fn node(&self, number: usize) -> Node {
         let mut node = self.nodes[number].clone();
         let has_ended = |id: &InstanceId| self.ends.get(id).is_some_and(|end| *end <= self.jobs.now);
@@ -131,7 +131,7 @@ impl Fleet {
         node
     }
 
-    /// Runs one command. `None` if it is killed, which is after that many inputs at the latest.
+    /// Runs one command, and kills it after `lifetime` inputs. `None` if it was killed.
     fn run(&mut self, request: &Request, lifetime: usize) -> Option<Summary> {
         let mut drain = Drain::new(request.clone());
         self.jobs.send(0, 1, Input::Time);
@@ -199,7 +199,7 @@ impl Fleet {
         self.odds > 0 && self.rng.u32(..self.odds) == 0
     }
 
-    /// Every service that can move has all its instances, and no version that waits for a verdict.
+    /// Whether every service that can move has all its instances, and no version that waits for a verdict.
     fn is_whole(&self) -> bool {
         let is_whole = |world: &World| {
             let Scenario { count, groups, is_pinned, .. } = *world.scenario;

@@ -16,8 +16,9 @@ use crate::{
 /// What must be the same with faults as without.
 #[derive(Debug, PartialEq)]
 pub struct Ending {
-    /// Every version of the job, with its deployment. A death can add a delay step and its hand-back, and the steps
-    /// of a revert depend on what had been replaced by then. So those are left out, here and in the numbers.
+    /// Every version of the job, with the status of its deployment. A killed process can add a version that only sets a
+    /// shutdown delay, and one that takes it away again. The steps of a revert depend on what had been replaced by
+    /// then. So those versions are left out, here and in the version numbers.
     pub versions: Vec<(Job, Status)>,
     /// The version, outcome and reverted version of each rollout.
     pub history: Vec<(u64, Option<Outcome>, Option<u64>)>,
@@ -26,7 +27,7 @@ pub struct Ending {
 }
 
 impl World {
-    /// Exit 0 means done.
+    /// Has the oracle check that a command's exit was truthful, above all that exit 0 means that the work is done.
     pub fn judge_exit(&mut self, id: usize, summary: &Summary) {
         let process = &self.processes[id];
         let seen = self
@@ -145,7 +146,7 @@ impl World {
         self.check_rules().map(|()| Ending { versions, history, afterwards })
     }
 
-    /// An instance that was let through does not serve, and an extra one stands in for it.
+    /// Whether an extra instance must stay, because it stands in for one that was let through and does not serve.
     pub fn has_an_extra_to_keep(&self) -> bool {
         let version = self.nomad.versions.len() - 1;
         let job = self.nomad.versions[version].job;
@@ -188,9 +189,9 @@ impl World {
             .collect()
     }
 
-    /// Whether anything was lost that the end depends on. The rules hold all the same.
+    /// Whether the faults may rightly have changed how the scenario ends. The oracle's rules hold all the same.
     pub fn may_end_otherwise(&self) -> bool {
-        // Such a job is not handed back.
+        // A job that only passes because of a flag is not handed back to Nomad's own health tracking.
         let relies_on_a_flag =
             self.has_had(&[
                 FaultKind::Relapse,
@@ -198,7 +199,7 @@ impl World {
                 FaultKind::TaskRestart,
                 FaultKind::Flap,
             ]) && self.scenario.flag("ignore_check").or(self.scenario.flag("ignore_service")).is_some();
-        // Nomad then ends the deployment at a moment of its own.
+        // With these settings, Nomad ends the deployment at a moment that the gatekeeper does not control.
         let races_a_promotion = self.scenario.is_native
             && self.scenario.auto_promote
             && self.scenario.trouble == Trouble::CriticalOncePromoted;

@@ -24,17 +24,18 @@ use crate::{
     model::Summary,
 };
 
-/// The running instances have long passed by then.
+/// When the clock starts. The instances that are already running have long passed their checks by then.
 const START: Millis = 10_000;
 
-/// `I` is the input of the parents, each of which is given by a number.
+/// The worlds of several jobs, and the parents that change them. Parents are known by number, and take inputs of type
+/// `I`.
 pub struct Jobs<I> {
     pub worlds: Vec<World>,
     pub now: Millis,
     children: Vec<Child>,
     inputs: Vec<(Millis, usize, I)>,
     wakes: BTreeMap<usize, Millis>,
-    /// What the parents have done, if that is wanted.
+    /// A log of what the parents have done, if the run is traced.
     story: Option<Vec<(Millis, String)>>,
 }
 
@@ -66,7 +67,7 @@ impl<I: Default> Jobs<I> {
             if !world.requests.is_empty() {
                 scenario.draw_faults(rng, &world.requests);
             }
-            // With its records, a parent would lose all that it is judged by.
+            // A lost KV would take the records by which a parent is judged.
             scenario
                 .faults
                 .retain(|fault| ![FaultKind::LostKv, FaultKind::SecondGatekeeper].contains(&fault.kind));
@@ -85,7 +86,7 @@ impl<I: Default> Jobs<I> {
         }
     }
 
-    /// Returns the parent's commands.
+    /// Gives an input to a parent, and returns the parent's commands.
     pub fn deliver<C>(&mut self, parent: usize, routine: &mut Routine<I, C>, input: I) -> Vec<C> {
         let turn = routine.step(
             input,
@@ -100,7 +101,7 @@ impl<I: Default> Jobs<I> {
         self.inputs.push((self.now + delay, parent, input));
     }
 
-    /// Makes a child of the process that was last started in this job's world.
+    /// Makes the process that was last started in this job's world a child of `parent`.
     pub fn adopt(&mut self, parent: usize, job: usize) {
         self.children.push(Child { parent, job, process: self.worlds[job].processes.len() - 1 });
     }
@@ -188,7 +189,7 @@ impl<I> Drop for Jobs<I> {
     }
 }
 
-/// `play` is given a seed, and whether to tell its story. Returns its result for each seed.
+/// Calls `play` with each seed, and whether to trace the run. Returns its result for each seed.
 pub fn play_seeds<T>(usual: Range<u64>, play: impl Fn(u64, bool) -> T + RefUnwindSafe) -> Vec<T> {
     let (mut results, mut failed) = (Vec::new(), Vec::new());
     for seed in chosen(usual) {

@@ -75,7 +75,7 @@ impl World {
             .filter(|record| record.maintenance.is_some())
     }
 
-    /// Its rollout's ID.
+    /// The rollout ID of the restart or move that is under way, if there is one.
     pub fn open_maintenance(&self) -> Option<String> {
         self.maintenance_record()
             .filter(|record| record.outcome.is_none())
@@ -172,7 +172,7 @@ impl World {
             .overrides
             .iter()
             .flat_map(|(_, all)| all.of(&self.maintenance_record().unwrap().rollout));
-        // One that died after its record has not reached a deployment.
+        // A command that died after it recorded its override has not applied that to the deployment.
         let (latest, healthy) = (&self.nomad.versions[version], self.nomad.allocations[id].healthy);
         let is_unheard = |verb: Verb| match verb {
             _ if !latest.is_active() => false,
@@ -202,7 +202,7 @@ impl World {
     }
 
     pub fn start_batch(&mut self, process: usize, ids: &[usize], stops: bool, decision: Decision) {
-        // Nothing fences a request to Nomad, so one that was frozen on its way is late, whatever has happened since.
+        // Nomad does not check the lock, so a request from a process that froze while sending it arrives late.
         if self.processes[process].frozen_until > decision.sent_at {
             self.people.has_lost_a_restart = true;
         } else if !self.people.has_lost_a_restart {
@@ -229,7 +229,7 @@ impl World {
             self.judge_choice(ids, |it| it.renewed_at() == 0);
         }
         for (id, allocation) in ids.iter().map(|id| (*id, &all[*id])).filter(|(_, it)| it.is_live()) {
-            // Only the record tells another gatekeeper of a turn.
+            // Another gatekeeper only knows from the record that an instance has had its turn.
             let earlier = self.oracle.turns.insert(id, (process, false));
             if !earlier.is_some_and(|(by, is_lost)| is_lost && by != process) {
                 self.oracle.check("no instance has its turn twice", allocation.renewed_at() < began);
@@ -267,7 +267,7 @@ impl World {
         self.oracle.by_hand.iter().any(|(_, other)| *other == id)
     }
 
-    /// It is good, and has been since before its hook began.
+    /// Whether this allocation has soaked and, if a hook is needed, has passed one since it was placed or restarted.
     fn has_passed(&self, id: usize, rules: &Rules, decision: Decision) -> bool {
         let allocation = &self.nomad.allocations[id];
         let has_hook =
@@ -277,7 +277,7 @@ impl World {
 
     pub fn judge_maintenance_exit(&mut self, id: usize, summary: &Summary) {
         let (Some(purpose), process) = (&self.scenario.maintenance, &self.processes[id]) else { return };
-        // The same command after a success begins another.
+        // The same command after a success begins another restart.
         let is_only_one = self.consul.history.len() <= 1 && !self.has_lost_records();
         if summary.outcome != Outcome::Succeeded
             || purpose.is_wanted()

@@ -16,11 +16,11 @@ use crate::{
     model::{Settings, Verb},
 };
 
-/// How many of our hints a person follows in a row.
+/// How many of sluicegate's hints a person follows in a row.
 const MOST_HINTS: usize = 3;
 
 impl Scenario {
-    /// `requests` are the labels of an undisturbed run's.
+    /// Adds one or two of Nomad's own commands as faults. `requests` are the labels of an undisturbed run's requests.
     pub fn draw_meddling(&mut self, rng: &mut Rng, requests: &[&'static str]) {
         use FaultKind::*;
         for _ in 0..rng.usize(1..=2) {
@@ -39,7 +39,7 @@ impl World {
         let (Some(latest), next) = (self.nomad.latest().cloned(), self.nomad.versions.len()) else { return };
         match kind {
             FaultKind::GarbageCollection => return self.nomad.collect_garbage(),
-            // Nomad refuses that during a deployment, and an autoscaler tries again.
+            // Nomad refuses to scale during a deployment, and an autoscaler tries again.
             FaultKind::Scaling if latest.is_active() || latest.job.is_stopped => {
                 return self.people.wants_to_scale = true;
             }
@@ -66,7 +66,7 @@ impl World {
                     .or(&self.oracle.rules[&(next - 1)]);
                 let job = self.nomad.versions[to].job;
                 self.register(job, next, Rules { may_revert: true, ..rules }).unwrap();
-                // It may be the very version that we would have made next.
+                // Nomad's revert may make the very version that sluicegate would have made next.
                 let gives_back = latest.job.form == Form::Borrowed
                     && job != latest.job
                     && job == Job { form: job.form, ..latest.job.plain() };
@@ -86,13 +86,13 @@ impl World {
         self.transcript
             .iter_mut()
             .for_each(|lines| lines.push((self.now, format!("!! version {next} is {made:?}"))));
-        // The model's own health tracking has no deadline.
+        // The model's own health tracking has no deadline, so the trouble is mended to let the deployment end.
         if made.form == Form::Own {
             self.nomad.mend(&self.scenario, self.now);
         }
     }
 
-    /// It comes before a request, which is when a change is between two of its steps.
+    /// Lets a refused scaling be tried again. It is called before a request, when a change is between two steps.
     pub fn let_autoscaler_try(&mut self) {
         if self.people.wants_to_scale && self.rng.bool() {
             self.people.wants_to_scale = false;

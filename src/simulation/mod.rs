@@ -3,12 +3,13 @@
 //! A scenario is played undisturbed, and then with faults at some of its requests. The oracle judges both
 //! throughout, and the two must end alike.
 //!
-//! The models are fakes, since real servers cannot be failed at a chosen request. A seed draws a job, its settings, what is
-//! wrong with it, a hook, what a person does, up to two supervisors and up to seven faults. One in four draws a restart or a
-//! move. The test fails if a rule had nothing to judge. `World::may_end_otherwise` excuses about a fifth of the seeds from
-//! ending alike. `meddling` adds people who use Nomad's own commands, and `scripts` steers the same world by hand, for corners
-//! that seeds do not draw. `stacks`, `drains`, `adoptions`, `rebalances`, `steps`, `watches` and `wants` draw scenarios of their own. docs/testing.md lists
-//! what a lost KV excuses.
+//! The models are fakes, since real servers cannot be failed at a chosen request. A seed draws a job, its settings,
+//! what is wrong with it, a hook, what a person does, up to two supervisors and up to seven faults. One seed in four
+//! draws a restart or a move. The test fails if a rule had nothing to judge. About a fifth of the seeds need not end
+//! alike, for the reasons in `World::may_end_otherwise`. `meddling` adds people who use Nomad's own commands, and
+//! `scripts` steers the same world by hand, for corners that seeds do not draw. `stacks`, `drains`, `adoptions`,
+//! `rebalances`, `steps`, `watches` and `wants` draw scenarios of their own. docs/testing.md lists what is not checked
+//! once Consul has lost its keys.
 //!
 //! ```sh
 //! SIMULATION_SEEDS=0..40000 cargo test --release --lib seeds   # the default is 4,000; 17..18 replays one
@@ -59,7 +60,7 @@ impl Undisturbed {
         Ok(Self { world, ending })
     }
 
-    /// Plays the scenario with its faults. An error tells the run, and what is wrong with it.
+    /// Plays the scenario with its faults, and compares the ends. An error has the run's story and what went wrong.
     fn compare(&self, scenario: Scenario, seed: u64) -> Result<World, String> {
         let mut world = World::new(scenario, seed, self.world.transcript.is_some());
         let (expected, ending) = (&self.ending, world.play().map_err(|why| world.explain(&why))?);

@@ -11,21 +11,24 @@ pub const OWN_SOAK: Millis = 10_000;
 pub const NEW: u8 = 2;
 pub const DRAINED: &str = "n1";
 
+/// Who judges the health of a version's allocations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
-    /// Nomad judges it.
+    /// Nomad's own health tracking judges them.
     Own,
+    /// The job itself says `health_check = "manual"`, so it waits for a gatekeeper's verdicts.
     Manual,
+    /// sluicegate has switched the job to `manual` for this rollout, and must switch it back.
     Borrowed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Job {
     pub content: u8,
-    /// Its own.
+    /// The job's own count, without extra instances.
     pub count: usize,
     pub form: Form,
-    /// The same in every group.
+    /// What sluicegate has changed for the length of the rollout. It is the same in every group.
     pub temporary: TemporaryValues,
     pub is_delay_step: bool,
     pub is_stopped: bool,
@@ -60,7 +63,7 @@ pub enum Check {
     Critical,
     Warning,
     Passing,
-    /// It says passing, as it did before the task's restart.
+    /// The check still says passing, as it did before the task's restart.
     Stale,
 }
 
@@ -92,12 +95,13 @@ pub struct Allocation {
     /// A gatekeeper has stopped it, so it is replaced even during a pause.
     pub was_evicted: bool,
     pub restarts: u64,
-    /// By a gatekeeper.
+    /// How often a gatekeeper has restarted it after a failure.
     pub retries: usize,
     /// When it was last restarted as one of a batch.
     pub restarted_at: Option<Millis>,
-    /// The one that its task has started with, and when its template has asked for a restart since.
+    /// The value that its task has started with.
     pub value: Value,
+    /// The times at which its template has asked for a restart since then.
     pub asks: Vec<Millis>,
     pub check: Check,
     /// The catalog's indexes of its registration and of its last change.
@@ -108,7 +112,7 @@ pub struct Allocation {
     pub due: Option<Millis>,
 }
 
-/// What a template with the marker reads.
+/// The value that a job's template reads. When it changes, the template asks sluicegate for a restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Value {
     pub number: usize,
@@ -122,17 +126,17 @@ pub struct Nomad {
     pub tags: BTreeMap<usize, u64>,
     pub versions: Vec<JobVersion>,
     pub allocations: Vec<Allocation>,
-    /// They move with every change to Nomad, and to the catalog.
+    /// Grows with every change to Nomad. `catalog_index` does the same for the catalog.
     pub index: u64,
     pub catalog_index: u64,
     /// A person has mended the trouble.
     pub is_mended: bool,
-    /// The eligible ones, in a drain of several.
+    /// The nodes that are eligible, in a drain of several.
     pub open_nodes: Option<Vec<&'static str>>,
-    /// It places each instance on the node that has the fewest, unless that has no room.
+    /// Each instance is placed on the node that has the fewest, unless that node has no room.
     pub spreads: bool,
     pub full_node: Option<&'static str>,
-    /// How often it has been started, if it is a batch job.
+    /// How often the job has been started, if it is a batch job.
     pub runs: usize,
 }
 
@@ -206,7 +210,7 @@ impl Allocation {
         self.restarted_at.unwrap_or(self.log[0].0)
     }
 
-    /// Whether this job would update it in place.
+    /// Whether `job` would update this allocation in place.
     pub fn fits(&self, job: Job, scenario: &Scenario) -> bool {
         let tasks = |content: u8| if content == NEW && scenario.changes_only_a_check { 1 } else { content };
         (tasks(self.content), self.marker) == (tasks(job.content), job.temporary.marker)
@@ -290,7 +294,7 @@ impl Nomad {
         }
     }
 
-    /// Follows every change.
+    /// Runs the scheduler. Call it after every change.
     pub fn schedule(&mut self, scenario: &Scenario, now: Millis) {
         self.index += 1;
         let Some(number) = self.versions.len().checked_sub(1) else { return };
@@ -365,7 +369,8 @@ impl Nomad {
         }
     }
 
-    /// Without a drain of several nodes, every other one of the first instances is on the node that is drained.
+    /// The node for a new allocation. Unless `open_nodes` is set, every other one of the first instances is on the node
+    /// that is drained.
     fn node_for(&self, slot: usize, now: Millis) -> &'static str {
         match &self.open_nodes {
             Some(open) if self.spreads => {
@@ -498,7 +503,7 @@ impl Nomad {
         let trouble = if is_struck { scenario.trouble } else { Trouble::None };
         let (task, check, next) = match (allocation.task, allocation.check, trouble) {
             (Task::Stopped, ..) => return,
-            // It has waited out its delay, and is rescheduled.
+            // The crashed allocation has waited out its delay, and is rescheduled.
             (Task::Crashed, ..) => return self.schedule(scenario, now),
             // Nomad waits longer after each crash, and a bad value causes many.
             (Task::Starting, _, Trouble::Crashes) if scenario.has_marker() => {
@@ -526,7 +531,7 @@ impl Nomad {
         self.set(id, task, check, now);
     }
 
-    /// Takes the allocations that were stopped, and the deployments that have ended and have no other.
+    /// Collects the allocations that were stopped, and the deployments that have ended and have no allocation left.
     pub fn collect_garbage(&mut self) {
         self.index += 1;
         self.allocations.iter_mut().for_each(|it| it.is_collected = it.task == Task::Stopped);
@@ -553,7 +558,8 @@ impl Nomad {
         else {
             return;
         };
-        // For an adopted job it is as wrong as it can be: it goes by the task alone, and races our own soak.
+        // For an adopted job the tracking is as wrong as it can be: it goes by the task alone, and races the gate's
+        // soak.
         let is_due = |a: &Allocation| {
             let (is_good, soak) = match scenario.is_adopted {
                 true => (a.task == Task::Running, scenario.soak),

@@ -1,4 +1,4 @@
-//! Judges what gatekeepers do to Nomad, from the truth and by the manual. It uses nothing of the product.
+//! Judges what gatekeepers do to Nomad, by the model's true state and by the manual. It uses no code of the product.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::{
 };
 
 const SOAKED: &str = "a released instance has been good for a whole soak";
-/// How many rules `check` is called with.
+/// How many different rules `check` is called with.
 pub const RULES: usize = 39;
 
 /// What a version must be gated by, whoever ends up gating it.
@@ -24,11 +24,11 @@ pub struct Rules {
     pub may_waive: usize,
     pub surges: bool,
     pub delays: bool,
-    /// The worst that counts as good.
+    /// The states of a check that count as good.
     pub accepts: Vec<Check>,
 }
 
-/// When the process that sends a command last set out to confirm it. Nothing can know of what came after.
+/// When a process began to confirm a command, and when it sent it. It cannot know what happened after `confirmed_at`.
 #[derive(Clone, Copy)]
 pub struct Decision {
     pub confirmed_at: Millis,
@@ -38,9 +38,9 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Oracle {
     pub rules: BTreeMap<usize, Rules>,
-    /// Version and allocation.
+    /// The version and the allocation of each approval by a person.
     pub by_hand: BTreeSet<(usize, usize)>,
-    /// The versions that only give back what the one before had borrowed.
+    /// The versions that only undo sluicegate's temporary changes to the version before.
     pub hand_backs: BTreeSet<usize>,
     pub has_seen_a_scaling: bool,
     /// When someone made a version with one of Nomad's own commands.
@@ -52,7 +52,7 @@ pub struct Oracle {
     pub hook_passes: Vec<(usize, Millis)>,
     /// From when, and until when, a person wants nothing released.
     pub held_by_person: Option<(Millis, Option<Millis>)>,
-    /// The gatekeeper does, so an instance that was updated in place may await its turn.
+    /// The gatekeeper starts the batches, so an instance that was updated in place may await its turn.
     pub starts_batches: bool,
     /// The restart or drain that was last started on, and when.
     pub round: (String, Millis),
@@ -64,7 +64,7 @@ pub struct Oracle {
 }
 
 impl Rules {
-    /// For a job as it is.
+    /// The rules for a job that is gated without any flags.
     pub fn plain(scenario: &Scenario) -> Self {
         Self {
             soak: scenario.soak,
@@ -110,7 +110,7 @@ impl Rules {
         }
     }
 
-    /// What both allow, for when it cannot be known which of them a gatekeeper has.
+    /// Rules that allow whatever either allows, for when it cannot be known which of the two a gatekeeper has.
     pub fn or(&self, other: &Self) -> Self {
         Self {
             soak: self.soak.min(other.soak),
@@ -127,7 +127,7 @@ impl Rules {
         }
     }
 
-    /// The start of a time of this length for which it was good, and which lasted until the decision began.
+    /// Since when the allocation had been good without a break as the decision began, if that was at least `length`.
     pub fn good_since(&self, allocation: &Allocation, length: Millis, decision: Decision) -> Option<Millis> {
         let mut since = None;
         for &(at, task, check) in allocation.log.iter().take_while(|(at, ..)| *at < decision.confirmed_at) {
@@ -223,7 +223,7 @@ impl Oracle {
         }
     }
 
-    /// For every command that lets the rollout go on.
+    /// Checks the rules that hold for every command that lets the rollout go on.
     pub fn advancing(&mut self, nomad: &Nomad, version: usize, decision: Decision) {
         let rules = self.rules[&version].clone();
         for (id, member) in
@@ -250,7 +250,7 @@ impl Oracle {
         self.check("a promotion is made while paused", was_paused);
     }
 
-    /// After a release has stopped old instances of this group.
+    /// Checks what is left serving after a release has stopped old instances of this group.
     pub fn stopped_old(&mut self, nomad: &Nomad, version: usize, group: usize, decision: Decision) {
         let rules = self.rules[&version].clone();
         let in_group = nomad.allocations.iter().filter(|member| member.group == group);
@@ -261,13 +261,13 @@ impl Oracle {
         }
     }
 
-    /// After a request of a gatekeeper. `before` were serving until then.
+    /// Checks what a gatekeeper's request has stopped. `before` are the allocations that were serving until then.
     pub fn stopping(&mut self, nomad: &Nomad, before: &[(usize, usize)]) {
         let (after, latest) = (serving(nomad), nomad.versions.len() - 1);
         let (rules, job) = (self.rules[&latest].clone(), nomad.versions[latest].job);
         let lost: Vec<&(usize, usize)> = before.iter().filter(|was| !after.contains(was)).collect();
-        // A first version does not surge. Whoever lets an instance through that serves nobody, or changes the job past us,
-        // answers for the count.
+        // A first version gets no extra instances. Whoever lets an instance through that serves nobody, or changes the
+        // job without sluicegate, answers for the count.
         let is_lenient = nomad.versions[0].job.content == NEW
             || !self.meddled_at.is_empty()
             || rules.accepts.contains(&Check::Critical)
@@ -283,10 +283,10 @@ impl Oracle {
                 );
             }
             let allocation = &nomad.allocations[id];
-            // It was an extra instance. Nothing excuses this: no failure, waiver or approval.
+            // An extra instance has stopped. This rule holds even after a failure, a waiver or an approval.
             let was = nomad.versions[allocation.version].job;
             if allocation.slot >= job.total().max(was.count) && !allocation.is_canary {
-                // The flags can say that a critical check, say, is as good as a passing one.
+                // The flags can make a critical check, for example, as good as a passing one.
                 let is_good = |(id, it): &(usize, &Allocation)| {
                     it.group == group
                         && (after.contains(&(group, *id))

@@ -18,7 +18,7 @@ pub const A_WHILE: Millis = 6000;
 
 #[derive(Default)]
 pub struct People {
-    /// Of each process.
+    /// The name of each process.
     pub names: Vec<String>,
     /// The content of the file that the pipeline has now.
     pub file: u8,
@@ -31,9 +31,9 @@ pub struct People {
     pub has_steered: bool,
     pub has_lost_an_override: bool,
     pub has_met_a_stranger: bool,
-    /// It uses up a retry all the same.
+    /// A restart or a stop was lost, or arrived late. A lost restart uses up a retry all the same.
     pub has_lost_a_restart: bool,
-    /// How each process ended that lived to say so.
+    /// The summary of each process that lived to give one.
     pub ends: Vec<(usize, Summary)>,
     /// When the scenario's person first acted, and whether they are done.
     pub acted_at: Option<Millis>,
@@ -47,7 +47,7 @@ pub struct People {
     supervisors: Vec<Supervisor>,
 }
 
-/// When a supervisor looks at its target, as src/supervisor/targets.rs has it.
+/// Decides when a supervisor looks at its target, as src/supervisor/targets.rs does.
 #[derive(Clone, Default)]
 struct Supervisor {
     is_due: bool,
@@ -140,7 +140,7 @@ impl World {
         self.spawn(role, request, Some(job));
     }
 
-    /// It has none of the scenario's flags. An error is the refusal with which the command ends at once.
+    /// Starts a rollback, without the scenario's flags. An error is the refusal with which the command ends at once.
     pub fn start_rollback(&mut self, back: &Back, flags: Settings) -> Result<()> {
         let past = |identify: Option<u64>| {
             let history = self.consul.history.values().rev().cloned().collect();
@@ -201,7 +201,7 @@ impl World {
         self.spawn(Role::Person, request, None);
     }
 
-    /// The new version is a copy of the latest, whose count takes the place of any extra instances too.
+    /// Scales the job. The new version is a copy of the latest, whose count takes the place of any extra instances too.
     pub fn scale(&mut self, count: usize) {
         let version = self.nomad.versions.len() - 1;
         let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
@@ -258,8 +258,8 @@ impl World {
         self.nomad.versions.iter().any(|version| version.job.content == self.people.file)
     }
 
-    /// With the records, all that told of a revert which was on its way can be lost. A copy of a held version waits for
-    /// `gate` too.
+    /// Whether a deployment waits for verdicts while no process is left to give them. That happens when the records of
+    /// a revert are lost, or when Nomad's own commands copy a version that waits for a gatekeeper.
     pub fn is_orphaned(&self) -> bool {
         self.has_had(&[FaultKind::LostKv, FaultKind::Scaling, FaultKind::NomadRevert])
             && self.nomad.latest().is_some_and(|it| it.status == Status::Running && it.job.form != Form::Own)
@@ -285,7 +285,7 @@ impl World {
             && self.people.file == NEW
             && self.consul.lock.is_none()
         {
-            // Its check is critical for a while, and its soak is the job's.
+            // The other person's job has a check that is critical for a while, and is gated without flags.
             let (job, over) = (Job::new(4, self.scenario.count, Form::Manual), self.nomad.versions.len());
             self.register(job, over, Rules::plain(&self.scenario)).unwrap();
             (self.people.file, self.people.has_met_a_stranger, self.people.is_done) = (4, true, true);
@@ -322,10 +322,10 @@ impl World {
             (format!("a{id}"), stuck.healthy.is_some(), latest.status == Status::Paused);
         let is_over = self.people.acted_at.is_some_and(|at| at + A_WHILE <= now);
         match scenario.person {
-            // A second pass needs the same again.
+            // A second pass needs another approval.
             Person::Approves if is_approved => self.people.is_done = latest.job.temporary.marker.is_none(),
             Person::Approves => self.steer(Verb::Approve, false, vec![id]),
-            // It waits for our own pause to end, which it could not be told from.
+            // The person waits for the gatekeeper's own pause to end, since their pause could not be told from it.
             _ if is_paused
                 && self.consul.record.as_ref().is_some_and(|record| record.change.failure.is_some()) => {}
             _ if is_paused
@@ -448,7 +448,7 @@ impl World {
         }
     }
 
-    /// Follows everything that happens.
+    /// Lets the supervisors react. Call it after everything that happens.
     pub fn supervise(&mut self) {
         if self.has(FaultKind::NomadDown) || self.has(FaultKind::ConsulDown) {
             return;
@@ -509,7 +509,7 @@ impl World {
             {
                 (self.people.needs_a_command, self.people.is_told_to_gate) = (true, true);
             }
-            // It has looked just before a dead run's submission arrived, and then counted what that had stopped.
+            // The command looked just before a dead run's submission arrived, and then counted what that had stopped.
             self.people.needs_a_command |=
                 summary.message.contains("its first batch stops") && self.is_submitted();
             if role == Role::Pipeline && summary.message.contains("is being gated by") {

@@ -25,7 +25,7 @@ pub enum Role {
     Watcher,
 }
 
-/// Each is replaced as a whole, after which what was on its way in it is dropped.
+/// A kind of work that a process has under way. New work replaces the old in its lane, whose replies are then dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     Call,
@@ -43,7 +43,7 @@ pub const WATCHES: [Lane; 3] = [Lane::Control, Lane::Platform, Lane::Catalog];
 pub struct Watch {
     pub is_on: bool,
     pub is_busy: bool,
-    /// The index that it last showed. `None` makes the next read a fresh one.
+    /// The index that the watch last showed. `None` makes the next read a fresh one.
     pub seen: Option<u64>,
 }
 
@@ -52,7 +52,7 @@ pub struct Process {
     pub lifecycle: Option<Lifecycle>,
     pub key: Key,
     pub job: Option<(Job, usize)>,
-    /// Those of the version that it submits, where that is not the pipeline's file.
+    /// The rules for the version that this process submits, where that is not the pipeline's file.
     pub rules: Option<Rules>,
     pub is_override: bool,
     pub is_ungated: bool,
@@ -60,8 +60,9 @@ pub struct Process {
     pub generations: [u32; 7],
     pub watches: [Watch; 3],
     pub queries: Vec<Query>,
-    /// The current version as of its last look, and that of the instances that it watches.
+    /// The version that was current at its last look.
     pub looked_at: usize,
+    /// The version whose instances it watches, and which of them.
     pub watched: (usize, Instances),
     pub confirmed_at: Millis,
     pub frozen_until: Millis,
@@ -74,11 +75,11 @@ pub struct Process {
     pub view: Arc<View>,
     pub left_behind: LeftBehind,
     pub has_started: bool,
-    /// The ID of the one that it last began to gate.
+    /// The ID of the rollout that it last began to gate.
     pub rollout: String,
-    /// If that one is a restart or a move.
+    /// The purpose of that rollout, if it is a restart or a move.
     pub purpose: Option<Arc<Purpose>>,
-    /// As it told them of its releases.
+    /// How long after it was due each release came, as the process itself reported.
     pub lags: Vec<Duration>,
     /// Something has gone wrong for it, or it has met another gatekeeper.
     pub was_disturbed: bool,
@@ -134,7 +135,7 @@ impl World {
         self.carry_out(id, step.commands.into_iter().map(|command| (command, self.now)).collect());
     }
 
-    /// Each command comes with the time at which it was given.
+    /// Carries out a process's commands. Each comes with the time at which it was given.
     pub fn carry_out(&mut self, id: usize, commands: Vec<(Command, Millis)>) {
         for (command, given_at) in commands {
             let process = &mut self.processes[id];
@@ -237,7 +238,7 @@ impl World {
         }
     }
 
-    /// Without a summary, it was killed or stopped.
+    /// Ends a process. Without a summary, it was killed or stopped.
     pub fn end(&mut self, id: usize, summary: Option<Summary>, gives_up_lock: bool) {
         let stopped = self.processes[id].left_behind.summary(Outcome::Terminated, "stopped");
         self.trace(id, || match summary.as_ref().or(gives_up_lock.then_some(&stopped)) {

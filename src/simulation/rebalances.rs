@@ -21,7 +21,7 @@ impl World {
         NODES.map(|node| self.nomad.allocations.iter().filter(|it| it.is_live() && it.node == node).count())
     }
 
-    /// As src/cli/rebalance.rs has it. Returns whether it has exited 0.
+    /// Runs a rebalance as src/cli/rebalance.rs does. Returns whether it has exited 0.
     fn run_rebalance(&mut self) -> bool {
         let mut ask =
             Rebalance { by: Some("node.unique.name".into()), is_named: true, ..Rebalance::default() };

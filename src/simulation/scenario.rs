@@ -13,7 +13,8 @@ pub type Millis = u64;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
-    /// In place of a new version. The trouble is then that of the instance that is restarted or replaced.
+    /// A restart or a move, in place of a new version. `trouble` then strikes the instance that is restarted or
+    /// replaced.
     pub maintenance: Option<Purpose>,
     pub groups: usize,
     pub count: usize,
@@ -21,28 +22,28 @@ pub struct Scenario {
     pub canary: usize,
     pub auto_promote: bool,
     pub auto_revert: bool,
-    /// The job says `manual` itself.
+    /// The job itself says `health_check = "manual"`.
     pub is_native: bool,
     pub is_system: bool,
-    /// It runs to its end, and has no deployment.
+    /// The job runs to its end, and has no deployment.
     pub is_batch: bool,
     /// A stack or a drain starts its commands, in place of a pipeline.
     pub has_parent: bool,
-    /// Someone submits it past sluicegate, for Nomad to judge, and our gatekeepers adopt that.
+    /// Someone submits the job without sluicegate, for Nomad to judge, and gatekeepers adopt its deployment.
     pub is_adopted: bool,
-    /// A plan finds no other node for it.
+    /// A plan finds no other node for the job.
     pub is_pinned: bool,
     pub is_first_version: bool,
     /// The new version has the same tasks as the one before it.
     pub changes_only_a_check: bool,
-    /// Its trouble only shows in the second pass.
+    /// The trouble only shows in the second pass.
     pub spares_first_pass: bool,
     /// A plan finds no place for an extra instance.
     pub is_full: bool,
     pub soak: Millis,
     pub healthy_deadline: Millis,
     pub flags: Vec<(&'static str, String)>,
-    /// The flags are in the job's meta instead.
+    /// The settings in `flags` are given in the job's meta, and not on the command line.
     pub uses_meta: bool,
     pub hook: Hook,
     pub detaches: bool,
@@ -61,14 +62,15 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Nobody starts a command unasked, and every message takes equally long.
     pub is_scripted: bool,
-    /// A script that does not say this, or set `zero_downtime`, gets no temporary values, which keeps its story short.
+    /// Use the default protection against downtime. A script that sets neither this nor `zero_downtime` gets no
+    /// temporary values, which keeps its story short.
     pub has_defaults: bool,
-    /// For a script about another platform, or about a state of Nomad that its model lacks.
+    /// Changes what the model reports, for a script about another platform or about a state that the model lacks.
     pub edit_target: fn(&mut TargetState),
     pub edit_snapshot: fn(&mut Snapshot),
-    /// The answer to every request with this label.
+    /// Every request with this label is answered with this error.
     pub refusal: Option<(&'static str, Error)>,
-    /// Of 100 requests, for an analysis. `None` if Prometheus is down.
+    /// How many of 100 requests to the new version fail, for an analysis. `None` if Prometheus is down.
     pub failures_of_new: Option<i64>,
 }
 
@@ -80,7 +82,7 @@ pub enum Hook {
     FailsForTheNewVersion,
 }
 
-/// Of the new version.
+/// What is wrong with the new version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
     None,
@@ -104,12 +106,12 @@ pub enum Person {
     Rejects,
     Aborts,
     AbortsAndReverts,
-    /// Then mends the instance, and later resumes.
+    /// Pauses the rollout, mends the instance, and later resumes.
     Pauses,
-    /// The same, with a verb of a later release in place of the pause.
+    /// Like `Pauses`, but with an override that only a later release knows in place of the pause.
     UsesALaterRelease,
     RunsAFix,
-    /// Past sluicegate, and mends the instance.
+    /// Scales the job without sluicegate, and mends the instance.
     Scales,
 }
 
@@ -124,7 +126,7 @@ pub enum Successor {
 
 #[derive(Clone, Debug)]
 pub struct Fault {
-    /// It strikes at the `nth` request, of any process, whose label begins like this.
+    /// The fault strikes at the `nth` request, of any process, that has this label.
     pub at: &'static str,
     pub nth: usize,
     pub kind: FaultKind,
@@ -135,7 +137,7 @@ pub struct Fault {
 pub enum FaultKind {
     KillBefore,
     KillAfter,
-    /// As by SIGTERM, which gives up the lock.
+    /// The process is stopped as by SIGTERM, so it gives up the lock.
     StopBefore,
     StopAfter,
     FreezeBefore,
@@ -150,13 +152,13 @@ pub enum FaultKind {
     ControlStale,
     LostKv,
     LostSession,
-    /// `gate --take-over`, with the same hook.
+    /// Someone runs `gate --take-over`, with the same hook.
     SecondGatekeeper,
     Relapse,
     Deregistration,
     TaskRestart,
     Flap,
-    /// These four are what people do with Nomad's own commands.
+    /// This and the next three are what people do with Nomad's own commands.
     Scaling,
     NomadRevert,
     JobStop,
@@ -279,7 +281,7 @@ impl Scenario {
     pub fn draw_flags(&mut self, rng: &mut Rng) {
         let ms = |time: Millis| format!("{time}ms");
         let on_failure = ["fail", "revert", "pause", "continue"][rng.usize(..4)];
-        // An instance that a person must deal with cannot be one that a flag excuses.
+        // If a person is to deal with the instance, no flag may make it count as good.
         let may_excuse = self.person == Person::Nothing;
         let flags = [
             (2, "min_healthy_time", ms(rng.u64(2500..=4000))),
@@ -316,7 +318,7 @@ impl Scenario {
             .collect();
     }
 
-    /// Its template asks for a restart whenever its value changes.
+    /// Whether the job's template asks for a restart whenever its value changes.
     pub fn has_marker(&self) -> bool {
         self.maintenance.as_ref().is_some_and(Purpose::is_wanted)
     }
@@ -333,7 +335,8 @@ impl Scenario {
         self.is_protected() && !self.is_system
     }
 
-    /// By default, only a rollout or a move that leaves some instances serving is.
+    /// Whether the change is protected against downtime. By default, only a rollout or a move that leaves some
+    /// instances serving is.
     fn is_protected(&self) -> bool {
         let batch = match &self.maintenance {
             Some(purpose) if purpose.is_drain() => self.max_parallel.min(self.count.div_ceil(2)),
@@ -352,7 +355,8 @@ impl Scenario {
         self.flags.iter().find(|(flag, _)| *flag == name).map(|(_, value)| value.as_str())
     }
 
-    /// `requests` are the labels of an undisturbed run's. A kind of request is as likely to be struck as any other.
+    /// Adds faults at some of `requests`, the labels of an undisturbed run's requests. Each kind of request is as
+    /// likely to be struck as any other.
     pub fn draw_faults(&mut self, rng: &mut Rng, requests: &[&'static str]) {
         use FaultKind::*;
         let deaths = [KillBefore, KillAfter, StopBefore, StopAfter];
@@ -386,7 +390,7 @@ impl Scenario {
     }
 }
 
-/// One of `others` once in `odds` times.
+/// Returns one of `others` once in `odds` times, and otherwise `usual`.
 pub fn pick_or<T: Copy>(rng: &mut Rng, odds: u8, usual: T, others: &[T]) -> T {
     if rng.u8(..odds) == 0 { others[rng.usize(..others.len())] } else { usual }
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::{Undisturbed, oracle, scenario::Scenario, world::World};
 
-/// What fits in a minute on two cores, unoptimised.
+/// As many seeds as fit in a minute on two cores, unoptimised.
 const SEEDS: Range<u64> = 0..4000;
 /// This many seeds in a row draw different faults for one scenario, and so share its undisturbed run.
 const DRAWS: u64 = 4;

@@ -267,7 +267,7 @@ impl World {
         self.register(job, over, self.processes[id].rules.clone().unwrap_or(rules))
     }
 
-    /// `over` is the number of versions that the job must have.
+    /// Submits a job. It is refused unless the job has exactly `over` versions so far.
     pub fn register(&mut self, job: Job, over: usize, rules: Rules) -> Result<()> {
         if over != self.nomad.versions.len() {
             return Err(Error::conflict("someone else changed the job"));
@@ -290,7 +290,7 @@ impl World {
     ) -> Result<()> {
         let (process, now, scenario) = (&self.processes[id], self.now, self.scenario.clone());
         let decision = Decision { confirmed_at: process.confirmed_at, sent_at: given_at };
-        // An override is the one command that such a process sends before it gates anything.
+        // A process that was started for an override sends that, and nothing else, before it gates anything.
         let by_person = process.is_override && !process.has_started;
         let (job, rules) = (self.nomad.versions[version].job, self.oracle.rules[&version].clone());
         let numbers = |ids: &[InstanceId]| ids.iter().map(allocation_of).collect::<Vec<usize>>();

@@ -22,7 +22,7 @@ use crate::{
 struct Release {
     request: Request,
     jobs: Jobs<Input>,
-    /// These two are of each job.
+    /// One for each job, as in `locks`.
     records: Vec<StackRecord>,
     locks: Vec<Option<usize>>,
     commands: Vec<Apply>,
@@ -34,7 +34,7 @@ struct Release {
 
 struct Apply {
     stack: Option<Stack>,
-    /// It is killed after this many inputs.
+    /// The command is killed after this many inputs.
     lifetime: usize,
     knows_a_failure: bool,
 }
@@ -79,7 +79,7 @@ fn draw_request(rng: &mut Rng) -> Request {
     Request { jobs, reverts: rng.bool(), ..Request::default() }
 }
 
-/// How each job stands, by the truth of its world.
+/// How a job really stands, whatever the stack believes.
 impl World {
     fn has_been_submitted(&self) -> bool {
         self.nomad.runs > 0 || self.nomad.versions.iter().any(|version| version.job.content == NEW)
@@ -253,7 +253,7 @@ impl Release {
         }
     }
 
-    /// As Nomad does hours later. A batch job whose end nobody has seen has a test of its own.
+    /// Collects batch jobs, as Nomad does hours later. One whose end nobody has seen has a test of its own.
     fn collect_garbage(&mut self) {
         for world in &mut self.jobs.worlds {
             let has_result =
@@ -267,7 +267,8 @@ impl Release {
         }
     }
 
-    /// A command that dies between its record and its request leaves a batch job in doubt, for a person to settle.
+    /// Starts the batch jobs that are in doubt, as a person would. A command leaves one so if it dies between its
+    /// record and its request.
     fn start_what_was_never_sent(&mut self) {
         let is_in_doubt = |world: &&mut World| {
             world.scenario.is_batch
@@ -279,7 +280,7 @@ impl Release {
         self.jobs.wait(60_000);
     }
 
-    /// Two commands at once must both tell the truth, and leave the stack whole or taken back.
+    /// Runs two commands at once. Both must tell the truth, and leave the stack whole or taken back.
     fn finish(&mut self) {
         let is_bad = self.jobs.worlds.iter().any(|world| world.scenario.trouble != Trouble::None);
         let mut ends = self.run(&[usize::MAX, usize::MAX]);
@@ -335,7 +336,7 @@ fn a_stack_keeps_its_order_and_ends_whole_or_taken_back_whatever_is_killed() {
     assert!(reverts.len() < 300 || share(&reverts) >= 5 && share(&waits) >= 50);
 }
 
-/// Its command is killed once the job has been submitted.
+/// A stack of one batch job, whose command is killed once the job has been submitted.
 fn batch_job_without_a_command(edit: impl FnOnce(&mut Release)) -> Release {
     let request = Request { jobs: vec![Job::default()], ..Request::default() };
     let mut release = Release::new(request, vec![batch_job()], 0, true);

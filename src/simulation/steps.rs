@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::NodeAttributes;
 
-/// Each with the size of its steps in a group of eight, which is worked out by hand.
+/// Values of `--steps`, each with the sizes of its batches in a group of eight, which are worked out by hand.
 const STEPS: [(&str, [usize; 3]); 5] = [
     ("1,25%", [1, 2, 2]),
     ("1,2,50%", [1, 2, 4]),
@@ -79,10 +79,10 @@ fn draw(rng: &mut Rng) -> Scenario {
 }
 
 impl World {
-    /// For a deploy, which is paused.
+    /// Judges and stops a batch that the gatekeeper has chosen, in a deployment that it keeps paused.
     pub fn start_chosen_batch(&mut self, process: usize, ids: &[usize], version: usize, decision: Decision) {
         let live = Vec::from_iter(ids.iter().copied().filter(|id| self.nomad.allocations[*id].is_live()));
-        // Nothing fences a request to Nomad, so one that was frozen on its way is late, whatever has happened since.
+        // Nomad does not check the lock, so a request from a process that froze while sending it arrives late.
         if self.processes[process].frozen_until > decision.sent_at {
             self.people.has_lost_a_restart = true;
         } else if !live.is_empty() && !self.people.has_lost_a_restart {
@@ -100,7 +100,8 @@ impl World {
         }
     }
 
-    /// Before these are stopped or restarted. `is_old` tells the instances that have not had their turn.
+    /// Judges the choice of a batch, before `ids` are stopped or restarted. `is_old` tells the instances that have not
+    /// had their turn.
     pub fn judge_choice(&mut self, ids: &[usize], is_old: impl Fn(&Allocation) -> bool) {
         let (scenario, all) = (self.scenario.clone(), self.nomad.allocations.clone());
         let Some((text, sizes)) = STEPS.into_iter().find(|(text, _)| scenario.flag("steps") == Some(text))

@@ -47,7 +47,7 @@ struct Story {
     has_command: bool,
 }
 
-/// When a supervisor asks whether a restart is due, as src/supervisor/wants.rs has it.
+/// Decides when a supervisor asks whether a restart is due, as src/supervisor/wants.rs does.
 #[derive(Clone, Default)]
 pub struct Noticed {
     pub since: Option<Timestamp>,
@@ -137,14 +137,14 @@ fn draw(rng: &mut Rng) -> Story {
 }
 
 impl World {
-    /// Returns which allocation asks for a restart, and when.
+    /// Changes the value that the templates read. Returns which allocations will ask for a restart, and when.
     fn change_value(&mut self, is_bad: bool) -> Vec<(usize, Millis)> {
         self.nomad.value = Value { number: self.nomad.value.number + 1, is_bad };
         let running = self.nomad.allocations.iter().enumerate().filter(|(_, it)| it.task == Task::Running);
         running.map(|(id, _)| (id, self.now + self.rng.u64(..SPLAY))).collect()
     }
 
-    /// As src/cli/restart.rs has it. `last` is the process of its latest lifecycle.
+    /// Runs `restart --wanted` as src/cli/restart.rs does. `last` is the process of its latest lifecycle.
     fn run_restart_wanted(&mut self, last: &mut Option<usize>, repeats: &mut u32) {
         let end = self.people.ends.iter().find(|(id, _)| Some(*id) == *last).map(|(_, end)| end);
         if last.is_some() && !matches!(end.and_then(|end| end.sequel.as_deref()), Some(Sequel::AskAgain(_))) {
@@ -157,7 +157,8 @@ impl World {
         self.spawn(Role::Pipeline, request, None);
     }
 
-    /// The most of one group's own slots whose instance has started with a bad value, other than through a fault.
+    /// How many instances have started with a bad value, other than through a fault, in the group that has most. Extra
+    /// instances do not count.
     fn most_broken(&self) -> usize {
         let all = &self.nomad.allocations;
         let is_latest =

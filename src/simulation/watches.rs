@@ -36,7 +36,7 @@ enum Decay {
     Passing,
 }
 
-/// What someone does past sluicegate, at about the time at which a rollback would come.
+/// What someone does without sluicegate, at about the time at which a rollback would come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Meddling {
     None,
@@ -48,7 +48,7 @@ enum Meddling {
 struct Story {
     scenario: Scenario,
     decay: Decay,
-    /// These two are counted from the success.
+    /// Counted from the rollout's success, as is `meddles_at`.
     decays_at: Millis,
     meddles_at: Millis,
     meddling: Meddling,
@@ -102,7 +102,7 @@ impl World {
                 let fix = Job::new(FIX, self.scenario.count, Form::Manual);
                 self.register(fix, self.nomad.versions.len(), Rules::plain(&self.scenario)).unwrap();
             }
-            // Nomad refuses that during a deployment. It adds nothing, so that the share of bad instances stays.
+            // Nomad refuses to scale during a deployment. The job scales down, so that no good instance is added.
             Meddling::Scales
                 if !latest.is_active() && latest.job.count > 1 && latest.job.form == Form::Own =>
             {
@@ -112,7 +112,8 @@ impl World {
         }
     }
 
-    /// What a supervisor does about its watcher, as src/supervisor/watching.rs has it. `last` is that or its rollback.
+    /// Keeps a watcher running, as src/supervisor/watching.rs does. `last` is the process of the watcher or its
+    /// rollback.
     fn keep_watcher(&mut self, last: &mut Option<usize>) {
         if last.is_some_and(|id| self.processes[id].lifecycle.is_some()) || self.has(FaultKind::NomadDown) {
             return;

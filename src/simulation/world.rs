@@ -44,14 +44,14 @@ pub struct World {
     pub struck: Vec<(FaultKind, Millis)>,
     /// No more faults strike.
     pub is_calm: bool,
-    /// What each process has said and sent, if that is wanted.
+    /// What each process has said and sent, if the run is traced.
     pub transcript: Option<Vec<(Millis, String)>>,
     queue: BinaryHeap<Reverse<(Millis, usize)>>,
     happenings: Vec<Option<Happening>>,
 }
 
 impl World {
-    /// With version 0 of the job running, unless the scenario is about a first version.
+    /// A world in which version 0 of the job is running, unless the scenario is about a first version.
     pub fn new(scenario: Scenario, seed: u64, is_traced: bool) -> Self {
         let mut world = Self {
             people: People::new(&scenario),
@@ -82,7 +82,7 @@ impl World {
         world
     }
 
-    /// Until `is_done`. False if that takes too long.
+    /// Runs the world until `is_done`. Returns false if that takes too long.
     pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> bool {
         while !is_done(self) {
             if self.now >= LONGEST_RUN {
@@ -139,7 +139,8 @@ impl World {
         }
     }
 
-    /// Begins the faults that wait for this request, and returns them for the sake of those that strike its process.
+    /// Begins the faults that wait for this request. Returns them, so that the caller can apply those that strike the
+    /// process.
     pub fn strike(&mut self, id: usize, label: &str) -> Vec<Fault> {
         let is_due = |fault: &&Fault| {
             !self.is_calm
@@ -179,7 +180,8 @@ impl World {
 
     pub fn lose_kv(&mut self) {
         self.consul.lose_keys();
-        // Nothing says of a job that is `manual` by itself that it had flags. Nor is a promotion or an abort told twice.
+        // Only the record says which flags a job had that is `manual` by itself. A person also does not repeat a
+        // promotion or an abort.
         for (version, rules) in &mut self.oracle.rules {
             // Only the record counts waivers.
             rules.may_waive *= 2;
@@ -189,7 +191,7 @@ impl World {
         }
         self.oracle.turns.values_mut().for_each(|(_, is_lost)| *is_lost = true);
         self.people.has_lost_an_override |= self.people.has_steered;
-        // Unlike a pause, a later release's override is nowhere else.
+        // A pause also shows in Nomad, but a later release's override was only in KV.
         self.oracle.held_by_person.take_if(|_| self.scenario.person == Person::UsesALaterRelease);
     }
 
@@ -246,7 +248,8 @@ impl World {
         self.supervise();
     }
 
-    /// Changes that come while a reply is on its way are merged, as in a blocking query.
+    /// Answers the watches that have news. Changes that come while a reply is on its way are merged, as in a blocking
+    /// query.
     fn serve_watches(&mut self) {
         for (id, lane) in (0..self.processes.len()).flat_map(|id| WATCHES.map(|lane| (id, lane))) {
             let watch = *self.processes[id].watch(lane);
