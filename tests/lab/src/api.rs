@@ -37,7 +37,7 @@ impl Api {
         Ok(Self { address: format!("http://127.0.0.1:{port}"), client })
     }
 
-    /// With every right, and over mutual TLS if `tls`.
+    /// A client that has every right, and uses mutual TLS if `tls`.
     pub(crate) fn secured(port: u16, security: &Security, tls: bool) -> Result<Self> {
         let token = format!("Bearer {}", Security::MANAGEMENT_TOKEN).parse()?;
         let client = client()

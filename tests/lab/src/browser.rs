@@ -54,7 +54,7 @@ impl Browser {
         Ok(browser)
     }
 
-    /// A method of the DevTools protocol.
+    /// Calls a method of the DevTools protocol.
     pub fn call(&mut self, method: &str, params: Value) -> Result<Value> {
         self.sent += 1;
         let mut message = json!({"id": self.sent, "method": method, "params": params});
@@ -92,7 +92,7 @@ impl Browser {
         })
     }
 
-    /// `Tab` or `Enter`.
+    /// Presses a key, which must be `Tab` or `Enter`.
     pub fn press(&mut self, key: &str) -> Result<()> {
         let (code, text) = if key == "Enter" { (13, "\r") } else { (9, "") };
         for kind in ["keyDown", "keyUp"] {
@@ -107,7 +107,7 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // Closes the pipe first.
+        // `wait` closes the pipe first, which ends the browser.
         let _ = self.child.wait();
     }
 }

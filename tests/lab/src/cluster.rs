@@ -16,7 +16,7 @@ use crate::{
 
 /// A running cluster. It ends when this value is dropped or this process ends, in whatever way.
 pub struct Lab {
-    // First, so that the processes have ended before their ports are given up.
+    // This field is dropped first, so that the processes have ended before their ports are given up.
     pub(crate) sandbox: Sandbox,
     ports: Ports,
     /// The Consul server.
@@ -48,7 +48,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Has the agent bring the catalog up to date now, which it does on any change. After a cut it would take minutes.
+    /// Has the agent bring the catalog up to date now, as it does on any change. After the valve has been cut, the
+    /// agent would otherwise take minutes.
     pub fn sync(&self) -> Result<()> {
         self.agent.put("/v1/agent/service/register", json!({"Name": "lab-sync"}))?;
         self.agent.put("/v1/agent/service/deregister/lab-sync", json!({})).map(drop)
@@ -60,8 +61,8 @@ impl Lab {
         Self::launch(Sandbox::new(None)?, false)?.with_first_worker()
     }
 
-    /// For many tests at once. A replacement can get the port of the instance that it stops, and until that has ended
-    /// Nomad places nothing on the node. Many ports make that rare.
+    /// Starts a lab for many tests at once, with a wide block of ports. A replacement can get the port of the instance
+    /// that it stops, and until that has ended Nomad places nothing on the node. Many ports make that rare.
     pub fn start_shared() -> Result<Self> {
         let lab = Self { is_shared: true, ..Self::launch(Sandbox::new(None)?, false)? };
         lab.with_first_worker_on(Ports::claim_wide()?)
@@ -81,14 +82,15 @@ impl Lab {
         Self::launch(Sandbox::new(None)?, false)
     }
 
-    /// With the docker driver too. Under root, the lab's user gets the group that may use this socket.
+    /// Starts a lab that also has the docker driver. Under root, the lab's user gets the group that may use this
+    /// socket.
     pub fn with_docker(socket: &str) -> Result<Self> {
         let mut lab = Self::launch(Sandbox::new(Some(std::fs::metadata(socket)?.gid()))?, false)?;
         lab.docker = Some(socket.into());
         lab.with_first_worker()
     }
 
-    /// It needs Nomad 1.7 or later.
+    /// Starts a lab with a Vault. It needs Nomad 1.7 or later.
     pub fn with_vault() -> Result<Self> {
         let mut lab = Self::launch(Sandbox::new(None)?, false)?;
         lab.vault = Some(Vault::start(&lab.sandbox)?);
@@ -97,19 +99,19 @@ impl Lab {
         Ok(lab)
     }
 
-    /// With ACLs that deny by default, and mutual TLS.
+    /// Starts a lab with ACLs that deny by default, and mutual TLS.
     pub fn start_secured() -> Result<Self> {
         Self::launch(Sandbox::new(None)?, true)?.with_first_worker()
     }
 
-    /// The same, and a Nomad up to 1.9 wants a Consul token with each job.
+    /// Like `start_secured`, and a Nomad up to 1.9 also wants a Consul token with each job.
     pub fn start_checking_submitters() -> Result<Self> {
         let mut lab = Self::launch(Sandbox::new(None)?, true)?;
         lab.security.iter_mut().for_each(|security| security.checks_submitters = true);
         lab.with_first_worker()
     }
 
-    /// With ACLs, and with services that log in by their workload identities. It needs Consul 1.8 and Nomad 1.7.
+    /// Starts a lab with ACLs, whose services log in by their workload identities. It needs Consul 1.8 and Nomad 1.7.
     pub fn with_workload_identities() -> Result<Self> {
         let mut lab = Self::launch(Sandbox::new(None)?, true)?;
         lab.security.iter_mut().for_each(|security| security.has_identities = true);
@@ -118,7 +120,7 @@ impl Lab {
         Ok(lab)
     }
 
-    /// With these settings of the Consul server, beside the usual ones.
+    /// Starts a lab whose Consul server has these settings beside the usual ones.
     pub fn with_consul_settings(settings: &[(&str, &str)]) -> Result<Self> {
         Self::launch_with(Sandbox::new(None)?, false, settings)?.with_first_worker()
     }
@@ -213,7 +215,8 @@ impl Lab {
         variables
     }
 
-    /// Starts an agent that is configured, as after a kill: `consul-server`, `consul-node-a` or `nomad-node-a`.
+    /// Starts an agent that is already configured, as after a kill. `name` is, for example, `consul-server`,
+    /// `consul-node-a` or `nomad-node-a`.
     pub fn start_agent(&self, name: &str) -> Result<Process> {
         let file = self.folder().join(format!("{name}.json")).display().to_string();
         let (program, flag) =
@@ -221,7 +224,7 @@ impl Lab {
         self.sandbox.spawn(name, &[program, "agent", flag, &file])
     }
 
-    /// Where an agent's log tells of a crash, what it says.
+    /// What the agents' logs say of any crashes.
     pub fn crashes(&self) -> Vec<String> {
         let logs = std::fs::read_dir(self.folder()).into_iter().flatten().flatten();
         let crash = |log: String| {
@@ -237,7 +240,7 @@ impl Lab {
         &self.sandbox.folder
     }
 
-    /// Holds `nomad`, `consul` and `sample-service`.
+    /// The folder that holds `nomad`, `consul` and `sample-service`.
     pub fn programs(&self) -> PathBuf {
         self.folder().join("bin")
     }
@@ -277,7 +280,7 @@ impl Lab {
         let mut config = config::nomad(&node, self.folder(), &ports, self.workers.first().map(|w| &w.ports));
         config["region"] = json!(self.region);
         if self.is_shared {
-            // The commands of every test come from one address.
+            // The commands of every test come from one address, so the limit for one client is raised.
             config["limits"] = json!({"http_max_conns_per_client": 1000});
         }
         self.docker.iter().for_each(|socket| config::add_docker(&mut config, socket));

@@ -83,7 +83,7 @@ pub(crate) fn nomad(name: &str, folder: &Path, ports: &Ports, server: Option<&Po
     })
 }
 
-/// Nomad must not tidy up what is someone else's.
+/// Turns on the docker driver. Nomad must not clean up containers or images that are someone else's.
 pub(crate) fn add_docker(config: &mut Value, socket: &str) {
     let gc = json!({"image": false, "dangling_containers": {"enabled": false}});
     config["client"]["options"]["driver.allowlist"] = json!("raw_exec,docker");

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{install::Sources, sandbox::log_tail, until};
 
-/// The runner makes it, in its private `/run`.
+/// The folder for the servers' files. `tests/lab/contain` makes it, in its private `/run`.
 const FOLDER: &str = "/run/sluicegate-lab";
 pub const CONTAINERD: &str = "/run/containerd/containerd.sock";
 
@@ -23,7 +23,7 @@ pub fn ensure_inside() -> Result<()> {
     Ok(())
 }
 
-/// Fails unless these, and what every container needs, are on PATH or in `/usr/sbin`.
+/// Fails unless these programs, and those that every container needs, are on PATH or in `/usr/sbin`.
 pub fn ensure_installed(programs: &[&str]) -> Result<()> {
     for name in ["containerd", "runc", "ip", "busybox"].iter().chain(programs) {
         ensure!(
@@ -34,7 +34,7 @@ pub fn ensure_installed(programs: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Returns the file's path.
+/// Writes a file for a server, and returns its path.
 pub fn write(name: &str, content: &str) -> Result<String> {
     ensure_inside()?;
     let path = format!("{FOLDER}/{name}");
@@ -57,7 +57,7 @@ pub fn start(name: &str, command: &mut Command, mut is_up: impl FnMut() -> Resul
     Ok(())
 }
 
-/// With these settings of its Kubernetes plugin, in TOML, or else without that plugin.
+/// Starts containerd with these settings of its Kubernetes plugin, in TOML, or else without that plugin.
 pub fn start_containerd(kubernetes: Option<&str>) -> Result<()> {
     // The plugin `opt` would write to /opt.
     let (opt, cri) = ("io.containerd.internal.v1.opt", "io.containerd.grpc.v1.cri");

@@ -25,7 +25,7 @@ impl Image {
         Ok(Self(tempdir()?))
     }
 
-    /// With these of its commands in `/bin`.
+    /// An image with busybox, and these of its commands in `/bin`.
     pub fn busybox(commands: &[&str]) -> Result<Self> {
         let busybox = Sources::default().on_path("busybox").context("busybox is not on PATH")?;
         let image = Self::empty()?.with_file("/bin/busybox", &busybox)?;
@@ -40,7 +40,7 @@ impl Image {
         Ok(self)
     }
 
-    /// With the shared libraries that it needs.
+    /// Adds a program at `path`, with the shared libraries that it needs.
     pub fn with_program(self, path: &str, source: &Path) -> Result<Self> {
         // For a static program, ldd fails and names none.
         let libraries = String::from_utf8(Command::new("ldd").arg(source).output()?.stdout)?;
@@ -49,7 +49,7 @@ impl Image {
             .try_fold(self.with_file(path, source)?, |image, file| image.with_file(file, Path::new(file)))
     }
 
-    /// Gives it to the kubelet's containerd. `config` has keys such as `Entrypoint`, `Env` and `User`.
+    /// Gives the image to the kubelet's containerd. `config` has keys such as `Entrypoint`, `Env` and `User`.
     pub fn import(&self, name: &str, config: Value) -> Result<()> {
         let in_folder = |line: &str| {
             let words: Vec<&str> = line.split_whitespace().collect();

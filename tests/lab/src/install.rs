@@ -46,7 +46,7 @@ impl Default for Sources {
 }
 
 impl Sources {
-    /// `LAB_NOMAD` asks for one exact version, whatever is on PATH.
+    /// Finds or installs Nomad. `LAB_NOMAD` asks for one exact version, whatever is on PATH.
     pub fn nomad(&self) -> Result<PathBuf> {
         match env::var("LAB_NOMAD") {
             Ok(version) => self.installed("nomad", &version),
@@ -85,7 +85,7 @@ impl Sources {
         self.not_from_hashicorp(name, package, version)
     }
 
-    /// Only PATH or conda-forge can supply it.
+    /// Finds or installs a program that only PATH or conda-forge can supply.
     fn not_from_hashicorp(&self, name: &str, package: &str, version: &str) -> Result<PathBuf> {
         if let Some(program) = self.on_path(name) {
             return Ok(program);
@@ -151,7 +151,7 @@ pub fn archive_name(name: &str, version: &str) -> Result<String> {
     Ok(format!("{name}_{version}_{}_{}.zip", env::consts::OS, architecture()?))
 }
 
-/// This machine's, as Go names it.
+/// This machine's architecture, as Go names it.
 pub(crate) fn architecture() -> Result<&'static str> {
     match env::consts::ARCH {
         "x86_64" => Ok("amd64"),
@@ -170,8 +170,8 @@ fn from_conda_forge(client: &Path, prefix: &Path, package: &str) -> Result<()> {
     Ok(())
 }
 
-/// For a test that needs a program that cannot be had: says so past the test harness, or with
-/// `LAB_REQUIRE_ALL` set, fails.
+/// Reports that a test lacks a program that it needs, in a way that the test harness does not capture. With
+/// `LAB_REQUIRE_ALL` set, it fails the test instead.
 pub fn did_not_run(why: &anyhow::Error) {
     assert!(env::var_os("LAB_REQUIRE_ALL").is_none(), "{why:#}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();

@@ -29,7 +29,7 @@ impl Lab {
         Ok(())
     }
 
-    /// Whether the job is gone.
+    /// Takes the next step in removing a job, and returns whether the job is gone.
     fn stop_or_purge(&self, job: &Value) -> Result<bool> {
         let path = format!("/v1/job/{}", job["ID"].as_str().unwrap_or_default());
         if job["Stop"] != true {

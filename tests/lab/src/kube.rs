@@ -16,7 +16,7 @@ pub(crate) const SERVICE_ADDRESS: &str = "10.0.0.1";
 
 pub struct Kube {
     pub lab: Arc<Lab>,
-    /// With every right.
+    /// A client of the API server that has every right.
     pub api: Api,
     /// The path of a kubeconfig with every right.
     pub admin: String,
@@ -27,12 +27,12 @@ pub struct Kube {
 impl Kube {
     pub const NODES: [&str; 3] = ["k-a", "k-b", "k-c"];
 
-    /// Installs them if need be.
+    /// The paths of the control plane's programs, which are installed if need be.
     pub fn programs() -> Result<Vec<PathBuf>> {
         PROGRAMS.iter().map(|name| Sources::default().kubernetes(name)).collect()
     }
 
-    /// With `NODES`, which have no kubelet.
+    /// Starts a control plane with the nodes in `NODES`, which have no kubelet.
     pub fn start() -> Result<Self> {
         let kube = Self::launch("ServiceAccount,TaintNodesByCondition", CONTROLLERS)?;
         for name in Self::NODES {
@@ -42,7 +42,8 @@ impl Kube {
         Ok(kube)
     }
 
-    /// Without nodes. Its pods are given what they need to connect to it.
+    /// Starts a control plane without nodes, for a real kubelet to join. Pods are given what they need to connect to
+    /// it.
     pub(crate) fn for_kubelet() -> Result<Self> {
         Self::launch("TaintNodesByCondition", &format!("{CONTROLLERS},serviceaccount,root-ca-cert-publisher"))
     }
@@ -90,7 +91,7 @@ impl Kube {
         kubeconfig(&self.api, &self.security, token)
     }
 
-    /// Runs it with every right, and returns what it prints.
+    /// Runs `kubectl` with every right, and returns what it prints.
     pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
         let mut command = Command::new(self.lab.programs().join("kubectl"));
         // A cache that root had written could not be removed with the lab.

@@ -16,7 +16,8 @@ use reqwest::blocking::Client;
 
 use crate::{Api, api::client, until};
 
-/// Each stream has one request in flight at a time: its path, and the milliseconds from one to the next.
+/// The streams of requests, each as its path and the milliseconds between two requests. A stream has one request in
+/// flight at a time.
 const STREAMS: [(&str, u64); 3] = [("/", 25), ("/slow/300", 300), ("/slow/700", 700)];
 
 pub struct Load {
@@ -29,12 +30,12 @@ pub struct Requests {
     pub sent: usize,
     /// The different bodies of the good replies.
     pub bodies: BTreeSet<String>,
-    /// By the second of the load, and by status or error.
+    /// How many requests have failed, by the second of the load and by status or error.
     pub failures: BTreeMap<(u64, String), usize>,
 }
 
 impl Load {
-    /// Starts once that many instances, and no other, answer. `route` gives the address for each request.
+    /// Starts the load once that many instances, and no other, answer. `route` gives the address for each request.
     pub(crate) fn start(
         service: &str,
         instances: usize,
@@ -69,7 +70,7 @@ impl Load {
         Ok(Self { streams: STREAMS.map(stream).into(), is_over })
     }
 
-    /// Without a proxy: each request goes to the next of the entries that pass in the catalog.
+    /// Starts a load without a proxy: each request goes to the next of the entries that pass in the catalog.
     pub fn from_catalog(catalog: &Api, service: &str, instances: usize) -> Result<Self> {
         let (catalog, path, turn) =
             (catalog.clone(), format!("/v1/health/service/{service}?passing"), AtomicUsize::new(0));

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{Api, Image, Kube, Valve, contained, install::Sources, kube::SERVICE_ADDRESS};
 
-/// On the bridge.
+/// The node's address on the bridge.
 const ADDRESS: &str = "10.88.0.1";
 const PLUGINS: &str = "/usr/lib/cni";
 
@@ -27,7 +27,7 @@ pub struct Node {
 impl Node {
     pub const NAME: &str = "node";
 
-    /// Installs them if need be, which cannot be done in the namespaces.
+    /// The paths of the node's programs. They are installed if need be, which cannot be done in the namespaces.
     pub fn programs() -> Result<Vec<PathBuf>> {
         contained::ensure_installed(&["ctr"])?;
         ensure!(
@@ -38,7 +38,7 @@ impl Node {
         Ok([Kube::programs()?, vec![sources.consul()?, sources.kubernetes("kubelet")?]].concat())
     }
 
-    /// Only one can run in a test binary, and it lasts as long as that.
+    /// Starts the node. A test binary can run only one, which lasts until the binary ends.
     pub fn start() -> Result<Self> {
         add_bridge()?;
         start_containerd()?;
@@ -58,7 +58,8 @@ fn on_loopback(api: &Api) -> Result<SocketAddr> {
 
 fn add_bridge() -> Result<()> {
     for line in [
-        // Otherwise its hardware address changes as pods come and go, which cuts the others off for a while.
+        // Without a fixed hardware address, the bridge's changes as pods come and go, which cuts the others off for a
+        // while.
         "link add pods address 02:00:00:00:00:01 type bridge",
         &format!("address add {ADDRESS}/16 dev pods"),
         &format!("address add {SERVICE_ADDRESS}/32 dev pods"),

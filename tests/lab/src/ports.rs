@@ -13,7 +13,7 @@ const FOR_AGENTS: u16 = 10;
 const WIDE_RANGE: Range<u16> = 20_000..32_000;
 const WIDE_BLOCK: u16 = 4000;
 
-/// Listening on a block's first port is what claims it.
+/// A block of ports. Listening on its first port is what claims it.
 pub(crate) struct Ports {
     _claim: TcpListener,
     first: u16,
@@ -25,7 +25,7 @@ impl Ports {
         Self::claim_within(RANGE, BLOCK)
     }
 
-    /// A usual block if other labs have taken all the wide ones.
+    /// Claims a wide block, or one of the usual size if other labs have taken all the wide ones.
     pub fn claim_wide() -> Result<Self> {
         Self::claim_within(WIDE_RANGE, WIDE_BLOCK).or_else(|_| Self::claim())
     }
@@ -74,12 +74,12 @@ impl Ports {
         self.first + 8
     }
 
-    /// For a block that no Nomad or Consul uses: etcd's two, and the API server's.
+    /// Two ports for etcd and one for the API server. The block must be one that no Nomad or Consul uses.
     pub fn kubernetes(&self) -> [u16; 3] {
         [self.first + 1, self.first + 2, self.first + 3]
     }
 
-    /// For a block of its own.
+    /// The port of a proxy, which must have a block of its own.
     pub fn proxy(&self) -> u16 {
         self.first + 1
     }

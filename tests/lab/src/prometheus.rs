@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use crate::{Api, Lab, Process, api::client, install::Sources, ports::Ports, until};
 
-/// It scrapes each instance twice, as two jobs, every second.
+/// A running Prometheus. It scrapes each instance every second, under two job names.
 pub struct Prometheus {
     pub api: Api,
-    /// With its program's name first.
+    /// The command that starts it, with the program's name first.
     command: Vec<String>,
     process: Process,
     _ports: Ports,
@@ -65,8 +65,9 @@ impl Lab {
         Ok(Traffic { _alive: alive })
     }
 
-    /// A stand-in for instances that cannot serve requests, registered as `service`. At each scrape, every instance
-    /// that `serving` names has had 50 more, and has failed that many of them. Its name is in the label `who`.
+    /// Exports metrics as `service`, for instances that cannot serve requests themselves. `serving` gives the name of
+    /// each instance and a number of failures. At each scrape the instance has had 50 more requests, of which that
+    /// number have failed. Its name is in the label `who`.
     pub fn export(
         &self,
         service: &str,
@@ -124,7 +125,7 @@ impl Prometheus {
         until("a record", || Ok((self.query(gained)?.len() >= instances).then_some(())))
     }
 
-    /// Waits until this query gives any.
+    /// Waits until this query returns any series.
     pub fn has_series(&self, query: &str) -> Result<()> {
         until(query, || Ok((!self.query(query)?.is_empty()).then_some(())))
     }
@@ -133,7 +134,7 @@ impl Prometheus {
         self.process.kill()
     }
 
-    /// With the data that it had.
+    /// Starts Prometheus again, with the data that it had.
     pub fn revive(&mut self, lab: &Lab) -> Result<()> {
         self.process =
             lab.sandbox.spawn(&self.command[0], &Vec::from_iter(self.command.iter().map(String::as_str)))?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{Lab, Load, Process, install::Sources, ports::Ports, until};
 
-/// It routes the host `NAME` to the passing instances of the service `NAME`, and retries nothing.
+/// A running Traefik. It routes the host `NAME` to the passing instances of the service `NAME`, and retries nothing.
 pub struct Traefik {
     address: String,
     process: Process,

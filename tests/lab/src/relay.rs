@@ -97,7 +97,8 @@ impl Request {
         pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))).find(|pair| pair.0 == name).map(|p| p.1)
     }
 
-    /// Passes on an endless reply of the server at `address`: the lines that `keep` is true of, until it says `None`.
+    /// Passes on an endless reply of the server at `address`, line by line. `keep` is asked for each line whether to
+    /// pass it on, and ends the reply by returning `None`.
     pub fn stream(&self, address: &str, mut keep: impl FnMut() -> Option<bool>) -> Option<Reply> {
         let client = client().no_proxy().tls_certs_only([]).timeout(None).build().ok()?;
         let (reply, socket) =

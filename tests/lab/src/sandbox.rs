@@ -25,11 +25,11 @@ pub(crate) struct Sandbox {
     keeper: Mutex<Child>,
 }
 
-/// A process of the lab. Its ID stays its own until the lab ends, because the keeper reaps nothing before.
+/// A process of the lab. Its ID is not reused while the lab lasts, because the keeper reaps no process until the end.
 pub struct Process(Pid);
 
 impl Process {
-    /// Returns once its ports and files are free.
+    /// Kills the process, and returns once its ports and files are free.
     pub fn kill(&self) -> Result<()> {
         kill_process(self.0, Signal::KILL)?;
         let threads = format!("/proc/{}/task", self.0.as_raw_nonzero());
@@ -38,7 +38,7 @@ impl Process {
 }
 
 impl Sandbox {
-    /// Under root, its processes run as `nobody`, in `group` if that is given.
+    /// Makes an empty sandbox. Under root, its processes run as `nobody`, in `group` if that is given.
     pub fn new(group: Option<u32>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("sluicegate-lab-").tempdir()?;
         let bin = folder.path().join("bin");
@@ -51,7 +51,7 @@ impl Sandbox {
         command.arg(folder.path()).current_dir(folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.env_clear().env("HOME", folder.path()).env("TMPDIR", folder.path());
         command.env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", bin.display()));
-        // A group of its own keeps Ctrl-C away from the process that cleans up after it.
+        // The keeper cleans up after a Ctrl-C, so it gets a process group of its own that the signal does not reach.
         command.process_group(0);
         if geteuid().is_root() {
             command.uid(NOBODY).gid(group.unwrap_or(NOBODY));
@@ -117,8 +117,8 @@ fn hand_over(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Writes through `cat`. A file that we held open while another thread forked could not be executed
-/// until that child had started ("text file busy").
+/// Writes an executable file through `cat`. A file that this process held open while another thread forked could not be
+/// executed until that child had started ("text file busy").
 fn write_program(path: &Path, content: &[u8]) -> Result<()> {
     let mut writer =
         Command::new("sh").args(["-c", "cat >\"$0\""]).arg(path).stdin(Stdio::piped()).spawn()?;

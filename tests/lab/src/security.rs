@@ -19,14 +19,14 @@ pub struct Security {
 }
 
 impl Security {
-    /// Of Nomad and Consul alike.
+    /// The token with every right, in Nomad and Consul alike.
     pub const MANAGEMENT_TOKEN: &str = "11111111-2222-3333-4444-555555555555";
 
     pub(crate) fn issue(sandbox: &Sandbox) -> Result<Self> {
         Self::issue_with(sandbox, &[])
     }
 
-    /// The certificate has these names or addresses too.
+    /// Issues the certificates. The shared one also has the names or addresses in `more`.
     pub(crate) fn issue_with(sandbox: &Sandbox, more: &[&str]) -> Result<Self> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -45,7 +45,7 @@ impl Security {
         })
     }
 
-    /// Plain HTTP stays open, for Nomad and for the lab itself.
+    /// Turns on ACLs and TLS for a Consul agent. Plain HTTP stays open, for Nomad and for the lab itself.
     pub(crate) fn secure_consul(&self, config: &mut Value, ports: &Ports) {
         let tokens = json!({"master": Self::MANAGEMENT_TOKEN, "agent": Self::MANAGEMENT_TOKEN});
         config["primary_datacenter"] = json!("dc1");

@@ -12,7 +12,8 @@ use anyhow::Result;
 /// The open connections, or `None` while the valve is cut.
 type Flow = Mutex<Option<Vec<TcpStream>>>;
 
-/// It refuses rather than stalls: a stalled agent would stall Nomad's own health tracker too.
+/// A relay that can be cut. It then refuses connections and does not stall them, since a stalled agent would stall
+/// Nomad's own health tracker too.
 pub struct Valve {
     pub address: SocketAddr,
     flow: Arc<Flow>,

@@ -15,14 +15,14 @@ pub struct Vault {
 impl Vault {
     pub(crate) fn start(sandbox: &Sandbox) -> Result<Self> {
         let ports = Ports::claim()?;
-        // It also listens on the port after its own.
+        // Vault also listens on the port after its own.
         let port = ports.kubernetes()[0];
         sandbox.add_program("vault", &Sources::default().vault()?)?;
         let (address, token) =
             (format!("-dev-listen-address=127.0.0.1:{port}"), format!("-dev-root-token-id={ROOT_TOKEN}"));
         sandbox.spawn("vault", &["vault", "server", "-dev", "-dev-no-store-token", &address, &token])?;
         let api = Api::with_token(port, ROOT_TOKEN)?;
-        // The last step of its start.
+        // This answers once Vault has finished the last step of its start.
         until("Vault", || api.get("/v1/secret/config").map(Some))
             .with_context(|| sandbox.log_tail("vault"))?;
         api.put("/v1/sys/mounts/kv", json!({"type": "kv"}))?;

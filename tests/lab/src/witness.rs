@@ -37,14 +37,14 @@ impl Witness {
         self.fewest.join().unwrap()
     }
 
-    /// Instances that are passing in the catalog and answer. A catalog that cannot be read serves nobody.
+    /// Counts the instances that pass in the catalog and answer. A catalog that cannot be read serves nobody.
     pub fn reachable(catalog: &Api, service: &str) -> usize {
         let entries = catalog.list(&format!("/v1/health/service/{service}?passing")).unwrap_or_default();
         entries.iter().filter(|entry| Self::answers(entry)).count()
     }
 
-    /// Once an allocation has stopped, Nomad may give its port to another while a stale entry still names it.
-    /// So a service that names its allocation must name the entry's.
+    /// Whether the instance behind an entry answers. Once an allocation has stopped, Nomad may give its port to another
+    /// while a stale entry still names it. So a service that names its allocation must name the entry's.
     pub fn answers(entry: &Value) -> bool {
         let service = &entry["Service"];
         let Ok(mut stream) = TcpStream::connect(format!("127.0.0.1:{}", service["Port"])) else {
