@@ -29,6 +29,24 @@ fn a_file_that_try_would_do_without_is_still_read() {
     assert_eq!((&case.stored()["Meta"]["x"], source(&case)), (&json!("the real settings"), None));
 }
 
+/// A relay stands in for a Nomad that fails to say whether a version has a source.
+#[test]
+fn a_version_without_a_source_never_gets_that_of_the_first() {
+    let case = Case::shared();
+    case.sluicegate(&["run", &idle(&case, "", "\"first\"")]).exits(0);
+    assert!(source(&case).is_some());
+    let address = case.lab.nomad.address.clone();
+    let failing = Relay::start(move |request| match request.target.contains("/submission") {
+        true => Some(Reply::new(500, "no leader")),
+        false => request.forward(&address),
+    })
+    .unwrap();
+    case.write("site.conf", "second");
+    let run = case.sluicegate(&["run", &idle(&case, "", "file(\"site.conf\")")]);
+    run.env("PATH", case.lab.programs()).env("NOMAD_ADDR", &failing.address).exits(0);
+    assert_eq!((&case.stored()["Meta"]["x"], source(&case)), (&json!("second"), None));
+}
+
 #[test]
 fn brackets_and_quotes_in_text_are_text() {
     let case = Case::shared();

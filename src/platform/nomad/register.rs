@@ -50,9 +50,10 @@ impl Nomad {
     pub(super) async fn register(&self, job: &Job, over: u64, extras: &Extras) -> Result<u64> {
         let source = match &extras.source {
             // If a version has no source, Nomad gives it the source of version 0. Sending an empty source prevents
-            // that.
+            // that, so one is sent unless version 0 is known to have none.
             None if over > 0 => {
-                self.source_of(&job.spec.id, 0).await.map(|_| json!({"Source": "", "Format": "hcl2"}))
+                let has_none = matches!(self.read_source(&job.spec.id, 0).await, Ok(None));
+                (!has_none).then(|| json!({"Source": "", "Format": "hcl2"}))
             }
             source => source.clone(),
         };

@@ -15,6 +15,7 @@ use super::{
     wire::Plan,
 };
 use crate::{
+    http::HttpError,
     model::{
         Afterwards, Borrowed, Content, Error, Forecast, Policy, Proposal, Result, Shape, Temporary, Ungated,
     },
@@ -180,11 +181,11 @@ impl Nomad {
 
     /// The text that Nomad's UI shows for a stored version. It is a nicety, so errors are dropped.
     pub(super) async fn source_of(&self, job: &str, version: u64) -> Option<Value> {
-        self.http
-            .find(self.get(&["job", job, "submission"]).with("version", Some(version)))
-            .await
-            .ok()
-            .flatten()
+        self.read_source(job, version).await.ok().flatten()
+    }
+
+    pub(super) async fn read_source(&self, job: &str, version: u64) -> Result<Option<Value>, HttpError> {
+        self.http.find(self.get(&["job", job, "submission"]).with("version", Some(version))).await
     }
 }
 
