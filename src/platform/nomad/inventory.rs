@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     Nomad,
     client::stored,
-    expect::Expectation,
+    expect::{ENTRY_PREFIX, Expectation},
     interpolate::Place,
     spec::Spec,
     wire::{Allocation, Members, Node},
@@ -19,7 +19,6 @@ use crate::{
     model::{Entry, Error, ExpectedService, Host, Inventory, Life, Member, Result, Run},
 };
 
-const ID_PREFIX: &str = "_nomad-task-";
 const UUID_LENGTH: usize = 36;
 
 /// A namespace, a job and its version.
@@ -143,7 +142,7 @@ fn host(node: &Node, servers: &Members) -> Host {
 
 /// The ID of the allocation that a catalog entry belongs to, if the entry's ID has the form that Nomad gives it.
 fn claim(entry: &Entry) -> Option<String> {
-    let (id, rest) = entry.id.strip_prefix(ID_PREFIX)?.split_at_checked(UUID_LENGTH)?;
+    let (id, rest) = entry.id.strip_prefix(ENTRY_PREFIX)?.split_at_checked(UUID_LENGTH)?;
     let fits = |(place, c): (usize, char)| {
         if matches!(place, 8 | 13 | 18 | 23) { c == '-' } else { c.is_ascii_hexdigit() }
     };
@@ -153,12 +152,12 @@ fn claim(entry: &Entry) -> Option<String> {
 #[test]
 fn fuzz_an_entry_is_claimed_only_for_the_allocation_that_its_id_begins_with() {
     const ID: &str = "3f2a91c0-0b1d-07e4-a8e2-f8bab7eb0123";
-    let text = || crate::fuzz::text(&[ID_PREFIX, ID, "-", "3f2a91c0", "-0b1d", "é", "group-g"]);
+    let text = || crate::fuzz::text(&[ENTRY_PREFIX, ID, "-", "3f2a91c0", "-0b1d", "é", "group-g"]);
     crate::fuzz::check((text(), text()), |(id, rest)| {
         let claimed = |id: String| claim(&Entry { id, ..Entry::default() });
-        assert_eq!(claimed(format!("{ID_PREFIX}{ID}-{rest}")).as_deref(), Some(ID));
+        assert_eq!(claimed(format!("{ENTRY_PREFIX}{ID}-{rest}")).as_deref(), Some(ID));
         if let Some(allocation) = claimed(id.clone()) {
-            assert!(id.starts_with(&format!("{ID_PREFIX}{allocation}-")));
+            assert!(id.starts_with(&format!("{ENTRY_PREFIX}{allocation}-")));
             assert!(allocation.split('-').map(|part| hex::decode(part).unwrap().len()).eq([4, 2, 2, 2, 6]));
         }
     });

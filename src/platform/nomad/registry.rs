@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Nomad,
-    expect::Expectation,
+    expect::{ENTRY_PREFIX, Expectation},
     spec::{Group, Spec},
     wire::{Allocation, CheckResult, Registration},
 };
@@ -40,7 +40,7 @@ impl Nomad {
                 // A group's check may name a task too, so either owner will do.
                 let owners = [result.task.clone(), format!("group-{}", group.name)];
                 owners.iter().any(|owner| {
-                    service.id.starts_with(&format!("_nomad-task-{}-{owner}-{name}-", allocation.id))
+                    service.id.starts_with(&format!("{ENTRY_PREFIX}{}-{owner}-{name}-", allocation.id))
                 })
             };
             let is_own = |result: &CheckResult| result.service == *name && has_its_owner(result);
