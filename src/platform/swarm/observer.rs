@@ -72,6 +72,9 @@ impl Rollout for Observer {
             |(observer, pause, mut backoff)| async move {
                 sleep(pause).await;
                 let sight = observer.read().await;
+                if sight.is_ok() {
+                    backoff.reset();
+                }
                 let pause = if sight.is_ok() { POLL } else { backoff.next_delay() };
                 Some((sight, (observer, pause, backoff)))
             },
