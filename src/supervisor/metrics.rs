@@ -182,7 +182,7 @@ impl Metrics {
             values.split(' ').for_each(|value| drop(family.get_or_create(&[(label, value.into())])));
         };
         zero(&series.rollouts, "outcome", "succeeded failed reverted unplaced superseded");
-        zero(&series.overrides, "verb", "approve reject pause resume promote abort");
+        zero(&series.overrides, "verb", "approve reject pause resume promote abort force take_over");
         Self { registry, series: Arc::new(series) }
     }
 
