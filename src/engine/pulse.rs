@@ -10,7 +10,8 @@ use tokio::{
 use crate::gate::Pulse;
 
 /// The instant from which the pulse counts, and the pulse. Its task shares the thread on which the watches run, so it
-/// stops whenever they do. Receivers are only woken after a freeze.
+/// stops whenever they do. Receivers are only woken after a freeze. The task ends with the runtime that first drives a
+/// routine, so a process drives all of its routines in one runtime.
 static PULSE: LazyLock<(Instant, watch::Receiver<Pulse>)> = LazyLock::new(|| {
     let (origin, (sender, receiver)) = (Instant::now(), watch::channel(Pulse::since(Duration::ZERO)));
     tokio::spawn(async move {

@@ -92,7 +92,7 @@ impl Gate {
             progress.stalling = running && self.blind.is_none() && counts && (!done || all_done);
             // A watcher sees no releases to count from, so its deadline is for a group that lacks instances.
             if self.policy.watch_only && !progress.is_short && group.unplaced.is_none() {
-                progress.stalled = Duration::ZERO;
+                (progress.stalled, progress.stalling) = (Duration::ZERO, false);
             }
             progress.placing = running && group.unplaced.is_some();
             if group.unplaced.is_none() {

@@ -8,7 +8,7 @@ use super::{
     nomad::{Allocation, Check, Form, Job, NEW, Status, Task},
     oracle::{Decision, Rules},
     people::A_WHILE,
-    scenario::{FaultKind, Scenario, Trouble, pick_or},
+    scenario::{Fault, FaultKind, Millis, Scenario, Trouble, pick_or},
     world::World,
 };
 use crate::model::{Error, Hold, Outcome, PlatformCommand, Result, Verb};
@@ -189,6 +189,27 @@ fn play(seed: u64, is_traced: bool) -> bool {
         world.explain("a good version has failed")
     );
     calm.nomad.versions[1].status == Status::Failed
+}
+
+#[test]
+fn a_pause_or_a_resumption_that_is_lost_is_sent_again_though_nothing_else_happens() {
+    for at in ["pause", "resume"] {
+        let faults = vec![Fault { at, nth: 1, kind: FaultKind::LostRequest, lasts: 0 }];
+        let (soak, healthy_deadline) = (30_000, 100_000);
+        let scenario = Scenario {
+            is_adopted: true,
+            supervisors: 1,
+            count: 2,
+            soak,
+            healthy_deadline,
+            faults,
+            ..Scenario::default()
+        };
+        let world = play_out(scenario, 0, true);
+        let sent = world.transcript.iter().flatten().filter(|(_, line)| line.ends_with(&format!("-> {at}")));
+        let times: Vec<Millis> = sent.map(|(time, _)| *time).collect();
+        assert!(times[1] - times[0] < 2500, "{}", world.explain("it was sent again late"));
+    }
 }
 
 #[test]

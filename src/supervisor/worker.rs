@@ -3,6 +3,7 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use futures::FutureExt;
@@ -23,6 +24,10 @@ use crate::{
     platform::Locator,
     report::{Journal, hooks::Listener},
 };
+
+/// A rollout is woken at least this often, in case it has failed to ask for a wake-up. The simulation runs without this
+/// limit, so that it finds such faults.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Everything that follows one gatekeeper's events.
 struct Sinks {
@@ -95,10 +100,11 @@ impl Supervisor {
         let mut executor = Executor::new(keeper, locator);
         let wanted_since = self.targets().wants.noticed(&task.key);
         let goal = Goal::Adopt { key: task.key.clone(), revert: task.revert.clone(), wanted_since };
-        let mut conduct = Conduct { adopts_unheld: self.selection.adopts(&task.key), ..Conduct::SUPERVISOR };
-        if self.notifier.has_channels() {
-            conduct.shows_time_every = HOLD_CHECK_INTERVAL;
-        }
+        let conduct = Conduct {
+            adopts_unheld: self.selection.adopts(&task.key),
+            shows_time_every: if self.notifier.has_channels() { HOLD_CHECK_INTERVAL } else { LONGEST_SLEEP },
+            ..Conduct::SUPERVISOR
+        };
         let result = executor.run(goal, conduct).await;
         *locked = executor.locked.or(locked.take());
         let (summary, outcome) = result.map(|summary| (summary.clone(), summary.outcome))?;

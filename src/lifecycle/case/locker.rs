@@ -203,7 +203,9 @@ impl Locker {
             });
             self.seen = seen;
         }
-        let is_waiting = matches!(self.state, LockState::Taking { .. } | LockState::Displaced(_));
+        let waits_to_take_again = self.was_lost && !may_take_again;
+        let is_waiting =
+            waits_to_take_again || matches!(self.state, LockState::Taking { .. } | LockState::Displaced(_));
         let wake = if is_waiting {
             Some(now.moment + ANSWER_TIME / 4)
         } else {

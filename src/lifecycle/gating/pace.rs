@@ -42,6 +42,8 @@ pub async fn keep_pace(gating: &mut Gating<'_>) -> Result<(), Stop> {
         (Ok(()), None) => return let_go(gating),
         (Ok(()), Some(command)) => gating.ask(Call::Apply(command), reply_of!(Reply::Applied)).await?,
     };
+    // Asks to be woken, so that a command that was refused or has had no effect is sent again.
+    gating.case.port.has_come(gating.paces_again_at);
     result.or_else(|error| {
         gating.try_again("the deployment could not be paused or resumed", &error.with_hint())
     })

@@ -13,16 +13,13 @@ pub struct Sight {
     pub queries: BTreeSet<Query>,
     /// The instances that this gatekeeper has restarted or stopped.
     pub sent: BTreeSet<InstanceId>,
-    pub saw_platform_at: Moment,
+    /// Since when the platform cannot be seen. `None` while it can.
+    pub lost_platform_at: Option<Moment>,
     /// If we start the batches: the platform's part before it is recast, which a record or an override can change too.
     pub uncast: Option<Box<Snapshot>>,
 }
 
 impl Sight {
-    pub fn since(now: Moment) -> Self {
-        Self { saw_platform_at: now, ..Self::default() }
-    }
-
     pub fn saw_platform(&mut self, case: &Case, policy: &Policy, mut seen: Observed<Snapshot>) {
         if let Ok(snapshot) = &mut seen {
             restore_own_values(case, snapshot);

@@ -83,7 +83,7 @@ impl<'a> Gating<'a> {
             case,
             gate,
             policy,
-            sight: Sight::since(now),
+            sight: Sight::default(),
             display: Display::since(now, explains),
             retry: Retry::default(),
             refused_since: None,
@@ -121,12 +121,11 @@ impl<'a> Gating<'a> {
 
     fn check_premises(&mut self) -> Result<(), Stop> {
         let (case, snapshot) = (&*self.case, self.sight.seen.snapshot());
-        if snapshot.is_some() {
-            self.sight.saw_platform_at = case.now().moment;
-        } else if case
-            .port
-            .has_come(self.sight.saw_platform_at.saturating_add(case.request.conduct.hands_over_after))
-        {
+        let now = case.now().moment;
+        let lost_at = snapshot.is_none().then(|| self.sight.lost_platform_at.unwrap_or(now));
+        self.sight.lost_platform_at = lost_at;
+        let patience = case.request.conduct.hands_over_after;
+        if lost_at.is_some_and(|time| case.port.has_come(time.saturating_add(patience))) {
             let why =
                 "giving up the lock, because this supervisor cannot see the platform, and another one might";
             return Err(Halt::from(Error::unavailable(why)).into());

@@ -31,6 +31,12 @@ fn a_supervisor_that_cannot_see_the_platform_gives_up_its_lock() {
 }
 
 #[test]
+fn a_supervisor_that_has_slept_through_a_long_soak_keeps_its_lock_through_a_short_outage() {
+    let mut script = Script::detached(Scenario { soak: 40_000, healthy_deadline: 60_000, ..job() });
+    script.supervise().until("gating").wait(30_000).outage(NomadDown, 5_000).ends(&[Detached, Succeeded]);
+}
+
+#[test]
 fn a_supervisor_waits_out_any_outage_of_consul() {
     let mut script = Script::detached(job());
     script.supervise().until("released").outage(ConsulDown, 100_000).ends(&[Detached, Succeeded]);
