@@ -1,6 +1,10 @@
 //! One watch on every target's lock and overrides, for a process that gates many.
 
-use std::{collections::BTreeMap, future::ready, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    future::ready,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use futures::{StreamExt, stream::BoxStream};
 use percent_encoding::percent_decode_str;
@@ -17,6 +21,16 @@ use crate::{
 pub type Marks = Arc<BTreeMap<String, Mark>>;
 /// The latest result of the shared watch, or `None` until its first read is back.
 pub type ControlWatch = watch::Receiver<Option<Result<Marks, StoreError>>>;
+
+/// The same for each target that is followed: its mark, if it has any keys.
+type ByTarget = BTreeMap<String, watch::Sender<Option<Result<Option<Mark>, StoreError>>>>;
+
+/// The shared watch, divided by target. Otherwise every change of any lock would wake every rollout.
+#[derive(Clone)]
+pub(super) struct SharedControl {
+    all: ControlWatch,
+    by_target: Arc<Mutex<ByTarget>>,
+}
 
 /// A summary of one target's control keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,12 +50,16 @@ impl Store {
         let (sender, control_watch) = watch::channel(None);
         let folder = format!("{}/control/", self.prefix);
         let mut watch = self.consul.watch_pairs(&folder);
+        let shared = SharedControl { all: control_watch.clone(), by_target: Arc::default() };
+        self.shared_control = Some(shared.clone());
         tokio::spawn(async move {
             while let Some(reply) = watch.next().await {
-                sender.send_replace(Some(reply.map(|pairs| marks(&folder, pairs)).map_err(StoreError::from)));
+                let marks = reply.map(|pairs| marks(&folder, pairs)).map_err(StoreError::from);
+                shared.pass_on(&marks);
+                sender.send_replace(Some(marks));
             }
         });
-        self.control_watch.insert(control_watch).clone()
+        control_watch
     }
 }
 
@@ -51,26 +69,36 @@ pub fn key_of(name: &str) -> Option<Key> {
     parts.collect::<Vec<String>>().try_into().ok()
 }
 
-/// Yields at once, and whenever this target's keys have changed or cannot be seen.
-pub(super) fn changes(
-    control_watch: &ControlWatch,
-    name: String,
-) -> BoxStream<'static, Result<(), StoreError>> {
-    let mut last: Option<Option<Mark>> = None;
-    let changes = WatchStream::new(control_watch.clone()).filter_map(move |sight| {
-        ready(match sight {
-            Some(Ok(marks)) => {
-                let mark = marks.get(&name).cloned();
-                (last.replace(mark.clone()) != Some(mark)).then_some(Ok(()))
-            }
-            Some(Err(error)) => {
-                last = None;
-                Some(Err(error))
-            }
-            None => None,
-        })
-    });
-    changes.boxed()
+impl SharedControl {
+    /// Yields at once, and whenever this target's keys have changed or cannot be seen.
+    pub(super) fn changes(&self, name: &str) -> BoxStream<'static, Result<(), StoreError>> {
+        let latest = || self.all.borrow().as_ref().map(|marks| mark_of(marks, name));
+        let receiver =
+            self.by_target().entry(name.into()).or_insert_with(|| watch::Sender::new(latest())).subscribe();
+        WatchStream::new(receiver).filter_map(|mark| ready(mark.map(|mark| mark.map(drop)))).boxed()
+    }
+
+    /// Wakes only the targets whose mark has changed, and forgets those that nobody follows any more.
+    fn pass_on(&self, marks: &Result<Marks, StoreError>) {
+        self.by_target().retain(|name, sender| {
+            sender.send_if_modified(|known| {
+                let is_same = matches!((&*known, marks), (Some(Ok(mark)), Ok(marks)) if mark.as_ref() == marks.get(name));
+                if !is_same {
+                    *known = Some(mark_of(marks, name));
+                }
+                !is_same
+            });
+            !sender.is_closed()
+        });
+    }
+
+    fn by_target(&self) -> MutexGuard<'_, ByTarget> {
+        self.by_target.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn mark_of(marks: &Result<Marks, StoreError>, name: &str) -> Result<Option<Mark>, StoreError> {
+    marks.as_ref().map(|marks| marks.get(name).cloned()).map_err(StoreError::clone)
 }
 
 fn marks(folder: &str, pairs: Vec<Pair>) -> Marks {
@@ -88,4 +116,27 @@ fn marks(folder: &str, pairs: Vec<Pair>) -> Marks {
         }
     }
     Arc::new(marks)
+}
+
+#[test]
+fn a_change_wakes_only_its_own_target_and_an_error_wakes_all() {
+    use futures::FutureExt;
+    let marks =
+        |index: u64| Ok(Arc::new([("a".into(), Mark { indexes: vec![index], ..Mark::default() })].into()));
+    let shared = SharedControl { all: watch::channel(Some(marks(1))).1, by_target: Arc::default() };
+    let mut streams = ["a", "b"].map(|name| shared.changes(name));
+    let mut woken = || streams.each_mut().map(|stream| Some(stream.next().now_or_never()??.is_ok()));
+    assert_eq!(woken(), [Some(true), Some(true)]);
+    for (next, expected) in [
+        (marks(1), [None, None]),
+        (marks(2), [Some(true), None]),
+        (Err(StoreError::silent()), [Some(false), Some(false)]),
+        (marks(2), [Some(true), Some(true)]),
+    ] {
+        shared.pass_on(&next);
+        assert_eq!(woken(), expected);
+    }
+    drop(streams);
+    shared.pass_on(&marks(2));
+    assert!(shared.by_target().is_empty());
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{TargetKeys, control_watch::changes, decode, encode, overrides::StoredOverrides};
+use super::{TargetKeys, decode, encode, overrides::StoredOverrides};
 use crate::{
     consul::{Operation, Pair},
     http::Backoff,
@@ -24,12 +24,12 @@ impl TargetKeys {
     /// Watches the target's lock, knock and overrides. The first item comes from a fresh read.
     pub fn watch_control(&self) -> BoxStream<'static, Result<Control, StoreError>> {
         let keys = self.clone();
-        let Some(shared) = &self.store.control_watch else {
+        let Some(shared) = &self.store.shared_control else {
             let watch = self.store.consul.watch_pairs(&self.control_key(""));
             return watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed();
         };
         // The shared watch can be older than this process's last write, so it only signals when to read the keys again.
-        let state = (keys, changes(shared, self.name.clone()), None::<Box<Backoff>>);
+        let state = (keys, shared.changes(&self.name), None::<Box<Backoff>>);
         let looks = stream::unfold(state, |(keys, mut changes, mut failing)| async move {
             if let Some(backoff) = &mut failing {
                 sleep(backoff.next_delay()).await;

@@ -39,7 +39,7 @@ pub struct Store {
     pub consul: Consul,
     pub prefix: String,
     pub session: Session,
-    control_watch: Option<ControlWatch>,
+    shared_control: Option<control_watch::SharedControl>,
 }
 
 impl Store {
@@ -48,7 +48,7 @@ impl Store {
             consul: consul.clone(),
             prefix: prefix.into(),
             session: Session::new(consul),
-            control_watch: None,
+            shared_control: None,
         }
     }
 
