@@ -69,7 +69,8 @@ impl Gate {
                 _ => {}
             }
         }
-        for (id, track) in &mut self.tracks {
+        for track in self.tracks.values_mut() {
+            let id = &track.instance.id;
             let is_vetoed = vetoed.contains(id);
             track.awaits_metrics = running && late.contains(id);
             let unfinished =

@@ -21,6 +21,7 @@ mod start;
 #[cfg(test)]
 pub mod tests;
 mod track;
+mod tracks;
 mod view;
 mod wake;
 

@@ -27,7 +27,7 @@ impl Gate {
         self.observe_groups(snapshot, seen);
         let (mut newcomers, mut approved) = (BTreeSet::new(), Vec::new());
         for instance in &snapshot.instances {
-            if !self.tracks.contains_key(&instance.id) {
+            if self.tracks.get(&instance.id).is_none() {
                 newcomers.insert(instance.id.clone());
                 self.meet(instance);
             }
@@ -37,8 +37,8 @@ impl Gate {
         }
         self.memory.is_partial = false;
         let present: BTreeSet<&InstanceId> = snapshot.instances.iter().map(|instance| &instance.id).collect();
-        for (_, track) in
-            self.tracks.iter_mut().filter(|(id, t)| t.instance.is_live() && !present.contains(id))
+        for track in
+            self.tracks.values_mut().filter(|it| it.instance.is_live() && !present.contains(&it.instance.id))
         {
             let (mut instance, words) = (track.instance.clone(), "it is no longer part of this rollout");
             instance.run = Run::Stopped(words.into());
@@ -71,7 +71,7 @@ impl Gate {
         };
         let mut track = Track::new(instance, standing, waived);
         track.predates_record = predates_record;
-        self.tracks.insert(instance.id.clone(), track);
+        self.tracks.add(track);
     }
 
     /// Updates the track of one instance. Returns whether this is the first sight of its approval.

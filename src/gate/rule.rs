@@ -9,6 +9,7 @@ use super::{
     batch::{Batch, GroupState},
     metrics::Metrics,
     track::{Read, Standing, Track},
+    tracks::Tracks,
 };
 use crate::model::{
     Action, Ending, Failure, Group, Hold, InstanceId, Memory, Moment, Notice, Observation, Phase, Policy,
@@ -23,7 +24,7 @@ pub struct Gate {
     pub(super) policy: Policy,
     pub(super) phase: Phase,
     pub(super) groups: Vec<(Group, GroupState)>,
-    pub(super) tracks: BTreeMap<InstanceId, Track>,
+    pub(super) tracks: Tracks,
     pub(super) holds: BTreeMap<String, Hold>,
     pub(super) promotion: Promotion,
     /// The failure that we asked the platform to record.
@@ -101,7 +102,7 @@ impl Gate {
             policy,
             phase: Phase::Running,
             groups: Vec::new(),
-            tracks: BTreeMap::new(),
+            tracks: Tracks::default(),
             holds: BTreeMap::new(),
             promotion: if memory.promoting { Promotion::Sent } else { Promotion::Idle },
             failure: None,
