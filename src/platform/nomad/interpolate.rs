@@ -20,7 +20,14 @@ pub struct Place<'a> {
 }
 
 /// The variables that one service block sees. Any other is left unknown.
-pub struct Variables(BTreeMap<String, Pattern>);
+pub struct Variables<'a> {
+    job: &'a Spec,
+    group: &'a Group,
+    task: Option<&'a Task>,
+    place: Place<'a>,
+    /// Those from the job's meta and the task's environment. Nomad's own are looked up when they are used.
+    declared: BTreeMap<String, Pattern>,
+}
 
 impl NodeAttributes for Node {
     fn get(&self, attribute: &str) -> Option<&str> {
@@ -38,32 +45,16 @@ impl NodeAttributes for Node {
     }
 }
 
-impl Variables {
-    pub fn new(job: &Spec, group: &Group, task: Option<&Task>, place: Place) -> Self {
-        let mut known = Self(BTreeMap::new());
-        known.add_job(job, group, task);
-        if let Some(allocation) = place.allocation {
-            known.set("NOMAD_ALLOC_ID", &allocation.id);
-            known.set("NOMAD_SHORT_ALLOC_ID", allocation.id.get(..8).unwrap_or_default());
-            known.set("NOMAD_ALLOC_NAME", &allocation.name);
-            known.set("NOMAD_ALLOC_INDEX", &allocation.index().to_string());
-        }
-        if let Some(node) = place.node {
-            known.add_node(node);
-            // A node's attributes and meta can change, but an allocation keeps the values that it started with, even
-            // through an update. So they are known only if the node has not changed since.
-            if place.allocation.is_none_or(|allocation| node.modify_index < allocation.create_index) {
-                node.attributes.iter().for_each(|(key, value)| known.set(&format!("attr.{key}"), value));
-                node.meta.iter().for_each(|(key, value)| known.set(&format!("meta.{key}"), value));
-            }
-        }
+impl<'a> Variables<'a> {
+    pub fn new(job: &'a Spec, group: &'a Group, task: Option<&'a Task>, place: Place<'a>) -> Self {
+        let mut known = Self { job, group, task, place, declared: BTreeMap::new() };
         let meta = [Some(&job.meta), Some(&group.meta), task.map(|task| &task.meta)];
         for (key, value) in meta.into_iter().flatten().flatten() {
             let (key, value) =
                 (key.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_"), known.expand(value));
             let value = if value.to_string().len() > LONGEST_META { Pattern::unknown() } else { value };
-            known.0.insert(format!("NOMAD_META_{}", key.to_uppercase()), value.clone());
-            known.0.insert(format!("NOMAD_META_{key}"), value);
+            known.declared.insert(format!("NOMAD_META_{}", key.to_uppercase()), value.clone());
+            known.declared.insert(format!("NOMAD_META_{key}"), value);
         }
         if let Some(task) = task {
             known.add_environment(task);
@@ -78,46 +69,64 @@ impl Variables {
             (pattern, rest) =
                 match after.split_once('}').filter(|(name, _)| !name.is_empty() && name.chars().all(is_name))
                 {
-                    Some((name, after)) => (
-                        pattern.then(before).then(self.0.get(name).cloned().unwrap_or_else(Pattern::unknown)),
-                        after,
-                    ),
+                    Some((name, after)) => (pattern.then(before).then(self.get(name)), after),
                     None => (pattern.then(before).then("${"), after),
                 };
         }
         pattern.then(rest)
     }
 
-    fn set(&mut self, name: &str, value: &str) {
-        self.0.insert(name.into(), value.into());
+    fn get(&self, name: &str) -> Pattern {
+        let built_in =
+            || self.of_job(name).or_else(|| self.of_allocation(name)).or_else(|| self.of_node(name));
+        self.declared.get(name).cloned().or_else(built_in).unwrap_or_else(Pattern::unknown)
     }
 
-    fn add_job(&mut self, job: &Spec, group: &Group, task: Option<&Task>) {
-        self.set("NOMAD_JOB_ID", &job.id);
-        self.set("NOMAD_JOB_NAME", job.name());
-        self.set("NOMAD_GROUP_NAME", &group.name);
+    fn of_job(&self, name: &str) -> Option<Pattern> {
+        let Self { job, group, task, .. } = self;
         // The server fills in JOB, TASKGROUP, TASK and BASE, so only a file still has them.
-        self.set("JOB", job.name());
-        self.set("TASKGROUP", &group.name);
-        self.set("BASE", &format!("{}-{}", job.name(), group.name));
-        if let Some(task) = task {
-            self.set("NOMAD_TASK_NAME", &task.name);
-            self.set("TASK", &task.name);
-            self.set("BASE", &format!("{}-{}-{}", job.name(), group.name, task.name));
-        }
-        for (name, value) in [("NOMAD_NAMESPACE", &job.namespace), ("NOMAD_REGION", &job.region)] {
-            value.iter().for_each(|value| self.set(name, value));
-        }
-        job.region.iter().for_each(|region| self.set("node.region", region));
+        Some(match name {
+            "NOMAD_JOB_ID" => job.id.as_str().into(),
+            "NOMAD_JOB_NAME" | "JOB" => job.name().into(),
+            "NOMAD_GROUP_NAME" | "TASKGROUP" => group.name.as_str().into(),
+            "NOMAD_TASK_NAME" | "TASK" => (*task)?.name.as_str().into(),
+            "BASE" => {
+                let parts = [job.name(), &group.name].into_iter().chain(task.map(|task| task.name.as_str()));
+                Vec::from_iter(parts).join("-").as_str().into()
+            }
+            "NOMAD_NAMESPACE" => job.namespace.as_deref()?.into(),
+            "NOMAD_REGION" | "node.region" => job.region.as_deref()?.into(),
+            _ => return None,
+        })
     }
 
-    fn add_node(&mut self, node: &Node) {
-        self.set("NOMAD_DC", &node.datacenter);
-        self.set("node.datacenter", &node.datacenter);
-        self.set("node.unique.id", &node.id);
-        self.set("node.unique.name", &node.name);
-        self.set("node.class", &node.node_class);
-        self.set("node.pool", &node.node_pool);
+    fn of_allocation(&self, name: &str) -> Option<Pattern> {
+        let allocation = self.place.allocation?;
+        Some(match name {
+            "NOMAD_ALLOC_ID" => allocation.id.as_str().into(),
+            "NOMAD_SHORT_ALLOC_ID" => allocation.id.get(..8).unwrap_or_default().into(),
+            "NOMAD_ALLOC_NAME" => allocation.name.as_str().into(),
+            "NOMAD_ALLOC_INDEX" => allocation.index().to_string().as_str().into(),
+            _ => return None,
+        })
+    }
+
+    fn of_node(&self, name: &str) -> Option<Pattern> {
+        let node = self.place.node?;
+        // A node's attributes and meta can change, but an allocation keeps the values that it started with, even
+        // through an update. So they are known only if the node has not changed since.
+        let is_unchanged = self.place.allocation.is_none_or(|it| node.modify_index < it.create_index);
+        let value = match (name, name.split_once('.')) {
+            ("NOMAD_DC" | "node.datacenter", _) => &node.datacenter,
+            ("node.unique.id", _) => &node.id,
+            ("node.unique.name", _) => &node.name,
+            ("node.class", _) => &node.node_class,
+            ("node.pool", _) => &node.node_pool,
+            (_, Some(("attr", key))) if is_unchanged => node.attributes.get(key)?,
+            (_, Some(("meta", key))) if is_unchanged => node.meta.get(key)?,
+            _ => return None,
+        };
+        Some(value.as_str().into())
     }
 
     fn add_environment(&mut self, task: &Task) {
@@ -130,7 +139,7 @@ impl Variables {
             let mut templates =
                 task.templates.iter().filter(|template| template.envvars).map(|t| &t.embedded_tmpl);
             if !templates.any(|text| text.is_empty() || text.contains(&name) || text.contains("}}=")) {
-                self.0.insert(name, value);
+                self.declared.insert(name, value);
             }
         }
     }
