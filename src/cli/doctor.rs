@@ -116,7 +116,7 @@ async fn point_to_lint(nomad: &Nomad, job: &Job, path: &Path) -> Option<Finding>
 }
 
 fn any_service() -> Vec<Query> {
-    vec![Query { subject: Subject::Node(String::new()), scope: Scope::default() }]
+    vec![Query { subject: Subject::Node(String::new()), scope: Scope::default().into() }]
 }
 
 /// Checks an existing Kubernetes workload or Swarm service. A target that cannot be gated is a usage error, as a job

@@ -36,8 +36,10 @@ impl Consul {
                     true => services.into_keys().map(Subject::Service).collect(),
                     false => nodes.into_iter().map(|node| Subject::Node(node.node)).collect(),
                 };
-                let queries: Vec<Query> =
-                    subjects.into_iter().map(|subject| Query { subject, scope: Scope::default() }).collect();
+                let queries: Vec<Query> = subjects
+                    .into_iter()
+                    .map(|subject| Query { subject, scope: Scope::default().into() })
+                    .collect();
                 Arc::new(
                     few_at_a_time(queries.iter().map(|query| self.entries(query)).collect())
                         .await?

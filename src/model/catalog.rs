@@ -1,11 +1,12 @@
 //! What the catalog holds, and how to ask for it.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Query {
     pub subject: Subject,
-    pub scope: Scope,
+    /// Behind a pointer, since each rollout has several maps whose keys are queries.
+    pub scope: Arc<Scope>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

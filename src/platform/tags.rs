@@ -20,7 +20,7 @@ pub fn names(list: &str) -> Vec<String> {
 }
 
 pub fn query(service: &str) -> Query {
-    Query { subject: Subject::Service(service.into()), scope: Scope::default() }
+    Query { subject: Subject::Service(service.into()), scope: Scope::default().into() }
 }
 
 /// A service that an instance should register, in an entry that `marks` identify. The checks cannot be known in

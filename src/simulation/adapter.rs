@@ -37,7 +37,7 @@ pub fn flags_of(scenario: &Scenario) -> Settings {
 }
 
 fn query() -> Query {
-    Query { subject: Subject::Service("web".into()), scope: Scope::default() }
+    Query { subject: Subject::Service("web".into()), scope: Scope::default().into() }
 }
 
 /// One set of temporary values for the whole job, since the model's groups are all alike. It takes those of the group

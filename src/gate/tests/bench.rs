@@ -19,7 +19,7 @@ pub fn id(number: usize) -> InstanceId {
 }
 
 pub fn query() -> Query {
-    Query { subject: Subject::Service("web".into()), scope: Scope::default() }
+    Query { subject: Subject::Service("web".into()), scope: Scope::default().into() }
 }
 
 pub fn instance(number: usize) -> Instance {

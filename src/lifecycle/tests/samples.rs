@@ -140,7 +140,7 @@ pub fn asked(verb: Verb) -> OverrideRequest {
 }
 
 pub fn query() -> Query {
-    Query { subject: Subject::Service("web".into()), scope: Scope::default() }
+    Query { subject: Subject::Service("web".into()), scope: Scope::default().into() }
 }
 
 /// One group with a running instance "i0", which needs no soak and is good once it is in the catalog.

@@ -132,7 +132,7 @@ impl<'a> Expectation<'a> {
         let mut clusters = [&service.cluster].into_iter().chain(blocks().map(|block| &block.cluster));
         let cluster = clusters.find(|name| !["", "default"].contains(&name.as_str())).cloned();
         let scope = Scope { datacenter: attribute("consul.datacenter"), namespace, partition, cluster };
-        Source::Catalog(Query { subject, scope })
+        Source::Catalog(Query { subject, scope: scope.into() })
     }
 
     /// The tags and meta that tell the service's current registration from an earlier one.
