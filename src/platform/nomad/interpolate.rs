@@ -184,7 +184,10 @@ mod tests {
         let text =
             || fuzz::text(&["${", "}", "$", "{", "known", "other", "${known}", "${other}", "-", "a", " "]);
         fuzz::check((text(), text(), text()), |(template, known, other)| {
-            let pattern = Variables([("known".into(), known.as_str().into())].into()).expand(&template);
+            let (job, group) = Default::default();
+            let declared = [("known".into(), known.as_str().into())].into();
+            let pattern = Variables { declared, ..Variables::new(&job, &group, None, Place::default()) }
+                .expand(&template);
             let value = |name: &str| {
                 [("known", &known), ("other", &other)]
                     .iter()
@@ -201,12 +204,26 @@ mod tests {
     }
 
     #[test]
+    fn a_nodes_attributes_and_meta_are_known_only_while_it_is_as_the_allocation_found_it() {
+        let (job, group) = Default::default();
+        let one = |key: &str, value: &str| [(key.into(), value.into())].into();
+        let (attributes, meta) = (one("cpu.arch", "amd64"), one("rack", "r1"));
+        let node = Node { name: "n".into(), attributes, meta, modify_index: 5, ..Node::default() };
+        for (create_index, expected) in [(6, "n amd64 r1 *"), (4, "n * * *")] {
+            let allocation = Allocation { create_index, ..Allocation::default() };
+            let place = Place { allocation: Some(&allocation), node: Some(&node) };
+            let text = "${node.unique.name} ${attr.cpu.arch} ${meta.rack} ${meta.other}";
+            assert_eq!(Variables::new(&job, &group, None, place).expand(text).to_string(), expected);
+        }
+    }
+
+    #[test]
     fn meta_that_doubles_itself_over_and_over_stays_unknown() {
         let doubled =
             |step: usize| (format!("m{:02}", step + 1), format!("${{NOMAD_META_m{step:02}}}").repeat(2));
         let meta = (0..60).map(doubled).chain([("m00".into(), "x".into())]).collect();
-        let variables =
-            Variables::new(&Spec { meta, ..Spec::default() }, &Group::default(), None, Place::default());
+        let (job, group) = (Spec { meta, ..Spec::default() }, Group::default());
+        let variables = Variables::new(&job, &group, None, Place::default());
         assert_eq!(variables.expand("${NOMAD_META_m02}").exact(), Some("xxxx"));
         assert_eq!(variables.expand("${NOMAD_META_m60}").exact(), None);
     }
