@@ -14,9 +14,9 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use serde::{Deserialize, de::IgnoredAny};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Consul;
 use crate::{
@@ -28,8 +28,10 @@ use crate::{
 const MOST_BLOCKING: u32 = 12;
 /// When the catalog's index moves, each service that is woken delays the next read of the index by this much.
 const READ_COST: Duration = Duration::from_millis(4);
-/// Each service that is compared with the lists of checks delays the next comparison by this much.
-const COMPARISON_COST: Duration = Duration::from_micros(50);
+/// After a change of a node's checks, all services are compared with the lists. Each service delays that by this much.
+const NODE_COMPARISON_COST: Duration = Duration::from_micros(50);
+/// The same after any other change, when the comparison of all services seldom finds anything.
+const FULL_COMPARISON_COST: Duration = Duration::from_micros(250);
 const IDLE: Duration = Duration::from_millis(100);
 
 pub type Feeds = Mutex<BTreeMap<Scope, Arc<Feed<Followed>>>>;
@@ -54,7 +56,7 @@ struct Read {
 }
 
 /// One list of checks that do not pass, as sums of digests that can be compared with `Read::trouble`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Trouble {
     index: u64,
     by_service: HashMap<String, u64>,
@@ -110,17 +112,11 @@ impl Followed {
         self.read.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn is_behind(&self, service: &str, lists: [&Trouble; 2]) -> bool {
+    fn is_behind(&self, service: &str, lists: &Trouble) -> bool {
         let mut read = self.read();
-        let of = |list: &Trouble| {
-            let nodes = read
-                .nodes
-                .iter()
-                .filter(|_| !list.by_node.is_empty())
-                .filter_map(|node| list.by_node.get(node));
-            sum(nodes.chain(list.by_service.get(service)).copied())
-        };
-        let listed = (lists[0].index.max(lists[1].index), sum(lists.map(of)));
+        let nodes = read.nodes.iter().filter(|_| !lists.by_node.is_empty());
+        let digests = nodes.filter_map(|node| lists.by_node.get(node)).chain(lists.by_service.get(service));
+        let listed = (lists.index, sum(digests.copied()));
         read.listed = Some(listed);
         read.is_outdated_by(listed)
     }
@@ -152,17 +148,6 @@ impl Consul {
 }
 
 async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catalog: Watch<IgnoredAny>) {
-    let [critical, warning] = lists;
-    let wake = |critical: &Trouble, warning: &Trouble| {
-        feed.wake_where(|service, followed| followed.is_behind(service, [critical, warning]))
-    };
-    let mut rounds = join_latest(critical, warning, wake).boxed();
-    let checks = async {
-        while let Some(round) = rounds.next().await {
-            feed.set_up(round.is_ok());
-            sleep(COMPARISON_COST * feed.watches()).await;
-        }
-    };
     let entries = async {
         let awaits_entry = |followed: &Followed| followed.awaits_entry.load(Relaxed);
         loop {
@@ -174,7 +159,55 @@ async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catal
             sleep(READ_COST * feed.wake_where(|_, followed| awaits_entry(followed))).await;
         }
     };
-    tokio::join!(checks, entries);
+    tokio::join!(follow_checks(&feed, lists), entries);
+}
+
+/// Compares the services that differ between two lists at once. A little later it compares all, since a service's own
+/// read can have seen a failure that came and went between two lists.
+async fn follow_checks(feed: &Feed<Followed>, [critical, warning]: [Watch<Trouble>; 2]) {
+    let mut rounds = join_latest(critical, warning, Trouble::with).boxed();
+    let (mut lists, mut compares_all_at) = (Trouble::default(), None);
+    loop {
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(compares_all_at.map(sleep_until)) => {
+                compares_all_at = None;
+                feed.wake_where(|service, followed| followed.is_behind(service, &lists));
+            }
+            Some(round) = rounds.next() => {
+                feed.set_up(round.is_ok());
+                let Ok(next) = round else { continue };
+                for service in next.services_that_differ_from(&lists) {
+                    feed.wake_if(service, |followed| followed.is_behind(service, &next));
+                }
+                // A node's checks can concern any service.
+                let pause = if next.by_node == lists.by_node { FULL_COMPARISON_COST } else { NODE_COMPARISON_COST };
+                let due = Instant::now() + pause * feed.watches();
+                compares_all_at = Some(compares_all_at.map_or(due, |at: Instant| at.min(due)));
+                lists = next;
+            }
+            else => return,
+        }
+    }
+}
+
+impl Trouble {
+    /// Both lists as one.
+    fn with(&self, other: &Self) -> Self {
+        let mut both = Self { index: self.index.max(other.index), ..self.clone() };
+        for (service, digest) in &other.by_service {
+            add(both.by_service.entry(service.clone()).or_default(), *digest);
+        }
+        for (node, digest) in &other.by_node {
+            add(both.by_node.entry(*node).or_default(), *digest);
+        }
+        both
+    }
+
+    fn services_that_differ_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let differs = |service: &&String| self.by_service.get(*service) != other.by_service.get(*service);
+        self.by_service.keys().chain(other.by_service.keys()).filter(differs)
+    }
 }
 
 impl From<Update<Checks>> for Trouble {
@@ -185,7 +218,7 @@ impl From<Update<Checks>> for Trouble {
                 true => all.by_node.entry(digest(&node)).or_default(),
                 false => all.by_service.entry(service_name).or_default(),
             };
-            *total = total.wrapping_add(digest((&node, &id, modify_index)));
+            add(total, digest((&node, &id, modify_index)));
         }
         all
     }
@@ -197,4 +230,31 @@ fn digest(value: impl Hash) -> u64 {
 
 fn sum(digests: impl IntoIterator<Item = u64>) -> u64 {
     digests.into_iter().fold(0, u64::wrapping_add)
+}
+
+fn add(sum: &mut u64, digest: u64) {
+    *sum = sum.wrapping_add(digest);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_is_woken_at_once_if_the_lists_name_it_and_soon_if_only_its_own_read_saw_a_failure() {
+    use futures::{FutureExt, stream};
+    let feed = Feed::new(u32::MAX);
+    feed.set_up(true);
+    let subscribe = |service: &str, trouble: u64| {
+        let read = Mutex::new(Read { index: 1, trouble, ..Read::default() });
+        feed.subscribe(service.into(), Followed { read, ..Followed::default() }, async |_| ())
+    };
+    let all = [subscribe("listed", 0), subscribe("recovered", 7), subscribe("untouched", 0)];
+    let woken = || all.each_ref().map(|it| it.as_ref().is_due());
+    let list = |by_service: HashMap<String, u64>| {
+        stream::iter([Ok(Trouble { index: 2, by_service, ..Trouble::default() })])
+            .chain(stream::pending())
+            .boxed()
+    };
+    let mut following = follow_checks(&feed, [list([("listed".into(), 5)].into()), list([].into())]).boxed();
+    (&mut following).now_or_never();
+    assert_eq!(woken(), [true, false, false]);
+    tokio::time::timeout(Duration::from_secs(1), following).await.unwrap_err();
+    assert_eq!(woken(), [true, true, false]);
 }

@@ -97,7 +97,14 @@ impl<S> Feed<S> {
     }
 
     pub fn wake(&self, topic: &str) {
-        self.inner().by_topic.get(topic).into_iter().flatten().for_each(|it| it.wake.read_again());
+        self.wake_if(topic, |_| true);
+    }
+
+    /// Wakes those watches of one topic whose state satisfies `is_due`.
+    pub fn wake_if(&self, topic: &str, is_due: impl Fn(&S) -> bool) {
+        let inner = self.inner();
+        let due = inner.by_topic.get(topic).into_iter().flatten().filter(|it| is_due(&it.state));
+        due.for_each(|it| it.wake.read_again());
     }
 
     /// Wakes the watches whose topic and state satisfy `is_due`, and returns their number.
@@ -158,6 +165,11 @@ impl Wake {
         self.notify.notify_one();
     }
 
+    /// Whether the watch has been told to read, and has not begun to.
+    pub fn is_due(&self) -> bool {
+        self.is_due.load(Relaxed)
+    }
+
     pub(super) fn is_fed(&self) -> bool {
         self.status.is_up.load(Relaxed)
     }
@@ -175,9 +187,7 @@ impl Wake {
     /// changed, such as `wants_every_change`.
     pub(super) async fn wait(&self, last_read: Instant) -> bool {
         let sweep = last_read + SWEEP * self.status.watches.load(Relaxed);
-        self.is_due.load(Relaxed)
-            || timeout_at(sweep, self.notify.notified()).await.is_err()
-            || self.is_due.load(Relaxed)
+        self.is_due() || timeout_at(sweep, self.notify.notified()).await.is_err() || self.is_due()
     }
 }
 
