@@ -53,7 +53,7 @@ impl Attachment {
 
     /// Watches the instances. It first tries to find them until that succeeds, and yields each failure as an item.
     fn watch(self: Arc<Self>) -> BoxStream<'static, Observed<Snapshot>> {
-        let attempts = stream::unfold((self, None::<Box<Backoff>>), |(attachment, mut backoff)| async move {
+        let attempts = stream::unfold((self, None::<Backoff>), |(attachment, mut backoff)| async move {
             if let Some(backoff) = &mut backoff {
                 sleep(backoff.next_delay()).await;
             }

@@ -129,6 +129,8 @@ impl Request {
 
     /// Adds a query parameter, unless it has no value.
     pub fn with(mut self, name: impl Into<Cow<'static, str>>, value: Option<impl ToString>) -> Self {
+        // Watches keep their requests, so no spare room is reserved.
+        self.query.reserve_exact(value.iter().len());
         self.query.extend(value.map(|value| (name.into(), value.to_string())));
         self
     }

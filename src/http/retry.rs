@@ -15,28 +15,27 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// promptly.
 const PATIENCE_UNREACHABLE: Duration = Duration::from_secs(2);
 
-/// Growing delays with jitter, without end.
-pub struct Backoff(ExponentialBackoff);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        let mut builder = ExponentialBackoffBuilder::new();
-        builder.with_initial_interval(FIRST_DELAY).with_max_interval(LONGEST_DELAY).with_multiplier(2.0);
-        // Jitter would keep a seeded simulation from replaying.
-        #[cfg(test)]
-        builder.with_randomization_factor(0.0);
-        Self(builder.with_max_elapsed_time(None).build())
-    }
-}
+/// Growing delays with jitter, without end. It takes no room until something has failed.
+#[derive(Default)]
+pub struct Backoff(Option<Box<ExponentialBackoff>>);
 
 impl Backoff {
     pub fn next_delay(&mut self) -> Duration {
-        self.0.next_backoff().unwrap_or(LONGEST_DELAY)
+        self.0.get_or_insert_with(|| growing_delays().into()).next_backoff().unwrap_or(LONGEST_DELAY)
     }
 
     pub fn reset(&mut self) {
-        self.0.reset();
+        self.0 = None;
     }
+}
+
+fn growing_delays() -> ExponentialBackoff {
+    let mut builder = ExponentialBackoffBuilder::new();
+    builder.with_initial_interval(FIRST_DELAY).with_max_interval(LONGEST_DELAY).with_multiplier(2.0);
+    // Jitter would keep a seeded simulation from replaying.
+    #[cfg(test)]
+    builder.with_randomization_factor(0.0);
+    builder.with_max_elapsed_time(None).build()
 }
 
 /// Repeats an attempt, for a while, as long as it fails in a way that may pass.

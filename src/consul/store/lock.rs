@@ -29,7 +29,7 @@ impl TargetKeys {
             return watch.map(move |reply| Ok(keys.control_from(&reply?))).boxed();
         };
         // The shared watch can be older than this process's last write, so it only signals when to read the keys again.
-        let state = (keys, shared.changes(&self.name), None::<Box<Backoff>>);
+        let state = (keys, shared.changes(&self.name), None::<Backoff>);
         let looks = stream::unfold(state, |(keys, mut changes, mut failing)| async move {
             if let Some(backoff) = &mut failing {
                 sleep(backoff.next_delay()).await;
