@@ -58,8 +58,8 @@ impl Operation {
         Self(json!({"Verb": verb, "Key": key}))
     }
 
-    pub fn value(self, value: &Value) -> Self {
-        self.with("Value", BASE64_STANDARD.encode(value.to_string()))
+    pub fn value(self, value: &str) -> Self {
+        self.with("Value", BASE64_STANDARD.encode(value))
     }
 
     pub fn index(self, index: u64) -> Self {

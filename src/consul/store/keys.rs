@@ -8,7 +8,6 @@ use serde::{
     Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::Value;
 
 use super::{Store, decode, encode};
 use crate::{
@@ -222,9 +221,9 @@ impl TargetKeys {
 impl Progress {
     /// The progress as it is stored. If it is too large, it keeps as many instances as fit, and drops approved ones
     /// first.
-    pub(super) fn stored(&self) -> Value {
+    pub(super) fn stored(&self) -> String {
         let (mut fitted, mut value) = (None, encode(self));
-        while value.to_string().len() > LARGEST {
+        while value.len() > LARGEST {
             let progress: &mut Self = fitted.get_or_insert_with(|| self.clone());
             if progress.instances.is_empty() && progress.overrides.is_empty() {
                 break;

@@ -12,8 +12,7 @@ mod tests;
 mod told;
 mod watch;
 
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     consul::{
@@ -79,8 +78,13 @@ fn decode<T: DeserializeOwned>(pair: &Pair) -> Result<T, StoreError> {
     document.ok_or_else(|| StoreError::Format(pair.key.clone()))
 }
 
-fn encode(document: &impl serde::Serialize) -> Value {
-    let mut value = json!(document);
-    value["format"] = json!(FORMAT);
-    value
+/// The document as JSON text, with the number of its format.
+fn encode<T: Serialize>(document: &T) -> String {
+    #[derive(Serialize)]
+    struct Stored<'a, T> {
+        format: u64,
+        #[serde(flatten)]
+        document: &'a T,
+    }
+    serde_json::to_string(&Stored { format: FORMAT, document }).expect("every document is a JSON object")
 }

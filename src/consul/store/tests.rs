@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use serde_json::{Value, json};
+
 use super::*;
 use crate::model::*;
 
@@ -79,7 +81,7 @@ fn every_value_of_format_1_is_read_and_written_back_whole_in_format_2() {
         };
         stored["format"] = json!(2);
         without_disguises(&mut stored);
-        assert!(covers(&written, &stored), "{key}: {written}");
+        assert!(covers(&serde_json::from_str(&written).unwrap(), &stored), "{key}: {written}");
     }
 }
 
