@@ -55,6 +55,22 @@ fn after_a_failure_it_fails_again_until_it_is_redeployed() {
 }
 
 #[test]
+fn a_redeploy_does_not_stop_the_last_instance_that_a_failure_has_left() {
+    let case = Case::shared();
+    case.deploy(&case.job(1).count(2));
+    let broken = case.job(2).count(2).sick().deadline(4);
+    case.run(&broken).exits(1);
+    let (witness, version) = (case.witness(), case.version());
+    let redeploy = || case.run(&broken).args(&["--redeploy"]);
+    redeploy().exits(64).said("has only 1 serving").said("--zero-downtime");
+    redeploy().args(&["--min-available", "1"]).exits(64).said("could leave fewer than 1");
+    redeploy().args(&["--min-available", "0", "--dry-run"]).exits(0).never_said("no batches");
+    assert_eq!(case.version(), version);
+    redeploy().args(QUICKLY).args(&["--on-failure", "fail"]).exits(1);
+    assert_eq!(witness.fewest(), 1);
+}
+
+#[test]
 fn after_being_killed_it_resumes() {
     let case = Case::shared();
     let job = case.job(1).count(1).sick();

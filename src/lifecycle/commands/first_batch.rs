@@ -90,6 +90,33 @@ pub async fn check_min_available(case: &mut Case, proposal: &Proposal, policy: &
     }
 }
 
+/// Refuses a redeploy whose first batch could stop the last instances that serve, as after a failure that has left the
+/// group short. A new version is not refused, since it may be the fix. `--min-available` replaces this check.
+pub async fn keep_last_serving(case: &mut Case, submit: &Submit, policy: &Policy) -> Flow<()> {
+    let spares_some = |step: &&GroupForecast| (1..step.present.min(step.wanted)).contains(&step.stopped);
+    let mut steps = submit.proposal.first_batches.iter().filter(spares_some).peekable();
+    let applies = submit.redeploy && submit.proposal.same_as.is_some() && policy.min_available.is_none();
+    if !applies
+        || policy.ungated
+        || !case.target.capabilities.takes_temporary_values
+        || steps.peek().is_none()
+    {
+        return Ok(());
+    }
+    let seen = case.read(Instances::Running, Some(policy.clone())).await?;
+    for GroupForecast { group, stopped, .. } in steps {
+        let serving = count_serving(group, &seen, policy);
+        if (1..=*stopped).contains(&serving) {
+            let error = Error::usage(format!(
+                "group \"{group}\" has only {serving} serving, and --redeploy stops {stopped} before any verdict, which could leave none"
+            ));
+            let hint = "add --zero-downtime to start the new instances first, or --min-available 0 to accept that; nothing was submitted";
+            return Err(error.hint(hint).into());
+        }
+    }
+    Ok(())
+}
+
 /// The refusal, if this many serve.
 fn too_few(step: &GroupForecast, serving: usize, policy: &Policy) -> Option<Error> {
     let GroupForecast { group, wanted, stopped, interrupted, batch_size, .. } = step;

@@ -154,12 +154,17 @@ impl Nomad {
         // Planning the job's own form also proves that it can be handed back.
         let (own_plan, plan, fingerprint) =
             tokio::join!(nomad.plan(&own), nomad.plan(&held), nomad.fingerprint_if_allowed(&held));
-        let (own_plan, plan, fingerprint) = (own_plan?, plan?, fingerprint?);
+        let (own_plan, mut plan, fingerprint) = (own_plan?, plan?, fingerprint?);
         if plan.job_modify_index != history.current().map_or(0, |current| current.spec.job_modify_index) {
             return Err(Error::changed_meanwhile(&own.spec.id));
         }
         let forms = [(&own, &own_plan), (&held, &plan)];
         let same_as = nomad.stored_as(forms, fingerprint.as_deref(), &history).await?.map(Job::content);
+        // Nomad plans nothing for an unchanged job. If that job has failed, submitting it again replaces the next batch.
+        let is_unproven = history.current().is_some_and(|current| !current.spec.stable);
+        if plan.changes_nothing() && is_unproven && ungated.is_none() {
+            plan.annotations = nomad.plan(&held.nudged()).await?.annotations;
+        }
         let region = nomad.region.clone().unwrap_or_else(|| servers.region().into());
         Ok(Prepared {
             nomad,
