@@ -398,6 +398,13 @@ impl Settings {
         for (key, text) in &self.0 {
             let name = Self::name_of(key);
             let setting = SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
+                if key.strip_prefix(TAG_PREFIX) == Some("services") {
+                    return Error::usage(format!(
+                        "{} on itself, where it has no effect",
+                        Self::set_by_target(key)
+                    ))
+                    .hint("move it to the annotations of the pod template");
+                }
                 let dash = if key.starts_with(TAG_PREFIX) { "-" } else { "_" };
                 let known = SETTINGS.iter().filter(|it| it.scope <= SettingScope::Job);
                 let names: Vec<String> = known.map(|it| it.name.replace('_', dash)).collect();

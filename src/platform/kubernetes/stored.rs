@@ -162,7 +162,13 @@ impl Workload {
     /// The settings in the annotations. The workload's own override its pod template's, and can be changed without a
     /// rollout.
     pub fn settings(&self) -> Settings {
-        let given = tags::settings(self.pod_annotations().iter().chain(self.0.annotations()));
+        let (of_pods, own) = (self.pod_annotations(), self.0.annotations());
+        let mut given = tags::settings(of_pods.iter().chain(own));
+        // Only the pods' annotations name their services. Other names here are kept as a setting, which is then refused.
+        let awaited = pod::services(&of_pods, &self.0.name_any());
+        if let Some(misplaced) = own.get(tags::SERVICES).filter(|list| tags::names(list) != awaited) {
+            given = given.with_tag(tags::SERVICES, misplaced);
+        }
         // A held pod gets no traffic, so by default each pod is approved without waiting for the rest of its batch.
         given.over(Settings::one("advance", "instance"))
     }

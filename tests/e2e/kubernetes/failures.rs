@@ -104,6 +104,7 @@ fn doctor_and_errors_name_what_the_workload_has_and_status_finds_it_held() {
         .said("sets sluicegate/min_helthy_time, which is not")
         .said("min-healthy-time");
     web.gate(&with("sluicegate/healthy-deadline", "1s")).exits(64).said("(sluicegate/min-healthy-time)");
+    web.gate(&with("sluicegate/services", "other")).exits(64).said("annotations of the pod template");
     web.apply(&web.manifest("unready").set("spec/template/spec/readinessGates", json!([])));
     web.command("doctor").exits(64).said("has no readiness gate");
 
