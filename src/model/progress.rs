@@ -239,7 +239,10 @@ impl Progress {
         let explains = |list: &[Override], id: &InstanceId| {
             list.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
         };
+        let is_recorded =
+            |done: &Override| recorded.iter().any(|it| (it.verb, it.at) == (done.verb, done.at));
         self.overrides.retain(|done| match done.number {
+            0 if is_recorded(done) => false,
             0 => !done.instances.iter().any(|id| explains(recorded, id)),
             _ => recorded.is_empty(),
         });

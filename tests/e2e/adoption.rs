@@ -136,6 +136,8 @@ fn overrides_steer_it_and_a_resumption_in_nomad_is_obeyed_and_recorded() {
     case.steer("pause", json!({"Pause": false}));
     supervisor.says("someone has resumed its deployment in Nomad");
     case.becomes("successful");
+    let status = case.command("status").exits(0).printed();
+    assert_eq!(status.matches("in Nomad, past the gate").count(), 1, "{status}");
     case.command("status").args(&["--history"]).exits(0).said("in Nomad, past the gate");
 }
 
@@ -234,6 +236,11 @@ fn a_dry_run_writes_nothing_and_reports_each_batch_that_it_would_have_held() {
     dry_run.says("version 1 would have been held 2 times, and would have succeeded");
     assert!(consul.requests().iter().all(|request| request.method == "GET"));
     assert_eq!(case.version(), 1);
+
+    case.deploy(&job(&case, 3).count(2));
+    case.submit(&job(&case, 4).count(2));
+    dry_run.says(&format!("version {}, which would be adopted", case.version()));
+    assert_eq!(dry_run.printed().matches("which would be adopted").count(), 2, "a hand-back was followed");
 }
 
 #[test]

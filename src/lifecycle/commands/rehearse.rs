@@ -5,14 +5,15 @@ use std::{collections::BTreeSet, time::Duration};
 use crate::{
     gate::Gate,
     lifecycle::{
-        case::{Case, Flow, Writes},
+        case::{BRIEFLY, Case, Flow, Writes},
         endings,
         gating::Sight,
         messages::{Command, Input},
+        unfinished::latest_change,
     },
     model::{
-        Action, Change, Ending, Instance, InstanceId, InstanceState, InstanceView, Instances, Outcome, Phase,
-        Policy, Snapshot, Summary, Verdict, View, span,
+        Action, Ending, Instance, InstanceId, InstanceState, InstanceView, Instances, Outcome, Phase, Policy,
+        Snapshot, Summary, Verdict, View, span,
     },
 };
 
@@ -31,7 +32,10 @@ struct Course {
 
 pub async fn rehearse(case: &mut Case) -> Flow<Summary> {
     let target = case.target.clone();
-    let Some(version) = target.current().filter(|version| case.adopts(version, &Change::default())) else {
+    // The records tell sluicegate's own versions, such as a hand-back, from those that would be adopted.
+    case.peek(BRIEFLY).await?.ok();
+    let is_adopted = latest_change(case).is_some_and(|(version, change)| case.adopts(version, &change));
+    let Some(version) = target.current().filter(|_| is_adopted) else {
         return Ok(endings::nothing_to_gate(case));
     };
     let (name, port) = (target.name_of(version).name(), case.port.clone());
