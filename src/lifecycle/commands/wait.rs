@@ -45,7 +45,11 @@ pub async fn conclude(case: &mut Case, version: Option<u64>, ending: Ending) -> 
     let target = case.name.target.clone();
     match ending {
         Ending::Failed(failure) => {
-            let message = format!("{target} is not healthy: {}", failure.cause);
+            let cause = match failure.instances.is_empty() {
+                true => recorded_cause(case).await?.unwrap_or_else(|| failure.cause.clone()),
+                false => failure.cause.clone(),
+            };
+            let message = format!("{target} is not healthy: {cause}");
             return Ok(Summary { hint: failure.way_out.clone(), ..Summary::new(failure.outcome(), message) });
         }
         Ending::Superseded(why) => {
@@ -62,6 +66,14 @@ pub async fn conclude(case: &mut Case, version: Option<u64>, ending: Ending) -> 
         Some(failed) => was_reverted(case, failed),
         None => Summary::new(Outcome::Succeeded, format!("every instance of {target} is good")),
     })
+}
+
+/// Why a gatekeeper has failed the current version. The platform only knows that it did.
+async fn recorded_cause(case: &mut Case) -> Flow<Option<String>> {
+    case.peek(PATIENTLY).await?.ok();
+    let change = &case.records.record.change;
+    let is_current = case.target.current().is_some_and(|current| current.number == change.version);
+    Ok(change.failure.as_ref().filter(|_| is_current).map(|failure| failure.cause.clone()))
 }
 
 /// The version that failed, if its revert is the last thing that happened. A rollback, a scaling or a new run

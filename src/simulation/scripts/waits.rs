@@ -41,6 +41,13 @@ fn a_version_that_is_replaced_meanwhile_is_not_the_one_that_was_meant() {
 }
 
 #[test]
+fn it_gives_the_gatekeepers_reason_for_a_failure_that_the_catalog_does_not_show() {
+    let mut script = Script::running(Scenario { count: 4, ..job() }, "released");
+    script.order(Verb::Abort).settle();
+    wait_for(&mut script, None).until("is not healthy: aborted by ana").ends(&[Failed, Succeeded, Failed]);
+}
+
+#[test]
 fn it_fails_when_an_instance_stays_bad() {
     wait_for(Script::new(job()).set_check(1, Check::Critical), None).ends(&[Failed]);
 }
