@@ -28,10 +28,8 @@ use crate::{
 const MOST_BLOCKING: u32 = 12;
 /// When the catalog's index moves, each service that is woken delays the next read of the index by this much.
 const READ_COST: Duration = Duration::from_millis(4);
-/// After a change of a node's checks, all services are compared with the lists. Each service delays that by this much.
-const NODE_COMPARISON_COST: Duration = Duration::from_micros(50);
-/// The same after any other change, when the comparison of all services seldom finds anything.
-const FULL_COMPARISON_COST: Duration = Duration::from_micros(250);
+/// After a change, all services are compared with the lists of checks. Each service delays that by this much.
+const COMPARISON_COST: Duration = Duration::from_micros(50);
 const IDLE: Duration = Duration::from_millis(100);
 
 pub type Feeds = Mutex<BTreeMap<Scope, Arc<Feed<Followed>>>>;
@@ -162,8 +160,8 @@ async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catal
     tokio::join!(follow_checks(&feed, lists), entries);
 }
 
-/// Compares the services that differ between two lists at once. A little later it compares all, since a service's own
-/// read can have seen a failure that came and went between two lists.
+/// Compares the services that differ between two lists at once. A little later it compares all. A node's checks
+/// can concern any service, and a service's own read can have seen a failure that came and went between two lists.
 async fn follow_checks(feed: &Feed<Followed>, [critical, warning]: [Watch<Trouble>; 2]) {
     let mut rounds = join_latest(critical, warning, Trouble::with).boxed();
     let (mut lists, mut compares_all_at) = (Trouble::default(), None);
@@ -180,10 +178,7 @@ async fn follow_checks(feed: &Feed<Followed>, [critical, warning]: [Watch<Troubl
                 for service in next.services_that_differ_from(&lists) {
                     feed.wake_if(service, |followed| followed.is_behind(service, &next));
                 }
-                // A node's checks can concern any service.
-                let pause = if next.by_node == lists.by_node { FULL_COMPARISON_COST } else { NODE_COMPARISON_COST };
-                let due = Instant::now() + pause * feed.watches();
-                compares_all_at = Some(compares_all_at.map_or(due, |at: Instant| at.min(due)));
+                compares_all_at.get_or_insert(Instant::now() + COMPARISON_COST * feed.watches());
                 lists = next;
             }
             else => return,
