@@ -134,7 +134,7 @@ impl Gate {
     fn promotion_hold(&self, batch: &Batch) -> Option<Hold> {
         let (steps, tally) = (self.policy.batching.steps.as_ref()?, batch.tally());
         let is_member =
-            |id: &&InstanceId| self.tracks.get(*id).is_some_and(|it| it.instance.group == batch.group.name);
+            |id: &&InstanceId| self.tracks.get(id).is_some_and(|it| it.instance.group == batch.group.name);
         let awaits = steps.awaits_promotion_after(tally.done, tally.count)
             && self.promoted.iter().filter(is_member).count() < tally.done;
         awaits.then(|| Hold::StepAwaitsPromotion(steps.latest(tally.done, tally.count).index + 1))

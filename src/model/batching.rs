@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use super::{Quantity, Settings, span};
+use super::{Quantity, Settings, counted, span};
 
 const MOST_STEPS: usize = 20;
 /// The share of a group that steps keep serving, unless `--min-available` is given.
@@ -207,9 +207,9 @@ impl PlannedBatch {
             Some(zone) => format!(" in \"{zone}\""),
             None => String::new(),
         };
-        let (plural, time) = (if *size == 1 { "" } else { "s" }, span(Duration::from_secs_f64(self.seconds)));
+        let (size, time) = (counted(*size, "instance"), span(Duration::from_secs_f64(self.seconds)));
         let then = if self.awaits_promotion { ", then it waits for promotion" } else { "" };
-        format!("{size} instance{plural}{which}, at least {fewest_serving} serving, {time}{then}")
+        format!("{size}{which}, at least {fewest_serving} serving, {time}{then}")
     }
 
     /// Describes the plan with a line for each batch, one for the total time, and one more if `--min-available`

@@ -84,7 +84,7 @@ pub use pattern::Pattern;
 pub use policy::{Advance, BeforeRelease, Names, OnFailure, Policy, Promote, Quantity, Shape};
 pub use progress::{InstanceProgress, Progress};
 pub use proposal::{Afterwards, Forecast, GroupForecast, Proposal, Ungated};
-pub use reason::{Hold, Reason, span};
+pub use reason::{Hold, Reason, counted, span};
 pub use record::{Outcome, Record};
 pub use secrets::{HIDDEN, Secrets};
 pub use selection::Selection;

@@ -227,6 +227,11 @@ impl fmt::Display for Hold {
     }
 }
 
+/// As in "1 task" and "2 tasks".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A duration as people write it: whole seconds, or tenths below ten seconds.
 pub fn span(time: Duration) -> String {
     match (time.as_secs(), time.subsec_millis() / 100) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{PlannedBatch, span};
+use super::{PlannedBatch, counted, span};
 
 /// The shutdown delay that clients need, unless a setting says otherwise.
 pub fn usual_delay(has_traefik_tags: bool) -> Duration {
@@ -177,10 +177,9 @@ impl Temporary {
     /// As in "1 extra instance and a shutdown delay of 5s".
     pub fn in_words(&self) -> String {
         let (extra, kept, delay) = (self.extra(), self.kept(), self.shutdown_delay());
-        let plural = |count: usize| if count == 1 { "" } else { "s" };
         let parts = [
-            (extra > 0).then(|| format!("{extra} extra instance{}", plural(extra))),
-            (kept > 0).then(|| format!("{kept} instance{} of an old group", plural(kept))),
+            (extra > 0).then(|| counted(extra, "extra instance")),
+            (kept > 0).then(|| counted(kept, "instance") + " of an old group"),
             (!delay.is_zero()).then(|| format!("a shutdown delay of {}", span(delay))),
             self.has_marker().then(|| "the temporary meta key sluicegate_replace".into()),
         ];

@@ -5,7 +5,7 @@ use console::style;
 use crate::{
     lifecycle::drain::job_name,
     lint::{Finding, JobReport, Report, Severity},
-    model::{Secrets, plain, prose},
+    model::{Secrets, counted, plain, prose},
 };
 
 /// The width of a severity, and of the space after it.
@@ -60,13 +60,14 @@ fn mark(severity: Severity) -> String {
 }
 
 fn total(Report { jobs }: &Report) -> String {
-    let count = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let findings: usize = jobs.iter().map(|job| job.findings.len()).sum();
     let at_risk = jobs.iter().filter(|job| job.risk.is_some()).count();
     let found = match findings {
-        0 => format!("no finding in {}", count(jobs.len(), "job")),
-        _ if at_risk == jobs.len() => format!("{} in {}", count(findings, "finding"), count(at_risk, "job")),
-        _ => format!("{} in {at_risk} of {}", count(findings, "finding"), count(jobs.len(), "job")),
+        0 => format!("no finding in {}", counted(jobs.len(), "job")),
+        _ if at_risk == jobs.len() => {
+            format!("{} in {}", counted(findings, "finding"), counted(at_risk, "job"))
+        }
+        _ => format!("{} in {at_risk} of {}", counted(findings, "finding"), counted(jobs.len(), "job")),
     };
     match jobs.iter().map(|job| job.silenced.len()).sum::<usize>() {
         0 => found,

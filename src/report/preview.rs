@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{PlannedBatch, span},
+    model::{PlannedBatch, counted, span},
     platform::nomad::Preview,
 };
 
@@ -38,8 +38,9 @@ pub fn course(preview: &Preview) -> Vec<String> {
         ));
         lines.extend(group.on_the_way.iter().map(|counts| {
             format!(
-                "  at most {} instances at a time, and at least {} serving",
-                counts.most_instances, counts.fewest_instances
+                "  at most {} at a time, and at least {} serving",
+                counted(counts.most_instances, "instance"),
+                counts.fewest_instances
             )
         }));
         let course = group.on_the_way.iter().flat_map(|it| PlannedBatch::lines(&it.course));

@@ -79,6 +79,7 @@ fn decode<T: DeserializeOwned>(pair: &Pair) -> Result<T, StoreError> {
 }
 
 /// The document as JSON text, with the number of its format.
+#[expect(clippy::expect_used, reason = "storing anything else in its place would lose the record")]
 fn encode<T: Serialize>(document: &T) -> String {
     #[derive(Serialize)]
     struct Stored<'a, T> {

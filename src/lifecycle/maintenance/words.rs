@@ -1,6 +1,6 @@
 //! What people are told of a restart or a drain before it begins.
 
-use crate::model::{Capabilities, Error, Maintenance, Placement, Purpose, Temporary};
+use crate::model::{Capabilities, Error, Maintenance, Placement, Purpose, Temporary, counted};
 
 /// The flags with which a restart replaces these instances.
 fn to_replace(instances: &[&Placement]) -> &'static str {
@@ -59,7 +59,6 @@ pub fn outline(target: &str, maintenance: &Maintenance, temporary: &Temporary, h
         true => String::new(),
         false => format!(", in a version with {}", temporary.in_words()),
     };
-    let plural = if count == 1 { "" } else { "s" };
     let pace = if has_course { String::new() } else { format!(", {} at a time", sizes.join(" and ")) };
-    format!("{count} instance{plural} of {target} would be {what}{pace}{given}")
+    format!("{} of {target} would be {what}{pace}{given}", counted(count, "instance"))
 }

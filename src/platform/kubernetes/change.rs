@@ -16,7 +16,7 @@ use super::{
     workload::has_gate,
 };
 use crate::{
-    model::{Error, Proposal, Result, Temporary},
+    model::{Error, Proposal, Result, Temporary, counted},
     platform::{Submitter, conflict::despite_conflicts, difference::difference},
 };
 
@@ -79,7 +79,7 @@ impl Stored {
         Proposal {
             version: version.number + 1,
             over: version.number,
-            outline: Some(format!("{} pods would be replaced", self.workload.desired())),
+            outline: Some(format!("{} would be replaced", counted(self.workload.desired(), "pod"))),
             settings: version.settings,
             groups: version.groups,
             queries: state.queries,

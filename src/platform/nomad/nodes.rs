@@ -44,7 +44,7 @@ impl Nodes for Nomad {
         self.servers().await?;
         if let Some(doubt) = self.blind_spot().await? {
             return Err(Error::unavailable(format!("{doubt}, so a drain could miss a job")).hint(
-                "nothing was changed; check NOMAD_TOKEN, and add to its policy: namespace \"*\" { policy = \"write\" }",
+                "nothing was changed; check NOMAD_TOKEN, and add to its policy: namespace \"*\" { capabilities = [\"read-job\", \"submit-job\", \"read-logs\", \"alloc-lifecycle\"] }",
             ));
         }
         let nodes: Vec<wire::Node> = patiently(|| self.http.read(self.get(&["nodes"]))).await?;

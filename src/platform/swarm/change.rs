@@ -17,6 +17,7 @@ use crate::{
     input,
     model::{
         Error, GroupForecast, Policy, Proposal, Result, SecondCopy, Settings, Shape, Temporary, ZeroDowntime,
+        counted,
     },
     platform::{Submitter, difference::difference, tags},
 };
@@ -243,13 +244,13 @@ impl Prepared {
     fn outline(&self) -> String {
         match self.replaces {
             true => format!(
-                "{}{} tasks would be replaced, {} at a time{}, each awaited in the catalog as: {}",
+                "{}{} would be replaced, {} at a time{}, each awaited in the catalog as: {}",
                 if self.has_trial() {
                     "one task would be tried in a service of its own, and then "
                 } else {
                     ""
                 },
-                self.new.replicas(),
+                counted(self.new.replicas(), "task"),
                 self.batch_size(),
                 if self.zero_downtime.surges() { " and the new ones first" } else { "" },
                 self.new.services().join(", ")

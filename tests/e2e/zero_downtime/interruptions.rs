@@ -105,6 +105,6 @@ fn an_approval_by_hand_leaves_the_job_held_but_not_its_count_changed() {
         run.says_times("must pass for", times);
         case.command("approve").args(&["--reason", "seen to work"]).exits(0);
     }
-    run.exits(0).said("gives back 1 extra instance").said("was not handed back");
+    run.exits(0).said("removes 1 extra instance").said("was not handed back");
     case.assert_is_its_file(&job(&case, 2).manual().update("ProgressDeadline", 7 * 24 * 3600 * SECOND));
 }
