@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use console::style;
+use rustix::process::{Signal, set_parent_process_death_signal};
 use sluicegate_lab::{Lab, Load, Witness, until};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -22,9 +23,14 @@ const JOB: &str = "fixtures/web.nomad.hcl";
 const OUTAGE: Duration = Duration::from_secs(15);
 /// How often Traefik reads the catalog.
 const REFRESH: Duration = Duration::from_millis(500);
+/// Set for the demo's supervisor. If it outlived the demo, it would act on the next cluster that gets the same ports.
+const ENDS_WITH_DEMO: &str = "DEMO_SUPERVISOR";
 
 fn main() -> Result<ExitCode> {
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("sluicegate")) {
+        if env::var_os(ENDS_WITH_DEMO).is_some() {
+            set_parent_process_death_signal(Some(Signal::TERM))?;
+        }
         return Ok(sluicegate::main());
     }
     let keep = match &env::args().skip(1).collect::<Vec<String>>()[..] {
@@ -134,9 +140,9 @@ fn all_reachable(lab: &Lab) -> Result<()> {
 }
 
 fn stay(lab: &Lab, sluicegate: &Path) -> Result<()> {
-    // Ctrl-C reaches it too, since it shares our process group.
     let mut supervisor = in_lab(lab, sluicegate)
         .args(["supervise", "--listen", "127.0.0.1:0"])
+        .env(ENDS_WITH_DEMO, "1")
         .stderr(Stdio::piped())
         .spawn()?;
     let mut log = BufReader::new(supervisor.stderr.take().context("no stderr")?).lines();
