@@ -66,9 +66,12 @@ impl Gate {
         let running_for = track.running_since.map(|since| self.now.saturating_sub(since));
         let advice = track.reason.as_ref().and_then(|reason| match (reason, instance.advice) {
             (Reason::NotRegistered { .. }, Some(advice)) => Some(advice.into()),
-            (Reason::CheckFailing { check, .. }, _) if instance.copied_checks.contains(&check.as_str()) => Some(
-                "this check is a copy of the pod's readiness, and can lag behind it; `kubectl describe pod` shows whether the pod is ready".into(),
-            ),
+            (Reason::CheckFailing { check, .. }, _)
+                if let Some(copied) =
+                    instance.copied_checks.filter(|it| it.names.contains(&check.as_str())) =>
+            {
+                Some(copied.advice.into())
+            }
             _ => track.lingering().or_else(|| reason.hint(&instance.node)),
         });
         InstanceView {

@@ -92,6 +92,8 @@ pub use settings::{
     ANALYSIS, ANALYSIS_METRICS, BEFORE_RELEASE, LINT_IGNORE, NO_HOOK, Resolved, SETTINGS, SettingScope,
     Settings, WATCH,
 };
+#[cfg(any(test, feature = "kubernetes"))]
+pub use snapshot::CopiedChecks;
 pub use snapshot::{
     Blind, Group, Instance, InstanceId, Moment, Observation, Observed, Phase, Run, Snapshot, Timing, Verdict,
 };

@@ -137,8 +137,7 @@ pub struct Instance {
     /// The names of checks that only mirror sluicegate's own verdict. They count once the verdict is given, and never
     /// for the soak.
     pub echoes: &'static [&'static str],
-    /// The names of checks that are copied from the platform's own view of the instance. No Consul agent runs them.
-    pub copied_checks: &'static [&'static str],
+    pub copied_checks: Option<&'static CopiedChecks>,
     /// What to look at if it does not register, where the usual advice does not apply.
     pub advice: Option<&'static str>,
     /// Given for `Instances::OfJob`.
@@ -147,6 +146,14 @@ pub struct Instance {
     /// The instance is old, and waits for sluicegate to restart or stop it.
     pub is_due: bool,
     pub restarted: Option<Box<Restarted>>,
+}
+
+/// Checks that are copied from the platform's own view of an instance. No Consul agent runs them.
+#[derive(Debug)]
+pub struct CopiedChecks {
+    pub names: &'static [&'static str],
+    /// What to look at if one of them fails.
+    pub advice: &'static str,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

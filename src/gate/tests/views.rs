@@ -99,7 +99,8 @@ fn a_check_that_no_agent_runs_gets_no_advice_about_an_agent() {
     bench.entries[0].checks.push(Check { name: "ready".into(), ..Check::default() });
     bench.run(seconds(1));
     assert!(bench.shown(0).advice.unwrap().contains("Consul agent"));
-    bench.snapshot.instances[0].copied_checks = &["ready"];
+    bench.snapshot.instances[0].copied_checks =
+        Some(&CopiedChecks { names: &["ready"], advice: "see the pod's readiness" });
     bench.run(seconds(1));
     assert!(bench.shown(0).advice.unwrap().contains("the pod's readiness"));
 }

@@ -19,13 +19,19 @@ use super::{
 };
 use crate::{
     http::join_latest,
-    model::{Blind, Group, Instance, Instances, Observed, Phase, Result, Run, Snapshot, Verdict},
+    model::{
+        Blind, CopiedChecks, Group, Instance, Instances, Observed, Phase, Result, Run, Snapshot, Verdict,
+    },
     platform::Rollout,
 };
 
 /// The checks that consul-k8s derives from a pod's `Ready` condition. They cannot pass before the readiness gate is
 /// open.
 const ECHOES: &[&str] = &["Kubernetes Readiness Check", "Kubernetes Health Check", "Destination Alias"];
+const COPIED_CHECKS: CopiedChecks = CopiedChecks {
+    names: ECHOES,
+    advice: "this check is a copy of the pod's readiness, and can lag behind it; `kubectl describe pod` shows whether the pod is ready",
+};
 const UNREGISTERED: &str = "the annotation sluicegate/services must name the service as it is registered (catalog sync adds -NAMESPACE), \
     and its entry must have the pod's UID as the meta value pod-uid, come from catalog sync, or have the pod's address and an HTTP, TCP or gRPC check; \
     a registrar that registers only ready pods will never register a pod that the gate holds";
@@ -235,7 +241,7 @@ impl Observer {
             is_withheld,
             is_held_for_cause: pod.is_held_for_cause,
             echoes: if is_standing { &[] } else { ECHOES },
-            copied_checks: ECHOES,
+            copied_checks: Some(&COPIED_CHECKS),
             advice: Some(match first {
                 FirstAtAddress { of_its_name: false, .. } => REUSED,
                 FirstAtAddress { of_all: true, .. } if !pod.uses_host_network => UNREGISTERED,
