@@ -14,8 +14,8 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::OptionFuture};
-use serde::{Deserialize, de::IgnoredAny};
+use futures::{FutureExt, StreamExt, future::OptionFuture};
+use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Consul;
@@ -30,7 +30,12 @@ const MOST_BLOCKING: u32 = 12;
 const READ_COST: Duration = Duration::from_millis(4);
 /// After a change, all services are compared with the lists of checks. Each service delays that by this much.
 const COMPARISON_COST: Duration = Duration::from_micros(50);
-const IDLE: Duration = Duration::from_millis(100);
+/// The time between two reads of the catalog's index. It grows from the first to the second while the index stands still.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A filter that no node matches. With it, the list of services is empty and still has the catalog's index. Without it,
+/// Consul goes through every entry to answer, which takes 0.15 s of a core for 100,000 of them.
+const NO_NODE: &str = "sluicegate-no-such-key:none";
 
 pub type Feeds = Mutex<BTreeMap<Scope, Arc<Feed<Followed>>>>;
 
@@ -132,32 +137,44 @@ impl Consul {
         let feed = feeds.entry(scope.clone()).or_insert_with(|| Feed::new(MOST_BLOCKING));
         let subscription = feed.subscribe(service.into(), Followed::default(), |feed| {
             // The feed's watches are made here, before other watches take the remaining slots for blocking queries.
-            let list = |path: &[&str]| self.scoped(Request::get(path), scope).shrinking();
+            let list = |path: &[&str]| self.scoped(Request::get(path), scope);
             let checks = |state: &str| {
-                let watch = self.client.watch_closely::<Checks>(list(&["health", "state", state]).pressing());
-                watch.map(|reply| reply.map(Trouble::from)).boxed()
+                let request = list(&["health", "state", state]).shrinking().pressing();
+                self.client.watch_closely::<Checks>(request).map(|reply| reply.map(Trouble::from)).boxed()
             };
-            let catalog = self.client.watch(list(&["catalog", "services"]).bulky());
-            follow(feed, [checks("critical"), checks("warning")], catalog)
+            let (lists, client) = ([checks("critical"), checks("warning")], self.client.clone());
+            let catalog = list(&["catalog", "services"]).with("node-meta", Some(NO_NODE));
+            async move {
+                let index = || client.send(catalog.clone()).map(|reply| Some(reply.ok()?.index));
+                tokio::join!(follow_checks(&feed, lists), follow_entries(&feed, index));
+            }
         });
         let interest = Interest(subscription.subscriber.clone());
         (subscription, interest)
     }
 }
 
-async fn follow(feed: Arc<Feed<Followed>>, lists: [Watch<Trouble>; 2], mut catalog: Watch<IgnoredAny>) {
-    let entries = async {
-        let awaits_entry = |followed: &Followed| followed.awaits_entry.load(Relaxed);
-        loop {
-            // The catalog is read only while a watch awaits an entry, since Consul goes through every entry to answer.
-            while !feed.has_any(awaits_entry) {
-                sleep(IDLE).await;
-            }
-            catalog.next().await;
-            sleep(READ_COST * feed.wake_where(|_, followed| awaits_entry(followed))).await;
+/// Polls the catalog's index while any watch awaits an entry. A blocking query would not do, since one that leaves out
+/// every node is not woken by a new entry.
+async fn follow_entries<F: Future<Output = Option<u64>>>(feed: &Feed<Followed>, read_index: impl Fn() -> F) {
+    let awaits_entry = |followed: &Followed| followed.awaits_entry.load(Relaxed);
+    let (mut known, mut pause) = (None, SHORTEST_PAUSE);
+    loop {
+        sleep(pause).await;
+        if !feed.has_any(awaits_entry) {
+            pause = SHORTEST_PAUSE;
+            continue;
         }
-    };
-    tokio::join!(follow_checks(&feed, lists), entries);
+        let index = read_index().await;
+        pause = if index.is_some() && index == known {
+            LONGEST_PAUSE.min(pause * 2)
+        } else {
+            // After a read that has failed, the watches find out for themselves.
+            let woken = feed.wake_where(|_, followed| awaits_entry(followed));
+            (READ_COST * woken).max(if index.is_some() { SHORTEST_PAUSE } else { LONGEST_PAUSE })
+        };
+        known = index;
+    }
 }
 
 /// Compares the services that differ between two lists at once. A little later it compares all. A node's checks
@@ -233,7 +250,7 @@ fn add(sum: &mut u64, digest: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn a_service_is_woken_at_once_if_the_lists_name_it_and_soon_if_only_its_own_read_saw_a_failure() {
-    use futures::{FutureExt, stream};
+    use futures::stream;
     let feed = Feed::new(u32::MAX);
     feed.set_up(true);
     let subscribe = |service: &str, trouble: u64| {
@@ -252,4 +269,31 @@ async fn a_service_is_woken_at_once_if_the_lists_name_it_and_soon_if_only_its_ow
     assert_eq!(woken(), [true, false, false]);
     tokio::time::timeout(Duration::from_secs(1), following).await.unwrap_err();
     assert_eq!(woken(), [true, true, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_catalogs_index_is_read_only_while_an_entry_is_awaited_and_wakes_only_when_it_moves() {
+    use std::cell::Cell;
+    let (feed, index, reads) = (Feed::new(u32::MAX), Cell::new(1), Cell::new(0));
+    let subscribe = |awaits: bool| {
+        let followed = Followed { awaits_entry: awaits.into(), ..Followed::default() };
+        feed.subscribe("web".into(), followed, async |_| ())
+    };
+    let mut following = std::pin::pin!(follow_entries(&feed, || {
+        reads.set(reads.get() + 1);
+        std::future::ready(Some(index.get()))
+    }));
+    let mut pass = async |time: Duration| tokio::time::timeout(time, &mut following).await.unwrap_err();
+    let (other, minute) = (subscribe(false), Duration::from_secs(60));
+    pass(minute).await;
+    assert_eq!(reads.get(), 0);
+
+    let _first = subscribe(true);
+    pass(LONGEST_PAUSE).await;
+    let waiting = subscribe(true);
+    pass(minute).await;
+    assert!(!waiting.as_ref().is_due() && (120..125).contains(&reads.get()), "{reads:?}");
+    index.set(2);
+    pass(LONGEST_PAUSE).await;
+    assert!(waiting.as_ref().is_due() && !other.as_ref().is_due());
 }
