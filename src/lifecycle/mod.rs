@@ -36,6 +36,7 @@ pub mod stack;
 mod status;
 #[cfg(test)]
 mod tests;
+mod undone;
 mod unfinished;
 mod versions;
 mod waiting;

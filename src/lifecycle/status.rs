@@ -5,16 +5,24 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    adopt::adopt, endings::still_borrowed, maintenance::without_version, messages::Stored,
-    pacing::fit_batching, recast::recast, request::Conduct, settings::choose_settings, waiting::Waiting,
+    adopt::adopt,
+    endings::still_borrowed,
+    maintenance::without_version,
+    messages::Stored,
+    pacing::fit_batching,
+    recast::recast,
+    request::Conduct,
+    settings::choose_settings,
+    undone::{current_revert, describe_revert, describe_rollback},
+    waiting::Waiting,
     wants::Wanting,
 };
 use crate::{
     gate::Gate,
     model::{
-        Change, Control, Error, Failure, Freeze, InstanceProgress, InstanceState, InstanceView, Instances,
-        Moment, Observation, Outcome, Override, Phase, Policy, Progress, Record, Revert, RolloutName,
-        RolloutState, Secrets, Settings, Step, StoreError, TargetState, Verb, Version, View, WayBack, prose,
+        Change, Control, Error, Freeze, InstanceProgress, InstanceState, InstanceView, Instances, Moment,
+        Observation, Outcome, Override, Phase, Policy, Progress, Record, Revert, RolloutName, Secrets,
+        Settings, Step, StoreError, TargetState, Verb, Version, View, WayBack, prose,
     },
 };
 
@@ -209,10 +217,11 @@ impl StatusSources {
         let is_this = |stored: &&Progress| {
             if is_idle { self.has_made_what_runs(stored) } else { stored.rollout == title.id }
         };
-        let stored = self.progress.as_ref().ok().and_then(Option::as_ref).filter(is_this);
+        let last = self.progress.as_ref().ok().and_then(Option::as_ref);
+        let stored = last.filter(is_this);
         let mut progress = stored.cloned().unwrap_or_else(|| Progress::new(title));
         // A scaling makes a version of which no progress tells.
-        let watch = self.progress.as_ref().ok().and_then(|stored| stored.as_ref()?.watch.clone());
+        let watch = last.and_then(|last| last.watch.clone());
         progress.watch = watch.filter(|watch| watch.release == self.release && !self.is_stopped);
         let holder = control.and_then(|control| control.lock.as_ref()).map(|lock| lock.holder.to_string());
 
@@ -288,8 +297,14 @@ impl StatusSources {
             && progress.outcome.is_none()
             && !self.policy.watch_only
             && self.change.at < self.change.steps.len();
+        let undone = match &self.revert {
+            // A restart or a move that has come since is the later news.
+            _ if progress.purpose.is_some() && progress.reverts.is_none() => None,
+            Some(revert) => Some(describe_revert(revert, &progress, is_idle)),
+            None => last.and_then(|last| describe_rollback(last, &self.release, &progress, is_idle)),
+        };
         Status {
-            undone: self.describe_undoing(&progress, is_idle).map(|sentence| prose(&sentence, secrets)),
+            undone: undone.map(|sentence| prose(&sentence, secrets)),
             is_stopped: self.is_stopped,
             left_borrowed: self.borrowed.clone().filter(|_| has_ended),
             is_from_record: false,
@@ -320,27 +335,6 @@ impl StatusSources {
         };
         !stored.is_open() && self.running.iter().any(is_its)
     }
-
-    /// See `Status::undone`. A restart or a move that has come since is the later news.
-    fn describe_undoing(&self, shown: &Progress, is_idle: bool) -> Option<String> {
-        if shown.purpose.is_some() && shown.reverts.is_none() {
-            return None;
-        }
-        if let Some(revert) = &self.revert {
-            return Some(describe_revert(revert, shown, is_idle));
-        }
-        let stored = self.progress.as_ref().ok()?.as_ref()?;
-        let rollback =
-            Some(stored).filter(|it| it.rollout == shown.rollout || it.has_released(&self.release))?;
-        let to = rollback.rolls_back_to?;
-        let (_, bad) = rollback.left_behind().filter(|(release, _)| *release != self.release)?;
-        let end = match shown.outcome {
-            None if !is_idle => format!("it is being rolled back to version {to}"),
-            None | Some(Outcome::Succeeded) => format!("it was rolled back to version {to}"),
-            Some(_) => format!("the rollback to version {to} did not finish"),
-        };
-        Some(format!("{} version {} went bad: {}; {end}", shown.target, bad.version, bad.evidence))
-    }
 }
 
 /// The current version, and the one before it if the current one only hands that back or stops it.
@@ -348,38 +342,6 @@ fn versions_that_run(target: &TargetState, record: &Record) -> Vec<RolloutName> 
     let stopped = target.versions.get(1).filter(|_| target.is_stopped);
     let versions = [target.current(), target.latest(record), stopped];
     versions.into_iter().flatten().map(|version| target.name_of(version)).collect()
-}
-
-/// The revert that has made the job what it is now, whether sluicegate or the platform submitted it.
-fn current_revert(target: &TargetState, record: &Record, progress: Option<&Progress>) -> Option<Revert> {
-    let latest = target.latest(record)?;
-    // A scaling gives the job a later number than the record has, and so does the end of any rollout on Swarm.
-    let still_runs = progress
-        .is_some_and(|it| it.rollout == record.change.rollout && it.has_released(latest.release_digest()));
-    let on_record =
-        if still_runs { record.change.revert.clone() } else { adopt(target, record, latest).0.change.revert };
-    on_record.or_else(|| {
-        let failed = target.version(latest.number.checked_sub(1)?)?;
-        let Some(RolloutState { reverted_to: to @ Some(_), phase: Phase::Failed(cause), .. }) =
-            &failed.rollout
-        else {
-            return None;
-        };
-        let failure = Failure { cause: cause.clone(), ..Failure::default() };
-        Some(Revert { from: failed.number, failure, to: *to, ..Revert::default() })
-    })
-}
-
-/// As in "web version 4 failed: its check is critical; it was reverted to version 2". `shown` is the revert's rollout.
-fn describe_revert(Revert { from, failure, to, .. }: &Revert, shown: &Progress, is_idle: bool) -> String {
-    let cause = if failure.cause.is_empty() { String::new() } else { format!(": {}", failure.cause) };
-    let to = to.map(|to| format!(" to version {to}")).unwrap_or_default();
-    let end = match shown.outcome {
-        None if !is_idle => format!("it is being reverted{to}"),
-        None | Some(Outcome::Succeeded) => format!("it was reverted{to}"),
-        Some(_) => format!("the revert{to} did not finish either"),
-    };
-    format!("{} version {from} failed{cause}; {end}", shown.target)
 }
 
 /// One look shows whether an instance is good. For how long, and what became of it, only the progress knows.
