@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{
     Gate, is_serving,
     judge::{judge, own_entries, unconfirmed},
-    order::{Rank, Tally, course},
+    order::{Rank, Tally, count_batches},
     restart::unproven,
     track::{Read, Standing, Track},
 };
@@ -181,9 +181,7 @@ impl Gate {
                 batch_size: group.batch_size,
             };
             progress.releases = match self.policy.batching.steps {
-                Some(_) => {
-                    course(&self.policy, tally, &vec![Rank::plain(); approved], Default::default()).len()
-                }
+                Some(_) => count_batches(&self.policy, tally, &vec![Rank::plain(); approved]),
                 None => usize::from(canaries > 0) + (approved - canaries).div_ceil(group.batch_size.max(1)),
             };
         }

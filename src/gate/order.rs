@@ -1,6 +1,6 @@
 //! The order in which old instances go, and how many go together, where the user has chosen that.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, iter, time::Duration};
 
 use super::judge::{is_serving, own_entries};
 use crate::model::{Instance, Observation, PlannedBatch, Policy};
@@ -69,6 +69,17 @@ impl Rank {
     }
 }
 
+impl Tally {
+    /// The tally once `size` good instances have come, and the old instances in `stopped` have gone.
+    pub fn after(self, size: usize, stopped: &[Rank]) -> Self {
+        Self { done: self.done + size, serving: self.serving + size - how_many_serve(stopped), ..self }
+    }
+}
+
+pub fn how_many_serve(ranks: &[Rank]) -> usize {
+    ranks.iter().filter(|rank| rank.serves).count()
+}
+
 fn zone_of(instance: &Instance, policy: &Policy) -> Option<String> {
     instance.node_attributes.as_ref()?.get(policy.batching.order_by.as_ref()?).map(String::from)
 }
@@ -91,26 +102,36 @@ pub fn next_size<'a>(policy: &Policy, tally: Tally, due: impl Iterator<Item = &'
 }
 
 /// The batches in which `due` would be replaced if every new instance were good. Each takes `soak` after `delay`.
-pub fn course(
-    policy: &Policy,
+pub fn course(policy: &Policy, tally: Tally, due: &[Rank], times: (Duration, Duration)) -> Vec<PlannedBatch> {
+    let floor = |extra| policy.batching.floor(policy.min_available, tally.count, extra);
+    // Extra instances set a floor of their own, which a lower `--min-available` would not lift.
+    let could_be_lifted = floor(0) == floor(tally.extra);
+    let describe = |(tally, size, due): (Tally, usize, &[Rank])| PlannedBatch {
+        is_limited: could_be_lifted
+            && size < next_size(policy, Tally { serving: usize::MAX, ..tally }, due.iter()),
+        ..planned(policy, tally, size, &due[..size], times)
+    };
+    cut_into_batches(policy, tally, due).map(describe).collect()
+}
+
+/// How many batches `course` would give.
+pub fn count_batches(policy: &Policy, tally: Tally, due: &[Rank]) -> usize {
+    cut_into_batches(policy, tally, due).count()
+}
+
+/// For each batch: the tally before it, its size, and the instances that are still due, with its own at the front.
+fn cut_into_batches<'a>(
+    policy: &'a Policy,
     mut tally: Tally,
-    mut due: &[Rank],
-    (soak, delay): (Duration, Duration),
-) -> Vec<PlannedBatch> {
-    let mut batches = Vec::new();
-    while !due.is_empty() {
-        let size = next_size(policy, tally, due.iter());
-        let floor = |extra| policy.batching.floor(policy.min_available, tally.count, extra);
-        // Extra instances set a floor of their own, which a lower `--min-available` would not lift.
-        let is_limited = floor(0) == floor(tally.extra)
-            && size < next_size(policy, Tally { serving: usize::MAX, ..tally }, due.iter());
-        let batch;
-        (batch, due) = due.split_at(size);
-        let serving = batch.iter().filter(|rank| rank.serves).count();
-        batches.push(PlannedBatch { is_limited, ..planned(policy, tally, size, batch, (soak, delay)) });
-        (tally.done, tally.serving) = (tally.done + batch.len(), tally.serving + batch.len() - serving);
-    }
-    batches
+    mut due: &'a [Rank],
+) -> impl Iterator<Item = (Tally, usize, &'a [Rank])> {
+    iter::from_fn(move || {
+        let size = Some(next_size(policy, tally, due.iter())).filter(|size| *size > 0)?;
+        let batch = (tally, size, due);
+        tally = tally.after(size, &due[..size]);
+        due = &due[size..];
+        Some(batch)
+    })
 }
 
 /// Describes a batch of `size` new instances, which replace the old instances in `stopped`.
@@ -128,7 +149,7 @@ pub fn planned(
         size,
         zone: zone.filter(|zone| stopped.iter().all(|rank| rank.zone.as_ref() == Some(zone))),
         is_last: matches!(stopped, [only] if only.is_last),
-        fewest_serving: tally.serving.saturating_sub(stopped.iter().filter(|rank| rank.serves).count()),
+        fewest_serving: tally.serving.saturating_sub(how_many_serve(stopped)),
         is_limited: false,
         seconds: (soak + if stopped.is_empty() { Duration::ZERO } else { delay }).as_secs_f64(),
         awaits_promotion: done < tally.count + tally.extra

@@ -1,13 +1,13 @@
 //! Chooses the old instances to stop or restart next, where sluicegate starts the batches and the platform does not.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Gate,
     batch::Batch,
     decide::Holds,
     judge::own_entries,
-    order::{Rank, Ranking, course, next_size},
+    order::{Rank, Ranking, count_batches, next_size},
 };
 use crate::model::{
     Action, Advance, Begun, Ending, Entry, Hold, Instance, InstanceId, InstanceView, Moment, Observation,
@@ -117,7 +117,7 @@ impl Gate {
         let mut tally = batch.tally();
         tally.serving =
             batch.group.desired - ranks.iter().filter(|rank| !rank.serves).count().min(batch.group.desired);
-        let chosen = || course(&self.policy, tally, &ranks, (Duration::ZERO, Duration::ZERO)).len();
+        let chosen = || count_batches(&self.policy, tally, &ranks);
         self.policy.batching.is_chosen().then(chosen)
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    gate::order::{Rank, Ranking, Tally, course, planned},
+    gate::order::{Rank, Ranking, Tally, course, how_many_serve, planned},
     lifecycle::case::{Case, Flow},
     model::{
         Batching, Blind, Error, Event, GroupForecast, GroupNeeds, Instance, Instances, Maintenance,
@@ -78,16 +78,11 @@ pub async fn batches_of_restart(
             count,
             extra,
             done: count.saturating_sub(ranks.len()),
-            serving: count,
+            serving: count.saturating_sub(ranks.len()) + how_many_serve(&ranks),
             batch_size: batches.size,
         };
         let first = (extra > 0).then(|| planned(policy, tally, extra, &[], times));
-        let rest = course(
-            policy,
-            Tally { done: tally.done + extra, serving: count + extra, ..tally },
-            &ranks,
-            times,
-        );
+        let rest = course(policy, tally.after(extra, &[]), &ranks, times);
         courses.insert(group.clone(), first.into_iter().chain(rest).collect());
     }
     Ok(courses)
@@ -133,15 +128,16 @@ fn course_of_deploy(
             instance.id
         ));
     }
-    let mut tally =
-        Tally { count: group.wanted, extra, done: 0, serving: old.len(), batch_size: group.batch_size };
+    let later_ranks = in_order(seen, policy, rest.iter().copied(), first);
+    let serving = how_many_serve(&first_ranks) + how_many_serve(&later_ranks);
+    let mut tally = Tally { count: group.wanted, extra, done: 0, serving, batch_size: group.batch_size };
     let canaries = if extra > 0 { group.canaries.min(added) } else { 0 };
     let mut batches = Vec::new();
     for (size, stopped) in [(canaries, &[][..]), (added - canaries + first.len(), &first_ranks[..])] {
         batches.extend((size > 0).then(|| planned(policy, tally, size, stopped, times)));
-        (tally.done, tally.serving) = (tally.done + size, tally.serving + size - stopped.len());
+        tally = tally.after(size, stopped);
     }
-    batches.extend(course(policy, tally, &in_order(seen, policy, rest.iter().copied(), first), times));
+    batches.extend(course(policy, tally, &later_ranks, times));
     batches
 }
 
