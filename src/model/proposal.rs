@@ -78,6 +78,8 @@ pub struct GroupForecast {
     /// Some instance is replaced, in this batch or a later one, or stops while another has yet to start.
     pub replaces: bool,
     pub stopped: usize,
+    /// The number of the first instance that is replaced. The batch goes on with the numbers above it.
+    pub lowest_replaced: usize,
     /// Instances whose services change in place, in a way that could take them from their clients.
     pub interrupted: usize,
     /// Instances that have failed, and have not been replaced.

@@ -178,6 +178,7 @@ impl Adapter<'_> {
                 canaries: scenario.canary,
                 replaces: !replaced.is_empty() || !surplus.is_empty() && kept.len() < job.total(),
                 stopped: surplus.len() + if scenario.canary > 0 { 0 } else { room.min(replaced.len()) },
+                lowest_replaced: replaced.iter().map(|old| old.slot).min().unwrap_or(0),
                 interrupted: in_place.iter().filter(|old| old.content != job.content).count(),
                 unplaced: (scenario.is_full && job.temporary.extra > 0 || scenario.is_pinned)
                     .then(|| "memory is exhausted".into()),

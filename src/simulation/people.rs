@@ -44,6 +44,8 @@ pub struct People {
     pub not_before: Millis,
     remedies: usize,
     is_told_to_gate: bool,
+    /// A run was refused because it would stop all that serves, and is repeated with the flag that its hint names.
+    accepts_an_outage: bool,
     supervisors: Vec<Supervisor>,
 }
 
@@ -136,7 +138,10 @@ impl World {
         let form = if self.scenario.is_native { Form::Manual } else { Form::Borrowed };
         let job = Job::new(self.people.file, self.scenario.count, form);
         let goal = Goal::Submit(Submit { proposal: self.adapter().proposal(job), ..submit }.into());
-        let request = self.request("run", goal, !self.scenario.uses_meta, true);
+        let mut request = self.request("run", goal, !self.scenario.uses_meta, true);
+        if self.people.accepts_an_outage {
+            request.flags = request.flags.over(Settings::one("min_available", "0"));
+        }
         self.spawn(role, request, Some(job));
     }
 
@@ -512,6 +517,9 @@ impl World {
             // The command looked just before a dead run's submission arrived, and then counted what that had stopped.
             self.people.needs_a_command |=
                 summary.message.contains("its first batch stops") && self.is_submitted();
+            if summary.hint.as_ref().is_some_and(|hint| hint.contains("--min-available 0")) {
+                (self.people.needs_a_command, self.people.accepts_an_outage) = (true, true);
+            }
             if role == Role::Pipeline && summary.message.contains("is being gated by") {
                 self.people.not_before = self.now + 1000 * self.people.refusals;
                 self.people.refusals += 1;

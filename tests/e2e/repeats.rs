@@ -55,16 +55,25 @@ fn after_a_failure_it_fails_again_until_it_is_redeployed() {
 }
 
 #[test]
-fn a_redeploy_does_not_stop_the_last_instance_that_a_failure_has_left() {
+fn the_last_instance_that_a_failure_has_left_is_not_stopped() {
     let case = Case::shared();
     case.deploy(&case.job(1).count(2));
     let broken = case.job(2).count(2).sick().deadline(4);
     case.run(&broken).exits(1);
     let (witness, version) = (case.witness(), case.version());
     let redeploy = || case.run(&broken).args(&["--redeploy"]);
+    // With only a longer deadline, Nomad would keep the failed instance and replace the other.
+    let mut patient = case.run(&case.job(2).count(2).sick().deadline(60)).args(&["--dry-run"]).start();
     redeploy().exits(64).said("has only 1 serving").said("--zero-downtime");
+    patient.says("waiting up to 15s for the rest to serve");
+    patient.exits(64).said("has only 1 serving");
     redeploy().args(&["--min-available", "1"]).exits(64).said("could leave fewer than 1");
     redeploy().args(&["--min-available", "0", "--dry-run"]).exits(0).never_said("no batches");
+    // The old file and a new one both begin with the failed instance.
+    for version in [1, 3] {
+        let plan = case.run(&case.job(version).count(2)).args(&["--dry-run", "--steps", "1"]).exits(0);
+        plan.said("batch 1: 1 instance, at least 1 serving").never_said("has only");
+    }
     assert_eq!(case.version(), version);
     redeploy().args(QUICKLY).args(&["--on-failure", "fail"]).exits(1);
     assert_eq!(witness.fewest(), 1);

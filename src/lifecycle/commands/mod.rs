@@ -13,6 +13,7 @@ mod rebalance;
 mod rehearse;
 mod restart_wanted;
 mod run;
+mod serving;
 mod steer;
 mod steer_plan;
 mod submit_as_it_is;

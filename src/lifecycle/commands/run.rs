@@ -2,8 +2,9 @@
 
 use super::{
     dry_run,
-    first_batch::{check_dead_instances, check_min_available, displaced_pause, keep_last_serving},
+    first_batch::{check_dead_instances, displaced_pause},
     preconditions::{claim_to_resume, may_start, obey_freezes, policy_of},
+    serving::check_serving,
     unchanged::unchanged,
     ungated::submit_ungated,
 };
@@ -78,8 +79,7 @@ async fn deploy(case: &mut Case, mut submit: Submit, policy: Policy) -> Flow<Sum
     if choice.new.is_empty() {
         proposal.warnings_as_it_is.iter().for_each(|warning| case.warn(warning));
     }
-    check_min_available(case, proposal, &policy).await?;
-    keep_last_serving(case, &submit, &policy).await?;
+    check_serving(case, &submit, &policy).await?;
 
     let courses = plan::batches_of_deploy(case, proposal, &policy, &choice.new).await?;
     let (steps, settings) =

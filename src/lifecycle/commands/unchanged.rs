@@ -1,6 +1,6 @@
 //! A job that has succeeded before and is submitted again as it is. "No change" exits 0 only if it runs and serves.
 
-use super::{dry_run, first_batch::count_serving, wait};
+use super::{dry_run, serving::count_serving, wait};
 use crate::{
     lifecycle::{
         case::{Case, Flow},

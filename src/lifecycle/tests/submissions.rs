@@ -46,10 +46,11 @@ fn force_needs_no_soak_that_fits_in_the_deadlines() {
 
 #[test]
 fn what_serves_is_not_counted_for_a_first_version_or_under_force() {
-    for (goal, versions, counts) in
-        [(submit(|_| {}), &running()[..], true), (submit(|_| {}), &[], false), (forced(), &running(), false)]
+    for (force, versions, counts) in
+        [(false, &running()[..], true), (false, &[], false), (true, &running(), false)]
     {
-        let mut bench = bench(goal, versions);
+        let groups = vec![GroupForecast { wanted: 2, ..GroupForecast::default() }];
+        let mut bench = bench(submit(|it| (it.force, it.proposal.first_batches) = (force, groups)), versions);
         bench.request.flags = Settings::one("min_available", "1");
         let bench = bench.start();
         assert_eq!(matches!(bench.last_call(), Some(Call::Read(..))), counts);

@@ -141,6 +141,11 @@ impl Planned<'_> {
                 || changes.ignore > dead && !self.plan.changes_nothing()
                 || changes.stop > 0 && changes.place > 0,
             stopped: changes.destructive_update + changes.stop,
+            // An unfinished rollout has replaced the lowest numbers. If their tasks fit this job too, they stay.
+            lowest_replaced: match self.diff_of(group).is_some_and(needs_new_allocations) {
+                true => 0,
+                false => changes.in_place_update,
+            },
             interrupted: if breaks_a_service { changes.in_place_update } else { 0 },
             dead,
             left_dead: if begins_to_replace { 0 } else { dead },
@@ -237,6 +242,12 @@ pub(super) fn has_traefik_tags(group: &Group) -> bool {
 /// The items of one list in a diff that are changed.
 pub fn changed<'a>(diff: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     list(&diff[key]).filter(|item| item["Type"] != "None")
+}
+
+/// Whether this diff of a group changes a task or a network in a way that Nomad cannot apply in place.
+fn needs_new_allocations(group: &Value) -> bool {
+    let is_destructive = |task: &Value| list(&task["Annotations"]).any(|it| it != "forces in-place update");
+    changed(group, "Tasks").any(is_destructive) || changed(group, "Objects").any(|it| it["Name"] == "Network")
 }
 
 fn changed_services(group: &Value) -> Vec<&Value> {

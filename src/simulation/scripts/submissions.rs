@@ -166,6 +166,26 @@ fn a_change_in_place_keeps_min_available() {
 }
 
 #[test]
+fn a_first_batch_may_not_stop_the_only_instance_that_serves() {
+    let mut script = Script::new(Scenario { has_defaults: true, ..job() });
+    let dry_run = |script: &mut Script, edit: fn(&mut Submit)| {
+        script.run_with(|submit| {
+            submit.dry_run = true;
+            edit(submit);
+        });
+        script.settle();
+    };
+    script.set_check(1, Check::Critical);
+    dry_run(&mut script, |_| {});
+    dry_run(&mut script, |submit| submit.rolls_back_to = Some(0));
+    script.set_check(1, Check::Passing).set_check(0, Check::Critical);
+    dry_run(&mut script, |_| {});
+    script.set_check(1, Check::Critical);
+    dry_run(&mut script, |_| {});
+    script.ends(&[Invalid, Planned, Planned, Planned]);
+}
+
+#[test]
 fn who_has_started_a_rollout_is_on_record_without_secrets_but_is_not_given_its_revert() {
     let mut script = Script::new(Scenario { auto_revert: true, ..bad_job() });
     let proposal = script.adapter().proposal(Job::new(2, 2, Form::Borrowed));
