@@ -96,11 +96,15 @@ fn a_stack_deploy_that_takes_the_hold_off_leaves_nothing_of_ours() {
 
 #[test]
 #[ignore = "needs `cargo test-nodes`"]
-fn a_new_or_unchanged_service_that_does_not_serve_is_no_success() {
+fn a_new_unchanged_or_relabelled_service_that_does_not_serve_is_no_success() {
     let stack = Stack(Service::to_come());
     stack.0.registrar(Registrar::OnlyVersion1);
     let file = stack.write(1, 2);
     for _ in 0..2 {
         stack.run(&file).args(&["--healthy-deadline", "15s"]).exits(1).said("_web is not healthy");
     }
+    let mut relabelled: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    relabelled["services"]["web"]["deploy"]["labels"]["team"] = json!("shop");
+    let file = stack.0.write("compose.yaml", relabelled.to_string());
+    stack.run(&file).args(&["--healthy-deadline", "15s"]).exits(1).said("_web is not healthy");
 }

@@ -13,6 +13,8 @@ struct Sorted<'a> {
     new: Vec<&'a Composed>,
     changing: Vec<&'a Composed>,
     unchanged: Vec<&'a Composed>,
+    /// Those of `changing` that keep their tasks, as when only a label changes.
+    keeping_tasks: Vec<&'a Composed>,
 }
 
 impl Run {
@@ -37,9 +39,9 @@ impl Run {
             }
             context.gatekeeper.note(summary.message);
         }
-        // A success must mean that the new and the unchanged services serve too. They are awaited last, since they may
+        // A success must mean that the services without a rollout serve too. They are awaited last, since they may
         // depend on the services that were just updated.
-        let others = sorted.new.iter().chain(&sorted.unchanged);
+        let others = sorted.new.iter().chain(&sorted.unchanged).chain(&sorted.keeping_tasks);
         for service in others.filter(|service| service.is_gateable() && !self.dry_run && !self.force) {
             let summary = match service.is_new {
                 true => {
@@ -69,6 +71,9 @@ impl Run {
                 let update = service.swarm.prepare(service.name(), &service.wanted(), false).await?;
                 if update.is_unchanged() { &mut sorted.unchanged } else { &mut sorted.changing }
                     .push(service);
+                if !update.is_unchanged() && !update.replaces_tasks() {
+                    sorted.keeping_tasks.push(service);
+                }
                 context.propose_update(update, self.force)?.0.refusal.map_or(Ok(()), Err)?;
             }
         }
@@ -85,7 +90,7 @@ impl Run {
         context.submit(submit, service.swarm.service_named(service.name()), change).await
     }
 
-    fn conclude(&self, stack: &str, Sorted { new, changing, unchanged }: &Sorted) -> Summary {
+    fn conclude(&self, stack: &str, Sorted { new, changing, unchanged, .. }: &Sorted) -> Summary {
         let counts = format!("{} changed, {} new, {} unchanged", changing.len(), new.len(), unchanged.len());
         match (new.is_empty() && changing.is_empty(), self.dry_run) {
             (true, _) => {

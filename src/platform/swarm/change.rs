@@ -150,6 +150,11 @@ impl Prepared {
         self.swarm = swarm.clone();
     }
 
+    /// Whether the update gets new tasks, which the gate judges.
+    pub fn replaces_tasks(&self) -> bool {
+        self.replaces
+    }
+
     /// Whether a run would have nothing to do.
     pub fn is_unchanged(&self) -> bool {
         self.is_current && !self.replaces && self.standing.hold.is_none()
