@@ -123,8 +123,14 @@ impl Gate {
                     .then(|| format!("crashed: {words}"))
             }
             (_, Run::Stopping(_) | Run::Stopped(_)) => None,
-            _ if instance.verdict == Some(Verdict::Unhealthy) => {
-                (!is_answered).then(|| format!("failed: {}", Reason::Rejected))
+            // Nomad sets that mark too, at its own deadline for an adopted job. What the catalog shows is then the cause.
+            (_, run) if instance.verdict == Some(Verdict::Unhealthy) => {
+                let tells_more = |reason: &&Reason| {
+                    *run == Run::Running
+                        && !matches!(reason, Reason::Rejected | Reason::Unseen(_) | Reason::Analysis(_))
+                };
+                let more = track.reason.as_ref().filter(tells_more).map(|reason| format!("; {reason}"));
+                (!is_answered).then(|| format!("failed: {}{}", Reason::Rejected, more.unwrap_or_default()))
             }
             _ => is_late
                 .then(|| format!("missed its healthy deadline of {}: {}", span(deadline), trouble(track))),

@@ -65,6 +65,15 @@ fn an_instance_that_was_stopped_before_its_verdict_is_not_at_fault() {
 }
 
 #[test]
+fn an_instance_that_the_platform_marks_unhealthy_fails_with_what_the_catalog_shows() {
+    let mut bench = Bench::new(Policy::default(), 1, 1);
+    bench.snapshot.instances[0].verdict = Some(Verdict::Unhealthy);
+    bench.entries.clear();
+    let cause = cause(bench.run(seconds(1)));
+    assert!(cause.contains("it was marked unhealthy; ") && cause.contains("catalog"), "{cause}");
+}
+
+#[test]
 fn each_release_gives_the_group_a_new_progress_deadline() {
     let mut bench = Bench::new(Policy::default(), 3, 1);
     bench.advance(&[0], &[]);
