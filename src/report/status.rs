@@ -259,7 +259,11 @@ fn ending(Status { progress, is_idle, is_stopped, .. }: &Status) -> String {
         if *is_idle || *is_stopped { format!("{now}; the last {kind}") } else { format!("this {kind}") };
     let reason = progress.reason.as_ref().map(|reason| format!(": {}", plain(reason))).unwrap_or_default();
     let when = progress.ended_at.map(|time| format!(" at {time:.0}")).unwrap_or_default();
-    progress.outcome.map_or_else(|| now.into(), |outcome| format!("{last} ended as {outcome}{when}{reason}"))
+    match progress.outcome {
+        None => now.into(),
+        Some(outcome @ (Outcome::Succeeded | Outcome::Failed)) => format!("{last} {outcome}{when}{reason}"),
+        Some(outcome) => format!("{last} ended as {outcome}{when}{reason}"),
+    }
 }
 
 fn past(progress: &Progress, is_reachable: bool, images: &[String]) -> Vec<String> {

@@ -50,7 +50,7 @@ fn watch_follows_a_rollout_to_its_end() {
     let mut watch = case.command("status").args(&["--watch"]).start();
     watch.says("failing");
     case.nth(1).answer(200);
-    watch.exits(0).said("serving 1 of 1").said("ended as succeeded");
+    watch.exits(0).said("serving 1 of 1").said("rollout succeeded");
     run.exits(0);
 }
 
@@ -67,7 +67,7 @@ fn history_has_each_instances_state_error_and_times() {
     assert_eq!(crashed["state"], "failed");
     assert!(crashed["error"].as_str().unwrap().contains("Exit Code: 3"), "{crashed}");
     assert!(each(&approved["timeline"], "state").contains(&json!("soaking")), "{approved}");
-    let status = case.command("status").exits(0).said("the last revert ended as succeeded").stdout;
+    let status = case.command("status").exits(0).said("the last revert succeeded").stdout;
     let first = status.lines().next().unwrap();
     assert!(first.starts_with(&format!("{} version 2 failed: ", case.name)), "{status}");
     assert!(first.contains("Exit Code: 3") && first.contains("; it was reverted to version "), "{status}");
