@@ -273,6 +273,7 @@ impl StatusSources {
         }
         (progress.gatekeeper, progress.way_back, progress.has_named_hook) =
             (holder, self.way_back, self.has_named_hook);
+        progress.has_given_hook = self.change.had_hook;
         let ending =
             match (stored.and_then(|stored| stored.outcome), seen.snapshot().map(|snapshot| &snapshot.phase))
             {

@@ -31,10 +31,13 @@ impl Progress {
             let may_gate_alone = verb == "rollback"
                 || (is_orphan || !self.is_open())
                     && (flags == REVERT || matches!(verb, "gate" | "resume" | "promote"));
-            let hooks = if may_gate_alone && self.has_named_hook { " --config FILE" } else { "" };
+            let config = if may_gate_alone && self.has_named_hook { " --config FILE" } else { "" };
+            // A rollback is a new change, which the failed one's own hook does not bind.
+            let needs_hook = may_gate_alone && self.has_given_hook && verb != "rollback";
+            let hook = if needs_hook { " --before-release HOOK" } else { "" };
             all.push(Advice {
                 purpose,
-                command: plain((command(verb, arguments) + flags + hooks).trim_end()),
+                command: plain((command(verb, arguments) + flags + config + hook).trim_end()),
             });
         };
         let target = &self.arguments;

@@ -52,6 +52,9 @@ pub struct Progress {
     pub way_back: Option<WayBack>,
     /// The rollout picks a hook by name, so a command that gates it needs `--config` for the hook's definition.
     pub has_named_hook: bool,
+    /// The rollout was given a hook as a command or a URL, which is not stored. A command that gates it must give it again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_given_hook: bool,
     pub paused: bool,
     pub gatekeeper: Option<String>,
     /// A supervisor gated the rollout to its end, and so has already reported that end.

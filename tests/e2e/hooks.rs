@@ -65,6 +65,7 @@ fn skipping_a_smoke_test_takes_a_reason_and_is_recorded() {
     let case = Case::shared();
     let mut run = case.run(&case.job(1).count(1)).args(&["--before-release", "false"]).start();
     run.says("the before-release hook failed").signal(Signal::TERM).exits(143);
+    case.command("status").exits(0).said(&format!("sluicegate gate {} --before-release HOOK", case.name));
     let skip = || case.command("gate").by("ops").args(&["--skip-hook"]);
     skip().exits(64).said("--reason");
     assert_eq!(skip().args(&["--reason", "the test is wrong"]).exits(0).releases(), [1]);

@@ -230,6 +230,7 @@ fn open_progress(case: &mut Case) {
         occasion: Occasion::clone(&case.name.occasion),
         way_back: version.and_then(|version| case.target.way_back(version, case.change())),
         has_named_hook: case.change().settings.named_hook().is_some(),
+        has_given_hook: case.change().had_hook,
         gatekeeper: case.holder().map(ToString::to_string),
         ..std::mem::take(&mut case.records.progress)
     };
