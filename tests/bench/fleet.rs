@@ -82,9 +82,9 @@ fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) 
     let (cpu, adopted) = (supervisor.gauge.cpu_seconds()?, Instant::now());
     println!("  all adopted in {:.0} s, and {cpu:.1} s of CPU", (adopted - start).as_secs_f64());
 
-    let (passed, mut delays) = (Mutex::new(HashMap::new()), Vec::new());
+    let (passed, writes, mut delays) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()), Vec::new());
     let ((starts, started), (checks, checked)) = (mpsc::channel(), mpsc::channel());
-    let (lab, nomad, passed) = (&lab, &nomad, &passed);
+    let (lab, nomad, passed, writes) = (&lab, &nomad, &passed, &writes);
     thread::scope(|scope| -> Result<()> {
         let firsts = starts.clone();
         scope.spawn(move || {
@@ -105,8 +105,10 @@ fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) 
             for (job, first, due) in checked {
                 sleep(Instant::saturating_duration_since(&due, Instant::now()));
                 // Before the write, so that Consul's time counts against us.
-                passed.lock().unwrap().insert(job, Instant::now());
+                let began = Instant::now();
+                passed.lock().unwrap().insert(job, began);
                 register(lab, job, first..first + SHAPE.batch, false, "passing")?;
+                writes.lock().unwrap().push(began.elapsed());
             }
             Ok(())
         });
@@ -123,10 +125,15 @@ fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) 
     })?;
     supervisor.says("is rolled out", jobs)?;
     println!("  {}; all done after {:.0} s more", percentiles(delays), adopted.elapsed().as_secs_f64());
+    println!(
+        "  Consul's own part, for the write that passes the checks: {}",
+        percentiles(writes.lock().unwrap().clone())
+    );
     let gauge = &supervisor.gauge;
     println!(
-        "  {:.1} s of CPU in all, and at most {:.0} MiB",
+        "  {:.1} s of CPU in all, {:.1} s spent waiting for a free core, and at most {:.0} MiB",
         gauge.cpu_seconds()?,
+        gauge.seconds_without_a_core()?,
         gauge.mebibytes("VmHWM")?
     );
     afterwards(&supervisor, idle)

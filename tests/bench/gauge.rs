@@ -21,4 +21,10 @@ impl Gauge {
         let ticks = stat.rsplit_once(") ").context("no name")?.1.split(' ').skip(11).take(2);
         Ok(ticks.flat_map(str::parse::<f64>).sum::<f64>() / TICKS_PER_SECOND)
     }
+
+    /// For how long the main thread was ready to run while other processes had the cores.
+    pub fn seconds_without_a_core(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/schedstat", self.0))?;
+        Ok(stat.split(' ').nth(1).context("no waiting time")?.parse::<f64>()? / 1e9)
+    }
 }
