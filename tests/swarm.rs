@@ -4,6 +4,8 @@
 
 #[path = "swarm/engine.rs"]
 mod engine;
+#[path = "swarm/examples.rs"]
+mod examples;
 #[path = "swarm/service.rs"]
 mod service;
 #[path = "swarm/stacks.rs"]

@@ -60,7 +60,15 @@ impl Service {
 
     /// Only the registrar runs. It lists the tasks of every service whose name begins with the test's.
     pub fn to_come() -> Self {
-        let (engine, case) = (Engine::get(), Case::on(Lab::without_nomad().unwrap()));
+        Self::registering(Engine::get(), Case::on(Lab::without_nomad().unwrap()))
+    }
+
+    /// The same, for a name that the manual gives.
+    pub fn to_come_as(name: &str) -> Self {
+        Self::registering(Engine::get(), Case::on(Lab::without_nomad().unwrap()).named(name))
+    }
+
+    fn registering(engine: Engine, case: Case) -> Self {
         let service = Self { case, mode: Arc::new(Mutex::new(Registrar::ById)), _engine: engine };
         let (mode, catalog, name, node) =
             (Arc::downgrade(&service.mode), service.lab.catalog.clone(), service.name.clone(), hostname());

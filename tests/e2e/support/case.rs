@@ -95,20 +95,19 @@ impl Case {
     #[track_caller]
     pub fn deploy(&self, job: &Job) -> Ended {
         let ended = self.run(job).exits(0);
-        self.await_clients_verdicts();
+        self.await_clients_verdicts(SECOND);
         ended
     }
 
     /// Nomad's clients judge a handed-back version too, and a late verdict would count for a next one in place. It shows
     /// as a client's update that comes a soak after the submission. Of an instance that does not pass there is none.
-    fn await_clients_verdicts(&self) {
+    pub fn await_clients_verdicts(&self, soak: u64) {
         let Ok(job) = self.lab.nomad.get(&format!("/v1/job/{}", self.name)) else { return };
         let update = &job["TaskGroups"][0]["Update"];
-        if job["Type"] != "service" || update["HealthCheck"] == "manual" || update["MinHealthyTime"] != SECOND
-        {
+        if job["Type"] != "service" || update["HealthCheck"] == "manual" || update["MinHealthyTime"] != soak {
             return;
         }
-        let (due, start) = (job["SubmitTime"].as_u64().map(|time| time + SECOND), Instant::now());
+        let (due, start) = (job["SubmitTime"].as_u64().map(|time| time + soak), Instant::now());
         let is_judged =
             |it: &Allocation| it.stub["DesiredStatus"] != "run" || it.stub["ModifyTime"].as_u64() >= due;
         eventually("the clients' verdicts", || {

@@ -95,7 +95,8 @@ impl Sluicegate {
 }
 
 impl Running {
-    fn read(&self, stream: &str) -> String {
+    /// What it has printed so far to `stdout` or `stderr`.
+    pub fn read(&self, stream: &str) -> String {
         fs::read_to_string(self.folder.path().join(stream)).unwrap_or_default()
     }
 
