@@ -10,7 +10,9 @@ use page::{Page, examples_in};
 
 use super::*;
 
-pub fn the_page_holds() {
+#[test]
+#[ignore = "needs `cargo test-nodes`"]
+fn the_page_holds() {
     let web = Service::to_come_as("web");
     let mut page = Page::open("docs/swarm.md", web.named("reader"));
     page.export("DOCKER_HOST", &format!("unix://{}", engine::SOCKET));

@@ -21,9 +21,6 @@ fn the_real_service_is_untouched_until_the_trial_has_passed_and_keeps_a_scaling(
     assert_eq!((web.trials(), web.configs()), (Vec::new(), String::new()));
     web.run(2).exits(0).said("no change");
     assert_eq!(web.command("rollback").exits(0).releases(), [1, 1, 1]);
-    drop(web);
-
-    examples::the_page_holds();
 }
 
 #[test]
