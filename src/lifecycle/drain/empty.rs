@@ -33,6 +33,12 @@ pub async fn empty(drain: &mut Draining, node: &Node, unfinished: &[Key]) -> Flo
             node.instances.iter().filter(is_awaited).map(|it| job_name(&it.job)).collect();
 
         let command = if !due.is_empty() {
+            for job in due.keys().filter(|job| moved.contains(*job)) {
+                drain.note(
+                    Some(job),
+                    format!("an instance runs on {} after all, so it is moved again", node.name),
+                );
+            }
             move_jobs(drain, &node, due, &mut moved).await?;
             None
         } else if doomed.iter().any(|it| !forced.contains(&it.id)) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::{
     Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Outcome, Override, Phase, Record,
-    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verdict, Verdicts, Version,
+    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
@@ -98,9 +98,13 @@ pub fn recast(snapshot: &mut Snapshot, change: &Change, overrides: &[Override], 
         }
     }
     let is_due = snapshot.old.iter().any(|old| old.is_due);
+    // A drain finds by itself what is left on its node, and moves it again.
+    let is_passed_over = |instance: &Instance| {
+        !maintenance.purpose.is_drain() && maintenance.was_passed_over(instance, overrides)
+    };
     snapshot.phase = match (&maintenance.verdicts, &snapshot.phase) {
-        (None, Phase::Succeeded) if is_due => {
-            Phase::Failed("its instances were approved outside sluicegate, before they were replaced".into())
+        (None, Phase::Succeeded) if is_due || snapshot.instances.iter().any(is_passed_over) => {
+            Phase::Failed("an instance was approved outside sluicegate, before it was replaced".into())
         }
         (None, phase) | (_, phase @ Phase::Superseded(_)) => phase.clone(),
         (Some(verdicts), _) => verdicts.phase(change, overrides, !is_due && is_whole(snapshot)),
@@ -116,6 +120,13 @@ fn is_whole(snapshot: &Snapshot) -> bool {
 }
 
 impl Maintenance {
+    /// Whether an instance that was to be replaced still runs, although no person has let it through. Nomad's late
+    /// verdict on the version before can approve an instance before its turn.
+    fn was_passed_over(&self, instance: &Instance, overrides: &[Override]) -> bool {
+        let names_it = |done: &Override| done.verb == Verb::Approve && done.instances.contains(&instance.id);
+        self.instances.contains(&instance.id) && instance.is_live() && !overrides.iter().any(names_it)
+    }
+
     /// Says on the instance how far its turn has come.
     fn has_had_its_turn(
         &self,

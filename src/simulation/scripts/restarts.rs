@@ -81,6 +81,16 @@ fn an_analysis_that_cannot_be_run_refuses_a_restart_but_no_drain() {
     }
 }
 
+#[test]
+fn one_with_an_instance_that_nomad_approves_before_its_turn_is_no_success() {
+    let mut script =
+        Script::restarting(Scenario { flags: flags(&[("zero_downtime", "true")]), ..job() }, "gating");
+    script.nomad.allocations[1].healthy = Some(true);
+    script.tell("Nomad's late verdict approves a1").settle();
+    assert!(script.nomad.allocations[1].is_live());
+    script.restart().ends(&[Failed, Succeeded]);
+}
+
 fn failed_surge() -> Script {
     let mut script =
         Script::restarting(Scenario { flags: flags(&[("zero_downtime", "true")]), ..bad_job() }, "gating");
