@@ -19,8 +19,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Refuses a submission whose first batch could leave fewer serving than `--min-available`. Without that flag, it
 /// refuses one that could stop the last instances that serve.
 pub async fn check_serving(case: &mut Case, submit: &Submit, policy: &Policy) -> Flow<()> {
-    // Only `--min-available` may stand in the way of a rollback.
-    let guards_the_last = submit.rolls_back_to.is_none() && case.target.capabilities.takes_temporary_values;
+    let can = &case.target.capabilities;
+    let can_surge = can.no_surge.is_none();
+    // Only `--min-available` may stand in the way of a rollback, or of a fix that has no safer way to go out.
+    let guards_the_last =
+        can.takes_temporary_values && submit.rolls_back_to.is_none() && (can_surge || submit.redeploy);
     let is_checked = |step: &&GroupForecast| match policy.min_available {
         Some(_) => step.wanted > 0,
         // A group that one batch replaces whole gets a warning, since that is what its job asks for.
@@ -42,7 +45,7 @@ pub async fn check_serving(case: &mut Case, submit: &Submit, policy: &Policy) ->
                 let serving = Vec::from_iter(instances_of(&step.group, seen).filter(|it| serves(it)));
                 match policy.min_available {
                     Some(_) => too_few(step, serving.len(), policy),
-                    None => none_left(step, &serving),
+                    None => none_left(step, &serving, can_surge),
                 }
             })
         };
@@ -58,18 +61,19 @@ pub async fn check_serving(case: &mut Case, submit: &Submit, policy: &Policy) ->
 }
 
 /// The refusal, if the first batch would stop all of these. A group in which none serves has nothing to lose.
-fn none_left(step: &GroupForecast, serving: &[&Instance]) -> Option<Error> {
+fn none_left(step: &GroupForecast, serving: &[&Instance], can_surge: bool) -> Option<Error> {
     let GroupForecast { group, wanted, stopped, lowest_replaced, .. } = step;
     let could_stop = |instance: &&Instance| {
         let number = instance.number as usize;
         number >= *wanted || step.replaces && (*lowest_replaced..lowest_replaced + stopped).contains(&number)
     };
     let count = serving.len();
+    let surge = if can_surge { "--zero-downtime to start the new instances first, or " } else { "" };
     ((1..=*stopped).contains(&count) && serving.iter().all(could_stop)).then(|| {
         Error::usage(format!(
             "group \"{group}\" has only {count} serving, and its first batch would leave none"
         ))
-        .hint("add --zero-downtime to start the new instances first, or --min-available 0 to accept that; nothing was submitted")
+        .hint(format!("add {surge}--min-available 0 to accept that; nothing was submitted"))
     })
 }
 
