@@ -197,7 +197,10 @@ fn an_audit_finds_an_ended_tasks_entry_and_an_unregistered_task() {
             "--join-timeout=0s",
             "--interval=200ms",
         ]);
-        each(&command.args(flags).args(&["--output=json"]).start().ends().document()["findings"], "class")
+        let report = command.args(flags).args(&["--output=json"]).start().ends().document();
+        // The swarm is shared, and the services of other tests are not in this catalog.
+        let own = report["findings"].as_array().unwrap().iter().filter(|it| it["service"] == *web.name);
+        Vec::from_iter(own.map(|it| it["class"].clone()))
     };
     assert_eq!(audit(&[]), [""; 0]);
     web.registrar(Registrar::Lagging);
