@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use axum::{
-    Json, Router,
+    Router,
     body::{Body, Bytes},
     extract::{Query, State},
     http::Uri,
@@ -142,12 +142,18 @@ impl Fleet {
         self.jobs[job].borrow().approved == self.shape.instances
     }
 
-    fn deployment(&self, job: usize) -> Value {
-        json!({
-            "ID": format!("d{job}"), "Namespace": "default", "JobID": format!("j{job}"), "JobVersion": 1,
-            "Status": if self.is_done(job) { "successful" } else { ["running", "paused"][self.jobs[job].borrow().pauses % 2] },
-            "StatusDescription": "", "TaskGroups": {"g": {"DesiredTotal": self.shape.instances}}, "CreateIndex": 1,
-        })
+    /// The list of these jobs' deployments. It is written as text, since building 10,000 of them as values takes most
+    /// of a second, in which no other request is answered.
+    fn deployments(&self, jobs: impl Iterator<Item = usize>) -> String {
+        let deployment = |job: usize| {
+            let unfinished = ["running", "paused"][self.jobs[job].borrow().pauses % 2];
+            let (status, total) =
+                (if self.is_done(job) { "successful" } else { unfinished }, self.shape.instances);
+            format!(
+                r#"{{"ID":"d{job}","Namespace":"default","JobID":"j{job}","JobVersion":1,"Status":"{status}","StatusDescription":"","TaskGroups":{{"g":{{"DesiredTotal":{total}}}}},"CreateIndex":1}}"#
+            )
+        };
+        format!("[{}]", Vec::from_iter(jobs.map(deployment)).join(","))
     }
 
     fn allocations(&self, job: usize) -> Vec<Value> {
@@ -231,6 +237,7 @@ async fn answer(
     }
     let index = if path[0] == "job" { index_of(&fleet.jobs[job].borrow()) } else { *fleet.index.borrow() };
     let (jobs, node) = (0..fleet.jobs.len(), json!({"ID": "n", "Name": "server", "Status": "ready"}));
+    let with_index = |body: String| ([("x-nomad-index", index.to_string())], body).into_response();
     let reply = match path[..] {
         ["event", "stream"] => return fleet.stream(),
         ["agent", "members"] => json!({"Members": []}),
@@ -238,14 +245,14 @@ async fn answer(
         ["nodes"] => json!([node]),
         ["node", _] => node,
         ["deployments"] => {
-            jobs.filter(|job| index > 1 && !fleet.is_done(*job)).map(|job| fleet.deployment(job)).collect()
+            return with_index(fleet.deployments(jobs.filter(|job| index > 1 && !fleet.is_done(*job))));
         }
         ["allocations"] => jobs.flat_map(|job| fleet.allocations(job)).collect(),
         ["allocation", id] => {
             json!({"Job": fleet.spec(id[..4].parse().unwrap_or(0), u64::from(id[4..8].parse().is_ok_and(|number: usize| number < fleet.shape.instances)))})
         }
         ["job", _, "versions"] => json!({"Versions": [fleet.spec(job, 1)]}),
-        ["job", _, "deployments"] => json!([fleet.deployment(job)]),
+        ["job", _, "deployments"] => return with_index(fleet.deployments([job].into_iter())),
         ["job", _, "allocations"] | ["deployment", "allocations", _] => fleet.allocations(job).into(),
         ["deployment", "allocation-health", _] => {
             fleet.approve(job, &String::from_utf8_lossy(&body));
@@ -261,5 +268,5 @@ async fn answer(
         }
         _ => json!([]),
     };
-    ([("x-nomad-index", index.to_string())], Json(reply)).into_response()
+    with_index(reply.to_string())
 }
