@@ -20,7 +20,7 @@ use crate::{
 const SHAPE: Shape = Shape { instances: 10, batch: 5, steps: None };
 const NODES: usize = 100;
 /// From one rollout's first batch coming up to the next one's.
-pub const SPACING: Duration = Duration::from_millis(40);
+const SPACING: Duration = Duration::from_millis(40);
 /// From an entry's registration to its check's first run.
 const FIRST_CHECK: Duration = Duration::from_secs(1);
 /// Of Consul's 64 steps in a transaction.
@@ -49,8 +49,8 @@ fn register(lab: &Lab, job: usize, numbers: Range<usize>, is_new: bool, status: 
 }
 
 /// All are under way before the first batch of any runs. Each batch registers as critical, and passes a second later.
-pub fn rollouts(jobs: usize, spacing: Duration) -> Result<()> {
-    roll_out(jobs, spacing, "--watch 0s", |supervisor, idle| {
+pub fn rollouts(jobs: usize) -> Result<()> {
+    roll_out(jobs, "--watch 0s", |supervisor, idle| {
         sleep(Duration::from_secs(11));
         println!("  idle: {idle:.0} MiB before, and {:.0} MiB after", supervisor.gauge.mebibytes("VmRSS")?);
         Ok(())
@@ -59,7 +59,7 @@ pub fn rollouts(jobs: usize, spacing: Duration) -> Result<()> {
 
 /// The same rollouts, and then a minute in which their versions are watched and nothing changes.
 pub fn watched(jobs: usize) -> Result<()> {
-    roll_out(jobs, SPACING, "--verbose", |supervisor, _| {
+    roll_out(jobs, "--verbose", |supervisor, _| {
         supervisor.says("\"watching ", jobs)?;
         let (gauge, time) = (&supervisor.gauge, Duration::from_secs(60));
         let (before, rate) = (gauge.cpu_seconds()?, supervisor.requests_a_second(time)?);
@@ -73,12 +73,7 @@ pub fn watched(jobs: usize) -> Result<()> {
 }
 
 /// `afterwards` is also given the supervisor's memory from before the rollouts.
-fn roll_out(
-    jobs: usize,
-    spacing: Duration,
-    flags: &str,
-    afterwards: impl FnOnce(&Supervisor, f64) -> Result<()>,
-) -> Result<()> {
+fn roll_out(jobs: usize, flags: &str, afterwards: impl FnOnce(&Supervisor, f64) -> Result<()>) -> Result<()> {
     let (lab, (nomad, releases)) = (consul()?, FakeNomad::start(jobs, SHAPE)?);
     let supervisor = Supervisor::start(&lab, &nomad.address, flags)?;
     let (idle, start) = (supervisor.gauge.mebibytes("VmRSS")?, Instant::now());
@@ -94,7 +89,7 @@ fn roll_out(
         let firsts = starts.clone();
         scope.spawn(move || {
             (0..jobs).try_for_each(|job| {
-                sleep((adopted + spacing * job as u32).saturating_duration_since(Instant::now()));
+                sleep((adopted + SPACING * job as u32).saturating_duration_since(Instant::now()));
                 firsts.send((job, 0))
             })
         });

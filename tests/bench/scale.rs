@@ -20,16 +20,15 @@ type Benchmark = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 13] = [
+    let all: [(&str, Benchmark); 12] = [
         ("one", real::one),
         ("held", real::held),
         ("speed", real::speed),
         ("requests", real::requests),
         ("lint", real::lint),
         ("pause", adoption::pause),
-        ("fleet-1000", || fleet::rollouts(1000, fleet::SPACING)),
-        ("fleet-10000", || fleet::rollouts(10_000, fleet::SPACING)),
-        ("fleet-10000-slowly", || fleet::rollouts(10_000, fleet::SPACING * 2)),
+        ("fleet-1000", || fleet::rollouts(1000)),
+        ("fleet-10000", || fleet::rollouts(10_000)),
         ("watched-1000", || fleet::watched(1000)),
         ("steps", fleet::steps),
         ("large", fleet::large),
