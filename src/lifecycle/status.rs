@@ -240,10 +240,7 @@ impl StatusSources {
         }
         progress.list_overrides(of(&progress.rollout), now);
         for (instance, view) in progress.instances.iter_mut().zip(&view.instances) {
-            instance.by_hand = progress
-                .overrides
-                .iter()
-                .any(|done| done.verb == Verb::Approve && done.instances.contains(&view.id));
+            instance.by_hand = progress.overrides.iter().any(|done| done.approves(&view.id));
             join(
                 instance,
                 view,

@@ -132,8 +132,7 @@ impl Purpose {
 
 impl Verdicts {
     pub fn is_approved(&self, id: &InstanceId, overrides: &[Override]) -> bool {
-        self.approved.contains(id)
-            || overrides.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
+        self.approved.contains(id) || overrides.iter().any(|done| done.approves(id))
     }
 
     /// Whether the rollout is paused, by a person or by a failure that no person has resumed from yet.

@@ -63,6 +63,10 @@ impl Override {
         Self { number: 0, verb, instances: Vec::new(), revert: false, by, at, reason: None }
     }
 
+    pub fn approves(&self, id: &InstanceId) -> bool {
+        self.verb == Verb::Approve && self.instances.contains(id)
+    }
+
     /// The latest abort or rejection.
     pub fn last_stop(all: &[Self]) -> Option<&Self> {
         all.iter().rfind(|done| matches!(done.verb, Verb::Abort | Verb::Reject))

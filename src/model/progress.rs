@@ -239,9 +239,7 @@ impl Progress {
 
     /// Takes in the recorded overrides, and adds one for each approval by hand that none of them explains.
     pub fn list_overrides(&mut self, recorded: &[Override], now: Timestamp) {
-        let explains = |list: &[Override], id: &InstanceId| {
-            list.iter().any(|done| done.verb == Verb::Approve && done.instances.contains(id))
-        };
+        let explains = |list: &[Override], id: &InstanceId| list.iter().any(|done| done.approves(id));
         let is_recorded =
             |done: &Override| recorded.iter().any(|it| (it.verb, it.at) == (done.verb, done.at));
         self.overrides.retain(|done| match done.number {

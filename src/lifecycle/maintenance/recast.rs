@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::model::{
     Begun, Capabilities, Change, Instance, InstanceId, Maintenance, Outcome, Override, Phase, Record,
-    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verb, Verdict, Verdicts, Version,
+    Restarted, RolloutState, Run, Snapshot, TargetState, Temporary, Verdict, Verdicts, Version,
 };
 
 /// The open restart or drain of the current version that made no version, and the target with that as its rollout.
@@ -123,8 +123,9 @@ impl Maintenance {
     /// Whether an instance that was to be replaced still runs, although no person has let it through. Nomad's late
     /// verdict on the version before can approve an instance before its turn.
     fn was_passed_over(&self, instance: &Instance, overrides: &[Override]) -> bool {
-        let names_it = |done: &Override| done.verb == Verb::Approve && done.instances.contains(&instance.id);
-        self.instances.contains(&instance.id) && instance.is_live() && !overrides.iter().any(names_it)
+        self.instances.contains(&instance.id)
+            && instance.is_live()
+            && !overrides.iter().any(|done| done.approves(&instance.id))
     }
 
     /// Says on the instance how far its turn has come.
